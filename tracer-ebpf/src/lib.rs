@@ -1,1 +1,10 @@
+//! What the BPF programs and user space must agree on, typed once.
+//!
+//! The programs themselves are in `src/programs`. Any change to this crate needs `cargo xtask build-ebpf`.
 #![no_std]
+#![forbid(unsafe_code)]
+
+pub mod control;
+pub mod plan;
+pub mod record;
+pub mod unwind;

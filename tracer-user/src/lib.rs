@@ -1,0 +1,22 @@
+//! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
+//!
+//! ```text
+//! target, symbols, probes, samplers, collect, model, capture, report, export, tui, session, cli
+//! ```
+
+pub mod collect;
+pub mod model;
+pub mod probes;
+pub mod samplers;
+pub mod symbols;
+pub mod target;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

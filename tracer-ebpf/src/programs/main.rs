@@ -1,1 +1,95 @@
-fn main() {}
+//! The BPF programs. Built for the `bpfel-unknown-none` target by `cargo xtask build-ebpf`.
+//!
+//! Uprobe programs can be preempted, and another thread can then run the same program on the same CPU. So nothing
+//! here uses a per-CPU map: scratch space is the thread's own state, or a ring-buffer reservation.
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod arguments;
+mod calls;
+mod kernel;
+mod lifecycle;
+mod loader;
+mod maps;
+mod output;
+mod stack;
+
+use aya_ebpf::{
+    EbpfContext,
+    macros::{raw_tracepoint, uprobe, uretprobe},
+    programs::{ProbeContext, RawTracePointContext, RetProbeContext},
+};
+
+#[uprobe]
+fn call_entry(context: ProbeContext) -> u32 {
+    refuse_private_stack(&context);
+    calls::enter(&context);
+    0
+}
+
+#[uretprobe]
+fn call_return(context: RetProbeContext) -> u32 {
+    refuse_private_stack(&context);
+    calls::leave(&context);
+    0
+}
+
+#[uprobe]
+fn loader_changed(context: ProbeContext) -> u32 {
+    refuse_private_stack(&context);
+    loader::changed(&context);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn process_exec(context: RawTracePointContext) -> u32 {
+    lifecycle::exec(&context);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+fn process_fork(context: RawTracePointContext) -> u32 {
+    lifecycle::fork(&context);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn thread_exit(_context: RawTracePointContext) -> u32 {
+    lifecycle::exit();
+    0
+}
+
+/// The benchmark's floor: what a probe costs with nothing to do.
+#[uprobe]
+fn empty_entry(_context: ProbeContext) -> u32 {
+    0
+}
+
+#[uretprobe]
+fn empty_return(_context: RetProbeContext) -> u32 {
+    0
+}
+
+/// From Linux 6.13 a program with a large frame may be given a per-CPU stack, which two preempted runs of a uprobe
+/// program would share. The verifier exempts programs that contain a tail call. This one is never taken.
+///
+/// Tracepoint programs need no guard: the kernel does not let one run twice on a CPU.
+#[inline(always)]
+fn refuse_private_stack(context: &impl EbpfContext) {
+    if maps::config!(never) != 0 {
+        // SAFETY: called from the program's own function, and the array is empty, so the call falls through.
+        unsafe { maps::NO_PROGRAMS.tail_call(context, 0) };
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier rejects an endless loop, so a program that could panic does not load.
+    loop {}
+}
+
+// The helpers that read memory are for GPL-compatible programs only.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

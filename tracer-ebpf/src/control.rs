@@ -1,0 +1,137 @@
+//! Settings that user space gives the programs, and the counters it reads back.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Processes that one run can trace.
+pub const MAX_PROCESSES: u32 = 4096;
+/// Threads that can have made a traced call and still be alive.
+pub const MAX_THREADS: u32 = 32768;
+/// Address ranges of CUDA code that are kept per process.
+pub const MAX_CODE_RANGES: usize = 8;
+
+/// Constants fixed at load time.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Config {
+    /// Keys the stack hash, so that no target can arrange a collision.
+    pub seed: u64,
+    /// Bytes waiting in the ring buffer above which the reader is woken.
+    pub wake_fill: u64,
+    /// Bytes waiting in the ring buffer above which no more stack is copied.
+    pub copy_fill: u64,
+    /// Inode number of the tracer's PID namespace.
+    pub pid_namespace: u32,
+    /// Always 0. The compiler cannot know that, so the tail call that it guards stays in each program.
+    pub never: u32,
+    pub kernel: KernelLayout,
+}
+
+/// Byte offsets in the running kernel's structs, from its BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct KernelLayout {
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_mm: u32,
+    pub task_fsbase: u32,
+    pub mm_start_stack: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_size: u32,
+    pub upid_ns: u32,
+    pub pid_namespace_inum: u32,
+}
+
+/// What the programs know about one traced process.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct ProcessControl {
+    /// Nonzero once every probe is in place. Until then an allocation could be seen and its free missed.
+    pub live: u64,
+    /// Where CUDA's own code lies. Without return probes, this is how a nested call is recognised.
+    pub cuda_code: [[u64; 2]; MAX_CODE_RANGES],
+}
+
+/// The value a probe carries: which process and table row it belongs to.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Cookie(pub u64);
+
+impl Cookie {
+    /// No return probe accompanies this entry probe.
+    pub const ENTRY_ONLY: u64 = 1 << 32;
+    /// The kernel single-steps the probed instruction.
+    pub const STEPPED: u64 = 1 << 33;
+    /// Outermost calls record their stack.
+    pub const STACK: u64 = 1 << 34;
+    /// Outermost calls record their return address.
+    pub const CALLER: u64 = 1 << 35;
+
+    pub const fn call(process: u16, row: u16, flags: u64) -> Self {
+        Self(process as u64 | (row as u64) << 16 | flags)
+    }
+
+    /// For the probe in the dynamic loader: the distance from it to `_r_debug`, or 0 if there is none.
+    pub const fn loader(process: u16, to_r_debug: i32) -> Self {
+        Self(process as u64 | (to_r_debug as u32 as u64) << 32)
+    }
+
+    pub const fn process(self) -> u16 {
+        self.0 as u16
+    }
+
+    pub const fn row(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    pub const fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+
+    pub const fn to_r_debug(self) -> i64 {
+        self.0 as i64 >> 32
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct LostKey {
+    pub process: u16,
+    pub row: u16,
+    pub nested: u32,
+}
+
+/// Totals of the calls that found no room in the ring buffer.
+///
+/// Only these are counted in the kernel: with the recorded calls they give exact totals, and a call that is recorded
+/// pays nothing for it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct LostCalls {
+    pub count: u64,
+    /// Calls whose return was seen. `errors` and `total_ns` cover these.
+    pub returned: u64,
+    pub errors: u64,
+    pub total_ns: u64,
+    /// Calls whose size is a plain product of arguments. `bytes` covers these.
+    pub sized: u64,
+    pub bytes: u64,
+    /// When the latest one was lost.
+    pub last_ns: u64,
+}
+
+/// Losses that are not calls, a counter per cause.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// A lost call that could not even be entered in the table of lost calls.
+    UnattributedCalls,
+    /// A record of a library load, an exec or a fork.
+    Notices,
+    /// A kernel name.
+    Names,
+}
+
+impl Counter {
+    pub const COUNT: u32 = 3;
+}

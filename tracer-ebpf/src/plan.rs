@@ -1,0 +1,99 @@
+//! A row of the API table, compiled for the generic BPF programs: what to fetch, and into which slot.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Rows the table can have.
+pub const MAX_ROWS: u32 = 1024;
+/// Values that one call can record.
+pub const SLOTS: usize = 10;
+/// Elements of one batched copy that are recorded. The size of a larger batch is reported as unknown.
+pub const MAX_BATCH: u32 = 1 << 16;
+/// Both `cudaMemcpyDefault` and `CU_MEMORYTYPE_UNIFIED`: the pointer alone says where the memory is.
+pub const UNIFIED: u64 = 4;
+
+/// What each slot means. Kinds of call that cannot occur together share numbers.
+pub mod slot {
+    /// The block, array, kernel or context that the call is about.
+    pub const HANDLE: u8 = 0;
+    pub const WIDTH: u8 = 1;
+    pub const HEIGHT: u8 = 2;
+    pub const DEPTH: u8 = 3;
+
+    pub const PITCH: u8 = 4;
+    /// An array's `CUarray_format`, or the `x` and `y` of its channel description.
+    pub const FORMAT: u8 = 4;
+    /// An array's channel count, or the `z` and `w` of its channel description.
+    pub const CHANNELS: u8 = 5;
+    pub const LEVELS: u8 = 6;
+    pub const ARRAY_FLAGS: u8 = 7;
+
+    pub const DST: u8 = 0;
+    pub const SRC: u8 = 4;
+    /// The `cudaMemcpyKind` of the whole copy, or the memory type of its destination.
+    pub const KIND: u8 = 5;
+    pub const SRC_KIND: u8 = 6;
+    pub const DST_ARRAY: u8 = 7;
+    pub const SRC_ARRAY: u8 = 8;
+    /// The number of elements in a batch.
+    pub const COUNT: u8 = 9;
+
+    pub const GRID: [u8; 3] = [1, 2, 3];
+    pub const BLOCK: [u8; 3] = [4, 5, 6];
+    pub const SHARED: u8 = 7;
+
+    /// A kernel's name, or the host stub or other handle that stands for it.
+    pub const NAMED_BY: u8 = 1;
+    pub const DEVICE: u8 = 1;
+}
+
+/// Where one value comes from.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Fetch {
+    pub slot: u8,
+    /// 0 to 5 are the argument registers; 6 and up count eight-byte words on the stack.
+    pub word: u8,
+    pub mode: u8,
+    /// Bits to drop at the low end, then at the high end: a `dim3` packs two values into one register.
+    pub shift: u8,
+    pub trim: u8,
+    /// Distance between the elements of a batch.
+    pub stride: u8,
+    /// Added to the argument before it is dereferenced.
+    pub offset: u16,
+}
+
+impl Fetch {
+    /// The argument itself.
+    pub const VALUE: u8 = 0;
+    /// What it points to on entry.
+    pub const FIELD: u8 = 1;
+    /// What it points to after a successful return.
+    pub const OUT: u8 = 2;
+    /// One value per element of the array it points to.
+    pub const EACH: u8 = 3;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Plan {
+    pub fetches: [Fetch; SLOTS],
+    pub fetch_count: u8,
+    /// Slots up to the last one used. Only these are sent.
+    pub slot_count: u8,
+    /// Bytes per unit of width, if the call's size is that times width, height and depth; otherwise 0.
+    pub unit_bytes: u8,
+    pub flags: u8,
+    /// A bit per slot that is fetched.
+    pub slots: u16,
+    /// A bit per slot that holds only a pointer until the call returns.
+    pub deferred: u16,
+}
+
+impl Plan {
+    /// `DST` and `SRC` may be unified addresses: note whether the CPU can read them.
+    pub const UNIFIED: u8 = 1;
+    /// `NAMED_BY` points to a string that may not outlive the call.
+    pub const NAME: u8 = 2;
+    pub const BATCH: u8 = 4;
+}

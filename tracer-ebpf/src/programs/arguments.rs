@@ -1,0 +1,143 @@
+//! Fetches a call's arguments as its plan directs.
+
+use aya_ebpf::bindings::pt_regs;
+use gputrace_ebpf::{
+    control::Counter,
+    plan::{Fetch, MAX_BATCH, Plan, SLOTS, UNIFIED, slot},
+    record::{Call, Header, Name, kind},
+};
+
+use crate::{
+    kernel::{self, Loop},
+    output,
+};
+
+const REGISTER_WORDS: u8 = 6;
+
+#[inline(always)]
+pub fn on_entry(registers: &pt_regs, plan: &Plan, call: &mut Call) {
+    call.present = plan.slots;
+    let words = [registers.rdi, registers.rsi, registers.rdx, registers.rcx, registers.r8, registers.r9];
+    let sp = registers.rsp;
+    for_each_fetch(plan, |fetch| {
+        let word = match words.get(kernel::opaque(fetch.word.into()) as usize) {
+            Some(word) => Some(*word),
+            // The return address comes first.
+            None => kernel::read_user(sp + 8 + 8 * u64::from(fetch.word.wrapping_sub(REGISTER_WORDS))),
+        };
+        let value = word.and_then(|word| match fetch.mode {
+            Fetch::VALUE => Some(word >> (fetch.shift % 64) << (fetch.trim % 64) >> (fetch.trim % 64)),
+            Fetch::FIELD => load(fetch, word),
+            _ => Some(word),
+        });
+        store(call, fetch, value);
+    });
+}
+
+/// Completes a call's record, on its return or, without a return probe, at once.
+#[inline(always)]
+pub fn on_finish(plan: &Plan, call: &mut Call) {
+    if plan.flags != 0 && !call.has(Call::NESTED) {
+        send_extras(plan, call);
+    }
+    if plan.deferred == 0 {
+        return;
+    }
+    if !call.has(Call::RETURNED) || call.status != 0 || plan.flags & Plan::BATCH != 0 {
+        call.present &= !plan.deferred;
+        return;
+    }
+    for_each_fetch(plan, |fetch| {
+        if fetch.mode == Fetch::OUT {
+            store(call, fetch, pointer(call, fetch).and_then(|pointer| load(fetch, pointer)));
+        }
+    });
+}
+
+#[inline(never)]
+fn send_extras(plan: &Plan, call: &mut Call) {
+    if plan.flags & Plan::BATCH != 0 {
+        let count = call.value(slot::COUNT).unwrap_or(0).min(MAX_BATCH.into());
+        Batch { plan, call }.run(count as u32);
+    } else if plan.flags & Plan::UNIFIED != 0 {
+        note_readable(call);
+    } else if plan.flags & Plan::NAME != 0 && call.status == 0 {
+        let sent = output::build(|name: &mut Name| {
+            name.header = Header { kind: kind::NAME, ..call.header };
+            name.length = kernel::read_user_string(&mut name.text, call.slots[usize::from(slot::NAMED_BY)]);
+            true
+        });
+        if sent.is_none() {
+            output::count(Counter::Names);
+        }
+    }
+}
+
+struct Batch<'a> {
+    plan: &'a Plan,
+    call: &'a Call,
+}
+
+impl Loop for Batch<'_> {
+    #[inline(always)]
+    fn round(&mut self, index: u32) -> bool {
+        let Self { plan, call } = *self;
+        let sent = output::build(|item: &mut Call| {
+            item.header = Header { kind: kind::BATCH_ITEM, flags: 0, ..call.header };
+            (item.row, item.present) = (call.row, plan.deferred);
+            for_each_fetch(plan, |fetch| {
+                if fetch.mode == Fetch::EACH {
+                    let step = u64::from(index) * u64::from(fetch.stride);
+                    store(item, fetch, pointer(call, fetch).and_then(|first| load(fetch, first.wrapping_add(step))));
+                }
+            });
+            note_readable(item);
+            true
+        });
+        // User space sees that elements are missing, and reports the batch's size as unknown.
+        sent.is_some()
+    }
+}
+
+/// Device memory cannot be read by the CPU, so a unified address that can is host memory. The byte read is dropped.
+#[inline(always)]
+fn note_readable(call: &mut Call) {
+    let kind = call.value(slot::KIND).unwrap_or(UNIFIED);
+    let readable = |pointer: Option<u64>| pointer.and_then(kernel::read_user::<u8>).is_some();
+    if kind == UNIFIED && readable(call.value(slot::DST)) {
+        call.header.flags |= Call::DST_READABLE;
+    }
+    if call.value(slot::SRC_KIND).unwrap_or(kind) == UNIFIED && readable(call.value(slot::SRC)) {
+        call.header.flags |= Call::SRC_READABLE;
+    }
+}
+
+#[inline(always)]
+fn for_each_fetch(plan: &Plan, mut visit: impl FnMut(&Fetch)) {
+    for index in 0..SLOTS as u64 {
+        // The barrier keeps the loop rolled: unrolled, it is ten times the code to load and to keep in cache.
+        let index = kernel::opaque(index) as usize;
+        let Some(fetch) = plan.fetches.get(index).filter(|_| index < plan.fetch_count.into()) else { break };
+        visit(fetch);
+    }
+}
+
+#[inline(always)]
+fn load(fetch: &Fetch, pointer: u64) -> Option<u64> {
+    let address = pointer.wrapping_add(fetch.offset.into());
+    if fetch.trim == 0 { kernel::read_user(address) } else { kernel::read_user::<u32>(address).map(u64::from) }
+}
+
+#[inline(always)]
+fn pointer(call: &Call, fetch: &Fetch) -> Option<u64> {
+    call.slots.get(kernel::opaque(fetch.slot.into()) as usize).copied()
+}
+
+#[inline(always)]
+fn store(call: &mut Call, fetch: &Fetch, value: Option<u64>) {
+    let Some(slot) = call.slots.get_mut(kernel::opaque(fetch.slot.into()) as usize) else { return };
+    *slot = value.unwrap_or(0);
+    if value.is_none() {
+        call.present &= !(1 << (fetch.slot % 16));
+    }
+}

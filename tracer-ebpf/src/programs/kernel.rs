@@ -1,0 +1,140 @@
+//! Safe forms of the kernel helpers that the programs use.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::pt_regs,
+    helpers::{self, generated as raw},
+};
+use gputrace_ebpf::control::Cookie;
+
+use crate::maps::config;
+
+/// PID namespaces nest at most this deep.
+const MAX_PID_LEVELS: u32 = 33;
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { raw::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn thread_id() -> u32 {
+    helpers::bpf_get_current_pid_tgid() as u32
+}
+
+#[inline(always)]
+pub fn cookie(context: &impl EbpfContext) -> Cookie {
+    // SAFETY: the argument is the program's context.
+    Cookie(unsafe { raw::bpf_get_attach_cookie(context.as_ptr()) })
+}
+
+/// The user registers of a uprobe's context.
+#[inline(always)]
+pub fn registers(context: &impl EbpfContext) -> &pt_regs {
+    // SAFETY: the verifier checks each access against the context's real type.
+    unsafe { &*context.as_ptr().cast() }
+}
+
+/// Fills `value` from the target. It never faults a page in, and fails instead.
+#[inline(always)]
+pub fn read_user_into<T: bytemuck::Pod>(value: &mut T, address: u64) -> bool {
+    // SAFETY: the size is that of the destination, for which any bytes are valid.
+    unsafe { raw::bpf_probe_read_user((&raw mut *value).cast(), size_of::<T>() as u32, address as *const _) == 0 }
+}
+
+#[inline(always)]
+pub fn read_user<T: bytemuck::Pod>(address: u64) -> Option<T> {
+    let mut value = T::zeroed();
+    read_user_into(&mut value, address).then_some(value)
+}
+
+/// Returns the length with the terminator, or a negative error.
+#[inline(always)]
+pub fn read_user_string<const N: usize>(text: &mut [u8; N], address: u64) -> i64 {
+    // SAFETY: the size is that of the destination.
+    unsafe { raw::bpf_probe_read_user_str(text.as_mut_ptr().cast(), N as u32, address as *const _) }
+}
+
+#[inline(always)]
+fn read_kernel<T: bytemuck::Pod>(base: u64, offset: u32) -> Option<T> {
+    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+    unsafe { helpers::bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T).ok() }
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { raw::bpf_get_current_task() }
+}
+
+#[inline(always)]
+pub fn group_leader(task: u64) -> Option<u64> {
+    read_kernel(task, config!(kernel.task_group_leader))
+}
+
+/// The id of a task's process as the tracer sees it, if it sees it at all.
+#[inline(never)]
+pub fn visible_pid(task: u64) -> u32 {
+    let find = || {
+        let pid: u64 = read_kernel(group_leader(task)?, config!(kernel.task_thread_pid))?;
+        let innermost: u32 = read_kernel(pid, config!(kernel.pid_level))?;
+        for level in 0..MAX_PID_LEVELS {
+            if level > innermost {
+                break;
+            }
+            let upid = config!(kernel.pid_numbers) + level * config!(kernel.upid_size);
+            let namespace: u64 = read_kernel(pid, upid + config!(kernel.upid_ns))?;
+            if read_kernel::<u32>(namespace, config!(kernel.pid_namespace_inum))? == config!(pid_namespace) {
+                return read_kernel(pid, upid);
+            }
+        }
+        None
+    };
+    find().unwrap_or(0)
+}
+
+/// The nearest known end of a stack above `sp`: a thread's control block, or where the main thread's stack began.
+#[inline(always)]
+pub fn stack_top(sp: u64) -> u64 {
+    let task = current_task();
+    let above = |end: Option<u64>| end.filter(|end| *end > sp).unwrap_or(u64::MAX);
+    let main =
+        read_kernel(task, config!(kernel.task_mm)).and_then(|mm| read_kernel(mm, config!(kernel.mm_start_stack)));
+    above(read_kernel(task, config!(kernel.task_fsbase))).min(above(main))
+}
+
+/// # Safety
+///
+/// `counter` must point into a map value.
+#[inline(always)]
+pub unsafe fn atomic_add(counter: *mut u64, amount: u64) {
+    // SAFETY: by this function's contract. The target has no `fetch_add`.
+    unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) counter, in(reg) amount) };
+}
+
+/// Hides a value from the optimiser, so that a bounds check on it stays in a form that the verifier can follow.
+#[inline(always)]
+pub fn opaque(mut value: u64) -> u64 {
+    // SAFETY: no instruction is emitted.
+    unsafe { core::arch::asm!("/* {} */", inout(reg) value, options(nomem, nostack)) };
+    value
+}
+
+/// A loop that the verifier checks once instead of once per round.
+pub trait Loop: Sized {
+    /// Returns whether to go on.
+    fn round(&mut self, index: u32) -> bool;
+
+    #[inline(always)]
+    fn run(&mut self, rounds: u32) {
+        extern "C" fn callback<L: Loop>(index: u64, state: *mut L) -> i64 {
+            // SAFETY: the pointer that `run` passed to the helper, which outlives the loop.
+            if unsafe { &mut *state }.round(index as u32) { 0 } else { 1 }
+        }
+        // SAFETY: the callback has the signature that the helper expects, and `self` is on the program's stack.
+        unsafe { raw::bpf_loop(rounds, callback::<Self> as *mut c_void, (&raw mut *self).cast(), 0) };
+    }
+}

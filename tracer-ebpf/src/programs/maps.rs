@@ -1,0 +1,110 @@
+//! Every map and global, and the state kept per thread.
+
+use aya_ebpf::{
+    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    macros::map,
+    maps::{Array, HashMap, ProgramArray, RingBuf},
+};
+use gputrace_ebpf::{
+    control::{Config, Cookie, Counter, LostCalls, LostKey, MAX_PROCESSES, MAX_THREADS, ProcessControl},
+    plan::{MAX_ROWS, Plan},
+    record::{CHUNK_BYTES, Call, Stack},
+    unwind::{RULE_BUCKETS, RuleBucket},
+};
+
+/// Calls that can be open at once on one thread. Deeper ones are counted as lost.
+pub const MAX_OPEN: usize = 8;
+/// Stacks and libraries remembered as sent. Past this, a new one is sent every time.
+const MAX_SENT: u32 = 1 << 18;
+
+#[repr(C)]
+pub struct OpenCall {
+    pub cookie: Cookie,
+    /// The stack pointer on entry, which is the address of the return address.
+    pub sp: u64,
+    pub record: Call,
+}
+
+#[repr(C)]
+pub struct Thread {
+    pub depth: u64,
+    pub open: [OpenCall; MAX_OPEN],
+    pub stack: Stack,
+    /// The piece of the user stack that the walk read last, and its address.
+    pub window_address: u64,
+    pub window: [u64; CHUNK_BYTES / 8],
+}
+
+// With the hash table's own header, a thread takes one page.
+const _: () = assert!(size_of::<Thread>() <= 4096 - 128);
+
+#[unsafe(no_mangle)]
+// SAFETY: `Config` is plain integers.
+pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+/// A field of [`CONFIG`], as the loader has set it.
+macro_rules! config {
+    ($($field:ident).+) => {
+        // SAFETY: a read of a static. It is volatile so that the compiler does not use the zero it was built with.
+        unsafe { (&raw const $crate::maps::CONFIG.$($field).+).read_volatile() }
+    };
+}
+pub(crate) use config;
+
+/// User space sets the size.
+#[map]
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+/// When the ring buffer's fill is next looked at.
+#[map]
+pub static NEXT_WAKE_CHECK: Array<u64> = Array::with_max_entries(1, 0);
+#[map]
+pub static PLANS: Array<Plan> = Array::with_max_entries(MAX_ROWS, 0);
+#[map]
+pub static PROCESSES: Array<ProcessControl> = Array::with_max_entries(MAX_PROCESSES, 0);
+#[map]
+pub static GENERATIONS: Array<u64> = Array::with_max_entries(MAX_PROCESSES, 0);
+/// From a PID in the tracer's namespace to the process's number in this run.
+#[map]
+pub static PIDS: HashMap<u32, u32> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+#[map]
+pub static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+/// The value that a new thread's state is copied from: it is too large for the program's stack.
+#[map]
+static BLANK_THREAD: Array<Thread> = Array::with_max_entries(1, 0);
+#[map]
+pub static RULES: Array<RuleBucket> = Array::with_max_entries(RULE_BUCKETS, 0);
+#[map]
+pub static SENT: HashMap<u64, u8> = HashMap::with_max_entries(MAX_SENT, BPF_F_NO_PREALLOC);
+#[map]
+pub static LOST: HashMap<LostKey, LostCalls> = HashMap::with_max_entries(8192, 0);
+#[map]
+pub static COUNTERS: Array<u64> = Array::with_max_entries(Counter::COUNT, 0);
+#[map]
+pub static NO_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+/// The current thread's state, if it has any. `id` must be the current thread's.
+#[inline(always)]
+pub fn thread(id: u32) -> Option<&'static mut Thread> {
+    // SAFETY: only a thread's own probes use or remove its entry, and they do not interrupt each other.
+    THREADS.get_ptr_mut(id).map(|thread| unsafe { &mut *thread })
+}
+
+#[inline(always)]
+pub fn new_thread(id: u32) -> Option<&'static mut Thread> {
+    THREADS.insert(id, BLANK_THREAD.get(0)?, BPF_NOEXIST.into()).ok()?;
+    thread(id)
+}
+
+#[inline(always)]
+pub fn generation(process: u16) -> u32 {
+    GENERATIONS.get(process.into()).map_or(0, |generation| *generation as u32)
+}
+
+/// Retires every rule and stack id of a process.
+#[inline(always)]
+pub fn next_generation(process: u16) {
+    if let Some(generation) = GENERATIONS.get_ptr_mut(process.into()) {
+        // SAFETY: a map value.
+        unsafe { crate::kernel::atomic_add(generation, 1) };
+    }
+}

@@ -1,0 +1,141 @@
+//! Walks the user stack with learned rules, and sends a copy of the rest where a rule is missing.
+
+use aya_ebpf::bindings::BPF_ANY;
+use gputrace_ebpf::{
+    record::{CHUNK_BYTES, Call, Header, MAX_COPY_BYTES, StackChunk, StackHead, kind},
+    unwind::{End, MAX_FRAMES, RuleBucket, StackMemory, mix, space_key},
+};
+
+use crate::{
+    kernel::{self, Loop},
+    maps::{self, RULES, SENT, Thread, config},
+    output::{self, QUIETLY, URGENTLY},
+};
+
+const CHUNK: u64 = CHUNK_BYTES as u64;
+
+/// Walks from `thread.stack.head.resume`, and leaves the stack's id in that head. Returns flags for the call.
+#[inline(never)]
+pub fn record(thread: &mut Thread) -> u8 {
+    let head = &mut thread.stack.head;
+    head.generation = maps::generation(head.header.process);
+    let space = space_key(config!(seed), head.header.process, head.generation);
+    (head.id, head.frame_count, head.end) = (space, 0, End::DepthLimit as u16);
+    thread.window_address = 1;
+    Walk { thread, space }.run(MAX_FRAMES as u32);
+
+    let head = &mut thread.stack.head;
+    let mut copied = false;
+    if head.end == End::Miss as u16 {
+        copied = output::fill() < config!(copy_fill);
+        if !(copied && copy(head)) {
+            head.end = End::CopyBudget as u16;
+        }
+        if copied {
+            head.header.flags = StackHead::COPIED;
+            // The frames so far do not identify this stack.
+            head.id = mix(head.id, kernel::now() ^ u64::from(head.header.thread) << 40);
+        }
+    }
+    head.id = mix(head.id, head.end.into());
+    if !copied && SENT.get_ptr(head.id).is_some() {
+        return 0;
+    }
+    let length = size_of::<StackHead>() + 8 * usize::from(head.frame_count);
+    if !output::send(&thread.stack, length, if copied { URGENTLY } else { QUIETLY }) {
+        thread.stack.head.id = 0;
+        return Call::STACK_LOST;
+    }
+    if copied {
+        return Call::STACK_COPIED;
+    }
+    // Only now that the record is in the buffer may other threads refer to it. If the map is full, it is sent again.
+    let _ = SENT.insert(thread.stack.head.id, 1, BPF_ANY.into());
+    0
+}
+
+/// The walk's changing state is in the thread's map value, where the verifier does not try to track it.
+struct Walk<'a> {
+    thread: &'a mut Thread,
+    space: u64,
+}
+
+impl Loop for Walk<'_> {
+    #[inline(always)]
+    fn round(&mut self, index: u32) -> bool {
+        let thread = &mut *self.thread;
+        let frame = thread.stack.head.resume;
+        let Some(slot) = thread.stack.frames.get_mut(kernel::opaque(index.into()) as usize) else { return false };
+        *slot = frame.pc;
+        thread.stack.head.frame_count = index as u16 + 1;
+        thread.stack.head.id = mix(thread.stack.head.id, frame.pc);
+        let (key, bucket) = RuleBucket::locate(self.space, frame.pc);
+        let rule = RULES.get(bucket).and_then(|bucket| bucket.find(key)).ok_or(End::Miss);
+        match rule.and_then(|rule| rule.step(frame, thread)) {
+            Ok(caller) => {
+                thread.stack.head.resume = caller;
+                true
+            }
+            Err(end) => {
+                thread.stack.head.end = end as u16;
+                false
+            }
+        }
+    }
+}
+
+/// One read serves several frames.
+impl StackMemory for Thread {
+    #[inline(always)]
+    fn word(&mut self, address: u64) -> Option<u64> {
+        // An address that is not a multiple of eight never matches, and is refused.
+        if address & !(CHUNK - 8) != self.window_address {
+            if !address.is_multiple_of(8) || !kernel::read_user_into(&mut self.window, address & !(CHUNK - 1)) {
+                return None;
+            }
+            self.window_address = address & !(CHUNK - 1);
+        }
+        Some(self.window[(kernel::opaque(address / 8) % (CHUNK / 8)) as usize])
+    }
+}
+
+/// Sends the stack from the frame that missed to its end. Returns false if the budget ran out on the way; the part
+/// that was sent still teaches rules, which shorten the next copy.
+#[inline(always)]
+fn copy(head: &StackHead) -> bool {
+    let mut copy = Copy {
+        header: head.header,
+        start: head.resume.sp & !(CHUNK - 1),
+        top: kernel::stack_top(head.resume.sp),
+        in_budget: true,
+    };
+    copy.run((MAX_COPY_BYTES / CHUNK_BYTES) as u32);
+    copy.in_budget
+}
+
+struct Copy {
+    header: Header,
+    start: u64,
+    top: u64,
+    in_budget: bool,
+}
+
+impl Loop for Copy {
+    #[inline(always)]
+    fn round(&mut self, index: u32) -> bool {
+        let address = self.start + u64::from(index) * CHUNK;
+        if address > self.top {
+            return false;
+        }
+        let sent = (output::fill() < config!(copy_fill)).then(|| {
+            output::build(|chunk: &mut StackChunk| {
+                let flags = if index == 0 { StackChunk::FIRST } else { 0 };
+                chunk.header = Header { kind: kind::STACK_CHUNK, flags, ..self.header };
+                chunk.address = address;
+                kernel::read_user_into(&mut chunk.bytes, address)
+            })
+        });
+        self.in_budget = sent.flatten().is_some();
+        sent.flatten() == Some(true)
+    }
+}

@@ -1,0 +1,164 @@
+//! The records in the ring buffer. Each starts with a [`Header`]; those that end in an array are cut to its used part.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    plan::SLOTS,
+    unwind::{MAX_FRAMES, Registers},
+};
+
+/// Stack memory is read in aligned pieces of this size, so that no read crosses into a page that may be missing.
+pub const CHUNK_BYTES: usize = 512;
+/// The most stack that is copied for one call.
+pub const MAX_COPY_BYTES: usize = 512 << 10;
+/// Longer kernel names are read from user space.
+pub const NAME_BYTES: usize = 4096;
+/// Longer library paths are found in `/proc` only.
+pub const PATH_BYTES: usize = 480;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub kind: u8,
+    pub flags: u8,
+    pub process: u16,
+    /// The thread's id in the initial PID namespace.
+    pub thread: u32,
+}
+
+pub mod kind {
+    pub const CALL: u8 = 1;
+    /// One element of a batched copy, as a [`Call`](super::Call) sent before the call's own.
+    pub const BATCH_ITEM: u8 = 2;
+    pub const STACK: u8 = 3;
+    pub const STACK_CHUNK: u8 = 4;
+    pub const NAME: u8 = 5;
+    pub const LIBRARY: u8 = 6;
+    /// This and the next two are a [`Notice`](super::Notice). It ends a run of `LIBRARY` records.
+    pub const LOADER_DONE: u8 = 7;
+    pub const EXEC: u8 = 8;
+    pub const FORK: u8 = 9;
+    /// A header alone.
+    pub const THREAD_EXIT: u8 = 10;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    pub header: Header,
+    pub row: u16,
+    /// A bit per slot whose value is known.
+    pub present: u16,
+    pub status: i32,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    /// The id of an earlier [`Stack`] record, or 0.
+    pub stack: u64,
+    /// The return address, or 0 if it was not asked for.
+    pub caller: u64,
+    pub slots: [u64; SLOTS],
+}
+
+impl Call {
+    /// `status` and `end_ns` are valid.
+    pub const RETURNED: u8 = 1;
+    pub const NESTED: u8 = 2;
+    pub const STEPPED: u8 = 4;
+    pub const DST_READABLE: u8 = 8;
+    pub const SRC_READABLE: u8 = 16;
+    /// A stack was wanted, and its record found no room.
+    pub const STACK_LOST: u8 = 32;
+    /// The stack came as a copy, and its id will not be used again.
+    pub const STACK_COPIED: u8 = 64;
+    /// The return was probed but never came: the thread jumped out of the call, or ended in it.
+    pub const ABANDONED: u8 = 128;
+
+    pub const FIXED_BYTES: usize = core::mem::offset_of!(Call, slots);
+
+    #[inline(always)]
+    pub const fn has(&self, flag: u8) -> bool {
+        self.header.flags & flag != 0
+    }
+
+    #[inline(always)]
+    pub const fn value(&self, slot: u8) -> Option<u64> {
+        if self.present & (1 << slot) != 0 { Some(self.slots[slot as usize]) } else { None }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct StackHead {
+    pub header: Header,
+    pub id: u64,
+    /// Counts the unloads and execs of the process: addresses mean the same within one generation.
+    pub generation: u32,
+    /// An [`End`](crate::unwind::End).
+    pub end: u16,
+    pub frame_count: u16,
+    /// The registers of the last frame.
+    pub resume: Registers,
+}
+
+impl StackHead {
+    /// The chunks that this thread sent since its last stack continue this one from `resume`.
+    pub const COPIED: u8 = 1;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Stack {
+    pub head: StackHead,
+    /// Innermost first.
+    pub frames: [u64; MAX_FRAMES],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct StackChunk {
+    pub header: Header,
+    pub address: u64,
+    pub bytes: [u8; CHUNK_BYTES],
+}
+
+impl StackChunk {
+    /// The chunk that starts a copy. Any before it belong to a stack whose record was lost.
+    pub const FIRST: u8 = 1;
+}
+
+/// The name passed to the call that this thread records next.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Name {
+    pub header: Header,
+    /// Including the terminator; 0 or less if the string could not be read.
+    pub length: i64,
+    pub text: [u8; NAME_BYTES],
+}
+
+/// An entry of the dynamic loader's list that has not been sent in this generation.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Library {
+    pub header: Header,
+    /// What was added to the file's addresses.
+    pub bias: u64,
+    /// Where its dynamic section is.
+    pub dynamic: u64,
+    pub path: [u8; PATH_BYTES],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Notice {
+    pub header: Header,
+    pub time_ns: u64,
+    pub generation: u32,
+    /// For a fork, the child's id in the tracer's PID namespace.
+    pub child: u32,
+}
+
+impl Notice {
+    /// Of `LOADER_DONE`: no entry of the loader's list was left out for want of room.
+    pub const WHOLE_LIST: u8 = 1;
+}

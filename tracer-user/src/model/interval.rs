@@ -1,0 +1,242 @@
+//! What happened in one stretch of time. Intervals merge without loss, so the whole run is one too.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Latency, Merge, merge_fields};
+use crate::{
+    collect::event::{KernelId, Shape},
+    probes::api::{Direction, Layer, Space},
+    samplers::Metric,
+    symbols::{Cut, StackId},
+    target::ProcessId,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    /// Outermost calls only.
+    pub calls: BTreeMap<(ProcessId, Function), CallStats>,
+    /// Calls by the stack that made them. Allocations have their sites instead.
+    pub call_stacks: BTreeMap<(ProcessId, Function, StackId), TimeSpent>,
+    pub copies: BTreeMap<(ProcessId, Direction), Traffic>,
+    pub launches: BTreeMap<LaunchKey, Launches>,
+    /// Live bytes over all processes. A space that has had no allocation yet is left out.
+    pub memory: BTreeMap<Space, Level>,
+    /// By [`Gpu::index`](crate::samplers::Gpu::index).
+    pub gpus: BTreeMap<(u32, Metric), Gauge>,
+    pub quality: Quality,
+    pub overhead: Overhead,
+}
+
+impl Interval {
+    pub fn duration_ns(&self) -> u64 {
+        self.end_ns.saturating_sub(self.start_ns)
+    }
+
+    /// Calls by function, over all processes.
+    pub fn calls_by_function(&self) -> BTreeMap<Function, CallStats> {
+        let mut functions = BTreeMap::<Function, CallStats>::new();
+        for ((_, function), stats) in &self.calls {
+            functions.entry(function.clone()).or_default().absorb(stats);
+        }
+        functions
+    }
+
+    /// Roughly how many numbers it holds.
+    pub(super) fn weight(&self) -> usize {
+        let buckets: usize = self.calls.values().map(|stats| 8 + stats.latency.buckets().len()).sum();
+        buckets + 4 * (self.call_stacks.len() + self.launches.len() + self.gpus.len())
+    }
+}
+
+impl Merge for Interval {
+    fn absorb(&mut self, later: &Self) {
+        self.end_ns = self.end_ns.max(later.end_ns);
+        merge_fields!(self, later: calls, call_stacks, copies, launches, memory, gpus, quality, overhead);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Function {
+    pub name: Arc<str>,
+    pub layer: Layer,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallStats {
+    /// Every call made, `lost` included.
+    pub count: u64,
+    /// Counted in the kernel only: they are in no histogram, ledger, or table of copies or kernels.
+    pub lost: u64,
+    /// Calls whose return was seen. `errors` and `total_ns` cover these.
+    pub returned: u64,
+    pub errors: u64,
+    /// Of the errors that were not lost.
+    pub error_codes: BTreeMap<i32, u64>,
+    /// Bytes asked for, also by calls that failed. `None` for a function whose calls have no size.
+    pub bytes: Option<u64>,
+    pub failed_bytes: u64,
+    /// Calls whose size is missing from `bytes`.
+    pub unsized_calls: u64,
+    pub total_ns: u64,
+    /// The estimated part of `total_ns` that is the probes' own, those of nested calls included.
+    pub probe_ns: u64,
+    /// The exact extremes of `latency`, if it is not empty.
+    pub range_ns: Option<(u64, u64)>,
+    pub latency: Latency,
+}
+
+impl Merge for CallStats {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: count, lost, returned, errors, error_codes, bytes, failed_bytes, unsized_calls);
+        merge_fields!(self, later: total_ns, probe_ns, latency);
+        if let Some((min, max)) = later.range_ns {
+            self.range_ns = Some(self.range_ns.map_or((min, max), |range| (range.0.min(min), range.1.max(max))));
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimeSpent {
+    pub count: u64,
+    /// `None` without return probes.
+    pub total_ns: Option<u64>,
+}
+
+impl Merge for TimeSpent {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: count, total_ns);
+    }
+}
+
+/// Copies in one direction. Each element of a batch is one copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Copies not known to have failed.
+    pub count: u64,
+    pub bytes: u64,
+    /// Of `count`, those whose size is missing from `bytes`.
+    pub unsized_copies: u64,
+    pub failed: u64,
+    pub failed_bytes: u64,
+}
+
+impl Merge for Traffic {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: count, bytes, unsized_copies, failed, failed_bytes);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LaunchKey {
+    pub process: ProcessId,
+    /// Several ids can have one name.
+    pub kernel: KernelId,
+    /// `None` if it could not be read, or the run has more shapes than are kept apart.
+    pub shape: Option<Shape>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launches {
+    /// Launches not known to have failed.
+    pub count: u64,
+    pub failed: u64,
+}
+
+impl Merge for Launches {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: count, failed);
+    }
+}
+
+/// The course of a number of bytes through a stretch of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Level {
+    pub low: u64,
+    pub high: u64,
+    pub last: u64,
+}
+
+impl Level {
+    pub fn flat(bytes: u64) -> Self {
+        Self { low: bytes, high: bytes, last: bytes }
+    }
+}
+
+impl Merge for Level {
+    fn absorb(&mut self, later: &Self) {
+        *self = Self { low: self.low.min(later.low), high: self.high.max(later.high), last: later.last };
+    }
+}
+
+/// One or more samples of a metric.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gauge {
+    pub samples: u64,
+    pub sum: f64,
+    pub max: f64,
+    pub last: f64,
+}
+
+impl Gauge {
+    pub fn of(value: f64) -> Self {
+        Self { samples: 1, sum: value, max: value, last: value }
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.sum / self.samples as f64
+    }
+}
+
+impl Merge for Gauge {
+    fn absorb(&mut self, later: &Self) {
+        self.samples.absorb(&later.samples);
+        (self.sum, self.max, self.last) = (self.sum + later.sum, self.max.max(later.max), later.last);
+    }
+}
+
+/// A counter for each way in which the numbers can fall short.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quality {
+    /// Calls that found no room in the buffer, nested ones included.
+    pub lost_events: u64,
+    /// Frees of blocks that are in no ledger, as when they were allocated before the attach.
+    pub unknown_frees: u64,
+    /// Blocks whose address was handed out again with no free seen. They are counted as freed.
+    pub missed_frees: u64,
+    /// Calls that never returned.
+    pub abandoned_calls: u64,
+    /// Allocations that succeeded and are in no ledger, because their address could not be read.
+    pub unreadable_allocs: u64,
+    /// Blocks that are in a ledger with no bytes, such as arrays of a compressed format.
+    pub unsized_blocks: u64,
+    /// Launches counted without their shape, because the run has too many distinct ones.
+    pub shapeless_launches: u64,
+    /// Calls whose stack is not whole, by cause.
+    pub short_stacks: BTreeMap<Cut, u64>,
+}
+
+impl Merge for Quality {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: lost_events, unknown_frees, missed_frees, abandoned_calls, unreadable_allocs);
+        merge_fields!(self, later: unsized_blocks, shapeless_launches, short_stacks);
+    }
+}
+
+/// Time that the probes added to the target, estimated from the number of calls and the measured cost of one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overhead {
+    /// Over all threads.
+    pub total_ns: u64,
+    /// Of the thread that paid most in each of the original intervals.
+    pub busiest_thread_ns: u64,
+}
+
+impl Merge for Overhead {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: total_ns, busiest_thread_ns);
+    }
+}

@@ -1,0 +1,59 @@
+//! A pure fold from events to histograms and ledgers. No I/O, no root.
+
+mod interval;
+mod latency;
+mod memory;
+mod meta;
+mod recording;
+mod trend;
+
+use std::collections::BTreeMap;
+
+pub use self::{
+    interval::{
+        CallStats, Function, Gauge, Interval, LaunchKey, Launches, Level, Overhead, Quality, TimeSpent, Traffic,
+    },
+    latency::{Latency, SIGNIFICANT_DIGITS},
+    memory::{Amount, LedgerKey, Site, SiteId, Totals},
+    meta::{Library, Meta, Note, ProbeCost, Process, Run},
+    recording::{CallRun, Delta, FIRST_CALLS, FunctionId, LATEST_CALLS, Recording, SingleCall, Tables},
+    trend::{History, Trend},
+};
+
+/// Adds what came later. Sums saturate: a failed call can ask for any number of bytes.
+pub trait Merge {
+    fn absorb(&mut self, later: &Self);
+}
+
+impl Merge for u64 {
+    #[inline]
+    fn absorb(&mut self, later: &Self) {
+        *self = self.saturating_add(*later);
+    }
+}
+
+impl<T: Merge + Clone> Merge for Option<T> {
+    #[inline]
+    fn absorb(&mut self, later: &Self) {
+        match (&mut *self, later) {
+            (Some(value), Some(later)) => value.absorb(later),
+            (None, _) => self.clone_from(later),
+            (_, None) => {}
+        }
+    }
+}
+
+impl<K: Ord + Clone, V: Merge + Clone> Merge for BTreeMap<K, V> {
+    fn absorb(&mut self, later: &Self) {
+        for (key, later) in later {
+            self.entry(key.clone()).and_modify(|value| value.absorb(later)).or_insert_with(|| later.clone());
+        }
+    }
+}
+
+macro_rules! merge_fields {
+    ($earlier:ident, $later:ident: $($field:ident),+) => {
+        $($earlier.$field.absorb(&$later.$field);)+
+    };
+}
+use merge_fields;

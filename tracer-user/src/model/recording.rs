@@ -1,0 +1,225 @@
+//! Everything that is known of a run. The live view and a saved capture build it from the same deltas.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Function, Interval, LedgerKey, Merge, Meta, Site, SiteId, Totals};
+use crate::{
+    collect::event::KernelId,
+    probes::api::Space,
+    symbols::{Location, LocationId, Stack, StackId},
+    target::ProcessId,
+};
+
+/// Past this many intervals, or this much weight in them, old ones are merged.
+const MAX_INTERVALS: usize = 720;
+const MAX_WEIGHT: usize = 2_000_000;
+/// The latest intervals, which are merged only if they are too heavy by themselves.
+const RECENT_INTERVALS: usize = 240;
+/// Single calls kept from the start of a run, and from its end.
+pub const FIRST_CALLS: usize = 10_000;
+pub const LATEST_CALLS: usize = 10_000;
+
+/// What changed since the last delta. Each map adds entries or replaces them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Delta {
+    /// `None` if unchanged.
+    pub meta: Option<Meta>,
+    pub tables: Tables,
+    pub intervals: Vec<Interval>,
+    /// Each run of calls follows the one before, after a gap if it has `dropped_before`.
+    pub calls: Vec<CallRun>,
+}
+
+/// The keyed parts of a recording.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tables {
+    pub locations: BTreeMap<LocationId, Location>,
+    pub stacks: BTreeMap<StackId, Stack>,
+    /// Demangled names.
+    pub kernels: BTreeMap<KernelId, String>,
+    /// The functions that single calls refer to.
+    pub functions: BTreeMap<FunctionId, Function>,
+    pub sites: BTreeMap<SiteId, Site>,
+    pub ledgers: BTreeMap<LedgerKey, Totals>,
+    /// Over all processes and devices, with the peak of their sum.
+    pub spaces: BTreeMap<Space, Totals>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FunctionId(pub u16);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallRun {
+    pub dropped_before: u64,
+    /// In the order in which they ended.
+    pub calls: VecDeque<SingleCall>,
+}
+
+/// One call, nested or not. There are many, so the capture holds it as a tuple.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "PackedCall", into = "PackedCall")]
+pub struct SingleCall {
+    pub process: ProcessId,
+    pub thread: u32,
+    pub function: FunctionId,
+    pub nested: bool,
+    pub start_ns: u64,
+    /// The duration and the status, if the return was seen.
+    pub returned: Option<(u64, i32)>,
+    pub bytes: Option<u64>,
+    pub stack: Option<StackId>,
+}
+
+type PackedCall = (ProcessId, u32, FunctionId, bool, u64, Option<(u64, i32)>, Option<u64>, Option<StackId>);
+
+impl From<PackedCall> for SingleCall {
+    fn from((process, thread, function, nested, start_ns, returned, bytes, stack): PackedCall) -> Self {
+        Self { process, thread, function, nested, start_ns, returned, bytes, stack }
+    }
+}
+
+impl From<SingleCall> for PackedCall {
+    fn from(call: SingleCall) -> Self {
+        (call.process, call.thread, call.function, call.nested, call.start_ns, call.returned, call.bytes, call.stack)
+    }
+}
+
+/// Its size is bounded by the number of distinct stacks and kernels, not by the length of the run.
+///
+/// Ids in a capture come from anyone, so a view must allow for one that is in no table.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recording {
+    pub meta: Meta,
+    pub tables: Tables,
+    /// In order, without gaps. Old ones are coarser.
+    pub intervals: Vec<Arc<Interval>>,
+    /// All the intervals merged.
+    pub total: Interval,
+    pub first_calls: Vec<SingleCall>,
+    /// What came after `first_calls`, less those dropped in between.
+    pub latest_calls: CallRun,
+}
+
+impl Recording {
+    pub fn elapsed_ns(&self) -> u64 {
+        self.total.end_ns
+    }
+
+    pub fn apply(&mut self, delta: Delta) {
+        if let Some(meta) = delta.meta {
+            self.meta = meta;
+        }
+        let Tables { locations, stacks, kernels, functions, sites, ledgers, spaces } = delta.tables;
+        self.tables.locations.extend(locations);
+        self.tables.stacks.extend(stacks);
+        self.tables.kernels.extend(kernels);
+        self.tables.functions.extend(functions);
+        self.tables.sites.extend(sites);
+        self.tables.ledgers.extend(ledgers);
+        self.tables.spaces.extend(spaces);
+        for interval in delta.intervals {
+            self.total.absorb(&interval);
+            self.intervals.push(Arc::new(interval));
+        }
+        self.coarsen();
+        delta.calls.into_iter().for_each(|run| self.add_calls(run));
+    }
+
+    /// The one delta that builds this recording from nothing.
+    pub fn to_delta(&self) -> Delta {
+        let first = CallRun { dropped_before: 0, calls: self.first_calls.iter().copied().collect() };
+        Delta {
+            meta: Some(self.meta.clone()),
+            tables: self.tables.clone(),
+            intervals: self.intervals.iter().map(|interval| Interval::clone(interval)).collect(),
+            calls: vec![first, self.latest_calls.clone()],
+        }
+    }
+
+    fn add_calls(&mut self, mut run: CallRun) {
+        let latest = &mut self.latest_calls;
+        if run.dropped_before != 0 {
+            latest.dropped_before.absorb(&run.dropped_before.saturating_add(latest.calls.len() as u64));
+            latest.calls.clear();
+        }
+        if latest.dropped_before == 0 {
+            let room = (FIRST_CALLS - self.first_calls.len()).min(run.calls.len());
+            self.first_calls.extend(run.calls.drain(..room));
+        }
+        latest.calls.append(&mut run.calls);
+        let excess = latest.calls.len().saturating_sub(LATEST_CALLS);
+        latest.calls.drain(..excess);
+        latest.dropped_before.absorb(&(excess as u64));
+    }
+
+    fn coarsen(&mut self) {
+        let mut weight: usize = self.intervals.iter().map(|interval| interval.weight()).sum();
+        while self.intervals.len() > MAX_INTERVALS || (weight > MAX_WEIGHT && self.intervals.len() > 2) {
+            let old = (self.intervals.len() - RECENT_INTERVALS.min(self.intervals.len() / 2)).max(2);
+            let span = |at: &usize| self.intervals[at + 1].end_ns.saturating_sub(self.intervals[*at].start_ns);
+            let at = (0..old - 1).min_by_key(span).unwrap_or(0);
+            let later = self.intervals.remove(at + 1);
+            let earlier = Arc::make_mut(&mut self.intervals[at]);
+            weight -= earlier.weight() + later.weight();
+            earlier.absorb(&later);
+            weight += earlier.weight();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn call(number: u64) -> SingleCall {
+        (ProcessId(0), 1, FunctionId(0), false, number, None, None, None).into()
+    }
+
+    #[test]
+    fn a_long_run_keeps_exact_totals_in_few_intervals() {
+        let mut recording = Recording::default();
+        for tick in 0..5000 {
+            let mut interval = Interval { start_ns: tick * 10, end_ns: (tick + 1) * 10, ..Interval::default() };
+            interval.quality.unknown_frees = tick;
+            recording.apply(Delta { intervals: vec![interval], ..Delta::default() });
+        }
+        let intervals = &recording.intervals;
+        assert_eq!(intervals.len(), MAX_INTERVALS);
+        assert!(intervals.windows(2).all(|pair| pair[0].end_ns == pair[1].start_ns));
+        assert!(intervals.iter().rev().take(RECENT_INTERVALS).all(|interval| interval.duration_ns() == 10));
+        assert_eq!(intervals.iter().map(|interval| interval.quality.unknown_frees).sum::<u64>(), 4999 * 5000 / 2);
+        assert_eq!(recording.total.quality.unknown_frees, 4999 * 5000 / 2);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, ..crate::seeded() })]
+
+        #[test]
+        fn the_first_and_latest_calls_stay_and_the_rest_are_counted(
+            runs in prop::collection::vec((prop_oneof![Just(0u64), 1..5000u64], 0..9000u64), 1..8)
+        ) {
+            let (mut recording, mut made) = (Recording::default(), 0);
+            for (dropped_before, count) in runs {
+                made += dropped_before + count;
+                let run = CallRun { dropped_before, calls: (made - count..made).map(call).collect() };
+                recording.apply(Delta { calls: vec![run], ..Delta::default() });
+            }
+            let (first, latest) = (&recording.first_calls, &recording.latest_calls);
+            prop_assert!(first.len() <= FIRST_CALLS && latest.calls.len() <= LATEST_CALLS);
+            prop_assert!(first.iter().map(|call| call.start_ns).eq(0..first.len() as u64));
+            let resumes = first.len() as u64 + latest.dropped_before;
+            prop_assert!(latest.calls.iter().map(|call| call.start_ns).eq(resumes..made));
+
+            let mut compacted = Recording::default();
+            compacted.apply(recording.to_delta());
+            prop_assert_eq!(compacted, recording);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The vocabulary in which the table says where an argument is.
+//!
+//! A `word` counts the eight-byte words of the System V calling convention: 0 to 5 are the integer registers, and 6
+//! onwards are on the stack. A `dim3` by value takes two words, and a larger struct by value goes on the stack whole.
+
+use gputrace_ebpf::plan::Fetch;
+
+use super::layouts::Member;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Argument {
+    pub fetch: Fetch,
+    /// The struct member that it reads, for the test that checks offsets against NVIDIA's headers.
+    pub member: Option<Member>,
+}
+
+impl Argument {
+    const fn new(slot: u8, word: u8, mode: u8) -> Self {
+        Self { fetch: Fetch { slot, word, mode, shift: 0, trim: 0, stride: 0, offset: 0 }, member: None }
+    }
+
+    /// The value has 32 bits; what lies above them is not defined.
+    pub const fn narrow(mut self) -> Self {
+        self.fetch.trim = 32;
+        self
+    }
+
+    const fn at(mut self, member: Member) -> Self {
+        self.fetch.offset = member.offset;
+        self.member = Some(member);
+        if member.size == 4 { self.narrow() } else { self }
+    }
+}
+
+/// A pointer or a `size_t`.
+pub const fn long(slot: u8, word: u8) -> Argument {
+    Argument::new(slot, word, Fetch::VALUE)
+}
+
+pub const fn int(slot: u8, word: u8) -> Argument {
+    long(slot, word).narrow()
+}
+
+/// The `y` of a `dim3`.
+pub const fn high_int(slot: u8, word: u8) -> Argument {
+    let mut argument = long(slot, word);
+    argument.fetch.shift = 32;
+    argument
+}
+
+/// What the call stores through a pointer.
+pub const fn out(slot: u8, word: u8) -> Argument {
+    Argument::new(slot, word, Fetch::OUT)
+}
+
+/// A member of a struct that the call fills in.
+pub const fn out_member(slot: u8, word: u8, member: Member) -> Argument {
+    out(slot, word).at(member)
+}
+
+/// A member of a struct passed by pointer.
+pub const fn member(slot: u8, word: u8, member: Member) -> Argument {
+    Argument::new(slot, word, Fetch::FIELD).at(member)
+}
+
+/// Each element of an array of pointers or sizes.
+pub const fn each(slot: u8, word: u8) -> Argument {
+    let mut argument = Argument::new(slot, word, Fetch::EACH);
+    argument.fetch.stride = 8;
+    argument
+}
+
+/// A member of each element of an array of structs, each `stride` bytes long.
+pub const fn each_member(slot: u8, word: u8, member: Member, stride: u8) -> Argument {
+    let mut argument = each(slot, word).at(member);
+    argument.fetch.stride = stride;
+    argument
+}

@@ -1,0 +1,270 @@
+//! The API table: every traced function, what it does, and where its arguments are.
+
+mod arguments;
+mod errors;
+pub mod layouts;
+mod table;
+
+use std::sync::LazyLock;
+
+use gputrace_ebpf::plan::{Fetch, Plan, SLOTS, slot};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+pub use self::{arguments::Argument, errors::error_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Layer {
+    Runtime,
+    Driver,
+}
+
+impl Layer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Runtime => "runtime",
+            Self::Driver => "driver",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Space {
+    Device,
+    Managed,
+    Pinned,
+}
+
+impl Space {
+    pub const ALL: [Self; 3] = [Self::Device, Self::Managed, Self::Pinned];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Managed => "managed",
+            Self::Pinned => "pinned",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Direction {
+    HtoD,
+    DtoH,
+    DtoD,
+    HtoH,
+    PtoP,
+    #[serde(rename = "unknown")]
+    Unknown,
+}
+
+impl Direction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HtoD => "HtoD",
+            Self::DtoH => "DtoH",
+            Self::DtoD => "DtoD",
+            Self::HtoH => "HtoH",
+            Self::PtoP => "PtoP",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// How a copy function says where its two ends are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Fixed(Direction),
+    /// By a `cudaMemcpyKind`, or by the pointers if the row has none. An end with no pointer is on the device.
+    CopyKind,
+    /// By a `CUmemorytype` for each end.
+    MemoryTypes,
+    /// By an operand type for each end, in the slots of the arrays: 1 for a pointer, 2 for an array.
+    Operands,
+}
+
+/// What a function does, as far as the model cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Counted and timed only.
+    Plain,
+    Alloc(Space),
+    /// Device memory from a stream-ordered pool, which outlives a reset.
+    AllocPooled,
+    AllocArray,
+    Free,
+    FreeArray,
+    Copy(Route),
+    /// A memset, with the bytes per unit of its width.
+    Fill(u8),
+    Launch,
+    /// Returns the handle of a kernel, given its name.
+    LookUp,
+    /// Returns the handle of a kernel, given its host stub or another handle.
+    Alias,
+    /// Ties a host stub to a name that stays in the program's file. It returns nothing.
+    Register,
+    SetDevice,
+    RetainPrimaryContext,
+    CreateContext,
+    DestroyContext,
+    SetContext,
+    PushContext,
+    PopContext,
+    /// Destroys the primary context of the given device, or of the thread's.
+    Reset,
+}
+
+/// The position of a row in the table. It is valid within one run only: captures hold names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowId(pub u16);
+
+#[derive(Debug)]
+pub struct Row {
+    pub id: RowId,
+    /// The symbol, less any `_ptds` or `_ptsz`.
+    pub symbol: &'static str,
+    /// The documented name that its calls are reported under.
+    pub name: &'static str,
+    pub layer: Layer,
+    pub kind: Kind,
+    pub arguments: Vec<Argument>,
+    pub plan: Plan,
+}
+
+static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+    let mut rows = Vec::new();
+    table::declare(&mut |symbols, kind, arguments| {
+        for symbol in symbols.split_whitespace() {
+            rows.push(Row::new(RowId(rows.len() as u16), symbol, kind, arguments));
+        }
+    });
+    rows
+});
+
+static BY_SYMBOL: LazyLock<FxHashMap<&[u8], &Row>> =
+    LazyLock::new(|| rows().iter().map(|row| (row.symbol.as_bytes(), row)).collect());
+
+pub fn rows() -> &'static [Row] {
+    &ROWS
+}
+
+pub fn row(id: u16) -> Option<&'static Row> {
+    rows().get(usize::from(id))
+}
+
+/// The row that describes a symbol. The per-thread-stream variants take the same arguments as the plain one.
+pub fn row_for_symbol(symbol: &[u8]) -> Option<&'static Row> {
+    let plain = symbol.strip_suffix(b"_ptds").or_else(|| symbol.strip_suffix(b"_ptsz")).unwrap_or(symbol);
+    BY_SYMBOL.get(plain).copied()
+}
+
+/// What every symbol in the table starts with, to pass over the others quickly.
+pub const SYMBOL_PREFIXES: [&[u8]; 2] = [b"cu", b"__cuda"];
+
+impl Row {
+    fn new(id: RowId, symbol: &'static str, kind: Kind, arguments: &[Argument]) -> Self {
+        let name = symbol.rsplit_once("_v").map_or(symbol, |(name, _version)| name);
+        let name = if kind == Kind::Launch { name.trim_start_matches('_') } else { name };
+        let layer = if symbol.trim_start_matches('_').starts_with("cuda") { Layer::Runtime } else { Layer::Driver };
+        Self { id, symbol, name, layer, kind, arguments: arguments.to_vec(), plan: compile(kind, arguments) }
+    }
+
+    /// Called by compiler-generated code, not by the programmer, and so left out of the table of calls.
+    pub fn is_internal(&self) -> bool {
+        self.name.starts_with('_')
+    }
+
+    /// Only passes its arguments on to the function of its documented name.
+    pub fn is_forwarder(&self) -> bool {
+        self.symbol.starts_with('_') && !self.is_internal()
+    }
+
+    /// Every function but one reports failure as a nonzero `int`.
+    pub fn has_status(&self) -> bool {
+        self.kind != Kind::Register
+    }
+
+    pub fn allocates(&self) -> bool {
+        matches!(self.kind, Kind::Alloc(_) | Kind::AllocPooled | Kind::AllocArray)
+    }
+
+    /// Whether missing one of its calls can make a block look leaked.
+    pub fn releases(&self) -> bool {
+        matches!(self.kind, Kind::Free | Kind::FreeArray | Kind::DestroyContext | Kind::Reset)
+    }
+
+    /// Whether its calls have a size in bytes.
+    pub fn has_size(&self) -> bool {
+        self.allocates() || matches!(self.kind, Kind::Copy(_) | Kind::Fill(_))
+    }
+
+    pub fn fetches(&self, slot: u8) -> bool {
+        self.plan.slots & 1 << slot != 0
+    }
+
+    /// A bit per argument word that must still be intact where the probe sits.
+    pub fn words_needed(&self) -> u16 {
+        self.arguments.iter().fold(0, |words, argument| words | 1 << argument.fetch.word)
+    }
+}
+
+fn compile(kind: Kind, arguments: &[Argument]) -> Plan {
+    let mut plan: Plan = bytemuck::Zeroable::zeroed();
+    for (fetch, argument) in plan.fetches.iter_mut().zip(arguments) {
+        *fetch = argument.fetch;
+        plan.slots |= 1 << fetch.slot;
+        plan.deferred |= u16::from(matches!(fetch.mode, Fetch::OUT | Fetch::EACH)) << fetch.slot;
+        plan.slot_count = plan.slot_count.max(fetch.slot + 1);
+    }
+    plan.fetch_count = arguments.len().min(SLOTS) as u8;
+    let has = |slot: u8| plan.slots & 1 << slot != 0;
+    plan.flags = match kind {
+        Kind::Copy(_) if has(slot::COUNT) => Plan::BATCH,
+        Kind::Copy(Route::Fixed(_)) => 0,
+        Kind::Copy(_) => Plan::UNIFIED,
+        Kind::LookUp => Plan::NAME,
+        _ => 0,
+    };
+    plan.unit_bytes = match kind {
+        Kind::Alloc(_) | Kind::AllocPooled if !has(slot::PITCH) => 1,
+        Kind::Copy(_) if !has(slot::COUNT) && !has(slot::DST_ARRAY) => 1,
+        Kind::Fill(unit) => unit,
+        _ => 0,
+    };
+    plan
+}
+
+#[cfg(test)]
+mod tests {
+    use gputrace_ebpf::plan::MAX_ROWS;
+
+    use super::*;
+
+    #[test]
+    fn every_row_fits_the_programs() {
+        assert!(rows().len() <= MAX_ROWS as usize);
+        assert_eq!(BY_SYMBOL.len(), rows().len(), "a symbol is listed twice");
+        for row in rows() {
+            assert_eq!(row.plan.slots.count_ones() as usize, row.arguments.len(), "{} reuses a slot", row.symbol);
+            assert!(usize::from(row.plan.slot_count) <= SLOTS, "{}", row.symbol);
+            assert!(SYMBOL_PREFIXES.iter().any(|prefix| row.symbol.as_bytes().starts_with(prefix)), "{}", row.symbol);
+        }
+    }
+
+    #[test]
+    fn variants_fold_into_the_documented_name() {
+        for (symbol, name, layer) in [
+            ("cuMemcpyHtoDAsync_v2_ptsz", "cuMemcpyHtoDAsync", Layer::Driver),
+            ("cuCtxCreate_v4", "cuCtxCreate", Layer::Driver),
+            ("cudaMemcpy_ptds", "cudaMemcpy", Layer::Runtime),
+            ("__cudaLaunchKernel_ptsz", "cudaLaunchKernel", Layer::Runtime),
+        ] {
+            let row = row_for_symbol(symbol.as_bytes()).unwrap();
+            assert_eq!((row.name, row.layer), (name, layer));
+        }
+        assert!(row_for_symbol(b"cuMemAlloc_v9").is_none(), "an unknown version may take other arguments");
+    }
+}

@@ -1,0 +1,4 @@
+pub mod api;
+mod cost;
+
+pub use cost::ProbeCost;

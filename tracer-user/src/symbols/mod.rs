@@ -1,0 +1,3 @@
+mod frame;
+
+pub use frame::{Cut, Frame, Location, LocationId, Stack, StackId};
