@@ -10,6 +10,7 @@ pub mod probes;
 pub mod samplers;
 pub mod symbols;
 pub mod target;
+pub mod text;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

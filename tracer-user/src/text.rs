@@ -1,0 +1,101 @@
+//! Numbers and names as people read them.
+
+use std::borrow::Cow;
+
+/// `text` with everything that a terminal would act on, or that hides or reorders text, spelled as an escape.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.chars().any(is_active) {
+        return Cow::Borrowed(text);
+    }
+    let mut inert = String::with_capacity(text.len() + 8);
+    for character in text.chars() {
+        if is_active(character) { inert.extend(character.escape_default()) } else { inert.push(character) }
+    }
+    Cow::Owned(inert)
+}
+
+fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
+        || matches!(character, '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
+}
+
+/// Such as `512 B` or `195.3 KiB`.
+pub fn bytes(bytes: u64) -> String {
+    if bytes < 1024 {
+        return format!("{bytes} B");
+    }
+    let mut value = bytes as f64 / 1024.0;
+    for unit in ["KiB", "MiB", "GiB", "TiB", "PiB"] {
+        if value < 1023.95 {
+            return format!("{value:.1} {unit}");
+        }
+        value /= 1024.0;
+    }
+    format!("{value:.1} EiB")
+}
+
+/// To three significant digits, such as `1.23 ms`. From a minute up, such as `2m 05s` or `3h 20m`.
+pub fn duration(ns: u64) -> String {
+    if ns < 1000 {
+        return format!("{ns} ns");
+    }
+    for (unit, scale, limit) in [("µs", 1e3, 999.5), ("ms", 1e6, 999.5), ("s", 1e9, 59.95)] {
+        let value = ns as f64 / scale;
+        if value < limit {
+            let decimals = usize::from(value < 9.995) + usize::from(value < 99.95);
+            return format!("{value:.decimals$} {unit}");
+        }
+    }
+    match ns.saturating_add(500_000_000) / 1_000_000_000 {
+        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// Such as `1,234`.
+pub fn count(count: u64) -> String {
+    let digits = count.to_string();
+    let mut grouped = String::with_capacity(digits.len() + digits.len() / 3);
+    for (at, digit) in digits.chars().enumerate() {
+        if at > 0 && (digits.len() - at).is_multiple_of(3) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}
+
+/// Such as `1 block` or `1,234 blocks`, for a noun whose plural adds an `s`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_cannot_act_on_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}b"), r"a\u{1b}[2J\n\u{9b}\u{202e}b");
+        assert!(matches!(printable("größe<'数'>"), Cow::Borrowed("größe<'数'>")));
+    }
+
+    #[test]
+    fn rounding_carries_into_the_next_unit() {
+        assert_eq!(
+            [0, 1023, 200_000, (1 << 20) - 1, u64::MAX].map(bytes),
+            ["0 B", "1023 B", "195.3 KiB", "1.0 MiB", "16.0 EiB"]
+        );
+        assert_eq!(
+            [999, 9_996, 999_600, 1_234_000, 59_960_000_000, 12_000_000_000_000].map(duration),
+            ["999 ns", "10.0 µs", "1.00 ms", "1.23 ms", "1m 00s", "3h 20m"]
+        );
+    }
+
+    #[test]
+    fn counts_are_grouped_in_threes() {
+        assert_eq!([0, 999, 1234, 123_456_789].map(count), ["0", "999", "1,234", "123,456,789"]);
+        assert_eq!([1, 2000].map(|number| counted(number, "block")), ["1 block", "2,000 blocks"]);
+    }
+}
