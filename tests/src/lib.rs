@@ -1,1 +1,33 @@
+//! What gputrace is tested against: NVIDIA's real libraries, stand-ins for them, and workloads with known totals.
+//!
+//! Each function fetches or builds what it names on first use, and may be called from many threads and processes.
+//!
+//! ```no_run
+//! use gputrace_testkit::{Cuda, Linkage, workloads};
+//!
+//! let mut workload = workloads::vector(Linkage::Shared(Cuda::V13))?.arg("--leak").spawn()?;
+//! println!("attach to {} here", workload.pid());
+//! workload.go()?;
+//! workload.wait_done()?;
+//! assert!(workload.finish()?.success());
+//! # anyhow::Ok(())
+//! ```
 
+mod build;
+mod download;
+mod nvidia;
+mod process;
+mod program;
+mod python;
+mod standins;
+mod store;
+mod tool;
+pub mod workloads;
+
+pub use nvidia::{Cuda, Driver, Toolkit, real_driver, real_nvml, toolkit};
+pub use process::Workload;
+pub use program::Program;
+pub use python::{python, pytorch};
+pub use standins::{Standins, standins};
+pub use store::{build_dir, cache_dir};
+pub use workloads::Linkage;

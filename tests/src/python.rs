@@ -1,0 +1,29 @@
+//! The machine's Python, with pinned packages beside it.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::{Program, download, store, tool};
+
+/// A Python that can import `cuda.bindings` and `hdrh`.
+pub fn python() -> Result<Program> {
+    with_packages("python", include_str!("../pins/python.txt"))
+}
+
+/// A Python that can import `torch`. The first call downloads 3 GB.
+pub fn pytorch() -> Result<Program> {
+    with_packages("pytorch", include_str!("../pins/pytorch.txt"))
+}
+
+fn with_packages(name: &str, requirements: &str) -> Result<Program> {
+    // `python3` may be a version manager's script, and a tracer should be given the interpreter itself.
+    let query = "import sys; print(sys.implementation.cache_tag, sys.executable)";
+    let answer = tool::run(Command::new("python3").args(["-c", query]))?;
+    let (tag, interpreter) = answer.trim_end().split_once(' ').context("python3 did not name its executable")?;
+    let dir = store::entry(&store::cache_dir()?, &format!("{name}-{tag}"), requirements.as_bytes(), |dir| {
+        eprintln!("downloading the packages for {name}");
+        download::wheels(requirements, dir)
+    })?;
+    Ok(Program::new(interpreter).env("PYTHONPATH", dir).env("PYTHONNOUSERSITE", "1"))
+}

@@ -1,0 +1,56 @@
+//! Folders that are made once, appear whole or not at all, and never change afterwards.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+
+/// The `tests/` folder of the workspace.
+pub(crate) const TESTS_DIR: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Where downloads are kept: `$GPUTRACE_CACHE`, or else `~/.cache/gputrace-dev`.
+pub fn cache_dir() -> Result<PathBuf> {
+    match env::var_os("GPUTRACE_CACHE") {
+        Some(dir) => Ok(path::absolute(dir)?),
+        None => Ok(env::home_dir().context("no home folder: set GPUTRACE_CACHE")?.join(".cache/gputrace-dev")),
+    }
+}
+
+/// Where builds are kept: `$GPUTRACE_TESTKIT_DIR`, or else `target/testkit` in the workspace.
+pub fn build_dir() -> Result<PathBuf> {
+    match env::var_os("GPUTRACE_TESTKIT_DIR") {
+        Some(dir) => Ok(path::absolute(dir)?),
+        None => Ok(Path::new(TESTS_DIR).with_file_name("target").join("testkit")),
+    }
+}
+
+/// The SHA-256 of `bytes`, in hexadecimal.
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+/// Returns the folder under `root` for `name` and `key`, calling `fill` on an empty one if it does not exist yet.
+pub(crate) fn entry(root: &Path, name: &str, key: &[u8], fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let id = format!("{name}-{}", &sha256(key)[..12]);
+    let dir = root.join(&id);
+    if dir.exists() {
+        return Ok(dir);
+    }
+    let lock = fs::create_dir_all(root)
+        .and_then(|()| File::create(root.join(format!(".{id}.lock"))))
+        .with_context(|| format!("cannot write to {}", root.display()))?;
+    lock.lock()?;
+    if dir.exists() {
+        return Ok(dir);
+    }
+    let partial = root.join(format!(".{id}.partial"));
+    if partial.exists() {
+        fs::remove_dir_all(&partial)?;
+    }
+    fs::create_dir(&partial)?;
+    fill(&partial).with_context(|| format!("cannot prepare {name}"))?;
+    fs::rename(&partial, &dir)?;
+    Ok(dir)
+}

@@ -1,0 +1,214 @@
+//! Builds the workloads. Each source in `tests/workloads/` begins with its arguments and its output.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::build::Build;
+use crate::standins::{padded_standins, static_runtime};
+use crate::{Cuda, Driver, Program, python, pytorch, real_driver, standins, store, toolkit};
+
+/// How a program gets its CUDA runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linkage {
+    /// The shared stand-in of CUDA 12 or 13, on the stand-in driver.
+    Shared(Cuda),
+    /// The CUDA 13 stand-in linked in, on the stand-in driver.
+    Static,
+    /// As [`Self::Static`], without symbols or debug information.
+    StaticStripped,
+    /// The real shared runtime, on the machine's driver if it has one.
+    RealShared(Cuda),
+    /// The real runtime of CUDA 12 or 13 linked in, on the machine's driver if it has one.
+    RealStatic(Cuda),
+}
+
+impl Linkage {
+    fn cuda(self) -> Cuda {
+        match self {
+            Self::Shared(cuda) | Self::RealShared(cuda) | Self::RealStatic(cuda) => cuda,
+            Self::Static | Self::StaticStripped => Cuda::V13,
+        }
+    }
+
+    /// The library to link with, and the folder to search at run time.
+    fn runtime(self) -> Result<(PathBuf, Option<PathBuf>)> {
+        Ok(match self {
+            Self::Shared(cuda) => standins(cuda).map(|standins| (standins.runtime, Some(standins.dir)))?,
+            Self::Static | Self::StaticStripped => (static_runtime()?, Some(standins(Cuda::V13)?.dir)),
+            Self::RealShared(cuda) => toolkit(cuda).map(|toolkit| (toolkit.cudart, Some(toolkit.lib)))?,
+            Self::RealStatic(cuda) => (toolkit(cuda)?.cudart_static.context("CUDA 11 has no static runtime")?, None),
+        })
+    }
+}
+
+/// Two rounds of `VecAdd` and `VecSub`, built by nvcc.
+pub fn vector(linkage: Linkage) -> Result<Program> {
+    nvcc_program("vector", linkage)
+}
+
+/// A training-like loop that leaks, built by nvcc, with the stand-ins set to take believable times.
+pub fn demo(linkage: Linkage) -> Result<Program> {
+    Ok(nvcc_program("demo", linkage)?.env("STANDIN_BLOCK_NS", "400").env("STANDIN_COPY_BYTES_PER_US", "12000"))
+}
+
+/// Every traced function and variant, successfully. Built for CUDA 12, it calls the runtime only.
+pub fn every_call(cuda: Cuda) -> Result<Program> {
+    let driver = standins(cuda)?.driver;
+    c_program("every_call", Linkage::Shared(cuda), |gcc| gcc.arg(driver))
+}
+
+/// Calls that fail in a real runtime. Devices are hidden, so they fail on a machine with a GPU too.
+pub fn failing_runtime_calls(linkage: Linkage) -> Result<Program> {
+    Ok(c_program("failing_calls", linkage, |gcc| gcc)?.env("CUDA_VISIBLE_DEVICES", ""))
+}
+
+/// Calls that fail in a real driver, because it was never initialised.
+pub fn failing_driver_calls(driver: Driver) -> Result<Program> {
+    let library = real_driver(driver)?;
+    let program = program_without_runtime("failing_calls", |gcc| gcc.arg("-DDRIVER").arg(&library))?;
+    Ok(program.library_dir(library.parent().context("the driver has no folder")?))
+}
+
+/// Allocation sites that grow, hold, shrink, fail, and are released by a reset.
+pub fn leaks() -> Result<Program> {
+    standin_program("leaks")
+}
+
+/// One allocation under a deep or unusual stack, which passes through the stripped `libpass_through.so`.
+pub fn deep_stack() -> Result<Program> {
+    let include = toolkit(Cuda::V13)?.include;
+    let mut build = Build::new("deep_stack-parts");
+    let source = build.input("workloads/parts/pass_through.c")?;
+    build.compile("gcc", &include).args(["-shared", "-fPIC", "-s", "-o", "libpass_through.so"]).arg(source);
+    let source = build.input("workloads/parts/templates.cc")?;
+    build.compile("g++", &include).args(["-g", "-c", "-fno-exceptions"]).arg(source);
+    let parts = build.finish()?;
+    let program = c_program("deep_stack", Linkage::Shared(Cuda::V13), |gcc| {
+        gcc.arg(parts.join("templates.o")).arg("-L").arg(&parts).arg("-lpass_through")
+    })?;
+    Ok(program.library_dir(&parts))
+}
+
+/// Many distinct call paths that allocate once each, then one large leak.
+pub fn many_stacks() -> Result<Program> {
+    standin_program("many_stacks")
+}
+
+/// Loads a library after `ready`. It links no CUDA library, and the stand-ins are on its search path.
+pub fn late_load() -> Result<Program> {
+    Ok(program_without_runtime("late_load", |gcc| gcc)?.library_dir(&standins(Cuda::V13)?.dir))
+}
+
+/// Allocates through `libplugin_a.so`, unloads it, and allocates through `libplugin_b.so` at the same address.
+pub fn swapped_plugins() -> Result<Program> {
+    let (include, runtime) = (toolkit(Cuda::V13)?.include, standins(Cuda::V13)?.runtime);
+    let mut build = Build::new("plugins");
+    let source = build.input("workloads/parts/plugin.c")?;
+    let plugins = [("plugin_a", 256), ("plugin_b", 1024)].map(|(name, frame_bytes)| {
+        let file = format!("lib{name}.so");
+        build
+            .compile("gcc", &include)
+            .args(["-g", "-shared", "-fPIC", "-o", &file])
+            .args([format!("-DALLOCATE={name}_allocate"), format!("-DFRAME_BYTES={frame_bytes}")])
+            .args([&source, &runtime]);
+        file
+    });
+    let dir = build.finish()?;
+    Ok(late_load()?.arg("plugins").args(plugins.map(|file| dir.join(file))))
+}
+
+/// Threads that are handed an address while the free that released it has yet to return.
+pub fn threads_reuse() -> Result<Program> {
+    standin_program("threads_reuse")
+}
+
+/// Leaves CUDA calls by `longjmp`, then makes more.
+pub fn escapes() -> Result<Program> {
+    let driver = standins(Cuda::V13)?.driver;
+    c_program("escapes", Linkage::Shared(Cuda::V13), |gcc| gcc.arg(driver))
+}
+
+/// Makes its calls under a seccomp allow-list.
+pub fn seccomp_filter() -> Result<Program> {
+    standin_program("seccomp_filter")
+}
+
+/// Times calls into the driver library named by its arguments.
+pub fn bench_calls() -> Result<Program> {
+    program_without_runtime("bench_calls", |gcc| gcc)
+}
+
+/// The real `cuda.bindings` on the stand-in driver.
+pub fn cuda_bindings() -> Result<Program> {
+    Ok(python()?.arg("-B").arg(source("cuda_bindings.py")).library_dir(&standins(Cuda::V13)?.dir))
+}
+
+/// The real PyTorch on the stand-ins. The first call downloads 3 GB.
+pub fn torch_growth() -> Result<Program> {
+    let standins = padded_standins()?;
+    Ok(pytorch()?.arg(source("torch_growth.py")).library_dir(&standins.dir).env("LD_PRELOAD", standins.runtime))
+}
+
+/// The path of a file in `tests/workloads/`.
+pub fn source(file: &str) -> PathBuf {
+    Path::new(store::TESTS_DIR).join("workloads").join(file)
+}
+
+/// The number of the first line of a workload's source that contains `text`.
+pub fn source_line(file: &str, text: &str) -> Result<u32> {
+    let code = fs::read_to_string(source(file)).with_context(|| format!("cannot read the workload {file}"))?;
+    let found = (1..).zip(code.lines()).find(|(_, line)| line.contains(text));
+    Ok(found.with_context(|| format!("no line of {file} contains `{text}`"))?.0)
+}
+
+fn standin_program(name: &str) -> Result<Program> {
+    c_program(name, Linkage::Shared(Cuda::V13), |gcc| gcc)
+}
+
+fn c_program(name: &str, linkage: Linkage, extra: impl FnOnce(&mut Command) -> &mut Command) -> Result<Program> {
+    let mut build = Build::new(name);
+    extra(compile_c(&mut build, name, linkage.cuda())?);
+    link(build, name, linkage)
+}
+
+fn program_without_runtime(name: &str, extra: impl FnOnce(&mut Command) -> &mut Command) -> Result<Program> {
+    let mut build = Build::new(name);
+    extra(compile_c(&mut build, name, Cuda::V13)?).arg("-ldl");
+    Ok(Program::new(build.finish()?.join(name)))
+}
+
+fn compile_c<'a>(build: &'a mut Build, name: &str, headers: Cuda) -> Result<&'a mut Command> {
+    build.input("workloads/workload.h")?;
+    build.input_dir("workloads/parts")?;
+    let source = build.input(format!("workloads/{name}.c"))?;
+    Ok(build.compile("gcc", &toolkit(headers)?.include).args(["-g", "-o", name]).arg(source))
+}
+
+/// Compiles with nvcc once for each toolkit, and links that object as `linkage` asks.
+fn nvcc_program(name: &str, linkage: Linkage) -> Result<Program> {
+    let nvcc = toolkit(linkage.cuda())?.nvcc.context("there is no nvcc for CUDA 11")?;
+    let mut build = Build::new(format!("{name}-object"));
+    build.input("workloads/workload.h")?;
+    let source = build.input(format!("workloads/{name}.cu"))?;
+    build
+        .step(nvcc)
+        .args(["-c", "-g", "-O2", "-arch=sm_75", "-allow-unsupported-compiler", "-o", "object.o"])
+        .args(["-Xcompiler", "-Wall,-Wextra,-Werror,-fomit-frame-pointer"])
+        .arg(source);
+    let object = build.finish()?.join("object.o");
+    let mut build = Build::new(name);
+    build.step("g++").args(["-pthread", "-o", name]).arg(object);
+    link(build, name, linkage)
+}
+
+/// Adds the runtime to the last step of `build`, and runs it.
+fn link(mut build: Build, name: &str, linkage: Linkage) -> Result<Program> {
+    let (runtime, search) = linkage.runtime()?;
+    let linker = build.last_step().context("nothing to link")?;
+    linker.arg(runtime).args(["-ldl", "-lrt"]).args((linkage == Linkage::StaticStripped).then_some("-s"));
+    let program = Program::new(build.finish()?.join(name));
+    Ok(search.iter().fold(program, |program, dir| program.library_dir(dir)))
+}

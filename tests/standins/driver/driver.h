@@ -1,0 +1,75 @@
+/* What the parts of the stand-in libcuda.so.1 share. */
+#pragma once
+
+#include <pthread.h>
+#include <string.h>
+
+#include "../cuda_symbols.h"
+#include "../export.h"
+#include "../machine.h"
+
+/* The real driver's exports first compare a global with this value, and return CUDA_ERROR_DEINITIALIZED. */
+#define ENTRY(name, body)                                                                                              \
+    SAME_TYPE(name, body)                                                                                              \
+    ASM_FUNCTION(name, "cmpl $0x321cba00, driver_state(%rip)\n je 1f\n" CALL_BODY(body) "1: mov $4, %eax\n ret\n")
+
+/* Each begins a definition; the last three add a second export with that suffix. */
+#define DRIVER(name, parameters) ENTRY(name, name) BODY(CUresult, name, parameters)
+#define DRIVER_V2(name, parameters) ENTRY(name##_v2, name) DRIVER(name, parameters)
+#define DRIVER_PTDS(name, parameters) ENTRY(name##_ptds, name) DRIVER(name, parameters)
+#define DRIVER_PTSZ(name, parameters) ENTRY(name##_ptsz, name) DRIVER(name, parameters)
+
+/* init.c */
+extern struct settings {
+    int devices;
+    uint64_t capacity, sync_ns, free_ns, block_ns, copy_bytes_per_us;
+} settings;
+extern struct process_usage *usage;
+CUresult check_initialized(void);
+CUresult check_device(CUdevice device);
+void run_hook(void);
+uint64_t now_ns(void);
+void sleep_ns(uint64_t duration);
+void *reserve(size_t bytes, int protection, int flags);
+
+/* objects.c */
+enum kind { UNUSED, CONTEXT, STREAM, EVENT, MODULE, LIBRARY, FUNCTION, KERNEL, GLOBAL, ARRAY, MIPMAP, GRAPH, GRAPH_EXEC, POOL };
+struct object {
+    enum kind kind;
+    CUdevice device;
+    struct object *next;           /* in the free list, or among the members of a module */
+    struct object *members;        /* of a module or library */
+    char *name;                    /* of a member */
+    CUdeviceptr storage;           /* of an array or a global */
+    size_t element, pitch, height; /* of an array */
+};
+struct object *object_new(enum kind kind);
+void object_delete(struct object *object);
+struct object *object_of(const void *handle, enum kind kind);
+void *handle_of(const struct object *object);
+CUresult handle_create(void *result, enum kind kind);
+CUresult handle_check(const void *handle, enum kind kind);
+CUresult handle_destroy(const void *handle, enum kind kind);
+
+/* context.c */
+struct object *current_context(void);
+CUresult check_context(void);
+
+/* arena.c */
+enum space { DEVICE, DEVICE_32, MANAGED, PINNED, SPACES };
+CUresult arena_allocate(enum space space, size_t bytes, CUdeviceptr *address);
+CUresult arena_free(CUdeviceptr address, bool pinned);
+void arena_release(const struct object *context);
+char *arena_contents(CUdeviceptr address, size_t bytes, bool host_allowed);
+bool arena_find(CUdeviceptr address, enum space *space, CUdevice *device);
+
+/* memory.c */
+bool is_registered(CUdeviceptr address);
+
+/* streams.c */
+CUresult check_stream(CUstream stream);
+void queue_work(uint64_t duration_ns);
+CUresult synchronize(void);
+
+/* Larger copies and fills are checked, but move no data and take no time. */
+#define LARGEST_TRANSFER (1ull << 30)

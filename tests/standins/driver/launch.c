@@ -1,0 +1,43 @@
+/* Launches and graphs. No kernel runs: a launch is checked, and adds time to the queue. */
+#include "driver.h"
+
+#define MAX_THREADS_PER_BLOCK 1024
+
+#define LAUNCH_PARAMETERS                                                                                              \
+    CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,        \
+        unsigned block_z, unsigned shared_bytes, CUstream stream, void **args
+
+static CUresult launch(CUfunction function, uint64_t blocks, uint64_t threads, CUstream stream) {
+    TRY(check_stream(stream));
+    if (!object_of(function, KERNEL))
+        TRY(handle_check(function, FUNCTION));
+    if (!blocks || !threads || threads > MAX_THREADS_PER_BLOCK)
+        return CUDA_ERROR_INVALID_VALUE;
+    queue_work(blocks * settings.block_ns);
+    return CUDA_SUCCESS;
+}
+
+static uint64_t volume(uint64_t x, uint64_t y, uint64_t z) { return x * y * z; }
+
+DRIVER_PTSZ(cuLaunchKernel, (LAUNCH_PARAMETERS, void **extra)) {
+    return launch(function, volume(grid_x, grid_y, grid_z), volume(block_x, block_y, block_z), stream);
+}
+
+DRIVER_PTSZ(cuLaunchCooperativeKernel, (LAUNCH_PARAMETERS)) {
+    return launch(function, volume(grid_x, grid_y, grid_z), volume(block_x, block_y, block_z), stream);
+}
+
+DRIVER_PTSZ(cuLaunchKernelEx, (const CUlaunchConfig *c, CUfunction function, void **args, void **extra)) {
+    return launch(function, volume(c->gridDimX, c->gridDimY, c->gridDimZ),
+                  volume(c->blockDimX, c->blockDimY, c->blockDimZ), c->hStream);
+}
+
+DRIVER(cuGraphCreate, (CUgraph *graph, unsigned flags)) { return handle_create(graph, GRAPH); }
+DRIVER(cuGraphDestroy, (CUgraph graph)) { return handle_destroy(graph, GRAPH); }
+DRIVER(cuGraphExecDestroy, (CUgraphExec exec)) { return handle_destroy(exec, GRAPH_EXEC); }
+
+DRIVER(cuGraphInstantiateWithFlags, (CUgraphExec *exec, CUgraph graph, unsigned long long flags)) {
+    return handle_check(graph, GRAPH) ?: handle_create(exec, GRAPH_EXEC);
+}
+
+DRIVER_PTSZ(cuGraphLaunch, (CUgraphExec exec, CUstream stream)) { return check_stream(stream) ?: handle_check(exec, GRAPH_EXEC); }

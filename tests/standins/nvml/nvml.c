@@ -1,0 +1,165 @@
+/* The stand-in libnvidia-ml.so.1. Readings are fixed, plus the device's index; memory follows STANDIN_STATE. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#pragma GCC visibility push(default)
+#include <nvml.h>
+#pragma GCC visibility pop
+
+#include "../export.h"
+#include "../machine.h"
+
+static _Atomic int users;
+static char handles[MAX_DEVICES];
+
+static bool listed(const char *variable, const char *field) {
+    for (const char *list = getenv(variable); list && *list; list += *list == ',') {
+        size_t length = strcspn(list, ",");
+        if (length == strlen(field) && !strncmp(list, field, length))
+            return true;
+        list += length;
+    }
+    return false;
+}
+
+static nvmlReturn_t answer(const char *field) {
+    while (listed("STANDIN_NVML_HANG", field))
+        pause();
+    return listed("STANDIN_NVML_UNSUPPORTED", field) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+}
+
+static unsigned index_of(nvmlDevice_t device) { return (uintptr_t)device - (uintptr_t)handles; }
+
+static nvmlReturn_t check(nvmlDevice_t device, const char *field) {
+    if (!users)
+        return NVML_ERROR_UNINITIALIZED;
+    return index_of(device) < (unsigned)machine_devices() ? answer(field) : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+static nvmlReturn_t reading(nvmlDevice_t device, const char *field, unsigned *result, unsigned value) {
+    TRY(check(device, field));
+    *result = value + index_of(device);
+    return NVML_SUCCESS;
+}
+
+static nvmlReturn_t text(char *buffer, unsigned length, const char *value) {
+    return (unsigned)snprintf(buffer, length, "%s", value) < length ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
+nvmlReturn_t nvmlInit_v2(void) {
+    TRY(answer("init"));
+    TRY(env_number("STANDIN_NVML_INIT_ERROR", NVML_SUCCESS));
+    users++;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
+
+nvmlReturn_t nvmlShutdown(void) {
+    TRY(answer("shutdown"));
+    if (!users)
+        return NVML_ERROR_UNINITIALIZED;
+    users--;
+    return NVML_SUCCESS;
+}
+
+const char *nvmlErrorString(nvmlReturn_t result) { return result ? "Stand-in NVML error" : "Success"; }
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
+    return answer("driver_version") ?: text(version, length, "595.00.00");
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+    *count = machine_devices();
+    return users ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    *device = (nvmlDevice_t)((uintptr_t)handles + index);
+    return check(*device, "handle");
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) { return reading(device, "index", index, 0); }
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
+    return check(device, "name") ?: text(name, length, DEVICE_NAME);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
+    char value[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    snprintf(value, sizeof value, "GPU-00000000-0000-0000-0000-%012x", index_of(device));
+    return check(device, "uuid") ?: text(uuid, length, value);
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+    return reading(device, "utilization", &rates->gpu, 73) ?: reading(device, "utilization", &rates->memory, 41);
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *mhz) {
+    return type == NVML_CLOCK_MEM ? reading(device, "memory_clock", mhz, 1215) : reading(device, "sm_clock", mhz, 1410);
+}
+
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts) {
+    return reading(device, "power", milliwatts, 215000);
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *celsius) {
+    return reading(device, "temperature", celsius, 61);
+}
+
+/* Fills `found` with the running processes that have used the device. */
+static unsigned processes_on(nvmlDevice_t device, nvmlProcessInfo_t found[MAX_PROCESSES]) {
+    struct process_usage slots[MAX_PROCESSES];
+    const char *path = getenv("STANDIN_STATE");
+    int file = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0)
+        return 0;
+    bool whole = read(file, slots, sizeof slots) == sizeof slots;
+    close(file);
+    unsigned count = 0, index = index_of(device);
+    for (int i = 0; whole && i < MAX_PROCESSES; i++)
+        if (is_running(slots[i].pid) && slots[i].devices >> index & 1)
+            found[count++] = (nvmlProcessInfo_t){slots[i].pid, slots[i].bytes[index], UINT32_MAX, UINT32_MAX};
+    return count;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes) {
+    TRY(check(device, "processes"));
+    nvmlProcessInfo_t found[MAX_PROCESSES];
+    unsigned room = processes ? *count : 0;
+    *count = processes_on(device, found);
+    if (*count > room)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *count; i++) {
+        processes[i] = found[i];
+        if (answer("process_memory"))
+            processes[i].usedGpuMemory = NVML_VALUE_NOT_AVAILABLE;
+    }
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_v2_t *processes) {
+    return nvmlDeviceGetComputeRunningProcesses_v3(device, count, processes);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    TRY(check(device, "memory"));
+    nvmlProcessInfo_t found[MAX_PROCESSES];
+    *memory = (nvmlMemory_t){.total = machine_capacity()};
+    for (unsigned i = processes_on(device, found); i--;)
+        memory->used += found[i].usedGpuMemory;
+    memory->free = memory->used < memory->total ? memory->total - memory->used : 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    if (memory->version != nvmlMemory_v2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    nvmlMemory_t plain;
+    TRY(nvmlDeviceGetMemoryInfo(device, &plain));
+    *memory = (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = plain.total, .free = plain.free, .used = plain.used};
+    return NVML_SUCCESS;
+}

@@ -1,0 +1,96 @@
+/* Devices. As in the real runtime, a thread's device is that of its current driver context. */
+#include "runtime.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CUcontext primaries[MAX_DEVICES];
+
+cudaError_t primary_context(int device, CUcontext *context) {
+    TRY(load_driver());
+    if (device < 0 || device >= MAX_DEVICES)
+        return remember(cudaErrorInvalidDevice);
+    pthread_mutex_lock(&lock);
+    cudaError_t error = primaries[device] ? cudaSuccess : CALL(cuDevicePrimaryCtxRetain, &primaries[device], device);
+    *context = primaries[device];
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+RUNTIME(cudaSetDevice, (int device)) {
+    CUcontext context;
+    TRY(primary_context(device, &context));
+    return CALL(cuCtxSetCurrent, context);
+}
+
+cudaError_t bind_context(void) {
+    CUcontext context;
+    TRY(CALL(cuCtxGetCurrent, &context));
+    return context ? cudaSuccess : body_cudaSetDevice(0);
+}
+
+RUNTIME(cudaGetDevice, (int *device)) {
+    CUcontext context;
+    TRY(CALL(cuCtxGetCurrent, &context));
+    *device = 0;
+#if CUDA_VERSION >= 13000
+    return context ? CALL(cuCtxGetDevice_v2, device, context) : cudaSuccess;
+#else
+    return context ? CALL(cuCtxGetDevice, device) : cudaSuccess;
+#endif
+}
+
+RUNTIME(cudaGetDeviceCount, (int *count)) { return CALL(cuDeviceGetCount, count); }
+
+RUNTIME(cudaDeviceReset, (void)) {
+    int device;
+    TRY(body_cudaGetDevice(&device));
+    return CALL(cuDevicePrimaryCtxReset_v2, device);
+}
+
+RUNTIME(cudaDeviceSynchronize, (void)) {
+#if CUDA_VERSION >= 13000
+    return IN_CONTEXT(cuCtxSynchronize_v2, NULL);
+#else
+    return IN_CONTEXT(cuCtxSynchronize);
+#endif
+}
+
+RUNTIME(cudaDriverGetVersion, (int *version)) { return CALL(cuDriverGetVersion, version); }
+
+RUNTIME(cudaRuntimeGetVersion, (int *version)) {
+    *version = CUDART_VERSION;
+    return cudaSuccess;
+}
+
+RUNTIME(cudaDeviceGetAttribute, (int *value, enum cudaDeviceAttr attribute, int device)) {
+    return CALL(cuDeviceGetAttribute, value, (CUdevice_attribute)attribute, device);
+}
+
+RUNTIME(cudaGetDeviceProperties, (struct cudaDeviceProp *p, int device)) {
+    memset(p, 0, sizeof *p);
+    TRY(CALL(cuDeviceGetName, p->name, sizeof p->name, device));
+    TRY(CALL(cuDeviceTotalMem_v2, &p->totalGlobalMem, device));
+    int shared_bytes;
+    const struct {
+        int *field;
+        enum cudaDeviceAttr attribute;
+    } fields[] = {
+        {&p->major, cudaDevAttrComputeCapabilityMajor},
+        {&p->minor, cudaDevAttrComputeCapabilityMinor},
+        {&p->warpSize, cudaDevAttrWarpSize},
+        {&p->multiProcessorCount, cudaDevAttrMultiProcessorCount},
+        {&p->maxThreadsPerBlock, cudaDevAttrMaxThreadsPerBlock},
+        {&p->maxThreadsPerMultiProcessor, cudaDevAttrMaxThreadsPerMultiProcessor},
+        {&p->maxThreadsDim[0], cudaDevAttrMaxBlockDimX},
+        {&p->maxThreadsDim[1], cudaDevAttrMaxBlockDimY},
+        {&p->maxThreadsDim[2], cudaDevAttrMaxBlockDimZ},
+        {&p->maxGridSize[0], cudaDevAttrMaxGridDimX},
+        {&p->maxGridSize[1], cudaDevAttrMaxGridDimY},
+        {&p->maxGridSize[2], cudaDevAttrMaxGridDimZ},
+        {&p->unifiedAddressing, cudaDevAttrUnifiedAddressing},
+        {&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlock},
+    };
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
+        TRY(body_cudaDeviceGetAttribute(fields[i].field, fields[i].attribute, device));
+    p->sharedMemPerBlock = shared_bytes;
+    return cudaSuccess;
+}
