@@ -12,22 +12,25 @@
 #endif
 
 #define ASM_FUNCTION(name, code)                                                                                       \
-    __asm__(".pushsection .text\n .p2align 4\n .globl " #name "\n" VISIBILITY(name) ".type " #name ", @function\n"     \
-            #name ":\n .cfi_startproc\n" code ".cfi_endproc\n .size " #name ", . - " #name "\n .popsection");
+    __asm__(".pushsection .text\n .p2align 4\n .globl " #name                                                          \
+            "\n" VISIBILITY(name) ".type " #name ", @function\n" #name ":\n .cfi_startproc\n" code                     \
+                                  ".cfi_endproc\n .size " #name ", . - " #name "\n .popsection");
 
-#define ENTER_FRAME "push %rbp\n .cfi_def_cfa_offset 16\n .cfi_offset %rbp, -16\n mov %rsp, %rbp\n .cfi_def_cfa_register %rbp\n"
+#define ENTER_FRAME                                                                                                    \
+    "push %rbp\n .cfi_def_cfa_offset 16\n .cfi_offset %rbp, -16\n mov %rsp, %rbp\n .cfi_def_cfa_register %rbp\n"
 #define FRAME_LEFT ".cfi_def_cfa %rsp, 8\n .cfi_restore %rbp\n"
 
 /* Passes on eight words of stack arguments, which is more than any CUDA function has. */
 #define CALL_BODY(name)                                                                                                \
-    ENTER_FRAME ".irp at, 72, 64, 56, 48, 40, 32, 24, 16\n push \\at(%rbp)\n .endr\n"                                   \
+    ENTER_FRAME ".irp at, 72, 64, 56, 48, 40, 32, 24, 16\n push \\at(%rbp)\n .endr\n"                                  \
                 "call body_" #name "\n leave\n" FRAME_LEFT "ret\n"
 
 #define BODY(type, name, parameters)                                                                                   \
     static __typeof__(name) body_##name __attribute__((used));                                                         \
     static type body_##name parameters
 
-#define SAME_TYPE(a, b) _Static_assert(__builtin_types_compatible_p(__typeof__(a), __typeof__(b)), #a " differs from " #b);
+#define SAME_TYPE(a, b)                                                                                                \
+    _Static_assert(__builtin_types_compatible_p(__typeof__(a), __typeof__(b)), #a " differs from " #b);
 
 /* Returns a failed result to the caller. */
 #define TRY(call)                                                                                                      \

@@ -7,7 +7,8 @@
  * `ready` and are not timed. The caller is the innermost of exactly 20 frames, the C library's included; those of this
  * program are all different functions, without frame pointers.
  *
- * Prints {calls, timed_calls, ns_per_call, seconds, frames}: calls of all threads with the warm-up, and thread CPU time. */
+ * Prints {calls, timed_calls, ns_per_call, seconds, frames}. calls is of all threads, with the warm-up; ns_per_call
+ * is thread CPU time. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <execinfo.h>
@@ -77,7 +78,8 @@ FRAME static void make_calls(struct worker *worker, long target) {
         inner(worker, target);                                                                                         \
         KEEP_FRAME();                                                                                                  \
     }
-#define FOUR_LEVELS(name, inner) LEVEL(name##1, inner) LEVEL(name##2, name##1) LEVEL(name##3, name##2) LEVEL(name##4, name##3)
+#define FOUR_LEVELS(name, inner)                                                                                       \
+    LEVEL(name##1, inner) LEVEL(name##2, name##1) LEVEL(name##3, name##2) LEVEL(name##4, name##3)
 #define FOUR_NAMES(name) name##1, name##2, name##3, name##4
 FOUR_LEVELS(level_a, make_calls)
 FOUR_LEVELS(level_b, level_a4)
@@ -147,7 +149,7 @@ int main(int argc, char **argv) {
         sum.cpu_ns += worker->cpu_ns;
         sum.wall_ns = worker->wall_ns > sum.wall_ns ? worker->wall_ns : sum.wall_ns;
     }
-    printf("{\"calls\":%ld,\"timed_calls\":%ld,\"ns_per_call\":%.2f,\"seconds\":%.6f,\"frames\":%d}\n", sum.made, sum.timed,
-           (double)sum.cpu_ns / sum.timed, sum.wall_ns * 1e-9, workers[0].frames);
+    printf("{\"calls\":%ld,\"timed_calls\":%ld,\"ns_per_call\":%.2f,\"seconds\":%.6f,\"frames\":%d}\n", sum.made,
+           sum.timed, (double)sum.cpu_ns / sum.timed, sum.wall_ns * 1e-9, workers[0].frames);
     workload_done();
 }

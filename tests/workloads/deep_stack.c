@@ -142,6 +142,7 @@ int main(int argc, char **argv) {
         run_descents();
     }
 
-    printf("{\"blocks\":%ld,\"bytes\":%ld,\"depth\":%ld,\"frames\":%d}\n", repeats, repeats * BLOCK_BYTES, depth, frames);
+    printf("{\"blocks\":%ld,\"bytes\":%ld,\"depth\":%ld,\"frames\":%d}\n", repeats, repeats * BLOCK_BYTES, depth,
+           frames);
     workload_done();
 }

@@ -24,8 +24,8 @@ static const char *error_name(int code) {
 
 static void print_row(const char *name, size_t count, size_t bytes, int code) {
     static int rows;
-    printf("%s\"%s\":{\"count\":%zu,\"bytes\":%zu,\"code\":%d,\"error\":\"%s\"}", rows++ ? "," : "", name, count, bytes, code,
-           error_name(code));
+    printf("%s\"%s\":{\"count\":%zu,\"bytes\":%zu,\"code\":%d,\"error\":\"%s\"}", rows++ ? "," : "", name, count, bytes,
+           code, error_name(code));
 }
 
 /* Every one of the calls must fail, and in the same way. */
@@ -50,9 +50,14 @@ static void make_calls(void) {
     FAIL(5, 0, cuMemFree, DEVICE_ADDRESS);
     FAIL(6, 6000, cuMemcpyHtoD, DEVICE_ADDRESS, host, 6000);
     FAIL(7, 7000, cuMemcpyDtoHAsync, host, DEVICE_ADDRESS, 7000, NULL);
-    CUDA_MEMCPY2D plane = {.srcMemoryType = CU_MEMORYTYPE_HOST, .srcHost = host, .srcPitch = 512,
-                           .dstMemoryType = CU_MEMORYTYPE_DEVICE, .dstDevice = DEVICE_ADDRESS, .dstPitch = 512,
-                           .WidthInBytes = 300, .Height = 7};
+    CUDA_MEMCPY2D plane = {.srcMemoryType = CU_MEMORYTYPE_HOST,
+                           .srcHost = host,
+                           .srcPitch = 512,
+                           .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                           .dstDevice = DEVICE_ADDRESS,
+                           .dstPitch = 512,
+                           .WidthInBytes = 300,
+                           .Height = 7};
     FAIL(8, 300 * 7, cuMemcpy2D, &plane);
     FAIL(9, 800 * 4, cuMemsetD32, DEVICE_ADDRESS, 1, 800);
     FAIL(10, 0, cuLaunchKernel, NULL, grid.x, grid.y, grid.z, block.x, block.y, block.z, 0, NULL, NULL, NULL);

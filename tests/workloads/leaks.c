@@ -2,7 +2,8 @@
  *
  * Allocation sites of every kind, over N milliseconds (3000) on three stand-in devices. Prints:
  *
- *   sites        {function: {space, device, blocks, bytes, peak_bytes, allocated_bytes, freed_bytes, released_by_reset}}
+ *   sites        {function: {space, device, blocks, bytes, peak_bytes, allocated_bytes,
+ *                freed_bytes, released_by_reset}}
  *   early_frees  how many blocks were allocated before `ready` and freed after it
  *   failures     {function: {error, count}} */
 #include <cuda_runtime_api.h>

@@ -44,7 +44,8 @@ static void open_arena(enum space space) {
     size_t size = (size_t)(arena->region_shift - SMALLEST_SHIFT + 1) << arena->region_shift;
     arena->contents = reserve(size, PROT_READ | PROT_WRITE, 0);
     bool readable = space == MANAGED || space == PINNED;
-    arena->base = (uintptr_t)(readable ? arena->contents : reserve(size, PROT_NONE, space == DEVICE_32 ? MAP_32BIT : 0));
+    arena->base =
+        (uintptr_t)(readable ? arena->contents : reserve(size, PROT_NONE, space == DEVICE_32 ? MAP_32BIT : 0));
     struct block *blocks = reserve(sizeof *blocks * BLOCKS_PER_CLASS * CLASSES, PROT_READ | PROT_WRITE, 0);
     for (size_t class = 0; class < CLASSES; class++)
         arena->classes[class].blocks = blocks + class * BLOCKS_PER_CLASS;

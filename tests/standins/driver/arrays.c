@@ -31,8 +31,11 @@ static CUresult create(void *result, enum kind kind, CUDA_ARRAY3D_DESCRIPTOR sha
     TRY(arena_allocate(DEVICE, bytes, &storage));
     void *handle;
     TRY(handle_create(&handle, kind));
-    *object_of(handle, kind) = (struct object){
-        .kind = kind, .storage = storage, .element = element, .pitch = element * shape.Width, .height = shape.Height ?: 1};
+    *object_of(handle, kind) = (struct object){.kind = kind,
+                                               .storage = storage,
+                                               .element = element,
+                                               .pitch = element * shape.Width,
+                                               .height = shape.Height ?: 1};
     memcpy(result, &handle, sizeof handle);
     return CUDA_SUCCESS;
 }
@@ -45,8 +48,12 @@ static CUresult destroy(void *handle, enum kind kind) {
 
 #define SHAPE(d, depth) ((CUDA_ARRAY3D_DESCRIPTOR){d->Width, d->Height, depth, d->Format, d->NumChannels, 0})
 
-DRIVER(cuArrayCreate, (CUarray *array, const CUDA_ARRAY_DESCRIPTOR_v1 *d)) { return create(array, ARRAY, SHAPE(d, 0), 1); }
-DRIVER(cuArrayCreate_v2, (CUarray *array, const CUDA_ARRAY_DESCRIPTOR *d)) { return create(array, ARRAY, SHAPE(d, 0), 1); }
+DRIVER(cuArrayCreate, (CUarray *array, const CUDA_ARRAY_DESCRIPTOR_v1 *d)) {
+    return create(array, ARRAY, SHAPE(d, 0), 1);
+}
+DRIVER(cuArrayCreate_v2, (CUarray *array, const CUDA_ARRAY_DESCRIPTOR *d)) {
+    return create(array, ARRAY, SHAPE(d, 0), 1);
+}
 
 DRIVER(cuArray3DCreate, (CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR_v1 *d)) {
     return create(array, ARRAY, SHAPE(d, d->Depth), 1);
@@ -65,6 +72,7 @@ DRIVER(cuMipmappedArrayDestroy, (CUmipmappedArray array)) { return destroy(array
 DRIVER(cuArrayGetDescriptor_v2, (CUDA_ARRAY_DESCRIPTOR *d, CUarray handle)) {
     TRY(handle_check(handle, ARRAY));
     struct object *array = object_of(handle, ARRAY);
-    *d = (CUDA_ARRAY_DESCRIPTOR){array->pitch / array->element, array->height, CU_AD_FORMAT_UNSIGNED_INT8, array->element};
+    *d = (CUDA_ARRAY_DESCRIPTOR){array->pitch / array->element, array->height, CU_AD_FORMAT_UNSIGNED_INT8,
+                                 array->element};
     return CUDA_SUCCESS;
 }

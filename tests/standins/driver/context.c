@@ -72,7 +72,8 @@ DRIVER_V2(cuCtxCreate, (CUcontext *context, unsigned flags, CUdevice device)) {
     return body_cuCtxPushCurrent(*context);
 }
 
-DRIVER(cuCtxCreate_v3, (CUcontext *context, CUexecAffinityParam *affinity, int count, unsigned flags, CUdevice device)) {
+DRIVER(cuCtxCreate_v3,
+       (CUcontext *context, CUexecAffinityParam *affinity, int count, unsigned flags, CUdevice device)) {
     return body_cuCtxCreate(context, flags, device);
 }
 

@@ -25,7 +25,8 @@ static struct side typed(CUmemorytype type, const void *host, CUdeviceptr device
                          size_t height) {
     if (type == CU_MEMORYTYPE_ARRAY)
         return in_array(array, 0);
-    return (struct side){type == CU_MEMORYTYPE_HOST ? (uintptr_t)host : device, pitch, height, type != CU_MEMORYTYPE_DEVICE};
+    return (struct side){type == CU_MEMORYTYPE_HOST ? (uintptr_t)host : device, pitch, height,
+                         type != CU_MEMORYTYPE_DEVICE};
 }
 
 static CUresult box(struct side to, struct side from, size_t width, size_t height, size_t depth, CUstream stream) {
@@ -33,9 +34,10 @@ static CUresult box(struct side to, struct side from, size_t width, size_t heigh
     size_t bytes = width * height * depth;
     if (!bytes)
         return CUDA_SUCCESS;
-    char *target = arena_contents(to.address, moved(to, width, height - 1, depth - 1).address - to.address, to.host_allowed);
-    char *source =
-        arena_contents(from.address, moved(from, width, height - 1, depth - 1).address - from.address, from.host_allowed);
+    char *target =
+        arena_contents(to.address, moved(to, width, height - 1, depth - 1).address - to.address, to.host_allowed);
+    char *source = arena_contents(from.address, moved(from, width, height - 1, depth - 1).address - from.address,
+                                  from.host_allowed);
     if (!target || !source)
         return CUDA_ERROR_INVALID_VALUE;
     if (bytes > LARGEST_TRANSFER)
@@ -56,8 +58,8 @@ static CUresult line(struct side to, struct side from, size_t bytes, CUstream st
     moved(typed(p->s##MemoryType, p->s##Host, p->s##Device, p->s##Array, p->s##Pitch, rows), p->s##XInBytes, p->s##Y, z)
 #define COPY_2D(p, stream) box(SIDE(p, dst, 0, 0), SIDE(p, src, 0, 0), p->WidthInBytes, p->Height, 1, stream)
 #define COPY_3D(p, stream)                                                                                             \
-    box(SIDE(p, dst, p->dstHeight, p->dstZ), SIDE(p, src, p->srcHeight, p->srcZ), p->WidthInBytes, p->Height, p->Depth, \
-        stream)
+    box(SIDE(p, dst, p->dstHeight, p->dstZ), SIDE(p, src, p->srcHeight, p->srcZ), p->WidthInBytes, p->Height,          \
+        p->Depth, stream)
 
 /* The functions that exist with 32-bit arguments and, as _v2, with 64-bit ones. */
 #define COPIES(SYNC, ASYNC, V, POINTER, SIZE, PLANE, VOLUME)                                                           \
@@ -114,8 +116,8 @@ DRIVER_PTSZ(cuMemcpyWithAttributesAsync,
     return body_cuMemcpyAsync(to, from, n, stream);
 }
 
-DRIVER_PTSZ(cuMemcpyPeerAsync,
-            (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t n, CUstream stream)) {
+DRIVER_PTSZ(cuMemcpyPeerAsync, (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                                size_t n, CUstream stream)) {
     if (!object_of(to_context, CONTEXT) || !object_of(from_context, CONTEXT))
         return CUDA_ERROR_INVALID_CONTEXT;
     return line(on_device(to), on_device(from), n, stream);
@@ -134,8 +136,9 @@ static CUresult failed_at(size_t *result, size_t index, CUresult error) {
     return error;
 }
 
-DRIVER_PTSZ(cuMemcpyBatchAsync, (CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
-                                 CUmemcpyAttributes *attributes, size_t *starts, size_t runs, size_t *failed, CUstream stream)) {
+DRIVER_PTSZ(cuMemcpyBatchAsync,
+            (CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count, CUmemcpyAttributes *attributes,
+             size_t *starts, size_t runs, size_t *failed, CUstream stream)) {
     for (size_t i = 0; i < count; i++) {
         CUresult error = body_cuMemcpyAsync(to[i], from[i], sizes[i], stream);
         if (error)
@@ -150,7 +153,8 @@ DRIVER_PTSZ(cuMemcpyBatchAsync_v2, (CUdeviceptr *to, CUdeviceptr *from, size_t *
 }
 
 static size_t element_of(const CUmemcpy3DOperand *operand) {
-    struct object *array = operand->type == CU_MEMCPY_OPERAND_TYPE_ARRAY ? object_of(operand->op.array.array, ARRAY) : NULL;
+    struct object *array =
+        operand->type == CU_MEMCPY_OPERAND_TYPE_ARRAY ? object_of(operand->op.array.array, ARRAY) : NULL;
     return array ? array->element : 0;
 }
 
@@ -180,6 +184,7 @@ DRIVER_PTSZ(cuMemcpy3DBatchAsync,
     return failed_at(failed, SIZE_MAX, CUDA_SUCCESS);
 }
 
-DRIVER_PTSZ(cuMemcpy3DBatchAsync_v2, (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, unsigned long long flags, CUstream stream)) {
+DRIVER_PTSZ(cuMemcpy3DBatchAsync_v2,
+            (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, unsigned long long flags, CUstream stream)) {
     return body_cuMemcpy3DBatchAsync(count, ops, NULL, flags, stream);
 }

@@ -33,7 +33,22 @@ void sleep_ns(uint64_t duration);
 void *reserve(size_t bytes, int protection, int flags);
 
 /* objects.c */
-enum kind { UNUSED, CONTEXT, STREAM, EVENT, MODULE, LIBRARY, FUNCTION, KERNEL, GLOBAL, ARRAY, MIPMAP, GRAPH, GRAPH_EXEC, POOL };
+enum kind {
+    UNUSED,
+    CONTEXT,
+    STREAM,
+    EVENT,
+    MODULE,
+    LIBRARY,
+    FUNCTION,
+    KERNEL,
+    GLOBAL,
+    ARRAY,
+    MIPMAP,
+    GRAPH,
+    GRAPH_EXEC,
+    POOL
+};
 struct object {
     enum kind kind;
     CUdevice device;

@@ -108,8 +108,8 @@ static int introduced_in(const char *name, int revision) {
         const char *name;
         int revision, release;
     } later[] = {
-        {"cuCtxCreate", 3, 11040},       {"cuCtxCreate", 4, 12050},        {"cuCtxSynchronize", 2, 13000},
-        {"cuCtxGetDevice", 2, 13000},    {"cuGetProcAddress", 2, 12000},   {"cuMemcpyBatchAsync", 2, 13000},
+        {"cuCtxCreate", 3, 11040},          {"cuCtxCreate", 4, 12050},      {"cuCtxSynchronize", 2, 13000},
+        {"cuCtxGetDevice", 2, 13000},       {"cuGetProcAddress", 2, 12000}, {"cuMemcpyBatchAsync", 2, 13000},
         {"cuMemcpy3DBatchAsync", 2, 13000},
     };
     for (size_t i = 0; i < sizeof later / sizeof *later; i++)

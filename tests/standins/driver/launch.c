@@ -40,4 +40,6 @@ DRIVER(cuGraphInstantiateWithFlags, (CUgraphExec *exec, CUgraph graph, unsigned 
     return handle_check(graph, GRAPH) ?: handle_create(exec, GRAPH_EXEC);
 }
 
-DRIVER_PTSZ(cuGraphLaunch, (CUgraphExec exec, CUstream stream)) { return check_stream(stream) ?: handle_check(exec, GRAPH_EXEC); }
+DRIVER_PTSZ(cuGraphLaunch, (CUgraphExec exec, CUstream stream)) {
+    return check_stream(stream) ?: handle_check(exec, GRAPH_EXEC);
+}

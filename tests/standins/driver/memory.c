@@ -22,7 +22,8 @@ DRIVER(cuMemAllocPitch_v2, (CUdeviceptr *address, size_t *pitch, size_t width, s
     return body_cuMemAlloc_v2(address, *pitch * height);
 }
 
-DRIVER(cuMemAllocPitch, (CUdeviceptr_v1 *address, unsigned *pitch, unsigned width, unsigned height, unsigned element)) {
+DRIVER(cuMemAllocPitch,
+       (CUdeviceptr_v1 *address, unsigned *pitch, unsigned width, unsigned height, unsigned element)) {
     *pitch = pitch_for(width);
     return body_cuMemAlloc(address, *pitch * height);
 }

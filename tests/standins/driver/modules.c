@@ -52,7 +52,8 @@ DRIVER(cuModuleLoad, (CUmodule *module, const char *path)) { return load_file(mo
 DRIVER(cuModuleLoadData, (CUmodule *module, const void *image)) { return load_image(module, MODULE, image); }
 DRIVER(cuModuleLoadFatBinary, (CUmodule *module, const void *image)) { return load_image(module, MODULE, image); }
 
-DRIVER(cuModuleLoadDataEx, (CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values)) {
+DRIVER(cuModuleLoadDataEx,
+       (CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values)) {
     return load_image(module, MODULE, image);
 }
 
@@ -62,10 +63,15 @@ DRIVER(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *
     return find_member(function, FUNCTION, module, MODULE, name);
 }
 
-#define LOAD_OPTIONS CUjit_option *jit, void **jit_values, unsigned jit_count, CUlibraryOption *options, void **values, unsigned count
+#define LOAD_OPTIONS                                                                                                   \
+    CUjit_option *jit, void **jit_values, unsigned jit_count, CUlibraryOption *options, void **values, unsigned count
 
-DRIVER(cuLibraryLoadData, (CUlibrary *library, const void *image, LOAD_OPTIONS)) { return load_image(library, LIBRARY, image); }
-DRIVER(cuLibraryLoadFromFile, (CUlibrary *library, const char *path, LOAD_OPTIONS)) { return load_file(library, LIBRARY, path); }
+DRIVER(cuLibraryLoadData, (CUlibrary *library, const void *image, LOAD_OPTIONS)) {
+    return load_image(library, LIBRARY, image);
+}
+DRIVER(cuLibraryLoadFromFile, (CUlibrary *library, const char *path, LOAD_OPTIONS)) {
+    return load_file(library, LIBRARY, path);
+}
 DRIVER(cuLibraryUnload, (CUlibrary library)) { return unload(library, LIBRARY); }
 
 DRIVER(cuLibraryGetKernel, (CUkernel *kernel, CUlibrary library, const char *name)) {

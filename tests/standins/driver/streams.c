@@ -32,7 +32,9 @@ DRIVER(cuCtxSynchronize_v2, (CUcontext context)) {
 }
 
 DRIVER(cuStreamCreate, (CUstream *stream, unsigned flags)) { return check_context() ?: handle_create(stream, STREAM); }
-DRIVER(cuStreamCreateWithPriority, (CUstream *stream, unsigned flags, int priority)) { return body_cuStreamCreate(stream, flags); }
+DRIVER(cuStreamCreateWithPriority, (CUstream *stream, unsigned flags, int priority)) {
+    return body_cuStreamCreate(stream, flags);
+}
 DRIVER_V2(cuStreamDestroy, (CUstream stream)) { return handle_destroy(stream, STREAM); }
 DRIVER_PTSZ(cuStreamSynchronize, (CUstream stream)) { return check_stream(stream) ?: synchronize(); }
 DRIVER_PTSZ(cuStreamQuery, (CUstream stream)) { return work_left() ? CUDA_ERROR_NOT_READY : check_stream(stream); }
@@ -45,7 +47,9 @@ DRIVER(cuEventCreate, (CUevent *event, unsigned flags)) { return check_context()
 DRIVER_V2(cuEventDestroy, (CUevent event)) { return handle_destroy(event, EVENT); }
 DRIVER(cuEventSynchronize, (CUevent event)) { return handle_check(event, EVENT) ?: synchronize(); }
 DRIVER(cuEventQuery, (CUevent event)) { return work_left() ? CUDA_ERROR_NOT_READY : handle_check(event, EVENT); }
-DRIVER_PTSZ(cuEventRecord, (CUevent event, CUstream stream)) { return check_stream(stream) ?: handle_check(event, EVENT); }
+DRIVER_PTSZ(cuEventRecord, (CUevent event, CUstream stream)) {
+    return check_stream(stream) ?: handle_check(event, EVENT);
+}
 
 DRIVER_PTSZ(cuEventRecordWithFlags, (CUevent event, CUstream stream, unsigned flags)) {
     return body_cuEventRecord(event, stream);

@@ -126,7 +126,8 @@ static unsigned processes_on(nvmlDevice_t device, nvmlProcessInfo_t found[MAX_PR
     return count;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes) {
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                     nvmlProcessInfo_t *processes) {
     TRY(check(device, "processes"));
     nvmlProcessInfo_t found[MAX_PROCESSES];
     unsigned room = processes ? *count : 0;
@@ -141,7 +142,8 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_v2_t *processes) {
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count,
+                                                     nvmlProcessInfo_v2_t *processes) {
     return nvmlDeviceGetComputeRunningProcesses_v3(device, count, processes);
 }
 

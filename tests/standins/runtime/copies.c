@@ -4,7 +4,7 @@
 typedef enum cudaMemcpyKind Kind;
 
 /* In place of a stream, for the blocking forms. */
-#define BLOCKING ((cudaStream_t)-1)
+#define BLOCKING ((cudaStream_t) - 1)
 #define SYNC_OR_ASYNC(sync, async, stream, ...)                                                                        \
     (stream == BLOCKING ? IN_CONTEXT(sync, __VA_ARGS__) : IN_CONTEXT(async, __VA_ARGS__, stream))
 
@@ -78,11 +78,13 @@ static cudaError_t box(struct side to, struct side from, struct cudaExtent exten
     return SYNC_OR_ASYNC(cuMemcpy3D_v2, cuMemcpy3DAsync_v2, stream, &copy);
 }
 
-static cudaError_t plane(struct side to, struct side from, size_t width, size_t height, Kind kind, cudaStream_t stream) {
+static cudaError_t plane(struct side to, struct side from, size_t width, size_t height, Kind kind,
+                         cudaStream_t stream) {
     return box(to, from, (struct cudaExtent){width, height, 1}, kind, stream);
 }
 
-COPY(cudaMemcpy2D, (void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height, Kind kind),
+COPY(cudaMemcpy2D,
+     (void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height, Kind kind),
      plane(PITCHED(to, to_pitch), PITCHED(from, from_pitch), width, height, kind, stream))
 COPY(cudaMemcpy2DToArray,
      (cudaArray_t to, size_t x, size_t y, const void *from, size_t pitch, size_t width, size_t height, Kind kind),
@@ -129,7 +131,8 @@ static cudaError_t peer_box(const struct cudaMemcpy3DPeerParms *p, cudaStream_t 
 COPY(cudaMemcpy3D, (const struct cudaMemcpy3DParms *p), box(SIDE(p, dst), SIDE(p, src), EXTENT(p), p->kind, stream))
 COPY(cudaMemcpy3DPeer, (const struct cudaMemcpy3DPeerParms *p), peer_box(p, stream))
 
-RUNTIME(cudaMemcpyPeerAsync, (void *to, int to_device, const void *from, int from_device, size_t n, cudaStream_t stream)) {
+RUNTIME(cudaMemcpyPeerAsync,
+        (void *to, int to_device, const void *from, int from_device, size_t n, cudaStream_t stream)) {
     CUcontext target, source;
     TRY(primary_context(to_device, &target));
     TRY(primary_context(from_device, &source));
@@ -143,33 +146,38 @@ RUNTIME(cudaMemcpyPeer, (void *to, int to_device, const void *from, int from_dev
 _Static_assert(sizeof(struct cudaMemcpy3DBatchOp) == sizeof(CUDA_MEMCPY3D_BATCH_OP), "the layers share this layout");
 
 #if CUDA_VERSION >= 13000
-RUNTIME_PTSZ(cudaMemcpyBatchAsync, (void *const *to, const void *const *from, const size_t *sizes, size_t count,
-                                    struct cudaMemcpyAttributes *attributes, size_t *starts, size_t runs, cudaStream_t stream)) {
+RUNTIME_PTSZ(cudaMemcpyBatchAsync,
+             (void *const *to, const void *const *from, const size_t *sizes, size_t count,
+              struct cudaMemcpyAttributes *attributes, size_t *starts, size_t runs, cudaStream_t stream)) {
     return IN_CONTEXT(cuMemcpyBatchAsync_v2, (CUdeviceptr *)to, (CUdeviceptr *)from, (size_t *)sizes, count,
                       (CUmemcpyAttributes *)attributes, starts, runs, stream);
 }
 
-RUNTIME_PTSZ(cudaMemcpy3DBatchAsync, (size_t count, struct cudaMemcpy3DBatchOp *ops, unsigned long long flags, cudaStream_t stream)) {
+RUNTIME_PTSZ(cudaMemcpy3DBatchAsync,
+             (size_t count, struct cudaMemcpy3DBatchOp *ops, unsigned long long flags, cudaStream_t stream)) {
     return IN_CONTEXT(cuMemcpy3DBatchAsync_v2, count, (CUDA_MEMCPY3D_BATCH_OP *)ops, flags, stream);
 }
 
 RUNTIME_PTSZ(cudaMemcpyWithAttributesAsync,
              (void *to, const void *from, size_t n, struct cudaMemcpyAttributes *attributes, cudaStream_t stream)) {
-    return IN_CONTEXT(cuMemcpyWithAttributesAsync, address_of(to), address_of(from), n, (CUmemcpyAttributes *)attributes, stream);
+    return IN_CONTEXT(cuMemcpyWithAttributesAsync, address_of(to), address_of(from), n,
+                      (CUmemcpyAttributes *)attributes, stream);
 }
 
-RUNTIME_PTSZ(cudaMemcpy3DWithAttributesAsync, (struct cudaMemcpy3DBatchOp *op, unsigned long long flags, cudaStream_t stream)) {
+RUNTIME_PTSZ(cudaMemcpy3DWithAttributesAsync,
+             (struct cudaMemcpy3DBatchOp * op, unsigned long long flags, cudaStream_t stream)) {
     return IN_CONTEXT(cuMemcpy3DWithAttributesAsync, (CUDA_MEMCPY3D_BATCH_OP *)op, flags, stream);
 }
 #else
-RUNTIME_PTSZ(cudaMemcpyBatchAsync, (void **to, void **from, size_t *sizes, size_t count, struct cudaMemcpyAttributes *attributes,
-                                    size_t *starts, size_t runs, size_t *failed, cudaStream_t stream)) {
+RUNTIME_PTSZ(cudaMemcpyBatchAsync,
+             (void **to, void **from, size_t *sizes, size_t count, struct cudaMemcpyAttributes *attributes,
+              size_t *starts, size_t runs, size_t *failed, cudaStream_t stream)) {
     return IN_CONTEXT(cuMemcpyBatchAsync, (CUdeviceptr *)to, (CUdeviceptr *)from, sizes, count,
                       (CUmemcpyAttributes *)attributes, starts, runs, failed, stream);
 }
 
-RUNTIME_PTSZ(cudaMemcpy3DBatchAsync,
-             (size_t count, struct cudaMemcpy3DBatchOp *ops, size_t *failed, unsigned long long flags, cudaStream_t stream)) {
+RUNTIME_PTSZ(cudaMemcpy3DBatchAsync, (size_t count, struct cudaMemcpy3DBatchOp *ops, size_t *failed,
+                                      unsigned long long flags, cudaStream_t stream)) {
     return IN_CONTEXT(cuMemcpy3DBatchAsync, count, (CUDA_MEMCPY3D_BATCH_OP *)ops, failed, flags, stream);
 }
 #endif

@@ -65,7 +65,7 @@ RUNTIME(cudaDeviceGetAttribute, (int *value, enum cudaDeviceAttr attribute, int 
     return CALL(cuDeviceGetAttribute, value, (CUdevice_attribute)attribute, device);
 }
 
-RUNTIME(cudaGetDeviceProperties, (struct cudaDeviceProp *p, int device)) {
+RUNTIME(cudaGetDeviceProperties, (struct cudaDeviceProp * p, int device)) {
     memset(p, 0, sizeof *p);
     TRY(CALL(cuDeviceGetName, p->name, sizeof p->name, device));
     TRY(CALL(cuDeviceTotalMem_v2, &p->totalGlobalMem, device));

@@ -1,7 +1,9 @@
 /* The cudaMemset family. */
 #include "runtime.h"
 
-RUNTIME_PTDS(cudaMemset, (void *to, int value, size_t n)) { return IN_CONTEXT(cuMemsetD8_v2, address_of(to), value, n); }
+RUNTIME_PTDS(cudaMemset, (void *to, int value, size_t n)) {
+    return IN_CONTEXT(cuMemsetD8_v2, address_of(to), value, n);
+}
 
 RUNTIME_PTSZ(cudaMemsetAsync, (void *to, int value, size_t n, cudaStream_t stream)) {
     return IN_CONTEXT(cuMemsetD8Async, address_of(to), value, n, stream);

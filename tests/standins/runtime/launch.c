@@ -1,8 +1,10 @@
 /* Launches and graphs. */
 #include "runtime.h"
 
-#define LAUNCH_PARAMETERS const void *function, dim3 grid, dim3 block, void **args, size_t shared_bytes, cudaStream_t stream
-#define DRIVER_ARGUMENTS (CUfunction) kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes, stream, args
+#define LAUNCH_PARAMETERS                                                                                              \
+    const void *function, dim3 grid, dim3 block, void **args, size_t shared_bytes, cudaStream_t stream
+#define DRIVER_ARGUMENTS                                                                                               \
+    (CUfunction) kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes, stream, args
 
 RUNTIME_PTSZ(cudaLaunchKernel, (LAUNCH_PARAMETERS)) {
     CUkernel kernel;
@@ -24,8 +26,10 @@ RUNTIME_PTSZ(cudaLaunchCooperativeKernel, (LAUNCH_PARAMETERS)) {
 RUNTIME_PTSZ(cudaLaunchKernelExC, (const cudaLaunchConfig_t *c, const void *function, void **args)) {
     CUkernel kernel;
     TRY(kernel_for(function, &kernel));
-    CUlaunchConfig config = {c->gridDim.x,        c->gridDim.y, c->gridDim.z, c->blockDim.x, c->blockDim.y, c->blockDim.z,
-                             c->dynamicSmemBytes, c->stream,    (CUlaunchAttribute *)c->attrs, c->numAttrs};
+    CUlaunchConfig config = {c->gridDim.x,        c->gridDim.y,  c->gridDim.z,
+                             c->blockDim.x,       c->blockDim.y, c->blockDim.z,
+                             c->dynamicSmemBytes, c->stream,     (CUlaunchAttribute *)c->attrs,
+                             c->numAttrs};
     return IN_CONTEXT(cuLaunchKernelEx, &config, (CUfunction)kernel, args, NULL);
 }
 
@@ -60,4 +64,6 @@ RUNTIME(cudaGraphInstantiate, (cudaGraphExec_t *exec, cudaGraph_t graph, unsigne
     return IN_CONTEXT(cuGraphInstantiateWithFlags, exec, graph, flags);
 }
 
-RUNTIME_PTSZ(cudaGraphLaunch, (cudaGraphExec_t exec, cudaStream_t stream)) { return IN_CONTEXT(cuGraphLaunch, exec, stream); }
+RUNTIME_PTSZ(cudaGraphLaunch, (cudaGraphExec_t exec, cudaStream_t stream)) {
+    return IN_CONTEXT(cuGraphLaunch, exec, stream);
+}

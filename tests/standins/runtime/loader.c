@@ -37,14 +37,15 @@ cudaError_t load_driver(void) {
     return remember(load_error);
 }
 
-RUNTIME_PTSZ(cudaGetDriverEntryPointByVersion, (const char *name, void **function, unsigned release,
-                                                unsigned long long flags, enum cudaDriverEntryPointQueryResult *status)) {
+RUNTIME_PTSZ(cudaGetDriverEntryPointByVersion,
+             (const char *name, void **function, unsigned release, unsigned long long flags,
+              enum cudaDriverEntryPointQueryResult *status)) {
     TRY(load_driver());
     return (cudaError_t)get_proc_address(name, function, release, flags, (CUdriverProcAddressQueryResult *)status);
 }
 
-RUNTIME_PTSZ(cudaGetDriverEntryPoint,
-             (const char *name, void **function, unsigned long long flags, enum cudaDriverEntryPointQueryResult *status)) {
+RUNTIME_PTSZ(cudaGetDriverEntryPoint, (const char *name, void **function, unsigned long long flags,
+                                       enum cudaDriverEntryPointQueryResult *status)) {
     return body_cudaGetDriverEntryPointByVersion(name, function, CUDA_VERSION, flags, status);
 }
 

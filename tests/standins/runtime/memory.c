@@ -15,7 +15,7 @@ RUNTIME(cudaMallocPitch, (void **pointer, size_t *pitch, size_t width, size_t he
     return IN_CONTEXT(cuMemAllocPitch_v2, (CUdeviceptr *)pointer, pitch, width, height, PITCH_ELEMENT);
 }
 
-RUNTIME(cudaMalloc3D, (struct cudaPitchedPtr *block, struct cudaExtent extent)) {
+RUNTIME(cudaMalloc3D, (struct cudaPitchedPtr * block, struct cudaExtent extent)) {
     block->xsize = extent.width;
     block->ysize = extent.height;
     return body_cudaMallocPitch(&block->ptr, &block->pitch, extent.width, extent.height * extent.depth);
@@ -29,22 +29,31 @@ RUNTIME_PTSZ(cudaMallocFromPoolAsync, (void **pointer, size_t bytes, cudaMemPool
     return IN_CONTEXT(cuMemAllocFromPoolAsync, (CUdeviceptr *)pointer, bytes, pool, stream);
 }
 
-RUNTIME(cudaDeviceGetDefaultMemPool, (cudaMemPool_t *pool, int device)) { return CALL(cuDeviceGetDefaultMemPool, pool, device); }
+RUNTIME(cudaDeviceGetDefaultMemPool, (cudaMemPool_t *pool, int device)) {
+    return CALL(cuDeviceGetDefaultMemPool, pool, device);
+}
 
 RUNTIME(cudaMallocManaged, (void **pointer, size_t bytes, unsigned flags)) {
     return IN_CONTEXT(cuMemAllocManaged, (CUdeviceptr *)pointer, bytes, flags);
 }
 
 RUNTIME(cudaFree, (void *pointer)) { return pointer ? IN_CONTEXT(cuMemFree_v2, address_of(pointer)) : bind_context(); }
-RUNTIME_PTSZ(cudaFreeAsync, (void *pointer, cudaStream_t stream)) { return IN_CONTEXT(cuMemFreeAsync, address_of(pointer), stream); }
+RUNTIME_PTSZ(cudaFreeAsync, (void *pointer, cudaStream_t stream)) {
+    return IN_CONTEXT(cuMemFreeAsync, address_of(pointer), stream);
+}
 
-RUNTIME(cudaHostAlloc, (void **pointer, size_t bytes, unsigned flags)) { return IN_CONTEXT(cuMemHostAlloc, pointer, bytes, flags); }
+RUNTIME(cudaHostAlloc, (void **pointer, size_t bytes, unsigned flags)) {
+    return IN_CONTEXT(cuMemHostAlloc, pointer, bytes, flags);
+}
 RUNTIME(cudaMallocHost, (void **pointer, size_t bytes)) { return body_cudaHostAlloc(pointer, bytes, 0); }
 RUNTIME(cudaFreeHost, (void *pointer)) { return IN_CONTEXT(cuMemFreeHost, pointer); }
-RUNTIME(cudaHostRegister, (void *pointer, size_t bytes, unsigned flags)) { return IN_CONTEXT(cuMemHostRegister_v2, pointer, bytes, flags); }
+RUNTIME(cudaHostRegister, (void *pointer, size_t bytes, unsigned flags)) {
+    return IN_CONTEXT(cuMemHostRegister_v2, pointer, bytes, flags);
+}
 RUNTIME(cudaHostUnregister, (void *pointer)) { return IN_CONTEXT(cuMemHostUnregister, pointer); }
 
-static CUDA_ARRAY3D_DESCRIPTOR describe(const struct cudaChannelFormatDesc *format, struct cudaExtent extent, unsigned flags) {
+static CUDA_ARRAY3D_DESCRIPTOR describe(const struct cudaChannelFormatDesc *format, struct cudaExtent extent,
+                                        unsigned flags) {
     CUarray_format channel = format->x == 8    ? CU_AD_FORMAT_UNSIGNED_INT8
                              : format->x == 16 ? CU_AD_FORMAT_UNSIGNED_INT16
                                                : CU_AD_FORMAT_UNSIGNED_INT32;
@@ -58,8 +67,8 @@ RUNTIME(cudaMalloc3DArray,
     return IN_CONTEXT(cuArray3DCreate_v2, (CUarray *)array, &shape);
 }
 
-RUNTIME(cudaMallocArray,
-        (cudaArray_t *array, const struct cudaChannelFormatDesc *format, size_t width, size_t height, unsigned flags)) {
+RUNTIME(cudaMallocArray, (cudaArray_t *array, const struct cudaChannelFormatDesc *format, size_t width, size_t height,
+                          unsigned flags)) {
     return body_cudaMalloc3DArray(array, format, (struct cudaExtent){width, height, 0}, flags);
 }
 
@@ -77,7 +86,7 @@ RUNTIME(cudaFreeMipmappedArray, (cudaMipmappedArray_t array)) {
 
 RUNTIME(cudaMemGetInfo, (size_t *available, size_t *total)) { return IN_CONTEXT(cuMemGetInfo_v2, available, total); }
 
-RUNTIME(cudaPointerGetAttributes, (struct cudaPointerAttributes *attributes, const void *pointer)) {
+RUNTIME(cudaPointerGetAttributes, (struct cudaPointerAttributes * attributes, const void *pointer)) {
     TRY(load_driver());
     /* Plain host memory is an error to the driver, but not one for this layer to remember. */
     __typeof__(cuPointerGetAttribute) *query = driver_function("cuPointerGetAttribute");
@@ -87,7 +96,9 @@ RUNTIME(cudaPointerGetAttributes, (struct cudaPointerAttributes *attributes, con
         return cudaSuccess;
     TRY(query(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address_of(pointer)));
     TRY(query(&attributes->device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address_of(pointer)));
-    attributes->type = managed ? cudaMemoryTypeManaged : type == CU_MEMORYTYPE_HOST ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+    attributes->type = managed                      ? cudaMemoryTypeManaged
+                       : type == CU_MEMORYTYPE_HOST ? cudaMemoryTypeHost
+                                                    : cudaMemoryTypeDevice;
     attributes->devicePointer = (void *)pointer;
     attributes->hostPointer = attributes->type == cudaMemoryTypeDevice ? NULL : (void *)pointer;
     return cudaSuccess;

@@ -38,8 +38,9 @@ static struct symbol *find(const void *host_address) {
 }
 
 static cudaError_t load(struct binary *binary) {
-    return binary->library ? cudaSuccess
-                           : IN_CONTEXT(cuLibraryLoadData, &binary->library, binary->image, NULL, NULL, 0, NULL, NULL, 0);
+    return binary->library
+               ? cudaSuccess
+               : IN_CONTEXT(cuLibraryLoadData, &binary->library, binary->image, NULL, NULL, 0, NULL, NULL, 0);
 }
 
 /* Whatever is not a registered stub is left for the driver to judge as a handle. */
@@ -48,7 +49,8 @@ cudaError_t kernel_for(const void *stub_or_handle, CUkernel *kernel) {
     struct symbol *symbol = find(stub_or_handle);
     cudaError_t error = cudaSuccess;
     if (symbol && !symbol->kernel)
-        error = load(symbol->binary) ?: CALL(cuLibraryGetKernel, &symbol->kernel, symbol->binary->library, symbol->name);
+        error =
+            load(symbol->binary) ?: CALL(cuLibraryGetKernel, &symbol->kernel, symbol->binary->library, symbol->name);
     *kernel = symbol ? symbol->kernel : (CUkernel)stub_or_handle;
     pthread_mutex_unlock(&lock);
     return error;
@@ -76,14 +78,15 @@ RETURNING(void, __cudaRegisterFatBinaryEnd, (void **binary)) {}
 RETURNING(void, __cudaUnregisterFatBinary, (void **binary)) { ((struct binary *)binary)->image = NULL; }
 RETURNING(char, __cudaInitModule, (void **binary)) { return load((struct binary *)binary) == cudaSuccess; }
 
-RETURNING(void, __cudaRegisterFunction, (void **binary, const char *stub, char *device_function, const char *name,
-                                         int thread_limit, uint3 *thread, uint3 *block, dim3 *block_dim, dim3 *grid_dim,
-                                         int *warp_size)) {
+RETURNING(void, __cudaRegisterFunction,
+          (void **binary, const char *stub, char *device_function, const char *name, int thread_limit, uint3 *thread,
+           uint3 *block, dim3 *block_dim, dim3 *grid_dim, int *warp_size)) {
     add(binary, stub, name);
 }
 
-RETURNING(void, __cudaRegisterVar, (void **binary, char *host_variable, char *device_address, const char *name,
-                                    int external, size_t size, int constant, int global)) {
+RETURNING(void, __cudaRegisterVar,
+          (void **binary, char *host_variable, char *device_address, const char *name, int external, size_t size,
+           int constant, int global)) {
     add(binary, host_variable, name);
 }
 

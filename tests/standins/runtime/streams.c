@@ -2,7 +2,9 @@
 #include "runtime.h"
 
 RUNTIME(cudaStreamCreate, (cudaStream_t *stream)) { return IN_CONTEXT(cuStreamCreate, stream, 0); }
-RUNTIME(cudaStreamCreateWithFlags, (cudaStream_t *stream, unsigned flags)) { return IN_CONTEXT(cuStreamCreate, stream, flags); }
+RUNTIME(cudaStreamCreateWithFlags, (cudaStream_t *stream, unsigned flags)) {
+    return IN_CONTEXT(cuStreamCreate, stream, flags);
+}
 
 RUNTIME(cudaStreamCreateWithPriority, (cudaStream_t *stream, unsigned flags, int priority)) {
     return IN_CONTEXT(cuStreamCreateWithPriority, stream, flags, priority);
@@ -30,11 +32,15 @@ RUNTIME(cudaDeviceGetStreamPriorityRange, (int *least, int *greatest)) {
 }
 
 RUNTIME(cudaEventCreate, (cudaEvent_t *event)) { return IN_CONTEXT(cuEventCreate, event, 0); }
-RUNTIME(cudaEventCreateWithFlags, (cudaEvent_t *event, unsigned flags)) { return IN_CONTEXT(cuEventCreate, event, flags); }
+RUNTIME(cudaEventCreateWithFlags, (cudaEvent_t *event, unsigned flags)) {
+    return IN_CONTEXT(cuEventCreate, event, flags);
+}
 RUNTIME(cudaEventDestroy, (cudaEvent_t event)) { return IN_CONTEXT(cuEventDestroy_v2, event); }
 RUNTIME(cudaEventSynchronize, (cudaEvent_t event)) { return IN_CONTEXT(cuEventSynchronize, event); }
 RUNTIME(cudaEventQuery, (cudaEvent_t event)) { return IN_CONTEXT(cuEventQuery, event); }
-RUNTIME_PTSZ(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream)) { return IN_CONTEXT(cuEventRecord, event, stream); }
+RUNTIME_PTSZ(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream)) {
+    return IN_CONTEXT(cuEventRecord, event, stream);
+}
 
 RUNTIME_PTSZ(cudaEventRecordWithFlags, (cudaEvent_t event, cudaStream_t stream, unsigned flags)) {
     return IN_CONTEXT(cuEventRecordWithFlags, event, stream, flags);

@@ -37,7 +37,8 @@ static void driver_allocations(CUstream stream) {
     FREE(cuMemFree_v2, DEVICE, bytes, p);
 
     CUarray array;
-    bytes = ALLOCATE(cuArrayCreate, DEVICE, PLANE * 4, &array, &(CUDA_ARRAY_DESCRIPTOR_v1){n, ROWS, CU_AD_FORMAT_HALF, 2});
+    bytes =
+        ALLOCATE(cuArrayCreate, DEVICE, PLANE * 4, &array, &(CUDA_ARRAY_DESCRIPTOR_v1){n, ROWS, CU_AD_FORMAT_HALF, 2});
     FREE(cuArrayDestroy, DEVICE, bytes, array);
     bytes = ALLOCATE(cuArrayCreate_v2, DEVICE, n * 16, &array, &(CUDA_ARRAY_DESCRIPTOR){n, 0, CU_AD_FORMAT_FLOAT, 4});
     FREE(cuArrayDestroy, DEVICE, bytes, array);
@@ -124,7 +125,8 @@ static void driver_unified_copies(struct buffers b) {
     PTSZ(COPY, cuMemcpyAsync, DtoH, n, host + 16, b.device + 16, n, b.stream);
     COPY(cuMemcpy, DtoD, n, b.device + PITCH, b.device, n);
     COPY(cuMemcpy, HtoH, n, host + PITCH, host, n);
-    COPY(cuMemcpy2D_v2, HtoD, PLANE, PLANE_OF(CUDA_MEMCPY2D, POINTER_SIDE(src, UNIFIED, host), POINTER_SIDE(dst, UNIFIED, b.device)));
+    COPY(cuMemcpy2D_v2, HtoD, PLANE,
+         PLANE_OF(CUDA_MEMCPY2D, POINTER_SIDE(src, UNIFIED, host), POINTER_SIDE(dst, UNIFIED, b.device)));
     PTDS(COPY, cuMemcpyPeer, PtoP, n, b.peer, b.peer_context, b.device, b.context, n);
     PTSZ(COPY, cuMemcpyPeerAsync, PtoP, n, b.device, b.context, b.peer, b.peer_context, n, b.stream);
     PTDS(COPY, cuMemcpy3DPeer, PtoP, VOLUME, PEER_VOLUME);

@@ -4,7 +4,8 @@
 #include "tally.h"
 
 /* Host stubs, as nvcc names them: never called, but each has an address and a symbol. */
-#define STUB(symbol) FRAME void symbol(void) { KEEP_FRAME(); }
+#define STUB(symbol)                                                                                                   \
+    FRAME void symbol(void) { KEEP_FRAME(); }
 STUB(_Z7by_stubPf)
 STUB(_Z9by_handlePf)
 STUB(_Z13by_get_kernelPf)
@@ -83,10 +84,12 @@ static void runtime_linear_copies(char *host, char *device, char *peer, cudaStre
 
 #define BOX(...) (&(struct cudaMemcpy3DParms){__VA_ARGS__, .extent = {n, ROWS, SLICES}})
 #define PEER_BOX(to, from)                                                                                             \
-    (&(struct cudaMemcpy3DPeerParms){.dstPtr = PITCHED(to), .dstDevice = 1, .srcPtr = PITCHED(from), .extent = {n, ROWS, SLICES}})
+    (&(struct cudaMemcpy3DPeerParms){                                                                                  \
+        .dstPtr = PITCHED(to), .dstDevice = 1, .srcPtr = PITCHED(from), .extent = {n, ROWS, SLICES}})
 
 static void runtime_shaped_copies(char *host, char *device, char *peer, cudaStream_t stream) {
-    const enum cudaMemcpyKind in = cudaMemcpyHostToDevice, out = cudaMemcpyDeviceToHost, within = cudaMemcpyDeviceToDevice;
+    const enum cudaMemcpyKind in = cudaMemcpyHostToDevice, out = cudaMemcpyDeviceToHost,
+                              within = cudaMemcpyDeviceToDevice;
     cudaArray_t array;
     size_t bytes = ALLOCATE(cudaMalloc3DArray, DEVICE, BUFFER_BYTES, &array, &one_float, EXTENT(PITCH / 4, 8, 4), 0);
     PTDS(COPY, cudaMemcpy2D, HtoD, PLANE, device, PITCH, host, PITCH, n, ROWS, in);
@@ -103,7 +106,8 @@ static void runtime_shaped_copies(char *host, char *device, char *peer, cudaStre
     PTSZ(COPY, cudaMemcpy2DFromArrayAsync, DtoD, PLANE, device, PITCH, array, 4, 1, n, ROWS, within, stream);
     PTDS(COPY, cudaMemcpy2DArrayToArray, DtoD, PLANE, array, 4, 1, array, 8, 4, n, ROWS, within);
     PTDS(COPY, cudaMemcpy3D, HtoD, VOLUME, BOX(.dstPtr = PITCHED(device), .srcPtr = PITCHED(host), .kind = in));
-    PTSZ(COPY, cudaMemcpy3DAsync, DtoH, VOLUME, BOX(.dstPtr = PITCHED(host), .srcPtr = PITCHED(device), .kind = out), stream);
+    PTSZ(COPY, cudaMemcpy3DAsync, DtoH, VOLUME, BOX(.dstPtr = PITCHED(host), .srcPtr = PITCHED(device), .kind = out),
+         stream);
     /* With an array, the extent is in its elements. */
     COPY(cudaMemcpy3D, HtoD, VOLUME * 4, BOX(.dstArray = array, .srcPtr = PITCHED(host), .kind = in));
     PTDS(COPY, cudaMemcpy3DPeer, PtoP, VOLUME, PEER_BOX(peer, device));
@@ -112,7 +116,8 @@ static void runtime_shaped_copies(char *host, char *device, char *peer, cudaStre
 }
 
 #define OPERAND(pointer) {.type = cudaMemcpyOperandTypePointer, .op.ptr.ptr = pointer}
-#define OPERATION(to, from, width) {OPERAND(from), OPERAND(to), {width, ROWS, SLICES}, cudaMemcpySrcAccessOrderStream, 0}
+#define OPERATION(to, from, width)                                                                                     \
+    {OPERAND(from), OPERAND(to), {width, ROWS, SLICES}, cudaMemcpySrcAccessOrderStream, 0}
 
 #if CUDA_VERSION >= 13000
 #define FAILED_INDEX
@@ -126,10 +131,12 @@ static void runtime_batches(char *host, char *device, cudaStream_t stream) {
     PTSZ(BATCH, cudaMemcpyBatchAsync, n, to, (void *)from, ((size_t[]){n, 2 * n}), 2, &attributes, &(size_t){0}, 1,
          FAILED_INDEX stream);
     PTSZ(BATCH, cudaMemcpy3DBatchAsync, VOLUME, 2,
-         ((struct cudaMemcpy3DBatchOp[]){OPERATION(device, host, n), OPERATION(host, device, 2 * n)}), FAILED_INDEX 0, stream);
+         ((struct cudaMemcpy3DBatchOp[]){OPERATION(device, host, n), OPERATION(host, device, 2 * n)}), FAILED_INDEX 0,
+         stream);
 #if CUDA_VERSION >= 13000
     PTSZ(COPY, cudaMemcpyWithAttributesAsync, HtoD, n, device, host, n, &attributes, stream);
-    PTSZ(COPY, cudaMemcpy3DWithAttributesAsync, DtoH, VOLUME, (&(struct cudaMemcpy3DBatchOp)OPERATION(host, device, n)), 0, stream);
+    PTSZ(COPY, cudaMemcpy3DWithAttributesAsync, DtoH, VOLUME, (&(struct cudaMemcpy3DBatchOp)OPERATION(host, device, n)),
+         0, stream);
 #endif
 }
 
@@ -166,7 +173,8 @@ static void runtime_launches(void **binary, cudaStream_t stream) {
     cudaFunction_t function;
     CALL(cudaGetFuncBySymbol, &function, _Z9by_symbolPf);
     grid.z++;
-    LAUNCH(cuLaunchKernel, "by_symbol(float*)", function, grid.x, grid.y, grid.z, block.x, block.y, block.z, 0, stream, NULL, NULL);
+    LAUNCH(cuLaunchKernel, "by_symbol(float*)", function, grid.x, grid.y, grid.z, block.x, block.y, block.z, 0, stream,
+           NULL, NULL);
     block.x++;
     cudaLaunchConfig_t config = {grid, block, 64, stream, NULL, 0};
     PTSZ(LAUNCH, cudaLaunchKernelExC, "extended(float*)", &config, _Z8extendedPf, NULL);

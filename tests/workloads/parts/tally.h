@@ -15,7 +15,8 @@ struct total {
 };
 
 static struct total calls[TALLY_ROWS], symbols[TALLY_ROWS];
-static struct total copies[DIRECTIONS + 1] = {{.name = "HtoD"}, {.name = "DtoH"}, {.name = "DtoD"}, {.name = "HtoH"}, {.name = "PtoP"}};
+static struct total copies[DIRECTIONS + 1] = {
+    {.name = "HtoD"}, {.name = "DtoH"}, {.name = "DtoD"}, {.name = "HtoH"}, {.name = "PtoP"}};
 static struct total allocations[SPACES] = {{.name = "device"}, {.name = "managed"}, {.name = "pinned"}}, frees[SPACES];
 static struct kernel {
     const char *name;
@@ -68,8 +69,8 @@ static void print_tally(void) {
                allocations[i].name, allocations[i].count, allocations[i].bytes, frees[i].count, frees[i].bytes);
     printf("},\"kernels\":[");
     for (const struct kernel *k = kernels; k->name; k++)
-        printf("%s{\"name\":\"%s\",\"count\":%zu,\"grid\":[%u,%u,%u],\"block\":[%u,%u,%u]}", k == kernels ? "" : ",", k->name,
-               k->count, k->grid.x, k->grid.y, k->grid.z, k->block.x, k->block.y, k->block.z);
+        printf("%s{\"name\":\"%s\",\"count\":%zu,\"grid\":[%u,%u,%u],\"block\":[%u,%u,%u]}", k == kernels ? "" : ",",
+               k->name, k->count, k->grid.x, k->grid.y, k->grid.z, k->block.x, k->block.y, k->block.z);
     printf("],\"symbols\":[");
     for (const struct total *t = symbols; t->count; t++)
         printf("%s\"%s\"", t == symbols ? "" : ",", t->name);
@@ -83,7 +84,8 @@ static size_t n = 64;
 #define SIZED(function, bytes, ...) (n += 4, CHECK(function(__VA_ARGS__)), called(#function, bytes))
 #define CALL(function, ...) (CHECK(function(__VA_ARGS__)), called(#function, 0))
 #define COPY(function, direction, bytes, ...) (SIZED(function, bytes, __VA_ARGS__), add(&copies[direction], bytes))
-#define ALLOCATE(function, space, bytes, ...) (SIZED(function, bytes, __VA_ARGS__), add(&allocations[space], bytes), (bytes))
+#define ALLOCATE(function, space, bytes, ...)                                                                          \
+    (SIZED(function, bytes, __VA_ARGS__), add(&allocations[space], bytes), (bytes))
 #define FREE(function, space, bytes, ...) (add(&frees[space], bytes), CALL(function, __VA_ARGS__))
 #define LAUNCH(function, kernel, ...) (CALL(function, __VA_ARGS__), launched(kernel, grid, block))
 

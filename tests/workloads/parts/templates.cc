@@ -9,7 +9,9 @@ template <typename T, int Rank> struct Tensor {
 };
 
 namespace layers {
-template <typename T> __attribute__((noipa)) int build(void (*allocate)()) { return Tensor<T, 3>().reserve(allocate) + 1; }
+template <typename T> __attribute__((noipa)) int build(void (*allocate)()) {
+    return Tensor<T, 3>().reserve(allocate) + 1;
+}
 } // namespace layers
 
 } // namespace model
