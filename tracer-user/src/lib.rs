@@ -7,6 +7,7 @@
 pub mod collect;
 pub mod model;
 pub mod probes;
+pub mod report;
 pub mod samplers;
 pub mod symbols;
 pub mod target;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
 /// `text` with everything that a terminal would act on, or that hides or reorders text, spelled as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_active) {
@@ -14,7 +16,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(inert)
 }
 
-fn is_active(character: char) -> bool {
+/// Whether [`printable`] escapes it.
+pub fn is_active(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
         || matches!(character, '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
@@ -71,6 +74,50 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
+/// Such as `0.25%` or `12%`. A share that is not zero never reads as zero.
+pub fn percent(percent: f64) -> String {
+    match percent {
+        0.0 => "0%".into(),
+        ..0.01 => "<0.01%".into(),
+        ..0.995 => format!("{percent:.2}%"),
+        ..9.95 => format!("{percent:.1}%"),
+        _ => format!("{percent:.0}%"),
+    }
+}
+
+/// `text` in at most `width` columns, ending in `…` if it was cut.
+pub fn elide(text: &str, width: usize) -> Cow<'_, str> {
+    match width {
+        _ if text.width() <= width => text.into(),
+        0 => "".into(),
+        _ => format!("{}…", &text[..fitting(text, width - 1)]).into(),
+    }
+}
+
+/// Lines of at most `width` columns, broken at spaces where there are any.
+pub fn wrap(mut text: &str, width: usize) -> Vec<&str> {
+    let mut lines = Vec::new();
+    while let Some(first) = text.chars().next() {
+        let mut end = fitting(text, width).max(first.len_utf8());
+        if end < text.len() && !text[end..].starts_with(' ') {
+            end = text[..end].rfind(' ').filter(|space| *space > 0).unwrap_or(end);
+        }
+        lines.push(text[..end].trim_end());
+        text = text[end..].trim_start();
+    }
+    lines
+}
+
+/// The length in bytes of the longest start of `text` that fits in `width` columns.
+fn fitting(text: &str, width: usize) -> usize {
+    let mut used = 0;
+    let overflow = text.char_indices().find(|(_, character)| {
+        used += character.width().unwrap_or(0);
+        used > width
+    });
+    overflow.map_or(text.len(), |(at, _)| at)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -97,5 +144,17 @@ mod tests {
     fn counts_are_grouped_in_threes() {
         assert_eq!([0, 999, 1234, 123_456_789].map(count), ["0", "999", "1,234", "123,456,789"]);
         assert_eq!([1, 2000].map(|number| counted(number, "block")), ["1 block", "2,000 blocks"]);
+    }
+
+    #[test]
+    fn a_small_share_is_not_zero() {
+        assert_eq!([0.0, 0.001, 0.25, 2.5, 71.0].map(percent), ["0%", "<0.01%", "0.25%", "2.5%", "71%"]);
+    }
+
+    #[test]
+    fn text_is_fitted_by_columns() {
+        assert_eq!([0, 4, 6].map(|width| elide("数数数", width)), ["", "数…", "数数数"]);
+        assert_eq!(wrap("one two three abcdefghij", 7), ["one two", "three", "abcdefg", "hij"]);
+        assert_eq!(wrap("数数", 0), ["数", "数"]);
     }
 }

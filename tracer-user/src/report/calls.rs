@@ -1,0 +1,214 @@
+//! Calls: by function, by stack, and one by one.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use super::{Stack, StackCache, UNKNOWN, run::pid};
+use crate::{
+    model::{CallStats, Function, Latency, Recording, SIGNIFICANT_DIGITS},
+    probes::api::{self, Layer},
+    symbols::Cut,
+    target::Pid,
+    text,
+};
+
+/// Single calls shown from the end of a run.
+const LAST_CALLS: usize = 5;
+
+/// The outermost calls of one function, over all processes.
+#[derive(Clone, Debug, Serialize)]
+pub struct Call {
+    pub name: Arc<str>,
+    pub layer: Layer,
+    pub count: u64,
+    /// Of `count`, those missing from the percentiles, the extremes and `error_codes`.
+    pub lost: u64,
+    pub errors: Option<u64>,
+    pub error_codes: Vec<ErrorCode>,
+    /// Asked for, also by calls that failed.
+    pub bytes: Option<u64>,
+    pub failed_bytes: Option<u64>,
+    pub unsized_calls: u64,
+    pub total_ns: Option<u64>,
+    pub mean_ns: Option<u64>,
+    /// The estimated part of `mean_ns` that is the probes' own.
+    pub probe_ns: Option<u64>,
+    pub min_ns: Option<u64>,
+    pub p50_ns: Option<u64>,
+    pub p90_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+    pub p999_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+    #[serde(skip)]
+    pub latency: Latency,
+}
+
+impl Call {
+    fn new(function: Function, stats: CallStats, probes_measured: bool) -> Self {
+        let if_returned = |value: u64| (stats.returned > 0).then_some(value);
+        let bytes = known_bytes(stats.bytes, stats.unsized_calls);
+        let [p50_ns, p90_ns, p99_ns, p999_ns] = quantiles(&stats.latency, [0.5, 0.9, 0.99, 0.999]);
+        let mut error_codes: Vec<_> = (stats.error_codes.iter())
+            .map(|(&code, &count)| ErrorCode { code, name: api::error_name(function.layer, code), count })
+            .collect();
+        error_codes.sort_by_key(|error| Reverse(error.count));
+        Self {
+            name: function.name,
+            layer: function.layer,
+            count: stats.count,
+            lost: stats.lost,
+            errors: if_returned(stats.errors),
+            error_codes,
+            bytes,
+            failed_bytes: bytes.and(if_returned(stats.failed_bytes)),
+            unsized_calls: stats.unsized_calls,
+            total_ns: if_returned(stats.total_ns),
+            mean_ns: stats.total_ns.checked_div(stats.returned),
+            probe_ns: stats.probe_ns.checked_div(stats.returned).filter(|_| probes_measured),
+            min_ns: stats.range_ns.map(|(min, _)| min),
+            p50_ns,
+            p90_ns,
+            p99_ns,
+            p999_ns,
+            max_ns: stats.range_ns.map(|(_, max)| max),
+            latency: stats.latency,
+        }
+    }
+
+    /// Empty for a function whose calls have no size.
+    pub fn bytes_text(&self) -> String {
+        size_text(self.bytes, self.unsized_calls)
+    }
+
+    /// `probe_ns` as a share of the mean.
+    pub fn probe_percent(&self) -> Option<f64> {
+        let mean_ns = self.mean_ns.filter(|ns| *ns > 0)?;
+        Some((100.0 * self.probe_ns? as f64 / mean_ns as f64).min(100.0))
+    }
+}
+
+/// A sum to which only sizes that are unknown have contributed is unknown, not zero.
+pub(super) fn known_bytes(bytes: Option<u64>, unsized_count: u64) -> Option<u64> {
+    bytes.filter(|bytes| *bytes > 0 || unsized_count == 0)
+}
+
+pub(super) fn size_text(bytes: Option<u64>, unsized_count: u64) -> String {
+    match (bytes, unsized_count) {
+        (Some(bytes), 0) => text::bytes(bytes),
+        (Some(bytes), _) => format!("≥{}", text::bytes(bytes)),
+        (None, 0) => String::new(),
+        (None, _) => UNKNOWN.into(),
+    }
+}
+
+/// What `latency.histogram().value_at_quantile` gives, without the dense histogram, which a live view would
+/// otherwise build for every function twice a second.
+fn quantiles<const N: usize>(latency: &Latency, quantiles: [f64; N]) -> [Option<u64>; N] {
+    let scale = Histogram::<u8>::new(SIGNIFICANT_DIGITS).expect("three significant digits are within the limit");
+    let total = latency.count();
+    quantiles.map(|quantile| {
+        let rank = ((quantile * total as f64).ceil() as u64).max(1);
+        let mut seen = 0u64;
+        let (ns, _) = latency.buckets().iter().find(|(_, count)| {
+            seen = seen.saturating_add(*count);
+            seen >= rank
+        })?;
+        Some(scale.highest_equivalent(*ns))
+    })
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ErrorCode {
+    pub code: i32,
+    pub name: Option<String>,
+    pub count: u64,
+}
+
+impl ErrorCode {
+    /// Such as `3 × cudaErrorMemoryAllocation (2)`.
+    pub fn text(&self) -> String {
+        format!("{} × {} ({})", text::count(self.count), self.name.as_deref().unwrap_or("unnamed error"), self.code)
+    }
+}
+
+pub(super) fn calls(recording: &Recording) -> Vec<Call> {
+    let measured = recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some());
+    let functions = recording.total.calls_by_function().into_iter();
+    let mut calls: Vec<_> = functions.map(|(function, stats)| Call::new(function, stats, measured)).collect();
+    calls.sort_by_key(|call| Reverse((call.total_ns, call.count)));
+    calls
+}
+
+/// The calls that one stack made to one function.
+#[derive(Clone, Debug, Serialize)]
+pub struct CallStack {
+    pub pid: Option<Pid>,
+    pub name: Arc<str>,
+    pub layer: Layer,
+    pub count: u64,
+    pub total_ns: Option<u64>,
+    pub stack: Option<Arc<Stack>>,
+    pub stack_end: Option<Cut>,
+}
+
+pub(super) fn call_stacks(recording: &Recording, stacks: &mut StackCache) -> Vec<CallStack> {
+    let mut rows = Vec::with_capacity(recording.total.call_stacks.len());
+    for ((process, function, stack), spent) in &recording.total.call_stacks {
+        let stack = stacks.get(&recording.tables, *stack);
+        rows.push(CallStack {
+            pid: pid(recording, *process),
+            name: function.name.clone(),
+            layer: function.layer,
+            count: spent.count,
+            total_ns: spent.total_ns,
+            stack_end: stack.as_ref().and_then(|stack| stack.cut),
+            stack,
+        });
+    }
+    rows.sort_by_key(|row| Reverse((row.total_ns, row.count)));
+    rows
+}
+
+/// The single calls in a capture, nested ones included. Those dropped to bound its size are still in every total.
+#[derive(Clone, Debug, Serialize)]
+pub struct Events {
+    pub kept: u64,
+    pub dropped: u64,
+    /// The last outermost calls, in the order in which they ended.
+    #[serde(skip)]
+    pub last: Vec<Event>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub pid: Option<Pid>,
+    pub thread: u32,
+    pub function: Option<Function>,
+    pub start_ns: u64,
+    /// The duration and the status.
+    pub returned: Option<(u64, i32)>,
+    pub bytes: Option<u64>,
+}
+
+impl Events {
+    pub(super) fn new(recording: &Recording) -> Self {
+        let (first, latest) = (&recording.first_calls, &recording.latest_calls);
+        // Calls from before a gap are not the last ones.
+        let adjoining = if latest.dropped_before == 0 { first.as_slice() } else { &[] };
+        let outermost = adjoining.iter().chain(&latest.calls).rev().filter(|call| !call.nested);
+        let mut last: Vec<_> = (outermost.take(LAST_CALLS))
+            .map(|call| Event {
+                pid: pid(recording, call.process),
+                thread: call.thread,
+                function: recording.tables.functions.get(&call.function).cloned(),
+                start_ns: call.start_ns,
+                returned: call.returned,
+                bytes: call.bytes,
+            })
+            .collect();
+        last.reverse();
+        Self { kept: (first.len() + latest.calls.len()) as u64, dropped: latest.dropped_before, last }
+    }
+}

@@ -1,0 +1,103 @@
+//! The report as one rectangular table. Columns have the names and values of the JSON; what is unknown is empty.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Leak, Report};
+use crate::text;
+
+const COLUMNS: &str = "
+    table name layer count lost errors error_codes bytes failed failed_bytes unsized_calls unsized_copies
+    total_ns mean_ns probe_ns min_ns p50_ns p90_ns p99_ns p999_ns max_ns direction grid block dynamic_shared_bytes
+    space allocs frees bytes_allocated bytes_freed peak_bytes live_bytes live_blocks released_bytes
+    pid device allocator blocks class trend bytes_per_second released_by age_ns pool stack stack_end
+    index uuid metric mean max last value note";
+
+pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let mut sheet = Sheet(csv::Writer::from_writer(out));
+    sheet.0.write_record(COLUMNS.split_whitespace()).map_err(io_error)?;
+    for call in &report.calls {
+        let codes: Vec<_> = call.error_codes.iter().map(|error| error.text()).collect();
+        sheet.row("calls", call, json!({"error_codes": codes.join("; ")}))?;
+    }
+    for copies in &report.copies {
+        sheet.row("copies", copies, Value::Null)?;
+    }
+    for kernel in &report.kernels {
+        let extent = |extent: Option<[u32; 3]>| extent.map(|[x, y, z]| format!("{x}x{y}x{z}"));
+        sheet.row("kernels", kernel, json!({"grid": extent(kernel.grid), "block": extent(kernel.block)}))?;
+    }
+    for (space, usage) in report.memory.spaces() {
+        sheet.row("memory", usage, json!({"space": space}))?;
+    }
+    for leak in &report.leaks {
+        let frames = leak.stack.iter().flat_map(|stack| &stack.frames);
+        let frames: Vec<_> = frames
+            .map(|frame| frame.source().map_or_else(|| frame.name(), |source| format!("{} ({source})", frame.name())))
+            .collect();
+        let texts = json!({"name": leak.place_text(), "stack": frames.join("; ")});
+        sheet.row("leaks", Leak { stack: None, ..leak.clone() }, texts)?;
+    }
+    for gpu in &report.gpus {
+        for (metric, reading) in &gpu.metrics {
+            sheet.row(
+                "gpus",
+                reading,
+                json!({"index": gpu.index, "uuid": gpu.uuid, "name": gpu.name, "metric": metric}),
+            )?;
+        }
+    }
+    write_quality(report, &mut sheet)?;
+    sheet.0.flush()
+}
+
+fn write_quality(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
+    let quality = &report.quality;
+    let mut row = |cells| sheet.row("quality", (), cells);
+    // A number like the others, so that the column has one type.
+    row(json!({"name": "complete", "value": u8::from(quality.complete)}))?;
+    row(json!({"name": "elapsed_ns", "value": report.run.elapsed_ns}))?;
+    row(json!({"name": "estimated_overhead_ns", "value": report.overhead.as_ref().map(|overhead| overhead.total_ns)}))?;
+    for (name, value) in serde_json::to_value(&quality.counters)?.as_object().into_iter().flatten() {
+        match value.as_object() {
+            Some(causes) => causes
+                .iter()
+                .try_for_each(|(cause, value)| row(json!({"name": format!("{name}.{cause}"), "value": value})))?,
+            None => row(json!({"name": name, "value": value}))?,
+        }
+    }
+    report.run.label.iter().try_for_each(|label| row(json!({"name": "label", "note": label})))?;
+    quality.notes.iter().try_for_each(|note| row(json!({"name": "note", "note": note})))
+}
+
+struct Sheet<'a>(csv::Writer<&'a mut dyn Write>);
+
+impl Sheet<'_> {
+    /// Each cell is the member of that name in `overrides`, or else in `fields`.
+    fn row(&mut self, table: &str, fields: impl Serialize, overrides: Value) -> io::Result<()> {
+        let fields = serde_json::to_value(fields)?;
+        let cells = COLUMNS.split_whitespace().map(|column| match overrides.get(column).or(fields.get(column)) {
+            _ if column == "table" => table.into(),
+            None | Some(Value::Null) => String::new(),
+            Some(Value::String(text)) => inert(text),
+            Some(number) => number.to_string(),
+        });
+        self.0.write_record(cells).map_err(io_error)
+    }
+}
+
+/// An apostrophe keeps a spreadsheet from taking the text for a formula.
+fn inert(text: &str) -> String {
+    let text = text::printable(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text.into() }
+}
+
+/// Keeps the kind of an I/O error, by which a caller tells a closed pipe.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}

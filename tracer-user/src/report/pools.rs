@@ -1,0 +1,102 @@
+//! Caching allocators. Under one, a stack shows what made the pool grow, not what holds the memory.
+
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+
+use super::Frame;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pool {
+    PyTorch,
+    Bfc,
+    Rmm,
+    CuPy,
+    Cub,
+}
+
+impl Pool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PyTorch => "PyTorch",
+            Self::Bfc => "TensorFlow/XLA",
+            Self::Rmm => "RMM",
+            Self::CuPy => "CuPy",
+            Self::Cub => "CUB",
+        }
+    }
+
+    /// What its rows mean, and how to see past it.
+    pub fn advice(self) -> String {
+        let (held, remedy) = match self {
+            Self::PyTorch => (
+                "tensors",
+                "run with PYTORCH_NO_CUDA_MEMORY_CACHING=1, or call torch.cuda.memory._record_memory_history() and \
+                 read its snapshot",
+            ),
+            Self::Bfc => {
+                ("tensors", "run with TF_GPU_ALLOCATOR=cuda_malloc, or XLA_PYTHON_CLIENT_ALLOCATOR=platform for JAX")
+            }
+            Self::Rmm => ("buffers", "use cuda_memory_resource in place of the pool"),
+            Self::CuPy => ("arrays", "call cupy.cuda.set_allocator(None)"),
+            Self::Cub => ("buffers", "call SetMaxCachedBytes(0) on the allocator"),
+        };
+        format!(
+            "Pool growth: under {}'s caching allocator a stack shows what grew the pool, not what keeps the {held}. \
+             To see past it, {remedy}.",
+            self.name()
+        )
+    }
+}
+
+impl Serialize for Pool {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// What a frame says about pooling.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    #[default]
+    None,
+    Pool(Pool),
+    /// PyTorch's way round its cache.
+    TorchUncached,
+    /// Where PyTorch chooses. If it calls CUDA itself, the cache is off.
+    TorchAllocate,
+    /// Elsewhere in PyTorch's allocator. Its cache is on unless the stack shows otherwise.
+    Torch,
+}
+
+/// The first row whose every part is in a function's name gives its role.
+const ROLES: [(&[&str], Role); 9] = [
+    (&["CachingHostAllocator"], Role::Pool(Pool::PyTorch)),
+    (&["DeviceCachingAllocator"], Role::Pool(Pool::PyTorch)),
+    (&["uncached_allocate"], Role::TorchUncached),
+    (&["NativeCachingAllocator::allocate("], Role::TorchAllocate),
+    (&["c10::cuda::CUDACachingAllocator"], Role::Torch),
+    (&["BFCAllocator"], Role::Pool(Pool::Bfc)),
+    (&["pool_memory_resource"], Role::Pool(Pool::Rmm)),
+    (&["cupy", "MemoryPool"], Role::Pool(Pool::CuPy)),
+    (&["CachingDeviceAllocator"], Role::Pool(Pool::Cub)),
+];
+
+impl Role {
+    pub(super) fn of(function: &str, module: &str) -> Self {
+        // A name from debug information can come without its parameters.
+        let name = format!("{function}(");
+        let named = ROLES.iter().find(|(parts, _)| parts.iter().all(|part| name.contains(part)));
+        named.map_or(if module == "libc10_cuda.so" { Self::Torch } else { Self::None }, |(_, role)| *role)
+    }
+}
+
+pub(super) fn pool_of(frames: &[Arc<Frame>]) -> Option<Pool> {
+    let roles = || frames.iter().map(|frame| frame.role);
+    if let Some(Role::Pool(pool)) = roles().find(|role| matches!(role, Role::Pool(_))) {
+        return Some(pool);
+    }
+    let uncached = roles().any(|role| role == Role::TorchUncached)
+        || frames.iter().find(|frame| !frame.system).is_some_and(|caller| caller.role == Role::TorchAllocate);
+    (!uncached && roles().any(|role| role != Role::None)).then_some(Pool::PyTorch)
+}

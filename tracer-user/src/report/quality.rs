@@ -1,0 +1,106 @@
+//! Every way in which the numbers fall short, as counters and as sentences.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Call, Copies, Leak};
+use crate::{
+    model::{self, Recording},
+    text::counted,
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Quality {
+    /// False if calls were, or may have been, missed.
+    pub complete: bool,
+    #[serde(flatten)]
+    pub counters: model::Quality,
+    pub notes: Vec<String>,
+}
+
+impl Quality {
+    pub(super) fn new(
+        recording: &Recording,
+        cut_short: bool,
+        calls: &[Call],
+        copies: &[Copies],
+        leaks: &[Leak],
+    ) -> Self {
+        let (meta, counters) = (&recording.meta, recording.total.quality.clone());
+        let mut notes: Vec<String> = meta.notes.iter().map(|note| note.text.clone()).collect();
+        if cut_short {
+            notes.push("The capture was cut short: whatever happened after its last interval is missing.".into());
+        }
+        notes.extend(counter_notes(&counters));
+        notes.extend(entry_only_note(recording));
+
+        let unsized_calls = calls.iter().map(|call| call.unsized_calls).fold(0, u64::saturating_add);
+        if unsized_calls > 0 {
+            let calls = counted(unsized_calls, "call");
+            notes.push(format!("The size of {calls} is unknown, and missing from the bytes of calls."));
+        }
+        let unsized_copies = copies.iter().map(|copies| copies.unsized_copies).fold(0, u64::saturating_add);
+        if unsized_copies > 0 {
+            let transfers = counted(unsized_copies, "transfer");
+            notes.push(format!("The size of {transfers} is unknown, and missing from the bytes of copies."));
+        }
+        notes.extend(meta.nvml_absent.iter().map(|reason| format!("GPU metrics are missing: {reason}")));
+        let pools: BTreeSet<_> = leaks.iter().filter_map(|leak| leak.pool).collect();
+        notes.extend(pools.into_iter().map(|pool| pool.advice()));
+
+        let missed = [counters.lost_events, counters.unreadable_allocs, counters.missed_frees] != [0; 3]
+            || meta.notes.iter().any(|note| note.missed_calls);
+        Self { complete: !missed && !cut_short, counters, notes }
+    }
+}
+
+fn counter_notes(counters: &model::Quality) -> Vec<String> {
+    let sentences = [
+        (
+            counters.lost_events,
+            "event",
+            "found no room in the buffer. Call counts stay exact, but histograms, copies, kernels and ledgers lack \
+             what was lost. A larger --buffer helps.",
+        ),
+        (
+            counters.unreadable_allocs,
+            "allocation",
+            "succeeded at an address that could not be read. Such blocks are in no ledger.",
+        ),
+        (
+            counters.missed_frees,
+            "block",
+            "had the same address handed out again with no free seen. Such blocks are counted as freed.",
+        ),
+        (
+            counters.unknown_frees,
+            "free",
+            "named a block in no ledger, as blocks from before the attach are. That is not an error.",
+        ),
+        (counters.abandoned_calls, "call", "never returned. Such calls have no latency and no status."),
+        (counters.unsized_blocks, "block", "had no known size. Such blocks add nothing to the bytes in the ledgers."),
+        (
+            counters.shapeless_launches,
+            "kernel start",
+            "had grid and block left out, because the run has too many distinct shapes.",
+        ),
+    ];
+    let sentences = sentences.into_iter().filter(|(number, ..)| *number > 0);
+    let stacks = counters.short_stacks.iter().filter(|(_, calls)| **calls > 0).map(|(cut, calls)| {
+        format!("{} had a stack that ends early because {}.", counted(*calls, "call"), cut.reason())
+    });
+    sentences.map(|(number, noun, rest)| format!("{} {rest}", counted(number, noun))).chain(stacks).collect()
+}
+
+fn entry_only_note(recording: &Recording) -> Option<String> {
+    let processes = recording.meta.processes.values();
+    let pids: Vec<_> = processes.filter(|process| process.entry_only).map(|process| process.pid.to_string()).collect();
+    (!pids.is_empty()).then(|| {
+        format!(
+            "No return probes in pid {}: latency, errors and memory there are unknown, and failed calls cannot be told \
+             from successful ones, so copies and kernels count both.",
+            pids.join(", ")
+        )
+    })
+}

@@ -1,0 +1,92 @@
+//! What was traced, and what tracing cost.
+
+use serde::Serialize;
+
+use crate::{
+    model::{self, Interval, Library, ProbeCost, Recording},
+    target::{Pid, ProcessId},
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Run {
+    /// RFC 3339, in UTC.
+    pub started: Option<String>,
+    pub elapsed_ns: u64,
+    pub label: Option<String>,
+    pub ending: Option<String>,
+    pub links: Option<String>,
+    pub kernel_release: Option<String>,
+    pub tracer_version: Option<String>,
+}
+
+impl Run {
+    pub(super) fn new(recording: &Recording) -> Self {
+        let run = &recording.meta.run;
+        let known = |text: &String| (!text.is_empty()).then(|| text.clone());
+        let started = jiff::Timestamp::from_second(run.started_unix_ns.div_euclid(1_000_000_000));
+        Self {
+            started: started.ok().filter(|_| run.started_unix_ns != 0).map(|time| time.to_string()),
+            elapsed_ns: recording.elapsed_ns(),
+            label: run.label.clone(),
+            ending: run.ending.clone(),
+            links: known(&run.links),
+            kernel_release: known(&run.kernel_release),
+            tracer_version: known(&run.tracer_version),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Process {
+    pub pid: Pid,
+    pub command: String,
+    pub rank: Option<u32>,
+    pub entry_only: bool,
+    pub from_start: bool,
+    pub libraries: Vec<Library>,
+}
+
+impl Process {
+    pub(super) fn new(process: &model::Process) -> Self {
+        let model::Process { pid, command, from_start, entry_only, libraries } = process.clone();
+        Self { pid, command, rank: None, entry_only, from_start, libraries }
+    }
+}
+
+pub(super) fn pid(recording: &Recording, process: ProcessId) -> Option<Pid> {
+    recording.meta.processes.get(&process).map(|process| process.pid)
+}
+
+pub(super) fn is_entry_only(recording: &Recording, process: ProcessId) -> bool {
+    recording.meta.processes.get(&process).is_some_and(|process| process.entry_only)
+}
+
+/// Time that the probes added to the target. Stack walks are extra.
+#[derive(Clone, Debug, Serialize)]
+pub struct Overhead {
+    /// Always true: it is the number of calls times the measured cost of one.
+    pub estimated: bool,
+    #[serde(flatten)]
+    pub cost: ProbeCost,
+    pub total_ns: u64,
+    pub busiest_thread_percent: Option<f64>,
+    /// The same, in the last interval alone.
+    #[serde(skip)]
+    pub latest_percent: Option<f64>,
+}
+
+impl Overhead {
+    pub(super) fn new(recording: &Recording) -> Option<Self> {
+        let percent = |interval: &Interval| {
+            let duration = interval.duration_ns();
+            (duration > 0).then(|| 100.0 * interval.overhead.busiest_thread_ns as f64 / duration as f64)
+        };
+        Some(Self {
+            estimated: true,
+            cost: recording.meta.run.probe_cost?,
+            total_ns: recording.total.overhead.total_ns,
+            busiest_thread_percent: percent(&recording.total),
+            latest_percent: recording.intervals.last().and_then(|interval| percent(interval)),
+        })
+    }
+}
