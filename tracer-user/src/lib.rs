@@ -4,7 +4,9 @@
 //! target, symbols, probes, samplers, collect, model, capture, report, export, tui, session, cli
 //! ```
 
+pub mod capture;
 pub mod collect;
+pub mod export;
 pub mod model;
 pub mod probes;
 pub mod report;

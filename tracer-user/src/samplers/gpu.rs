@@ -50,8 +50,8 @@ pub struct GpuSample {
     pub gpu: u32,
     /// What NVML refused is left out, and so is [`Metric::ProcessMemoryBytes`], which the model derives.
     pub values: Vec<(Metric, f64)>,
-    /// The processes that NVML lists on the device, with their memory where it says.
-    pub processes: Vec<(Pid, Option<u64>)>,
+    /// The processes that NVML lists on the device, with their memory where it says. `None` if it gave no list.
+    pub processes: Option<Vec<(Pid, Option<u64>)>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +59,7 @@ pub enum GpuEvent {
     /// NVML is up. Sent once, before any sample.
     Devices(Vec<Gpu>),
     Sample(GpuSample),
-    /// There will be no samples, or no more, for the reason given in one line.
+    /// There will be no samples, or no more, for the reason given in one line. Sent at most once. Samples follow it
+    /// only if NVML had stopped answering and recovers.
     Absent(String),
 }

@@ -1,5 +1,11 @@
 //! Sources that are polled, each off the event path.
 
 mod gpu;
+mod nvml;
+mod poll;
 
-pub use gpu::{Gpu, GpuEvent, GpuSample, Metric};
+pub use self::{
+    gpu::{Gpu, GpuEvent, GpuSample, Metric},
+    nvml::{describe_nvml, start_nvml},
+    poll::Sampler,
+};

@@ -1,0 +1,137 @@
+//! The bytes of one block.
+
+use std::io::{self, Read, Write};
+
+use serde::Deserialize;
+
+use super::{Cause, split};
+use crate::model::Delta;
+
+/// Bounds one block, both as stored and decompressed.
+pub(super) const MAX_BYTES: usize = 256 << 20;
+/// A delta that takes more than this before compression is split, if it can be.
+pub(super) const TARGET_BYTES: usize = 16 << 20;
+/// Bounds the nesting of MessagePack values, and so the reader's stack.
+const MAX_DEPTH: usize = 64;
+const HEAD_BYTES: usize = 9;
+const ZSTD_LEVEL: i32 = 3;
+
+/// What is wrong with a block. Completes "the block ...".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Damage {
+    #[error("is cut short")]
+    Cut,
+    #[error("is corrupt (its checksum does not match)")]
+    Checksum,
+    #[error("is corrupt (it is larger than the limit of 256 MiB)")]
+    Oversized,
+    #[error("holds data that this version of gputrace does not understand")]
+    Undecodable,
+}
+
+pub(super) struct Block {
+    /// The delta, or a piece of it, as MessagePack.
+    pub content: Vec<u8>,
+    /// The next block holds more of the same delta.
+    pub continued: bool,
+}
+
+impl Block {
+    /// Hands `emit` the blocks of a delta, one at a time.
+    pub fn encode(
+        delta: &Delta,
+        target: usize,
+        continued: bool,
+        emit: &mut impl FnMut(Self) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let divisible = split::items(delta) > 1;
+        let mut content = Bounded { bytes: Vec::new(), limit: if divisible { target } else { MAX_BYTES } };
+        match rmp_serde::encode::write_named(&mut content, delta) {
+            Ok(()) => emit(Self { content: content.bytes, continued }),
+            Err(_) if divisible => {
+                drop(content);
+                let (first, second) = split::halves(delta);
+                Self::encode(&first, target, true, emit)?;
+                Self::encode(&second, target, continued, emit)
+            }
+            Err(_) => Err(io::Error::other("one entry is larger than a block's limit of 256 MiB")),
+        }
+    }
+
+    pub fn decode(&self) -> Result<Delta, Damage> {
+        let mut deserializer = rmp_serde::Deserializer::from_read_ref(&self.content);
+        deserializer.set_max_depth(MAX_DEPTH);
+        Delta::deserialize(&mut deserializer).map_err(|_| Damage::Undecodable)
+    }
+
+    /// As stored, with `number` blocks before it.
+    pub fn to_bytes(&self, number: u32) -> io::Result<Vec<u8>> {
+        let payload = zstd::bulk::compress(&self.content, ZSTD_LEVEL)?;
+        let flags = u8::from(self.continued);
+        let length = (payload.len() as u32).to_le_bytes();
+        Ok([&length[..], &[flags], &checksum(number, flags, &payload).to_le_bytes(), &payload].concat())
+    }
+
+    /// The block that has `number` blocks before it, or `None` at the end of the input.
+    pub fn read(input: &mut impl Read, number: u32) -> Result<Result<Option<Self>, Damage>, Cause> {
+        let head = read_up_to(input, HEAD_BYTES).map_err(Cause::Read)?;
+        let [l0, l1, l2, l3, flags, c0, c1, c2, c3] = head[..] else {
+            return Ok(if head.is_empty() { Ok(None) } else { Err(Damage::Cut) });
+        };
+        let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
+        if length > MAX_BYTES {
+            return Ok(Err(Damage::Oversized));
+        }
+        let payload = read_up_to(input, length).map_err(Cause::Read)?;
+        Ok(if payload.len() < length {
+            Err(Damage::Cut)
+        } else if checksum(number, flags, &payload) != u32::from_le_bytes([c0, c1, c2, c3]) {
+            Err(Damage::Checksum)
+        } else {
+            decompress(&payload).map(|content| Some(Self { content, continued: flags & 1 != 0 }))
+        })
+    }
+}
+
+/// Covers the block's number too, so that a block that is missing, repeated or out of place is noticed.
+fn checksum(number: u32, flags: u8, payload: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    for part in [&number.to_le_bytes()[..], &(payload.len() as u32).to_le_bytes(), &[flags], payload] {
+        hasher.update(part);
+    }
+    hasher.finalize()
+}
+
+fn decompress(payload: &[u8]) -> Result<Vec<u8>, Damage> {
+    let content = zstd::Decoder::with_buffer(payload)
+        .and_then(|mut decoder| read_up_to(&mut decoder, MAX_BYTES + 1))
+        .map_err(|_| Damage::Undecodable)?;
+    if content.len() > MAX_BYTES { Err(Damage::Oversized) } else { Ok(content) }
+}
+
+/// Allocates for the bytes that are there, not for those that are claimed.
+pub(super) fn read_up_to(input: &mut impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(limit as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Fails once it is full, so that finding a delta too large costs no more than one block.
+struct Bounded {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.bytes.len() + bytes.len() > self.limit {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

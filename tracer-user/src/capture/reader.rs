@@ -1,0 +1,276 @@
+//! Builds a recording from as much of a capture as is whole.
+
+use std::{
+    fs::File,
+    io::{BufReader, Read},
+    mem,
+    path::Path,
+};
+
+use super::{
+    Cause, Damage, Error, MAGIC, VERSION,
+    block::{Block, read_up_to},
+    repair::Repair,
+};
+use crate::model::{Delta, Note, Recording};
+
+/// Bounds the decompressed size of all blocks together.
+const MAX_CONTENT_BYTES: u64 = 4 << 30;
+/// Bounds the number of blocks, and the number of intervals in them.
+const MAX_COUNT: usize = 1_000_000;
+/// Merging old intervals takes time quadratic in the number that arrive at once.
+const INTERVALS_AT_ONCE: usize = 256;
+
+/// Opens a capture. If it is cut short or damaged, the recording holds what came before that, and a note.
+pub fn read(path: &Path) -> Result<Recording, Error> {
+    let file = File::open(path).map_err(Cause::Read);
+    file.and_then(|file| read_from(BufReader::new(file))).map_err(|cause| cause.at(path))
+}
+
+fn read_from(mut input: impl Read) -> Result<Recording, Cause> {
+    read_header(&mut input)?;
+    let (mut recording, mut repair) = (Recording::default(), Repair::default());
+    let (mut blocks, mut intervals, mut content_bytes) = (0, 0, 0);
+    let mut expect_more = true;
+    let damage = loop {
+        let block = match Block::read(&mut input, blocks)? {
+            Ok(Some(block)) => block,
+            Ok(None) => break expect_more.then_some(Damage::Cut),
+            Err(damage) => break Some(damage),
+        };
+        content_bytes += block.content.len() as u64;
+        if content_bytes > MAX_CONTENT_BYTES {
+            return Err(Cause::TooLarge("4 GiB after decompression"));
+        }
+        let mut delta = match block.decode() {
+            Ok(delta) => delta,
+            Err(damage) => break Some(damage),
+        };
+        (blocks, intervals, expect_more) = (blocks + 1, intervals + delta.intervals.len(), block.continued);
+        if intervals.max(blocks as usize) > MAX_COUNT {
+            return Err(Cause::TooLarge("a million blocks or intervals"));
+        }
+        repair.apply(&mut delta);
+        apply(&mut recording, delta);
+    };
+
+    let seconds = recording.elapsed_ns() as f64 / 1e9;
+    let shortfall = match damage {
+        Some(damage) if blocks == 0 => return Err(Cause::NoBlock(damage)),
+        Some(damage) => Some(format!(
+            "Block {} of the capture {damage}. Only what came before it is shown: the first {seconds:.1} s.",
+            blocks + 1
+        )),
+        None => recording.meta.run.ending.is_none().then(|| {
+            format!(
+                "The capture stops at {seconds:.1} s, before the end of the run: gputrace is still running, was \
+                 killed or could not write, or the file was cut short."
+            )
+        }),
+    };
+    let repaired =
+        repair.needed.then(|| "The capture holds impossible values, which were corrected or dropped.".into());
+    recording.meta.notes.extend(shortfall.into_iter().chain(repaired).map(|text| Note { text, missed_calls: true }));
+    Ok(recording)
+}
+
+fn read_header(input: &mut impl Read) -> Result<(), Cause> {
+    let header = read_up_to(input, MAGIC.len() + size_of_val(&VERSION)).map_err(Cause::Read)?;
+    if header.is_empty() {
+        return Err(Cause::Empty);
+    }
+    let (magic, version) = header.split_at(MAGIC.len().min(header.len()));
+    if !MAGIC.starts_with(magic) {
+        return Err(Cause::NotACapture);
+    }
+    match version.try_into().map(u32::from_le_bytes) {
+        Err(_) => Err(Cause::NoBlock(Damage::Cut)),
+        Ok(0) => Err(Cause::NotACapture),
+        Ok(1..=VERSION) => Ok(()),
+        Ok(newer) => Err(Cause::Newer(newer)),
+    }
+}
+
+fn apply(recording: &mut Recording, mut delta: Delta) {
+    let mut intervals = mem::take(&mut delta.intervals).into_iter();
+    loop {
+        delta.intervals = intervals.by_ref().take(INTERVALS_AT_ONCE).collect();
+        recording.apply(mem::take(&mut delta));
+        if intervals.len() == 0 {
+            break;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::{
+        super::{block::TARGET_BYTES, fixtures::*},
+        *,
+    };
+    use crate::{
+        model::{Gauge, Interval},
+        samplers::Metric,
+    };
+
+    fn header() -> Vec<u8> {
+        [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+    }
+
+    /// A capture, and the offset at which each of its blocks ends.
+    fn capture(deltas: &[Delta], target: usize) -> (Vec<u8>, Vec<usize>) {
+        let (mut bytes, mut ends) = (header(), Vec::new());
+        for delta in deltas {
+            Block::encode(delta, target, false, &mut |block| {
+                bytes.extend(block.to_bytes(ends.len() as u32)?);
+                ends.push(bytes.len());
+                Ok(())
+            })
+            .unwrap();
+        }
+        (bytes, ends)
+    }
+
+    fn read_content(content: Vec<u8>) -> Result<Recording, Cause> {
+        read_from(&[header(), Block { content, continued: false }.to_bytes(0).unwrap()].concat()[..])
+    }
+
+    /// Checks that `bytes` opens as the first `whole` deltas with one note, or is refused if there are none.
+    fn assert_opens_up_to(bytes: &[u8], deltas: &[Delta], whole: usize) {
+        let result = read_from(bytes);
+        assert_eq!(result.is_ok(), whole > 0);
+        if let Ok(mut opened) = result {
+            assert!(opened.meta.notes.pop().unwrap().missed_calls);
+            assert_eq!(opened, recording(&deltas[..whole]));
+        }
+    }
+
+    fn runs() -> impl Strategy<Value = Vec<Delta>> {
+        prop::collection::vec(prop::collection::vec(0..1u64 << 40, 0..20), 1..5).prop_map(|ticks| run(&ticks))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 8, ..crate::seeded() })]
+
+        #[test]
+        fn a_run_comes_back_however_it_is_split(deltas in runs(), target in 1..3000usize) {
+            let expected = recording(&deltas);
+            prop_assert_eq!(&read_from(&capture(&deltas, target).0[..]).unwrap(), &expected);
+            prop_assert_eq!(&read_from(&capture(&[expected.to_delta()], target).0[..]).unwrap(), &expected);
+        }
+
+        #[test]
+        fn a_cut_at_any_byte_keeps_the_whole_blocks(deltas in runs()) {
+            let (bytes, ends) = capture(&deltas, TARGET_BYTES);
+            for cut in 0..bytes.len() {
+                assert_opens_up_to(&bytes[..cut], &deltas, ends.partition_point(|end| *end <= cut));
+            }
+        }
+
+        #[test]
+        fn a_flipped_bit_in_any_byte_is_noticed(deltas in runs(), bit in 0..8usize) {
+            let (mut bytes, ends) = capture(&deltas, TARGET_BYTES);
+            for at in 0..bytes.len() {
+                bytes[at] ^= 1 << ((at + bit) % 8);
+                assert_opens_up_to(&bytes, &deltas, ends.partition_point(|end| *end <= at));
+                bytes[at] ^= 1 << ((at + bit) % 8);
+            }
+        }
+
+        #[test]
+        fn garbage_under_a_valid_checksum_is_refused_or_made_sound(deltas in runs(), byte: u8) {
+            let content = rmp_serde::to_vec_named(&deltas[0]).unwrap();
+            for at in 0..content.len() {
+                let mut content = content.clone();
+                content[at] = byte.wrapping_add(at as u8);
+                let Ok(opened) = read_content(content) else { continue };
+                prop_assert!(opened.intervals.iter().all(|interval| interval.start_ns <= interval.end_ns));
+                for stats in opened.total.calls.values() {
+                    prop_assert_eq!(stats.latency.histogram().len(), stats.latency.count());
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_cut_between_the_pieces_of_a_finished_run_is_noticed() {
+        let (bytes, ends) = capture(&[recording(&run(&[vec![5], vec![6]])).to_delta()], 1);
+        for end in &ends[..ends.len() - 1] {
+            assert!(read_from(&bytes[..*end]).unwrap().meta.notes[0].text.contains("is cut short"));
+        }
+    }
+
+    #[test]
+    fn a_missing_block_is_noticed() {
+        let deltas = run(&[vec![1], vec![2], vec![3]]);
+        let (mut bytes, ends) = capture(&deltas, TARGET_BYTES);
+        bytes.drain(ends[0]..ends[1]);
+        assert_opens_up_to(&bytes, &deltas, 1);
+    }
+
+    #[test]
+    fn impossible_values_are_repaired_with_a_note() {
+        let mut deltas = run(&[vec![1], vec![2]]);
+        for delta in &mut deltas {
+            let interval = &mut delta.intervals[0];
+            (interval.start_ns, interval.end_ns) = (u64::MAX, 3);
+            interval.gpus.insert((0, Metric::PowerWatts), Gauge::of(f64::NAN));
+            let buckets = rmp_serde::to_vec(&[(u64::MAX, 7), (9, u64::MAX), (4, u64::MAX)]).unwrap();
+            interval.calls.values_mut().for_each(|stats| stats.latency = rmp_serde::from_slice(&buckets).unwrap());
+        }
+        let opened = read_from(&capture(&deltas, TARGET_BYTES).0[..]).unwrap();
+        assert!(opened.meta.notes[0].text.contains("impossible values"));
+        assert!(opened.total.gpus.is_empty());
+        let latency = &opened.total.calls.values().next().unwrap().latency;
+        assert!(latency.buckets().is_sorted());
+        assert_eq!(latency.histogram().value_at_quantile(0.5), 9);
+    }
+
+    #[test]
+    fn a_flood_of_intervals_is_merged_as_it_is_read() {
+        let flood = Delta { intervals: vec![Interval::default(); 50_000], ..Delta::default() };
+        assert!(read_from(&capture(&[flood], TARGET_BYTES).0[..]).unwrap().intervals.len() < 1000);
+    }
+
+    #[test]
+    fn unknown_fields_are_skipped_unless_nested_too_deep() {
+        let with_field = |depth: usize| {
+            let mut content = rmp_serde::to_vec_named(&run(&[vec![1]])[0]).unwrap();
+            content[0] += 1;
+            content.extend([&b"\xa3new"[..], &vec![0x91; depth], &[0]].concat());
+            read_content(content)
+        };
+        assert_eq!(with_field(3).unwrap(), recording(&run(&[vec![1]])));
+        assert!(matches!(with_field(100_000), Err(Cause::NoBlock(Damage::Undecodable))));
+    }
+
+    #[test]
+    fn a_decompression_bomb_is_refused() {
+        let bomb = vec![0; super::super::block::MAX_BYTES + 1];
+        assert!(matches!(read_content(bomb), Err(Cause::NoBlock(Damage::Oversized))));
+    }
+
+    #[test]
+    fn what_is_no_capture_is_refused_with_its_name_and_the_fix() {
+        let directory = tempfile::tempdir().unwrap();
+        let newer = [&MAGIC[..], &7u32.to_le_bytes()].concat();
+        for (name, bytes) in BTreeMap::from([("empty", &b""[..]), ("text", b"hello\n"), ("newer", &newer)]) {
+            std::fs::write(directory.path().join(name), bytes).unwrap();
+        }
+        for (name, expected) in [
+            ("empty", "the file is empty"),
+            ("text", "not a gputrace capture"),
+            ("newer", "version 7, and this gputrace reads up to version 1; upgrade"),
+            ("missing", "check the path"),
+            (".", "name a .gtrace file inside it"),
+        ] {
+            let path = directory.path().join(name);
+            let message = read(&path).unwrap_err().to_string();
+            assert!(message.starts_with(path.to_str().unwrap()) && message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Cuts a delta into two that, applied in turn, have the same effect.
+
+use crate::model::{Delta, Tables};
+
+/// The number of parts that can go into blocks of their own.
+pub(super) fn items(delta: &Delta) -> usize {
+    let Tables { locations, stacks, kernels, functions, sites, ledgers, spaces } = &delta.tables;
+    let names = locations.len() + stacks.len() + kernels.len() + functions.len();
+    let memory = sites.len() + ledgers.len() + spaces.len();
+    usize::from(delta.meta.is_some()) + names + memory + delta.intervals.len() + delta.calls.len()
+}
+
+/// What is referred to comes before what refers to it, so the first half makes sense alone.
+pub(super) fn halves(delta: &Delta) -> (Delta, Delta) {
+    let mut room = items(delta) / 2;
+    let (mut first, mut second) = (Delta::default(), Delta::default());
+    if delta.meta.is_some() {
+        first.meta.clone_from(&delta.meta);
+        room = room.saturating_sub(1);
+    }
+    macro_rules! share {
+        ($($($field:ident).+),+) => {$(
+            let mut rest = delta.$($field).+.clone().into_iter();
+            first.$($field).+ = rest.by_ref().take(room).collect();
+            second.$($field).+ = rest.collect();
+            room -= first.$($field).+.len();
+        )+};
+    }
+    share!(tables.locations, tables.stacks, tables.kernels, tables.functions, tables.spaces, tables.ledgers);
+    share!(tables.sites, intervals, calls);
+    debug_assert_eq!(room, 0);
+    (first, second)
+}
