@@ -14,6 +14,7 @@ pub mod samplers;
 pub mod symbols;
 pub mod target;
 pub mod text;
+pub mod tui;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]
