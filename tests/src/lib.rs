@@ -14,6 +14,7 @@
 //! ```
 
 mod build;
+pub mod conda;
 mod download;
 mod nvidia;
 mod process;
@@ -21,7 +22,8 @@ mod program;
 mod python;
 mod standins;
 mod store;
-mod tool;
+pub mod tool;
+mod wheels;
 pub mod workloads;
 
 pub use nvidia::{Cuda, Driver, Toolkit, real_driver, real_nvml, toolkit};
@@ -29,5 +31,5 @@ pub use process::Workload;
 pub use program::Program;
 pub use python::{python, pytorch};
 pub use standins::{Standins, standins};
-pub use store::{build_dir, cache_dir};
+pub use store::{build_dir, cache_dir, cached};
 pub use workloads::Linkage;

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::{download, store};
+use crate::store::cached;
+use crate::{conda, wheels};
 
 /// A release of the CUDA toolkit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +72,7 @@ pub fn toolkit(cuda: Cuda) -> Result<Toolkit> {
             (dir.join("targets/x86_64-linux"), Some(dir.join("bin/nvcc")))
         }
         Cuda::V13 => {
-            let dir = cached("cuda-13", include_str!("../pins/cuda-13.txt"), download::wheels)?.join("nvidia/cu13");
+            let dir = cached("cuda-13", include_str!("../pins/cuda-13.txt"), wheels::install)?.join("nvidia/cu13");
             (dir.clone(), Some(dir.join("bin/nvcc")))
         }
     };
@@ -90,7 +91,7 @@ pub fn real_driver(driver: Driver) -> Result<PathBuf> {
     let dir = match driver {
         Driver::V535 => driver_535()?,
         Driver::V595 => {
-            cached("driver-595", include_str!("../pins/driver-595.txt"), download::archives)?.join("cuda-compat")
+            cached("driver-595", include_str!("../pins/driver-595.txt"), conda::unpack)?.join("cuda-compat")
         }
     };
     Ok(dir.join("libcuda.so.1"))
@@ -103,7 +104,7 @@ pub fn real_nvml() -> Result<PathBuf> {
 
 fn cuda_11() -> Result<PathBuf> {
     cached("cuda-11", include_str!("../pins/cuda-11.txt"), |pins, dir| {
-        download::wheels(pins, dir)?;
+        wheels::install(pins, dir)?;
         // The runtime's headers include `crt/`, which ships with the compiler.
         Ok(fs::rename(dir.join("nvidia/cuda_nvcc/include/crt"), dir.join("nvidia/cuda_runtime/include/crt"))?)
     })
@@ -111,20 +112,13 @@ fn cuda_11() -> Result<PathBuf> {
 
 fn cuda_12() -> Result<PathBuf> {
     cached("cuda-12", include_str!("../pins/cuda-12.txt"), |pins, dir| {
-        download::archives(pins, dir)?;
+        conda::unpack(pins, dir)?;
         // nvcc looks for its back end under the target's folder.
         Ok(symlink("../../nvvm", dir.join("targets/x86_64-linux/nvvm"))?)
     })
 }
 
 fn driver_535() -> Result<PathBuf> {
-    let dir = cached("driver-535", include_str!("../pins/driver-535.txt"), download::archives)?;
+    let dir = cached("driver-535", include_str!("../pins/driver-535.txt"), crate::download::archives)?;
     Ok(dir.join("usr/lib/x86_64-linux-gnu/nvidia/current"))
-}
-
-fn cached(name: &str, pins: &str, fetch: impl FnOnce(&str, &Path) -> Result<()>) -> Result<PathBuf> {
-    store::entry(&store::cache_dir()?, name, pins.as_bytes(), |dir| {
-        eprintln!("downloading {name}");
-        fetch(pins, dir)
-    })
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{Program, download, store, tool};
+use crate::{Program, store, tool, wheels};
 
 /// A Python that can import `cuda.bindings` and `hdrh`.
 pub fn python() -> Result<Program> {
@@ -23,7 +23,7 @@ fn with_packages(name: &str, requirements: &str) -> Result<Program> {
     let (tag, interpreter) = answer.trim_end().split_once(' ').context("python3 did not name its executable")?;
     let dir = store::entry(&store::cache_dir()?, &format!("{name}-{tag}"), requirements.as_bytes(), |dir| {
         eprintln!("downloading the packages for {name}");
-        download::wheels(requirements, dir)
+        wheels::install(requirements, dir)
     })?;
     Ok(Program::new(interpreter).env("PYTHONPATH", dir).env("PYTHONNOUSERSITE", "1"))
 }

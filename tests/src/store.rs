@@ -26,6 +26,14 @@ pub fn build_dir() -> Result<PathBuf> {
     }
 }
 
+/// Returns the folder of the cache for `name` and `pins`, calling `fetch` on an empty one if it does not exist yet.
+pub fn cached(name: &str, pins: &str, fetch: impl FnOnce(&str, &Path) -> Result<()>) -> Result<PathBuf> {
+    entry(&cache_dir()?, name, pins.as_bytes(), |dir| {
+        eprintln!("downloading {name}");
+        fetch(pins, dir)
+    })
+}
+
 /// The SHA-256 of `bytes`, in hexadecimal.
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
