@@ -20,9 +20,7 @@ pub struct Config {
     /// Bytes waiting in the ring buffer above which no more stack is copied.
     pub copy_fill: u64,
     /// Inode number of the tracer's PID namespace.
-    pub pid_namespace: u32,
-    /// Always 0. The compiler cannot know that, so the tail call that it guards stays in each program.
-    pub never: u32,
+    pub pid_namespace: u64,
     pub kernel: KernelLayout,
 }
 

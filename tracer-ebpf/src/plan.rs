@@ -26,6 +26,8 @@ pub mod slot {
     pub const CHANNELS: u8 = 5;
     pub const LEVELS: u8 = 6;
     pub const ARRAY_FLAGS: u8 = 7;
+    /// The `f` of a channel description.
+    pub const CHANNEL_KIND: u8 = 8;
 
     pub const DST: u8 = 0;
     pub const SRC: u8 = 4;

@@ -16,6 +16,15 @@ pub const NAME_BYTES: usize = 4096;
 /// Longer library paths are found in `/proc` only.
 pub const PATH_BYTES: usize = 480;
 
+/// Reads a record from its bytes. What was cut from its end comes back as zeros.
+#[inline]
+pub fn read<T: Pod>(bytes: &[u8]) -> T {
+    let mut record = T::zeroed();
+    let length = bytes.len().min(size_of::<T>());
+    bytemuck::bytes_of_mut(&mut record)[..length].copy_from_slice(&bytes[..length]);
+    record
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Header {
@@ -72,6 +81,9 @@ impl Call {
     pub const STACK_COPIED: u8 = 64;
     /// The return was probed but never came: the thread jumped out of the call, or ended in it.
     pub const ABANDONED: u8 = 128;
+
+    /// Of a batch item: any before it belong to a call that was lost.
+    pub const FIRST_ITEM: u8 = 1;
 
     pub const FIXED_BYTES: usize = core::mem::offset_of!(Call, slots);
 

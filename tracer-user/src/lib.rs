@@ -1,16 +1,18 @@
 //! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
 //!
 //! ```text
-//! target, symbols, probes, samplers, collect, model, capture, report, export, tui, session, cli
+//! text, target, symbols, probes, samplers, collect, model, capture, report, export, tui, session, cli
 //! ```
 
 pub mod capture;
+pub mod cli;
 pub mod collect;
 pub mod export;
 pub mod model;
 pub mod probes;
 pub mod report;
 pub mod samplers;
+pub mod session;
 pub mod symbols;
 pub mod target;
 pub mod text;

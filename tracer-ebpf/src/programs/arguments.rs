@@ -83,7 +83,8 @@ impl Loop for Batch<'_> {
     fn round(&mut self, index: u32) -> bool {
         let Self { plan, call } = *self;
         let sent = output::build(|item: &mut Call| {
-            item.header = Header { kind: kind::BATCH_ITEM, flags: 0, ..call.header };
+            let flags = if index == 0 { Call::FIRST_ITEM } else { 0 };
+            item.header = Header { kind: kind::BATCH_ITEM, flags, ..call.header };
             (item.row, item.present) = (call.row, plan.deferred);
             for_each_fetch(plan, |fetch| {
                 if fetch.mode == Fetch::EACH {

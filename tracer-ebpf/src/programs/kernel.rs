@@ -87,7 +87,7 @@ pub fn visible_pid(task: u64) -> u32 {
             }
             let upid = config!(kernel.pid_numbers) + level * config!(kernel.upid_size);
             let namespace: u64 = read_kernel(pid, upid + config!(kernel.upid_ns))?;
-            if read_kernel::<u32>(namespace, config!(kernel.pid_namespace_inum))? == config!(pid_namespace) {
+            if read_kernel::<u32>(namespace, config!(kernel.pid_namespace_inum))? == config!(pid_namespace) as u32 {
                 return read_kernel(pid, upid);
             }
         }

@@ -77,7 +77,11 @@ fn empty_return(_context: RetProbeContext) -> u32 {
 /// Tracepoint programs need no guard: the kernel does not let one run twice on a CPU.
 #[inline(always)]
 fn refuse_private_stack(context: &impl EbpfContext) {
-    if maps::config!(never) != 0 {
+    /// Writable, so that neither the compiler nor the verifier can prove the call dead and remove it.
+    #[unsafe(no_mangle)]
+    static mut NEVER: u32 = 0;
+    // SAFETY: nothing writes it.
+    if unsafe { (&raw const NEVER).read_volatile() } != 0 {
         // SAFETY: called from the program's own function, and the array is empty, so the call falls through.
         unsafe { maps::NO_PROGRAMS.tail_call(context, 0) };
     }

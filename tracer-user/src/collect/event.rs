@@ -3,18 +3,16 @@
 use gputrace_ebpf::control::LostCalls;
 use serde::{Deserialize, Serialize};
 
+pub use crate::symbols::KernelId;
 use crate::{
-    probes::api::{Direction, Row, Space},
+    probes::api::{Direction, Layer, Row, Space},
     symbols::{Location, LocationId, Stack, StackId},
-    target::ProcessId,
+    target::{Pid, ProcessId},
 };
 
 /// A thread id in the initial PID namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadId(pub u32);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct KernelId(pub u32);
 
 #[derive(Debug)]
 pub enum Event<'a> {
@@ -32,8 +30,16 @@ pub enum Event<'a> {
     Location(LocationId, Location),
     /// Likewise: first under a stand-in name, and again if its real one is found.
     Kernel(KernelId, String),
+    /// Lost calls of which nothing is known but the time by which they were made.
+    LostUnknown {
+        count: u64,
+        until_ns: u64,
+    },
     ThreadExit(ProcessId, ThreadId),
+    /// Comes before any other event of the process, and again when its description changes.
+    Process(ProcessId, Process),
     Exec(ProcessId),
+    Note(Note),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -140,4 +146,32 @@ pub struct Shape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: Pid,
+    pub command: String,
+    /// Its calls were seen from the first, so it has no blocks that gputrace does not know.
+    pub from_start: bool,
+    /// It has no return probes, so latency, errors and memory are unknown.
+    pub entry_only: bool,
+    /// The files with CUDA functions that it has mapped.
+    pub libraries: Vec<Library>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Library {
+    pub path: String,
+    pub layer: Layer,
+    pub probes: u32,
+    /// Of those, the ones on an instruction that the kernel single-steps.
+    pub stepped: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub text: String,
+    /// Calls were, or may have been, missed.
+    pub missed_calls: bool,
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    probes::api::Layer,
+    collect::event::{Note, Process},
+    probes::ProbeCost,
     samplers::Gpu,
-    target::{Pid, ProcessId},
+    target::ProcessId,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,34 +36,4 @@ pub struct Run {
     pub probe_cost: Option<ProbeCost>,
     /// Why the run ended, such as "the target exited". `None` while it goes on, and so in a capture cut short.
     pub ending: Option<String>,
-}
-
-pub use crate::probes::ProbeCost;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Process {
-    pub pid: Pid,
-    pub command: String,
-    /// Its calls were seen from the first, so it has no blocks that gputrace does not know.
-    pub from_start: bool,
-    /// It has no return probes, so latency, errors and memory are unknown.
-    pub entry_only: bool,
-    /// The files with CUDA functions that it has mapped.
-    pub libraries: Vec<Library>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Library {
-    pub path: String,
-    pub layer: Layer,
-    pub probes: u32,
-    /// Of those, the ones on an instruction that the kernel single-steps.
-    pub stepped: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Note {
-    pub text: String,
-    /// Calls were, or may have been, missed.
-    pub missed_calls: bool,
 }

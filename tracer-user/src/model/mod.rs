@@ -1,23 +1,35 @@
 //! A pure fold from events to histograms and ledgers. No I/O, no root.
 
+mod calls;
+mod devices;
+mod fold;
 mod interval;
 mod latency;
+mod ledger;
 mod memory;
 mod meta;
+mod process;
 mod recording;
+mod sites;
 mod trend;
 
 use std::collections::BTreeMap;
 
 pub use self::{
+    fold::Fold,
     interval::{
         CallStats, Function, Gauge, Interval, LaunchKey, Launches, Level, Overhead, Quality, TimeSpent, Traffic,
     },
     latency::{Latency, SIGNIFICANT_DIGITS},
     memory::{Amount, LedgerKey, Site, SiteId, Totals},
-    meta::{Library, Meta, Note, ProbeCost, Process, Run},
+    meta::{Meta, Run},
     recording::{CallRun, Delta, FIRST_CALLS, FunctionId, LATEST_CALLS, Recording, SingleCall, Tables},
     trend::{History, Trend},
+};
+
+pub use crate::{
+    collect::event::{Library, Note, Process},
+    probes::ProbeCost,
 };
 
 /// Adds what came later. Sums saturate: a failed call can ask for any number of bytes.

@@ -1,4 +1,27 @@
-pub mod api;
-mod cost;
+//! The API table, the choice of probe sites, and loading and attaching the programs.
 
-pub use cost::ProbeCost;
+pub mod api;
+mod calibrate;
+mod cost;
+mod coverage;
+mod hazards;
+pub mod kernel;
+mod maps;
+mod multi;
+mod programs;
+mod sites;
+mod tracer;
+mod x86;
+
+pub use self::{
+    calibrate::{CALIBRATION, calibrate},
+    cost::ProbeCost,
+    coverage::Coverage,
+    hazards::Hazard,
+    kernel::Kernel,
+    maps::Maps,
+    programs::{LinkPolicy, Links, Point, Program, Programs},
+    sites::{Placement, Site, SitePolicy, Survey, choose_offsets},
+    tracer::{DEFAULT_BUFFER_BYTES, Options, Ring, StackPolicy, Tracer},
+    x86::Obstacle,
+};

@@ -87,7 +87,11 @@ impl Source for Library {
             (Metric::TemperatureCelsius, device.temperature(TemperatureSensor::Gpu).ok().map(f64::from)),
         ];
         let values: Vec<_> = values.into_iter().filter_map(|(metric, value)| Some((metric, value?))).collect();
-        let processes = device.running_compute_processes().ok().map(|list| list.iter().map(process).collect());
+        let processes = device
+            .running_compute_processes()
+            .or_else(|_| device.running_compute_processes_v2())
+            .ok()
+            .map(|list| list.iter().map(process).collect());
         let time_ns = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
         (!values.is_empty() || processes.is_some()).then_some(GpuSample { time_ns, gpu: index, values, processes })
     }

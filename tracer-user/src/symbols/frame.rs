@@ -55,6 +55,7 @@ pub enum Cut {
     Unreadable,
     CopyBudget,
     Lost,
+    TooManyStacks,
 }
 
 impl Cut {
@@ -68,6 +69,7 @@ impl Cut {
             Self::Unreadable => "the rest of the stack could not be read",
             Self::CopyBudget => "new stacks came faster than they could be learned",
             Self::Lost => "the event buffer was full",
+            Self::TooManyStacks => "the run has more distinct stacks than gputrace keeps",
         }
     }
 }

@@ -1,3 +1,18 @@
-mod frame;
+//! Reads the target's files: unwind rules, names, source lines and kernel names.
 
-pub use frame::{Cut, Frame, Location, LocationId, Stack, StackId};
+mod address_space;
+mod demangle;
+mod elf;
+mod frame;
+mod namer;
+mod names;
+mod rules;
+
+pub use self::{
+    address_space::{AddressSpace, Module},
+    demangle::demangle,
+    elf::{Elf, ElfCache, FileId, Symbol},
+    frame::{Cut, Frame, Location, LocationId, Stack, StackId},
+    namer::{Answer, KernelId, Namer, Question},
+    rules::{function_at, rule_at},
+};

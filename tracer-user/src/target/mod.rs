@@ -1,3 +1,14 @@
-mod ids;
+//! Finds or launches processes, and reads their mappings and files.
 
-pub use ids::{Pid, ProcessId};
+mod ids;
+pub mod launch;
+mod process;
+pub mod search;
+pub mod signals;
+mod user;
+
+pub use self::{
+    ids::{Pid, ProcessId},
+    process::{Confinement, Mapping, Memory, Process, path_of},
+    user::{Invoker, require_tracing_rights},
+};

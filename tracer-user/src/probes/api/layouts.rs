@@ -26,7 +26,8 @@ pub const PITCH_OF_PITCHED_PTR: Member = Member { types: "struct cudaPitchedPtr"
 pub const BATCH_OP_SIZE: u8 = 112;
 
 // Two channels' bit counts are read at a time.
-layout!(CHANNEL_FORMAT, "struct cudaChannelFormatDesc": FORMAT => "x" @ 0 / 8, CHANNELS => "z" @ 8 / 8);
+layout!(CHANNEL_FORMAT, "struct cudaChannelFormatDesc":
+    FORMAT => "x" @ 0 / 8, CHANNELS => "z" @ 8 / 8, CHANNEL_KIND => "f" @ 16 / 4);
 
 layout!(ARRAY, "CUDA_ARRAY_DESCRIPTOR":
     WIDTH => "Width" @ 0 / 8, HEIGHT => "Height" @ 8 / 8, FORMAT => "Format" @ 16 / 4,

@@ -1,0 +1,182 @@
+//! The command line.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::{
+    export,
+    probes::{self, LinkPolicy, SitePolicy, StackPolicy},
+    report,
+    session::Settings,
+};
+
+const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=1 << 30;
+const ADVANCED: &str = "Advanced";
+
+/// Attach to a running CUDA process: call latencies, GPU memory leaks and whole stacks
+#[derive(Parser)]
+#[command(name = "gputrace", version, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print diagnostics, those of the BPF programs included. Turns the terminal UI off
+    #[arg(long, global = true, help_heading = ADVANCED)]
+    pub debug: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Trace running processes
+    Attach {
+        /// The process to trace; give it again for more
+        #[arg(long, short, value_name = "N", required = true)]
+        pid: Vec<u32>,
+        #[command(flatten)]
+        trace: Trace,
+    },
+    /// Start a command and trace it from its first instruction
+    Run {
+        #[command(flatten)]
+        trace: Trace,
+        #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Report on a saved run; needs neither root nor a GPU
+    Report {
+        capture: PathBuf,
+        #[arg(long, value_enum, default_value = "text")]
+        format: report::Format,
+        /// Write to this file instead of standard output
+        #[arg(short, long, value_name = "PATH")]
+        output: Option<PathBuf>,
+    },
+    /// Export the latency histograms of a saved run
+    Export {
+        capture: PathBuf,
+        #[arg(long, value_enum)]
+        format: export::Format,
+        /// The file to write, or - for standard output
+        #[arg(short, long, value_name = "PATH")]
+        output: PathBuf,
+        /// Only this function, such as cudaMalloc
+        #[arg(long, value_name = "NAME")]
+        function: Option<String>,
+    },
+    /// Say what works on this machine, and what would be probed in a process
+    Doctor {
+        /// Also list this process's CUDA functions and their probe sites
+        #[arg(long, short, value_name = "N")]
+        pid: Option<u32>,
+        /// The NVML library [default: libnvidia-ml.so.1]
+        #[arg(long, value_name = "PATH")]
+        nvml_lib: Option<PathBuf>,
+    },
+}
+
+/// The options that `attach` and `run` share.
+#[derive(Args)]
+pub struct Trace {
+    /// The capture; %p stands for the PID [default: gputrace-PID-TIME.gtrace]
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+    /// Replace the capture if it exists
+    #[arg(long)]
+    pub force: bool,
+    /// Stop tracing after this long, such as 30s or 2m30s
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    /// No terminal UI. The default for run, and whenever standard output is not a terminal
+    #[arg(long)]
+    pub no_tui: bool,
+    /// Which calls record their stack
+    #[arg(long, value_enum, default_value_t)]
+    stacks: StackPolicy,
+    /// No return probes: latency, errors and leaks are then unavailable
+    #[arg(long)]
+    entry_only: bool,
+    /// The size of the event buffer, rounded up to a power of two [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
+    buffer: Option<u32>,
+    /// The NVML library [default: libnvidia-ml.so.1]
+    #[arg(long, value_name = "PATH")]
+    nvml_lib: Option<PathBuf>,
+    /// How often NVML is sampled
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "200ms")]
+    sample_interval: Duration,
+    /// Your own words about the run, shown in the UI and in reports
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// Where in each function its probe goes
+    #[arg(long, value_enum, default_value_t, help_heading = ADVANCED)]
+    sites: SitePolicy,
+    /// How probes are attached
+    #[arg(long, value_enum, default_value_t, help_heading = ADVANCED)]
+    links: LinkPolicy,
+}
+
+impl Trace {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            probes: probes::Options {
+                buffer_bytes: self.buffer.unwrap_or(probes::DEFAULT_BUFFER_BYTES),
+                stacks: self.stacks,
+                entry_only: self.entry_only,
+                sites: self.sites,
+                links: self.links,
+            },
+            label: self.label.clone(),
+            duration: self.duration,
+            nvml_library: self.nvml_lib.clone(),
+            sample_interval: self.sample_interval,
+        }
+    }
+}
+
+/// A number alone is seconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_lowercase();
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok()),
+    };
+    parsed
+        .filter(|duration| *duration >= Duration::from_millis(1))
+        .ok_or("give a time of 1ms or more, such as 200ms, 30s, 2m30s or 12h".into())
+}
+
+fn buffer_size(text: &str) -> Result<u32, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    let bytes =
+        bytes.filter(|bytes| BUFFER_BYTES.contains(bytes)).ok_or("give a size from 4KiB to 1GiB, such as 64MiB")?;
+    Ok(bytes.next_power_of_two() as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_type_them() {
+        for (text, milliseconds) in
+            [("90", 90_000), ("0.5", 500), ("200ms", 200), ("2m30s", 150_000), (" 1.5 H", 5_400_000)]
+        {
+            assert_eq!(duration(text), Ok(Duration::from_millis(milliseconds)), "{text}");
+        }
+        for text in ["", "0", "-3s", "soon", "inf", "nan", "1e99"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for (text, bytes) in
+            [("64KiB", 64 << 10), ("64k", 64 << 10), ("64 MiB", 64 << 20), ("1.5mb", 2 << 20), ("4096", 4096)]
+        {
+            assert_eq!(buffer_size(text), Ok(bytes), "{text}");
+        }
+        for text in ["", "64", "2GiB", "-1M", "big"] {
+            assert!(buffer_size(text).is_err(), "{text}");
+        }
+    }
+}

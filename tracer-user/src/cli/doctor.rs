@@ -1,0 +1,124 @@
+//! `gputrace doctor`.
+
+use std::{
+    fmt::Write as _,
+    io::{self, Write as _},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+
+use super::ignore_closed_pipe;
+use crate::{
+    collect::find_driver,
+    probes::{self, Hazard, Kernel, Links, Placement, SitePolicy, Survey, Tracer},
+    samplers,
+    symbols::{AddressSpace, Elf, ElfCache},
+    target::{Pid, Process},
+    text::{self, printable},
+};
+
+/// Says all that it can, and then fails if tracing would.
+pub fn doctor(pid: Option<u32>, nvml_library: Option<PathBuf>) -> Result<()> {
+    let process = pid.map(|pid| Process::open(Pid(pid))).transpose()?;
+    let mut page = Page::default();
+    page.line("gputrace", env!("CARGO_PKG_VERSION"));
+    page.line("kernel", probes::kernel::release());
+    let tracing = check_tracing(&mut page);
+    if tracing.is_err() {
+        page.line("tracing", "does not work here; the reason is at the end");
+    }
+    match samplers::describe_nvml(nvml_library) {
+        Ok(gpus) => {
+            for gpu in gpus {
+                let [name, uuid] = [gpu.name, gpu.uuid].map(|text| text.unwrap_or("n/a".into()));
+                page.line("NVML", format_args!("GPU {}: {name}, {uuid}", gpu.index));
+            }
+        }
+        Err(reason) => page.line("NVML", format_args!("absent, which tracing does not mind. {reason}")),
+    }
+    page.line("reports", "work without root or a GPU");
+    if let Some(process) = process {
+        check_process(&mut page, &process);
+    }
+    ignore_closed_pipe(io::stdout().write_all(page.0.as_bytes()))?;
+    tracing
+}
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn line(&mut self, topic: &str, finding: impl ToString) {
+        let _ = writeln!(self.0, "{topic:<15}{}", printable(&finding.to_string()));
+    }
+}
+
+/// Loads the real programs, and fires them on gputrace itself.
+fn check_tracing(page: &mut Page) -> Result<()> {
+    let (mut tracer, mut ring) = Tracer::load(probes::Options::default())?;
+    let cost = probes::calibrate(&mut tracer, &mut ring, &mut Links::default())?;
+    page.line("tracing", "works: the BPF programs load, and probes fire");
+    page.line(
+        "links",
+        match tracer.programs.link_kind() {
+            "perf" => "perf: detaching is slow, and Linux 6.6 or later makes it quick",
+            kind => kind,
+        },
+    );
+    let mut costs = vec![format!("entry {}", text::duration(cost.entry_ns))];
+    costs.extend(cost.call_ns.map(|ns| format!("entry and return {}", text::duration(ns))));
+    costs.push(format!("{} more where stepped", text::duration(cost.step_ns)));
+    page.line("probe cost", costs.join(", "));
+    Ok(())
+}
+
+fn check_process(page: &mut Page, process: &Process) {
+    page.0.push('\n');
+    page.line("process", format_args!("{}: {}", process.pid(), process.command().unwrap_or_default()));
+    let (mut space, mut files) = (AddressSpace::default(), ElfCache::default());
+    for (mapping, error) in space.update(process, process.mappings().unwrap_or_default(), &mut files) {
+        page.line("unreadable", format_args!("{}: {error}", mapping.path.display()));
+    }
+    let surveys: Vec<_> =
+        space.modules().map(|module| (&module.elf, Survey::of(&module.elf, SitePolicy::Emulated))).collect();
+    let go = surveys.iter().any(|(_, survey)| survey.has_go).then_some(Hazard::Go);
+    let hazard = Kernel::inspect().map(|kernel| go.or_else(|| Hazard::of_confinement(process, &kernel)));
+    page.line(
+        "return probes",
+        match hazard {
+            Ok(None) => "no hazard found".into(),
+            Ok(Some(hazard)) => format!("not used: {}", hazard.reason()),
+            Err(error) => format!("unknown: {error}"),
+        },
+    );
+    if surveys.iter().all(|(_, survey)| survey.sites.is_empty()) {
+        page.line("CUDA", "no library with CUDA functions is loaded yet; attach would wait for one");
+    }
+    for (elf, survey) in &surveys {
+        list_sites(page, elf, survey, "");
+    }
+    if let Some(driver) = find_driver(process, &space, &mut files) {
+        list_sites(page, &driver, &Survey::of(&driver, SitePolicy::Emulated), ", not loaded yet and probed ahead");
+    }
+}
+
+fn list_sites(page: &mut Page, elf: &Elf, survey: &Survey, remark: &str) {
+    if survey.sites.is_empty() {
+        return;
+    }
+    let stepped = survey.sites.iter().filter(|site| site.is_stepped()).count();
+    let functions = text::counted(survey.sites.len() as u64, "function");
+    let _ = writeln!(page.0, "\n{}{remark}: {functions}, {stepped} stepped", printable(&elf.path));
+    let mut rows: Vec<_> =
+        survey.sites.iter().flat_map(|site| site.symbols.iter().map(move |symbol| (symbol, site))).collect();
+    rows.sort_by_key(|(symbol, _)| *symbol);
+    for (symbol, site) in rows {
+        let (offset, how) = match site.placement {
+            Placement::Emulated(offset) => (format!("+{offset}"), "emulated".into()),
+            Placement::Stepped(obstacle) => ("+0".into(), format!("stepped: {}", obstacle.reason())),
+            Placement::Forwarded => (String::new(), format!("counted at {}, to which it jumps", site.row.name)),
+        };
+        let _ = writeln!(page.0, "  {symbol:<42}{:<9}{:>#10x}{offset:<5}{how}", site.row.layer.name(), site.address);
+    }
+}

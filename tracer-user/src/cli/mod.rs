@@ -1,0 +1,82 @@
+//! The commands: what each prints, and how it exits.
+
+mod arguments;
+mod attach;
+mod doctor;
+mod live;
+mod run;
+mod saved;
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+
+use self::arguments::{Cli, Command};
+use crate::text;
+
+/// Runs the command line of this process.
+///
+/// # Safety
+///
+/// The process must have one thread, since `run` forks.
+pub unsafe fn main() -> ExitCode {
+    let Cli { command, debug } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // The statuses that `run` can give are its command's, so its own failures have one that commands avoid.
+            let is_run =
+                std::env::args_os().skip(1).find(|argument| argument != "--debug").is_some_and(|name| name == "run");
+            return ExitCode::from(if is_run && error.use_stderr() { run::FAILED } else { error.exit_code() as u8 });
+        }
+    };
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(if debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn });
+    }
+    let failed = if matches!(command, Command::Run { .. }) { run::FAILED } else { 1 };
+    let status = match command {
+        Command::Attach { pid, trace } => attach::attach(&pid, &trace, !debug).map(|()| 0),
+        // SAFETY: by this function's contract.
+        Command::Run { trace, command } => unsafe { run::run(&trace, &command) },
+        Command::Report { capture, format, output } => saved::report(&capture, format, output.as_deref()).map(|()| 0),
+        Command::Export { capture, format, output, function } => {
+            saved::export(&capture, format, function.as_deref(), &output).map(|()| 0)
+        }
+        Command::Doctor { pid, nvml_lib } => doctor::doctor(pid, nvml_lib).map(|()| 0),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        say(format_args!("error: {error:#}"));
+        failed
+    }))
+}
+
+/// Prints a line of gputrace's own. It is one write, so that it is not mixed with a command's output, and a terminal
+/// that has gone away is no reason to stop.
+fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("gputrace: {}\n", text::printable(&message.to_string())).as_bytes());
+}
+
+/// A reader that has seen enough and closed its pipe is no failure.
+fn ignore_closed_pipe(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.level() <= log::max_level()
+    }
+
+    fn log(&self, record: &log::Record) {
+        for line in record.args().to_string().lines() {
+            say(format_args!("{}: {line}", record.level().as_str().to_lowercase()));
+        }
+    }
+
+    fn flush(&self) {}
+}

@@ -1,0 +1,74 @@
+//! `gputrace run`.
+
+use std::{ffi::OsString, io, os::unix::process::ExitStatusExt, process::ExitStatus};
+
+use anyhow::{Context, Result};
+
+use super::{arguments::Trace, live, say};
+use crate::{
+    collect::event::Note,
+    target::{
+        Invoker, Process,
+        launch::{Started, Waiting},
+        signals,
+    },
+};
+
+/// The status when gputrace itself fails.
+pub const FAILED: u8 = 125;
+
+/// Returns the status to exit with.
+///
+/// # Safety
+///
+/// The process must have one thread.
+pub unsafe fn run(trace: &Trace, command: &[OsString]) -> Result<u8> {
+    let (program, arguments) = command.split_first().context("give a command after --")?;
+    // SAFETY: by this function's contract.
+    let waiting = unsafe { Waiting::fork(program, arguments, Invoker::from_sudo().as_ref()) }?;
+    let child = waiting.child();
+    signals::pass_on(child.pid())?;
+
+    let mut ended = None;
+    let started = live::start(trace, child.pid(), |session| {
+        let hold = match waiting.start()? {
+            Started::Held(hold) => Some(hold),
+            Started::Running(error) => {
+                let text = format!("The command could not be held until its probes were ready: {error}.");
+                session.note(Note { text, missed_calls: true });
+                None
+            }
+            Started::Ended(status) => {
+                ended = Some(status);
+                anyhow::bail!("the command ended before it could be traced");
+            }
+        };
+        match Process::open(child.pid()).and_then(|process| session.attach(process, hold.is_some())) {
+            Ok(process) => Ok((process, hold)),
+            Err(error) => {
+                // It has done nothing yet, and the user asked for a traced run.
+                hold.into_iter().for_each(|hold| hold.kill());
+                Err(error)
+            }
+        }
+    });
+    let traced = started.and_then(|(session, capture, (process, hold))| {
+        live::announce(&[process], &capture.path, "");
+        drop(hold);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let finished = runtime.block_on(session.trace(capture.writer, false))?;
+        live::conclude(finished, &capture.path, &mut io::stderr())
+    });
+    if let Some(status) = ended {
+        return Ok(shell_status(status));
+    }
+    if let Err(error) = &traced {
+        say(format_args!("error: {error:#}"));
+    }
+    let status = child.wait().context("cannot wait for the command")?;
+    Ok(if traced.is_ok() { shell_status(status) } else { FAILED })
+}
+
+fn shell_status(status: ExitStatus) -> u8 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
+}

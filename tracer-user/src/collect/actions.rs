@@ -1,0 +1,148 @@
+//! Reads what a call asks for out of its slots.
+
+use gputrace_ebpf::{
+    plan::{UNIFIED, slot},
+    record::Call,
+};
+
+use super::event::{Action, Alloc, BlockId, Copy, Ends, Place, Shape};
+use crate::probes::api::{Direction, Kind, Route, Row, Space};
+
+/// A call's record, with the row that says which slots it should have.
+#[derive(Clone, Copy)]
+pub struct Slots<'a> {
+    pub row: &'a Row,
+    pub call: &'a Call,
+}
+
+impl Slots<'_> {
+    fn get(self, slot: u8) -> Option<u64> {
+        self.call.value(slot)
+    }
+
+    /// `None` if the function has the argument and it could not be read.
+    fn get_or(self, slot: u8, absent: u64) -> Option<u64> {
+        if self.row.fetches(slot) { self.get(slot) } else { Some(absent) }
+    }
+
+    /// Only a call that fails can ask for more than fits in 64 bits.
+    fn volume(self, width: Option<u64>) -> Option<u64> {
+        width?.checked_mul(self.get_or(slot::HEIGHT, 1)?)?.checked_mul(self.get_or(slot::DEPTH, 1)?)
+    }
+
+    /// Everything but copies and kernels, which need more than the one record.
+    pub fn action(self) -> Option<Action<'static>> {
+        let handle = self.get(slot::HANDLE);
+        let device = || self.get(slot::DEVICE).map(|device| device as u32);
+        let linear = |space, pooled| {
+            // The pitch is known only once the call has succeeded.
+            let bytes = self.volume(self.get(slot::PITCH).or(self.get(slot::WIDTH)));
+            Action::Alloc(Alloc { block: handle.map(BlockId::Address), space, bytes, pooled, element_bytes: None })
+        };
+        Some(match self.row.kind {
+            Kind::Alloc(space) => linear(space, false),
+            Kind::AllocPooled => linear(Space::Device, true),
+            Kind::AllocArray => {
+                let element_bytes = self.element_bytes();
+                let bytes = self.elements().zip(element_bytes).and_then(|(count, size)| count.checked_mul(size.into()));
+                let block = handle.map(BlockId::Array);
+                Action::Alloc(Alloc { block, space: Space::Device, bytes, pooled: false, element_bytes })
+            }
+            Kind::Free => Action::Free(BlockId::Address(handle.filter(|address| *address != 0)?)),
+            Kind::FreeArray => Action::Free(BlockId::Array(handle.filter(|array| *array != 0)?)),
+            Kind::Fill(unit) => Action::Fill {
+                bytes: self.volume(self.get(slot::WIDTH).and_then(|width| width.checked_mul(unit.into()))),
+            },
+            Kind::SetDevice => Action::SetDevice(device()?),
+            Kind::RetainPrimaryContext => Action::NewContext { context: handle?, device: device()?, primary: true },
+            Kind::CreateContext => Action::NewContext { context: handle?, device: device()?, primary: false },
+            Kind::DestroyContext => Action::DestroyContext(handle?),
+            Kind::SetContext => Action::SetContext(handle?),
+            Kind::PushContext => Action::PushContext(handle?),
+            Kind::PopContext => Action::PopContext,
+            Kind::Reset => Action::Reset(device()),
+            Kind::Plain | Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register => return None,
+        })
+    }
+
+    /// `None` for a compressed, packed or planar format.
+    fn element_bytes(self) -> Option<u8> {
+        let (format, channels) = (self.get(slot::FORMAT)?, self.get(slot::CHANNELS)?);
+        let bytes = if self.row.fetches(slot::CHANNEL_KIND) {
+            // Signed, unsigned and float, then the normalised kinds.
+            self.get(slot::CHANNEL_KIND).filter(|kind| matches!(kind, 0..=2 | 5..=16))?;
+            [format, format >> 32, channels, channels >> 32].iter().map(|bits| bits & 0xffff_ffff).sum::<u64>() / 8
+        } else {
+            match format {
+                0x01 | 0x08 => channels,
+                0x02 | 0x09 | 0x10 => 2 * channels,
+                0x03 | 0x0a | 0x20 => 4 * channels,
+                // The normalised formats run through 1, 2 and 4 channels of 8 bits, then of 16, twice over.
+                0xc0..=0xcb => [1, 2, 4, 2, 4, 8][(format as usize - 0xc0) % 6],
+                _ => return None,
+            }
+        };
+        bytes.try_into().ok()
+    }
+
+    /// Over all mipmap levels. CUDA does not say how much padding it adds.
+    fn elements(self) -> Option<u64> {
+        const LAYERED_OR_CUBEMAP: u64 = 0x01 | 0x04;
+        const SPARSE_OR_DEFERRED: u64 = 0x40 | 0x80;
+        let flags = self.get_or(slot::ARRAY_FLAGS, 0)?;
+        if flags & SPARSE_OR_DEFERRED != 0 {
+            // No memory comes with it.
+            return Some(0);
+        }
+        let [width, height, depth] = [slot::WIDTH, slot::HEIGHT, slot::DEPTH].map(|slot| self.get_or(slot, 0));
+        let (width, height, depth) = (width?, height?, depth?);
+        let shrinks_in_depth = flags & LAYERED_OR_CUBEMAP == 0;
+        let longest = width.max(height).max(if shrinks_in_depth { depth } else { 1 }).max(1);
+        let levels = self.get_or(slot::LEVELS, 1)?.clamp(1, u64::from(longest.ilog2()) + 1);
+        (0..levels).try_fold(0u64, |sum, level| {
+            let depth = if shrinks_in_depth { depth >> level } else { depth };
+            let volume = (width >> level).max(1).checked_mul((height >> level).max(1))?.checked_mul(depth.max(1))?;
+            sum.checked_add(volume)
+        })
+    }
+
+    pub fn copy(self, route: Route) -> Copy {
+        // The array at an end, if it is one.
+        let array = |array_slot, pointer_slot| match route {
+            Route::Operands => self.get(pointer_slot).filter(|_| self.get(array_slot) == Some(2)),
+            _ => self.get(array_slot).filter(|array| *array != 0),
+        };
+        let (from_array, to_array) = (array(slot::SRC_ARRAY, slot::SRC), array(slot::DST_ARRAY, slot::DST));
+        let place = |array: Option<u64>, pointer, type_slot, readable| match (route, self.get(type_slot)) {
+            _ if array.is_some() || !self.row.fetches(pointer) => Place::Device,
+            (Route::MemoryTypes, Some(1)) => Place::Host,
+            (Route::MemoryTypes, Some(2 | 3)) => Place::Device,
+            (Route::MemoryTypes, other) if other != Some(UNIFIED) => Place::Unknown,
+            _ => self
+                .get(pointer)
+                .map_or(Place::Unknown, |address| Place::Unified { address, cpu_can_read: self.call.has(readable) }),
+        };
+        let ends = match (route, self.get_or(slot::KIND, UNIFIED)) {
+            (Route::Fixed(direction), _) => Ends::Stated(direction),
+            (Route::CopyKind, Some(0)) => Ends::Stated(Direction::HtoH),
+            (Route::CopyKind, Some(1)) => Ends::Stated(Direction::HtoD),
+            (Route::CopyKind, Some(2)) => Ends::Stated(Direction::DtoH),
+            (Route::CopyKind, Some(3)) => Ends::Stated(Direction::DtoD),
+            (Route::CopyKind, kind) if kind != Some(UNIFIED) => Ends::Stated(Direction::Unknown),
+            _ => Ends::Found {
+                from: place(from_array, slot::SRC, slot::SRC_KIND, Call::SRC_READABLE),
+                to: place(to_array, slot::DST, slot::KIND, Call::DST_READABLE),
+            },
+        };
+        Copy { ends, units: self.volume(self.get(slot::WIDTH)), elements_of: from_array.or(to_array) }
+    }
+
+    pub fn shape(self) -> Option<Shape> {
+        let dimensions = |[x, y, z]: [u8; 3]| Some([self.get(x)? as u32, self.get(y)? as u32, self.get(z)? as u32]);
+        Some(Shape {
+            grid: dimensions(slot::GRID)?,
+            block: dimensions(slot::BLOCK)?,
+            dynamic_shared_bytes: self.get(slot::SHARED)?,
+        })
+    }
+}

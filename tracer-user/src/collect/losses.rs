@@ -1,0 +1,58 @@
+//! Reads the kernel's running totals of what it could not send, and reports what is new.
+
+use gputrace_ebpf::control::{Counter, LostCalls, LostKey};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Sink,
+    event::{Event, Note},
+    now_ns,
+};
+use crate::{
+    probes::{CALIBRATION, Maps, api},
+    target::ProcessId,
+};
+
+#[derive(Default)]
+pub struct Losses {
+    calls: FxHashMap<LostKey, LostCalls>,
+    counters: [u64; Counter::COUNT as usize],
+}
+
+impl Losses {
+    /// Returns whether notices were lost, so that mappings may have changed unseen.
+    pub fn poll(&mut self, maps: &Maps, sink: &mut impl Sink) -> bool {
+        for (key, total) in maps.lost().filter(|(key, _)| key.process != CALIBRATION.0) {
+            let before = self.calls.insert(key, total).unwrap_or_default();
+            let Some(row) = api::row(key.row).filter(|_| total != before) else { continue };
+            let calls = LostCalls {
+                count: total.count.wrapping_sub(before.count),
+                returned: total.returned.wrapping_sub(before.returned),
+                errors: total.errors.wrapping_sub(before.errors),
+                total_ns: total.total_ns.wrapping_sub(before.total_ns),
+                sized: total.sized.wrapping_sub(before.sized),
+                bytes: total.bytes.wrapping_sub(before.bytes),
+                // Threads that lose calls at once may store their times out of order.
+                last_ns: total.last_ns.max(before.last_ns),
+            };
+            sink(Event::Lost { process: ProcessId(key.process), row, nested: key.nested != 0, calls });
+        }
+        let mut growth = |counter: Counter| {
+            let total = maps.counter(counter);
+            total.saturating_sub(std::mem::replace(&mut self.counters[counter as usize], total))
+        };
+        if let count @ 1.. = growth(Counter::UnattributedCalls) {
+            sink(Event::LostUnknown { count, until_ns: now_ns() });
+        }
+        if growth(Counter::Names) != 0 {
+            let text = "The event buffer had no room for some kernel names. They were read later, and may be wrong.";
+            sink(Event::Note(Note { text: text.into(), missed_calls: false }));
+        }
+        let notices = growth(Counter::Notices) != 0;
+        if notices {
+            let text = "The event buffer had no room for word of a library load, a fork or an exec.";
+            sink(Event::Note(Note { text: text.into(), missed_calls: true }));
+        }
+        notices
+    }
+}

@@ -1,0 +1,173 @@
+//! Finishes the stacks that the kernel could not, teaches it their rules, and numbers every stack.
+
+use gputrace_ebpf::{
+    record::{self, CHUNK_BYTES, Call, MAX_COPY_BYTES, StackChunk, StackHead},
+    unwind::{End, MAX_FRAMES, Rule, StackMemory},
+};
+use rustc_hash::FxHashMap;
+
+use super::{Sink, event::Event, tracee::Tracee};
+use crate::{
+    probes::Tracer,
+    symbols::{self, Cut, ElfCache, FileId, Location, LocationId, Namer, Question, Stack, StackId},
+};
+
+/// Distinct stacks kept. At 30 frames each, these take about 200 MB.
+const MAX_STACKS: usize = 500_000;
+
+/// What is known of the addresses of one generation of one process.
+#[derive(Default)]
+pub struct Addresses {
+    rules: FxHashMap<u64, Rule>,
+    locations: FxHashMap<u64, LocationId>,
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    /// By the id that the kernel gave them.
+    sent: FxHashMap<u64, StackId>,
+    ids: FxHashMap<Stack, StackId>,
+    locations: FxHashMap<(Option<FileId>, u64), LocationId>,
+    /// Copies under way, by thread.
+    copies: FxHashMap<u32, StackCopy>,
+}
+
+#[derive(Default)]
+struct StackCopy {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl StackMemory for StackCopy {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        let offset = address.checked_sub(self.start).filter(|offset| offset.is_multiple_of(8))?;
+        self.bytes.get(offset as usize..)?.first_chunk().map(|bytes| u64::from_ne_bytes(*bytes))
+    }
+}
+
+/// What working out a stack may call on.
+pub struct Helpers<'a, S> {
+    pub tracer: &'a mut Tracer,
+    pub files: &'a mut ElfCache,
+    pub namer: &'a mut Namer,
+    pub sink: &'a mut S,
+}
+
+impl Stacks {
+    pub fn chunk(&mut self, bytes: &[u8]) {
+        let chunk: StackChunk = record::read(bytes);
+        let copy = self.copies.entry(chunk.header.thread).or_default();
+        if chunk.header.flags & StackChunk::FIRST != 0 {
+            copy.start = chunk.address;
+            copy.bytes.clear();
+        }
+        if chunk.address == copy.start + copy.bytes.len() as u64 && copy.bytes.len() + CHUNK_BYTES <= MAX_COPY_BYTES {
+            copy.bytes.extend_from_slice(&chunk.bytes);
+        }
+    }
+
+    pub fn stack(&mut self, tracee: &mut Tracee, bytes: &[u8], helpers: &mut Helpers<impl Sink>) {
+        let head: StackHead = record::read(bytes);
+        let words = bytes.get(size_of::<StackHead>()..).unwrap_or_default().as_chunks().0;
+        let mut frames: Vec<u64> = words.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+        tracee.reach_generation(head.generation);
+        let mut end = End::from_code(head.end);
+        if head.header.flags & StackHead::COPIED != 0 {
+            let mut copy = self.copies.remove(&head.header.thread).unwrap_or_default();
+            end = match finish(tracee, &head, &mut copy, &mut frames, helpers) {
+                End::Unreadable if end == End::CopyBudget => end,
+                finished => finished,
+            };
+        }
+        let locations = frames.iter().map(|pc| self.location(tracee, *pc, helpers)).collect();
+        let id = self.number(Stack { locations, cut: cut_for(end) }, helpers.sink);
+        self.sent.insert(head.id, id);
+    }
+
+    /// The stack of a call, if it was to have one.
+    #[inline]
+    pub fn of_call(&mut self, call: &Call, sink: &mut impl Sink) -> Option<StackId> {
+        if call.stack == 0 && !call.has(Call::STACK_LOST) {
+            return None;
+        }
+        let sent = if call.has(Call::STACK_COPIED) {
+            self.sent.remove(&call.stack)
+        } else {
+            self.sent.get(&call.stack).copied()
+        };
+        Some(sent.unwrap_or_else(|| self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)))
+    }
+
+    fn number(&mut self, mut stack: Stack, sink: &mut impl Sink) -> StackId {
+        if self.ids.len() >= MAX_STACKS && !self.ids.contains_key(&stack) {
+            stack = Stack { locations: Vec::new(), cut: Some(Cut::TooManyStacks) };
+        }
+        let next = StackId(self.ids.len() as u32);
+        *self.ids.entry(stack).or_insert_with_key(|stack| {
+            sink(Event::Stack(next, stack.clone()));
+            next
+        })
+    }
+
+    fn location(&mut self, tracee: &mut Tracee, pc: u64, helpers: &mut Helpers<impl Sink>) -> LocationId {
+        if let Some(id) = tracee.addresses.locations.get(&pc) {
+            return *id;
+        }
+        let module = tracee.module_at(pc, helpers.tracer, helpers.files, helpers.sink);
+        let offset = pc.wrapping_sub(module.as_ref().map_or(0, |module| module.bias));
+        let next = LocationId(self.locations.len() as u32);
+        let id = *self.locations.entry((module.as_ref().map(|module| module.elf.id), offset)).or_insert_with(|| {
+            let path = module.as_ref().map(|module| module.elf.path.clone());
+            (helpers.sink)(Event::Location(next, Location { module: path, offset, frames: Vec::new() }));
+            if let Some(module) = &module {
+                helpers.namer.ask(&tracee.process, module, Question::Location(next, offset));
+            }
+            next
+        });
+        tracee.addresses.locations.insert(pc, id);
+        id
+    }
+}
+
+/// Walks on from the frame that missed, which is the last of `frames`.
+fn finish(
+    tracee: &mut Tracee,
+    head: &StackHead,
+    copy: &mut StackCopy,
+    frames: &mut Vec<u64>,
+    helpers: &mut Helpers<impl Sink>,
+) -> End {
+    let mut frame = head.resume;
+    loop {
+        let known = tracee.addresses.rules.get(&frame.pc).copied();
+        let rule = known.unwrap_or_else(|| {
+            let module = tracee.module_at(frame.pc, helpers.tracer, helpers.files, helpers.sink);
+            module.map_or(Rule::stop(End::UnknownCode), |module| {
+                symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias))
+            })
+        });
+        // A rule that was installed and still missed may have been pushed out of the table.
+        if known.is_none() || frame == head.resume {
+            tracee.addresses.rules.insert(frame.pc, rule);
+            helpers.tracer.maps.install_rule(tracee.id, head.generation, frame.pc, rule);
+        }
+        match rule.step(frame, copy) {
+            Ok(_) if frames.len() == MAX_FRAMES => return End::DepthLimit,
+            Ok(caller) => frame = caller,
+            Err(end) => return end,
+        }
+        frames.push(frame.pc);
+    }
+}
+
+fn cut_for(end: End) -> Option<Cut> {
+    match end {
+        End::Complete => None,
+        End::DepthLimit => Some(Cut::DepthLimit),
+        End::UnknownCode => Some(Cut::UnknownCode),
+        End::NoUnwindInfo => Some(Cut::NoUnwindInfo),
+        End::UnsupportedRule => Some(Cut::UnsupportedRule),
+        End::Unreadable => Some(Cut::Unreadable),
+        End::Miss | End::CopyBudget => Some(Cut::CopyBudget),
+    }
+}

@@ -1,0 +1,182 @@
+//! Counts, latencies and overhead of the interval that is still open.
+
+use std::collections::VecDeque;
+
+use gputrace_ebpf::control::LostCalls;
+use rustc_hash::FxHashMap;
+
+use super::{
+    CallRun, CallStats, FIRST_CALLS, Function, FunctionId, Interval, Merge, ProbeCost, SingleCall, Tables, TimeSpent,
+    latency::bucket_of,
+};
+use crate::{
+    collect::event::{Call, Outcome, ThreadId},
+    probes::api::{Row, RowId},
+    symbols::StackId,
+    target::ProcessId,
+};
+
+/// Single calls kept from the end of each interval, once the run's first ones are in.
+const LATEST_PER_INTERVAL: usize = 2000;
+
+/// The bytes that a call asked for. `whole` is false if they are not all known.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub bytes: u64,
+    pub whole: bool,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    pub cost: ProbeCost,
+    /// Entries outlive their interval, so that a steady run allocates nothing per event.
+    open: FxHashMap<(ProcessId, RowId), OpenStats>,
+    by_stack: FxHashMap<(ProcessId, RowId, StackId), (&'static Row, TimeSpent)>,
+    threads: FxHashMap<ThreadId, ThreadCost>,
+    first: VecDeque<SingleCall>,
+    first_taken: usize,
+    latest: CallRun,
+}
+
+struct OpenStats {
+    row: &'static Row,
+    stats: CallStats,
+    buckets: FxHashMap<u64, u64>,
+    /// Whether any call has been made since the last interval, nested ones included.
+    used: bool,
+}
+
+#[derive(Default)]
+struct ThreadCost {
+    interval_ns: u64,
+    /// Of the nested calls since the thread's last outermost one.
+    nested_ns: u64,
+}
+
+impl Calls {
+    pub fn count(&mut self, call: &Call, size: Option<Size>, origin_ns: u64) {
+        let returned = match call.outcome {
+            Outcome::Returned { end_ns, status } => Some((end_ns.saturating_sub(call.start_ns), status)),
+            _ => None,
+        };
+        let nested_ns = self.charge(call);
+        self.keep(SingleCall {
+            process: call.process,
+            thread: call.thread.0,
+            function: FunctionId(call.row.id.0),
+            nested: call.nested,
+            start_ns: call.start_ns.saturating_sub(origin_ns),
+            returned,
+            bytes: size.filter(|size| size.whole).map(|size| size.bytes),
+            stack: call.stack,
+        });
+        let inside_ns = self.cost.inside_ns.unwrap_or(0) + if call.stepped { self.cost.step_ns } else { 0 };
+        let OpenStats { stats, buckets, .. } = self.open(call.process, call.row);
+        if call.nested || call.row.is_internal() {
+            return;
+        }
+        stats.count += 1;
+        if let Some(size) = size {
+            stats.bytes.absorb(&Some(size.bytes));
+            stats.unsized_calls += u64::from(!size.whole);
+        }
+        if let Some((ns, status)) = returned {
+            stats.returned += 1;
+            stats.total_ns.absorb(&ns);
+            stats.probe_ns += ns.min(inside_ns + nested_ns);
+            stats.range_ns = Some(stats.range_ns.map_or((ns, ns), |(min, max)| (min.min(ns), max.max(ns))));
+            *buckets.entry(bucket_of(ns)).or_default() += 1;
+            if status != 0 {
+                stats.errors += 1;
+                stats.failed_bytes.absorb(&size.map_or(0, |size| size.bytes));
+                *stats.error_codes.entry(status).or_default() += 1;
+            }
+        }
+        // Without return probes an allocation has no site, so its stack is shown here.
+        if let Some(stack) = call.stack.filter(|_| !call.row.allocates() || call.outcome == Outcome::Unobserved) {
+            let (_, spent) =
+                self.by_stack.entry((call.process, call.row.id, stack)).or_insert((call.row, TimeSpent::default()));
+            spent.absorb(&TimeSpent { count: 1, total_ns: returned.map(|(ns, _)| ns) });
+        }
+    }
+
+    pub fn count_lost(&mut self, process: ProcessId, row: &'static Row, nested: bool, lost: &LostCalls) {
+        // Which threads made them is not known.
+        self.threads.entry(ThreadId(0)).or_default().interval_ns += lost.count * self.cost.call_ns.unwrap_or(0);
+        if nested || row.is_internal() {
+            return;
+        }
+        self.open(process, row).stats.absorb(&CallStats {
+            count: lost.count,
+            lost: lost.count,
+            returned: lost.returned,
+            errors: lost.errors,
+            total_ns: lost.total_ns,
+            bytes: row.has_size().then_some(lost.bytes),
+            unsized_calls: if row.has_size() { lost.count.saturating_sub(lost.sized) } else { 0 },
+            ..CallStats::default()
+        });
+    }
+
+    fn open(&mut self, process: ProcessId, row: &'static Row) -> &mut OpenStats {
+        let new = || OpenStats { row, stats: CallStats::default(), buckets: FxHashMap::default(), used: true };
+        let open = self.open.entry((process, row.id)).or_insert_with(new);
+        open.used = true;
+        open
+    }
+
+    /// Adds the call's probes to its thread's overhead. Returns the cost of the calls nested in it.
+    fn charge(&mut self, call: &Call) -> u64 {
+        let probes_ns = self.cost.call_ns.filter(|_| call.outcome != Outcome::Unobserved).unwrap_or(self.cost.entry_ns);
+        let ns = probes_ns + if call.stepped { self.cost.step_ns } else { 0 };
+        let thread = self.threads.entry(call.thread).or_default();
+        thread.interval_ns += ns;
+        if call.nested {
+            thread.nested_ns += ns;
+            return 0;
+        }
+        std::mem::take(&mut thread.nested_ns)
+    }
+
+    fn keep(&mut self, call: SingleCall) {
+        if self.first_taken < FIRST_CALLS {
+            self.first_taken += 1;
+            return self.first.push_back(call);
+        }
+        if self.latest.calls.len() == LATEST_PER_INTERVAL {
+            self.latest.calls.pop_front();
+            self.latest.dropped_before += 1;
+        }
+        self.latest.calls.push_back(call);
+    }
+
+    /// Moves the interval's figures out, and returns its single calls.
+    pub fn close(&mut self, interval: &mut Interval, tables: &mut Tables) -> Vec<CallRun> {
+        let function = |row: &Row| Function { name: row.name.into(), layer: row.layer };
+        self.open.retain(|(process, id), open| {
+            if open.used {
+                tables.functions.insert(FunctionId(id.0), function(open.row));
+            }
+            if open.stats.count != 0 {
+                let stats = CallStats { latency: open.buckets.drain().collect(), ..std::mem::take(&mut open.stats) };
+                interval.calls.entry((*process, function(open.row))).or_default().absorb(&stats);
+            }
+            std::mem::take(&mut open.used)
+        });
+        for ((process, _, stack), (row, spent)) in self.by_stack.drain() {
+            interval.call_stacks.entry((process, function(row), stack)).or_default().absorb(&spent);
+        }
+        self.threads.retain(|_, thread| {
+            let ns = std::mem::take(&mut thread.interval_ns);
+            interval.overhead.total_ns += ns;
+            interval.overhead.busiest_thread_ns = interval.overhead.busiest_thread_ns.max(ns);
+            ns != 0
+        });
+        let first = CallRun { dropped_before: 0, calls: std::mem::take(&mut self.first) };
+        let latest = CallRun {
+            dropped_before: std::mem::take(&mut self.latest.dropped_before),
+            calls: self.latest.calls.drain(..).collect(),
+        };
+        [first, latest].into_iter().filter(|run| *run != CallRun::default()).collect()
+    }
+}

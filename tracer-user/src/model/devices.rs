@@ -1,0 +1,88 @@
+//! Which device and context each thread of a process works on.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::collect::event::ThreadId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Current {
+    pub device: Option<u32>,
+    /// A context made by `cuCtxCreate`, or one of unknown origin. `None` is the device's primary context.
+    pub context: Option<u64>,
+}
+
+pub struct Devices {
+    /// What a thread uses until it is seen to choose.
+    initial: Current,
+    /// Each thread's stack of contexts.
+    threads: FxHashMap<ThreadId, Vec<Current>>,
+    contexts: FxHashMap<u64, Current>,
+    named: FxHashSet<u32>,
+}
+
+/// CUDA sets no limit, but a program that only ever pushes must not grow gputrace.
+const MAX_PUSHED: usize = 64;
+
+impl Devices {
+    /// A process that was already running may have chosen its devices unseen.
+    pub fn new(from_start: bool) -> Self {
+        let initial = Current { device: from_start.then_some(0), context: None };
+        Self { initial, threads: FxHashMap::default(), contexts: FxHashMap::default(), named: FxHashSet::default() }
+    }
+
+    pub fn current(&self, thread: ThreadId) -> Current {
+        self.threads.get(&thread).and_then(|stack| stack.last().copied()).unwrap_or(self.initial)
+    }
+
+    /// Whether the process has been seen to use more than one device.
+    pub fn uses_several(&self) -> bool {
+        self.named.len() > 1
+    }
+
+    pub fn set_device(&mut self, thread: ThreadId, device: u32) {
+        self.named.insert(device);
+        self.pop(thread);
+        self.push(thread, Current { device: Some(device), context: None });
+    }
+
+    pub fn new_context(&mut self, context: u64, device: u32, primary: bool) {
+        self.named.insert(device);
+        self.contexts.insert(context, Current { device: Some(device), context: (!primary).then_some(context) });
+    }
+
+    pub fn destroy_context(&mut self, thread: ThreadId, context: u64) {
+        if self.current(thread).context == Some(context) {
+            self.pop(thread);
+        }
+        self.contexts.remove(&context);
+    }
+
+    /// Setting the null context pops the current one.
+    pub fn set_context(&mut self, thread: ThreadId, context: u64) {
+        self.pop(thread);
+        if context != 0 {
+            self.push_context(thread, context);
+        }
+    }
+
+    pub fn push_context(&mut self, thread: ThreadId, context: u64) {
+        let known = self.contexts.get(&context).copied();
+        self.push(thread, known.unwrap_or(Current { device: None, context: Some(context) }));
+    }
+
+    fn push(&mut self, thread: ThreadId, current: Current) {
+        let stack = self.threads.entry(thread).or_default();
+        if stack.len() == MAX_PUSHED {
+            stack.remove(0);
+        }
+        stack.push(current);
+    }
+
+    pub fn pop(&mut self, thread: ThreadId) {
+        self.threads.get_mut(&thread).and_then(Vec::pop);
+    }
+
+    pub fn forget(&mut self, thread: ThreadId) {
+        self.threads.remove(&thread);
+    }
+}

@@ -1,0 +1,230 @@
+//! Takes events in, and gives a [`Delta`] out at the end of each interval.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Delta, Gauge, Interval, LaunchKey, Launches, Merge, Meta, Run, Tables, Traffic,
+    calls::{Calls, Size},
+    process::ProcessState,
+    sites::Sites,
+};
+use crate::{
+    collect::event::{Action, Call, Event, Note, Outcome},
+    samplers::{GpuEvent, GpuSample, Metric},
+    symbols::Cut,
+    target::ProcessId,
+};
+
+/// Pairs of kernel and shape that are counted apart. A job with dynamic shapes can launch any number.
+const MAX_SHAPES: usize = 100_000;
+/// Notes kept. The rest are only counted.
+const MAX_NOTES: usize = 200;
+
+pub struct Fold {
+    /// The run's time 0 on the events' clock.
+    origin_ns: u64,
+    meta: Meta,
+    meta_changed: bool,
+    tables: Tables,
+    interval: Interval,
+    calls: Calls,
+    launches: FxHashMap<LaunchKey, Launches>,
+    shapes: FxHashSet<LaunchKey>,
+    /// By stack id.
+    cuts: Vec<Option<Cut>>,
+    processes: FxHashMap<ProcessId, ProcessState>,
+    sites: Sites,
+}
+
+impl Fold {
+    pub fn new(run: Run, origin_ns: u64) -> Self {
+        let mut calls = Calls::default();
+        calls.cost = run.probe_cost.unwrap_or_default();
+        Self {
+            origin_ns,
+            meta: Meta { run, ..Meta::default() },
+            meta_changed: true,
+            tables: Tables::default(),
+            interval: Interval::default(),
+            calls,
+            launches: FxHashMap::default(),
+            shapes: FxHashSet::default(),
+            cuts: Vec::new(),
+            processes: FxHashMap::default(),
+            sites: Sites::default(),
+        }
+    }
+
+    #[inline]
+    pub fn event(&mut self, event: Event) {
+        match event {
+            Event::Call(call) => self.call(&call),
+            Event::Lost { process, row, nested, calls } => {
+                self.interval.quality.lost_events += calls.count;
+                self.calls.count_lost(process, row, nested, &calls);
+                if let Some(state) = self.processes.get_mut(&process).filter(|_| row.releases() && !nested) {
+                    state.ledger.doubt_all(calls.last_ns, &mut self.sites);
+                }
+            }
+            Event::LostUnknown { count, until_ns } => {
+                self.interval.quality.lost_events += count;
+                self.processes.values_mut().for_each(|state| state.ledger.doubt_all(until_ns, &mut self.sites));
+            }
+            Event::Stack(id, stack) => {
+                self.cuts.resize(self.cuts.len().max(id.0 as usize + 1), None);
+                self.cuts[id.0 as usize] = stack.cut;
+                self.tables.stacks.insert(id, stack);
+            }
+            Event::Location(id, location) => drop(self.tables.locations.insert(id, location)),
+            Event::Kernel(id, name) => drop(self.tables.kernels.insert(id, name)),
+            Event::ThreadExit(process, thread) => {
+                if let Some(state) = self.processes.get_mut(&process) {
+                    state.devices.forget(thread);
+                }
+            }
+            Event::Process(id, process) => {
+                self.processes.entry(id).or_insert_with(|| ProcessState::new(process.from_start));
+                self.meta_mut().processes.insert(id, process);
+            }
+            Event::Exec(process) => {
+                if let Some(state) = self.processes.get_mut(&process) {
+                    state.exec(&mut self.sites);
+                }
+            }
+            Event::Note(note) => self.note(note),
+        }
+    }
+
+    pub fn gpu(&mut self, event: GpuEvent) {
+        match event {
+            GpuEvent::Devices(gpus) => {
+                let meta = self.meta_mut();
+                (meta.gpus, meta.nvml_absent) = (gpus, None);
+            }
+            GpuEvent::Absent(reason) => self.meta_mut().nvml_absent = Some(reason),
+            GpuEvent::Sample(sample) => {
+                let own = self.process_memory(&sample).map(|bytes| (Metric::ProcessMemoryBytes, bytes as f64));
+                for (metric, value) in sample.values.into_iter().chain(own) {
+                    let gauge = Gauge::of(value);
+                    self.interval
+                        .gpus
+                        .entry((sample.gpu, metric))
+                        .and_modify(|sum| sum.absorb(&gauge))
+                        .or_insert(gauge);
+                }
+            }
+        }
+    }
+
+    /// Ends the interval at `now_ns`, on the events' clock.
+    pub fn tick(&mut self, now_ns: u64) -> Delta {
+        self.close(now_ns, now_ns)
+    }
+
+    /// Ends the run, for the reason given.
+    pub fn finish(mut self, now_ns: u64, ending: String) -> Delta {
+        self.meta_mut().run.ending = Some(ending);
+        self.close(now_ns, u64::MAX)
+    }
+
+    fn close(&mut self, now_ns: u64, settle_ns: u64) -> Delta {
+        let end_ns = now_ns.saturating_sub(self.origin_ns).max(self.interval.start_ns);
+        let mut interval = std::mem::replace(&mut self.interval, Interval { start_ns: end_ns, ..Interval::default() });
+        interval.end_ns = end_ns;
+        interval.launches.extend(self.launches.drain());
+        self.processes.values_mut().for_each(|state| state.ledger.settle(settle_ns, &mut interval.quality));
+        let mut tables = std::mem::take(&mut self.tables);
+        self.sites.checkpoint(self.origin_ns, &mut interval, &mut tables);
+        let calls = self.calls.close(&mut interval, &mut tables);
+        let meta = std::mem::take(&mut self.meta_changed).then(|| self.meta.clone());
+        Delta { meta, tables, intervals: vec![interval], calls }
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        self.meta_changed = true;
+        &mut self.meta
+    }
+
+    fn note(&mut self, note: Note) {
+        let notes = &mut self.meta_mut().notes;
+        if notes.len() < MAX_NOTES {
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
+        } else {
+            let missed_calls = note.missed_calls || notes.drain(MAX_NOTES..).any(|overflow| overflow.missed_calls);
+            notes.truncate(MAX_NOTES);
+            notes.push(Note { text: "There were more notes than are kept.".into(), missed_calls });
+        }
+    }
+
+    /// What NVML says the traced processes hold on the device. If it lists none of them, they may hold nothing, or
+    /// go by other ids there, as in a container.
+    fn process_memory(&self, sample: &GpuSample) -> Option<u64> {
+        let traced = |pid| self.meta.processes.values().any(|process| process.pid == pid);
+        let mut held =
+            sample.processes.iter().flatten().filter(|(pid, _)| traced(*pid)).map(|(_, bytes)| *bytes).peekable();
+        held.peek()?;
+        held.sum()
+    }
+
+    #[inline]
+    fn call(&mut self, call: &Call) {
+        let Some(state) = self.processes.get_mut(&call.process) else { return };
+        let quality = &mut self.interval.quality;
+        state.apply(call, &mut self.sites, quality);
+        if call.nested {
+            return self.calls.count(call, None, self.origin_ns);
+        }
+        quality.abandoned_calls += u64::from(call.outcome == Outcome::Abandoned);
+        if let Some(cut) = call.stack.and_then(|stack| *self.cuts.get(stack.0 as usize)?) {
+            *quality.short_stacks.entry(cut).or_default() += 1;
+        }
+        let failed = matches!(call.outcome, Outcome::Returned { status, .. } if status != 0);
+        let known = |bytes: Option<u64>| Some(Size { bytes: bytes.unwrap_or(0), whole: bytes.is_some() });
+        let size = match call.action {
+            Action::Alloc(alloc) => known(alloc.bytes),
+            Action::Fill { bytes } => known(bytes),
+            Action::Copy { copies, whole } => {
+                let mut size = Size { bytes: 0, whole };
+                for copy in copies {
+                    let known = state.bytes(copy);
+                    let bytes = known.unwrap_or(0);
+                    size.bytes.absorb(&bytes);
+                    size.whole &= known.is_some();
+                    let traffic = if failed {
+                        Traffic { failed: 1, failed_bytes: bytes, ..Traffic::default() }
+                    } else {
+                        Traffic { count: 1, bytes, unsized_copies: known.is_none().into(), ..Traffic::default() }
+                    };
+                    let direction = state.direction(copy, &self.sites);
+                    self.interval.copies.entry((call.process, direction)).or_default().absorb(&traffic);
+                }
+                Some(size)
+            }
+            Action::Launch { kernel, shape } => {
+                self.launch(LaunchKey { process: call.process, kernel, shape }, failed);
+                None
+            }
+            _ => None,
+        };
+        self.calls.count(call, size, self.origin_ns);
+    }
+
+    fn launch(&mut self, mut key: LaunchKey, failed: bool) {
+        let launch = Launches { count: (!failed).into(), failed: failed.into() };
+        if let Some(launches) = self.launches.get_mut(&key).filter(|_| key.shape.is_some()) {
+            return launches.absorb(&launch);
+        }
+        if self.shapes.len() < MAX_SHAPES {
+            self.shapes.insert(key);
+        } else if key.shape.is_some() && !self.shapes.contains(&key) {
+            self.interval.quality.shapeless_launches += 1;
+            key.shape = None;
+        }
+        self.launches.entry(key).or_default().absorb(&launch);
+    }
+}
+
+#[cfg(test)]
+mod tests;

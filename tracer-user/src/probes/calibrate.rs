@@ -1,0 +1,91 @@
+//! Measures what a probe costs here, by putting the real programs on functions of gputrace's own.
+
+use std::{arch::naked_asm, hint::black_box};
+
+use anyhow::{Context, Result};
+use gputrace_ebpf::{
+    control::{Cookie, MAX_PROCESSES, ProcessControl},
+    record::Call,
+};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{Hazard, Links, ProbeCost, Program, Ring, Tracer, api};
+use crate::{
+    symbols::Elf,
+    target::{Process, ProcessId},
+};
+
+/// The process number of the calibration, which no traced process has.
+pub const CALIBRATION: ProcessId = ProcessId(MAX_PROCESSES as u16 - 1);
+const ROUNDS: usize = 15;
+/// Few enough for the smallest buffer.
+const CALLS: u64 = 40;
+
+type Subject = extern "C" fn(u64) -> i32;
+
+// Each returns its own number, so that no linker folds two into one.
+#[unsafe(naked)]
+extern "C" fn emulated_entry(_: u64) -> i32 {
+    naked_asm!("push rbp", "mov eax, 1", "pop rbp", "ret")
+}
+
+#[unsafe(naked)]
+extern "C" fn emulated_call(_: u64) -> i32 {
+    naked_asm!("push rbp", "mov eax, 2", "pop rbp", "ret")
+}
+
+#[unsafe(naked)]
+extern "C" fn stepped_entry(_: u64) -> i32 {
+    naked_asm!("mov eax, 3", "ret")
+}
+
+/// Measures the cost. The probes that it used go into `links`, since detaching takes longer than measuring.
+pub fn calibrate(tracer: &mut Tracer, ring: &mut Ring, links: &mut Links) -> Result<ProbeCost> {
+    let myself = Process::myself()?;
+    let here = emulated_entry as Subject as usize as u64;
+    let mapping = myself.mappings().into_iter().flatten().find(|mapping| (mapping.start..mapping.end).contains(&here));
+    let mapping = mapping.context("gputrace's own code is not among its mappings")?;
+    let elf = Elf::open(myself.open_mapped(&mapping)?, "gputrace")?;
+    let bias = elf.bias(&mapping).context("gputrace's own mapping does not match its file")?;
+    let row = api::row_for_symbol(b"cudaFree").context("the API table lacks cudaFree")?.id;
+    let point = |subject: Subject, flags| (subject as usize as u64 - bias, Cookie::call(CALIBRATION.0, row.0, flags));
+
+    let mut entries = vec![point(emulated_entry, Cookie::ENTRY_ONLY), point(stepped_entry, Cookie::ENTRY_ONLY)];
+    let returns_are_safe = Hazard::of_confinement(&myself, &tracer.kernel).is_none();
+    if returns_are_safe {
+        links.append(tracer.programs.attach(Program::Return, &elf, myself.pid(), &[point(emulated_call, 0)])?);
+        entries.push(point(emulated_call, 0));
+    }
+    links.append(tracer.programs.attach(Program::Entry, &elf, myself.pid(), &entries)?);
+    tracer.maps.control(CALIBRATION, ProcessControl { live: 1, ..ProcessControl::default() })?;
+
+    let (entry_ns, _) = measure(emulated_entry, ring)?;
+    let step_ns = measure(stepped_entry, ring)?.0.saturating_sub(entry_ns);
+    let call = returns_are_safe.then(|| measure(emulated_call, ring)).transpose()?;
+    Ok(ProbeCost { entry_ns, call_ns: call.map(|call| call.0), inside_ns: call.map(|call| call.1), step_ns })
+}
+
+/// The medians of the thread's CPU time per call, and of the latency that was recorded.
+fn measure(subject: Subject, ring: &mut Ring) -> Result<(u64, u64)> {
+    let cpu_ns = || {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    };
+    let (mut costs, mut latencies) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let start = cpu_ns();
+        for _ in 0..CALLS {
+            black_box(subject)(0);
+        }
+        costs.push((cpu_ns() - start) / CALLS);
+        while let Some(record) = ring.next() {
+            let call: Call = gputrace_ebpf::record::read(&record);
+            latencies.push(call.end_ns - call.start_ns);
+        }
+    }
+    let median = |values: &mut Vec<u64>| {
+        values.sort_unstable();
+        values.get(values.len() / 2).copied().context("probes attach on this kernel, but do not fire")
+    };
+    Ok((median(&mut costs)?, median(&mut latencies)?))
+}

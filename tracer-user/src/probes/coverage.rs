@@ -1,0 +1,117 @@
+//! The probes of one process.
+
+use std::{ops::Range, sync::Arc};
+
+use anyhow::Result;
+use gputrace_ebpf::control::{Cookie, ProcessControl};
+use rustc_hash::FxHashMap;
+
+use super::{Hazard, Links, Program, Site, StackPolicy, Survey, Tracer, api::Kind, programs::Point};
+use crate::{
+    symbols::{Elf, FileId},
+    target::{Pid, ProcessId},
+};
+
+pub struct Coverage {
+    id: ProcessId,
+    pid: Pid,
+    hazard: Option<Hazard>,
+    /// The files that have probes. Holding each keeps its inode number from being reused.
+    files: FxHashMap<FileId, Arc<Elf>>,
+    links: Links,
+}
+
+impl Coverage {
+    pub fn new(id: ProcessId, pid: Pid) -> Self {
+        Self { id, pid, hazard: None, files: FxHashMap::default(), links: Links::default() }
+    }
+
+    pub fn hazard(&self) -> Option<Hazard> {
+        self.hazard
+    }
+
+    pub fn is_entry_only(&self, tracer: &Tracer) -> bool {
+        tracer.options.entry_only || self.hazard.is_some()
+    }
+
+    /// Gives up return probes for good. The files that had any must be covered again.
+    pub fn avoid(&mut self, hazard: Hazard) {
+        *self = Self { hazard: Some(hazard), ..Self::new(self.id, self.pid) };
+    }
+
+    pub fn covers(&self, elf: &Elf) -> bool {
+        self.files.contains_key(&elf.id)
+    }
+
+    /// Counts a file as dealt with.
+    pub fn pass_over(&mut self, elf: &Arc<Elf>) {
+        self.files.insert(elf.id, elf.clone());
+    }
+
+    /// Probes a file, unless that has been tried or it has nothing to probe.
+    pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, survey: &Survey) -> Result<()> {
+        if (survey.sites.is_empty() && survey.loader.is_none()) || self.files.insert(elf.id, elf.clone()).is_some() {
+            return Ok(());
+        }
+        let mut sites: Vec<_> = self.probed(tracer, survey).collect();
+        // In a file that is probed while the process runs, no allocation may be seen before its free can be.
+        sites.sort_by_key(|site| !site.row.releases());
+        let entries: Vec<Point> = sites.iter().filter_map(|site| self.point(tracer, site)).collect();
+        let returns: Vec<Point> =
+            entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY)).copied().collect();
+        let hook = survey.loader.map(|hook| (hook.address, Cookie::loader(self.id.0, hook.to_r_debug)));
+        let mut links = Links::default();
+        // A return without its entry is ignored, but an entry without its return would look abandoned.
+        for (program, points) in
+            [(Program::Loader, hook.as_slice()), (Program::Return, &returns), (Program::Entry, &entries)]
+        {
+            links.append(tracer.programs.attach(program, elf, self.pid, points)?);
+        }
+        self.links.append(links);
+        Ok(())
+    }
+
+    /// The sites of a file that get a probe.
+    pub fn probed<'a>(&self, tracer: &Tracer, survey: &'a Survey) -> impl Iterator<Item = &'a Site> + use<'a> {
+        // Without return probes, a jump from a forwarder cannot be told from a second call.
+        let entry_only = self.is_entry_only(tracer);
+        survey
+            .sites
+            .iter()
+            .filter(move |site| site.probe_address().is_some() && !(entry_only && site.row.is_forwarder()))
+    }
+
+    fn point(&self, tracer: &Tracer, site: &Site) -> Option<Point> {
+        let row = site.row;
+        let stack = match tracer.options.stacks {
+            StackPolicy::Alloc => row.allocates(),
+            StackPolicy::All => !row.is_internal(),
+            StackPolicy::None => false,
+        };
+        let flags = [
+            (Cookie::ENTRY_ONLY, self.is_entry_only(tracer) || !row.has_status()),
+            (Cookie::STEPPED, site.is_stepped()),
+            (Cookie::STACK, stack),
+            (Cookie::CALLER, row.kind == Kind::Launch),
+        ];
+        let flags = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum();
+        Some((site.probe_address()?, Cookie::call(self.id.0, row.id.0, flags)))
+    }
+
+    /// Lets the probes record. `cuda_code` is where CUDA's own code lies in memory.
+    pub fn switch_on(&self, tracer: &mut Tracer, cuda_code: &[Range<u64>]) -> Result<()> {
+        let mut control = ProcessControl { live: 1, ..ProcessControl::default() };
+        control.cuda_code.iter_mut().zip(cuda_code).for_each(|(to, range)| *to = [range.start, range.end]);
+        tracer.maps.control(self.id, control)
+    }
+
+    /// Calls that are open still record their return.
+    pub fn switch_off(&self, tracer: &mut Tracer) {
+        // If this fails the probes record on, until they are detached.
+        let _ = tracer.maps.control(self.id, ProcessControl::default());
+    }
+
+    pub fn into_links(self) -> Links {
+        self.links
+    }
+}

@@ -1,0 +1,100 @@
+//! User space's side of the BPF maps.
+
+use std::hash::{BuildHasher, RandomState};
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf,
+    maps::{Array, HashMap, Map, MapData, MapError},
+};
+use gputrace_ebpf::{
+    control::{Counter, LostCalls, LostKey, ProcessControl},
+    plan::Plan,
+    unwind::{Rule, RuleBucket, space_key},
+};
+
+use super::api;
+use crate::target::{Pid, ProcessId};
+
+/// Lets aya carry a type that the programs share.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub(super) struct Shared<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
+
+pub struct Maps {
+    seed: u64,
+    processes: Array<MapData, Shared<ProcessControl>>,
+    generations: Array<MapData, u64>,
+    pids: HashMap<MapData, u32, u32>,
+    rules: Array<MapData, Shared<RuleBucket>>,
+    lost: HashMap<MapData, Shared<LostKey>, Shared<LostCalls>>,
+    counters: Array<MapData, u64>,
+}
+
+pub(super) fn random_seed() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
+    Ok(ebpf.take_map(name).with_context(|| format!("the map {name} is missing"))?.try_into()?)
+}
+
+impl Maps {
+    /// Takes the maps from the loaded object, and fills in the API table.
+    pub(super) fn take(ebpf: &mut Ebpf, seed: u64) -> Result<Self> {
+        let mut plans: Array<_, Shared<Plan>> = take(ebpf, "PLANS")?;
+        for row in api::rows() {
+            plans.set(row.id.0.into(), Shared(row.plan), 0)?;
+        }
+        Ok(Self {
+            seed,
+            processes: take(ebpf, "PROCESSES")?,
+            generations: take(ebpf, "GENERATIONS")?,
+            pids: take(ebpf, "PIDS")?,
+            rules: take(ebpf, "RULES")?,
+            lost: take(ebpf, "LOST")?,
+            counters: take(ebpf, "COUNTERS")?,
+        })
+    }
+
+    pub fn control(&mut self, process: ProcessId, control: ProcessControl) -> Result<()> {
+        Ok(self.processes.set(process.0.into(), Shared(control), 0)?)
+    }
+
+    /// Has the execs and forks of a PID reported.
+    pub fn watch(&mut self, pid: Pid, process: ProcessId) -> Result<()> {
+        Ok(self.pids.insert(pid.0, u32::from(process.0), 0)?)
+    }
+
+    pub fn unwatch(&mut self, pid: Pid) {
+        let _ = self.pids.remove(&pid.0);
+    }
+
+    /// How many times the process has unloaded libraries or called exec, as of now.
+    pub fn generation(&self, process: ProcessId) -> u32 {
+        self.generations.get(&process.0.into(), 0).unwrap_or(0) as u32
+    }
+
+    /// Teaches the programs a rule. If that fails, they send copies of the stack instead.
+    pub fn install_rule(&mut self, process: ProcessId, generation: u32, pc: u64, rule: Rule) {
+        let (key, index) = RuleBucket::locate(space_key(self.seed, process.0, generation), pc);
+        if let Ok(mut bucket) = self.rules.get(&index, 0)
+            && bucket.0.find(key) != Some(rule)
+        {
+            bucket.0.insert(key, rule);
+            let _ = self.rules.set(index, bucket, 0);
+        }
+    }
+
+    /// Running totals of the calls that were lost.
+    pub fn lost(&self) -> impl Iterator<Item = (LostKey, LostCalls)> {
+        self.lost.iter().flatten().map(|(key, calls)| (key.0, calls.0))
+    }
+
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.counters.get(&(counter as u32), 0).unwrap_or(0)
+    }
+}

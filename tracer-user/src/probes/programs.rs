@@ -1,0 +1,232 @@
+//! Loads the BPF programs, and attaches them by whichever kind of link the kernel has.
+
+use std::{
+    num::NonZeroU32,
+    os::fd::{AsFd, OwnedFd},
+    thread,
+};
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf,
+    programs::{
+        RawTracePoint, UProbe,
+        uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope},
+    },
+};
+use gputrace_ebpf::control::Cookie;
+use rustc_hash::FxHashMap;
+
+use super::multi;
+use crate::{
+    symbols::Elf,
+    target::{Pid, path_of},
+};
+
+/// Built from `tracer-ebpf` by `cargo xtask build-ebpf`.
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
+
+/// Closing a link waits for the kernel's grace periods, and several can wait for the same one.
+const DETACH_THREADS: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum LinkPolicy {
+    /// uprobe_multi links where the kernel has them
+    #[default]
+    Auto,
+    /// A perf event per probe, as on kernels before 6.6: slow to detach
+    Perf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Program {
+    Entry,
+    Return,
+    Loader,
+    /// These two do nothing. They are the benchmark's floor.
+    EmptyEntry,
+    EmptyReturn,
+}
+
+impl Program {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Entry => "call_entry",
+            Self::Return => "call_return",
+            Self::Loader => "loader_changed",
+            Self::EmptyEntry => "empty_entry",
+            Self::EmptyReturn => "empty_return",
+        }
+    }
+}
+
+/// A probe's address in its file, and its cookie.
+pub type Point = (u64, Cookie);
+
+/// Attached probes. Dropping it detaches them, and so does gputrace's death.
+#[derive(Default)]
+pub struct Links(Vec<Link>);
+
+#[expect(dead_code, reason = "held to be dropped")]
+enum Link {
+    Multi(OwnedFd),
+    Perf(UProbeLink),
+}
+
+impl Links {
+    pub fn append(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+    }
+
+    /// The number of perf links, each of which takes tens of milliseconds to close.
+    pub fn slow(&self) -> usize {
+        self.0.iter().filter(|link| matches!(link, Link::Perf(_))).count()
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        let share = self.0.len().div_ceil(DETACH_THREADS);
+        thread::scope(|scope| {
+            while self.0.len() > share {
+                let some = self.0.split_off(self.0.len() - share);
+                // If there is no thread to be had, the closure is dropped here, and the links with it.
+                let _ = thread::Builder::new().spawn_scoped(scope, move || drop(some));
+            }
+            self.0.clear();
+        });
+    }
+}
+
+pub struct Programs {
+    ebpf: Ebpf,
+    /// `None` if perf links are used.
+    multi: Option<FxHashMap<Program, OwnedFd>>,
+}
+
+impl Programs {
+    /// Loads the uprobe programs. It must be called before any map is taken from `ebpf`.
+    pub fn load(ebpf: Ebpf, policy: LinkPolicy) -> Result<Self> {
+        let all = [Program::Entry, Program::Return, Program::Loader, Program::EmptyEntry, Program::EmptyReturn];
+        let loader = (policy == LinkPolicy::Auto).then(|| multi::Loader::new(OBJECT, &ebpf)).transpose()?;
+        let works = |loader: &multi::Loader| {
+            loader.load(Program::EmptyEntry.name()).is_ok_and(|empty| multi::is_supported(empty.as_fd()))
+        };
+        let mut programs = Self { ebpf, multi: None };
+        if let Some(loader) = loader.filter(works) {
+            let loaded = all.into_iter().map(|program| Ok((program, loader.load(program.name())?)));
+            programs.multi = Some(loaded.collect::<Result<_>>()?);
+        } else {
+            for program in all {
+                programs.uprobe(program)?.load().map_err(|error| without_log(program.name(), error))?;
+            }
+        }
+        Ok(programs)
+    }
+
+    pub fn ebpf(&mut self) -> &mut Ebpf {
+        &mut self.ebpf
+    }
+
+    pub fn link_kind(&self) -> &'static str {
+        if self.multi.is_some() { "uprobe_multi" } else { "perf" }
+    }
+
+    /// Starts following execs, forks and thread exits, until this is dropped.
+    pub fn attach_tracepoints(&mut self) -> Result<()> {
+        for (name, tracepoint) in [
+            ("process_exec", "sched_process_exec"),
+            ("process_fork", "sched_process_fork"),
+            ("thread_exit", "sched_process_exit"),
+        ] {
+            let program: &mut RawTracePoint = self.ebpf.program_mut(name).context(name)?.try_into()?;
+            program.load().map_err(|error| without_log(name, error))?;
+            program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
+        }
+        Ok(())
+    }
+
+    /// Probes `points` of a file, in order, in one process only. The process need not have mapped the file yet.
+    pub fn attach(&mut self, program: Program, elf: &Elf, pid: Pid, points: &[Point]) -> Result<Links> {
+        let path = path_of(elf.file.as_fd());
+        let scope = NonZeroU32::new(pid.0).context("a probe must be scoped to a process")?;
+        let offsets = points.iter().map(|(address, _)| elf.file_offset(*address)).collect::<Option<Vec<_>>>();
+        let offsets = offsets.context("a function lies outside the file")?;
+        let cookies: Vec<u64> = points.iter().map(|(_, cookie)| cookie.0).collect();
+        let mut links = Links::default();
+        match &self.multi {
+            _ if points.is_empty() => {}
+            Some(programs) => {
+                let on_return = matches!(program, Program::Return | Program::EmptyReturn);
+                let link = multi::link(programs[&program].as_fd(), &path, scope.get(), &offsets, &cookies, on_return)?;
+                links.0.push(Link::Multi(link));
+            }
+            None => {
+                let uprobe = self.uprobe(program)?;
+                for (offset, cookie) in offsets.into_iter().zip(cookies) {
+                    let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
+                    let id = uprobe.attach(point, &path, UProbeScope::OneProcess(scope))?;
+                    links.0.push(Link::Perf(uprobe.take_link(id)?));
+                }
+            }
+        }
+        Ok(links)
+    }
+
+    fn uprobe(&mut self, program: Program) -> Result<&mut UProbe> {
+        Ok(self.ebpf.program_mut(program.name()).context(program.name())?.try_into()?)
+    }
+}
+
+/// The verifier's log runs to thousands of lines, so it is shown with `--debug` only.
+fn without_log(name: &str, error: aya::programs::ProgramError) -> anyhow::Error {
+    match error {
+        aya::programs::ProgramError::LoadError { io_error, verifier_log } => {
+            log::debug!("{verifier_log}");
+            anyhow::Error::new(io_error)
+        }
+        error => error.into(),
+    }
+    .context(format!("cannot load {name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use aya_obj::{Object, ProgramSection, generated::bpf_map_type};
+
+    use super::*;
+
+    /// Uprobe programs can be preempted, so nothing per-CPU is private to them. A kernel that does not show the fault
+    /// proves nothing, so the compiled object is checked instead.
+    #[test]
+    fn uprobe_programs_share_nothing_per_cpu() {
+        const CALL: u8 = 0x85;
+        const TAIL_CALL: i32 = 12;
+        const FRAME_POINTER: u8 = 10;
+        let object = Object::parse(OBJECT).unwrap();
+        let mut guarded = 0;
+        for (name, program) in &object.programs {
+            let code = &object.functions[&program.function_key()].instructions;
+            let uses_stack = code.iter().any(|step| step.src_reg() == FRAME_POINTER || step.dst_reg() == FRAME_POINTER);
+            let calls = code.iter().any(|step| step.code == CALL);
+            if matches!(program.section, ProgramSection::UProbe { .. } | ProgramSection::URetProbe { .. })
+                && (uses_stack || calls)
+            {
+                let tail_call = code.iter().any(|step| (step.code, step.src_reg(), step.imm) == (CALL, 0, TAIL_CALL));
+                assert!(tail_call, "{name} could be given a per-CPU stack");
+                guarded += 1;
+            }
+        }
+        assert_eq!(guarded, 3);
+
+        let shared = [
+            bpf_map_type::BPF_MAP_TYPE_ARRAY,
+            bpf_map_type::BPF_MAP_TYPE_HASH,
+            bpf_map_type::BPF_MAP_TYPE_PROG_ARRAY,
+            bpf_map_type::BPF_MAP_TYPE_RINGBUF,
+        ];
+        for (name, map) in &object.maps {
+            assert!(shared.map(|kind| kind as u32).contains(&map.map_type()), "{name} may be per-CPU");
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The loaded programs with their maps: what one run attaches to its processes.
+
+use std::{io, os::unix::fs::MetadataExt, sync::Arc};
+
+use anyhow::{Context, Result};
+use aya::{
+    EbpfLoader,
+    maps::{MapData, RingBuf},
+};
+use aya_log::EbpfLogger;
+use gputrace_ebpf::control::Config;
+use rustc_hash::FxHashMap;
+
+use super::{
+    Kernel, LinkPolicy, Maps, Programs, SitePolicy, Survey, kernel,
+    maps::{self, Shared},
+    programs::OBJECT,
+};
+use crate::{
+    symbols::{Elf, FileId},
+    target,
+};
+
+pub const DEFAULT_BUFFER_BYTES: u32 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum StackPolicy {
+    /// Allocations
+    #[default]
+    Alloc,
+    /// Every call
+    All,
+    /// No call
+    None,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// A power of two, and at least a page.
+    pub buffer_bytes: u32,
+    pub stacks: StackPolicy,
+    pub entry_only: bool,
+    pub sites: SitePolicy,
+    pub links: LinkPolicy,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            buffer_bytes: DEFAULT_BUFFER_BYTES,
+            stacks: StackPolicy::default(),
+            entry_only: false,
+            sites: SitePolicy::default(),
+            links: LinkPolicy::default(),
+        }
+    }
+}
+
+pub type Ring = RingBuf<MapData>;
+
+pub struct Tracer {
+    pub options: Options,
+    pub kernel: Kernel,
+    pub programs: Programs,
+    pub maps: Maps,
+    surveys: FxHashMap<FileId, Arc<Survey>>,
+    /// Present if debug messages are wanted.
+    log: Option<EbpfLogger<&'static dyn log::Log>>,
+}
+
+impl Tracer {
+    /// Loads the programs. Nothing is probed yet.
+    pub fn load(options: Options) -> Result<(Self, Ring)> {
+        target::require_tracing_rights()?;
+        let kernel = Kernel::inspect()?;
+        let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self. Mount /proc")?;
+        Self::load_into(kernel, namespace.ino(), options).map_err(explain)
+    }
+
+    fn load_into(kernel: Kernel, pid_namespace: u64, options: Options) -> Result<(Self, Ring)> {
+        let size = u64::from(options.buffer_bytes);
+        // Half of the buffer is kept for calls, however many new stacks there are.
+        let config = Config {
+            seed: maps::random_seed(),
+            wake_fill: size / 16,
+            copy_fill: size / 2,
+            pid_namespace,
+            kernel: kernel.layout,
+        };
+        let debug = log::log_enabled!(log::Level::Debug);
+        let ebpf = EbpfLoader::new()
+            .btf(None)
+            .map_max_entries("EVENTS", options.buffer_bytes)
+            .override_global("CONFIG", &Shared(config), true)
+            .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
+            .load(OBJECT)?;
+        let mut programs = Programs::load(ebpf, options.links)?;
+        programs.attach_tracepoints()?;
+        let ebpf = programs.ebpf();
+        let (maps, ring) = (Maps::take(ebpf, config.seed)?, maps::take(ebpf, "EVENTS")?);
+        let log = debug.then(|| EbpfLogger::init(ebpf)).transpose()?;
+        Ok((Self { options, kernel, programs, maps, surveys: FxHashMap::default(), log }, ring))
+    }
+
+    /// Each file is surveyed once, however many processes map it.
+    pub fn survey(&mut self, elf: &Elf) -> Arc<Survey> {
+        self.surveys.entry(elf.id).or_insert_with(|| Arc::new(Survey::of(elf, self.options.sites))).clone()
+    }
+
+    /// Prints what the programs have logged.
+    pub fn flush_log(&mut self) {
+        self.log.iter_mut().for_each(EbpfLogger::flush);
+    }
+}
+
+/// Puts the likely cause and its fix before a failure to load.
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    error.context(match code {
+        Some(libc::EPERM) => {
+            "the kernel does not let this process use BPF, as happens in a container or under lockdown. \
+                              Run gputrace on the host with sudo, or start the container with --privileged"
+                .to_owned()
+        }
+        Some(libc::ENOMEM) => "there is no memory for the BPF maps. Give a smaller --buffer".to_owned(),
+        _ => format!(
+            "Linux {} does not take gputrace's BPF programs. They need Linux 6.1 or later with BPF and uprobes \
+             (CONFIG_BPF_EVENTS, CONFIG_UPROBE_EVENTS); if this is one, report what --debug prints",
+            kernel::release()
+        ),
+    })
+}

@@ -1,0 +1,207 @@
+//! Reads x86-64 code to find where a probe is cheapest.
+//!
+//! The kernel emulates a few instructions and single-steps the rest, which costs a second trap. A probe may move past
+//! the start of a function to one that is emulated, as long as it sees exactly what it would have seen at the start.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register};
+
+/// How far into a function a probe may move.
+const MAX_PROLOGUE_BYTES: usize = 64;
+/// The farthest that a jump with a one-byte displacement lies from its target.
+const SHORT_REACH: u64 = 130;
+const ARGUMENT_REGISTERS: [Register; 6] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
+
+/// Why a function has no usable instruction that the kernel emulates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    NoneInReach,
+    StateChanged,
+    JumpedInto,
+    NotWanted,
+}
+
+impl Obstacle {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoneInReach => "it branches or ends before an emulated instruction",
+            Self::StateChanged => "the stack or an argument changes before an emulated instruction",
+            Self::JumpedInto => "other code jumps into its first instructions",
+            Self::NotWanted => "--sites symbol was given",
+        }
+    }
+}
+
+/// Whether every supported kernel emulates the instruction: a register push, a one-byte nop, or a direct jump or call.
+/// See `branch_setup_xol_ops` and `push_setup_xol_ops` in the kernel's `arch/x86/kernel/uprobes.c`.
+fn is_emulated(bytes: &[u8]) -> bool {
+    matches!(
+        bytes,
+        [0x50..=0x57 | 0x90]
+            | [0x41, 0x50..=0x57]
+            | [0x70..=0x7f | 0xeb, _]
+            | [0xe8 | 0xe9, _, _, _, _]
+            | [0x0f, 0x80..=0x8f, _, _, _, _]
+    )
+}
+
+fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+}
+
+fn writes(access: OpAccess) -> bool {
+    !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
+}
+
+/// The offset of the first emulated instruction that every call reaches with the stack, the frame pointer and the
+/// argument registers in `words` untouched. The caller must still rule out jumps into the bytes before it.
+pub fn first_emulated(function: &[u8], words: u16) -> Result<usize, Obstacle> {
+    let needed = |register: Register| {
+        let argument = ARGUMENT_REGISTERS.iter().position(|argument| *argument == register);
+        matches!(register, Register::RSP | Register::RBP) || argument.is_some_and(|word| words & 1 << word != 0)
+    };
+    let mut effects = InstructionInfoFactory::new();
+    for instruction in decode(&function[..function.len().min(MAX_PROLOGUE_BYTES)], 0) {
+        let offset = instruction.ip() as usize;
+        if instruction.is_invalid() {
+            break;
+        }
+        if is_emulated(&function[offset..][..instruction.len()]) {
+            return Ok(offset);
+        }
+        if instruction.flow_control() != FlowControl::Next {
+            break;
+        }
+        let effects = effects.info(&instruction);
+        // A store could be to a stack argument, or to a struct that an argument points to.
+        if effects.used_memory().iter().any(|memory| writes(memory.access()))
+            || effects
+                .used_registers()
+                .iter()
+                .any(|used| writes(used.access()) && needed(used.register().full_register()))
+        {
+            return Err(Obstacle::StateChanged);
+        }
+    }
+    Err(Obstacle::NoneInReach)
+}
+
+/// Where a function goes if it does nothing but jump elsewhere with its arguments as they came.
+pub fn forwards_to(function: &[u8], address: u64) -> Option<u64> {
+    const FRAME_AND_NO_MORE: &[u8] = &[0x55, 0x48, 0x89, 0xe5, 0x5d];
+    const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+    let rest = function.strip_prefix(ENDBR64).unwrap_or(function);
+    let rest = rest.strip_prefix(FRAME_AND_NO_MORE).unwrap_or(rest);
+    let jump = decode(rest, address.wrapping_add((function.len() - rest.len()) as u64)).next()?;
+    jump.is_jmp_short_or_near().then(|| jump.near_branch_target())
+}
+
+/// Calls `found` with the address of each byte of `code` that may start a direct branch into one of `ranges`, and the
+/// index of that range. The ranges must be sorted and apart.
+///
+/// It looks at every byte instead of decoding, so data among the code cannot make it miss a branch. Most of what it
+/// finds is the middle of some other instruction; [`branches_into`] tells.
+pub fn possible_branches(code: &[u8], address: u64, ranges: &[Range<u64>], mut found: impl FnMut(u64, usize)) {
+    let (Some(first), Some(last)) = (ranges.first(), ranges.last()) else { return };
+    let mut check = |at: usize, length: u64, displacement: i64| {
+        let from = address.wrapping_add(at as u64);
+        let target = from.wrapping_add(length).wrapping_add_signed(displacement);
+        if (first.start..last.end).contains(&target) {
+            let index = ranges.partition_point(|range| range.end <= target);
+            if ranges[index].start <= target {
+                found(from, index);
+            }
+        }
+    };
+    let long = |at: usize| code.get(at..)?.first_chunk().map(|bytes| i64::from(i32::from_le_bytes(*bytes)));
+    for at in memchr::memchr3_iter(0xe8, 0xe9, 0x0f, code) {
+        match (code[at], code.get(at + 1)) {
+            (0x0f, Some(0x80..=0x8f)) => long(at + 2).into_iter().for_each(|displacement| check(at, 6, displacement)),
+            (0x0f, _) => {}
+            _ => long(at + 1).into_iter().for_each(|displacement| check(at, 5, displacement)),
+        }
+    }
+    for range in ranges {
+        let offset = |of: u64| of.saturating_sub(address).min(code.len() as u64) as usize;
+        for at in offset(range.start.saturating_sub(SHORT_REACH))..offset(range.end.saturating_add(SHORT_REACH)) {
+            if let [0x70..=0x7f | 0xe0..=0xe3 | 0xeb, displacement, ..] = code[at..] {
+                check(at, 2, (displacement as i8).into());
+            }
+        }
+    }
+}
+
+/// Whether a function has a direct branch into `range`. One that does not decode is taken to have one.
+pub fn branches_into(function: &[u8], address: u64, range: &Range<u64>) -> bool {
+    decode(function, address).any(|instruction| {
+        instruction.is_invalid()
+            || (instruction.op0_kind() == OpKind::NearBranch64 && range.contains(&instruction.near_branch_target()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const CMP_MEMORY: &[u8] = &[0x81, 0x3d, 0, 0, 0, 0, 0, 0xba, 0x1c, 0x32];
+    const JE: &[u8] = &[0x74, 0x34];
+    const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+    const PUSH_R15: &[u8] = &[0x41, 0x57];
+    const MOV_ESI_EDX: &[u8] = &[0x89, 0xd6];
+
+    #[test]
+    fn the_probe_moves_only_past_harmless_instructions() {
+        let site = |parts: &[&[u8]], words| first_emulated(&parts.concat(), words);
+        assert_eq!(site(&[&[0x55]], !0), Ok(0));
+        assert_eq!(site(&[CMP_MEMORY, JE], !0), Ok(10));
+        assert_eq!(site(&[ENDBR64, PUSH_R15], !0), Ok(4));
+        assert_eq!(site(&[MOV_ESI_EDX, PUSH_R15], 0b101), Ok(2));
+        assert_eq!(site(&[MOV_ESI_EDX, PUSH_R15], 0b010), Err(Obstacle::StateChanged));
+        let (sub_rsp, mov_rbp, store) = ([0x48, 0x83, 0xec, 0x18], [0x48, 0x89, 0xe5], [0x89, 0x07]);
+        for change in [&sub_rsp[..], &mov_rbp, &store] {
+            assert_eq!(site(&[change, JE], 0), Err(Obstacle::StateChanged));
+        }
+        let (ret, indirect_jump, prefixed_jump) = ([0xc3], [0xff, 0xe0], [0xf2, 0xe9, 0, 0, 0, 0]);
+        for branch in [&ret[..], &indirect_jump, &prefixed_jump] {
+            assert_eq!(site(&[ENDBR64, branch, PUSH_R15], 0), Err(Obstacle::NoneInReach));
+        }
+    }
+
+    #[test]
+    fn a_forwarder_is_a_jump_and_nothing_else() {
+        assert_eq!(forwards_to(&[0x55, 0x48, 0x89, 0xe5, 0x5d, 0xe9, 0x10, 0, 0, 0], 0x100), Some(0x11a));
+        assert_eq!(forwards_to(&[MOV_ESI_EDX, &[0xe9, 0x10, 0, 0, 0]].concat(), 0x100), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_byte_scan_finds_every_branch_that_decoding_finds(
+            instructions in prop::collection::vec((0..6usize, -200..200i32), 1..80),
+            start in 0..200u64,
+        ) {
+            let code = instructions.iter().flat_map(|(form, by)| match form {
+                0 => [&[0xe8][..], &by.to_le_bytes()].concat(),
+                1 => [&[0xf2, 0xe9][..], &by.to_le_bytes()].concat(),
+                2 => [&[0x0f, 0x85][..], &by.to_le_bytes()].concat(),
+                3 => vec![0x74, *by as u8],
+                4 => vec![0xe2, *by as u8],
+                _ => CMP_MEMORY.to_vec(),
+            }).collect::<Vec<_>>();
+            let range = 0x1000 + start..0x1000 + start + 10;
+            let mut found = false;
+            possible_branches(&code, 0x1000, std::slice::from_ref(&range), |_, _| found = true);
+            prop_assert!(found || !branches_into(&code, 0x1000, &range));
+        }
+
+        #[test]
+        fn any_bytes_give_a_site_within_them_or_none(code in prop::collection::vec(any::<u8>(), 0..80)) {
+            prop_assert!(first_emulated(&code, !0).map_or(true, |offset| offset < code.len()));
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! One run from attach to saved capture: wires the stages together, and keeps time.
+
+mod keeper;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use tokio::sync::mpsc;
+
+use self::keeper::Keeper;
+use crate::{
+    capture::{self, Writer},
+    collect::{
+        self, Collector, Reader,
+        event::{self, Event, Note},
+        now_ns,
+    },
+    model::{Fold, Recording, Run},
+    probes::{self, Links, Tracer},
+    samplers::{self, GpuEvent},
+    target::{Pid, Process},
+    text,
+    tui::Tui,
+};
+
+/// The length of an interval, and so how often the UI and the capture are brought up to date.
+const TICK_NS: u64 = 500_000_000;
+/// How long calls that are open at the end get to return.
+const LAST_RETURNS: Duration = Duration::from_millis(20);
+/// How long the end of a short run waits to hear from NVML.
+const NVML_PATIENCE: Duration = Duration::from_millis(300);
+/// How long the end waits for the next name.
+const NAME_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub probes: probes::Options,
+    pub label: Option<String>,
+    pub duration: Option<Duration>,
+    pub nvml_library: Option<PathBuf>,
+    pub sample_interval: Duration,
+}
+
+/// Everything but the ring buffer that the session waits for.
+enum Input {
+    Gpu(GpuEvent),
+    Exited(Pid),
+    Stop(String),
+}
+
+/// Ends a session from another thread.
+#[derive(Clone)]
+pub struct Stopper(mpsc::UnboundedSender<Input>);
+
+impl Stopper {
+    /// The reason completes "the run ended because ...".
+    pub fn stop(&self, reason: impl Into<String>) {
+        let _ = self.0.send(Input::Stop(reason.into()));
+    }
+}
+
+pub struct Session {
+    settings: Settings,
+    collector: Collector,
+    reader: Reader,
+    fold: Fold,
+    /// Of the calibration.
+    links: Links,
+    processes: Vec<Arc<Process>>,
+    send: mpsc::UnboundedSender<Input>,
+    inputs: mpsc::UnboundedReceiver<Input>,
+}
+
+pub struct Finished {
+    pub recording: Recording,
+    pub saved: Result<(), capture::Error>,
+    /// Switched off, but still attached: on perf links, detaching is too slow to wait for before reporting.
+    pub links: Links,
+}
+
+impl Session {
+    /// Loads the programs and measures their cost. No target is probed yet.
+    pub fn prepare(settings: Settings) -> Result<Self> {
+        let (mut tracer, mut ring) = Tracer::load(settings.probes)?;
+        let mut links = Links::default();
+        let cost = probes::calibrate(&mut tracer, &mut ring, &mut links);
+        let run = Run {
+            started_unix_ns: jiff::Timestamp::now().as_nanosecond() as i64,
+            label: settings.label.clone(),
+            tracer_version: env!("CARGO_PKG_VERSION").into(),
+            kernel_release: probes::kernel::release(),
+            links: tracer.programs.link_kind().into(),
+            probe_cost: cost.as_ref().ok().copied(),
+            ending: None,
+        };
+        let mut fold = Fold::new(run, now_ns());
+        if let Err(error) = cost {
+            let text = format!("The cost of a probe could not be measured, so overhead is unknown: {error:#}.");
+            fold.event(Event::Note(Note { text, missed_calls: false }));
+        }
+        let (send, inputs) = mpsc::unbounded_channel();
+        let (collector, reader) = (Collector::new(tracer)?, Reader::start(ring)?);
+        Ok(Self { settings, collector, reader, fold, links, processes: Vec::new(), send, inputs })
+    }
+
+    /// Every probe is live when this returns. `held` says that none of the process's code has run yet.
+    pub fn attach(&mut self, process: Process, held: bool) -> Result<event::Process> {
+        let process = Arc::new(process);
+        let description = self.collector.attach(process.clone(), held, &mut |event: Event| self.fold.event(event))?;
+        self.processes.push(process);
+        Ok(description.clone())
+    }
+
+    pub fn note(&mut self, note: Note) {
+        self.fold.event(Event::Note(note));
+    }
+
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.send.clone())
+    }
+
+    /// Traces until the duration is over, every process has exited, or it is stopped. It needs a tokio runtime.
+    pub async fn trace(mut self, writer: Writer, show_ui: bool) -> Result<Finished> {
+        let keeper = Keeper::start(writer)?;
+        keeper.add(self.fold.tick(now_ns()));
+        let send = self.send.clone();
+        let library = self.settings.nvml_library.clone();
+        let sampler = samplers::start_nvml(library, self.settings.sample_interval, move |event| {
+            let _ = send.send(Input::Gpu(event));
+        });
+        self.watch_for_the_end()?;
+        let stopper = self.stopper();
+        let ui = show_ui.then(|| Tui::start(keeper.recording(), move || stopper.stop("the UI was closed")));
+        let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
+
+        let (ending, heard_from_nvml) = self.follow(&keeper).await;
+        self.collector.stop(None);
+        let end_ns = now_ns();
+        drop(ui);
+        tokio::time::sleep(LAST_RETURNS).await;
+        self.reader.stop();
+        while let Some(batch) = self.reader.next().await {
+            self.collector.batch(&batch, &mut |event: Event| self.fold.event(event));
+        }
+        if !heard_from_nvml {
+            self.await_nvml().await;
+        }
+        drop(sampler);
+
+        let Self { mut collector, mut fold, mut links, .. } = self;
+        let sink = &mut |event: Event| fold.event(event);
+        collector.poll(sink);
+        if let unnamed @ 1.. = collector.await_names(NAME_PATIENCE, sink) {
+            let text =
+                format!("Looking up names took too long, so {} have none.", text::counted(unnamed as u64, "place"));
+            sink(Event::Note(Note { text, missed_calls: false }));
+        }
+        links.append(collector.finish(sink));
+        keeper.add(fold.finish(end_ns, ending));
+        let (recording, saved) = keeper.finish();
+        Ok(Finished { recording, saved, links })
+    }
+
+    fn watch_for_the_end(&self) -> Result<()> {
+        for process in &self.processes {
+            let (exit, pid) = (collect::readable(process.exit_fd().try_clone_to_owned()?)?, process.pid());
+            let send = self.send.clone();
+            tokio::spawn(async move {
+                let _ = exit.readable().await;
+                let _ = send.send(Input::Exited(pid));
+            });
+        }
+        if let Some(duration) = self.settings.duration {
+            let stopper = self.stopper();
+            tokio::spawn(async move {
+                tokio::time::sleep(duration).await;
+                stopper.stop("--duration was over");
+            });
+        }
+        Ok(())
+    }
+
+    /// Returns why the run ends, and whether NVML has answered.
+    async fn follow(&mut self, keeper: &Keeper) -> (String, bool) {
+        let (mut running, mut heard_from_nvml, mut next_tick_ns) = (self.processes.len(), false, now_ns() + TICK_NS);
+        let ending = loop {
+            tokio::select! {
+                batch = self.reader.next() => {
+                    let Some(batch) = batch else { break "the reader of events failed".into() };
+                    let sink = &mut |event: Event| self.fold.event(event);
+                    self.collector.batch(&batch, sink);
+                    if batch.until_ns >= next_tick_ns {
+                        self.collector.poll(sink);
+                        keeper.failure().into_iter().for_each(|note| sink(Event::Note(note)));
+                        keeper.add(self.fold.tick(batch.until_ns));
+                        next_tick_ns = batch.until_ns + TICK_NS;
+                    }
+                }
+                Some(input) = self.inputs.recv() => match input {
+                    Input::Gpu(event) => {
+                        heard_from_nvml |= !matches!(event, GpuEvent::Devices(_));
+                        self.fold.gpu(event);
+                    }
+                    Input::Exited(pid) => {
+                        self.collector.stop(Some(pid));
+                        running -= 1;
+                        if running == 0 {
+                            break "the target exited".into();
+                        }
+                    }
+                    Input::Stop(reason) => break reason,
+                }
+            }
+        };
+        (ending, heard_from_nvml)
+    }
+
+    /// Waits for a first sample, or for the reason why there is none.
+    async fn await_nvml(&mut self) {
+        while let Ok(Some(input)) = tokio::time::timeout(NVML_PATIENCE, self.inputs.recv()).await {
+            if let Input::Gpu(event) = input {
+                let is_answer = !matches!(event, GpuEvent::Devices(_));
+                self.fold.gpu(event);
+                if is_answer {
+                    return;
+                }
+            }
+        }
+        self.fold.gpu(GpuEvent::Absent("NVML had not answered when the run ended".into()));
+    }
+}

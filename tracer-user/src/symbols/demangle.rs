@@ -1,0 +1,90 @@
+//! Readable names for C++ and Rust symbols.
+
+/// Real names with many templates reach tens of kilobytes; a crafted one can expand without bound.
+const MAX_NAME_BYTES: usize = 64 << 10;
+
+/// A name that is not mangled, or cannot be read, is returned as it is.
+pub fn demangle(symbol: &[u8]) -> String {
+    let text = String::from_utf8_lossy(symbol);
+    if is_rust(&text)
+        && let Ok(name) = rustc_demangle::try_demangle(&text)
+    {
+        return format!("{name:#}");
+    }
+    // Without the prefix, `f` would be read as the type `float`.
+    let name = symbol.starts_with(b"_Z").then(|| {
+        let mut name = Bounded(String::new());
+        let options = cpp_demangle::ParseOptions::default().recursion_limit(256);
+        let parsed = cpp_demangle::Symbol::new_with_options(symbol, &options).ok()?;
+        let options = cpp_demangle::DemangleOptions::default().recursion_limit(512);
+        parsed.structured_demangle(&mut name, &options).ok().map(|()| name.0)
+    });
+    name.flatten().unwrap_or_else(|| text.into_owned())
+}
+
+/// Rust's older scheme is C++'s, with a hash as the last part.
+fn is_rust(symbol: &str) -> bool {
+    symbol.starts_with("_R")
+        || symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.as_bytes().get(16) == Some(&b'E'))
+}
+
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_NAME_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
+/// The kernel that an nvcc launch stub, or a static variable inside one, belongs to.
+///
+/// The stub's identifier is `__device_stub_` and the kernel's mangled name. Mangling puts the identifier's length
+/// before it.
+pub fn kernel_of_stub(symbol: &[u8]) -> Option<&[u8]> {
+    const MARK: &[u8] = b"__device_stub_";
+    let at = memchr::memmem::find(symbol, MARK)?;
+    let digits = symbol[..at].iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    let length: usize = str::from_utf8(&symbol[at - digits..at]).ok()?.parse().ok()?;
+    symbol[at..].get(MARK.len()..length).filter(|name| name.starts_with(b"_Z"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn names_read_as_cxxfilt_prints_them() {
+        assert_eq!(demangle(b"_Z6VecAddPKiS0_Pii"), "VecAdd(int const*, int const*, int*, int)");
+        assert_eq!(demangle(b"_Z2T1IfEvPT_"), "void T1<float>(float*)");
+        assert_eq!(demangle(b"_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
+        for plain in ["f", "main", "_Zbroken"] {
+            assert_eq!(demangle(plain.as_bytes()), plain);
+        }
+    }
+
+    #[test]
+    fn stubs_and_their_handles_name_the_kernel() {
+        for (symbol, kernel) in [
+            ("_Z27__device_stub__Z6VecAddPKiiPKii", Some("_Z6VecAddPKii")),
+            ("_ZL26__device_stub__Z2T1IfEvPT_Pf.cold", Some("_Z2T1IfEvPT_")),
+            ("_ZZL20__device_stub__Z2S1iiE8__handle", Some("_Z2S1i")),
+            ("_Z99__device_stub__Z2S1ii", None),
+            ("main", None),
+        ] {
+            assert_eq!(kernel_of_stub(symbol.as_bytes()), kernel.map(str::as_bytes));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_name_gives_bounded_text(symbol in "_[ZR][NLZIESTPK_0-9a-z]{0,40}(__device_stub__Z[0-9a-z]{0,9})?") {
+            prop_assert!(demangle(symbol.as_bytes()).len() <= MAX_NAME_BYTES);
+            prop_assert!(kernel_of_stub(symbol.as_bytes()).is_none_or(|kernel| kernel.len() < symbol.len()));
+        }
+    }
+}

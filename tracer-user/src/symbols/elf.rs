@@ -1,0 +1,227 @@
+//! An ELF file of the target's, mapped for reading.
+
+use std::{
+    fs::File,
+    io,
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    sync::{Arc, Weak},
+};
+
+use memmap2::{Mmap, UncheckedAdvice};
+use object::{
+    LittleEndian as LE,
+    elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64},
+    read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym},
+};
+use rustc_hash::FxHashMap;
+
+use crate::target::{Mapping, search::BuiltInPath};
+
+/// Tells files apart, also one that was written anew in another's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+pub struct Elf {
+    pub id: FileId,
+    /// As the target knows it.
+    pub path: Arc<str>,
+    pub file: File,
+    data: Mmap,
+    segments: Vec<ProgramHeader64<LE>>,
+}
+
+/// A defined symbol. Its name is looked up only on request, since that touches another page of the file.
+#[derive(Clone, Copy)]
+pub struct Symbol<'a> {
+    entry: &'a Sym64<LE>,
+    /// The rest of the string table, from its name on.
+    name: &'a [u8],
+    /// It is in the dynamic symbol table.
+    pub exported: bool,
+}
+
+impl<'a> Symbol<'a> {
+    /// Without the version that a static symbol table may append.
+    pub fn name(&self) -> &'a [u8] {
+        &self.name[..memchr::memchr2(0, b'@', self.name).unwrap_or(0)]
+    }
+
+    pub fn name_starts_with(&self, prefix: &[u8]) -> bool {
+        self.name.starts_with(prefix)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.entry.st_value(LE)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.entry.st_size(LE)
+    }
+
+    pub fn is_function(&self) -> bool {
+        self.entry.st_type() == elf::STT_FUNC
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.entry.st_bind() == elf::STB_LOCAL
+    }
+}
+
+/// Shares one [`Elf`] among the processes that map its file.
+#[derive(Default)]
+pub struct ElfCache(FxHashMap<FileId, Weak<Elf>>);
+
+impl ElfCache {
+    pub fn open(&mut self, file: File, path: &str) -> io::Result<Arc<Elf>> {
+        if let Some(elf) = self.0.get(&identify(&file)?).and_then(Weak::upgrade) {
+            return Ok(elf);
+        }
+        let elf = Arc::new(Elf::open(file, path)?);
+        self.0.retain(|_, elf| elf.strong_count() != 0);
+        self.0.insert(elf.id, Arc::downgrade(&elf));
+        Ok(elf)
+    }
+}
+
+fn identify(file: &File) -> io::Result<FileId> {
+    let meta = file.metadata()?;
+    Ok(FileId { device: meta.dev(), inode: meta.ino(), size: meta.size(), modified: (meta.mtime(), meta.mtime_nsec()) })
+}
+
+impl Elf {
+    /// Fails with `InvalidData` if the file is not ELF, and with `Unsupported` if it is not for x86-64.
+    pub fn open(file: File, path: &str) -> io::Result<Self> {
+        // SAFETY: the bytes are only ever parsed with bounds checks, so a file that changes meanwhile gives wrong
+        // names at worst. One that is truncated ends gputrace with SIGBUS, as it does the target that maps it.
+        let data = unsafe { Mmap::map(&file)? };
+        if !data.starts_with(&elf::ELFMAG) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it is not an ELF file"));
+        }
+        let header = FileHeader64::<LE>::parse(&*data).ok().filter(|header| header.e_machine(LE) == elf::EM_X86_64);
+        let header = header.ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, "it is not for x86-64"))?;
+        let segments = header.program_headers(LE, &*data).unwrap_or_default().to_vec();
+        Ok(Self { id: identify(&file)?, path: path.into(), file, data, segments })
+    }
+
+    pub fn data(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// Gives back the pages that have been read, so that a scan of a large file does not stay in the resident set.
+    pub fn release_pages(&self) {
+        // SAFETY: the mapping is read-only and shared, so the pages come back the same.
+        let _ = unsafe { self.data.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = &ProgramHeader64<LE>> {
+        self.segments.iter().filter(move |segment| segment.p_type(LE) == kind)
+    }
+
+    /// The address of the first segment of a kind.
+    pub fn segment_address(&self, kind: u32) -> Option<u64> {
+        self.segments(kind).next().map(|segment| segment.p_vaddr(LE))
+    }
+
+    fn code_segments(&self) -> impl Iterator<Item = &ProgramHeader64<LE>> {
+        self.segments(elf::PT_LOAD).filter(|segment| segment.p_flags(LE) & elf::PF_X != 0)
+    }
+
+    /// The addresses that its executable segments span.
+    pub fn code_range(&self) -> Option<Range<u64>> {
+        let start = self.code_segments().map(|segment| segment.p_vaddr(LE)).min()?;
+        let end = self.code_segments().map(|segment| segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE))).max()?;
+        Some(start..end)
+    }
+
+    /// What was added to the file's addresses to give those of a mapping of its code.
+    pub fn bias(&self, mapping: &Mapping) -> Option<u64> {
+        let mapped = mapping.file_offset..mapping.file_offset.saturating_add(mapping.end - mapping.start);
+        let segment = self.code_segments().find(|segment| {
+            let (offset, size) = segment.file_range(LE);
+            offset < mapped.end && mapped.start < offset.saturating_add(size)
+        })?;
+        let offset_zero = mapping.start.wrapping_sub(mapping.file_offset);
+        Some(offset_zero.wrapping_add(segment.p_offset(LE)).wrapping_sub(segment.p_vaddr(LE)))
+    }
+
+    /// Where an address is in the file, and how many bytes of its segment follow.
+    fn locate(&self, address: u64) -> Option<(u64, u64)> {
+        self.segments(elf::PT_LOAD).find_map(|segment| {
+            let within = address.checked_sub(segment.p_vaddr(LE)).filter(|within| *within < segment.p_filesz(LE))?;
+            Some((segment.p_offset(LE).checked_add(within)?, segment.p_filesz(LE) - within))
+        })
+    }
+
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        self.locate(address).map(|(offset, _)| offset)
+    }
+
+    /// The bytes from an address to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
+        let (offset, length) = self.locate(address)?;
+        self.data.get(offset as usize..)?.get(..length as usize)
+    }
+
+    pub fn string_at(&self, address: u64) -> Option<&[u8]> {
+        let bytes = self.bytes_at(address)?;
+        Some(&bytes[..memchr::memchr(0, bytes)?])
+    }
+
+    fn sections(&self) -> SectionTable<'_, FileHeader64<LE>> {
+        FileHeader64::<LE>::parse(self.data()).and_then(|header| header.sections(LE, self.data())).unwrap_or_default()
+    }
+
+    /// The address and bytes of a section.
+    pub fn section(&self, name: &str) -> Option<(u64, &[u8])> {
+        self.contents(self.sections().section_by_name(LE, name.as_bytes())?.1)
+    }
+
+    fn contents(&self, section: &SectionHeader64<LE>) -> Option<(u64, &[u8])> {
+        Some((section.sh_addr(LE), section.data(LE, self.data()).ok()?))
+    }
+
+    /// The address and bytes of each section of code. A segment will not do: it may hold data too.
+    pub fn code(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let executable = |section: &&SectionHeader64<LE>| section.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0;
+        self.sections().iter().filter(executable).filter_map(|section| self.contents(section))
+    }
+
+    /// The dynamic symbols, then the static ones. A symbol can be in both.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
+        let sections = self.sections();
+        [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().flat_map(move |kind| {
+            let table = sections.symbols(LE, self.data(), kind).unwrap_or_default();
+            let strings = sections.section(table.string_section()).and_then(|section| section.data(LE, self.data()));
+            let strings = strings.unwrap_or_default();
+            table.symbols().iter().filter(|entry| !entry.is_undefined(LE)).map(move |entry| Symbol {
+                entry,
+                name: strings.get(entry.st_name(LE) as usize..).unwrap_or_default(),
+                exported: kind == elf::SHT_DYNSYM,
+            })
+        })
+    }
+
+    fn dynamic_string(&self, tag: u32) -> Option<&[u8]> {
+        let entries = self.segments.iter().find_map(|segment| segment.dynamic(LE, self.data()).ok()?)?;
+        let value = |tag| entries.iter().find(|entry| entry.tag32(LE) == Some(tag)).map(|entry| entry.d_val(LE));
+        self.string_at(value(elf::DT_STRTAB)?.checked_add(value(tag)?)?)
+    }
+
+    pub fn soname(&self) -> Option<&[u8]> {
+        self.dynamic_string(elf::DT_SONAME)
+    }
+
+    pub fn built_in_path(&self) -> BuiltInPath {
+        let text = |tag| self.dynamic_string(tag).map(<[u8]>::to_vec);
+        BuiltInPath {
+            rpath: text(elf::DT_RPATH).unwrap_or_default(),
+            runpath: text(elf::DT_RUNPATH).unwrap_or_default(),
+        }
+    }
+}

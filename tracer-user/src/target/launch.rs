@@ -1,0 +1,200 @@
+//! Starts the command of `gputrace run`, and holds it once, briefly, so that probes are ready before its code runs.
+//!
+//! The hold is a ptrace stop. It puts no breakpoint in the command, so if gputrace dies the command simply goes on.
+
+use std::{
+    ffi::{CStr, CString, OsStr, OsString},
+    io::{self, PipeReader, PipeWriter, Read, Write},
+    mem::MaybeUninit,
+    os::unix::{
+        ffi::OsStrExt,
+        process::{CommandExt, ExitStatusExt},
+    },
+    process::{Command, ExitStatus},
+    ptr,
+};
+
+use anyhow::{Context, Result};
+
+use super::{Invoker, Pid};
+
+/// The exit status of a child that was never let through to its command.
+const NOT_STARTED: i32 = 125;
+/// System calls after which a loader that has not finished is left to itself.
+const MAX_STEPS: u32 = 200_000;
+const ARCH_SET_FS: u64 = 0x1002;
+
+/// A child that waits for leave to run the command. Dropping it ends the child.
+pub struct Waiting {
+    child: Child,
+    gate: PipeWriter,
+    /// Closes when the child execs or exits.
+    execed: PipeReader,
+}
+
+pub enum Started {
+    /// Its libraries are mapped and none of their code has run. It goes on when this is dropped.
+    Held(Hold),
+    /// It could not be held, for this reason, and is running.
+    Running(io::Error),
+    /// It ended before it could be traced.
+    Ended(ExitStatus),
+}
+
+pub struct Hold(libc::pid_t);
+
+#[derive(Clone, Copy)]
+pub struct Child(libc::pid_t);
+
+impl Waiting {
+    /// Forks. The child keeps the signal handling, limits and descriptors that gputrace was given.
+    ///
+    /// # Safety
+    ///
+    /// The process must have one thread, since the child goes on to run ordinary code.
+    pub unsafe fn fork(program: &OsStr, arguments: &[OsString], user: Option<&Invoker>) -> Result<Self> {
+        let ((mut wait, gate), (execed, until_exec)) = (io::pipe()?, io::pipe()?);
+        // SAFETY: by this function's contract.
+        let pid = check(unsafe { libc::fork() }.into()).context("cannot start a process")?;
+        if pid != 0 {
+            return Ok(Self { child: Child(pid as libc::pid_t), gate, execed });
+        }
+        drop((gate, execed));
+        let status = if wait.read_exact(&mut [0]).is_ok() { exec(program, arguments, user) } else { NOT_STARTED };
+        drop(until_exec);
+        // SAFETY: ends the child without running the parent's destructors or flushing its buffers.
+        unsafe { libc::_exit(status) }
+    }
+
+    pub fn child(&self) -> Child {
+        self.child
+    }
+
+    /// Lets the command start. The hold belongs to the calling thread.
+    pub fn start(mut self) -> Result<Started> {
+        let pid = self.child.0;
+        let seized = ptrace(libc::PTRACE_SEIZE, pid, (libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD) as usize);
+        // If the child has been killed meanwhile, waiting for it says so.
+        let _ = self.gate.write_all(&[1]);
+        if let Err(error) = seized {
+            let _ = self.execed.read(&mut [0]);
+            return Ok(Started::Running(error));
+        }
+        let mut resume = libc::PTRACE_CONT;
+        for _ in 0..MAX_STEPS {
+            let status = wait(pid)?;
+            let Some(signal) = status.stopped_signal() else { return Ok(Started::Ended(status)) };
+            let event = status.into_raw() >> 16;
+            let in_system_call = signal == libc::SIGTRAP | 0x80;
+            if event == libc::PTRACE_EVENT_EXEC {
+                resume = libc::PTRACE_SYSCALL;
+            }
+            if (event == libc::PTRACE_EVENT_EXEC && !has_loader(pid)) || (in_system_call && sets_thread_pointer(pid)) {
+                return Ok(Started::Held(Hold(pid)));
+            }
+            let _ = match (event, signal) {
+                (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => ptrace(resume, pid, 0),
+                // Stopped by job control: it stays so until it is continued.
+                (libc::PTRACE_EVENT_STOP, _) => ptrace(libc::PTRACE_LISTEN, pid, 0),
+                _ => ptrace(resume, pid, if event == 0 && !in_system_call { signal as usize } else { 0 }),
+            };
+        }
+        let status = wait(pid)?;
+        Ok(if status.stopped_signal().is_some() { Started::Held(Hold(pid)) } else { Started::Ended(status) })
+    }
+}
+
+impl Hold {
+    /// Ends the child before any of its own code has run.
+    pub fn kill(self) {
+        // SAFETY: the child has not been waited for, so the PID is still its own.
+        unsafe { libc::kill(self.0, libc::SIGKILL) };
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // It fails only if the child has been killed.
+        let _ = ptrace(libc::PTRACE_DETACH, self.0, 0);
+    }
+}
+
+impl Child {
+    pub fn pid(self) -> Pid {
+        Pid(self.0 as u32)
+    }
+
+    pub fn wait(self) -> io::Result<ExitStatus> {
+        wait(self.0)
+    }
+}
+
+/// Returns only on failure, with the status that a shell would give.
+fn exec(program: &OsStr, arguments: &[OsString], user: Option<&Invoker>) -> i32 {
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if let Some(user) = user
+        && let Err(error) = become_user(user, &mut command)
+    {
+        eprintln!("gputrace: cannot run the command as {}: {error}", user.name);
+        return NOT_STARTED;
+    }
+    let error = command.exec();
+    let missing = error.kind() == io::ErrorKind::NotFound;
+    let fix = if missing {
+        "Check its name, or give its full path: sudo changes PATH"
+    } else {
+        "Check that it is an executable file"
+    };
+    eprintln!("gputrace: cannot run {}: {error}. {fix}", program.display());
+    if missing { 127 } else { 126 }
+}
+
+fn become_user(user: &Invoker, command: &mut Command) -> io::Result<()> {
+    let name = CString::new(user.name.as_str())?;
+    // SAFETY: the name is terminated, the process has one thread, and the entry is read before any other look-up.
+    unsafe {
+        if let Some(entry) = libc::getpwuid(user.uid).as_ref() {
+            command.env("HOME", OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()));
+        }
+        check(libc::initgroups(name.as_ptr(), user.gid).into())?;
+        check(libc::setgid(user.gid).into())?;
+        check(libc::setuid(user.uid).into())?;
+    }
+    command.env("USER", &user.name).env("LOGNAME", &user.name);
+    Ok(())
+}
+
+fn has_loader(pid: libc::pid_t) -> bool {
+    let vector = procfs::process::Process::new(pid).and_then(|process| process.auxv());
+    vector.is_ok_and(|vector| vector.get(&libc::AT_BASE).is_some_and(|base| *base != 0))
+}
+
+/// glibc's loader sets up thread-local storage after it has mapped every library, and before it runs any.
+fn sets_thread_pointer(pid: libc::pid_t) -> bool {
+    let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
+    let _ = ptrace(libc::PTRACE_GETREGS, pid, registers.as_mut_ptr().expose_provenance());
+    // SAFETY: all integers, and zeroed if the request failed.
+    let registers = unsafe { registers.assume_init() };
+    registers.orig_rax == libc::SYS_arch_prctl as u64 && registers.rdi == ARCH_SET_FS
+}
+
+fn ptrace(request: libc::c_uint, pid: libc::pid_t, data: usize) -> io::Result<()> {
+    // SAFETY: of the requests in this file only GETREGS writes to memory, and its caller passes room for the result.
+    check(unsafe { libc::ptrace(request, pid, ptr::null_mut::<libc::c_void>(), data) }).map(drop)
+}
+
+fn wait(pid: libc::pid_t) -> io::Result<ExitStatus> {
+    loop {
+        let mut status = 0;
+        // SAFETY: `status` outlives the call.
+        match check(unsafe { libc::waitpid(pid, &mut status, 0) }.into()) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result.map(|_| ExitStatus::from_raw(status)),
+        }
+    }
+}
+
+fn check(result: i64) -> io::Result<i64> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

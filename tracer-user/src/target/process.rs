@@ -1,0 +1,209 @@
+//! A handle on a running process. It keeps meaning that process, whatever becomes of its PID.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        unix::fs::{FileExt, MetadataExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use procfs::{
+    ProcError,
+    process::{MMPermissions, MMapPath},
+};
+use rustix::{
+    fs::{Mode, OFlags, ResolveFlags},
+    process::PidfdFlags,
+};
+
+use super::Pid;
+
+pub struct Process {
+    pid: Pid,
+    proc: procfs::process::Process,
+    pidfd: OwnedFd,
+    /// Its root directory, which stays usable after it has exited.
+    root: File,
+}
+
+/// Code that is mapped from a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+/// What decides whether return probes are safe in a process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Confinement {
+    pub seccomp: bool,
+    pub shadow_stack: bool,
+}
+
+impl Process {
+    /// Opens a process by its id, or by the id of one of its threads.
+    pub fn open(id: Pid) -> Result<Self> {
+        let missing = || anyhow!("no process has PID {id}. Find the PID with `nvidia-smi` or `pgrep -a NAME`");
+        let refused =
+            || anyhow!("no permission to inspect PID {id}. Run gputrace with sudo, or grant it CAP_SYS_PTRACE");
+        let explain = |error| match error {
+            ProcError::NotFound(_) => missing(),
+            ProcError::PermissionDenied(_) => refused(),
+            error => anyhow!("cannot read /proc/{id}: {error}"),
+        };
+        let thread = procfs::process::Process::new(id.0.try_into().map_err(|_| missing())?).map_err(explain)?;
+        let leader = thread.status().map_err(explain)?.tgid;
+        let raw_pid = rustix::process::Pid::from_raw(leader).ok_or_else(missing)?;
+        let pidfd = match rustix::process::pidfd_open(raw_pid, PidfdFlags::empty()) {
+            Err(rustix::io::Errno::SRCH) => return Err(missing()),
+            pidfd => {
+                pidfd.context("this kernel is too old: it has no pidfd_open. gputrace needs Linux 6.1 or later")?
+            }
+        };
+        let proc = procfs::process::Process::new(leader).map_err(explain)?;
+        let stat = proc.stat().map_err(explain)?;
+        const KERNEL_THREAD: u32 = 0x0020_0000;
+        if stat.flags & KERNEL_THREAD != 0 {
+            bail!("PID {id} is a kernel thread. Give the PID of a program that uses CUDA");
+        }
+        if stat.state == 'Z' {
+            bail!("PID {id} has exited, or its main thread has, and the kernel ties probes to that thread");
+        }
+        let root = proc.open_relative_flags("root", OFlags::PATH | OFlags::CLOEXEC).map_err(explain)?;
+        Ok(Self { pid: Pid(leader as u32), proc, pidfd, root })
+    }
+
+    pub fn myself() -> Result<Self> {
+        Self::open(Pid(std::process::id()))
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Becomes readable when the process has exited.
+    pub fn exit_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        let mut fds = [rustix::event::PollFd::new(&self.pidfd, rustix::event::PollFlags::IN)];
+        rustix::event::poll(&mut fds, Some(&Default::default())).is_ok_and(|ready| ready != 0)
+    }
+
+    /// `None` once it has exited.
+    pub fn command(&self) -> Option<String> {
+        let mut line = Vec::new();
+        io::copy(&mut io::Read::take(self.proc.open_relative("cmdline").ok()?, 4096), &mut line).ok()?;
+        let line = String::from_utf8_lossy(&line).trim_end_matches('\0').replace('\0', " ");
+        (!line.is_empty()).then_some(line)
+    }
+
+    /// A variable of the environment that it was started with.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        self.proc.environ().ok()?.remove(std::ffi::OsStr::new(name))
+    }
+
+    pub fn executable(&self) -> Option<PathBuf> {
+        self.proc.exe().ok()
+    }
+
+    pub fn children(&self) -> Vec<Pid> {
+        let tasks = self.proc.tasks().into_iter().flatten().flatten();
+        tasks.flat_map(|task| task.children().unwrap_or_default()).map(Pid).collect()
+    }
+
+    /// Filters are per thread, so every thread is looked at.
+    pub fn confinement(&self) -> Confinement {
+        let mut confinement = Confinement::default();
+        for task in self.proc.tasks().into_iter().flatten().flatten() {
+            let Ok(file) = self.proc.open_relative(format!("task/{}/status", task.tid)) else { continue };
+            let mut status = Vec::new();
+            let _ = io::copy(&mut &file, &mut status);
+            for (name, value) in String::from_utf8_lossy(&status).lines().filter_map(|line| line.split_once(':')) {
+                confinement.seccomp |= name == "Seccomp" && value.trim() != "0";
+                confinement.shadow_stack |= name == "x86_Thread_features" && value.contains("shstk");
+            }
+        }
+        confinement
+    }
+
+    /// Its executable file mappings, in order of address. `None` once it has exited.
+    pub fn mappings(&self) -> Option<Vec<Mapping>> {
+        // A path need not be UTF-8, and the parser stops at one that is not.
+        let mut text = Vec::new();
+        io::copy(&mut self.proc.open_relative("maps").ok()?, &mut text).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        let maps: procfs::process::MemoryMaps = procfs::FromRead::from_read(text.as_bytes()).ok()?;
+        let any = !maps.0.is_empty();
+        let code = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)).filter_map(|map| {
+            let MMapPath::Path(path) = map.pathname else { return None };
+            let path = path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into);
+            Some(Mapping { start: map.address.0, end: map.address.1, file_offset: map.offset, inode: map.inode, path })
+        });
+        any.then(|| code.collect())
+    }
+
+    /// Opens the very file that is mapped, even if it has been deleted or replaced.
+    pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
+        let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+        if let Ok(handle) = self.proc.open_relative_flags(link, OFlags::PATH | OFlags::CLOEXEC) {
+            return reopen_regular(handle.as_fd());
+        }
+        // `map_files` needs a capability of its own, and is gone with the mapping.
+        let file = self.open_path(&mapping.path)?;
+        if file.metadata()?.ino() != mapping.inode {
+            return Err(io::Error::other("it has been replaced since it was mapped"));
+        }
+        Ok(file)
+    }
+
+    /// Opens a regular file by the path that the process would use. No link leads out of its root.
+    pub fn open_path(&self, path: &Path) -> io::Result<File> {
+        let path = if path.is_relative() { self.proc.cwd().map_err(io::Error::other)?.join(path) } else { path.into() };
+        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
+        reopen_regular(rustix::fs::openat2(&self.root, path, flags, Mode::empty(), resolve)?.as_fd())
+    }
+
+    pub fn memory(&self) -> Option<Memory> {
+        self.proc.mem().ok().map(Memory)
+    }
+}
+
+/// Read access to a process's memory, which does not stop it.
+pub struct Memory(File);
+
+impl Memory {
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        self.0.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_ne_bytes(bytes))
+    }
+
+    pub fn string(&self, address: u64, max_bytes: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; max_bytes];
+        let read = self.0.read_at(&mut bytes, address).ok()?;
+        bytes.truncate(memchr::memchr(0, &bytes[..read])?);
+        Some(bytes)
+    }
+}
+
+/// A path to an open file, for calls that take no descriptor.
+pub fn path_of(file: BorrowedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Opening a FIFO would block, and opening a device can have effects, so the type is checked on a bare handle first.
+fn reopen_regular(handle: BorrowedFd) -> io::Result<File> {
+    if !rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(handle)?.st_mode).is_file() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+    }
+    File::open(path_of(handle))
+}
