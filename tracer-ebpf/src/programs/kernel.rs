@@ -118,8 +118,9 @@ pub unsafe fn atomic_add(counter: *mut u64, amount: u64) {
 /// Hides a value from the optimiser, so that a bounds check on it stays in a form that the verifier can follow.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
-    // SAFETY: no instruction is emitted.
-    unsafe { core::arch::asm!("/* {} */", inout(reg) value, options(nomem, nostack)) };
+    // SAFETY: it changes nothing. An empty statement would leave two lines of debug information at one instruction,
+    // which the kernel refuses.
+    unsafe { core::arch::asm!("{0} += 0", inout(reg) value, options(nomem, nostack)) };
     value
 }
 

@@ -69,11 +69,12 @@ struct Logger;
 
 impl log::Log for Logger {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
-        metadata.level() <= log::max_level()
+        // aya tells of every relocation.
+        metadata.level() <= if metadata.target().starts_with("aya") { log::LevelFilter::Warn } else { log::max_level() }
     }
 
     fn log(&self, record: &log::Record) {
-        for line in record.args().to_string().lines() {
+        for line in record.args().to_string().lines().filter(|_| self.enabled(record.metadata())) {
             say(format_args!("{}: {line}", record.level().as_str().to_lowercase()));
         }
     }
