@@ -1,0 +1,100 @@
+//! `gputrace attach` and `gputrace run`, from start to report.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use gputrace_testkit::{Program, Workload};
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Output, Report, Running, gputrace, scratch, send};
+
+/// A `gputrace` whose probes are live.
+pub struct Tracer {
+    pub process: Running,
+    pub capture: PathBuf,
+    dir: TempDir,
+}
+
+/// A finished run. Dropping it deletes the capture.
+pub struct Trace {
+    pub report: Report,
+    /// What the workload said it did, or null.
+    pub totals: Value,
+    pub output: Output,
+    pub capture: PathBuf,
+    pub dir: TempDir,
+}
+
+impl Tracer {
+    pub fn attach(pids: &[u32], flags: &[&str]) -> Result<Self> {
+        Self::start("attach", |command| {
+            command.args(pids.iter().map(|pid| format!("--pid={pid}"))).args(flags);
+        })
+    }
+
+    /// The program shares the tracer's input and output.
+    pub fn run(program: &Program, flags: &[&str]) -> Result<Self> {
+        Self::start("run", |command| {
+            command.envs(&program.env).args(flags).arg("--").arg(&program.path).args(&program.args);
+        })
+    }
+
+    /// Starts `gputrace SUBCOMMAND -o CAPTURE` with whatever `configure` adds.
+    pub fn start(subcommand: &str, configure: impl FnOnce(&mut Command)) -> Result<Self> {
+        let dir = scratch()?;
+        let capture = dir.path().join("capture.gtrace");
+        let mut command = gputrace();
+        configure(command.arg(subcommand).arg("-o").arg(&capture));
+        let mut process = Running::spawn(&mut command)?;
+        process.wait_stderr("gputrace: tracing")?;
+        Ok(Self { process, capture, dir })
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        send(self.process.pid(), signal)
+    }
+
+    /// Ends an attach as Ctrl-C does.
+    pub fn stop(self) -> Result<Trace> {
+        self.signal(Signal::INT)?;
+        self.finish()
+    }
+
+    /// Waits for it to end with status 0.
+    pub fn finish(self) -> Result<Trace> {
+        let trace = self.wait()?;
+        ensure!(trace.output.status.success(), "gputrace failed: {:#?}", trace.output);
+        Ok(trace)
+    }
+
+    /// Waits for it to end in any way that leaves a capture.
+    pub fn wait(self) -> Result<Trace> {
+        let output = self.process.wait()?;
+        let totals = output.stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap_or_default();
+        Ok(Trace { report: Report::of(&self.capture)?, totals, output, capture: self.capture, dir: self.dir })
+    }
+}
+
+/// Traces a program from its first instruction to its successful end.
+pub fn run(program: &Program, flags: &[&str]) -> Result<Trace> {
+    Tracer::run(program, flags)?.finish()
+}
+
+/// Starts a program gated, and traces it from `ready` to `done`.
+pub fn attach(program: &Program, flags: &[&str]) -> Result<Trace> {
+    attach_to(program.spawn()?, flags)
+}
+
+/// Traces a workload that is ready until it is done, and checks that it then exits well.
+pub fn attach_to(mut workload: Workload, flags: &[&str]) -> Result<Trace> {
+    let tracer = Tracer::attach(&[workload.pid()], flags)?;
+    workload.go()?;
+    workload.wait_done()?;
+    let trace = Trace { totals: workload.totals().unwrap_or_default(), ..tracer.stop()? };
+    let status = workload.finish()?;
+    ensure!(status.success(), "the workload failed after it was traced: {status}");
+    Ok(trace)
+}

@@ -1,0 +1,6 @@
+//! The built `gputrace`, with its real BPF programs, on workloads whose totals are known.
+//!
+//! These tests need root, and fail without it.
+
+mod harness;
+mod vector;
