@@ -15,8 +15,9 @@
 
 mod build;
 pub mod conda;
-mod download;
+pub mod debian;
 mod nvidia;
+mod prepare;
 mod process;
 mod program;
 mod python;
@@ -27,9 +28,10 @@ mod wheels;
 pub mod workloads;
 
 pub use nvidia::{Cuda, Driver, Toolkit, real_driver, real_nvml, toolkit};
+pub use prepare::prepare;
 pub use process::Workload;
 pub use program::Program;
-pub use python::{python, pytorch};
+pub use python::{mypy, python, pytorch};
 pub use standins::{Standins, standins};
 pub use store::{build_dir, cache_dir, cached};
 pub use workloads::Linkage;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::store::cached;
-use crate::{conda, wheels};
+use crate::{conda, debian, wheels};
 
 /// A release of the CUDA toolkit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Cuda {
 /// A release of the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
-    /// 535.261.03, from Debian.
+    /// 535, from Debian.
     V535,
     /// 595.45.04, from conda-forge.
     V595,
@@ -119,6 +119,6 @@ fn cuda_12() -> Result<PathBuf> {
 }
 
 fn driver_535() -> Result<PathBuf> {
-    let dir = cached("driver-535", include_str!("../pins/driver-535.txt"), crate::download::archives)?;
+    let dir = cached("driver-535", include_str!("../pins/driver-535.txt"), debian::unpack)?;
     Ok(dir.join("usr/lib/x86_64-linux-gnu/nvidia/current"))
 }

@@ -2,10 +2,14 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
+
+use crate::tool;
 
 /// The `tests/` folder of the workspace.
 pub(crate) const TESTS_DIR: &str = env!("CARGO_MANIFEST_DIR");
@@ -46,8 +50,9 @@ pub(crate) fn entry(root: &Path, name: &str, key: &[u8], fill: impl FnOnce(&Path
     if dir.exists() {
         return Ok(dir);
     }
+    let lock_path = root.join(format!(".{id}.lock"));
     let lock = fs::create_dir_all(root)
-        .and_then(|()| File::create(root.join(format!(".{id}.lock"))))
+        .and_then(|()| File::create(&lock_path))
         .with_context(|| format!("cannot write to {}", root.display()))?;
     lock.lock()?;
     if dir.exists() {
@@ -58,7 +63,18 @@ pub(crate) fn entry(root: &Path, name: &str, key: &[u8], fill: impl FnOnce(&Path
         fs::remove_dir_all(&partial)?;
     }
     fs::create_dir(&partial)?;
-    fill(&partial).with_context(|| format!("cannot prepare {name}"))?;
+    let filled = fill(&partial).with_context(|| format!("cannot prepare {name}"));
+    give_to_owner(root, [&partial, &lock_path])?;
+    filled?;
     fs::rename(&partial, &dir)?;
     Ok(dir)
+}
+
+/// What root makes in a user's folder becomes that user's.
+fn give_to_owner(root: &Path, made: [&Path; 2]) -> Result<()> {
+    let owner = fs::metadata(root)?;
+    if rustix::process::geteuid().is_root() && owner.uid() != 0 {
+        tool::run(Command::new("chown").arg("-hR").arg(format!("{}:{}", owner.uid(), owner.gid())).args(made))?;
+    }
+    Ok(())
 }

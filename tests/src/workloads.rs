@@ -54,6 +54,16 @@ pub fn demo(linkage: Linkage) -> Result<Program> {
     Ok(nvcc_program("demo", linkage)?.env("STANDIN_BLOCK_NS", "400").env("STANDIN_COPY_BYTES_PER_US", "12000"))
 }
 
+/// Prints what can only be learnt on a GPU.
+pub fn gpu_facts(linkage: Linkage) -> Result<Program> {
+    nvcc_program("gpu_facts", linkage)
+}
+
+/// Leaks in each space on one device, and prints what NVML makes of it.
+pub fn gpu_leaks(linkage: Linkage) -> Result<Program> {
+    nvcc_program("gpu_leaks", linkage)
+}
+
 /// Every traced function and variant, successfully. Built for CUDA 12, it calls the runtime only.
 pub fn every_call(cuda: Cuda) -> Result<Program> {
     let driver = standins(cuda)?.driver;
@@ -192,10 +202,14 @@ fn nvcc_program(name: &str, linkage: Linkage) -> Result<Program> {
     let nvcc = toolkit(linkage.cuda())?.nvcc.context("there is no nvcc for CUDA 11")?;
     let mut build = Build::new(format!("{name}-object"));
     build.input("workloads/workload.h")?;
+    build.input_dir("workloads/parts")?;
     let source = build.input(format!("workloads/{name}.cu"))?;
+    // A driver older than the toolkit cannot compile its PTX, so a real GPU needs machine code of its own.
+    let is_real = matches!(linkage, Linkage::RealShared(_) | Linkage::RealStatic(_));
+    let architectures = if is_real { "-arch=all-major" } else { "-arch=sm_75" };
     build
         .step(nvcc)
-        .args(["-c", "-g", "-O2", "-arch=sm_75", "-allow-unsupported-compiler", "-o", "object.o"])
+        .args(["-c", "-g", "-O2", architectures, "-allow-unsupported-compiler", "-o", "object.o"])
         .args(["-Xcompiler", "-Wall,-Wextra,-Werror,-fomit-frame-pointer"])
         .arg(source);
     let object = build.finish()?.join("object.o");

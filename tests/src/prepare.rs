@@ -1,0 +1,36 @@
+//! Fetches and builds ahead of a run, so that the run itself can be root's.
+
+use anyhow::Result;
+
+use crate::{Cuda, Driver, Linkage, workloads};
+
+/// Fetches and builds every workload but PyTorch's, with all that they need.
+pub fn prepare() -> Result<()> {
+    for linkage in [Linkage::Static, Linkage::StaticStripped] {
+        workloads::vector(linkage)?;
+    }
+    for cuda in Cuda::ALL {
+        workloads::failing_runtime_calls(Linkage::RealShared(cuda))?;
+    }
+    for cuda in [Cuda::V12, Cuda::V13] {
+        workloads::vector(Linkage::Shared(cuda))?;
+        workloads::every_call(cuda)?;
+        workloads::failing_runtime_calls(Linkage::RealStatic(cuda))?;
+    }
+    for driver in Driver::ALL {
+        workloads::failing_driver_calls(driver)?;
+    }
+    workloads::demo(Linkage::Shared(Cuda::V13))?;
+    let plain = [
+        workloads::bench_calls,
+        workloads::cuda_bindings,
+        workloads::deep_stack,
+        workloads::escapes,
+        workloads::leaks,
+        workloads::many_stacks,
+        workloads::seccomp_filter,
+        workloads::swapped_plugins,
+        workloads::threads_reuse,
+    ];
+    plain.into_iter().try_for_each(|build| build().map(drop))
+}
