@@ -2,7 +2,10 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
 
 /// The root of the workspace.
 pub fn root() -> PathBuf {
@@ -27,4 +30,38 @@ pub fn command(subcommand: &str) -> Command {
         }
     }
     cargo
+}
+
+/// An executable that cargo built.
+#[derive(Deserialize)]
+pub struct Artifact {
+    pub executable: PathBuf,
+    pub manifest_path: PathBuf,
+    pub profile: Profile,
+}
+
+#[derive(Deserialize)]
+pub struct Profile {
+    pub test: bool,
+}
+
+/// Runs `cargo build` with these arguments, and returns the executables.
+pub fn build(args: &[&str]) -> Result<Vec<Artifact>> {
+    let mut cargo = command("build");
+    cargo.args(["--locked", "--message-format=json-render-diagnostics"]).args(args).stderr(Stdio::inherit());
+    let output = cargo.output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "`cargo build {}` failed", args.join(" "));
+    // Messages of other kinds, and libraries, have no executable.
+    Ok(output.stdout.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
+}
+
+/// The `gputrace` binary among the results of a build.
+pub fn gputrace_in(artifacts: &[Artifact]) -> Result<PathBuf> {
+    let binary = artifacts.iter().find(|artifact| !artifact.profile.test && artifact.executable.ends_with("gputrace"));
+    Ok(binary.context("cargo built no gputrace binary")?.executable.clone())
+}
+
+/// Builds `gputrace` in the dev profile.
+pub fn gputrace() -> Result<PathBuf> {
+    gputrace_in(&build(&["--package", "gputrace"])?)
 }

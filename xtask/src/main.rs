@@ -1,8 +1,19 @@
 //! Development tasks. `cargo xtask --help` lists them.
 
 mod cargo;
+mod checks;
+mod demo;
 mod ebpf;
+mod gpu;
+mod gpu_check;
+mod mypy;
+mod privilege;
+mod report;
 mod shell;
+mod system;
+mod test;
+mod tracer;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -13,6 +24,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Start a leaking workload and attach to it
+    Demo,
+    /// Run the tests of the workspace
+    Test(test::Options),
+    /// Run the tests on the real PyTorch, which is a download of 3 GB
+    PytorchTest(test::Options),
+    /// Trace workloads on an older kernel, under QEMU
+    VmTest(vm::Options),
+    /// Check gputrace on a real GPU, and print a table for a bug report
+    GpuCheck(gpu_check::Options),
+    /// Type-check the Python sources
+    Mypy,
     /// Compile the BPF programs into tracer-ebpf/programs.bpf.o
     BuildEbpf(ebpf::Options),
 }
@@ -32,6 +55,12 @@ fn run() -> Result<()> {
         return ebpf::wrapper::run();
     }
     match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(options) => test::workspace(&options),
+        Task::PytorchTest(options) => test::pytorch(&options),
+        Task::VmTest(options) => vm::run(&options),
+        Task::GpuCheck(options) => gpu_check::run(&options),
+        Task::Mypy => mypy::run(),
         Task::BuildEbpf(options) => ebpf::run(&options),
     }
 }

@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use self::toolchain::Toolchain;
-use crate::{cargo, shell};
+use crate::{cargo, shell, system};
 
 const OBJECT: &str = "tracer-ebpf/programs.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
@@ -27,6 +27,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    system::require(&[system::DOWNLOADS])?;
     let toolchain = Toolchain::prepare()?;
     if options.clippy {
         shell::run(cargo_for_bpf("clippy", &toolchain)?.args(["--", "-D", "warnings"]), "clippy on the BPF programs")?;

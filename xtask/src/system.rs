@@ -1,0 +1,54 @@
+//! The system packages that tasks need, and their installation.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use gputrace_testkit::{Program, debian, tool};
+
+use crate::{privilege, shell};
+
+/// A package under its name in Debian and Ubuntu, and how to tell that the machine has what it provides.
+pub struct Package(&'static str, fn() -> bool);
+
+pub const DOWNLOADS: &[Package] = &[
+    Package("curl", || on_path("curl")),
+    Package("ca-certificates", || !on_path("apt-get") || Path::new("/etc/ssl/certs/ca-certificates.crt").exists()),
+    Package("python3-pip", || tool::run(Command::new("python3").args(["-m", "pip", "--version"])).is_ok()),
+    Package("zstd", || on_path("zstd")),
+];
+pub const COMPILERS: &[Package] = &[Package("g++", || on_path("g++")), Package("binutils", || on_path("nm"))];
+pub const DEBIAN_ARCHIVE: &[Package] = &[
+    Package("apt", || on_path("apt-get")),
+    Package("debian-archive-keyring", || Path::new(debian::KEYRING).exists()),
+    Package("python-apt-common", || debian::is_host() || Path::new(debian::APT_TEMPLATE).exists()),
+];
+pub const VIRTUAL_MACHINE: &[Package] = &[
+    Package("qemu-system-x86", || on_path("qemu-system-x86_64")),
+    Package("busybox", || on_path("busybox")),
+    Package("cpio", || on_path("cpio")),
+];
+
+/// Installs what is missing with apt. Without apt, fails with its names.
+pub fn require(groups: &[&[Package]]) -> Result<()> {
+    let packages = groups.iter().copied().flatten();
+    let missing: Vec<_> = packages.filter(|Package(_, present)| !present()).map(|Package(name, _)| *name).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(" ");
+    ensure!(on_path("apt-get"), "install this system's equivalents of these Debian packages, and try again: {names}");
+    eprintln!("installing missing system packages: {names}");
+    privilege::obtain("install them")?;
+    let apt = Program::new("apt-get").env("DEBIAN_FRONTEND", "noninteractive").arg("-q");
+    // One broken third-party source fails the update, and the install may succeed all the same.
+    if let Err(error) = shell::run(&mut privilege::as_root(&apt.clone().arg("update")), "apt-get update") {
+        eprintln!("{error:#}; trying the install with the lists at hand");
+    }
+    let install = apt.args(["install", "--yes", "--no-install-recommends"]).args(missing);
+    shell::run(&mut privilege::as_root(&install), &format!("installing {names}"))
+}
+
+fn on_path(name: &str) -> bool {
+    tool::find(name).is_some()
+}

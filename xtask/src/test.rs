@@ -1,0 +1,93 @@
+//! `test` and `pytorch-test`: build as the user, and run the end-to-end tests as root.
+
+use std::path::{Path, PathBuf};
+use std::{env, iter};
+
+use anyhow::{Context, Result, ensure};
+use gputrace_testkit::{Program, build_dir, cache_dir, python, tool, workloads};
+
+use crate::cargo::{self, Artifact};
+use crate::{privilege, system};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only tests whose names contain one of these. Options of the test harness may follow
+    #[arg(value_name = "FILTER", trailing_var_arg = true, allow_hyphen_values = true)]
+    filters: Vec<String>,
+}
+
+pub fn workspace(options: &Options) -> Result<()> {
+    system::require(&[system::DOWNLOADS, system::COMPILERS, system::DEBIAN_ARCHIVE])?;
+    let artifacts = cargo::build(&["--workspace", "--bins", "--tests"])?;
+    gputrace_testkit::prepare()?;
+    let mut failed = run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, options)?;
+    if options.filters.is_empty() && !cargo::command("test").args(["--workspace", "--doc"]).status()?.success() {
+        failed.push("the examples in the documentation".into());
+    }
+    conclude(&failed)
+}
+
+pub fn pytorch(options: &Options) -> Result<()> {
+    system::require(&[system::DOWNLOADS, system::COMPILERS])?;
+    let artifacts = cargo::build(&["--workspace", "--bins", "--test", "pytorch"])?;
+    workloads::torch_growth()?;
+    conclude(&run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, options)?)
+}
+
+/// Runs every test executable that has a test to run, and names those that failed.
+fn run_all(artifacts: &[Artifact], gputrace: &Path, options: &Options) -> Result<Vec<String>> {
+    let mut suites: Vec<_> = artifacts.iter().filter(|artifact| artifact.profile.test).collect();
+    suites.sort_by_key(|suite| (needs_root(suite), &suite.executable));
+    let (mut failed, mut ran) = (Vec::new(), false);
+    for suite in suites {
+        let program = Program::new(&suite.executable).args(&options.filters);
+        if !tool::run(program.command().arg("--list"))?.lines().any(|line| line.ends_with(": test")) {
+            continue;
+        }
+        ran = true;
+        let name = suite.executable.file_name().unwrap_or_default().display().to_string();
+        eprintln!("running {name}");
+        let mut command = if needs_root(suite) {
+            privilege::obtain("run tests that load BPF programs")?;
+            privilege::as_root(&for_root(&program, gputrace)?)
+        } else {
+            program.command()
+        };
+        let package = suite.manifest_path.parent().context("a manifest has no folder")?;
+        if !command.current_dir(package).env("CARGO_MANIFEST_DIR", package).status()?.success() {
+            failed.push(name);
+        }
+    }
+    ensure!(ran, "no test matches {}", options.filters.join(" or "));
+    Ok(failed)
+}
+
+fn needs_root(suite: &Artifact) -> bool {
+    suite.manifest_path == cargo::root().join("tests/Cargo.toml")
+}
+
+/// Gives a suite the user's tools and folders, and the same view under sudo as in a root shell.
+fn for_root(suite: &Program, gputrace: &Path) -> Result<Program> {
+    let python_dir: PathBuf = python()?.path.parent().context("python3 has no folder")?.into();
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut program = Program::new("env")
+        .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])
+        .arg(&suite.path)
+        .args(&suite.args);
+    for (name, value) in env::vars_os() {
+        if let Some(name) = name.to_str().filter(|name| name.starts_with("GPUTRACE_") || name.starts_with("RUST_")) {
+            program = program.env(name, value);
+        }
+    }
+    Ok(program
+        .env("GPUTRACE", gputrace)
+        .env("GPUTRACE_CACHE", cache_dir()?)
+        .env("GPUTRACE_TESTKIT_DIR", build_dir()?)
+        .env("PATH", env::join_paths(iter::once(python_dir).chain(env::split_paths(&path)))?)
+        .env("PYTHONDONTWRITEBYTECODE", "1"))
+}
+
+fn conclude(failed: &[String]) -> Result<()> {
+    ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
+    Ok(())
+}
