@@ -244,6 +244,10 @@ mod tests {
         let mut history = History::default();
         (0..24).for_each(|tick| history.push(tick << 32, (tick + 1) << 32, Level::flat(tick)));
         let site = Site {
+            classes: Default::default(),
+            indirect_bytes: 0,
+            churn: Default::default(),
+            at_peak: Default::default(),
             ledger: LedgerKey { process: ProcessId(0), space: Space::Device, device: None },
             allocator: "cudaMalloc".into(),
             stack: None,

@@ -87,6 +87,13 @@ pub enum Action<'a> {
         kernel: KernelId,
         shape: Option<Shape>,
     },
+    /// `malloc` and its kin have only `allocated`, `free` only `freed`, and `realloc` both. Null is 0.
+    Heap {
+        freed: u64,
+        allocated: Option<u64>,
+        bytes: Option<u64>,
+    },
+    Map(Remap),
     SetDevice(u32),
     NewContext {
         context: u64,
@@ -99,6 +106,28 @@ pub enum Action<'a> {
     PopContext,
     /// Of the given device, or else the thread's.
     Reset(Option<u32>),
+}
+
+/// A change to the address space, in whole pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remap {
+    /// The address and length of what is unmapped.
+    pub from: (u64, u64),
+    /// Of what is mapped. It replaces whatever was there.
+    pub to: (u64, u64),
+    pub what: Mapped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mapped {
+    /// Anonymous memory that the program asked for.
+    Memory,
+    /// Memory that the heap allocator asked for.
+    Arena,
+    /// The same as what lay at this address.
+    Moved(u64),
+    /// A file, a mere reservation, or memory that serves a CUDA allocation.
+    Other,
 }
 
 /// Array handles are opaque, so one may equal an address.
@@ -152,12 +181,16 @@ pub struct Shape {
 pub struct Process {
     pub pid: Pid,
     pub command: String,
-    /// Its calls were seen from the first, so it has no blocks that gputrace does not know.
+    /// It was probed before any of its code ran.
+    pub held: bool,
+    /// Its CUDA calls were seen from the first, so it has no CUDA blocks that gputrace does not know.
     pub from_start: bool,
     /// It has no return probes, so latency, errors and memory are unknown.
     pub entry_only: bool,
     /// The files with CUDA functions that it has mapped.
     pub libraries: Vec<Library>,
+    /// With `--host`, the files whose heap functions have probes.
+    pub allocators: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -70,7 +70,7 @@ impl Calls {
             bytes: size.filter(|size| size.whole).map(|size| size.bytes),
             stack: call.stack,
         });
-        let inside_ns = self.cost.inside_ns.unwrap_or(0) + if call.stepped { self.cost.step_ns } else { 0 };
+        let inside_ns = self.inside_ns(call);
         let OpenStats { stats, buckets, .. } = self.open(call.process, call.row);
         if call.nested || call.row.is_internal() {
             return;
@@ -98,6 +98,18 @@ impl Calls {
                 self.by_stack.entry((call.process, call.row.id, stack)).or_insert((call.row, TimeSpent::default()));
             spent.absorb(&TimeSpent { count: 1, total_ns: returned.map(|(ns, _)| ns) });
         }
+    }
+
+    /// The time that a call took, less the probes' estimated share.
+    #[inline]
+    pub fn own_ns(&self, call: &Call) -> u64 {
+        let Outcome::Returned { end_ns, .. } = call.outcome else { return 0 };
+        let nested_ns = self.threads.get(&call.thread).map_or(0, |thread| thread.nested_ns);
+        end_ns.saturating_sub(call.start_ns).saturating_sub(self.inside_ns(call) + nested_ns)
+    }
+
+    fn inside_ns(&self, call: &Call) -> u64 {
+        self.cost.inside_ns.unwrap_or(0) + if call.stepped { self.cost.step_ns } else { 0 }
     }
 
     pub fn count_lost(&mut self, process: ProcessId, row: &'static Row, nested: bool, lost: &LostCalls) {

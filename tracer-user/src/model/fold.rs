@@ -3,13 +3,16 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Delta, Gauge, Interval, LaunchKey, Launches, Merge, Meta, Run, Tables, Traffic,
+    Delta, Gauge, Interval, LaunchKey, Launches, LiveBlock, Merge, Meta, Run, ScanSummary, Snapshot, Tables, Traffic,
+    Verdict,
     calls::{Calls, Size},
-    process::ProcessState,
+    process::{Applied, ProcessState},
     sites::Sites,
+    snapshot,
 };
 use crate::{
     collect::event::{Action, Call, Event, Note, Outcome},
+    probes::api::Space,
     samplers::{GpuEvent, GpuSample, Metric},
     symbols::Cut,
     target::ProcessId,
@@ -34,6 +37,7 @@ pub struct Fold {
     cuts: Vec<Option<Cut>>,
     processes: FxHashMap<ProcessId, ProcessState>,
     sites: Sites,
+    remember_frees: bool,
 }
 
 impl Fold {
@@ -52,6 +56,7 @@ impl Fold {
             cuts: Vec::new(),
             processes: FxHashMap::default(),
             sites: Sites::default(),
+            remember_frees: false,
         }
     }
 
@@ -62,13 +67,16 @@ impl Fold {
             Event::Lost { process, row, nested, calls } => {
                 self.interval.quality.lost_events += calls.count;
                 self.calls.count_lost(process, row, nested, &calls);
-                if let Some(state) = self.processes.get_mut(&process).filter(|_| row.releases() && !nested) {
-                    state.ledger.doubt_all(calls.last_ns, &mut self.sites);
+                let space = row.releases().filter(|space| !nested || space.is_host());
+                if let (Some(state), Some(space)) = (self.processes.get_mut(&process), space) {
+                    state.doubt_all(space, calls.last_ns, &mut self.sites);
                 }
             }
             Event::LostUnknown { count, until_ns } => {
                 self.interval.quality.lost_events += count;
-                self.processes.values_mut().for_each(|state| state.ledger.doubt_all(until_ns, &mut self.sites));
+                for state in self.processes.values_mut() {
+                    Space::ALL.into_iter().for_each(|space| state.doubt_all(space, until_ns, &mut self.sites));
+                }
             }
             Event::Stack(id, stack) => {
                 self.cuts.resize(self.cuts.len().max(id.0 as usize + 1), None);
@@ -79,11 +87,14 @@ impl Fold {
             Event::Kernel(id, name) => drop(self.tables.kernels.insert(id, name)),
             Event::ThreadExit(process, thread) => {
                 if let Some(state) = self.processes.get_mut(&process) {
-                    state.devices.forget(thread);
+                    state.thread_exit(thread);
                 }
             }
             Event::Process(id, process) => {
-                self.processes.entry(id).or_insert_with(|| ProcessState::new(process.from_start));
+                let state = self.processes.entry(id).or_insert_with(|| ProcessState::new(&process));
+                if self.remember_frees {
+                    state.freed.get_or_insert_default();
+                }
                 self.meta_mut().processes.insert(id, process);
             }
             Event::Exec(process) => {
@@ -116,6 +127,25 @@ impl Fold {
         }
     }
 
+    /// Keeps where freed heap blocks lay, for processes that are added from now on.
+    pub fn remember_frees(&mut self) {
+        self.remember_frees = true;
+    }
+
+    pub fn snapshot(&self, process: ProcessId) -> Snapshot {
+        self.processes.get(&process).map(|state| Snapshot::of(state, &self.sites)).unwrap_or_default()
+    }
+
+    /// Replaces the verdicts of any earlier scan, unless this one failed. `at_ns` is on the events' clock.
+    pub fn scanned(&mut self, mut summary: ScanSummary, verdicts: impl Iterator<Item = (LiveBlock, Verdict)>) {
+        if let Some(state) = self.processes.get_mut(&summary.process).filter(|_| summary.failure.is_none()) {
+            self.sites.forget_indirect(summary.process);
+            snapshot::classify(state, &mut self.sites, verdicts);
+        }
+        summary.at_ns = summary.at_ns.saturating_sub(self.origin_ns);
+        self.meta_mut().scans.insert(summary.process, summary);
+    }
+
     /// Ends the interval at `now_ns`, on the events' clock.
     pub fn tick(&mut self, now_ns: u64) -> Delta {
         self.close(now_ns, now_ns)
@@ -132,7 +162,10 @@ impl Fold {
         let mut interval = std::mem::replace(&mut self.interval, Interval { start_ns: end_ns, ..Interval::default() });
         interval.end_ns = end_ns;
         interval.launches.extend(self.launches.drain());
-        self.processes.values_mut().for_each(|state| state.ledger.settle(settle_ns, &mut interval.quality));
+        for state in self.processes.values_mut() {
+            state.ledger.settle(settle_ns, &mut interval.quality);
+            state.heap.settle(settle_ns, &mut interval.quality);
+        }
         let mut tables = std::mem::take(&mut self.tables);
         self.sites.checkpoint(self.origin_ns, &mut interval, &mut tables);
         let calls = self.calls.close(&mut interval, &mut tables);
@@ -172,19 +205,21 @@ impl Fold {
     fn call(&mut self, call: &Call) {
         let Some(state) = self.processes.get_mut(&call.process) else { return };
         let quality = &mut self.interval.quality;
-        state.apply(call, &mut self.sites, quality);
-        if call.nested {
-            return self.calls.count(call, None, self.origin_ns);
+        let own_ns = self.calls.own_ns(call);
+        let failed = matches!(call.outcome, Outcome::Returned { status, .. } if status != 0);
+        let repeated = state.apply(call, own_ns, &mut self.sites, quality) == Applied::Repeat;
+        if call.nested || repeated {
+            return self.calls.count(&Call { nested: true, ..*call }, None, self.origin_ns);
         }
         quality.abandoned_calls += u64::from(call.outcome == Outcome::Abandoned);
         if let Some(cut) = call.stack.and_then(|stack| *self.cuts.get(stack.0 as usize)?) {
             *quality.short_stacks.entry(cut).or_default() += 1;
         }
-        let failed = matches!(call.outcome, Outcome::Returned { status, .. } if status != 0);
         let known = |bytes: Option<u64>| Some(Size { bytes: bytes.unwrap_or(0), whole: bytes.is_some() });
         let size = match call.action {
             Action::Alloc(alloc) => known(alloc.bytes),
             Action::Fill { bytes } => known(bytes),
+            Action::Heap { bytes, .. } if call.row.allocates() => known(bytes),
             Action::Copy { copies, whole } => {
                 let mut size = Size { bytes: 0, whole };
                 for copy in copies {

@@ -1,68 +1,71 @@
-//! The live blocks of one process.
-
-use std::collections::BTreeMap;
+//! Matches frees with the live blocks of one process, in whichever order their records come.
 
 use rustc_hash::FxHashMap;
 
 use super::{
-    LedgerKey, Quality,
-    devices::Current,
+    Quality,
     sites::{Entry, Fate, Sites},
+    stores::Store,
 };
-use crate::collect::event::BlockId;
 
 /// How long after its address was reused a block's free may still be on its way.
 const FREE_GRACE_NS: u64 = 10_000_000_000;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Block {
-    pub entry: Entry,
-    /// The context that it dies with. Memory from a pool has none.
-    pub owner: Option<Current>,
-    pub element_bytes: Option<u8>,
-}
-
 /// Whether the end of a context takes a block with it.
-pub enum Verdict {
+pub enum Survival {
     Stays,
     Goes,
     Unsure,
 }
 
-#[derive(Default)]
-pub struct Ledger {
-    blocks: BTreeMap<BlockId, Block>,
+pub struct Ledger<S: Store> {
+    pub blocks: S,
     /// Addresses that were handed out again before the free that released them returned: how many such frees are
     /// still to come, and since when.
-    owed: FxHashMap<BlockId, (u64, u64)>,
+    owed: FxHashMap<S::Key, (u64, u64)>,
     /// A free may have been lost at any time up to this.
     doubt_until_ns: u64,
 }
 
-impl Ledger {
-    pub fn allocate(&mut self, id: BlockId, mut block: Block, sites: &mut Sites) {
-        if block.entry.born_ns <= self.doubt_until_ns {
-            sites.doubt(&mut block.entry);
+impl<S: Store> Default for Ledger<S> {
+    fn default() -> Self {
+        Self { blocks: S::default(), owed: FxHashMap::default(), doubt_until_ns: 0 }
+    }
+}
+
+impl<S: Store> Ledger<S> {
+    #[inline]
+    pub fn allocate(&mut self, key: S::Key, mut block: S::Block, took_ns: u64, sites: &mut Sites) {
+        let born_ns = block.as_mut().born_ns;
+        if born_ns <= self.doubt_until_ns {
+            sites.doubt(block.as_mut());
         }
-        if let Some(displaced) = self.blocks.insert(id, block) {
-            sites.remove(&displaced.entry, Fate::Freed);
-            let owed = self.owed.entry(id).or_default();
-            *owed = (owed.0 + 1, block.entry.born_ns);
+        if let Some(mut displaced) = self.blocks.insert(key, block) {
+            sites.remove(displaced.as_mut(), Fate::Freed { at_ns: born_ns, took_ns: 0 });
+            let owed = self.owed.entry(key).or_default();
+            *owed = (owed.0 + 1, born_ns);
         }
-        sites.add(&block.entry);
+        sites.add(block.as_mut(), took_ns);
     }
 
-    /// Applies a successful free that was entered at `start_ns`.
-    pub fn free(&mut self, id: BlockId, start_ns: u64, sites: &mut Sites, quality: &mut Quality) {
+    /// Applies a successful free that was entered at `start_ns`, if its block is here.
+    #[inline]
+    pub fn take(&mut self, key: S::Key, start_ns: u64, took_ns: u64, sites: &mut Sites) -> Option<Entry> {
+        let mut block = self.blocks.remove(key)?;
         // A block that was born after the free began is a later one at the same address.
-        if let std::collections::btree_map::Entry::Occupied(block) = self.blocks.entry(id)
-            && block.get().entry.born_ns <= start_ns
-        {
-            sites.remove(&block.remove().entry, Fate::Freed);
-        } else if let Some((count @ 1.., _)) = self.owed.get_mut(&id) {
-            *count -= 1;
-        } else {
-            quality.unknown_frees += 1;
+        if block.as_mut().born_ns > start_ns {
+            self.blocks.insert(key, block);
+            return None;
+        }
+        sites.remove(block.as_mut(), Fate::Freed { at_ns: start_ns, took_ns });
+        Some(*block.as_mut())
+    }
+
+    /// Accounts for a free that [`Self::take`] found no block for.
+    pub fn free_of_no_block(&mut self, key: S::Key, quality: &mut Quality) {
+        match self.owed.get_mut(&key) {
+            Some((count @ 1.., _)) => *count -= 1,
+            _ => quality.unknown_frees += 1,
         }
     }
 
@@ -78,43 +81,40 @@ impl Ledger {
     }
 
     /// For a free whose result was not seen.
-    pub fn doubt(&mut self, id: BlockId, sites: &mut Sites) {
-        if let Some(block) = self.blocks.get_mut(&id) {
-            sites.doubt(&mut block.entry);
+    pub fn doubt(&mut self, key: S::Key, sites: &mut Sites) {
+        if let Some(block) = self.blocks.get_mut(key) {
+            sites.doubt(block.as_mut());
         }
     }
 
     /// For frees that were lost, the last of them at `until_ns`. It also covers allocations that are still queued.
     pub fn doubt_all(&mut self, until_ns: u64, sites: &mut Sites) {
-        self.doubt_until_ns = self.doubt_until_ns.max(until_ns);
-        for block in self.blocks.values_mut().filter(|block| block.entry.born_ns <= until_ns) {
-            sites.doubt(&mut block.entry);
+        if until_ns > self.doubt_until_ns {
+            self.doubt_until_ns = until_ns;
+            self.for_each(|entry| {
+                if entry.born_ns <= until_ns {
+                    sites.doubt(entry);
+                }
+            });
         }
     }
 
-    pub fn release(&mut self, cause: &'static str, sites: &mut Sites, verdict: impl Fn(&Block) -> Verdict) {
-        self.blocks.retain(|_, block| {
-            let verdict = verdict(block);
-            match verdict {
-                Verdict::Stays => {}
-                Verdict::Goes => sites.remove(&block.entry, Fate::ReleasedBy(cause)),
-                Verdict::Unsure => sites.doubt(&mut block.entry),
-            }
-            !matches!(verdict, Verdict::Goes)
+    pub fn for_each(&mut self, mut visit: impl FnMut(&mut Entry)) {
+        self.blocks.retain(|block| {
+            visit(block.as_mut());
+            true
         });
     }
 
-    /// The ledger of the block that holds an address.
-    pub fn locate(&self, address: u64, sites: &Sites) -> Option<LedgerKey> {
-        match self.blocks.range(..=BlockId::Address(address)).next_back()? {
-            (BlockId::Address(start), block) if address - start < block.entry.bytes => {
-                Some(sites.ledger_of(&block.entry))
+    pub fn release(&mut self, cause: &'static str, sites: &mut Sites, survival: impl Fn(&S::Block) -> Survival) {
+        self.blocks.retain(|block| {
+            let survival = survival(block);
+            match survival {
+                Survival::Stays => {}
+                Survival::Goes => sites.remove(block.as_mut(), Fate::ReleasedBy(cause)),
+                Survival::Unsure => sites.doubt(block.as_mut()),
             }
-            _ => None,
-        }
-    }
-
-    pub fn element_bytes(&self, array: u64) -> Option<u8> {
-        self.blocks.get(&BlockId::Array(array))?.element_bytes
+            !matches!(survival, Survival::Goes)
+        });
     }
 }

@@ -13,6 +13,12 @@ pub struct Amount {
     pub bytes: u64,
 }
 
+impl Amount {
+    pub fn less(self, other: Self) -> Self {
+        Self { blocks: self.blocks.saturating_sub(other.blocks), bytes: self.bytes.saturating_sub(other.bytes) }
+    }
+}
+
 impl Merge for Amount {
     fn absorb(&mut self, later: &Self) {
         merge_fields!(self, later: blocks, bytes);
@@ -24,7 +30,7 @@ impl Merge for Amount {
 pub struct LedgerKey {
     pub process: ProcessId,
     pub space: Space,
-    /// The CUDA ordinal that was current. `None` if the thread chose it before the attach.
+    /// The CUDA ordinal that was current. `None` if the thread chose it before the attach, and for host memory.
     pub device: Option<u32>,
 }
 
@@ -39,10 +45,7 @@ pub struct Totals {
 
 impl Totals {
     pub fn live(&self) -> Amount {
-        Amount {
-            blocks: self.allocated.blocks.saturating_sub(self.freed.blocks).saturating_sub(self.released.blocks),
-            bytes: self.allocated.bytes.saturating_sub(self.freed.bytes).saturating_sub(self.released.bytes),
-        }
+        self.allocated.less(self.freed).less(self.released)
     }
 }
 
@@ -53,17 +56,69 @@ pub struct SiteId(pub u32);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Site {
     pub ledger: LedgerKey,
-    /// The CUDA function that was called.
+    /// The function that was called.
     pub allocator: Arc<str>,
     /// `None` with `--stacks none`.
     pub stack: Option<StackId>,
     pub totals: Totals,
     /// Of the live blocks, those whose release may have been missed.
     pub uncertain: Amount,
+    /// Of the others, those that a scan has classed.
+    pub classes: BTreeMap<Class, Amount>,
+    /// Bytes of any site that, at the last scan, hung off this site's definitely lost blocks.
+    pub indirect_bytes: u64,
     /// `totals.released` by cause: the name of a function, or `exec`.
     pub released_by: BTreeMap<Arc<str>, Amount>,
     /// When the oldest live block was allocated, to within a few milliseconds.
     pub oldest_ns: Option<u64>,
     /// Of the live bytes.
     pub history: History,
+    pub churn: Churn,
+    /// The peak of the site's space when the site last changed, and what the site held at that peak.
+    pub at_peak: (u64, Amount),
+}
+
+impl Site {
+    /// What it held when its space, over all processes, first reached `peak_bytes`.
+    pub fn live_at_peak(&self, peak_bytes: u64) -> Amount {
+        // If the peak has risen since the site last changed, the site held then what it holds now.
+        if self.at_peak.0 == peak_bytes { self.at_peak.1 } else { self.totals.live() }
+    }
+}
+
+/// Whether the program can still reach a block, by valgrind's definitions. Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    Definite,
+    Indirect,
+    Possible,
+    Reachable,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Churn {
+    /// Of every block that the site has allocated, in bytes.
+    pub sizes: Log2Histogram,
+    /// Of those that were freed, in nanoseconds.
+    pub lifetimes: Log2Histogram,
+    /// Allocations of a size that the site had just freed: a block that could have been kept.
+    pub repeats: Amount,
+    /// The time in those allocations and frees, less the probes' estimated share. Heap frees are not timed.
+    pub repeats_ns: u64,
+}
+
+/// Counts by bit length, in ascending order: bucket `n` holds the values from 2^(n-1) to 2^n - 1, and bucket 0 holds 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Log2Histogram(pub Vec<(u8, u64)>);
+
+impl Log2Histogram {
+    #[inline]
+    pub fn record(&mut self, value: u64) {
+        let bucket = (u64::BITS - value.leading_zeros()) as u8;
+        match self.0.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {
+            Ok(at) => self.0[at].1 += 1,
+            Err(at) => self.0.insert(at, (bucket, 1)),
+        }
+    }
 }

@@ -20,6 +20,8 @@ pub struct Meta {
     pub nvml_absent: Option<String>,
     /// Things the reader should know that the counters do not show, in the order they came up.
     pub notes: Vec<Note>,
+    /// The latest scan of each process.
+    pub scans: BTreeMap<ProcessId, ScanSummary>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +30,10 @@ pub struct Run {
     pub started_unix_ns: i64,
     /// The user's own words about the run.
     pub label: Option<String>,
+    /// The heap and anonymous mappings were traced.
+    pub host: bool,
+    /// If `memcpy` and `memmove` were traced, the smallest size that was recorded.
+    pub host_copies_min: Option<u64>,
     pub tracer_version: String,
     pub kernel_release: String,
     /// `uprobe_multi` or `perf`.
@@ -36,4 +42,16 @@ pub struct Run {
     pub probe_cost: Option<ProbeCost>,
     /// Why the run ended, such as "the target exited". `None` while it goes on, and so in a capture cut short.
     pub ending: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScanSummary {
+    pub process: ProcessId,
+    pub at_ns: u64,
+    pub pause_ns: u64,
+    pub bytes_read: u64,
+    /// What was not read: why, and how many bytes.
+    pub skipped: Vec<(String, u64)>,
+    /// Why the scan gave no verdicts.
+    pub failure: Option<String>,
 }

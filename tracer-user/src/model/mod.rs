@@ -6,11 +6,14 @@ mod fold;
 mod interval;
 mod latency;
 mod ledger;
+mod mappings;
 mod memory;
 mod meta;
 mod process;
 mod recording;
 mod sites;
+mod snapshot;
+mod stores;
 mod trend;
 
 use std::collections::BTreeMap;
@@ -21,9 +24,10 @@ pub use self::{
         CallStats, Function, Gauge, Interval, LaunchKey, Launches, Level, Overhead, Quality, TimeSpent, Traffic,
     },
     latency::{Latency, SIGNIFICANT_DIGITS},
-    memory::{Amount, LedgerKey, Site, SiteId, Totals},
-    meta::{Meta, Run},
+    memory::{Amount, Churn, Class, LedgerKey, Log2Histogram, Site, SiteId, Totals},
+    meta::{Meta, Run, ScanSummary},
     recording::{CallRun, Delta, FIRST_CALLS, FunctionId, LATEST_CALLS, Recording, SingleCall, Tables},
+    snapshot::{LiveBlock, Snapshot, Verdict},
     trend::{History, Trend},
 };
 

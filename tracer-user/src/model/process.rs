@@ -1,33 +1,88 @@
 //! What a process's calls do to its memory and devices.
 
+use rustc_hash::FxHashMap;
+
 use super::{
     LedgerKey, Quality,
     devices::{Current, Devices},
-    ledger::{Block, Ledger, Verdict},
+    ledger::{Ledger, Survival},
+    mappings::Mappings,
     sites::{Entry, Sites},
+    stores::{CudaBlock, CudaBlocks, HeapBlocks},
 };
 use crate::{
-    collect::event::{Action, Alloc, BlockId, Call, Copy, Ends, Outcome, Place},
-    probes::api::{Direction, Space},
+    collect::event::{Action, Alloc, BlockId, Call, Copy, Ends, Outcome, Place, Process, ThreadId},
+    probes::api::{Direction, RowId, Space},
 };
 
 pub struct ProcessState {
-    pub ledger: Ledger,
+    pub ledger: Ledger<CudaBlocks>,
+    pub heap: Ledger<HeapBlocks>,
+    pub mappings: Mappings,
     pub devices: Devices,
+    /// Every heap call of the current program was seen.
+    pub whole_life: bool,
+    /// The size of each heap block that was freed and not handed out again, if a scan is going to ask.
+    pub freed: Option<FxHashMap<u64, u64>>,
+    /// What each thread freed last, and by which function.
+    last_freed: FxHashMap<ThreadId, (u64, RowId)>,
 }
 
 impl ProcessState {
-    pub fn new(from_start: bool) -> Self {
-        Self { ledger: Ledger::default(), devices: Devices::new(from_start) }
+    pub fn new(process: &Process) -> Self {
+        Self {
+            ledger: Ledger::default(),
+            heap: Ledger::default(),
+            mappings: Mappings::default(),
+            devices: Devices::new(process.from_start),
+            whole_life: process.held,
+            freed: None,
+            last_freed: FxHashMap::default(),
+        }
     }
 
     pub fn exec(&mut self, sites: &mut Sites) {
-        self.ledger.release("exec", sites, |_| Verdict::Goes);
+        self.ledger.release("exec", sites, |_| Survival::Goes);
+        self.heap.release("exec", sites, |_| Survival::Goes);
+        self.mappings.release("exec", sites);
+        self.freed.iter_mut().for_each(FxHashMap::clear);
         self.devices = Devices::new(true);
+        // Its C library may be another than the one that has the probes.
+        self.whole_life = false;
     }
 
-    pub fn apply(&mut self, call: &Call, sites: &mut Sites, quality: &mut Quality) {
+    pub fn thread_exit(&mut self, thread: ThreadId) {
+        self.devices.forget(thread);
+        self.last_freed.remove(&thread);
+    }
+
+    /// Notes that releases in a space, or in any of CUDA's, may have been missed up to a time.
+    pub fn doubt_all(&mut self, space: Space, until_ns: u64, sites: &mut Sites) {
+        match space {
+            Space::Heap => self.heap.doubt_all(until_ns, sites),
+            Space::Mapped => self.mappings.doubt_all(until_ns, sites),
+            Space::Device | Space::Managed | Space::Pinned => self.ledger.doubt_all(until_ns, sites),
+        }
+    }
+
+    /// `own_ns` is the time that the call took, less the probes' share.
+    #[inline]
+    pub fn apply(&mut self, call: &Call, own_ns: u64, sites: &mut Sites, quality: &mut Quality) -> Applied {
         match (call.outcome, call.action) {
+            (_, Action::Heap { freed, allocated, bytes }) => {
+                let applied = self.heap_free(call, freed, sites, quality);
+                if let Outcome::Returned { status: 0, end_ns } = call.outcome {
+                    match allocated {
+                        Some(0) => {}
+                        Some(address) => self.heap_allocate(call, address, bytes.unwrap_or(0), end_ns, own_ns, sites),
+                        None => quality.unreadable_allocs += 1,
+                    }
+                }
+                return applied;
+            }
+            (Outcome::Returned { status: 0, end_ns }, Action::Map(remap)) => {
+                self.mappings.apply(call, remap, end_ns, sites)
+            }
             // The runtime's own context is worth knowing: the program may later use it through the driver.
             (Outcome::Returned { status: 0, .. }, Action::NewContext { context, device, primary }) => {
                 self.devices.new_context(context, device, primary);
@@ -36,19 +91,58 @@ impl ProcessState {
                 }
             }
             _ if call.nested => {}
-            (Outcome::Returned { status: 0, end_ns }, _) => self.succeed(call, end_ns, sites, quality),
+            (Outcome::Returned { status: 0, end_ns }, _) => self.succeed(call, end_ns, own_ns, sites, quality),
             (Outcome::Returned { .. }, _) => {}
             (_, Action::Free(block)) => self.ledger.doubt(block, sites),
             (_, Action::Reset(_) | Action::DestroyContext(_)) => self.ledger.doubt_all(call.start_ns, sites),
             _ => {}
         }
+        Applied::Call
     }
 
-    fn succeed(&mut self, call: &Call, end_ns: u64, sites: &mut Sites, quality: &mut Quality) {
+    #[inline]
+    fn heap_free(&mut self, call: &Call, address: u64, sites: &mut Sites, quality: &mut Quality) -> Applied {
+        match call.outcome {
+            _ if address == 0 => return Applied::Call,
+            Outcome::Returned { status: 0, .. } => {}
+            // A free cannot fail, so it has no return probe.
+            Outcome::Unobserved if !call.row.allocates() => {}
+            Outcome::Returned { .. } => return Applied::Call,
+            _ => {
+                self.heap.doubt(address, sites);
+                return Applied::Call;
+            }
+        }
+        let last = self.last_freed.insert(call.thread, (address, call.row.id));
+        if let Some(block) = self.heap.take(address, call.start_ns, 0, sites) {
+            self.freed.iter_mut().for_each(|sizes| _ = sizes.insert(address, block.bytes));
+        } else if last.is_some_and(|(last, row)| last == address && row != call.row.id) {
+            // `operator delete` passed its block on to `free`, or `realloc` did. With no return probe on a free, the
+            // kernel cannot tell.
+            return if call.row.allocates() { Applied::Call } else { Applied::Repeat };
+        } else if !call.nested {
+            self.heap.free_of_no_block(address, quality);
+        }
+        Applied::Call
+    }
+
+    #[inline]
+    fn heap_allocate(&mut self, call: &Call, address: u64, bytes: u64, end_ns: u64, own_ns: u64, sites: &mut Sites) {
+        self.freed.iter_mut().for_each(|sizes| _ = sizes.remove(&address));
+        let site =
+            sites.site(LedgerKey { process: call.process, space: Space::Heap, device: None }, call.row, call.stack);
+        self.heap.allocate(address, Entry::new(site, bytes, end_ns), own_ns, sites);
+    }
+
+    fn succeed(&mut self, call: &Call, end_ns: u64, own_ns: u64, sites: &mut Sites, quality: &mut Quality) {
         let thread = call.thread;
         match call.action {
-            Action::Alloc(alloc) => self.allocate(call, alloc, end_ns, sites, quality),
-            Action::Free(block) => self.ledger.free(block, call.start_ns, sites, quality),
+            Action::Alloc(alloc) => self.allocate(call, alloc, end_ns, own_ns, sites, quality),
+            Action::Free(block) => {
+                if self.ledger.take(block, call.start_ns, own_ns, sites).is_none() {
+                    self.ledger.free_of_no_block(block, quality);
+                }
+            }
             Action::SetDevice(device) => self.devices.set_device(thread, device),
             Action::SetContext(context) => self.devices.set_context(thread, context),
             Action::PushContext(context) => self.devices.push_context(thread, context),
@@ -56,10 +150,10 @@ impl ProcessState {
             Action::DestroyContext(context) => {
                 self.devices.destroy_context(thread, context);
                 self.ledger.release(call.row.name, sites, |block| match block.owner {
-                    Some(Current { context: Some(owner), .. }) if owner == context => Verdict::Goes,
+                    Some(Current { context: Some(owner), .. }) if owner == context => Survival::Goes,
                     // Its thread's context was set before the attach, and may be this one.
-                    Some(Current { device: None, context: None }) => Verdict::Unsure,
-                    _ => Verdict::Stays,
+                    Some(Current { device: None, context: None }) => Survival::Unsure,
+                    _ => Survival::Stays,
                 });
             }
             Action::Reset(device) => self.reset(call, device, sites),
@@ -67,7 +161,15 @@ impl ProcessState {
         }
     }
 
-    fn allocate(&mut self, call: &Call, alloc: Alloc, end_ns: u64, sites: &mut Sites, quality: &mut Quality) {
+    fn allocate(
+        &mut self,
+        call: &Call,
+        alloc: Alloc,
+        end_ns: u64,
+        own_ns: u64,
+        sites: &mut Sites,
+        quality: &mut Quality,
+    ) {
         let id = match alloc.block {
             // What asking for no bytes returns.
             Some(BlockId::Address(0)) => return,
@@ -77,10 +179,10 @@ impl ProcessState {
         quality.unsized_blocks += u64::from(alloc.bytes.is_none());
         let current = self.devices.current(call.thread);
         let ledger = LedgerKey { process: call.process, space: alloc.space, device: current.device };
-        let site = sites.site(ledger, call.row.name, call.stack);
-        let entry = Entry { site, bytes: alloc.bytes.unwrap_or(0), born_ns: end_ns, uncertain: false };
-        let block = Block { entry, owner: (!alloc.pooled).then_some(current), element_bytes: alloc.element_bytes };
-        self.ledger.allocate(id, block, sites);
+        let site = sites.site(ledger, call.row, call.stack);
+        let entry = Entry::new(site, alloc.bytes.unwrap_or(0), end_ns);
+        let block = CudaBlock { entry, owner: (!alloc.pooled).then_some(current), element_bytes: alloc.element_bytes };
+        self.ledger.allocate(id, block, own_ns, sites);
     }
 
     fn reset(&mut self, call: &Call, device: Option<u32>, sites: &mut Sites) {
@@ -92,17 +194,17 @@ impl ProcessState {
         let device = device.or(current.device);
         let several = self.devices.uses_several();
         self.ledger.release(call.row.name, sites, |block| match (block.owner, device) {
-            (None | Some(Current { device: Some(_), context: Some(_) }), _) => Verdict::Stays,
-            (Some(Current { device: Some(held), .. }), Some(reset)) if held == reset => Verdict::Goes,
-            (Some(Current { device: Some(_), .. }), Some(_)) => Verdict::Stays,
+            (None | Some(Current { device: Some(_), context: Some(_) }), _) => Survival::Stays,
+            (Some(Current { device: Some(held), .. }), Some(reset)) if held == reset => Survival::Goes,
+            (Some(Current { device: Some(_), .. }), Some(_)) => Survival::Stays,
             // Neither device is known, and nothing suggests that they differ.
-            (Some(Current { device: None, .. }), None) if !several => Verdict::Goes,
-            _ => Verdict::Unsure,
+            (Some(Current { device: None, .. }), None) if !several => Survival::Goes,
+            _ => Survival::Unsure,
         });
     }
 
     pub fn bytes(&self, copy: &Copy) -> Option<u64> {
-        let unit = copy.elements_of.map_or(Some(1), |array| self.ledger.element_bytes(array))?;
+        let unit = copy.elements_of.map_or(Some(1), |array| self.ledger.blocks.element_bytes(array))?;
         copy.units?.checked_mul(unit.into())
     }
 
@@ -114,12 +216,14 @@ impl ProcessState {
         let side = |place| match place {
             Place::Host => Side::Host,
             Place::Device => Side::Device(None),
-            Place::Unified { address, cpu_can_read } => match self.ledger.locate(address, sites) {
-                Some(LedgerKey { space: Space::Pinned, .. }) => Side::Host,
-                Some(ledger) => Side::Device(ledger.device),
-                None if cpu_can_read => Side::Host,
-                None => Side::Unknown,
-            },
+            Place::Unified { address, cpu_can_read } => {
+                match self.ledger.blocks.locate(address).map(|entry| sites.ledger_of(entry)) {
+                    Some(LedgerKey { space: Space::Pinned, .. }) => Side::Host,
+                    Some(ledger) => Side::Device(ledger.device),
+                    None if cpu_can_read => Side::Host,
+                    None => Side::Unknown,
+                }
+            }
             Place::Unknown => Side::Unknown,
         };
         match (side(from), side(to)) {
@@ -131,6 +235,13 @@ impl ProcessState {
             (Side::Device(_), Side::Device(_)) => Direction::DtoD,
         }
     }
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Applied {
+    Call,
+    /// It only passed on the free before it, and is part of that call.
+    Repeat,
 }
 
 enum Side {

@@ -1,45 +1,103 @@
 //! The running totals of every site, ledger and space.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, btree_map},
+    sync::Arc,
+};
 
 use rustc_hash::FxHashMap;
 
-use super::{Amount, History, Interval, LedgerKey, Level, Merge, Site, SiteId, Tables, Totals};
-use crate::{probes::api::Space, symbols::StackId};
+use super::{Amount, Churn, Class, History, Interval, LedgerKey, Level, Merge, Site, SiteId, Tables, Totals};
+use crate::{
+    probes::api::{Row, RowId, Space},
+    symbols::StackId,
+    target::ProcessId,
+};
 
 /// Ages are kept to within 2^22 ns, about 4 ms.
 const BIRTH_SHIFT: u32 = 22;
+/// How many of a site's latest frees an allocation can repeat.
+const RECENT_FREES: usize = 8;
 
-/// What the books need to know of a live block.
+/// What the books need to know of a live block. There can be tens of millions.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
-    pub site: SiteId,
     pub bytes: u64,
     /// When its allocation returned.
     pub born_ns: u64,
-    pub uncertain: bool,
+    pub site: SiteId,
+    pub standing: Standing,
+}
+
+const _: () = assert!(size_of::<Entry>() == 24);
+
+impl Entry {
+    pub fn new(site: SiteId, bytes: u64, born_ns: u64) -> Self {
+        Self { bytes, born_ns, site, standing: Standing::Unscanned }
+    }
+
+    fn amount(&self) -> Amount {
+        Amount { blocks: 1, bytes: self.bytes }
+    }
+}
+
+impl AsMut<Entry> for Entry {
+    fn as_mut(&mut self) -> &mut Entry {
+        self
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Unscanned,
+    /// Its release may have been missed.
+    Uncertain,
+    Classed(Class),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fate {
-    Freed,
+    Freed { at_ns: u64, took_ns: u64 },
     ReleasedBy(&'static str),
 }
 
 #[derive(Default)]
 pub struct Sites {
-    ids: FxHashMap<(LedgerKey, &'static str, Option<StackId>), SiteId>,
+    by_row: FxHashMap<(LedgerKey, RowId, Option<StackId>), SiteId>,
+    /// Variants of a function share a site.
+    by_name: FxHashMap<(LedgerKey, &'static str, Option<StackId>), SiteId>,
     sites: Vec<OpenSite>,
     changed: Vec<SiteId>,
-    ledgers: FxHashMap<LedgerKey, Tally>,
-    spaces: BTreeMap<Space, Tally>,
+    ledgers: Vec<(LedgerKey, Tally)>,
+    spaces: [Tally; Space::ALL.len()],
 }
 
 struct OpenSite {
     site: Site,
+    /// Its place in `ledgers`.
+    ledger: usize,
     tally: Tally,
     /// Live blocks by the time of their birth.
     births: BTreeMap<u64, u64>,
+    /// The size of each, and the time that it took.
+    recent_frees: Vec<(u64, u64)>,
+}
+
+impl OpenSite {
+    /// Where blocks of a standing are added up. The unscanned are what is left.
+    fn share(&mut self, standing: Standing) -> Option<&mut Amount> {
+        match standing {
+            Standing::Unscanned => None,
+            Standing::Uncertain => Some(&mut self.site.uncertain),
+            Standing::Classed(class) => Some(self.site.classes.entry(class).or_default()),
+        }
+    }
+
+    fn leave(&mut self, standing: Standing, amount: Amount) {
+        if let Some(share) = self.share(standing) {
+            *share = share.less(amount);
+        }
+    }
 }
 
 /// Totals, with the course of the live bytes in this interval.
@@ -51,8 +109,9 @@ struct Tally {
 }
 
 impl Tally {
-    fn change(&mut self, change: impl Fn(&mut Totals) -> &mut Amount, bytes: u64) {
-        change(&mut self.totals).absorb(&Amount { blocks: 1, bytes });
+    #[inline]
+    fn change(&mut self, total: impl Fn(&mut Totals) -> &mut Amount, amount: Amount) {
+        total(&mut self.totals).absorb(&amount);
         let live = self.totals.live().bytes;
         self.totals.peak_bytes = self.totals.peak_bytes.max(live);
         self.level.absorb(&Level::flat(live));
@@ -68,47 +127,84 @@ impl Tally {
 }
 
 impl Sites {
-    pub fn site(&mut self, ledger: LedgerKey, allocator: &'static str, stack: Option<StackId>) -> SiteId {
-        *self.ids.entry((ledger, allocator, stack)).or_insert_with(|| {
-            let site = Site {
-                ledger,
-                allocator: allocator.into(),
-                stack,
-                totals: Totals::default(),
-                uncertain: Amount::default(),
-                released_by: BTreeMap::new(),
-                oldest_ns: None,
-                history: History::default(),
-            };
-            self.sites.push(OpenSite { site, tally: Tally::default(), births: BTreeMap::new() });
-            SiteId(self.sites.len() as u32 - 1)
-        })
+    #[inline]
+    pub fn site(&mut self, ledger: LedgerKey, row: &'static Row, stack: Option<StackId>) -> SiteId {
+        if let Some(id) = self.by_row.get(&(ledger, row.id, stack)) {
+            return *id;
+        }
+        let next = SiteId(self.sites.len() as u32);
+        let id = *self.by_name.entry((ledger, row.name, stack)).or_insert(next);
+        if id == next {
+            self.open(ledger, row.name, stack);
+        }
+        self.by_row.insert((ledger, row.id, stack), id);
+        id
+    }
+
+    fn open(&mut self, key: LedgerKey, allocator: &str, stack: Option<StackId>) {
+        let site = Site {
+            ledger: key,
+            allocator: allocator.into(),
+            stack,
+            totals: Totals::default(),
+            uncertain: Amount::default(),
+            classes: BTreeMap::new(),
+            indirect_bytes: 0,
+            released_by: BTreeMap::new(),
+            oldest_ns: None,
+            history: History::default(),
+            churn: Churn::default(),
+            at_peak: (0, Amount::default()),
+        };
+        let ledger = self.ledgers.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
+            self.ledgers.push((key, Tally::default()));
+            self.ledgers.len() - 1
+        });
+        self.sites.push(OpenSite {
+            site,
+            ledger,
+            tally: Tally::default(),
+            births: BTreeMap::new(),
+            recent_frees: Vec::new(),
+        });
     }
 
     pub fn ledger_of(&self, entry: &Entry) -> LedgerKey {
         self.sites[entry.site.0 as usize].site.ledger
     }
 
-    pub fn add(&mut self, entry: &Entry) {
-        let open = self.change(entry, |totals| &mut totals.allocated);
+    #[inline]
+    pub fn add(&mut self, entry: &Entry, took_ns: u64) {
+        let open = self.change(entry.site, |totals| &mut totals.allocated, entry.amount());
         *open.births.entry(entry.born_ns >> BIRTH_SHIFT).or_default() += 1;
+        let churn = &mut open.site.churn;
+        churn.sizes.record(entry.bytes);
+        if let Some(at) = open.recent_frees.iter().rposition(|(bytes, _)| *bytes == entry.bytes) {
+            churn.repeats.absorb(&entry.amount());
+            churn.repeats_ns += took_ns + open.recent_frees.remove(at).1;
+        }
     }
 
+    #[inline]
     pub fn remove(&mut self, entry: &Entry, fate: Fate) {
-        let open = self.change(entry, |totals| match fate {
-            Fate::Freed => &mut totals.freed,
-            Fate::ReleasedBy(_) => &mut totals.released,
-        });
-        if let Fate::ReleasedBy(cause) = fate {
-            let released = open.site.released_by.entry(Arc::from(cause)).or_default();
-            released.absorb(&Amount { blocks: 1, bytes: entry.bytes });
-        }
-        if entry.uncertain {
-            open.site.uncertain.blocks -= 1;
-            open.site.uncertain.bytes = open.site.uncertain.bytes.saturating_sub(entry.bytes);
-        }
-        if let std::collections::btree_map::Entry::Occupied(mut born) = open.births.entry(entry.born_ns >> BIRTH_SHIFT)
-        {
+        let open = match fate {
+            Fate::Freed { at_ns, took_ns } => {
+                let open = self.change(entry.site, |totals| &mut totals.freed, entry.amount());
+                open.site.churn.lifetimes.record(at_ns.saturating_sub(entry.born_ns));
+                if open.recent_frees.len() == RECENT_FREES {
+                    open.recent_frees.remove(0);
+                }
+                open.recent_frees.push((entry.bytes, took_ns));
+                open
+            }
+            Fate::ReleasedBy(cause) => {
+                let open = self.change(entry.site, |totals| &mut totals.released, entry.amount());
+                open.site.released_by.entry(Arc::from(cause)).or_default().absorb(&entry.amount());
+                open
+            }
+        };
+        open.leave(entry.standing, entry.amount());
+        if let btree_map::Entry::Occupied(mut born) = open.births.entry(entry.born_ns >> BIRTH_SHIFT) {
             *born.get_mut() -= 1;
             if *born.get() == 0 {
                 born.remove();
@@ -116,13 +212,40 @@ impl Sites {
         }
     }
 
+    /// Frees part of a block.
+    pub fn shrink(&mut self, entry: &mut Entry, bytes: u64) {
+        let amount = Amount { blocks: 0, bytes };
+        self.change(entry.site, |totals| &mut totals.freed, amount).leave(entry.standing, amount);
+        entry.bytes -= bytes;
+    }
+
     /// Notes that the block's release may have been missed.
     pub fn doubt(&mut self, entry: &mut Entry) {
-        if !std::mem::replace(&mut entry.uncertain, true) {
-            self.touch(entry.site).site.uncertain.absorb(&Amount { blocks: 1, bytes: entry.bytes });
+        self.set_standing(entry, Standing::Uncertain);
+    }
+
+    pub fn set_standing(&mut self, entry: &mut Entry, standing: Standing) {
+        if entry.standing != standing {
+            let open = self.touch(entry.site);
+            open.leave(std::mem::replace(&mut entry.standing, standing), entry.amount());
+            open.share(standing).into_iter().for_each(|share| share.absorb(&entry.amount()));
         }
     }
 
+    pub fn add_indirect(&mut self, entry: &Entry, bytes: u64) {
+        self.touch(entry.site).site.indirect_bytes.absorb(&bytes);
+    }
+
+    pub fn forget_indirect(&mut self, process: ProcessId) {
+        for id in (0..self.sites.len() as u32).map(SiteId) {
+            let site = &self.sites[id.0 as usize].site;
+            if site.ledger.process == process && site.indirect_bytes != 0 {
+                self.touch(id).site.indirect_bytes = 0;
+            }
+        }
+    }
+
+    #[inline]
     fn touch(&mut self, id: SiteId) -> &mut OpenSite {
         let open = &mut self.sites[id.0 as usize];
         if !std::mem::replace(&mut open.tally.changed, true) {
@@ -131,21 +254,33 @@ impl Sites {
         open
     }
 
-    fn change(&mut self, entry: &Entry, amount: impl Fn(&mut Totals) -> &mut Amount + Copy) -> &mut OpenSite {
-        let ledger = self.ledger_of(entry);
-        self.ledgers.entry(ledger).or_default().change(amount, entry.bytes);
-        self.spaces.entry(ledger.space).or_default().change(amount, entry.bytes);
-        let open = self.touch(entry.site);
-        open.tally.change(amount, entry.bytes);
+    #[inline]
+    fn change(
+        &mut self,
+        id: SiteId,
+        total: impl Fn(&mut Totals) -> &mut Amount + Copy,
+        amount: Amount,
+    ) -> &mut OpenSite {
+        self.touch(id);
+        let open = &mut self.sites[id.0 as usize];
+        let space = &mut self.spaces[open.site.ledger.space as usize];
+        // A new peak touches no site. Each notes what it held at the peak when it next changes.
+        if open.site.at_peak.0 != space.totals.peak_bytes {
+            open.site.at_peak = (space.totals.peak_bytes, open.tally.totals.live());
+        }
+        space.change(total, amount);
+        self.ledgers[open.ledger].1.change(total, amount);
+        open.tally.change(total, amount);
         open
     }
 
     /// Writes out what changed in the interval. `origin_ns` is the run's time 0 on the events' clock.
     pub fn checkpoint(&mut self, origin_ns: u64, interval: &mut Interval, tables: &mut Tables) {
         for id in self.changed.drain(..) {
-            let OpenSite { site, tally, births } = &mut self.sites[id.0 as usize];
+            let OpenSite { site, tally, births, .. } = &mut self.sites[id.0 as usize];
             site.history.push(interval.start_ns, interval.end_ns, tally.close());
             site.totals = tally.totals;
+            site.classes.retain(|_, amount| *amount != Amount::default());
             site.oldest_ns = births.first_key_value().map(|(born, _)| (born << BIRTH_SHIFT).saturating_sub(origin_ns));
             tables.sites.insert(id, site.clone());
         }
@@ -153,11 +288,13 @@ impl Sites {
             tally.close();
             tables.ledgers.insert(*key, tally.totals);
         }
-        for (space, tally) in &mut self.spaces {
+        for (space, tally) in Space::ALL.into_iter().zip(&mut self.spaces) {
             if tally.changed {
-                tables.spaces.insert(*space, tally.totals);
+                tables.spaces.insert(space, tally.totals);
             }
-            interval.memory.insert(*space, tally.close());
+            if tally.totals.allocated.blocks != 0 {
+                interval.memory.insert(space, tally.close());
+            }
         }
     }
 }

@@ -55,7 +55,7 @@ impl Coverage {
         }
         let mut sites: Vec<_> = self.probed(tracer, survey).collect();
         // In a file that is probed while the process runs, no allocation may be seen before its free can be.
-        sites.sort_by_key(|site| !site.row.releases());
+        sites.sort_by_key(|site| site.row.releases().is_none());
         let entries: Vec<Point> = sites.iter().filter_map(|site| self.point(tracer, site)).collect();
         let returns: Vec<Point> =
             entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY)).copied().collect();

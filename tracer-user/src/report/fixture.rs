@@ -45,6 +45,8 @@ pub fn stats(durations: &[u64], bytes_each: Option<u64>) -> CallStats {
 pub fn waiting() -> Recording {
     let mut recording = Recording::default();
     recording.meta.run = Run {
+        host: false,
+        host_copies_min: None,
         started_unix_ns: 1_767_323_045_678_000_000,
         label: None,
         tracer_version: "0.1.0".into(),
@@ -54,7 +56,15 @@ pub fn waiting() -> Recording {
         ending: Some("the target exited".into()),
     };
     let command = "./train --epochs 3".into();
-    let process = Process { pid: Pid(4242), command, from_start: false, entry_only: false, libraries: Vec::new() };
+    let process = Process {
+        pid: Pid(4242),
+        command,
+        held: false,
+        allocators: Vec::new(),
+        from_start: false,
+        entry_only: false,
+        libraries: Vec::new(),
+    };
     recording.meta.processes.insert(PROCESS, process);
     recording
 }
@@ -65,6 +75,7 @@ pub fn add_stack(recording: &mut Recording, locations: &[&str], cut: Option<Cut>
     let ids = locations.iter().map(|location| {
         let parts: Vec<&str> = location.split('|').collect();
         let frame = parts.get(1).map(|function| Frame {
+            symbol: None,
             function: Some(function.to_string()),
             file: parts.get(2).map(|file| file.to_string()),
             line: parts.get(3).map(|line| line.parse().unwrap()),
@@ -95,6 +106,10 @@ pub fn add_site(recording: &mut Recording, stack: Option<StackId>, ticks: u64, b
     }
     let id = SiteId(tables.sites.len() as u32);
     tables.sites.entry(id).or_insert(Site {
+        classes: Default::default(),
+        indirect_bytes: 0,
+        churn: Default::default(),
+        at_peak: Default::default(),
         ledger,
         allocator: "cudaMalloc".into(),
         stack,

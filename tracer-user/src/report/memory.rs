@@ -55,9 +55,11 @@ impl Memory {
     pub(super) fn new(recording: &Recording) -> Self {
         let processes = &recording.meta.processes;
         let traced = processes.is_empty() || processes.values().any(|process| !process.entry_only);
-        let [device, managed, pinned] = Space::ALL
-            .map(|space| traced.then(|| recording.tables.spaces.get(&space).copied().unwrap_or_default().into()));
-        Self { device, managed, pinned, heap: None, mapped: None }
+        let [device, managed, pinned, heap, mapped] = Space::ALL.map(|space| {
+            let traced = traced && (recording.meta.run.host || !space.is_host());
+            traced.then(|| recording.tables.spaces.get(&space).copied().unwrap_or_default().into())
+        });
+        Self { device, managed, pinned, heap, mapped }
     }
 
     pub fn spaces(&self) -> [(Space, Option<Usage>); 3] {

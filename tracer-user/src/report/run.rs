@@ -48,7 +48,7 @@ pub struct Process {
 
 impl Process {
     pub(super) fn new(process: &model::Process) -> Self {
-        let model::Process { pid, command, from_start, entry_only, libraries } = process.clone();
+        let model::Process { pid, command, from_start, entry_only, libraries, .. } = process.clone();
         Self { pid, command, rank: None, entry_only, from_start, libraries }
     }
 }

@@ -26,6 +26,8 @@ impl Location {
 pub struct Frame {
     /// Demangled.
     pub function: Option<String>,
+    /// The function's symbol, where that is mangled. Suppressions match on it.
+    pub symbol: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
 }

@@ -100,7 +100,8 @@ impl Names {
         if let Some(Ok(mut found)) = self.lines.as_ref().map(|lines| lines.find_frames(address).skip_all_loads()) {
             while let (Ok(Some(frame)), true) = (found.next(), frames.len() < MAX_INLINED) {
                 frames.push(Frame {
-                    function: frame.function.map(|function| demangle(function.name.bytes())),
+                    function: frame.function.as_ref().map(|function| demangle(function.name.bytes())),
+                    symbol: frame.function.and_then(|function| mangled(function.name.bytes())),
                     file: frame.location.as_ref().and_then(|location| location.file).map(Into::into),
                     line: frame.location.and_then(|location| location.line),
                 });
@@ -114,10 +115,15 @@ impl Names {
             let outermost = frames.len() - 1;
             if frames[outermost].function.as_ref().is_none_or(|name| !name.contains('(') && symbol.starts_with(b"_Z")) {
                 frames[outermost].function = Some(demangle(symbol));
+                frames[outermost].symbol = mangled(symbol);
             }
         }
         frames
     }
+}
+
+fn mangled(symbol: &[u8]) -> Option<String> {
+    matches!(symbol, [b'_', b'Z' | b'R', ..]).then(|| String::from_utf8_lossy(symbol).into_owned())
 }
 
 fn lines(elf: &Arc<Elf>) -> Option<addr2line::Context<Reader>> {

@@ -7,6 +7,7 @@ pub fn error_name(layer: Layer, code: i32) -> Option<String> {
     let (prefix, names) = match layer {
         Layer::Runtime => ("cudaError", RUNTIME),
         Layer::Driver => ("CUDA_ERROR_", DRIVER),
+        Layer::Host => ("", "12:ENOMEM 22:EINVAL"),
     };
     let wanted = format!("{code}:");
     names.split_whitespace().find_map(|entry| entry.strip_prefix(&wanted)).map(|name| format!("{prefix}{name}"))

@@ -18,6 +18,8 @@ pub use self::{arguments::Argument, errors::error_name};
 pub enum Layer {
     Runtime,
     Driver,
+    /// The C library and allocators.
+    Host,
 }
 
 impl Layer {
@@ -25,6 +27,7 @@ impl Layer {
         match self {
             Self::Runtime => "runtime",
             Self::Driver => "driver",
+            Self::Host => "host",
         }
     }
 }
@@ -35,16 +38,26 @@ pub enum Space {
     Device,
     Managed,
     Pinned,
+    Heap,
+    /// Anonymous mappings.
+    Mapped,
 }
 
 impl Space {
-    pub const ALL: [Self; 3] = [Self::Device, Self::Managed, Self::Pinned];
+    pub const ALL: [Self; 5] = [Self::Device, Self::Managed, Self::Pinned, Self::Heap, Self::Mapped];
+
+    /// Whether it is traced with `--host` only.
+    pub fn is_host(self) -> bool {
+        matches!(self, Self::Heap | Self::Mapped)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Device => "device",
             Self::Managed => "managed",
             Self::Pinned => "pinned",
+            Self::Heap => "heap",
+            Self::Mapped => "mapped",
         }
     }
 }
@@ -191,9 +204,9 @@ impl Row {
         matches!(self.kind, Kind::Alloc(_) | Kind::AllocPooled | Kind::AllocArray)
     }
 
-    /// Whether missing one of its calls can make a block look leaked.
-    pub fn releases(&self) -> bool {
-        matches!(self.kind, Kind::Free | Kind::FreeArray | Kind::DestroyContext | Kind::Reset)
+    /// The space in which missing one of its calls can make a block look leaked. `Device` stands for all of CUDA's.
+    pub fn releases(&self) -> Option<Space> {
+        matches!(self.kind, Kind::Free | Kind::FreeArray | Kind::DestroyContext | Kind::Reset).then_some(Space::Device)
     }
 
     /// Whether its calls have a size in bytes.
