@@ -23,6 +23,7 @@ pub const DEBIAN_ARCHIVE: &[Package] = &[
     Package("debian-archive-keyring", || Path::new(debian::KEYRING).exists()),
     Package("python-apt-common", || debian::is_host() || Path::new(debian::APT_TEMPLATE).exists()),
 ];
+pub const TERMINAL: &[Package] = &[Package("tmux", || on_path("tmux"))];
 pub const VIRTUAL_MACHINE: &[Package] = &[
     Package("qemu-system-x86", || on_path("qemu-system-x86_64")),
     Package("busybox", || on_path("busybox")),

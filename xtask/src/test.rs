@@ -17,7 +17,7 @@ pub struct Options {
 }
 
 pub fn workspace(options: &Options) -> Result<()> {
-    system::require(&[system::DOWNLOADS, system::COMPILERS, system::DEBIAN_ARCHIVE])?;
+    system::require(&[system::DOWNLOADS, system::COMPILERS, system::DEBIAN_ARCHIVE, system::TERMINAL])?;
     let artifacts = cargo::build(&["--workspace", "--bins", "--tests"])?;
     gputrace_testkit::prepare()?;
     let mut failed = run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, options)?;

@@ -39,11 +39,12 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let version = tool::run(Command::new(&gputrace).arg("--version"))?;
     let tracer = Tracer::new(&gputrace, gpu)?;
+    let facts = tracer.place(workloads::gpu_facts(gpu.shared())?)?;
 
     let mut checks = Checks::default();
     checks.of("machine", |checks| {
         checks.note("kernel", rustix::system::uname().release().to_string_lossy());
-        tracer.place(workloads::gpu_facts(gpu.shared())?)?.run::<Facts>()?.record(checks);
+        facts.run::<Facts>()?.record(checks);
         Ok(())
     });
     checks.of("tracing", |checks| {
