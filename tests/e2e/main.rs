@@ -3,4 +3,5 @@
 //! These tests need root, and fail without it.
 
 mod harness;
+mod host;
 mod vector;

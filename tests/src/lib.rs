@@ -16,6 +16,7 @@
 mod build;
 pub mod conda;
 pub mod debian;
+pub mod host;
 mod nvidia;
 mod prepare;
 mod process;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::host::{self, Allocator};
 use crate::{Cuda, Driver, Linkage, workloads};
 
 /// Fetches and builds every workload but PyTorch's, with all that they need.
@@ -21,7 +22,15 @@ pub fn prepare() -> Result<()> {
         workloads::failing_driver_calls(driver)?;
     }
     workloads::demo(Linkage::Shared(Cuda::V13))?;
+    for allocator in [Allocator::Glibc, Allocator::GlibcStatic, Allocator::Musl] {
+        host::heap_corners(allocator)?;
+        host::host_copies(allocator)?;
+    }
+    host::new_delete(Allocator::Glibc)?;
     let plain = [
+        host::bench_heap,
+        host::mappings,
+        workloads::heap_in_cuda,
         workloads::bench_calls,
         workloads::cuda_bindings,
         workloads::deep_stack,

@@ -174,6 +174,12 @@ pub fn source_line(file: &str, text: &str) -> Result<u32> {
     Ok(found.with_context(|| format!("no line of {file} contains `{text}`"))?.0)
 }
 
+/// A heap block that is allocated inside `cudaMalloc`.
+pub fn heap_in_cuda() -> Result<Program> {
+    let driver = standins(Cuda::V13)?.driver;
+    c_program("heap_in_cuda", Linkage::Shared(Cuda::V13), |gcc| gcc.arg(driver))
+}
+
 fn standin_program(name: &str) -> Result<Program> {
     c_program(name, Linkage::Shared(Cuda::V13), |gcc| gcc)
 }

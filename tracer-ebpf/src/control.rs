@@ -21,6 +21,12 @@ pub struct Config {
     pub copy_fill: u64,
     /// Inode number of the tracer's PID namespace.
     pub pid_namespace: u64,
+    /// Smaller host copies are not recorded.
+    pub min_copy_bytes: u64,
+    /// The table's rows for `mmap`, `munmap` and `mremap`.
+    pub map_rows: [u16; 3],
+    /// Nonzero if new mappings record their stack.
+    pub map_stacks: u16,
     pub kernel: KernelLayout,
 }
 
@@ -62,8 +68,10 @@ impl Cookie {
     pub const STEPPED: u64 = 1 << 33;
     /// Outermost calls record their stack.
     pub const STACK: u64 = 1 << 34;
-    /// Outermost calls record their return address.
+    /// Calls record their return address.
     pub const CALLER: u64 = 1 << 35;
+    /// The function may throw, so ordinary probes on its `ret` instructions stand in for a return probe.
+    pub const BY_EXITS: u64 = 1 << 36;
 
     pub const fn call(process: u16, row: u16, flags: u64) -> Self {
         Self(process as u64 | (row as u64) << 16 | flags)

@@ -46,6 +46,12 @@ pub mod slot {
     /// A kernel's name, or the host stub or other handle that stands for it.
     pub const NAMED_BY: u8 = 1;
     pub const DEVICE: u8 = 1;
+
+    /// The block or mapping that a host call gives up, and for a mapping its length.
+    pub const OLD: u8 = 4;
+    pub const OLD_BYTES: u8 = 5;
+    pub const MAP_FLAGS: u8 = 6;
+    pub const PROTECTION: u8 = 7;
 }
 
 /// Where one value comes from.
@@ -74,6 +80,8 @@ impl Fetch {
     pub const OUT: u8 = 2;
     /// One value per element of the array it points to.
     pub const EACH: u8 = 3;
+    /// Not an argument, but what the call returns.
+    pub const RESULT: u8 = 4;
 }
 
 #[repr(C)]
@@ -90,6 +98,32 @@ pub struct Plan {
     pub slots: u16,
     /// A bit per slot that holds only a pointer until the call returns.
     pub deferred: u16,
+    /// A call is nested if it is made inside another that shares a bit of this with it.
+    pub family: u8,
+    /// The bits that it adds to those of the open calls: its family's, and perhaps `ALLOCATING`.
+    pub opens: u8,
+    pub returns: u8,
+    pub padding: u8,
+}
+
+/// Calls of one family nest apart from the others': a `malloc` inside `cudaMalloc` is an outermost heap call.
+pub mod family {
+    pub const CUDA: u8 = 1;
+    pub const HEAP: u8 = 2;
+    pub const COPY: u8 = 4;
+    /// The family of mappings: one that is made to serve an allocation is nested in it.
+    pub const ALLOCATING: u8 = 8;
+    /// Apart from the heap's: a `malloc` inside `operator new` may be for its result, or for an exception.
+    pub const NEW: u8 = 16;
+}
+
+/// How a function reports failure.
+pub mod returns {
+    /// As a nonzero `int`.
+    pub const STATUS: u8 = 0;
+    /// As a null pointer, though it was asked for some bytes.
+    pub const POINTER: u8 = 1;
+    pub const NOTHING: u8 = 2;
 }
 
 impl Plan {

@@ -82,6 +82,8 @@ impl Call {
     /// The return was probed but never came: the thread jumped out of the call, or ended in it.
     pub const ABANDONED: u8 = 128;
 
+    /// Of a change of mappings: it was made inside a heap call.
+    pub const IN_HEAP: u8 = 8;
     /// Of a batch item: any before it belong to a call that was lost.
     pub const FIRST_ITEM: u8 = 1;
 
@@ -130,7 +132,7 @@ pub struct Stack {
 pub struct StackChunk {
     pub header: Header,
     pub address: u64,
-    pub bytes: [u8; CHUNK_BYTES],
+    pub words: [u64; CHUNK_BYTES / 8],
 }
 
 impl StackChunk {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use gputrace_testkit::host::Allocator;
 use gputrace_testkit::{Program, debian, tool};
 
 use crate::{privilege, shell};
@@ -18,12 +19,24 @@ pub const DOWNLOADS: &[Package] = &[
     Package("zstd", || on_path("zstd")),
 ];
 pub const COMPILERS: &[Package] = &[Package("g++", || on_path("g++")), Package("binutils", || on_path("nm"))];
+pub const ALLOCATORS: &[Package] = &[
+    Package("musl-tools", || on_path("musl-gcc")),
+    Package("libjemalloc2", || is_installed(Allocator::Jemalloc)),
+    Package("libtcmalloc-minimal4", || is_installed(Allocator::Tcmalloc)),
+    Package("libmimalloc-dev", || is_installed(Allocator::Mimalloc)),
+];
+/// What the tests look through, or compare with.
+pub const TEST_TOOLS: &[Package] = &[Package("tmux", || on_path("tmux")), Package("valgrind", || on_path("valgrind"))];
+pub const PEERS: &[Package] = &[
+    Package("bpftrace", || on_path("bpftrace")),
+    Package("heaptrack", || on_path("heaptrack")),
+    Package("valgrind", || on_path("valgrind")),
+];
 pub const DEBIAN_ARCHIVE: &[Package] = &[
     Package("apt", || on_path("apt-get")),
     Package("debian-archive-keyring", || Path::new(debian::KEYRING).exists()),
     Package("python-apt-common", || debian::is_host() || Path::new(debian::APT_TEMPLATE).exists()),
 ];
-pub const TERMINAL: &[Package] = &[Package("tmux", || on_path("tmux"))];
 pub const VIRTUAL_MACHINE: &[Package] = &[
     Package("qemu-system-x86", || on_path("qemu-system-x86_64")),
     Package("busybox", || on_path("busybox")),
@@ -48,6 +61,10 @@ pub fn require(groups: &[&[Package]]) -> Result<()> {
     }
     let install = apt.args(["install", "--yes", "--no-install-recommends"]).args(missing);
     shell::run(&mut privilege::as_root(&install), &format!("installing {names}"))
+}
+
+fn is_installed(allocator: Allocator) -> bool {
+    allocator.library().is_some_and(|library| library.exists())
 }
 
 fn on_path(name: &str) -> bool {

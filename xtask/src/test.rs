@@ -17,7 +17,13 @@ pub struct Options {
 }
 
 pub fn workspace(options: &Options) -> Result<()> {
-    system::require(&[system::DOWNLOADS, system::COMPILERS, system::DEBIAN_ARCHIVE, system::TERMINAL])?;
+    system::require(&[
+        system::DOWNLOADS,
+        system::COMPILERS,
+        system::DEBIAN_ARCHIVE,
+        system::ALLOCATORS,
+        system::TEST_TOOLS,
+    ])?;
     let artifacts = cargo::build(&["--workspace", "--bins", "--tests"])?;
     gputrace_testkit::prepare()?;
     let mut failed = run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, options)?;

@@ -1,6 +1,5 @@
 //! Fetches a call's arguments as its plan directs.
 
-use aya_ebpf::bindings::pt_regs;
 use gputrace_ebpf::{
     control::Counter,
     plan::{Fetch, MAX_BATCH, Plan, SLOTS, UNIFIED, slot},
@@ -14,24 +13,27 @@ use crate::{
 
 const REGISTER_WORDS: u8 = 6;
 
+/// `words` are the argument registers.
 #[inline(always)]
-pub fn on_entry(registers: &pt_regs, plan: &Plan, call: &mut Call) {
+pub fn on_entry(words: &[u64; REGISTER_WORDS as usize], sp: u64, plan: &Plan, call: &mut Call) {
     call.present = plan.slots;
-    let words = [registers.rdi, registers.rsi, registers.rdx, registers.rcx, registers.r8, registers.r9];
-    let sp = registers.rsp;
-    for_each_fetch(plan, |fetch| {
-        let word = match words.get(kernel::opaque(fetch.word.into()) as usize) {
-            Some(word) => Some(*word),
-            // The return address comes first.
-            None => kernel::read_user(sp + 8 + 8 * u64::from(fetch.word.wrapping_sub(REGISTER_WORDS))),
-        };
-        let value = word.and_then(|word| match fetch.mode {
-            Fetch::VALUE => Some(word >> (fetch.shift % 64) << (fetch.trim % 64) >> (fetch.trim % 64)),
-            Fetch::FIELD => load(fetch, word),
-            _ => Some(word),
-        });
-        store(call, fetch, value);
-    });
+    for_each_fetch(
+        plan,
+        #[inline(always)]
+        |fetch| {
+            let word = match words.get(kernel::opaque(fetch.word.into()) as usize) {
+                Some(word) => Some(*word),
+                // The return address comes first.
+                None => kernel::read_user(sp + 8 + 8 * u64::from(fetch.word.wrapping_sub(REGISTER_WORDS))),
+            };
+            let value = word.and_then(|word| match fetch.mode {
+                Fetch::VALUE => Some(word >> (fetch.shift % 64) << (fetch.trim % 64) >> (fetch.trim % 64)),
+                Fetch::FIELD => load(fetch, word),
+                _ => Some(word),
+            });
+            store(call, fetch, value);
+        },
+    );
 }
 
 /// Completes a call's record, on its return or, without a return probe, at once.

@@ -1,18 +1,25 @@
 //! The stack of open calls: pairs each return with its entry, and tells nested calls from outermost ones.
 
-use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use aya_ebpf::{EbpfContext, programs::ProbeContext};
 use aya_log_ebpf::debug;
 use gputrace_ebpf::{
     control::{Cookie, LostKey, ProcessControl},
+    plan::{Plan, family, returns, slot},
     record::{Call, Header, kind},
     unwind::Registers,
 };
 
 use crate::{
     arguments, kernel,
-    maps::{self, MAX_OPEN, OpenCall, PLANS, PROCESSES, Thread},
+    maps::{self, MAX_OPEN, OpenCall, PLANS, PROCESSES, Thread, config},
     output, stack,
 };
+
+/// For [`drop_abandoned`]: no call is being entered.
+pub const LEAVING: Cookie = Cookie(u64::MAX);
+/// Likewise: what is being entered has no probe.
+pub const SYSTEM_CALL: Cookie = Cookie(u64::MAX - 1);
+const ENOMEM: i32 = 12;
 
 #[inline(always)]
 pub fn enter(context: &ProbeContext) -> Option<()> {
@@ -20,6 +27,9 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     let process = PROCESSES.get(cookie.process().into()).filter(|process| process.live != 0)?;
     let plan = PLANS.get(cookie.row().into())?;
     let registers = kernel::registers(context);
+    if plan.family == family::COPY && registers.rdx < config!(min_copy_bytes) {
+        return None;
+    }
     let sp = registers.rsp;
     let id = kernel::thread_id();
     let Some(thread) = maps::thread(id).or_else(|| maps::new_thread(id)) else {
@@ -27,38 +37,42 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
         output::count_lost(&LostKey { process: cookie.process(), row: cookie.row(), nested: 0 });
         return None;
     };
-    if thread.depth != 0 {
-        drop_abandoned(thread, sp, true);
+    let around = open_families(thread, sp, cookie);
+    let nested = around & plan.family != 0;
+    // An allocator's use of its own functions is of no interest. Its frees are, as a `new_handler` may make them.
+    if nested && plan.family != family::CUDA && !cookie.has(Cookie::ENTRY_ONLY) {
+        return None;
     }
     let depth = kernel::opaque(thread.depth) as usize;
     if depth >= MAX_OPEN {
         debug!(context, "calls nest too deep on thread {}", id);
-        output::count_lost(&LostKey { process: cookie.process(), row: cookie.row(), nested: 1 });
+        output::count_lost(&LostKey { process: cookie.process(), row: cookie.row(), nested: nested.into() });
         return None;
     }
 
     let mut flags = if cookie.has(Cookie::STEPPED) { Call::STEPPED } else { 0 };
     let (mut caller, mut stack_id) = (0, 0);
-    if depth != 0 {
-        flags |= Call::NESTED;
-    } else if cookie.has(Cookie::CALLER | Cookie::STACK | Cookie::ENTRY_ONLY) {
+    if cookie.has(Cookie::CALLER) {
         caller = kernel::read_user(sp).unwrap_or(0);
-        if cookie.has(Cookie::ENTRY_ONLY) && is_cuda_code(process, caller) {
-            flags |= Call::NESTED;
-        } else if cookie.has(Cookie::STACK) {
-            thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process: cookie.process(), thread: id };
-            thread.stack.head.resume = Registers { pc: caller.wrapping_sub(1), sp: sp + 8, bp: registers.rbp };
-            flags |= stack::record(thread);
-            stack_id = thread.stack.head.id;
-        }
+    }
+    if nested || (cookie.has(Cookie::ENTRY_ONLY) && plan.family == family::CUDA && is_cuda_code(process, caller)) {
+        flags |= Call::NESTED;
+    } else if cookie.has(Cookie::STACK) {
+        // In a tail call from another family, the return address is already the trampoline.
+        let from = top(thread).filter(|outer| outer.sp == sp).map_or(caller, |outer| outer.record.caller);
+        thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process: cookie.process(), thread: id };
+        thread.stack.head.resume = Registers { pc: from.wrapping_sub(1), sp: sp + 8, bp: registers.rbp };
+        flags |= stack::record(thread);
+        stack_id = thread.stack.head.id;
     }
 
     let open = &mut thread.open[depth];
-    (open.cookie, open.sp) = (cookie, sp);
+    (open.cookie, open.sp, open.families) = (cookie, sp, around | plan.opens);
     let call = &mut open.record;
     call.header = Header { kind: kind::CALL, flags, process: cookie.process(), thread: id };
     (call.row, call.status, call.caller, call.stack) = (cookie.row(), 0, caller, stack_id);
-    arguments::on_entry(registers, plan, call);
+    let words = [registers.rdi, registers.rsi, registers.rdx, registers.rcx, registers.r8, registers.r9];
+    arguments::on_entry(&words, sp, plan, call);
     // Taken last, so that the work above is not counted as the call's time.
     call.start_ns = kernel::now();
     call.end_ns = call.start_ns;
@@ -71,26 +85,57 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     Some(())
 }
 
+/// `popped` is how far the stack pointer lies above the return address.
 #[inline(always)]
-pub fn leave(context: &RetProbeContext) -> Option<()> {
+pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     let end_ns = kernel::now();
     let thread = maps::thread(kernel::thread_id())?;
     let registers = kernel::registers(context);
-    let sp = registers.rsp.wrapping_sub(8);
+    let sp = registers.rsp.wrapping_sub(popped);
     let cookie = kernel::cookie(context);
     if top(thread)?.sp < sp {
-        drop_abandoned(thread, sp, false);
+        drop_abandoned(thread, sp, LEAVING);
     }
     // Some kernels run a return probe in every process that has one on the instruction. The cookie tells ours.
-    let open = top(thread).filter(|open| open.sp == sp && open.cookie == cookie)?;
-    let plan = PLANS.get(cookie.row().into())?;
+    // An exit may be shared by several functions.
+    let open =
+        top(thread).filter(|open| open.sp == sp && (open.cookie == cookie || open.cookie.has(Cookie::BY_EXITS)))?;
+    let plan = PLANS.get(open.cookie.row().into())?;
     let call = &mut open.record;
     call.header.flags |= Call::RETURNED;
-    (call.status, call.end_ns) = (registers.rax as i32, end_ns);
+    call.end_ns = end_ns;
+    take_result(plan, call, registers.rax);
     arguments::on_finish(plan, call);
     output::send_call(call, plan);
     thread.depth -= 1;
+    // An `operator new` that ended in a jump to this call has no exit of its own, and nothing to add.
+    if top(thread)?.sp == sp && top(thread)?.cookie.has(Cookie::BY_EXITS) {
+        thread.depth -= 1;
+    }
     Some(())
+}
+
+#[inline(always)]
+fn take_result(plan: &Plan, call: &mut Call, result: u64) {
+    if plan.returns == returns::STATUS {
+        call.status = result as i32;
+    } else if plan.returns == returns::POINTER {
+        call.slots[usize::from(slot::HANDLE)] = result;
+        // Asked for nothing, an allocator may return null, and `realloc` has then freed its block.
+        if result == 0 && call.value(slot::WIDTH) != Some(0) && call.value(slot::HEIGHT) != Some(0) {
+            call.status = ENOMEM;
+        }
+    }
+}
+
+/// The families of the calls that are open around a new one at `sp`.
+#[inline(always)]
+pub fn open_families(thread: &mut Thread, sp: u64, entering: Cookie) -> u8 {
+    if thread.depth == 0 {
+        return 0;
+    }
+    drop_abandoned(thread, sp, entering);
+    top(thread).map_or(0, |open| open.families)
 }
 
 #[inline(always)]
@@ -102,15 +147,29 @@ fn top(thread: &mut Thread) -> Option<&mut OpenCall> {
 ///
 /// A call whose frame lies below `sp` is gone. On `entering` a call, so is one whose return address is no longer the
 /// kernel's trampoline, which starts a page. That tells a tail call, which shares its caller's stack pointer, from a
-/// later call that happens to.
+/// later call that happens to. A function that is followed by its exits keeps its own return address.
 #[inline(never)]
-pub fn drop_abandoned(thread: &mut Thread, sp: u64, entering: bool) {
+pub fn drop_abandoned(thread: &mut Thread, sp: u64, entering: Cookie) {
     let is_trampoline = |address: u64| address != 0 && address.is_multiple_of(4096);
+    let is_alive = |open: &OpenCall| {
+        let is_own = |address: u64| {
+            open.cookie.has(Cookie::BY_EXITS)
+                && address == open.record.caller
+                && (open.sp != sp || open.cookie != entering)
+        };
+        let is_intact = |address: u64| is_trampoline(address) || is_own(address);
+        open.sp >= sp && (entering == LEAVING || kernel::read_user(open.sp).is_none_or(is_intact))
+    };
+    // From the outside in: the dead frame of an inner call can lie untouched below one that has been overwritten.
+    let mut alive = 0;
+    while alive < thread.depth && thread.open.get(kernel::opaque(alive) as usize).is_some_and(is_alive) {
+        alive += 1;
+    }
     for _ in 0..MAX_OPEN {
-        let Some(open) = top(thread) else { return };
-        if open.sp >= sp && (!entering || kernel::read_user(open.sp).is_none_or(is_trampoline)) {
+        if thread.depth <= alive {
             return;
         }
+        let Some(open) = top(thread) else { return };
         if let Some(plan) = PLANS.get(open.cookie.row().into()) {
             open.record.header.flags |= Call::ABANDONED;
             open.record.present &= !plan.deferred;

@@ -59,7 +59,7 @@ pub fn read_user_string<const N: usize>(text: &mut [u8; N], address: u64) -> i64
 }
 
 #[inline(always)]
-fn read_kernel<T: bytemuck::Pod>(base: u64, offset: u32) -> Option<T> {
+pub fn read_kernel<T: bytemuck::Pod>(base: u64, offset: u32) -> Option<T> {
     // SAFETY: the helper checks the address, and any bytes are a valid `T`.
     unsafe { helpers::bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T).ok() }
 }

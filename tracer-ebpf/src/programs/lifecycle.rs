@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[inline(always)]
-fn traced_process() -> Option<u16> {
+pub fn traced_process() -> Option<u16> {
     // SAFETY: the map is preallocated, so a value that is removed meanwhile stays readable.
     unsafe { PIDS.get(kernel::visible_pid(kernel::current_task())) }.map(|process| *process as u16)
 }
@@ -38,8 +38,8 @@ pub fn fork(context: &RawTracePointContext) -> Option<()> {
 pub fn exit() -> Option<()> {
     let id = kernel::thread_id();
     let thread = maps::thread(id)?;
-    calls::drop_abandoned(thread, u64::MAX, false);
-    let header = Header { kind: kind::THREAD_EXIT, ..thread.open[0].record.header };
+    calls::drop_abandoned(thread, u64::MAX, calls::LEAVING);
+    let header = Header { kind: kind::THREAD_EXIT, thread: id, ..thread.open[0].record.header };
     output::send(&header, size_of::<Header>(), QUIETLY);
     THREADS.remove(id).ok()
 }

@@ -11,6 +11,7 @@ mod calls;
 mod kernel;
 mod lifecycle;
 mod loader;
+mod mappings;
 mod maps;
 mod output;
 mod stack;
@@ -31,7 +32,15 @@ fn call_entry(context: ProbeContext) -> u32 {
 #[uretprobe]
 fn call_return(context: RetProbeContext) -> u32 {
     refuse_private_stack(&context);
-    calls::leave(&context);
+    // The return address has been popped.
+    calls::leave(&context, 8);
+    0
+}
+
+#[uprobe]
+fn call_exit(context: ProbeContext) -> u32 {
+    refuse_private_stack(&context);
+    calls::leave(&context, 0);
     0
 }
 
@@ -57,6 +66,18 @@ fn process_fork(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn thread_exit(_context: RawTracePointContext) -> u32 {
     lifecycle::exit();
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sys_enter")]
+fn map_entry(context: RawTracePointContext) -> u32 {
+    mappings::enter(&context);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sys_exit")]
+fn map_return(context: RawTracePointContext) -> u32 {
+    mappings::leave(&context);
     0
 }
 

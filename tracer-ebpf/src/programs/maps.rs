@@ -22,12 +22,16 @@ pub struct OpenCall {
     pub cookie: Cookie,
     /// The stack pointer on entry, which is the address of the return address.
     pub sp: u64,
+    /// The families of this call and of those around it.
+    pub families: u8,
     pub record: Call,
 }
 
 #[repr(C)]
 pub struct Thread {
     pub depth: u64,
+    /// When the system call that is changing its mappings began.
+    pub map_start_ns: u64,
     pub open: [OpenCall; MAX_OPEN],
     pub stack: Stack,
     /// The piece of the user stack that the walk read last, and its address.

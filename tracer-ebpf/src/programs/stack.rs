@@ -8,7 +8,7 @@ use gputrace_ebpf::{
 
 use crate::{
     kernel::{self, Loop},
-    maps::{self, RULES, SENT, Thread, config},
+    maps::{self, MAX_OPEN, OpenCall, RULES, SENT, Thread, config},
     output::{self, QUIETLY, URGENTLY},
 };
 
@@ -24,11 +24,12 @@ pub fn record(thread: &mut Thread) -> u8 {
     thread.window_address = 1;
     Walk { thread, space }.run(MAX_FRAMES as u32);
 
+    let open = (&thread.open, thread.depth);
     let head = &mut thread.stack.head;
     let mut copied = false;
     if head.end == End::Miss as u16 {
         copied = output::fill() < config!(copy_fill);
-        if !(copied && copy(head)) {
+        if !(copied && copy(head, open)) {
             head.end = End::CopyBudget as u16;
         }
         if copied {
@@ -94,16 +95,35 @@ impl StackMemory for Thread {
                 return None;
             }
             self.window_address = address & !(CHUNK - 1);
+            if self.depth != 0 {
+                restore_callers(&mut self.window, self.window_address, &self.open, self.depth);
+            }
         }
         Some(self.window[(kernel::opaque(address / 8) % (CHUNK / 8)) as usize])
+    }
+}
+
+/// The kernel has replaced the return address of each open call with its trampoline. This puts the real ones into a
+/// piece of the stack that was read from `address`; of a chain of tail calls, the outermost has it.
+#[inline(never)]
+fn restore_callers(words: &mut [u64; CHUNK_BYTES / 8], address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) {
+    let mut restored = 0;
+    for call in open.iter().take(depth as usize) {
+        if call.sp != restored
+            && let Some(word) = words.get_mut(kernel::opaque(call.sp.wrapping_sub(address) / 8) as usize)
+        {
+            *word = call.record.caller;
+        }
+        restored = call.sp;
     }
 }
 
 /// Sends the stack from the frame that missed to its end. Returns false if the budget ran out on the way; the part
 /// that was sent still teaches rules, which shorten the next copy.
 #[inline(always)]
-fn copy(head: &StackHead) -> bool {
+fn copy(head: &StackHead, open: (&[OpenCall; MAX_OPEN], u64)) -> bool {
     let mut copy = Copy {
+        open,
         header: head.header,
         start: head.resume.sp & !(CHUNK - 1),
         top: kernel::stack_top(head.resume.sp),
@@ -113,14 +133,15 @@ fn copy(head: &StackHead) -> bool {
     copy.in_budget
 }
 
-struct Copy {
+struct Copy<'a> {
+    open: (&'a [OpenCall; MAX_OPEN], u64),
     header: Header,
     start: u64,
     top: u64,
     in_budget: bool,
 }
 
-impl Loop for Copy {
+impl Loop for Copy<'_> {
     #[inline(always)]
     fn round(&mut self, index: u32) -> bool {
         let address = self.start + u64::from(index) * CHUNK;
@@ -132,7 +153,9 @@ impl Loop for Copy {
                 let flags = if index == 0 { StackChunk::FIRST } else { 0 };
                 chunk.header = Header { kind: kind::STACK_CHUNK, flags, ..self.header };
                 chunk.address = address;
-                kernel::read_user_into(&mut chunk.bytes, address)
+                let read = kernel::read_user_into(&mut chunk.words, address);
+                restore_callers(&mut chunk.words, address, self.open.0, self.open.1);
+                read
             })
         });
         self.in_budget = sent.flatten().is_some();

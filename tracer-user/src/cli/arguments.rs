@@ -68,6 +68,9 @@ pub enum Command {
         /// Also list this process's CUDA functions and their probe sites
         #[arg(long, short, value_name = "N")]
         pid: Option<u32>,
+        /// And those that --host and --host-copies would probe
+        #[arg(long, requires = "pid")]
+        host: bool,
         /// The NVML library [default: libnvidia-ml.so.1]
         #[arg(long, value_name = "PATH")]
         nvml_lib: Option<PathBuf>,
@@ -89,6 +92,12 @@ pub struct Trace {
     /// No terminal UI. The default for run, and whenever standard output is not a terminal
     #[arg(long)]
     pub no_tui: bool,
+    /// Also trace the host heap and anonymous mappings. Every malloc and free then costs microseconds
+    #[arg(long, conflicts_with = "entry_only")]
+    host: bool,
+    /// Also trace libc's memcpy and memmove, and record those of at least MIN bytes. Every call pays for the probe
+    #[arg(long, value_name = "MIN", value_parser = size, num_args = 0..=1, require_equals = true, default_missing_value = "0")]
+    host_copies: Option<u64>,
     /// Which calls record their stack
     #[arg(long, value_enum, default_value_t)]
     stacks: StackPolicy,
@@ -122,6 +131,8 @@ impl Trace {
                 buffer_bytes: self.buffer.unwrap_or(probes::DEFAULT_BUFFER_BYTES),
                 stacks: self.stacks,
                 entry_only: self.entry_only,
+                host: self.host,
+                host_copies: self.host_copies,
                 sites: self.sites,
                 links: self.links,
             },
@@ -145,8 +156,13 @@ fn duration(text: &str) -> Result<Duration, String> {
         .ok_or("give a time of 1ms or more, such as 200ms, 30s, 2m30s or 12h".into())
 }
 
+fn size(text: &str) -> Result<u64, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
+    bytes.map_err(|_| "give a size such as 512, 64KiB or 1.5MiB".into())
+}
+
 fn buffer_size(text: &str) -> Result<u32, String> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    let bytes = size(text).ok();
     let bytes =
         bytes.filter(|bytes| BUFFER_BYTES.contains(bytes)).ok_or("give a size from 4KiB to 1GiB, such as 64MiB")?;
     Ok(bytes.next_power_of_two() as u32)

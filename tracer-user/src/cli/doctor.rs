@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::ignore_closed_pipe;
 use crate::{
     collect::find_driver,
-    probes::{self, Hazard, Kernel, Links, Placement, SitePolicy, Survey, Tracer},
+    probes::{self, Hazard, Kernel, Links, Placement, Survey, Tracer},
     samplers,
     symbols::{AddressSpace, Elf, ElfCache},
     target::{Pid, Process},
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Says all that it can, and then fails if tracing would.
-pub fn doctor(pid: Option<u32>, nvml_library: Option<PathBuf>) -> Result<()> {
+pub fn doctor(pid: Option<u32>, host: bool, nvml_library: Option<PathBuf>) -> Result<()> {
     let process = pid.map(|pid| Process::open(Pid(pid))).transpose()?;
     let mut page = Page::default();
     page.line("gputrace", env!("CARGO_PKG_VERSION"));
@@ -39,7 +39,7 @@ pub fn doctor(pid: Option<u32>, nvml_library: Option<PathBuf>) -> Result<()> {
     }
     page.line("reports", "work without root or a GPU");
     if let Some(process) = process {
-        check_process(&mut page, &process);
+        check_process(&mut page, &process, host);
     }
     ignore_closed_pipe(io::stdout().write_all(page.0.as_bytes()))?;
     tracing
@@ -73,15 +73,15 @@ fn check_tracing(page: &mut Page) -> Result<()> {
     Ok(())
 }
 
-fn check_process(page: &mut Page, process: &Process) {
+fn check_process(page: &mut Page, process: &Process, host: bool) {
     page.0.push('\n');
     page.line("process", format_args!("{}: {}", process.pid(), process.command().unwrap_or_default()));
+    let options = &probes::Options { host, host_copies: host.then_some(0), ..probes::Options::default() };
     let (mut space, mut files) = (AddressSpace::default(), ElfCache::default());
     for (mapping, error) in space.update(process, process.mappings().unwrap_or_default(), &mut files) {
         page.line("unreadable", format_args!("{}: {error}", mapping.path.display()));
     }
-    let surveys: Vec<_> =
-        space.modules().map(|module| (&module.elf, Survey::of(&module.elf, SitePolicy::Emulated))).collect();
+    let surveys: Vec<_> = space.modules().map(|module| (&module.elf, Survey::of(&module.elf, options))).collect();
     let go = surveys.iter().any(|(_, survey)| survey.has_go).then_some(Hazard::Go);
     let hazard = Kernel::inspect().map(|kernel| go.or_else(|| Hazard::of_confinement(process, &kernel)));
     page.line(
@@ -99,19 +99,23 @@ fn check_process(page: &mut Page, process: &Process) {
         list_sites(page, elf, survey, "");
     }
     if let Some(driver) = find_driver(process, &space, &mut files) {
-        list_sites(page, &driver, &Survey::of(&driver, SitePolicy::Emulated), ", not loaded yet and probed ahead");
+        list_sites(page, &driver, &Survey::of(&driver, options), ", not loaded yet and probed ahead");
     }
 }
 
 fn list_sites(page: &mut Page, elf: &Elf, survey: &Survey, remark: &str) {
-    if survey.sites.is_empty() {
+    if !survey.has_sites() {
         return;
     }
-    let stepped = survey.sites.iter().filter(|site| site.is_stepped()).count();
-    let functions = text::counted(survey.sites.len() as u64, "function");
+    let sites: Vec<_> = survey.sites.iter().chain(&survey.host_sites).collect();
+    let stepped = sites.iter().filter(|site| site.is_stepped()).count();
+    let functions = text::counted(sites.len() as u64, "function");
     let _ = writeln!(page.0, "\n{}{remark}: {functions}, {stepped} stepped", printable(&elf.path));
     let mut rows: Vec<_> =
-        survey.sites.iter().flat_map(|site| site.symbols.iter().map(move |symbol| (symbol, site))).collect();
+        sites.iter().flat_map(|site| site.symbols.iter().map(move |symbol| (symbol, site))).collect();
+    for function in &survey.uncovered {
+        let _ = writeln!(page.0, "  {function:<42}not covered: its code cannot be followed");
+    }
     rows.sort_by_key(|(symbol, _)| *symbol);
     for (symbol, site) in rows {
         let (offset, how) = match site.placement {

@@ -65,7 +65,7 @@ fn capture_path(pattern: Option<&Path>, pid: Pid) -> PathBuf {
 
 /// Scripts wait for the line that begins "gputrace: tracing".
 pub fn announce(processes: &[Process], path: &Path, hint: &str) {
-    for process in processes.iter().filter(|process| process.libraries.is_empty()) {
+    for process in processes.iter().filter(|process| process.libraries.is_empty() && process.allocators.is_empty()) {
         say(format_args!("PID {} has loaded no CUDA library yet; waiting for it to", process.pid));
     }
     let pids: Vec<_> = processes.iter().map(|process| process.pid.to_string()).collect();

@@ -46,7 +46,7 @@ pub unsafe fn main() -> ExitCode {
         Command::Export { capture, format, output, function } => {
             saved::export(&capture, format, function.as_deref(), &output).map(|()| 0)
         }
-        Command::Doctor { pid, nvml_lib } => doctor::doctor(pid, nvml_lib).map(|()| 0),
+        Command::Doctor { pid, host, nvml_lib } => doctor::doctor(pid, host, nvml_lib).map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         say(format_args!("error: {error:#}"));

@@ -5,7 +5,7 @@ use gputrace_ebpf::{
     record::Call,
 };
 
-use super::event::{Action, Alloc, BlockId, Copy, Ends, Place, Shape};
+use super::event::{Action, Alloc, BlockId, Copy, Ends, Mapped, Place, Remap, Shape};
 use crate::probes::api::{Direction, Kind, Route, Row, Space};
 
 /// A call's record, with the row that says which slots it should have.
@@ -61,8 +61,37 @@ impl Slots<'_> {
             Kind::PushContext => Action::PushContext(handle?),
             Kind::PopContext => Action::PopContext,
             Kind::Reset => Action::Reset(device()),
+            Kind::HeapAlloc | Kind::New => Action::Heap {
+                freed: self.get_or(slot::OLD, 0)?,
+                allocated: handle,
+                bytes: self.volume(self.get(slot::WIDTH)),
+            },
+            Kind::HeapFree => Action::Heap { freed: self.get(slot::OLD)?, allocated: None, bytes: None },
+            Kind::HostCopy => Action::Fill { bytes: self.get(slot::WIDTH) },
+            Kind::Map => Action::Map(self.remap()),
             Kind::Plain | Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register => return None,
         })
+    }
+
+    fn remap(self) -> Remap {
+        const PAGE_BYTES: u64 = 4096;
+        let value = |slot| self.get(slot).unwrap_or(0);
+        let pages = |slot| value(slot).checked_next_multiple_of(PAGE_BYTES).unwrap_or(0);
+        let (is_move, flags) = (self.row.fetches(slot::OLD), value(slot::MAP_FLAGS) as i32);
+        let what = if !is_move && flags & libc::MAP_ANONYMOUS == 0 {
+            Mapped::Other
+        } else if self.call.has(Call::IN_HEAP) {
+            Mapped::Arena
+        } else if self.call.has(Call::NESTED) || self.get(slot::PROTECTION) == Some(libc::PROT_NONE as u64) {
+            Mapped::Other
+        } else if is_move {
+            Mapped::Moved(value(slot::OLD))
+        } else {
+            Mapped::Memory
+        };
+        let keeps_old = flags & libc::MREMAP_DONTUNMAP != 0;
+        let from = (value(slot::OLD), if keeps_old { 0 } else { pages(slot::OLD_BYTES) });
+        Remap { from, to: (value(slot::HANDLE), pages(slot::WIDTH)), what }
     }
 
     /// `None` for a compressed, packed or planar format.

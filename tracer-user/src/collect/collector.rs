@@ -162,7 +162,7 @@ impl Collector {
     /// Passes on what does not come through the ring buffer: losses, and names.
     pub fn poll(&mut self, sink: &mut impl Sink) {
         let since_ns = std::mem::replace(&mut self.last_poll_ns, now_ns());
-        let notices_lost = self.losses.poll(&self.tracer.maps, sink);
+        let notices_lost = self.losses.poll(&self.tracer, sink);
         for tracee in &mut self.tracees {
             if notices_lost {
                 tracee.resynchronise(since_ns, &mut self.tracer, &mut self.files, sink);

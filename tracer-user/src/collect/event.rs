@@ -80,6 +80,7 @@ pub enum Action<'a> {
         copies: &'a [Copy],
         whole: bool,
     },
+    /// A memset or a host copy: it has a size, and no more.
     Fill {
         bytes: Option<u64>,
     },

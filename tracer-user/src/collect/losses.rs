@@ -9,7 +9,7 @@ use super::{
     now_ns,
 };
 use crate::{
-    probes::{CALIBRATION, Maps, api},
+    probes::{CALIBRATION, Tracer, api},
     target::ProcessId,
 };
 
@@ -17,11 +17,18 @@ use crate::{
 pub struct Losses {
     calls: FxHashMap<LostKey, LostCalls>,
     counters: [u64; Counter::COUNT as usize],
+    skipped_runs: u64,
 }
 
 impl Losses {
     /// Returns whether notices were lost, so that mappings may have changed unseen.
-    pub fn poll(&mut self, maps: &Maps, sink: &mut impl Sink) -> bool {
+    pub fn poll(&mut self, tracer: &Tracer, sink: &mut impl Sink) -> bool {
+        let (maps, skipped_runs) = (&tracer.maps, tracer.programs.skipped_runs());
+        if std::mem::replace(&mut self.skipped_runs, skipped_runs) != skipped_runs {
+            let text =
+                "The kernel skipped a tracepoint, perhaps for another process. An exec or a mapping may be missing.";
+            sink(Event::Note(Note { text: text.into(), missed_calls: true }));
+        }
         for (key, total) in maps.lost().filter(|(key, _)| key.process != CALIBRATION.0) {
             let before = self.calls.insert(key, total).unwrap_or_default();
             let Some(row) = api::row(key.row).filter(|_| total != before) else { continue };

@@ -62,7 +62,7 @@ impl Stacks {
             copy.bytes.clear();
         }
         if chunk.address == copy.start + copy.bytes.len() as u64 && copy.bytes.len() + CHUNK_BYTES <= MAX_COPY_BYTES {
-            copy.bytes.extend_from_slice(&chunk.bytes);
+            copy.bytes.extend_from_slice(bytemuck::cast_slice(&chunk.words));
         }
     }
 

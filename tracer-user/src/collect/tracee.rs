@@ -93,6 +93,10 @@ impl Tracee {
             tracee.cover_mapped(tracer, None, sink)?;
         }
         tracee.cover_ahead(tracer, files)?;
+        if tracer.options.host && tracee.description.allocators.is_empty() {
+            let text = format!("The heap of PID {pid} is not covered: no file of its has malloc among its symbols.");
+            sink(Event::Note(Note { text, missed_calls: true }));
+        }
         tracee.description.from_start |=
             tracee.description.libraries.is_empty() && !tracee.has_mapped_driver(tracer, files);
         tracee.publish(tracer, sink)?;
@@ -228,7 +232,7 @@ impl Tracee {
             }));
         }
         for (elf, survey) in modules {
-            let is_new = !self.coverage.covers(&elf) && !survey.sites.is_empty();
+            let is_new = !self.coverage.covers(&elf) && survey.has_sites();
             let over = self.stopped || self.process.has_exited();
             if !over
                 && let Err(error) = self.coverage.cover(tracer, &elf, &survey)
@@ -245,6 +249,16 @@ impl Tracee {
                 if !sites.is_empty() && !self.description.libraries.iter().any(known) {
                     self.description.libraries.push(library);
                 }
+            }
+            if survey.is_allocator() && !self.description.allocators.iter().any(|path| **path == *elf.path) {
+                self.description.allocators.push(elf.path.to_string());
+            }
+            for function in &survey.uncovered {
+                let text = format!(
+                    "{function} of {} is not covered, since its code cannot be followed. What goes through it alone is not seen.",
+                    elf.path
+                );
+                sink(Event::Note(Note { text, missed_calls: true }));
             }
             if let Some(since_ns) = since_ns.filter(|_| is_new) {
                 self.coverage.pass_over(&elf);

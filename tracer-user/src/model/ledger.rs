@@ -61,6 +61,10 @@ impl<S: Store> Ledger<S> {
         Some(*block.as_mut())
     }
 
+    pub fn born_since(&mut self, key: S::Key, since_ns: u64) -> bool {
+        self.blocks.get_mut(key).is_some_and(|block| block.as_mut().born_ns >= since_ns)
+    }
+
     /// Accounts for a free that [`Self::take`] found no block for.
     pub fn free_of_no_block(&mut self, key: S::Key, quality: &mut Quality) {
         match self.owed.get_mut(&key) {

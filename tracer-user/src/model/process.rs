@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     collect::event::{Action, Alloc, BlockId, Call, Copy, Ends, Outcome, Place, Process, ThreadId},
-    probes::api::{Direction, RowId, Space},
+    probes::api::{Direction, Kind, RowId, Space},
 };
 
 pub struct ProcessState {
@@ -74,6 +74,10 @@ impl ProcessState {
                 if let Outcome::Returned { status: 0, end_ns } = call.outcome {
                     match allocated {
                         Some(0) => {}
+                        // It got its block from `malloc`, which has been counted.
+                        Some(address) if call.row.kind == Kind::New && self.heap.born_since(address, call.start_ns) => {
+                            return Applied::Repeat;
+                        }
                         Some(address) => self.heap_allocate(call, address, bytes.unwrap_or(0), end_ns, own_ns, sites),
                         None => quality.unreadable_allocs += 1,
                     }
@@ -240,7 +244,7 @@ impl ProcessState {
 #[derive(PartialEq, Eq)]
 pub enum Applied {
     Call,
-    /// It only passed on the free before it, and is part of that call.
+    /// It did what another call has been counted for.
     Repeat,
 }
 

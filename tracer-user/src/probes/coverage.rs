@@ -3,10 +3,17 @@
 use std::{ops::Range, sync::Arc};
 
 use anyhow::Result;
-use gputrace_ebpf::control::{Cookie, ProcessControl};
+use gputrace_ebpf::{
+    control::{Cookie, ProcessControl},
+    plan::family,
+};
 use rustc_hash::FxHashMap;
 
-use super::{Hazard, Links, Program, Site, StackPolicy, Survey, Tracer, api::Kind, programs::Point};
+use super::{
+    Hazard, Links, Program, Site, StackPolicy, Survey, Tracer,
+    api::{Kind, Layer},
+    programs::Point,
+};
 use crate::{
     symbols::{Elf, FileId},
     target::{Pid, ProcessId},
@@ -50,7 +57,7 @@ impl Coverage {
 
     /// Probes a file, unless that has been tried or it has nothing to probe.
     pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, survey: &Survey) -> Result<()> {
-        if (survey.sites.is_empty() && survey.loader.is_none()) || self.files.insert(elf.id, elf.clone()).is_some() {
+        if (!survey.has_sites() && survey.loader.is_none()) || self.files.insert(elf.id, elf.clone()).is_some() {
             return Ok(());
         }
         let mut sites: Vec<_> = self.probed(tracer, survey).collect();
@@ -58,13 +65,19 @@ impl Coverage {
         sites.sort_by_key(|site| site.row.releases().is_none());
         let entries: Vec<Point> = sites.iter().filter_map(|site| self.point(tracer, site)).collect();
         let returns: Vec<Point> =
-            entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY)).copied().collect();
+            entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY | Cookie::BY_EXITS)).copied().collect();
+        let has_exits = entries.iter().any(|(_, cookie)| cookie.has(Cookie::BY_EXITS));
+        let exit = |address: &u64| (*address, Cookie::call(self.id.0, 0, Cookie::BY_EXITS));
+        let exits: Vec<Point> = survey.exits.iter().filter(|_| has_exits).map(exit).collect();
         let hook = survey.loader.map(|hook| (hook.address, Cookie::loader(self.id.0, hook.to_r_debug)));
         let mut links = Links::default();
         // A return without its entry is ignored, but an entry without its return would look abandoned.
-        for (program, points) in
-            [(Program::Loader, hook.as_slice()), (Program::Return, &returns), (Program::Entry, &entries)]
-        {
+        for (program, points) in [
+            (Program::Loader, hook.as_slice()),
+            (Program::Return, &returns),
+            (Program::Exit, &exits),
+            (Program::Entry, &entries),
+        ] {
             links.append(tracer.programs.attach(program, elf, self.pid, points)?);
         }
         self.links.append(links);
@@ -75,24 +88,37 @@ impl Coverage {
     pub fn probed<'a>(&self, tracer: &Tracer, survey: &'a Survey) -> impl Iterator<Item = &'a Site> + use<'a> {
         // Without return probes, a jump from a forwarder cannot be told from a second call.
         let entry_only = self.is_entry_only(tracer);
+        // Nor can a heap ledger be kept, so its traps would be paid for nothing.
+        let is_useless = move |site: &Site| {
+            entry_only && (site.row.is_forwarder() || site.row.plan.family & (family::HEAP | family::NEW) != 0)
+        };
         survey
             .sites
             .iter()
-            .filter(move |site| site.probe_address().is_some() && !(entry_only && site.row.is_forwarder()))
+            .chain(&survey.host_sites)
+            .filter(move |site| site.probe_address().is_some() && !is_useless(site))
     }
 
     fn point(&self, tracer: &Tracer, site: &Site) -> Option<Point> {
         let row = site.row;
         let stack = match tracer.options.stacks {
             StackPolicy::Alloc => row.allocates(),
-            StackPolicy::All => !row.is_internal(),
+            StackPolicy::All => !row.is_internal() && row.kind != Kind::HeapFree,
             StackPolicy::None => false,
         };
+        let entry_only = self.is_entry_only(tracer) || !row.needs_return();
+        // To name a kernel, to tell a nested call, or to see past the trampoline when a host call is made inside it.
+        let caller = match (row.layer, entry_only) {
+            (Layer::Host, true) => false,
+            (_, true) => true,
+            (layer, false) => tracer.options.traces_host() || (layer, row.kind) == (Layer::Runtime, Kind::Launch),
+        };
         let flags = [
-            (Cookie::ENTRY_ONLY, self.is_entry_only(tracer) || !row.has_status()),
+            (Cookie::ENTRY_ONLY, entry_only),
+            (Cookie::BY_EXITS, row.kind == Kind::New),
             (Cookie::STEPPED, site.is_stepped()),
             (Cookie::STACK, stack),
-            (Cookie::CALLER, row.kind == Kind::Launch),
+            (Cookie::CALLER, caller || stack),
         ];
         let flags = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum();
         Some((site.probe_address()?, Cookie::call(self.id.0, row.id.0, flags)))

@@ -4,12 +4,14 @@ pub mod api;
 mod calibrate;
 mod cost;
 mod coverage;
+mod exits;
 mod hazards;
 pub mod kernel;
 mod maps;
 mod multi;
 mod programs;
 mod sites;
+mod survey;
 mod tracer;
 mod x86;
 
@@ -21,7 +23,8 @@ pub use self::{
     kernel::Kernel,
     maps::Maps,
     programs::{LinkPolicy, Links, Point, Program, Programs},
-    sites::{Placement, Site, SitePolicy, Survey, choose_offsets},
+    sites::{Placement, Site, SitePolicy, choose_offsets},
+    survey::Survey,
     tracer::{DEFAULT_BUFFER_BYTES, Options, Ring, StackPolicy, Tracer},
     x86::Obstacle,
 };

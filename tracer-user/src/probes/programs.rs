@@ -2,7 +2,7 @@
 
 use std::{
     num::NonZeroU32,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     thread,
 };
 
@@ -26,6 +26,14 @@ use crate::{
 /// Built from `tracer-ebpf` by `cargo xtask build-ebpf`.
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
 
+/// Programs, and their tracepoints.
+const LIFECYCLE: [(&str, &str); 3] = [
+    ("process_exec", "sched_process_exec"),
+    ("process_fork", "sched_process_fork"),
+    ("thread_exit", "sched_process_exit"),
+];
+const SYSTEM_CALLS: [(&str, &str); 2] = [("map_entry", "sys_enter"), ("map_return", "sys_exit")];
+
 /// Closing a link waits for the kernel's grace periods, and several can wait for the same one.
 const DETACH_THREADS: usize = 32;
 
@@ -42,6 +50,8 @@ pub enum LinkPolicy {
 pub enum Program {
     Entry,
     Return,
+    /// On a `ret`, in place of a return probe.
+    Exit,
     Loader,
     /// These two do nothing. They are the benchmark's floor.
     EmptyEntry,
@@ -53,6 +63,7 @@ impl Program {
         match self {
             Self::Entry => "call_entry",
             Self::Return => "call_return",
+            Self::Exit => "call_exit",
             Self::Loader => "loader_changed",
             Self::EmptyEntry => "empty_entry",
             Self::EmptyReturn => "empty_return",
@@ -106,15 +117,16 @@ pub struct Programs {
 
 impl Programs {
     /// Loads the uprobe programs. It must be called before any map is taken from `ebpf`.
-    pub fn load(ebpf: Ebpf, policy: LinkPolicy) -> Result<Self> {
+    pub fn load(ebpf: Ebpf, policy: LinkPolicy, host: bool) -> Result<Self> {
         let all = [Program::Entry, Program::Return, Program::Loader, Program::EmptyEntry, Program::EmptyReturn];
+        let all = all.into_iter().chain(host.then_some(Program::Exit));
         let loader = (policy == LinkPolicy::Auto).then(|| multi::Loader::new(OBJECT, &ebpf)).transpose()?;
         let works = |loader: &multi::Loader| {
             loader.load(Program::EmptyEntry.name()).is_ok_and(|empty| multi::is_supported(empty.as_fd()))
         };
         let mut programs = Self { ebpf, multi: None };
         if let Some(loader) = loader.filter(works) {
-            let loaded = all.into_iter().map(|program| Ok((program, loader.load(program.name())?)));
+            let loaded = all.map(|program| Ok((program, loader.load(program.name())?)));
             programs.multi = Some(loaded.collect::<Result<_>>()?);
         } else {
             for program in all {
@@ -132,18 +144,24 @@ impl Programs {
         if self.multi.is_some() { "uprobe_multi" } else { "perf" }
     }
 
-    /// Starts following execs, forks and thread exits, until this is dropped.
-    pub fn attach_tracepoints(&mut self) -> Result<()> {
-        for (name, tracepoint) in [
-            ("process_exec", "sched_process_exec"),
-            ("process_fork", "sched_process_fork"),
-            ("thread_exit", "sched_process_exit"),
-        ] {
+    /// Starts following execs, forks and thread exits, and with `mappings` every system call, until this is dropped.
+    pub fn attach_tracepoints(&mut self, mappings: bool) -> Result<()> {
+        for (name, tracepoint) in LIFECYCLE.into_iter().chain(SYSTEM_CALLS.into_iter().filter(|_| mappings)) {
             let program: &mut RawTracePoint = self.ebpf.program_mut(name).context(name)?.try_into()?;
             program.load().map_err(|error| without_log(name, error))?;
             program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
         }
         Ok(())
+    }
+
+    /// How often the kernel skipped a tracepoint program, for any process, because it was already running on that CPU.
+    pub fn skipped_runs(&self) -> u64 {
+        let skipped = |(name, _): (&str, &str)| {
+            let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
+            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
+            info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
+        };
+        LIFECYCLE.into_iter().chain(SYSTEM_CALLS).filter_map(skipped).sum()
     }
 
     /// Probes `points` of a file, in order, in one process only. The process need not have mapped the file yet.
@@ -217,7 +235,7 @@ mod tests {
                 guarded += 1;
             }
         }
-        assert_eq!(guarded, 3);
+        assert_eq!(guarded, 4);
 
         let shared = [
             bpf_map_type::BPF_MAP_TYPE_ARRAY,

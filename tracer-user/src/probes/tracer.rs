@@ -12,7 +12,7 @@ use gputrace_ebpf::control::Config;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Kernel, LinkPolicy, Maps, Programs, SitePolicy, Survey, kernel,
+    Kernel, LinkPolicy, Maps, Programs, SitePolicy, Survey, api, kernel,
     maps::{self, Shared},
     programs::OBJECT,
 };
@@ -40,8 +40,18 @@ pub struct Options {
     pub buffer_bytes: u32,
     pub stacks: StackPolicy,
     pub entry_only: bool,
+    /// Trace the heap and anonymous mappings.
+    pub host: bool,
+    /// Trace `memcpy` and `memmove`, and record those of at least this many bytes.
+    pub host_copies: Option<u64>,
     pub sites: SitePolicy,
     pub links: LinkPolicy,
+}
+
+impl Options {
+    pub fn traces_host(&self) -> bool {
+        self.host || self.host_copies.is_some()
+    }
 }
 
 impl Default for Options {
@@ -50,6 +60,8 @@ impl Default for Options {
             buffer_bytes: DEFAULT_BUFFER_BYTES,
             stacks: StackPolicy::default(),
             entry_only: false,
+            host: false,
+            host_copies: None,
             sites: SitePolicy::default(),
             links: LinkPolicy::default(),
         }
@@ -79,12 +91,16 @@ impl Tracer {
 
     fn load_into(kernel: Kernel, pid_namespace: u64, options: Options) -> Result<(Self, Ring)> {
         let size = u64::from(options.buffer_bytes);
+        let map_row = |name: &str| api::row_for_symbol(name.as_bytes()).map(|row| row.id.0).context("a row is missing");
         // Half of the buffer is kept for calls, however many new stacks there are.
         let config = Config {
             seed: maps::random_seed(),
             wake_fill: size / 16,
             copy_fill: size / 2,
             pid_namespace,
+            min_copy_bytes: options.host_copies.unwrap_or(0),
+            map_rows: [map_row("sys_mmap")?, map_row("sys_munmap")?, map_row("sys_mremap")?],
+            map_stacks: (options.stacks != StackPolicy::None).into(),
             kernel: kernel.layout,
         };
         let debug = log::log_enabled!(log::Level::Debug);
@@ -94,8 +110,8 @@ impl Tracer {
             .override_global("CONFIG", &Shared(config), true)
             .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
             .load(OBJECT)?;
-        let mut programs = Programs::load(ebpf, options.links)?;
-        programs.attach_tracepoints()?;
+        let mut programs = Programs::load(ebpf, options.links, options.host)?;
+        programs.attach_tracepoints(options.host)?;
         let ebpf = programs.ebpf();
         let (maps, ring) = (Maps::take(ebpf, config.seed)?, maps::take(ebpf, "EVENTS")?);
         let log = debug.then(|| EbpfLogger::init(ebpf)).transpose()?;
@@ -104,7 +120,7 @@ impl Tracer {
 
     /// Each file is surveyed once, however many processes map it.
     pub fn survey(&mut self, elf: &Elf) -> Arc<Survey> {
-        self.surveys.entry(elf.id).or_insert_with(|| Arc::new(Survey::of(elf, self.options.sites))).clone()
+        self.surveys.entry(elf.id).or_insert_with(|| Arc::new(Survey::of(elf, &self.options))).clone()
     }
 
     /// Prints what the programs have logged.

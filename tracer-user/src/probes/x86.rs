@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register};
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
 
 /// How far into a function a probe may move.
 const MAX_PROLOGUE_BYTES: usize = 64;
@@ -138,6 +140,33 @@ pub fn branches_into(function: &[u8], address: u64, range: &Range<u64>) -> bool 
     decode(function, address).any(|instruction| {
         instruction.is_invalid()
             || (instruction.op0_kind() == OpKind::NearBranch64 && range.contains(&instruction.near_branch_target()))
+    })
+}
+
+/// An instruction that bears on where a function goes, or on which code it refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// At this address.
+    Return(u64),
+    Jump(u64),
+    Call(u64),
+    /// It takes this address.
+    Address(u64),
+    /// An indirect jump, or bytes that do not decode.
+    Unknown,
+}
+
+pub fn steps(function: &[u8], address: u64) -> impl Iterator<Item = Step> {
+    decode(function, address).filter_map(|instruction| match instruction.flow_control() {
+        _ if instruction.is_invalid() => Some(Step::Unknown),
+        FlowControl::Return => Some(Step::Return(instruction.ip())),
+        FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+            Some(Step::Jump(instruction.near_branch_target()))
+        }
+        FlowControl::Call if instruction.is_call_near() => Some(Step::Call(instruction.near_branch_target())),
+        FlowControl::IndirectBranch => Some(Step::Unknown),
+        _ => (instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand())
+            .then(|| Step::Address(instruction.ip_rel_memory_address())),
     })
 }
 

@@ -87,8 +87,8 @@ impl Session {
         let run = Run {
             started_unix_ns: jiff::Timestamp::now().as_nanosecond() as i64,
             label: settings.label.clone(),
-            host: false,
-            host_copies_min: None,
+            host: settings.probes.host,
+            host_copies_min: settings.probes.host_copies,
             tracer_version: env!("CARGO_PKG_VERSION").into(),
             kernel_release: probes::kernel::release(),
             links: tracer.programs.link_kind().into(),

@@ -68,6 +68,11 @@ impl<'a> Symbol<'a> {
         self.entry.st_type() == elf::STT_FUNC
     }
 
+    /// An IFUNC: the function at its address only chooses the real one.
+    pub fn is_resolver(&self) -> bool {
+        self.entry.st_type() == elf::STT_GNU_IFUNC
+    }
+
     pub fn is_local(&self) -> bool {
         self.entry.st_bind() == elf::STB_LOCAL
     }
@@ -166,6 +171,12 @@ impl Elf {
     pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
         let (offset, length) = self.locate(address)?;
         self.data.get(offset as usize..)?.get(..length as usize)
+    }
+
+    /// As much of a range of addresses as the file holds.
+    pub fn bytes_in(&self, range: &Range<u64>) -> &[u8] {
+        let bytes = self.bytes_at(range.start).unwrap_or_default();
+        &bytes[..bytes.len().min(range.end.saturating_sub(range.start) as usize)]
     }
 
     pub fn string_at(&self, address: u64) -> Option<&[u8]> {

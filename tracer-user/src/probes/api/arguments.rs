@@ -53,6 +53,11 @@ pub const fn out(slot: u8, word: u8) -> Argument {
     Argument::new(slot, word, Fetch::OUT)
 }
 
+/// What the call returns. No argument is read.
+pub const fn result(slot: u8) -> Argument {
+    Argument::new(slot, 0, Fetch::RESULT)
+}
+
 /// A member of a struct that the call fills in.
 pub const fn out_member(slot: u8, word: u8, member: Member) -> Argument {
     out(slot, word).at(member)

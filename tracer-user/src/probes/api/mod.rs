@@ -2,12 +2,13 @@
 
 mod arguments;
 mod errors;
+mod host;
 pub mod layouts;
 mod table;
 
 use std::sync::LazyLock;
 
-use gputrace_ebpf::plan::{Fetch, Plan, SLOTS, slot};
+use gputrace_ebpf::plan::{Fetch, Plan, SLOTS, family, returns, slot};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -128,6 +129,14 @@ pub enum Kind {
     PopContext,
     /// Destroys the primary context of the given device, or of the thread's.
     Reset,
+    /// `malloc` and its kin. With an `OLD` slot, it is `realloc`.
+    HeapAlloc,
+    HeapFree,
+    /// An allocator's own `operator new`. It may throw.
+    New,
+    HostCopy,
+    /// A system call that changes mappings. Its row belongs to no symbol.
+    Map,
 }
 
 /// The position of a row in the table. It is valid within one run only: captures hold names.
@@ -149,11 +158,13 @@ pub struct Row {
 
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     let mut rows = Vec::new();
-    table::declare(&mut |symbols, kind, arguments| {
+    let mut declare = |symbols: &'static str, kind, arguments: &[Argument]| {
         for symbol in symbols.split_whitespace() {
             rows.push(Row::new(RowId(rows.len() as u16), symbol, kind, arguments));
         }
-    });
+    };
+    table::declare(&mut declare);
+    host::declare(&mut declare);
     rows
 });
 
@@ -174,44 +185,65 @@ pub fn row_for_symbol(symbol: &[u8]) -> Option<&'static Row> {
     BY_SYMBOL.get(plain).copied()
 }
 
-/// What every symbol in the table starts with, to pass over the others quickly.
-pub const SYMBOL_PREFIXES: [&[u8]; 2] = [b"cu", b"__cuda"];
+/// What every CUDA symbol in the table starts with, to pass over the others quickly.
+pub const CUDA_PREFIXES: [&[u8]; 2] = [b"cu", b"__cuda"];
 
 impl Row {
     fn new(id: RowId, symbol: &'static str, kind: Kind, arguments: &[Argument]) -> Self {
-        let name = symbol.rsplit_once("_v").map_or(symbol, |(name, _version)| name);
-        let name = if kind == Kind::Launch { name.trim_start_matches('_') } else { name };
-        let layer = if symbol.trim_start_matches('_').starts_with("cuda") { Layer::Runtime } else { Layer::Driver };
+        let bare = symbol.trim_start_matches('_');
+        let (layer, name) = match kind {
+            Kind::Map => (Layer::Host, symbol.trim_start_matches("sys_")),
+            Kind::HeapAlloc | Kind::HeapFree | Kind::New | Kind::HostCopy => (
+                Layer::Host,
+                match symbol.get(..4) {
+                    Some("_Znw") => "operator new",
+                    Some("_Zna") => "operator new[]",
+                    Some("_Zdl") => "operator delete",
+                    Some("_Zda") => "operator delete[]",
+                    _ => symbol,
+                },
+            ),
+            _ => {
+                let name = if kind == Kind::Launch { bare } else { symbol };
+                let layer = if bare.starts_with("cuda") { Layer::Runtime } else { Layer::Driver };
+                (layer, name.rsplit_once("_v").map_or(name, |(name, _version)| name))
+            }
+        };
         Self { id, symbol, name, layer, kind, arguments: arguments.to_vec(), plan: compile(kind, arguments) }
     }
 
-    /// Called by compiler-generated code, not by the programmer, and so left out of the table of calls.
+    /// Left out of the table of calls: only compiler-generated code calls it, or only some of its calls are recorded.
     pub fn is_internal(&self) -> bool {
-        self.name.starts_with('_')
+        self.name.starts_with('_') || self.kind == Kind::Map
     }
 
     /// Only passes its arguments on to the function of its documented name.
     pub fn is_forwarder(&self) -> bool {
-        self.symbol.starts_with('_') && !self.is_internal()
+        self.symbol.starts_with('_') && self.kind == Kind::Launch
     }
 
-    /// Every function but one reports failure as a nonzero `int`.
-    pub fn has_status(&self) -> bool {
-        self.kind != Kind::Register
+    /// Whether its return is worth a second trap.
+    pub fn needs_return(&self) -> bool {
+        !matches!(self.kind, Kind::Register | Kind::HeapFree)
     }
 
     pub fn allocates(&self) -> bool {
-        matches!(self.kind, Kind::Alloc(_) | Kind::AllocPooled | Kind::AllocArray)
+        self.plan.opens & family::ALLOCATING != 0
     }
 
     /// The space in which missing one of its calls can make a block look leaked. `Device` stands for all of CUDA's.
     pub fn releases(&self) -> Option<Space> {
-        matches!(self.kind, Kind::Free | Kind::FreeArray | Kind::DestroyContext | Kind::Reset).then_some(Space::Device)
+        match self.kind {
+            Kind::Free | Kind::FreeArray | Kind::DestroyContext | Kind::Reset => Some(Space::Device),
+            Kind::HeapAlloc | Kind::HeapFree if self.fetches(slot::OLD) => Some(Space::Heap),
+            Kind::Map => Some(Space::Mapped),
+            _ => None,
+        }
     }
 
     /// Whether its calls have a size in bytes.
     pub fn has_size(&self) -> bool {
-        self.allocates() || matches!(self.kind, Kind::Copy(_) | Kind::Fill(_))
+        self.allocates() || matches!(self.kind, Kind::Copy(_) | Kind::Fill(_) | Kind::HostCopy)
     }
 
     pub fn fetches(&self, slot: u8) -> bool {
@@ -220,7 +252,8 @@ impl Row {
 
     /// A bit per argument word that must still be intact where the probe sits.
     pub fn words_needed(&self) -> u16 {
-        self.arguments.iter().fold(0, |words, argument| words | 1 << argument.fetch.word)
+        let fetches = self.arguments.iter().map(|argument| argument.fetch).filter(|fetch| fetch.mode != Fetch::RESULT);
+        fetches.fold(0, |words, fetch| words | 1 << fetch.word)
     }
 }
 
@@ -229,7 +262,7 @@ fn compile(kind: Kind, arguments: &[Argument]) -> Plan {
     for (fetch, argument) in plan.fetches.iter_mut().zip(arguments) {
         *fetch = argument.fetch;
         plan.slots |= 1 << fetch.slot;
-        plan.deferred |= u16::from(matches!(fetch.mode, Fetch::OUT | Fetch::EACH)) << fetch.slot;
+        plan.deferred |= u16::from(matches!(fetch.mode, Fetch::OUT | Fetch::EACH | Fetch::RESULT)) << fetch.slot;
         plan.slot_count = plan.slot_count.max(fetch.slot + 1);
     }
     plan.fetch_count = arguments.len().min(SLOTS) as u8;
@@ -245,7 +278,22 @@ fn compile(kind: Kind, arguments: &[Argument]) -> Plan {
         Kind::Alloc(_) | Kind::AllocPooled if !has(slot::PITCH) => 1,
         Kind::Copy(_) if !has(slot::COUNT) && !has(slot::DST_ARRAY) => 1,
         Kind::Fill(unit) => unit,
+        Kind::HeapAlloc | Kind::New | Kind::HostCopy => 1,
         _ => 0,
+    };
+    (plan.family, plan.opens) = match kind {
+        Kind::Alloc(_) | Kind::AllocPooled | Kind::AllocArray => (family::CUDA, family::CUDA | family::ALLOCATING),
+        Kind::HeapAlloc => (family::HEAP, family::HEAP | family::ALLOCATING),
+        Kind::New => (family::NEW, family::NEW | family::ALLOCATING),
+        Kind::HeapFree => (family::HEAP, family::HEAP),
+        Kind::HostCopy => (family::COPY, family::COPY),
+        Kind::Map => (family::ALLOCATING, 0),
+        _ => (family::CUDA, family::CUDA),
+    };
+    plan.returns = match kind {
+        _ if arguments.iter().any(|argument| argument.fetch.mode == Fetch::RESULT) => returns::POINTER,
+        Kind::HostCopy => returns::NOTHING,
+        _ => returns::STATUS,
     };
     plan
 }
@@ -263,7 +311,8 @@ mod tests {
         for row in rows() {
             assert_eq!(row.plan.slots.count_ones() as usize, row.arguments.len(), "{} reuses a slot", row.symbol);
             assert!(usize::from(row.plan.slot_count) <= SLOTS, "{}", row.symbol);
-            assert!(SYMBOL_PREFIXES.iter().any(|prefix| row.symbol.as_bytes().starts_with(prefix)), "{}", row.symbol);
+            let is_cuda = CUDA_PREFIXES.iter().any(|prefix| row.symbol.as_bytes().starts_with(prefix));
+            assert_eq!(is_cuda, row.layer != Layer::Host, "{}", row.symbol);
         }
     }
 

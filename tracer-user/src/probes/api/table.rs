@@ -12,7 +12,7 @@ use super::{
 };
 
 /// Takes symbols separated by spaces, and the kind and arguments that they share.
-type Declare<'a> = &'a mut dyn FnMut(&'static str, Kind, &[Argument]);
+pub type Declare<'a> = &'a mut dyn FnMut(&'static str, Kind, &[Argument]);
 
 pub fn declare(row: Declare) {
     memory(row);

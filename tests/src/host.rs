@@ -1,0 +1,75 @@
+//! Workloads for `--host` and `--host-copies`, and the allocators that they run on.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::Program;
+use crate::build::Build;
+
+/// What provides `malloc`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allocator {
+    Glibc,
+    GlibcStatic,
+    Musl,
+    Jemalloc,
+    Tcmalloc,
+    Mimalloc,
+}
+
+impl Allocator {
+    /// The library to preload, from Debian's or Ubuntu's package.
+    pub fn library(self) -> Option<PathBuf> {
+        let name = match self {
+            Self::Jemalloc => "libjemalloc.so.2",
+            Self::Tcmalloc => "libtcmalloc_minimal.so.4",
+            Self::Mimalloc => "libmimalloc.so.2",
+            Self::Glibc | Self::GlibcStatic | Self::Musl => return None,
+        };
+        Some(Path::new("/usr/lib/x86_64-linux-gnu").join(name))
+    }
+}
+
+/// Every heap function, with its corners.
+pub fn heap_corners(allocator: Allocator) -> Result<Program> {
+    program("heap_corners.c", allocator)
+}
+
+/// Every form of `new` and `delete`, and `bad_alloc`. There is no C++ library for musl.
+pub fn new_delete(allocator: Allocator) -> Result<Program> {
+    program("new_delete.cc", allocator)
+}
+
+/// Anonymous mappings, whole and in part.
+pub fn mappings() -> Result<Program> {
+    program("mappings.c", Allocator::Glibc)
+}
+
+/// Copies of known sizes by `memcpy` and `memmove`.
+pub fn host_copies(allocator: Allocator) -> Result<Program> {
+    program("host_copies.c", allocator)
+}
+
+/// Timed heap calls under 17 frames.
+pub fn bench_heap() -> Result<Program> {
+    program("bench_heap.c", Allocator::Glibc)
+}
+
+fn program(source: &str, allocator: Allocator) -> Result<Program> {
+    let (name, extension) = source.split_once('.').unwrap_or((source, ""));
+    let mut build = Build::new(name);
+    build.input("workloads/workload.h")?;
+    let source = build.input(format!("workloads/{source}"))?;
+    let compiler = match (allocator, extension) {
+        (Allocator::Musl, _) => "musl-gcc",
+        (_, "cc") => "g++",
+        _ => "gcc",
+    };
+    let linkage = (allocator == Allocator::GlibcStatic).then_some("-static");
+    build.compile(compiler, Path::new(".")).args(["-g", "-o", name]).arg(source).args(linkage);
+    let program = Program::new(build.finish()?.join(name));
+    let Some(library) = allocator.library() else { return Ok(program) };
+    ensure!(library.exists(), "{} is missing: `cargo xtask test` installs it", library.display());
+    Ok(program.env("LD_PRELOAD", library))
+}

@@ -1,0 +1,91 @@
+//! `mmap`, `munmap` and `mremap`, seen as system calls, so that it does not matter who makes them.
+//!
+//! These two programs run for every system call on the machine, so they look at its number before anything else.
+
+use aya_ebpf::{bindings::pt_regs, programs::RawTracePointContext};
+use gputrace_ebpf::{
+    control::LostKey,
+    plan::{family, slot},
+    record::{Call, Header, kind},
+    unwind::Registers,
+};
+
+use crate::{
+    arguments, calls, kernel, lifecycle,
+    maps::{self, PLANS, PROCESSES, config},
+    output, stack,
+};
+
+const MMAP: u64 = 9;
+const MUNMAP: u64 = 11;
+const MREMAP: u64 = 25;
+const MAP_FIXED: u64 = 0x10;
+const MAP_ANONYMOUS: u64 = 0x20;
+
+#[inline(always)]
+fn live_process() -> Option<u16> {
+    lifecycle::traced_process()
+        .filter(|process| PROCESSES.get((*process).into()).is_some_and(|process| process.live != 0))
+}
+
+/// Another thread can be given the addresses before this call returns, so it is the start that orders an unmapping.
+#[inline(always)]
+pub fn enter(context: &RawTracePointContext) -> Option<()> {
+    if matches!(context.arg(1), MMAP | MUNMAP | MREMAP) {
+        live_process()?;
+        let id = kernel::thread_id();
+        maps::thread(id).or_else(|| maps::new_thread(id))?.map_start_ns = kernel::now();
+    }
+    None
+}
+
+#[inline(always)]
+pub fn leave(context: &RawTracePointContext) -> Option<()> {
+    let number = kernel::read_kernel(context.arg(0), core::mem::offset_of!(pt_regs, orig_rax) as u32)?;
+    let row = match number {
+        MMAP => config!(map_rows)[0],
+        MUNMAP => config!(map_rows)[1],
+        MREMAP => config!(map_rows)[2],
+        _ => return None,
+    };
+    let (result, end_ns) = (context.arg::<u64>(1), kernel::now());
+    let process = live_process().filter(|_| result as i64 >= 0)?;
+    let register = |offset: usize| kernel::read_kernel::<u64>(context.arg(0), offset as u32);
+    macro_rules! register {
+        ($name:ident) => {
+            register(core::mem::offset_of!(pt_regs, $name))?
+        };
+    }
+    let words = [register!(rdi), register!(rsi), register!(rdx), register!(r10), 0, 0];
+    // A file matters only where it is put in place of something else.
+    if number == MMAP && words[3] & (MAP_ANONYMOUS | MAP_FIXED) == 0 {
+        return None;
+    }
+    let (id, sp, plan) = (kernel::thread_id(), register!(rsp), PLANS.get(row.into())?);
+    let lose = || output::count_lost(&LostKey { process, row, nested: 0 }).and(None);
+    let Some(thread) = maps::thread(id).or_else(|| maps::new_thread(id)) else { return lose() };
+
+    let around = calls::open_families(thread, sp, calls::SYSTEM_CALL);
+    let (mut flags, mut stack_id) = (Call::RETURNED, 0);
+    if around & plan.family != 0 {
+        flags |= Call::NESTED | if around & (family::HEAP | family::NEW) != 0 { Call::IN_HEAP } else { 0 };
+    } else if config!(map_stacks) != 0
+        && (number == MREMAP || (number == MMAP && words[3] & MAP_ANONYMOUS != 0 && words[2] != 0))
+    {
+        thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process, thread: id };
+        thread.stack.head.resume = Registers { pc: register!(rip).wrapping_sub(1), sp, bp: register!(rbp) };
+        flags |= stack::record(thread);
+        stack_id = thread.stack.head.id;
+    }
+    // 0 if tracing began during the call.
+    let start_ns = core::mem::take(&mut thread.map_start_ns);
+    let Some(scratch) = thread.open.get_mut(kernel::opaque(thread.depth) as usize) else { return lose() };
+    let call = &mut scratch.record;
+    call.header = Header { kind: kind::CALL, flags, process, thread: id };
+    (call.row, call.status, call.caller, call.stack) = (row, 0, 0, stack_id);
+    (call.start_ns, call.end_ns) = (if start_ns == 0 { end_ns } else { start_ns }, end_ns);
+    arguments::on_entry(&words, sp, plan, call);
+    call.slots[usize::from(slot::HANDLE)] = result;
+    output::send_call(call, plan);
+    Some(())
+}

@@ -1,0 +1,65 @@
+//! Follows a function's direct branches, to find how it ends and what it can return.
+
+use std::collections::BTreeSet;
+
+use super::x86::{self, Step};
+use crate::symbols::{self, Elf};
+
+/// Functions and split-off parts that are followed from one function. Real ones have a handful.
+const MAX_PARTS: usize = 32;
+
+/// The `ret` instructions that can end a call to the function at `address`, or `None` if it can also leave by an
+/// indirect jump. Tail calls are followed, but not into the functions in `probed`, whose returns are seen anyway.
+pub fn exits(elf: &Elf, address: u64, probed: &BTreeSet<u64>) -> Option<Vec<u64>> {
+    let (mut exits, mut is_closed) = (Vec::new(), true);
+    let whole = walk(elf, address, |step| match step {
+        Step::Jump(target) => Some(target).filter(|target| !probed.contains(target)),
+        Step::Return(at) => {
+            exits.push(at);
+            None
+        }
+        Step::Unknown => {
+            is_closed = false;
+            None
+        }
+        Step::Call(_) | Step::Address(_) => None,
+    });
+    (whole && is_closed).then_some(exits)
+}
+
+/// The functions that the IFUNC resolver at `address` can choose from.
+///
+/// Which one it chose is not known until the loader has run it, and gputrace runs no code of the target's. So all of
+/// them get a probe, and only the chosen one ever fires.
+pub fn implementations(elf: &Elf, address: u64) -> BTreeSet<u64> {
+    let mut found = BTreeSet::new();
+    walk(elf, address, |step| match step {
+        Step::Jump(target) | Step::Call(target) => Some(target),
+        Step::Address(taken) => {
+            found.extend(
+                symbols::function_at(elf, taken).map(|function| function.start).filter(|start| *start == taken),
+            );
+            None
+        }
+        Step::Return(_) | Step::Unknown => None,
+    });
+    found
+}
+
+/// Shows `visit` the steps of a function, and of each function that holds an address which `visit` returns. Returns
+/// whether all of those could be read.
+fn walk(elf: &Elf, address: u64, mut visit: impl FnMut(Step) -> Option<u64>) -> bool {
+    let (mut pending, mut seen, mut whole) = (vec![address], Vec::<std::ops::Range<u64>>::new(), true);
+    while let Some(address) = pending.pop() {
+        if seen.iter().any(|part| part.contains(&address)) {
+            continue;
+        }
+        let Some(part) = symbols::function_at(elf, address).filter(|_| seen.len() < MAX_PARTS) else {
+            whole = false;
+            continue;
+        };
+        pending.extend(x86::steps(elf.bytes_in(&part), part.start).filter_map(&mut visit));
+        seen.push(part);
+    }
+    whole
+}

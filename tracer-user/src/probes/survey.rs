@@ -1,0 +1,144 @@
+//! Finds what there is to probe in a file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use super::{
+    Options, Site,
+    api::{self, Kind, Layer, Row},
+    exits, sites,
+};
+use crate::symbols::{self, Elf, Symbol};
+
+/// What the internal functions of a static CUDA runtime are called.
+const RUNTIME_INTERNALS: [&[u8]; 2] = [b"libcudart_static_", b"__cudart"];
+
+/// The function that a dynamic loader calls whenever its list of libraries changes.
+#[derive(Clone, Copy, Debug)]
+pub struct LoaderHook {
+    pub address: u64,
+    /// The distance from it to `_r_debug`, or 0.
+    pub to_r_debug: i32,
+}
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// Of CUDA functions.
+    pub sites: Vec<Site>,
+    /// Of heap and copy functions, if those are wanted.
+    pub host_sites: Vec<Site>,
+    /// Where the calls to its `operator new` end.
+    pub exits: BTreeSet<u64>,
+    /// Host functions that are wanted, and cannot be probed.
+    pub uncovered: BTreeSet<&'static str>,
+    /// The addresses of CUDA's own code: all of a shared library, or the span of a static runtime.
+    pub cuda_code: Option<Range<u64>>,
+    pub loader: Option<LoaderHook>,
+    pub has_go: bool,
+}
+
+impl Survey {
+    pub fn of(elf: &Elf, options: &Options) -> Self {
+        let mut survey = Self::default();
+        let mut found = BTreeMap::<u64, Site>::new();
+        let (mut hook, mut r_debug, mut is_libc) = (None, None, false);
+        for symbol in elf.symbols() {
+            let row = traced_row(&symbol, options);
+            match row {
+                Some(row) if symbol.is_function() => {
+                    add(&mut found, elf, row, &symbol, symbol.address(), symbol.size())
+                }
+                Some(row) => {
+                    let implementations = exits::implementations(elf, symbol.address());
+                    survey.uncovered.extend(implementations.is_empty().then_some(row.name));
+                    for function in implementations.iter().filter_map(|start| symbols::function_at(elf, *start)) {
+                        add(&mut found, elf, row, &symbol, function.start, function.end - function.start);
+                    }
+                }
+                None if symbol.name_starts_with(b"_dl_debug_state\0") => hook = Some(symbol.address()),
+                None if symbol.name_starts_with(b"_r_debug\0") => r_debug = Some(symbol.address()),
+                None => is_libc |= symbol.name_starts_with(b"__libc_start_main\0"),
+            }
+            let is_internal = || RUNTIME_INTERNALS.iter().any(|name| symbol.name_starts_with(name));
+            if symbol.is_function() && row.map_or_else(is_internal, |row| row.layer != Layer::Host) {
+                let (start, end) = (symbol.address(), symbol.address().saturating_add(symbol.size()));
+                survey.cuda_code =
+                    Some(survey.cuda_code.map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
+            }
+        }
+        // Elsewhere `new` and `delete` come down to `malloc` and `free`. glibc's loader has a heap for itself alone.
+        let is_allocator = found.values().any(|site| site.row.kind == Kind::HeapAlloc) && (is_libc || hook.is_none());
+        found.retain(|_, site| match site.row.kind {
+            Kind::HeapAlloc | Kind::HeapFree | Kind::New => is_allocator,
+            Kind::HostCopy => is_libc,
+            _ => true,
+        });
+        survey.follow_exits(elf, &mut found);
+
+        let mut found: Vec<Site> = found.into_values().collect();
+        sites::place(elf, &mut found, options.sites);
+        (survey.host_sites, survey.sites) = found.into_iter().partition(|site| site.row.layer == Layer::Host);
+        if elf.soname().is_some_and(|name| name.starts_with(b"libcuda")) {
+            survey.cuda_code = survey.cuda_code.and(elf.code_range());
+        }
+        let distance = |address: u64| i32::try_from(r_debug?.wrapping_sub(address) as i64).ok();
+        survey.loader = hook.map(|address| LoaderHook { address, to_r_debug: distance(address).unwrap_or(0) });
+        survey.has_go =
+            [".go.buildinfo", ".note.go.buildid", ".gopclntab"].iter().any(|name| elf.section(name).is_some());
+        elf.release_pages();
+        survey
+    }
+
+    pub fn has_sites(&self) -> bool {
+        !self.sites.is_empty() || !self.host_sites.is_empty()
+    }
+
+    pub fn is_allocator(&self) -> bool {
+        self.host_sites.iter().any(|site| site.row.kind == Kind::HeapAlloc)
+    }
+
+    /// An exception that unwinds through a return probe ends the process, so `operator new` never gets one.
+    fn follow_exits(&mut self, elf: &Elf, found: &mut BTreeMap<u64, Site>) {
+        let probed = found.values().filter(|site| site.row.kind == Kind::HeapAlloc).map(|site| site.address).collect();
+        found.retain(|address, site| {
+            if site.row.kind != Kind::New {
+                return true;
+            }
+            let exits = exits::exits(elf, *address, &probed);
+            self.uncovered.extend(exits.is_none().then_some(site.row.name));
+            exits.map(|exits| self.exits.extend(exits)).is_some()
+        });
+    }
+}
+
+fn traced_row(symbol: &Symbol, options: &Options) -> Option<&'static Row> {
+    let may_be_cuda = || api::CUDA_PREFIXES.iter().any(|prefix| symbol.name_starts_with(prefix));
+    if !(symbol.is_function() || symbol.is_resolver()) || !(options.traces_host() || may_be_cuda()) {
+        return None;
+    }
+    api::row_for_symbol(symbol.name()).filter(|row| match (row.layer, row.kind) {
+        (_, Kind::Map) => false,
+        (_, Kind::HostCopy) => options.host_copies.is_some(),
+        (Layer::Runtime, _) => true,
+        // The driver is never linked statically. A private function with one of its names is a stub that calls it.
+        (Layer::Driver, _) => symbol.exported,
+        // CPython has a private mimalloc, whose blocks it also frees by other means.
+        (Layer::Host, _) => options.host && (symbol.exported || !symbol.name_starts_with(b"mi_")),
+    })
+}
+
+/// Names that share an address share a site.
+fn add(found: &mut BTreeMap<u64, Site>, elf: &Elf, row: &'static Row, symbol: &Symbol, address: u64, size: u64) {
+    if elf.file_offset(address).is_none() {
+        return;
+    }
+    let site = found.entry(address).or_insert_with(|| Site::new(row, address, size));
+    let name = String::from_utf8_lossy(symbol.name()).into_owned();
+    if !site.symbols.contains(&name) {
+        site.symbols.push(name);
+    }
+    // What may throw must be treated so. Otherwise the name that the table gives first describes it.
+    site.row = std::cmp::min_by_key(site.row, row, |row| (row.kind != Kind::New, row.is_forwarder(), row.id));
+}
