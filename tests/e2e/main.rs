@@ -4,4 +4,5 @@
 
 mod harness;
 mod host;
+mod suppressions;
 mod vector;

@@ -47,6 +47,8 @@ pub enum Command {
         capture: PathBuf,
         #[arg(long, value_enum, default_value = "text")]
         format: report::Format,
+        #[command(flatten)]
+        suppress: Suppress,
         /// Write to this file instead of standard output
         #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
@@ -75,6 +77,23 @@ pub enum Command {
         #[arg(long, value_name = "PATH")]
         nvml_lib: Option<PathBuf>,
     },
+}
+
+/// Which leaks a report folds away. The capture keeps them all.
+#[derive(Args)]
+pub struct Suppress {
+    /// Fold away the leaks that this valgrind suppression file matches; give it again for more
+    #[arg(long, value_name = "FILE")]
+    suppressions: Vec<PathBuf>,
+    /// Also list the CUDA libraries' one-time host allocations
+    #[arg(long)]
+    no_default_suppressions: bool,
+}
+
+impl Suppress {
+    pub fn load(&self) -> anyhow::Result<report::Suppressions> {
+        report::Suppressions::load(&self.suppressions, !self.no_default_suppressions)
+    }
 }
 
 /// The options that `attach` and `run` share.
@@ -116,6 +135,8 @@ pub struct Trace {
     /// Your own words about the run, shown in the UI and in reports
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
+    #[command(flatten)]
+    pub suppress: Suppress,
     /// Where in each function its probe goes
     #[arg(long, value_enum, default_value_t, help_heading = ADVANCED)]
     sites: SitePolicy,
@@ -125,7 +146,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self, suppressions: report::Suppressions) -> Settings {
         Settings {
             probes: probes::Options {
                 buffer_bytes: self.buffer.unwrap_or(probes::DEFAULT_BUFFER_BYTES),
@@ -137,6 +158,7 @@ impl Trace {
                 links: self.links,
             },
             label: self.label.clone(),
+            suppressions,
             duration: self.duration,
             nvml_library: self.nvml_lib.clone(),
             sample_interval: self.sample_interval,

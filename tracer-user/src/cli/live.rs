@@ -29,6 +29,7 @@ pub fn start<T>(
     pid: Pid,
     attach: impl FnOnce(&mut Session) -> Result<T>,
 ) -> Result<(Session, Capture, T)> {
+    let suppressions = trace.suppress.load()?;
     target::require_tracing_rights()?;
     // A descriptor for each mapped file, and on perf links one for each probe.
     let files = getrlimit(Resource::Nofile);
@@ -36,7 +37,7 @@ pub fn start<T>(
 
     let path = capture_path(trace.output.as_deref(), pid);
     let writer = Writer::create(&path, trace.force, Invoker::from_sudo().map(|user| (user.uid, user.gid)))?;
-    match Session::prepare(trace.settings()).and_then(|mut session| Ok((attach(&mut session)?, session))) {
+    match Session::prepare(trace.settings(suppressions)).and_then(|mut session| Ok((attach(&mut session)?, session))) {
         Ok((attached, session)) => Ok((session, Capture { path, writer }, attached)),
         Err(error) => {
             writer.discard();
@@ -81,7 +82,7 @@ pub fn announce(processes: &[Process], path: &Path, hint: &str) {
 /// Prints the summary, then detaches.
 pub fn conclude(finished: Finished, path: &Path, out: &mut dyn Write) -> Result<()> {
     let mut summary = Vec::new();
-    report::write_summary(&Report::new(&finished.recording), &mut summary)?;
+    report::write_summary(&Report::suppressing(&finished.recording, &finished.suppressions), &mut summary)?;
     // The capture has it all, so it does not matter if nobody is listening any more.
     let _ = out.write_all(&summary).and_then(|()| out.flush());
     if finished.saved.is_ok() {

@@ -42,7 +42,9 @@ pub unsafe fn main() -> ExitCode {
         Command::Attach { pid, trace } => attach::attach(&pid, &trace, !debug).map(|()| 0),
         // SAFETY: by this function's contract.
         Command::Run { trace, command } => unsafe { run::run(&trace, &command) },
-        Command::Report { capture, format, output } => saved::report(&capture, format, output.as_deref()).map(|()| 0),
+        Command::Report { capture, format, suppress, output } => {
+            saved::report(&capture, format, &suppress, output.as_deref()).map(|()| 0)
+        }
         Command::Export { capture, format, output, function } => {
             saved::export(&capture, format, function.as_deref(), &output).map(|()| 0)
         }

@@ -9,15 +9,16 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::ignore_closed_pipe;
+use super::{arguments::Suppress, ignore_closed_pipe};
 use crate::{
     capture, export,
     report::{self, Report},
 };
 
-pub fn report(path: &Path, format: report::Format, output: Option<&Path>) -> Result<()> {
+pub fn report(path: &Path, format: report::Format, suppress: &Suppress, output: Option<&Path>) -> Result<()> {
+    let suppressions = suppress.load()?;
     let mut text = Vec::new();
-    report::write(&Report::new(&capture::read(path)?), format, &mut text)?;
+    report::write(&Report::suppressing(&capture::read(path)?, &suppressions), format, &mut text)?;
     deliver(&text, output.unwrap_or(Path::new("-")), path)
 }
 

@@ -35,6 +35,8 @@ pub struct Call {
     pub mean_ns: Option<u64>,
     /// The estimated part of `mean_ns` that is the probes' own.
     pub probe_ns: Option<u64>,
+    /// Of a host copy: bytes over time, less the probes' share. `None` if that share is half or more.
+    pub bytes_per_second: Option<f64>,
     pub min_ns: Option<u64>,
     pub p50_ns: Option<u64>,
     pub p90_ns: Option<u64>,
@@ -49,12 +51,16 @@ impl Call {
     fn new(function: Function, stats: CallStats, probes_measured: bool) -> Self {
         let if_returned = |value: u64| (stats.returned > 0).then_some(value);
         let bytes = known_bytes(stats.bytes, stats.unsized_calls);
-        let [p50_ns, p90_ns, p99_ns, p999_ns] = quantiles(&stats.latency, [0.5, 0.9, 0.99, 0.999]);
+        let [p50_ns, p90_ns, p99_ns, p999_ns] = quantiles(&stats.latency, [0.5, 0.9, 0.99, 0.999])
+            // A percentile is the top of its bucket, and the maximum is exact.
+            .map(|ns| ns.map(|ns| stats.range_ns.map_or(ns, |(_, max)| ns.min(max))));
         let mut error_codes: Vec<_> = (stats.error_codes.iter())
             .map(|(&code, &count)| ErrorCode { code, name: api::error_name(function.layer, code), count })
             .collect();
         error_codes.sort_by_key(|error| Reverse(error.count));
         Self {
+            bytes_per_second: bandwidth(&stats)
+                .filter(|_| probes_measured && is_host_copy(function.layer, &function.name)),
             name: function.name,
             layer: function.layer,
             count: stats.count,
@@ -77,6 +83,16 @@ impl Call {
         }
     }
 
+    pub fn is_host_copy(&self) -> bool {
+        is_host_copy(self.layer, &self.name)
+    }
+
+    /// Such as `9.3 GiB/s`; empty unless it is a host copy.
+    pub fn bandwidth_text(&self) -> String {
+        let known = |rate: f64| format!("{}/s", text::bytes(rate as u64));
+        if self.is_host_copy() { super::or_unknown(self.bytes_per_second, known) } else { String::new() }
+    }
+
     /// Empty for a function whose calls have no size.
     pub fn bytes_text(&self) -> String {
         size_text(self.bytes, self.unsized_calls)
@@ -87,6 +103,18 @@ impl Call {
         let mean_ns = self.mean_ns.filter(|ns| *ns > 0)?;
         Some((100.0 * self.probe_ns? as f64 / mean_ns as f64).min(100.0))
     }
+}
+
+fn is_host_copy(layer: Layer, name: &str) -> bool {
+    layer == Layer::Host && matches!(name, "memcpy" | "memmove")
+}
+
+fn bandwidth(stats: &CallStats) -> Option<f64> {
+    let own_ns = stats.total_ns.checked_sub(stats.probe_ns).filter(|ns| *ns > stats.probe_ns)?;
+    let sized = stats.count.checked_sub(stats.unsized_calls).filter(|calls| *calls > 0)?;
+    // A call that never returned has bytes and no time.
+    let timed_bytes = stats.bytes? as f64 * (stats.returned as f64 / sized as f64);
+    Some(timed_bytes * 1e9 / own_ns as f64)
 }
 
 /// A sum to which only sizes that are unknown have contributed is unknown, not zero.

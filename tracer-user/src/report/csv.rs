@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Leak, Report};
+use super::{Bucket, Churn, Leak, Origin, Peak, Report, Stack};
 use crate::text;
 
 const COLUMNS: &str = "
@@ -13,7 +13,9 @@ const COLUMNS: &str = "
     total_ns mean_ns probe_ns min_ns p50_ns p90_ns p99_ns p999_ns max_ns direction grid block dynamic_shared_bytes
     space allocs frees bytes_allocated bytes_freed peak_bytes live_bytes live_blocks released_bytes
     pid device allocator blocks class trend bytes_per_second released_by age_ns pool stack stack_end
-    index uuid metric mean max last value note";
+    index uuid metric mean max last value note
+    owner entry_point indirect_bytes rule source rows repeats repeated_bytes repeats_ns sizes lifetimes_ns
+    space_peak_bytes at_ns pause_ns bytes_read skipped failure";
 
 pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut sheet = Sheet(csv::Writer::from_writer(out));
@@ -32,14 +34,7 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     for (space, usage) in report.memory.spaces() {
         sheet.row("memory", usage, json!({"space": space}))?;
     }
-    for leak in &report.leaks {
-        let frames = leak.stack.iter().flat_map(|stack| &stack.frames);
-        let frames: Vec<_> = frames
-            .map(|frame| frame.source().map_or_else(|| frame.name(), |source| format!("{} ({source})", frame.name())))
-            .collect();
-        let texts = json!({"name": leak.place_text(), "stack": frames.join("; ")});
-        sheet.row("leaks", Leak { stack: None, ..leak.clone() }, texts)?;
-    }
+    write_sites(report, &mut sheet)?;
     for gpu in &report.gpus {
         for (metric, reading) in &gpu.metrics {
             sheet.row(
@@ -51,6 +46,43 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     write_quality(report, &mut sheet)?;
     sheet.0.flush()
+}
+
+fn write_sites(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
+    report.scans.iter().try_for_each(|scan| sheet.row("scans", scan, json!({"skipped": scan.skipped_text()})))?;
+    report.leak_summary.iter().try_for_each(|total| sheet.row("leak_summary", total, Value::Null))?;
+    report.suppressed.iter().try_for_each(|total| sheet.row("suppressed", total, Value::Null))?;
+    for leak in &report.leaks {
+        let texts = json!({"name": leak.place_text(), "stack": stack_text(leak.stack.as_deref())});
+        sheet.row("leaks", Leak { stack: None, ..leak.clone() }, texts)?;
+    }
+    let without_stack = |origin: &Origin| Origin { stack: None, ..origin.clone() };
+    for row in &report.churn {
+        let texts = json!({
+            "name": row.origin.place_text(),
+            "stack": stack_text(row.origin.stack.as_deref()),
+            "sizes": histogram_text(&row.sizes),
+            "lifetimes_ns": histogram_text(&row.lifetimes_ns),
+        });
+        sheet.row("churn", Churn { origin: without_stack(&row.origin), ..row.clone() }, texts)?;
+    }
+    for row in &report.peak {
+        let texts = json!({"name": row.origin.place_text(), "stack": stack_text(row.origin.stack.as_deref())});
+        sheet.row("peak", Peak { origin: without_stack(&row.origin), ..*row }, texts)?;
+    }
+    Ok(())
+}
+
+fn stack_text(stack: Option<&Stack>) -> String {
+    let frames = stack.iter().flat_map(|stack| &stack.frames);
+    let frames = frames
+        .map(|frame| frame.source().map_or_else(|| frame.name(), |source| format!("{} ({source})", frame.name())));
+    frames.collect::<Vec<_>>().join("; ")
+}
+
+fn histogram_text(buckets: &[Bucket]) -> String {
+    let buckets = buckets.iter().map(|Bucket { min, max, count }| format!("{min}..{max}: {count}"));
+    buckets.collect::<Vec<_>>().join("; ")
 }
 
 fn write_quality(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {

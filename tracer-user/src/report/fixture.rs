@@ -93,14 +93,24 @@ pub fn add_stack(recording: &mut Recording, locations: &[&str], cut: Option<Cut>
 
 /// A site that allocated one block in each of its first `ticks` ticks, and freed none.
 pub fn add_site(recording: &mut Recording, stack: Option<StackId>, ticks: u64, block_bytes: u64) -> &mut Site {
+    add_site_in(recording, Space::Device, stack, ticks, block_bytes)
+}
+
+pub fn add_site_in(
+    recording: &mut Recording,
+    space: Space,
+    stack: Option<StackId>,
+    ticks: u64,
+    block_bytes: u64,
+) -> &mut Site {
     let mut history = History::default();
     for tick in 0..ticks {
         history.push(tick * TICK_NS, (tick + 1) * TICK_NS, Level::flat((tick + 1) * block_bytes));
     }
     let allocated = amount(ticks, ticks * block_bytes);
-    let ledger = LedgerKey { process: PROCESS, space: Space::Device, device: Some(0) };
+    let ledger = LedgerKey { process: PROCESS, space, device: (!space.is_host()).then_some(0) };
     let tables = &mut recording.tables;
-    for totals in [tables.spaces.entry(Space::Device).or_default(), tables.ledgers.entry(ledger).or_default()] {
+    for totals in [tables.spaces.entry(space).or_default(), tables.ledgers.entry(ledger).or_default()] {
         totals.allocated.absorb(&allocated);
         totals.peak_bytes = totals.allocated.bytes;
     }
@@ -111,7 +121,7 @@ pub fn add_site(recording: &mut Recording, stack: Option<StackId>, ticks: u64, b
         churn: Default::default(),
         at_peak: Default::default(),
         ledger,
-        allocator: "cudaMalloc".into(),
+        allocator: if space.is_host() { "malloc" } else { "cudaMalloc" }.into(),
         stack,
         totals: Totals { allocated, peak_bytes: allocated.bytes, ..Totals::default() },
         uncertain: Amount::default(),
@@ -119,6 +129,58 @@ pub fn add_site(recording: &mut Recording, stack: Option<StackId>, ticks: u64, b
         oldest_ns: Some(0),
         history,
     })
+}
+
+/// A run with `--host` that has lasted 12 ticks, of a process without CUDA.
+pub fn host() -> Recording {
+    let mut recording = waiting();
+    (recording.meta.run.host, recording.total.end_ns) = (true, 12 * TICK_NS);
+    recording.meta.processes.get_mut(&PROCESS).unwrap().allocators.push("/lib/libc.so.6".into());
+    recording
+}
+
+pub fn add_heap_site<'a>(recording: &'a mut Recording, locations: &[&str], ticks: u64, bytes: u64) -> &'a mut Site {
+    let stack = add_stack(recording, locations, None);
+    add_site_in(recording, Space::Heap, Some(stack), ticks, bytes)
+}
+
+/// A library's lost object and its child, a Python cache that churns, and a block of libcuda's.
+pub fn scanned() -> Recording {
+    let mut recording = host();
+    let leaky = ["libstdc++.so.6|operator new(unsigned long)", "libv.so", "libv.so|v_open", "app|main|/src/app.c|9"];
+    let parent = add_heap_site(&mut recording, &leaky, 1, 32);
+    (parent.classes, parent.indirect_bytes) = ([(Class::Definite, amount(1, 32))].into(), 8);
+    add_heap_site(&mut recording, &leaky, 1, 8).classes = [(Class::Indirect, amount(1, 8))].into();
+    let python = [
+        "libc10.so|c10::alloc_cpu(unsigned long)",
+        "python3.12|cfunction_call",
+        "python3.12",
+        "[python]|clone|/env/lib/python3.12/site-packages/torch/_tensor.py|70",
+        "[python]|step|/src/train.py|14",
+        "python3.12|Py_RunMain",
+    ];
+    let cache = add_heap_site(&mut recording, &python, 10, 1000);
+    (cache.totals.freed, cache.classes) = (amount(6, 6000), [(Class::Reachable, amount(3, 3000))].into());
+    cache.churn = Churn {
+        sizes: Log2Histogram(vec![(10, 10)]),
+        lifetimes: Log2Histogram(vec![(11, 2), (21, 4)]),
+        repeats: amount(5, 5000),
+        repeats_ns: 750,
+    };
+    cache.at_peak = (32 + 8 + 10_000 + 64, amount(10, 10_000));
+    add_heap_site(&mut recording, &["libcuda.so.1|cuInit", "app|main"], 1, 64);
+    recording.tables.spaces.get_mut(&Space::Heap).unwrap().freed = amount(6, 6000);
+    let skipped = vec![("device memory".into(), 2 * MIB)];
+    let scan = ScanSummary {
+        process: PROCESS,
+        at_ns: 11 * TICK_NS,
+        pause_ns: 3_000_000,
+        bytes_read: MIB,
+        skipped,
+        failure: None,
+    };
+    recording.meta.scans.insert(PROCESS, scan);
+    recording
 }
 
 /// A job that leaks 4 MiB a tick, beside 64 MiB of weights and a pool of 20 MiB.
@@ -212,8 +274,17 @@ pub fn corrupt() -> Recording {
         let site = add_site(&mut recording, stack, 8, MIB);
         (site.totals.allocated, site.uncertain, site.oldest_ns) = (amount(MAX, MAX), amount(1, MAX), Some(MAX));
         (site.allocator, site.ledger.process) = (HOSTILE.into(), ProcessId(9));
+        (site.classes, site.indirect_bytes) = ([(Class::Definite, amount(MAX, MAX))].into(), MAX);
+        let histogram = Log2Histogram(vec![(u8::MAX, MAX), (0, 0), (64, MAX)]);
+        site.churn =
+            Churn { sizes: histogram.clone(), lifetimes: histogram, repeats: amount(MAX, MAX), repeats_ns: MAX };
+        site.totals.freed = amount(0, 1);
         site.released_by.insert(HOSTILE.into(), amount(MAX, MAX));
     }
+
+    let (skipped, failure) = (vec![(HOSTILE.into(), MAX)], Some(HOSTILE.into()));
+    let scan = ScanSummary { process: ProcessId(9), at_ns: MAX, pause_ns: MAX, bytes_read: MAX, skipped, failure };
+    recording.meta.scans.insert(PROCESS, scan);
 
     let mut last = Interval { start_ns: MAX, end_ns: MAX, ..Interval::default() };
     let latency = [(0, MAX), (1, MAX), (MAX, MAX)].into_iter().collect();

@@ -3,25 +3,33 @@
 //! Sizes are bytes and times nanoseconds. What is unknown is `None`, never 0. Names are as the target gave them:
 //! whatever shows them passes them through [`crate::text::printable`].
 
+mod cache;
 mod calls;
+mod churn;
 mod csv;
 mod findings;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod frame;
 mod gpus;
 mod json;
+mod leaks;
 mod memory;
+mod owner;
 mod plain;
 mod pools;
 mod quality;
 mod run;
+mod scan;
 mod stack;
+mod suppress;
 mod table;
 #[cfg(test)]
 mod tests;
 mod work;
 
 use std::{
+    cmp::Reverse,
     io::{self, BufWriter, Write},
     sync::Arc,
 };
@@ -29,17 +37,26 @@ use std::{
 use serde::Serialize;
 
 pub use self::{
+    cache::StackCache,
     calls::{Call, CallStack, ErrorCode, Event, Events},
+    churn::{Bucket, Churn, Origin, Peak},
     findings::{Finding, FindingKind},
+    frame::Frame,
     gpus::{Gpu, Reading, metric_label, metric_text},
-    memory::{Class, Leak, LeakId, Ledger, Memory, Usage},
+    leaks::{Leak, LeakId},
+    memory::{Ledger, Memory, Usage},
     pools::Pool,
     quality::Quality,
     run::{Overhead, Process, Run},
-    stack::{Frame, Stack, StackCache},
+    scan::{Class, ClassTotal, Scan, Skipped},
+    stack::{Shown, Stack},
+    suppress::{Suppressed, Suppressions},
     work::{Copies, Kernel},
 };
-use crate::model::{Interval, Recording};
+use crate::{
+    model::{Interval, Recording},
+    probes::api::Layer,
+};
 
 /// Raised when a name in the JSON goes, or changes its meaning.
 const SCHEMA: u32 = 1;
@@ -66,8 +83,15 @@ pub struct Report {
     pub kernels: Vec<Kernel>,
     pub memory: Memory,
     pub ledgers: Vec<Ledger>,
-    /// Largest first.
+    pub scans: Vec<Scan>,
+    pub leak_summary: Vec<ClassTotal>,
+    pub suppressed: Vec<Suppressed>,
+    /// Largest first; in a live report, lost rows come before the others.
     pub leaks: Vec<Leak>,
+    /// Most bytes allocated first. Empty in a live report, like the next two.
+    pub churn: Vec<Churn>,
+    /// Largest first.
+    pub peak: Vec<Peak>,
     /// Most time first.
     pub call_stacks: Vec<CallStack>,
     pub gpus: Vec<Gpu>,
@@ -80,12 +104,27 @@ pub struct Report {
 }
 
 impl Report {
-    /// Of a run that is over. One with no ending was cut short, and so is incomplete.
+    /// [`Self::suppressing`] with the built-in rules alone.
     pub fn new(recording: &Recording) -> Self {
-        Self::build(recording, &mut StackCache::default(), recording.meta.run.ending.is_none())
+        Self::suppressing(recording, &Suppressions::default())
     }
 
-    /// Of a run that goes on. With the same `stacks` each time, only new stacks are expanded.
+    /// Of a run that is over. One with no ending was cut short, and so is incomplete.
+    pub fn suppressing(recording: &Recording, suppressions: &Suppressions) -> Self {
+        let stacks = &mut StackCache::new(suppressions.clone());
+        let mut report = Self::build(recording, stacks, recording.meta.run.ending.is_none());
+        // The rows are large, and this sort moves each only once. It is stable, so ties stay in the order of their sites.
+        report.leaks.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
+        Self {
+            churn: churn::churn(recording, stacks),
+            peak: churn::peak(recording, stacks),
+            call_stacks: calls::call_stacks(recording, stacks),
+            ..report
+        }
+    }
+
+    /// Of a run that goes on, with only what the UI shows. With the same `stacks` each time, only new stacks are
+    /// expanded.
     pub fn live(recording: &Recording, stacks: &mut StackCache) -> Self {
         Self::build(recording, stacks, false)
     }
@@ -94,7 +133,8 @@ impl Report {
         stacks.update(&recording.tables);
         let calls = calls::calls(recording);
         let copies = work::copies(recording);
-        let leaks = memory::leaks(recording, stacks);
+        let (mut leaks, suppressed) = leaks::leaks(recording, stacks);
+        leaks.sort_by_cached_key(Leak::urgency);
         Self {
             schema: SCHEMA,
             run: Run::new(recording),
@@ -106,8 +146,13 @@ impl Report {
             kernels: work::kernels(recording),
             memory: Memory::new(recording),
             ledgers: memory::ledgers(recording),
+            scans: scan::scans(recording),
+            leak_summary: scan::leak_summary(&leaks),
+            suppressed,
             leaks,
-            call_stacks: calls::call_stacks(recording, stacks),
+            churn: Vec::new(),
+            peak: Vec::new(),
+            call_stacks: Vec::new(),
             gpus: gpus::gpus(recording),
             nvml_absent: recording.meta.nvml_absent.clone(),
             overhead: Overhead::new(recording),
@@ -118,15 +163,26 @@ impl Report {
 
     /// Whether any process has mapped a file with CUDA functions.
     pub fn has_cuda(&self) -> bool {
-        !self.calls.is_empty() || self.processes.iter().any(|process| !process.libraries.is_empty())
+        self.calls.iter().any(|call| call.layer != Layer::Host)
+            || self.processes.iter().any(|process| !process.libraries.is_empty())
+    }
+
+    /// Whether there is nothing to trace until a CUDA library is mapped.
+    pub fn is_waiting(&self) -> bool {
+        !self.has_cuda() && !self.run.traces_host()
     }
 
     /// Why the table of leaks is empty, if it is.
     pub fn why_no_leaks(&self) -> &'static str {
-        match self.memory.spaces().map(|(_, usage)| usage.map(|usage| usage.allocs)) {
-            [None, None, None] => "Unknown: without return probes, allocations cannot be matched with frees.",
-            [Some(0), Some(0), Some(0)] => "No allocation was recorded.",
-            _ => "None: every allocation that was recorded has been freed.",
+        let usages = || self.memory.spaces().filter_map(|(_, usage)| usage);
+        if usages().next().is_none() {
+            "Unknown: without return probes, allocations cannot be matched with frees."
+        } else if !self.suppressed.is_empty() {
+            "None but those that are suppressed."
+        } else if usages().all(|usage| usage.allocs == 0) {
+            "No allocation was recorded."
+        } else {
+            "None: every allocation that was recorded has been freed."
         }
     }
 }

@@ -32,7 +32,8 @@ impl Quality {
         if cut_short {
             notes.push("The capture was cut short: whatever happened after its last interval is missing.".into());
         }
-        notes.extend(counter_notes(&counters));
+        notes.extend(counter_notes(&counters, meta.processes.values().all(|process| process.held)));
+        notes.extend(meta.run.host_copies_min.map(host_copies_note));
         notes.extend(entry_only_note(recording));
 
         let unsized_calls = calls.iter().map(|call| call.unsized_calls).fold(0, u64::saturating_add);
@@ -55,7 +56,17 @@ impl Quality {
     }
 }
 
-fn counter_notes(counters: &model::Quality) -> Vec<String> {
+fn host_copies_note(min_bytes: u64) -> String {
+    format!(
+        "Host copies of at least {} are recorded, but every call of memcpy or memmove pays for the probe's trap, \
+         whatever its size. Copies that the compiler inlined are not seen. In glibc both names are one function, \
+         counted as memcpy.",
+        counted(min_bytes, "byte")
+    )
+}
+
+/// `held`: every process was probed before it ran, so no block is from before the attach.
+fn counter_notes(counters: &model::Quality, held: bool) -> Vec<String> {
     let sentences = [
         (
             counters.lost_events,
@@ -76,7 +87,11 @@ fn counter_notes(counters: &model::Quality) -> Vec<String> {
         (
             counters.unknown_frees,
             "free",
-            "named a block in no ledger, as blocks from before the attach are. That is not an error.",
+            if held {
+                "named a block in no ledger: its allocation was not recorded, or the free was invalid."
+            } else {
+                "named a block in no ledger, as blocks from before the attach are. That is not an error."
+            },
         ),
         (counters.abandoned_calls, "call", "never returned. Such calls have no latency and no status."),
         (counters.unsized_blocks, "block", "had no known size. Such blocks add nothing to the bytes in the ledgers."),

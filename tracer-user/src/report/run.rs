@@ -14,12 +14,21 @@ pub struct Run {
     pub elapsed_ns: u64,
     pub label: Option<String>,
     pub ending: Option<String>,
+    /// The heap and anonymous mappings were traced.
+    pub host: bool,
+    /// If `memcpy` and `memmove` were traced, the smallest size that was recorded.
+    pub host_copies_min: Option<u64>,
     pub links: Option<String>,
     pub kernel_release: Option<String>,
     pub tracer_version: Option<String>,
 }
 
 impl Run {
+    /// Whether it has anything to trace in a process without CUDA.
+    pub fn traces_host(&self) -> bool {
+        self.host || self.host_copies_min.is_some()
+    }
+
     pub(super) fn new(recording: &Recording) -> Self {
         let run = &recording.meta.run;
         let known = |text: &String| (!text.is_empty()).then(|| text.clone());
@@ -29,6 +38,8 @@ impl Run {
             elapsed_ns: recording.elapsed_ns(),
             label: run.label.clone(),
             ending: run.ending.clone(),
+            host: run.host,
+            host_copies_min: run.host_copies_min,
             links: known(&run.links),
             kernel_release: known(&run.kernel_release),
             tracer_version: known(&run.tracer_version),
@@ -44,12 +55,22 @@ pub struct Process {
     pub entry_only: bool,
     pub from_start: bool,
     pub libraries: Vec<Library>,
+    /// The files whose heap functions have probes.
+    pub allocators: Vec<String>,
+    /// It was probed before any of its code ran.
+    #[serde(skip)]
+    pub held: bool,
 }
 
 impl Process {
+    /// Whether it can have blocks from before the attach in the spaces that `run` traces.
+    pub fn is_late(&self, run: &Run) -> bool {
+        !self.from_start || (run.host && !self.held)
+    }
+
     pub(super) fn new(process: &model::Process) -> Self {
-        let model::Process { pid, command, from_start, entry_only, libraries, .. } = process.clone();
-        Self { pid, command, rank: None, entry_only, from_start, libraries }
+        let model::Process { pid, command, from_start, entry_only, libraries, allocators, held, .. } = process.clone();
+        Self { pid, command, rank: None, entry_only, from_start, libraries, allocators, held }
     }
 }
 

@@ -1,3 +1,5 @@
+mod host;
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -204,7 +206,10 @@ fn csv_is_one_table_that_carries_its_caveats() {
         ::csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect();
     let mut tables: Vec<&str> = rows.iter().map(|row| &*row["table"]).collect();
     tables.dedup();
-    assert_eq!(tables, ["calls", "copies", "kernels", "memory", "leaks", "gpus", "quality"]);
+    assert_eq!(
+        tables,
+        ["calls", "copies", "kernels", "memory", "leak_summary", "leaks", "churn", "peak", "gpus", "quality"]
+    );
     let cell = |key: &str, value: &str, column: &str| &rows.iter().find(|row| row[key] == value).unwrap()[column];
     assert_eq!(cell("name", "cudaMalloc", "bytes"), &(12 * 4 * MIB).to_string());
     assert_eq!(cell("name", "cudaLaunchKernel", "bytes"), "");

@@ -17,6 +17,7 @@ use crate::{
     },
     model::{Fold, Recording, Run},
     probes::{self, Links, Tracer},
+    report::Suppressions,
     samplers::{self, GpuEvent},
     target::{Pid, Process},
     text,
@@ -36,6 +37,7 @@ const NAME_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Settings {
     pub probes: probes::Options,
     pub label: Option<String>,
+    pub suppressions: Suppressions,
     pub duration: Option<Duration>,
     pub nvml_library: Option<PathBuf>,
     pub sample_interval: Duration,
@@ -73,6 +75,7 @@ pub struct Session {
 
 pub struct Finished {
     pub recording: Recording,
+    pub suppressions: Suppressions,
     pub saved: Result<(), capture::Error>,
     /// Switched off, but still attached: on perf links, detaching is too slow to wait for before reporting.
     pub links: Links,
@@ -132,7 +135,11 @@ impl Session {
         });
         self.watch_for_the_end()?;
         let stopper = self.stopper();
-        let ui = show_ui.then(|| Tui::start(keeper.recording(), move || stopper.stop("the UI was closed")));
+        let ui = show_ui.then(|| {
+            Tui::start(keeper.recording(), self.settings.suppressions.clone(), move || {
+                stopper.stop("the UI was closed")
+            })
+        });
         let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
 
         let (ending, heard_from_nvml) = self.follow(&keeper).await;
@@ -160,7 +167,7 @@ impl Session {
         links.append(collector.finish(sink));
         keeper.add(fold.finish(end_ns, ending));
         let (recording, saved) = keeper.finish();
-        Ok(Finished { recording, saved, links })
+        Ok(Finished { recording, suppressions: self.settings.suppressions, saved, links })
     }
 
     fn watch_for_the_end(&self) -> Result<()> {

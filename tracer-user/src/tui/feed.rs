@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
     model::Recording,
-    report::{Report, StackCache},
+    report::{Report, StackCache, Suppressions},
 };
 
 /// The next report waits for this many times the CPU time of the last: while the target makes calls, and while it
@@ -40,8 +40,8 @@ impl Built {
 
 impl Feed {
     /// With its first report.
-    pub fn new(recording: Arc<Mutex<Recording>>) -> (Self, Report) {
-        let mut feed = Self { recording, stacks: StackCache::default(), last: None };
+    pub fn new(recording: Arc<Mutex<Recording>>, suppressions: Suppressions) -> (Self, Report) {
+        let mut feed = Self { recording, stacks: StackCache::new(suppressions), last: None };
         let report = feed.newer().expect("the first report waits for nothing");
         (feed, report)
     }

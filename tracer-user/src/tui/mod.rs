@@ -23,7 +23,7 @@ use self::{
     state::State,
     terminal::Terminal,
 };
-use crate::model::Recording;
+use crate::{model::Recording, report::Suppressions};
 
 /// How often the recording and the terminal's size are looked at.
 const TICK: Duration = Duration::from_millis(100);
@@ -40,15 +40,20 @@ pub struct Tui {
 impl Tui {
     /// Takes over the terminal on stdout. If the UI ends before it is dropped, because the user quit, the terminal
     /// went away or a thread panicked, it restores the terminal and then calls `on_quit`.
-    pub fn start(recording: Arc<Mutex<Recording>>, on_quit: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+    pub fn start(
+        recording: Arc<Mutex<Recording>>,
+        suppressions: Suppressions,
+        on_quit: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Self> {
         let terminal = Terminal::of_process()?;
         terminal.restore_on_panic();
-        Self::start_on(terminal, recording, on_quit)
+        Self::start_on(terminal, recording, suppressions, on_quit)
     }
 
     fn start_on(
         terminal: Arc<Terminal>,
         recording: Arc<Mutex<Recording>>,
+        suppressions: Suppressions,
         on_quit: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
         let (running, ended) = mpsc::channel();
@@ -57,7 +62,7 @@ impl Tui {
             let _running: mpsc::Sender<()> = running;
             let ending = Ending { terminal, on_quit: Some(on_quit) };
             // An error means that the terminal is gone, and with it the place to say so.
-            let _ = run(&ending.terminal, recording);
+            let _ = run(&ending.terminal, recording, suppressions);
         })?;
         Ok(tui)
     }
@@ -85,9 +90,9 @@ impl<F: FnOnce()> Drop for Ending<F> {
     }
 }
 
-fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>) -> io::Result<()> {
+fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, suppressions: Suppressions) -> io::Result<()> {
     let colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let (mut feed, report) = Feed::new(recording);
+    let (mut feed, report) = Feed::new(recording, suppressions);
     let mut state = State::new(report);
     let (mut keys, mut shown, mut stale) = (Keys::default(), Buffer::default(), true);
     terminal.enter()?;

@@ -61,6 +61,12 @@ fn screens_at_named_sizes() {
 }
 
 #[test]
+fn a_scanned_host_without_cuda() {
+    insta::assert_snapshot!("host_120x40", screen(&scanned(), "", 120, 40));
+    insta::assert_snapshot!("host_leaks_80x24", screen(&scanned(), "2jz", 80, 24));
+}
+
+#[test]
 fn waiting_without_nvml() {
     let mut recording = waiting();
     recording.meta.nvml_absent = Some("libnvidia-ml.so.1 was not found".into());
@@ -173,7 +179,9 @@ impl Session {
         };
         let terminal = Terminal::new(slave.try_clone().unwrap(), slave.try_clone().unwrap()).unwrap();
         let (recording, (on_quit, quit)) = (Arc::new(Mutex::new(waiting())), mpsc::channel());
-        let tui = Tui::start_on(terminal, recording.clone(), move || on_quit.send(()).unwrap()).unwrap();
+        let tui =
+            Tui::start_on(terminal, recording.clone(), Suppressions::default(), move || on_quit.send(()).unwrap())
+                .unwrap();
         let session = Self { tui, master, slave, recording, quit };
         read_until(&session.master, b"Waiting");
         assert!(is_raw(&session.slave));
@@ -258,13 +266,13 @@ proptest! {
     #[test]
     fn no_size_keys_or_recording_panics_or_reaches_the_terminal(
         steps in prop::collection::vec(
-            (0..4usize, "([1-7jkgGz?\t]|\x1b\\[[56]~){0,4}", prop_oneof![(0..90u16, 0..30u16), (80..200u16, 24..60u16)]),
+            (0..5usize, "([1-7jkgGz?\t]|\x1b\\[[56]~){0,4}", prop_oneof![(0..90u16, 0..30u16), (80..200u16, 24..60u16)]),
             1..5,
         )
     ) {
         let mut state = State::new(live(&Recording::default()));
         for (recording, keys, (width, height)) in steps {
-            let recordings: [fn() -> Recording; 4] = [corrupt, waiting, || training(8), Recording::default];
+            let recordings: [fn() -> Recording; 5] = [corrupt, scanned, waiting, || training(8), Recording::default];
             state.refresh(live(&recordings[recording]()));
             let screen = after(&mut state, &keys, width, height);
             prop_assert!(screen.chars().all(|character| character == '\n' || !text::is_active(character)));

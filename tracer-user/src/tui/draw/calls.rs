@@ -23,12 +23,13 @@ use crate::{
 /// Rows that the histogram keeps, with its axis, before lines of figures get any.
 const HISTOGRAM_ROWS: u16 = 5;
 
-const COLUMNS: [Column<Call>; 12] = [
+const COLUMNS: [Column<Call>; 13] = [
     Column::new("function", 0, |call| span(&call.name, PLAIN)),
     Column::new("count", 1, |call| span(count(call.count), PLAIN)),
     Column::new("lost", 4, |call| trouble(Some(call.lost))),
     Column::new("errors", 2, |call| trouble(call.errors)),
     Column::new("bytes", 7, |call| span(call.bytes_text(), PLAIN)),
+    Column::new("bandwidth", 7, |call| span(call.bandwidth_text(), PLAIN)),
     Column::new("total", 6, |call| time(call.total_ns)),
     Column::new("mean", 9, |call| time(call.mean_ns)),
     Column::new("p50", 3, |call| time(call.p50_ns)),
@@ -52,7 +53,14 @@ pub fn trouble(number: Option<u64>) -> Span<'static> {
 
 pub fn table(canvas: &mut Canvas, area: Rect, state: &mut State) {
     let (title, rows) = ("Calls (host time, not GPU time)", (&state.report.calls[..], &mut state.calls));
-    table::selectable(canvas, area, (Pane::Calls, title), &COLUMNS, rows, "No CUDA call yet.");
+    table::selectable(
+        canvas,
+        area,
+        (Pane::Calls, title),
+        &COLUMNS,
+        rows,
+        if state.report.run.traces_host() { "No traced call yet." } else { "No CUDA call yet." },
+    );
 }
 
 pub fn latency(canvas: &mut Canvas, area: Rect, state: &State) {

@@ -50,8 +50,12 @@ struct Strip {
 pub fn memory(canvas: &mut Canvas, area: Rect, report: &Report) {
     let inner = canvas.frame(area, Some(Pane::Memory), "Memory");
     let mut strips = Vec::new();
-    for ((space, usage), style) in report.memory.spaces().into_iter().zip([GREEN, MAGENTA, MAGENTA]) {
-        if space == Space::Device || usage.is_some_and(|usage| usage.allocs > 0) {
+    for ((space, usage), style) in report.memory.spaces().zip([GREEN, MAGENTA, MAGENTA, CYAN, GREEN]) {
+        let expected = match space {
+            Space::Device => report.has_cuda() || !report.run.host,
+            _ => space == Space::Heap,
+        };
+        if expected || usage.is_some_and(|usage| usage.allocs > 0) {
             strips.push(Strip {
                 label: space.name(),
                 now: or_unknown(usage, |usage| bytes(usage.live_bytes)),
@@ -76,9 +80,9 @@ pub fn memory(canvas: &mut Canvas, area: Rect, report: &Report) {
             style: CYAN,
             value: Box::new(move |interval| sum(interval, |gauge| gauge.max)),
         };
-        strips.insert(1, strip);
+        strips.insert(strips.len().min(1), strip);
     }
-    let late = report.processes.iter().any(|process| !process.from_start);
+    let late = report.processes.iter().any(|process| process.is_late(&report.run));
     let scope = late.then(|| span("ledger since attach", DIM));
     let hidden = draw(canvas, inner, &strips, report);
     canvas.footer(area, hidden.into_iter().chain(scope).chain([time_axis(report)]));

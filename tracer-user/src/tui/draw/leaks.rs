@@ -11,24 +11,39 @@ use super::{
 };
 use crate::{
     model::Trend,
-    report::{Class, Frame, Leak, UNKNOWN, or_unknown},
+    report::{Class, Frame, Leak, Shown, UNKNOWN, or_unknown},
     text::{bytes, count, duration},
     tui::state::{Pane, State},
 };
 
 /// From this width a frame is shown whole, on as many lines as it takes.
 const WIDE: u16 = 76;
+const OWNER_WIDTH: usize = 16;
 
-const COLUMNS: [Column<Leak>; 8] = [
+const COLUMNS: [Column<Leak>; 10] = [
     Column::new("allocated at", 0, |leak| span(leak.place_text(), PLAIN)),
     Column::new("space", 4, |leak| span(leak.space.name(), DIM)),
+    Column::new("owner", 8, |leak| {
+        elided(&span(leak.owner_text().and(leak.owner.as_deref()).unwrap_or_default(), DIM), OWNER_WIDTH)
+    }),
     Column::new("pid", 7, |leak| span(or_unknown(leak.pid, |pid| pid.to_string()), DIM)),
     Column::new("bytes", 1, |leak| span(bytes(leak.bytes), PLAIN)),
     Column::new("blocks", 3, |leak| span(count(leak.blocks), PLAIN)),
     Column::new("peak", 6, |leak| span(bytes(leak.peak_bytes), PLAIN)),
     Column::new("age", 5, |leak| span(or_unknown(leak.age_ns, duration), PLAIN)),
+    Column::new("class", 1, class),
     Column::new("trend", 2, trend),
 ];
+
+fn class(leak: &Leak) -> Span<'static> {
+    match leak.class {
+        Class::Definite => span("definite", ALERT),
+        Class::Indirect => span("indirect", MAGENTA),
+        Class::Possible => span("possible", MAGENTA),
+        Class::Reachable => span("reachable", DIM),
+        Class::Unscanned | Class::Uncertain => Span::default(),
+    }
+}
 
 fn trend(leak: &Leak) -> Span<'static> {
     match leak.trend {
@@ -43,8 +58,12 @@ fn trend(leak: &Leak) -> Span<'static> {
 }
 
 pub fn table(canvas: &mut Canvas, area: Rect, state: &mut State) {
-    let (title, rows) = ("Leaks (not freed so far)", (&state.report.leaks[..], &mut state.leaks));
-    table::selectable(canvas, area, (Pane::Leaks, title), &COLUMNS, rows, state.report.why_no_leaks());
+    let title = match state.report.suppressed.iter().map(|row| row.rows).sum() {
+        0 => "Leaks (not freed so far)".into(),
+        rows => format!("Leaks ({} suppressed: see {})", count(rows), Pane::Notes.number()),
+    };
+    let rows = (&state.report.leaks[..], &mut state.leaks);
+    table::selectable(canvas, area, (Pane::Leaks, &title), &COLUMNS, rows, state.report.why_no_leaks());
 }
 
 pub fn stack(canvas: &mut Canvas, area: Rect, state: &mut State) {
@@ -53,12 +72,15 @@ pub fn stack(canvas: &mut Canvas, area: Rect, state: &mut State) {
         return;
     };
     let inner = canvas.frame(area, Some(Pane::Stack), &format!("Stack of {}", leak.allocator));
-    let mut lines = Vec::new();
+    let mut lines =
+        leak.verdict_text().map(|text| paragraph(&text, class(leak).style, inner.width)).unwrap_or_default();
     match &leak.stack {
         Some(stack) => {
-            let place = stack.place_index();
-            for (at, frame) in stack.frames.iter().enumerate() {
-                lines.extend(frame_lines(frame, at == place, inner.width));
+            for shown in stack.shown() {
+                lines.extend(match shown {
+                    Shown::Frame { frame, is_place } => frame_lines(frame, is_place, inner.width),
+                    Shown::Folded(text) => wrapped(span(" ", PLAIN), &text, DIM, inner.width),
+                });
             }
             lines.extend(stack.cut_text().iter().flat_map(|cut| paragraph(cut, MAGENTA, inner.width)));
         }
@@ -66,7 +88,7 @@ pub fn stack(canvas: &mut Canvas, area: Rect, state: &mut State) {
     }
     lines.push(Line::default());
     lines.extend(leak.pool.iter().flat_map(|pool| paragraph(&pool.advice(), MAGENTA, inner.width)));
-    for fact in [leak.status_text(), leak.origin_text(), leak.site_text()] {
+    for fact in leak.owner_text().into_iter().chain([leak.status_text(), leak.origin_text(), leak.site_text()]) {
         lines.extend(paragraph(&fact, DIM, inner.width));
     }
     let more = canvas.scrolled(inner, &lines, &mut state.stack);

@@ -4,6 +4,7 @@ mod calls;
 mod canvas;
 mod charts;
 mod chrome;
+mod histograms;
 mod leaks;
 mod notes;
 mod table;
@@ -63,7 +64,7 @@ fn overview(canvas: &mut Canvas, area: Rect, state: &mut State) {
             _ => (tables, Some(bottom), None, None),
         }
     };
-    if state.report.has_cuda() {
+    if !state.report.is_waiting() {
         let [[calls, latency], [leaks, stack]] = rows(tables, [Fill(1), Fill(1)]).map(beside);
         calls::table(canvas, calls, state);
         calls::latency(canvas, latency, state);
@@ -94,7 +95,9 @@ fn zoomed(canvas: &mut Canvas, area: Rect, state: &mut State) {
         }
         Pane::Leaks => {
             leaks::table(canvas, upper, state);
-            leaks::stack(canvas, lower, state);
+            let [stack, histograms] = columns(lower, [Fill(1), Length(histograms::WIDTH)]);
+            leaks::stack(canvas, stack, state);
+            histograms::site(canvas, histograms, state);
         }
         Pane::Stack => leaks::stack(canvas, area, state),
         Pane::Kernels => {

@@ -1,0 +1,87 @@
+//! What one report of a run shares with the next, so that a live view works out only what is new.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Frame, Stack, Suppressions};
+use crate::{
+    model::{Churn, Site, SiteId, Tables},
+    symbols::{self, Location, LocationId, StackId},
+};
+
+/// Expanded stacks, each with what it was made from, because a later delta can replace any entry of the tables.
+#[derive(Debug, Default)]
+pub struct StackCache {
+    locations: FxHashMap<LocationId, (Option<Location>, Vec<Arc<Frame>>)>,
+    stacks: FxHashMap<StackId, (symbols::Stack, Arc<Stack>)>,
+    pub(super) suppressions: Suppressions,
+    matches: FxHashMap<Allocation, Arc<[usize]>>,
+    churn: FxHashMap<SiteId, Arc<Churn>>,
+}
+
+/// A stack, and the allocator that it called.
+type Allocation = (Option<StackId>, Arc<str>);
+
+impl StackCache {
+    pub fn new(suppressions: Suppressions) -> Self {
+        Self { suppressions, ..Self::default() }
+    }
+
+    /// The suppressions that match a site's stack, which [`Self::get`] has just given. `None` if there are no rules.
+    pub(super) fn rules_matching(&mut self, site: &Site) -> Option<Arc<[usize]>> {
+        if !self.suppressions.has_rules() {
+            return None;
+        }
+        let stack = site.stack.and_then(|id| Some((id, &*self.stacks.get(&id)?.1)));
+        let known = self.matches.entry((stack.map(|(id, _)| id), site.allocator.clone()));
+        Some(known.or_insert_with(|| self.suppressions.matching(&site.allocator, stack.map(|(_, it)| it))).clone())
+    }
+
+    /// Copied only when it has changed.
+    pub(super) fn churn(&mut self, id: SiteId, site: &Site) -> Arc<Churn> {
+        let known = self.churn.entry(id).or_default();
+        if **known != site.churn {
+            *known = Arc::new(site.churn.clone());
+        }
+        known.clone()
+    }
+
+    pub(super) fn update(&mut self, tables: &Tables) {
+        let before = self.locations.len();
+        self.locations.retain(|id, (source, _)| source.as_ref() == tables.locations.get(id));
+        if self.locations.len() != before {
+            self.stacks.clear();
+            self.matches.clear();
+        }
+    }
+
+    pub(super) fn get(&mut self, tables: &Tables, id: StackId) -> Option<Arc<Stack>> {
+        let source = tables.stacks.get(&id)?;
+        if let Some((_, stack)) = self.stacks.get(&id).filter(|(cached, _)| cached == source) {
+            return Some(stack.clone());
+        }
+        let mut frames = Vec::with_capacity(source.locations.len());
+        for id in &source.locations {
+            let (_, expanded) = self.locations.entry(*id).or_insert_with(|| {
+                let location = tables.locations.get(id);
+                (location.cloned(), expand(location))
+            });
+            frames.extend_from_slice(expanded);
+        }
+        let stack = Arc::new(Stack::new(frames, source.cut));
+        if self.stacks.insert(id, (source.clone(), stack.clone())).is_some() {
+            self.matches.clear();
+        }
+        Some(stack)
+    }
+}
+
+fn expand(location: Option<&Location>) -> Vec<Arc<Frame>> {
+    let Some(location) = location else {
+        return vec![Arc::default()];
+    };
+    let nameless = [symbols::Frame::default()];
+    let frames = if location.frames.is_empty() { &nameless[..] } else { &location.frames };
+    frames.iter().enumerate().map(|(at, frame)| Arc::new(Frame::new(location, frame, at + 1 < frames.len()))).collect()
+}

@@ -1,0 +1,141 @@
+//! What each site allocated and freed over the run, and what it held at the peak.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use serde::Serialize;
+
+use super::{Frame, Stack, StackCache, run::pid};
+use crate::{
+    model::{Amount, Log2Histogram, Recording, Site},
+    probes::api::Space,
+    symbols::Cut,
+    target::Pid,
+    text,
+};
+
+/// Where and by whom a site's blocks were allocated.
+#[derive(Clone, Debug, Serialize)]
+pub struct Origin {
+    pub pid: Option<Pid>,
+    pub space: Space,
+    pub device: Option<u32>,
+    pub allocator: Arc<str>,
+    pub owner: Option<Arc<str>>,
+    pub stack: Option<Arc<Stack>>,
+    pub stack_end: Option<Cut>,
+}
+
+impl Origin {
+    fn new(recording: &Recording, site: &Site, stacks: &mut StackCache) -> Self {
+        let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        Self {
+            pid: pid(recording, site.ledger.process),
+            space: site.ledger.space,
+            device: site.ledger.device,
+            allocator: site.allocator.clone(),
+            owner: stack.as_ref().and_then(|stack| stack.owner_name()),
+            stack_end: stack.as_ref().and_then(|stack| stack.cut),
+            stack,
+        }
+    }
+
+    pub fn place_text(&self) -> String {
+        place_text(&self.allocator, self.stack.as_deref())
+    }
+}
+
+/// Where a block was allocated, in one line.
+pub(super) fn place_text(allocator: &str, stack: Option<&Stack>) -> String {
+    stack.and_then(Stack::place).map_or_else(|| format!("{allocator} (no stack)"), Frame::brief)
+}
+
+/// How many values lie from `min` to `max`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Bucket {
+    pub min: u64,
+    pub max: u64,
+    pub count: u64,
+}
+
+impl Bucket {
+    pub fn all(histogram: &Log2Histogram) -> Vec<Self> {
+        let top = |bits: u8| u64::MAX.checked_shr(64u32.saturating_sub(bits.into())).unwrap_or(0);
+        let bucket = |&(bits, count): &(u8, u64)| Self { min: top(bits).div_ceil(2), max: top(bits), count };
+        histogram.0.iter().map(bucket).collect()
+    }
+
+    /// Such as `512 B to <1.0 KiB`.
+    pub fn range_text(&self, show: fn(u64) -> String) -> String {
+        match self.min == self.max {
+            true => show(self.min),
+            false => format!("{} to <{}", show(self.min), show(self.max.saturating_add(1))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Churn {
+    pub allocs: u64,
+    pub frees: u64,
+    pub bytes_allocated: u64,
+    pub bytes_freed: u64,
+    /// Allocations of a size that the site had just freed.
+    pub repeats: u64,
+    pub repeated_bytes: u64,
+    /// Estimated. `None` if the probes' own share is unknown.
+    pub repeats_ns: Option<u64>,
+    pub sizes: Vec<Bucket>,
+    /// Of the blocks that were freed.
+    pub lifetimes_ns: Vec<Bucket>,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+impl Churn {
+    /// Such as `9 allocations (9.0 KiB) repeated a size just freed, taking about 1.20 ms`.
+    pub fn repeats_text(&self) -> Option<String> {
+        let time = self.repeats_ns.filter(|ns| *ns > 0).map(|ns| format!(", taking about {}", text::duration(ns)));
+        let (count, bytes) = (text::counted(self.repeats, "allocation"), text::bytes(self.repeated_bytes));
+        (self.repeats > 0).then(|| format!("{count} ({bytes}) repeated a size just freed{}", time.unwrap_or_default()))
+    }
+}
+
+pub(super) fn churn(recording: &Recording, stacks: &mut StackCache) -> Vec<Churn> {
+    let measured = recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some());
+    let rows = recording.tables.sites.values().map(|site| Churn {
+        allocs: site.totals.allocated.blocks,
+        frees: site.totals.freed.blocks,
+        bytes_allocated: site.totals.allocated.bytes,
+        bytes_freed: site.totals.freed.bytes,
+        repeats: site.churn.repeats.blocks,
+        repeated_bytes: site.churn.repeats.bytes,
+        repeats_ns: measured.then_some(site.churn.repeats_ns),
+        sizes: Bucket::all(&site.churn.sizes),
+        lifetimes_ns: Bucket::all(&site.churn.lifetimes),
+        origin: Origin::new(recording, site, stacks),
+    });
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by_cached_key(|row| Reverse((row.bytes_allocated, row.allocs)));
+    rows
+}
+
+/// What one site held when its space, over all processes, was at its peak.
+#[derive(Clone, Debug, Serialize)]
+pub struct Peak {
+    pub bytes: u64,
+    pub blocks: u64,
+    pub space_peak_bytes: u64,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+pub(super) fn peak(recording: &Recording, stacks: &mut StackCache) -> Vec<Peak> {
+    let rows = recording.tables.sites.values().filter_map(|site| {
+        let space_peak_bytes = recording.tables.spaces.get(&site.ledger.space)?.peak_bytes;
+        let Amount { blocks, bytes } = site.live_at_peak(space_peak_bytes);
+        (bytes > 0).then(|| Peak { bytes, blocks, space_peak_bytes, origin: Origin::new(recording, site, stacks) })
+    });
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by_cached_key(|row| Reverse((row.bytes, row.blocks)));
+    rows
+}

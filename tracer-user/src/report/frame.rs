@@ -1,0 +1,185 @@
+//! One frame of a stack, and what kind of code it is.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{owner::Owner, pools::Role};
+use crate::{
+    probes::api,
+    symbols::{self, Location},
+    text,
+};
+
+/// Columns that a function's name gets in a one-line description.
+const BRIEF_NAME: usize = 72;
+const CUDA_MODULES: [&str; 3] = ["libcuda.so", "libcudart.", "libcudart-"];
+/// The C and C++ libraries, the loader and the allocators.
+const RUNTIME_MODULES: [&str; 15] = [
+    "libc.so",
+    "libc-2.",
+    "libc.musl",
+    "libpthread",
+    "libdl.",
+    "libdl-",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "ld-linux",
+    "ld-2.",
+    "ld-musl",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
+];
+/// The module of the frames of Python code.
+const PYTHON: &str = "[python]";
+/// CPython, and the glue through which it calls C.
+const INTERPRETER_MODULES: [&str; 5] = ["python", "libpython", "_ctypes.", "_cffi_backend.", "libffi"];
+const INTERPRETER_FUNCTIONS: [&str; 4] = ["_Py", "PyEval_", "PyObject_", "PyRun_"];
+/// Of code that is linked or inlined into the program's own file.
+const SYSTEM_FUNCTIONS: [&str; 6] =
+    ["std::", "__gnu_cxx::", "operator new", "cudart::", "__cudart", "libcudart_static"];
+const SYSTEM_SOURCES: [&str; 2] = ["/include/c++/", "/cuda_runtime.h"];
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    /// The file's name, without its directory.
+    pub module: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// In the module; without one, the address in memory.
+    pub offset: Option<u64>,
+    pub inlined: bool,
+    /// Inside CUDA, or the C or C++ library.
+    #[serde(skip)]
+    pub(super) system: bool,
+    #[serde(skip)]
+    pub(super) role: Role,
+    #[serde(skip)]
+    pub(super) interpreter: bool,
+    #[serde(skip)]
+    runtime: bool,
+    #[serde(skip)]
+    pub(super) owner: Option<Owner>,
+    /// Mangled.
+    #[serde(skip)]
+    pub(super) symbol: Option<String>,
+    /// Of the module.
+    #[serde(skip)]
+    pub(super) path: Option<Arc<str>>,
+}
+
+impl Frame {
+    pub(super) fn new(location: &Location, frame: &symbols::Frame, inlined: bool) -> Self {
+        let function = frame.function.as_deref().unwrap_or_default();
+        let module = location.module_name().unwrap_or_default();
+        let file = frame.file.as_deref().unwrap_or_default();
+        let among = |prefixes: &[&str], name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let native = module != PYTHON;
+        let runtime = among(&RUNTIME_MODULES, module) || function.starts_with("operator new");
+        let mut new = Self {
+            function: frame.function.clone(),
+            module: location.module_name().map(String::from),
+            file: frame.file.clone(),
+            line: frame.line,
+            offset: native.then_some(location.offset),
+            inlined: inlined && native,
+            system: native
+                && (runtime
+                    || among(&CUDA_MODULES, module)
+                    || among(&SYSTEM_FUNCTIONS, function)
+                    || SYSTEM_SOURCES.iter().any(|part| file.contains(part))
+                    || api::row_for_symbol(function.as_bytes()).is_some()),
+            role: if native { Role::of(function, module) } else { Role::None },
+            interpreter: native && (among(&INTERPRETER_MODULES, module) || among(&INTERPRETER_FUNCTIONS, function)),
+            runtime,
+            owner: None,
+            symbol: frame.symbol.clone(),
+            path: location.module.clone(),
+        };
+        new.owner = Owner::of(&new);
+        new
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.module.as_deref() == Some(PYTHON)
+    }
+
+    /// The installed package that a Python frame is in.
+    pub(super) fn python_package(&self) -> Option<&str> {
+        let file = self.file.as_deref().filter(|_| self.is_python())?;
+        let (_, inside) = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"))?;
+        inside.split(['/', '.']).next()
+    }
+
+    /// Whether it is in Python's standard library.
+    pub(super) fn is_python_library(&self) -> bool {
+        let file = self.file.as_deref().filter(|_| self.is_python()).unwrap_or_default();
+        (file.starts_with("<frozen ") || file.contains("/lib/python3.") || file.contains("/lib64/python3."))
+            && self.python_package().is_none()
+    }
+
+    /// Whether it is in the C or C++ library, the loader or an allocator, which all allocate for their caller.
+    pub(super) fn is_language_runtime(&self) -> bool {
+        self.runtime
+    }
+
+    pub(super) fn is_operator_new(&self) -> bool {
+        self.function.as_ref().is_some_and(|function| function.starts_with("operator new"))
+    }
+
+    /// The function, or else `module+0xOFFSET`.
+    pub fn name(&self) -> String {
+        match (&self.function, &self.module, self.offset) {
+            (Some(function), ..) => function.clone(),
+            (None, Some(module), Some(offset)) => format!("{module}+{offset:#x}"),
+            (None, None, Some(address)) => format!("{address:#x}"),
+            (None, _, None) => "(unknown frame)".into(),
+        }
+    }
+
+    /// [`Self::name`] without a parameter list.
+    pub fn short_name(&self) -> String {
+        self.function.as_deref().map_or_else(|| self.name(), |function| without_parameters(function).into())
+    }
+
+    /// `file:line`, or else the module if the name does not show it.
+    pub fn source(&self) -> Option<String> {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => Some(format!("{file}:{line}")),
+            (Some(file), None) => Some(file.clone()),
+            (None, _) => self.function.as_ref().and(self.module.clone()),
+        }
+    }
+
+    /// [`Self::source`] without a directory.
+    pub fn short_source(&self) -> Option<String> {
+        self.source()?.rsplit('/').next().map(String::from)
+    }
+
+    /// Such as `load_batch (train.c:12)`.
+    pub fn brief(&self) -> String {
+        let source = self.short_source().map(|source| format!(" ({source})")).unwrap_or_default();
+        format!("{}{source}", text::elide(&self.short_name(), BRIEF_NAME))
+    }
+
+    /// Whether it is inside CUDA, the C or C++ library, or a caching allocator.
+    pub fn is_plumbing(&self) -> bool {
+        self.system || self.role != Role::None
+    }
+}
+
+fn without_parameters(function: &str) -> &str {
+    let plain = function.strip_suffix(" const").unwrap_or(function);
+    if !plain.ends_with(')') {
+        return function;
+    }
+    let mut depth = 0isize;
+    let open = plain.bytes().rposition(|byte| {
+        depth += isize::from(byte == b')') - isize::from(byte == b'(');
+        depth == 0
+    });
+    open.filter(|open| *open > 0).map_or(function, |open| &plain[..open])
+}

@@ -1,0 +1,112 @@
+//! The report as plain text for people, in full or as a digest.
+
+mod calls;
+mod churn;
+mod leaks;
+mod memory;
+mod run;
+
+use std::io::{self, Write};
+
+use unicode_width::UnicodeWidthStr;
+
+use super::{Report, Shown, Stack};
+use crate::text::{self, count, printable};
+
+const WIDTH: usize = 100;
+const SEE_JSON: &str = "--format json lists them all";
+const SEE_REPORT: &str = "see `gputrace report`";
+
+pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let mut page = Page { report, out };
+    page.title()?;
+    page.processes()?;
+    page.findings()?;
+    page.quality()?;
+    page.calls()?;
+    page.copies()?;
+    page.kernels()?;
+    if has_memory(report) {
+        page.memory()?;
+        page.ledgers()?;
+        page.leaks()?;
+        page.leak_summary()?;
+        page.peak()?;
+        page.churn()?;
+    }
+    page.call_stacks()?;
+    page.gpus()?;
+    page.overhead()?;
+    page.last_calls()
+}
+
+pub(super) fn write_summary(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let mut page = Page { report, out };
+    page.title()?;
+    page.top_calls()?;
+    if has_memory(report) {
+        page.memory()?;
+        page.top_leaks()?;
+        page.leak_summary()?;
+    }
+    page.quality()
+}
+
+fn has_memory(report: &Report) -> bool {
+    report.run.host || !report.calls.is_empty() || !report.leaks.is_empty() || !report.scans.is_empty()
+}
+
+struct Page<'a> {
+    report: &'a Report,
+    out: &'a mut dyn Write,
+}
+
+impl Page<'_> {
+    fn line(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.out, "{}", printable(text).trim_end())
+    }
+
+    fn heading(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.out)?;
+        self.line(text)
+    }
+
+    /// Wrapped, with the later lines indented as far as `lead` reaches.
+    fn paragraph(&mut self, lead: &str, text: &str) -> io::Result<()> {
+        let indent = lead.width();
+        for (at, line) in text::wrap(&printable(text), WIDTH - indent).into_iter().enumerate() {
+            writeln!(self.out, "{:indent$}{line}", if at == 0 { lead } else { "" })?;
+        }
+        Ok(())
+    }
+
+    fn more(&mut self, total: usize, shown: usize, advice: &str) -> io::Result<()> {
+        match total.saturating_sub(shown) {
+            0 => Ok(()),
+            more => self.line(&format!("  … and {} more: {advice}", count(more as u64))),
+        }
+    }
+
+    fn stack(&mut self, stack: Option<&Stack>) -> io::Result<()> {
+        let Some(stack) = stack else {
+            return self.line("        No stack was recorded.");
+        };
+        for shown in stack.shown() {
+            let (frame, is_place) = match shown {
+                Shown::Frame { frame, is_place } => (frame, is_place),
+                Shown::Folded(text) => {
+                    self.line(&format!("        {text}"))?;
+                    continue;
+                }
+            };
+            let source = frame.source().map(|source| format!("  {source}")).unwrap_or_default();
+            let (mark, inlined) = (if is_place { '>' } else { ' ' }, if frame.inlined { " (inlined)" } else { "" });
+            self.line(&format!("      {mark} {}{inlined}{source}", frame.name()))?;
+        }
+        stack.cut_text().iter().try_for_each(|cut| self.paragraph("        ", cut))
+    }
+}
+
+fn nonzero(number: u64, show: impl FnOnce(u64) -> String) -> String {
+    if number == 0 { String::new() } else { show(number) }
+}

@@ -1,0 +1,83 @@
+//! What was traced, how well, on which GPUs and at what cost.
+
+use std::io;
+
+use super::Page;
+use crate::{
+    report::{UNKNOWN, metric_label, metric_text, or_unknown, table},
+    text::{self, counted, duration},
+};
+
+impl Page<'_> {
+    pub(super) fn title(&mut self) -> io::Result<()> {
+        let run = &self.report.run;
+        let started = run.started.as_ref().map(|time| format!(" from {time}")).unwrap_or_default();
+        let ending = run.ending.as_ref().map(|ending| format!("; {ending}")).unwrap_or_default();
+        self.paragraph("", &format!("Traced for {}{started}{ending}", duration(run.elapsed_ns)))?;
+        run.label.iter().try_for_each(|label| self.paragraph("", label))
+    }
+
+    pub(super) fn processes(&mut self) -> io::Result<()> {
+        for process in &self.report.processes {
+            let since = if process.is_late(&self.report.run) { "attached while running" } else { "from its start" };
+            self.paragraph(&format!("  pid {}  ", process.pid), &format!("{} ({since})", process.command))?;
+            for library in &process.libraries {
+                let stepped = match library.stepped {
+                    0 => String::new(),
+                    stepped => format!(", {stepped} single-stepped"),
+                };
+                let probes = counted(library.probes.into(), "probe");
+                self.line(&format!("    {:7}  {} ({probes}{stepped})", library.layer.name(), library.path))?;
+            }
+            process.allocators.iter().try_for_each(|path| self.line(&format!("    heap     {path}")))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn findings(&mut self) -> io::Result<()> {
+        if !self.report.findings.is_empty() {
+            self.heading("Findings")?;
+        }
+        self.report.findings.iter().try_for_each(|finding| self.paragraph("  ! ", &finding.message))
+    }
+
+    pub(super) fn quality(&mut self) -> io::Result<()> {
+        let quality = &self.report.quality;
+        let verdict = if quality.complete { "complete" } else { "INCOMPLETE, calls were or may have been missed" };
+        self.heading(&format!("Quality: {verdict}; {} lost", counted(quality.counters.lost_events, "event")))?;
+        quality.notes.iter().try_for_each(|note| self.paragraph("  - ", note))
+    }
+
+    pub(super) fn gpus(&mut self) -> io::Result<()> {
+        for gpu in &self.report.gpus {
+            let [name, uuid] = [&gpu.name, &gpu.uuid].map(|text| text.as_deref().unwrap_or(UNKNOWN));
+            self.heading(&format!("GPU {}: {name} ({uuid})", gpu.index))?;
+            let rows = gpu.metrics.iter().map(|(metric, reading)| {
+                let [mean, max, last] = match reading {
+                    Some(reading) => [reading.mean, reading.max, reading.last].map(|value| metric_text(*metric, value)),
+                    None => [UNKNOWN; 3].map(String::from),
+                };
+                [metric_label(*metric).into(), mean, max, last]
+            });
+            table::write(self.out, ["<NVML", "mean", "max", "last"], rows)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn overhead(&mut self) -> io::Result<()> {
+        self.heading("Overhead (estimated, without stack walks)")?;
+        let text = self.report.overhead.as_ref().map_or_else(
+            || "Unknown: the cost of a probe could not be measured.".into(),
+            |overhead| {
+                format!(
+                    "{} over all threads; {} of the busiest thread's time. A call costs {}, or {} with no return probe.",
+                    duration(overhead.total_ns),
+                    or_unknown(overhead.busiest_thread_percent, text::percent),
+                    or_unknown(overhead.cost.call_ns, duration),
+                    duration(overhead.cost.entry_ns),
+                )
+            },
+        );
+        self.paragraph("  ", &text)
+    }
+}

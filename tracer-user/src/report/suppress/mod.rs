@@ -1,0 +1,152 @@
+//! Suppressions: which leak rows are folded away, and their totals. They never change a capture.
+
+mod matcher;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use self::{matcher::Pattern, parse::Rule};
+use super::{Class, Leak, Stack};
+use crate::{
+    model::{Amount, Merge, Site, Trend},
+    probes::api::Space,
+    text,
+};
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+/// A site too young for a trend counts as one-time only with this many blocks or fewer.
+const FEW_BLOCKS: u64 = 16;
+
+/// The default is the built-in rules alone.
+#[derive(Clone, Debug, Default)]
+pub struct Suppressions {
+    rules: Arc<[Rule]>,
+    no_built_in: bool,
+}
+
+impl Suppressions {
+    pub fn load(files: &[PathBuf], built_in: bool) -> Result<Self> {
+        let mut rules = Vec::new();
+        for path in files {
+            rules.extend(parse::rules(&read(path)?, &path.display().to_string())?);
+        }
+        Ok(Self { rules: rules.into(), no_built_in: !built_in })
+    }
+
+    /// The rules whose frames match, in the order of the files.
+    pub(super) fn matching(&self, allocator: &str, stack: Option<&Stack>) -> Arc<[usize]> {
+        let subject = matcher::Subject::new(allocator, stack.map_or(&[], |stack| &stack.frames));
+        (0..self.rules.len()).filter(|at| subject.matches(&self.rules[*at].frames)).collect()
+    }
+
+    pub(super) fn has_rules(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
+    /// `matching` is what [`Self::matching`] gave for the row's site.
+    pub(super) fn reason(&self, leak: &Leak, site: &Site, matching: &[usize]) -> Option<Reason> {
+        if let Some(rule) = matching.iter().find(|rule| self.rules[**rule].covers(leak.class)) {
+            return Some(Reason::Rule(*rule));
+        }
+        if self.no_built_in || !leak.space.is_host() {
+            return None;
+        }
+        let owner = leak.stack.as_ref()?.owner.as_ref().filter(|owner| owner.is_cuda)?;
+        let lost = site.classes.keys().any(|class| matches!(Class::from(*class), Class::Definite | Class::Indirect));
+        let one_time = leak.trend.map_or(site.totals.live().blocks <= FEW_BLOCKS, |trend| trend != Trend::Growing);
+        (one_time && !lost).then(|| Reason::OneTime(owner.name.clone()))
+    }
+
+    pub(super) fn rows(&self, hidden: Hidden) -> Vec<Suppressed> {
+        let rows = hidden.0.into_iter().map(|((reason, space), (amount, rows))| {
+            let (rule, source) = match reason {
+                Reason::Rule(at) => (self.rules[at].name.clone(), Some(self.rules[at].source.clone())),
+                Reason::OneTime(library) => (format!("one-time allocations of {library}"), None),
+            };
+            Suppressed { rule, source, space, bytes: amount.bytes, blocks: amount.blocks, rows }
+        });
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by_key(|row| Reverse(row.bytes));
+        rows
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}. Give --suppressions a file in valgrind's format", path.display()))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "{} is larger than {}. Give --suppressions a file in valgrind's format",
+        path.display(),
+        text::bytes(MAX_FILE_BYTES)
+    );
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reason {
+    Rule(usize),
+    OneTime(Arc<str>),
+}
+
+/// The amount and the number of the rows that were folded away.
+#[derive(Default)]
+pub(super) struct Hidden(BTreeMap<(Reason, Space), (Amount, u64)>);
+
+impl Hidden {
+    pub fn add(&mut self, reason: Reason, leak: &Leak) {
+        let (amount, rows) = self.0.entry((reason, leak.space)).or_default();
+        amount.absorb(&Amount { blocks: leak.blocks, bytes: leak.bytes });
+        *rows += 1;
+    }
+}
+
+/// What one rule took out of `leaks`, in one space.
+#[derive(Clone, Debug, Serialize)]
+pub struct Suppressed {
+    pub rule: String,
+    /// `file:line`; `None` for a built-in rule.
+    pub source: Option<String>,
+    pub space: Space,
+    pub bytes: u64,
+    pub blocks: u64,
+    pub rows: u64,
+}
+
+impl Suppressed {
+    /// Such as `1.0 KiB of heap memory in 2 blocks: cache (my.supp:1)`.
+    pub fn text(&self) -> String {
+        format!(
+            "{} of {} memory in {}: {} ({})",
+            text::bytes(self.bytes),
+            self.space.name(),
+            text::counted(self.blocks, "block"),
+            self.rule,
+            self.source.as_deref().unwrap_or("built in"),
+        )
+    }
+
+    /// How to see what `rows` stand for.
+    pub fn advice(rows: &[Self]) -> Option<&'static str> {
+        match [false, true].map(|from_file| rows.iter().any(|row| row.source.is_some() == from_file)) {
+            [true, true] => Some("To see them, report with --no-default-suppressions and without --suppressions."),
+            [true, false] => Some("To see them, report with --no-default-suppressions."),
+            [false, true] => Some("To see them, report without --suppressions."),
+            [false, false] => None,
+        }
+    }
+}
