@@ -2,7 +2,21 @@
 //!
 //! These tests need root, and fail without it.
 
+mod api_table;
+mod commands;
+mod every_call;
+mod exports;
 mod harness;
 mod host;
+mod leaks;
+mod libraries;
+mod loss;
+mod nvml;
+mod processes;
+mod python;
+mod real_libraries;
+mod sites;
+mod stacks;
 mod suppressions;
+mod tui;
 mod vector;

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use gputrace_testkit::{Cuda, Linkage, Program, standins, workloads};
+use gputrace_testkit::{Cuda, Linkage, Program, standins, tool, workloads};
 use serde_json::{Value, json};
 
 use crate::harness::{self, Report, assert_fields, frames, functions, number, rows, text};
@@ -100,6 +101,51 @@ fn kernels_first_launched_before_the_attach_have_names() -> Result<()> {
         eprintln!("{linkage:?}");
         assert_runtime_calls(&harness::attach(&workloads::vector(linkage)?.arg("--warm"), &[])?.report);
     }
+    Ok(())
+}
+
+#[test]
+fn kernels_have_names_when_their_stubs_are_inlined() -> Result<()> {
+    let program = workloads::inlined_stubs()?;
+    let listing = tool::run(Command::new("objdump").arg("--disassemble=launch_all").arg(&program.path))?;
+    assert!(listing.matches("<__cudaLaunchKernel").count() >= 3, "the stubs are not inlined:\n{listing}");
+
+    let trace = harness::attach(&program, &[])?;
+    let blocks: Value =
+        rows(&trace.report["kernels"]).iter().map(|row| (text(&row["name"]), row["grid"][0].clone())).collect();
+    assert_eq!(blocks, trace.totals);
+    Ok(())
+}
+
+#[test]
+fn a_library_deleted_or_replaced_before_the_attach_is_probed_as_mapped() -> Result<()> {
+    for replaced in [false, true] {
+        let (files, libraries) = (harness::scratch()?, standins(Cuda::V13)?);
+        let program = harness::copy_into(&workloads::vector(Linkage::Shared(Cuda::V13))?.path, files.path())?;
+        let runtime = harness::copy_into(&libraries.runtime, files.path())?;
+        let driver = harness::copy_into(&libraries.driver, files.path())?;
+        let workload = Program::new(&program).library_dir(files.path()).arg("--warm").spawn()?;
+        for file in [program, runtime, driver] {
+            if replaced {
+                fs::rename(harness::copy_into(&standins(Cuda::V12)?.runtime, files.path())?, file)?;
+            } else {
+                fs::remove_file(file)?;
+            }
+        }
+        assert_runtime_calls(&harness::attach_to(workload, &[])?.report);
+    }
+    Ok(())
+}
+
+#[test]
+fn latency_covers_the_time_that_a_call_blocks() -> Result<()> {
+    let program = workloads::vector(Linkage::Shared(Cuda::V13))?.env("STANDIN_SYNC_US", "50000");
+    let report = harness::run(&program, &[])?.report;
+    for name in ["cudaDeviceSynchronize", "cudaStreamSynchronize"] {
+        assert!(number(&report.call(name)["min_ns"]) >= 50_000_000, "{}", report.call(name));
+    }
+    let in_calls: u64 = rows(&report["calls"]).iter().map(|call| number(&call["total_ns"])).sum();
+    assert!(in_calls <= number(&report["run"]["elapsed_ns"]), "one thread cannot be in calls for longer than it ran");
     Ok(())
 }
 

@@ -146,6 +146,30 @@ pub fn seccomp_filter() -> Result<Program> {
     standin_program("seccomp_filter")
 }
 
+/// Blocks that are freed only after a burst of allocations and frees.
+pub fn burst() -> Result<Program> {
+    standin_program("burst")
+}
+
+/// Leaks a block, executes itself, and leaks another at the same address.
+pub fn execs() -> Result<Program> {
+    standin_program("execs")
+}
+
+/// Launches kernels before and after `ready` from a function into which their stubs are inlined.
+pub fn inlined_stubs() -> Result<Program> {
+    nvcc_program("inlined_stubs", Linkage::Shared(Cuda::V13))
+}
+
+/// Calls a few runtime functions, written in assembly, whose first instructions are hard to probe.
+pub fn awkward_sites() -> Result<Program> {
+    let mut build = Build::new("awkward");
+    let source = build.input("workloads/parts/awkward.s")?;
+    build.step("gcc").args(["-shared", "-o", "libawkward.so"]).arg(source);
+    let library = build.finish()?.join("libawkward.so");
+    program_without_runtime("awkward_sites", |gcc| gcc.arg(library))
+}
+
 /// Times calls into the driver library named by its arguments.
 pub fn bench_calls() -> Result<Program> {
     program_without_runtime("bench_calls", |gcc| gcc)

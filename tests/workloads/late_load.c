@@ -1,7 +1,8 @@
-/* late_load LIBRARY [--delay-ms N] [--unload]
+/* late_load LIBRARY [--delay-ms N] [--pause] [--unload]
  *
  * After `ready`, loads a libcudart or a libcuda, waits N milliseconds (0), and asks for five blocks in allocate_late.
- * With --unload it then closes the library. Prints {function, calls, failures, bytes, unloaded}.
+ * With --pause the wait also takes a second line of input. With --unload it then closes the library.
+ * Prints {function, calls, failures, bytes, unloaded}.
  *
  * late_load plugins A B [--delay-ms N]
  *
@@ -38,8 +39,10 @@ FRAME int allocate_late(void *library, bool is_runtime) {
                       : FIND(library, cuMemAlloc_v2)(&address, BLOCK_BYTES) != CUDA_SUCCESS;
 }
 
-static void use_library(const char *path, bool unload) {
+static void use_library(const char *path, bool pause, bool unload) {
     void *library = load(path);
+    if (pause)
+        workload_ready();
     sleep_us(delay_us);
     bool is_runtime = FIND(library, cudaMalloc);
     CUcontext context;
@@ -87,7 +90,7 @@ int main(int argc, char **argv) {
         use_plugins(argv + 2);
     } else {
         workload_ready();
-        use_library(argv[1], has_flag(argc, argv, "--unload"));
+        use_library(argv[1], has_flag(argc, argv, "--pause"), has_flag(argc, argv, "--unload"));
     }
     workload_done();
 }

@@ -17,11 +17,11 @@ use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
 pub use self::process::{Output, Running, output, send};
-pub use self::report::{Report, assert_fields, frames, functions, number, rows, text};
-pub use self::tracer::{Trace, Tracer, attach, attach_to, run};
+pub use self::report::{Report, assert_fields, assert_same_entries, entries, frames, functions, number, rows, text};
+pub use self::tracer::{Trace, Tracer, attach, attach_frozen, attach_to, run, work};
 
 /// The limit of every wait. Only a failing test reaches it.
-pub const TIMEOUT: Duration = Duration::from_secs(180);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The user and group without any rights.
 pub const NOBODY: u32 = 65534;

@@ -1,11 +1,11 @@
 //! The JSON report, read as a script would read it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::{gputrace, output};
 
@@ -37,6 +37,12 @@ impl Report {
     /// The number of calls of each function.
     pub fn counts(&self) -> BTreeMap<&str, u64> {
         rows(&self["calls"]).iter().map(|call| (text(&call["name"]), number(&call["count"]))).collect()
+    }
+
+    /// `{function: {count, bytes}}`, as workloads print it: with 0 bytes for a function that has no size.
+    pub fn tally(&self) -> Value {
+        let row = |call: &Value| json!({"count": call["count"], "bytes": call["bytes"].as_u64().unwrap_or(0)});
+        rows(&self["calls"]).iter().map(|call| (text(&call["name"]), row(call))).collect()
     }
 
     /// The count and the bytes of each direction.
@@ -98,6 +104,20 @@ pub fn frames(row: &Value) -> &[Value] {
 /// The functions of a row's stack, with `?` for one that has no name.
 pub fn functions(row: &Value) -> Vec<&str> {
     frames(row).iter().map(|frame| frame["function"].as_str().unwrap_or("?")).collect()
+}
+
+#[track_caller]
+pub fn entries(value: &Value) -> &Map<String, Value> {
+    value.as_object().unwrap_or_else(|| panic!("{value} is not an object"))
+}
+
+/// Asserts that two objects are equal, and shows only the entries that are not.
+#[track_caller]
+pub fn assert_same_entries(actual: &Value, expected: &Value) {
+    let keys: BTreeSet<_> = entries(actual).keys().chain(entries(expected).keys()).collect();
+    let wrong = keys.into_iter().filter(|key| actual[key] != expected[key]);
+    let wrong: Vec<_> = wrong.map(|key| format!("{key}: {}, not {}", actual[key], expected[key])).collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
 /// Asserts that `actual` has every field of `expected`, at every depth. It may have more.

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Output, Report, Running, gputrace, scratch, send};
+use super::{Output, Report, Running, gputrace, scratch, send, wait_until};
 
 /// A `gputrace` whose probes are live.
 pub struct Tracer {
@@ -57,6 +57,11 @@ impl Tracer {
         send(self.process.pid(), signal)
     }
 
+    /// Waits until what has been saved so far satisfies `check`.
+    pub fn wait_saved(&self, what: &str, check: impl Fn(&Report) -> bool) -> Result<()> {
+        wait_until(what, || Ok(Report::of(&self.capture).is_ok_and(|report| check(&report))))
+    }
+
     /// Ends an attach as Ctrl-C does.
     pub fn stop(self) -> Result<Trace> {
         self.signal(Signal::INT)?;
@@ -91,8 +96,27 @@ pub fn attach(program: &Program, flags: &[&str]) -> Result<Trace> {
 /// Traces a workload that is ready until it is done, and checks that it then exits well.
 pub fn attach_to(mut workload: Workload, flags: &[&str]) -> Result<Trace> {
     let tracer = Tracer::attach(&[workload.pid()], flags)?;
+    work(&mut workload)?;
+    conclude(tracer, workload)
+}
+
+/// As [`attach`], with the tracer stopped while the work is done: it reads no event until all have been made.
+pub fn attach_frozen(program: &Program, flags: &[&str]) -> Result<Trace> {
+    let mut workload = program.spawn()?;
+    let tracer = Tracer::attach(&[workload.pid()], flags)?;
+    tracer.process.freeze()?;
+    work(&mut workload)?;
+    tracer.signal(Signal::CONT)?;
+    conclude(tracer, workload)
+}
+
+/// Takes a workload from `ready` to `done`.
+pub fn work(workload: &mut Workload) -> Result<()> {
     workload.go()?;
-    workload.wait_done()?;
+    workload.wait_done()
+}
+
+fn conclude(tracer: Tracer, mut workload: Workload) -> Result<Trace> {
     let trace = Trace { totals: workload.totals().unwrap_or_default(), ..tracer.stop()? };
     let status = workload.finish()?;
     ensure!(status.success(), "the workload failed after it was traced: {status}");

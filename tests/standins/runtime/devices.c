@@ -54,6 +54,14 @@ RUNTIME(cudaDeviceSynchronize, (void)) {
 #endif
 }
 
+#if CUDA_VERSION >= 13000
+RUNTIME(cudaExecutionCtxSynchronize, (cudaExecutionContext_t context)) { return body_cudaDeviceSynchronize(); }
+#else
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+RUNTIME(cudaThreadSynchronize, (void)) { return body_cudaDeviceSynchronize(); }
+RUNTIME(cudaThreadExit, (void)) { return body_cudaDeviceReset(); }
+#endif
+
 RUNTIME(cudaDriverGetVersion, (int *version)) { return CALL(cuDriverGetVersion, version); }
 
 RUNTIME(cudaRuntimeGetVersion, (int *version)) {

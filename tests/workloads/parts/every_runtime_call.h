@@ -210,6 +210,11 @@ static void runtime_streams_and_events(void) {
     CALL(cudaEventSynchronize, untimed);
     PTSZ(CALL, cudaStreamSynchronize, second);
     CALL(cudaDeviceSynchronize);
+#if CUDA_VERSION >= 13000
+    CALL(cudaExecutionCtxSynchronize, NULL);
+#else
+    CALL(cudaThreadSynchronize);
+#endif
     CALL(cudaEventDestroy, plain);
     CALL(cudaEventDestroy, untimed);
     CALL(cudaStreamDestroy, first);
@@ -244,4 +249,7 @@ static void every_runtime_call(void) {
     FREE(cudaFree, DEVICE, device_bytes, device);
     FREE(cudaFree, DEVICE, peer_bytes, peer);
     CALL(cudaDeviceReset);
+#if CUDA_VERSION < 13000
+    CALL(cudaThreadExit);
+#endif
 }

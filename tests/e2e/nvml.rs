@@ -1,0 +1,96 @@
+//! The NVML sampler, on the stand-in, whose readings are in `tests/README.md`.
+
+use anyhow::Result;
+use gputrace_testkit::{Cuda, standins, workloads};
+use serde_json::{Value, json};
+
+use crate::harness::{self, Report, Tracer, assert_fields, rows, text};
+
+const GIB: f64 = (1u64 << 30) as f64;
+
+/// Traces a leak of 1 GiB with the stand-in set up by `variables`, until the saved report satisfies `sampled`.
+fn trace_leak(variables: &[(&str, &str)], sampled: impl Fn(&Report) -> bool) -> Result<Report> {
+    let (dir, nvml) = (harness::scratch()?, standins(Cuda::V13)?.nvml);
+    let state = dir.path().join("state");
+    let mut workload = workloads::many_stacks()?.args(["--paths", "0"]).env("STANDIN_STATE", &state).spawn()?;
+    let tracer = Tracer::start("attach", |command| {
+        command.arg(format!("--pid={}", workload.pid())).args(["--sample-interval", "20ms", "--nvml-lib"]).arg(nvml);
+        command.env("STANDIN_STATE", &state).envs(variables.iter().copied());
+    })?;
+    harness::work(&mut workload)?;
+    tracer.wait_saved("NVML's answer", sampled)?;
+    let report = tracer.stop()?.report;
+    report.assert_complete();
+    assert_eq!(report.leak_through("large_leak")["bytes"], 1 << 30);
+    Ok(report)
+}
+
+fn metric<'a>(report: &'a Report, gpu: usize, name: &str) -> &'a Value {
+    &report["gpus"][gpu]["metrics"][name]
+}
+
+#[test]
+fn every_device_has_its_readings_and_the_process_its_memory() -> Result<()> {
+    let report = trace_leak(&[("STANDIN_DEVICES", "2")], |report| {
+        metric(report, 0, "process_memory_bytes")["max"] == GIB
+            && metric(report, 0, "memory_used_bytes")["max"] == GIB
+            && metric(report, 1, "power_watts").is_object()
+    })?;
+    assert_eq!(rows(&report["gpus"]).len(), 2);
+    assert_ne!(report["gpus"][0]["uuid"], report["gpus"][1]["uuid"]);
+    for (gpu, index) in [(0, 0.0), (1, 1.0)] {
+        assert_eq!(report["gpus"][gpu]["name"], "Stand-in GPU");
+        for (name, value) in [
+            ("utilization_percent", 73.0 + index),
+            ("memory_utilization_percent", 41.0 + index),
+            ("sm_clock_mhz", 1410.0 + index),
+            ("memory_clock_mhz", 1215.0 + index),
+            ("temperature_celsius", 61.0 + index),
+            ("memory_total_bytes", 16.0 * GIB),
+        ] {
+            assert_fields(metric(&report, gpu, name), &json!({"mean": value, "max": value}));
+        }
+    }
+    assert_eq!(metric(&report, 0, "power_watts")["max"], 215.0);
+    assert!(metric(&report, 1, "process_memory_bytes").is_null() && report["nvml_absent"].is_null());
+    Ok(())
+}
+
+#[test]
+fn refused_fields_are_null() -> Result<()> {
+    let refused = [("STANDIN_NVML_UNSUPPORTED", "utilization,power,process_memory,name")];
+    let report = trace_leak(&refused, |report| metric(report, 0, "memory_used_bytes")["max"] == GIB)?;
+    let metrics = json!({"utilization_percent": null, "power_watts": null, "process_memory_bytes": null,
+                         "temperature_celsius": {"max": 61.0}});
+    assert_fields(&report["gpus"][0], &json!({"name": null, "metrics": metrics}));
+    Ok(())
+}
+
+#[test]
+fn without_a_driver_one_line_says_why() -> Result<()> {
+    let report = trace_leak(&[("STANDIN_NVML_INIT_ERROR", "9")], |report| report["nvml_absent"].is_string())?;
+    assert!(rows(&report["gpus"]).is_empty() && report.notes("driver is not loaded"), "{}", report["quality"]);
+    Ok(())
+}
+
+#[test]
+fn without_the_library_one_line_says_why() -> Result<()> {
+    let mut workload = workloads::deep_stack()?.spawn()?;
+    let tracer = Tracer::attach(&[workload.pid()], &["--nvml-lib", "/nonexistent/libnvidia-ml.so.1"])?;
+    harness::work(&mut workload)?;
+    tracer.wait_saved("the reason", |report| report["nvml_absent"].is_string())?;
+    let trace = tracer.stop()?;
+    assert!(text(&trace.report["nvml_absent"]).contains("--nvml-lib"));
+    assert_eq!(trace.output.stdout.lines().filter(|line| line.contains("NVML cannot be loaded")).count(), 1);
+    assert_eq!(trace.report.leaks().len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_hang_holds_up_neither_events_nor_the_exit() -> Result<()> {
+    for call in ["init", "utilization"] {
+        let report = trace_leak(&[("STANDIN_NVML_HANG", call)], |report| !report.leaks().is_empty())?;
+        assert!(report.notes("NVML"), "{call}: {}", report["quality"]);
+    }
+    trace_leak(&[("STANDIN_NVML_HANG", "shutdown")], |report| metric(report, 0, "power_watts").is_object()).map(drop)
+}
