@@ -18,7 +18,7 @@ pub fn exits(elf: &Elf, address: u64, probed: &BTreeSet<u64>) -> Option<Vec<u64>
             exits.push(at);
             None
         }
-        Step::Unknown => {
+        Step::JumpThrough(_) | Step::Unknown => {
             is_closed = false;
             None
         }
@@ -41,7 +41,7 @@ pub fn implementations(elf: &Elf, address: u64) -> BTreeSet<u64> {
             );
             None
         }
-        Step::Return(_) | Step::Unknown => None,
+        Step::Return(_) | Step::JumpThrough(_) | Step::Unknown => None,
     });
     found
 }
@@ -58,8 +58,24 @@ fn walk(elf: &Elf, address: u64, mut visit: impl FnMut(Step) -> Option<u64>) -> 
             whole = false;
             continue;
         };
-        pending.extend(x86::steps(elf.bytes_in(&part), part.start).filter_map(&mut visit));
+        pending.extend(
+            x86::steps(elf.bytes_in(&part), part.start).map(|step| past_linkage(elf, step)).filter_map(&mut visit),
+        );
         seen.push(part);
     }
     whole
+}
+
+/// A library jumps to its own exported functions through its linkage table. This gives the jump's real target.
+fn past_linkage(elf: &Elf, step: Step) -> Step {
+    /// An entry of the table starts with its jump, or with `endbr64` and then its jump.
+    const ENTRY_BYTES: u64 = 11;
+    let first = match step {
+        Step::Jump(target) => x86::steps(elf.bytes_in(&(target..target.saturating_add(ENTRY_BYTES))), target).next(),
+        _ => Some(step),
+    };
+    match first {
+        Some(Step::JumpThrough(slot)) => elf.own_function_in_slot(slot).map_or(step, Step::Jump),
+        _ => step,
+    }
 }

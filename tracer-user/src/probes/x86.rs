@@ -152,7 +152,9 @@ pub enum Step {
     Call(u64),
     /// It takes this address.
     Address(u64),
-    /// An indirect jump, or bytes that do not decode.
+    /// A jump to the address that is stored at this one.
+    JumpThrough(u64),
+    /// Any other indirect jump, or bytes that do not decode.
     Unknown,
 }
 
@@ -164,6 +166,9 @@ pub fn steps(function: &[u8], address: u64) -> impl Iterator<Item = Step> {
             Some(Step::Jump(instruction.near_branch_target()))
         }
         FlowControl::Call if instruction.is_call_near() => Some(Step::Call(instruction.near_branch_target())),
+        FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => {
+            Some(Step::JumpThrough(instruction.ip_rel_memory_address()))
+        }
         FlowControl::IndirectBranch => Some(Step::Unknown),
         _ => (instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand())
             .then(|| Step::Address(instruction.ip_rel_memory_address())),

@@ -218,6 +218,17 @@ impl Elf {
         })
     }
 
+    /// The function of this file's own that the loader binds a slot of its linkage table to, unless it is interposed.
+    pub fn own_function_in_slot(&self, slot: u64) -> Option<u64> {
+        let sections = self.sections();
+        sections.iter().filter_map(|section| section.rela(LE, self.data()).ok()?).find_map(|(relocations, table)| {
+            let relocation = relocations.iter().find(|relocation| relocation.r_offset.get(LE) == slot)?;
+            let symbols = sections.symbol_table_by_index(LE, self.data(), table).ok()?;
+            let symbol = symbols.symbols().get(relocation.r_sym(LE, false) as usize)?;
+            (symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE)).then(|| symbol.st_value(LE))
+        })
+    }
+
     fn dynamic_string(&self, tag: u32) -> Option<&[u8]> {
         let entries = self.segments.iter().find_map(|segment| segment.dynamic(LE, self.data()).ok()?)?;
         let value = |tag| entries.iter().find(|entry| entry.tag32(LE) == Some(tag)).map(|entry| entry.d_val(LE));
