@@ -3,7 +3,7 @@
  *   bench_heap [--pairs N | --rate PER_SECOND --seconds N] [--warmup N]   pairs of malloc and free
  *   bench_heap --live N                                                   N blocks that are kept
  *
- * Prints {"calls": PAIRS, "warmup": PAIRS, "bytes": PER_BLOCK, "frames": 17, "ns_per_call": CPU_PER_PAIR,
+ * Prints {"calls": PAIRS_WITH_WARMUP, "bytes": PER_BLOCK, "frames": 17, "ns_per_call": CPU_PER_PAIR,
  * "seconds": WALL} */
 #include "workload.h"
 
@@ -55,7 +55,7 @@ int main(int argc, char **argv) {
         made += count;
     }
     double ns = (double)(clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu) / (double)(made > 0 ? made : 1);
-    printf("{\"calls\": %ld, \"warmup\": %ld, \"bytes\": %d, \"frames\": %d, \"ns_per_call\": %.1f, \"seconds\": %.3f}\n",
-           made, warmup, BYTES, LEVELS + 5, ns, (double)(clock_ns(CLOCK_MONOTONIC) - start) / 1e9);
+    printf("{\"calls\": %ld, \"bytes\": %d, \"frames\": %d, \"ns_per_call\": %.1f, \"seconds\": %.3f}\n",
+           made + warmup, BYTES, LEVELS + 5, ns, (double)(clock_ns(CLOCK_MONOTONIC) - start) / 1e9);
     workload_done();
 }

@@ -1,5 +1,6 @@
 //! Development tasks. `cargo xtask --help` lists them.
 
+mod bench;
 mod cargo;
 mod checks;
 mod demo;
@@ -34,6 +35,8 @@ enum Task {
     VmTest(vm::Options),
     /// Check gputrace on a real GPU, and print a table for a bug report
     GpuCheck(gpu_check::Options),
+    /// Measure overhead against the floor and other tracers, and check the targets
+    Bench(bench::Options),
     /// Type-check the Python sources
     Mypy,
     /// Compile the BPF programs into tracer-ebpf/programs.bpf.o
@@ -60,6 +63,7 @@ fn run() -> Result<()> {
         Task::PytorchTest(options) => test::pytorch(&options),
         Task::VmTest(options) => vm::run(&options),
         Task::GpuCheck(options) => gpu_check::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Mypy => mypy::run(),
         Task::BuildEbpf(options) => ebpf::run(&options),
     }

@@ -73,7 +73,7 @@ fn needs_root(suite: &Artifact) -> bool {
 }
 
 /// Gives a suite the user's tools and folders, and the same view under sudo as in a root shell.
-fn for_root(suite: &Program, gputrace: &Path) -> Result<Program> {
+pub fn for_root(suite: &Program, gputrace: &Path) -> Result<Program> {
     let python_dir: PathBuf = python()?.path.parent().context("python3 has no folder")?.into();
     let path = env::var_os("PATH").unwrap_or_default();
     let mut program = Program::new("env")

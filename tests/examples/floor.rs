@@ -1,0 +1,35 @@
+//! The benchmark's floor: empty programs on the sites that gputrace would choose.
+//!
+//! `floor PID FILE SYMBOL...` prints `live` once they are attached, and stays until it is ended. A function gets a
+//! return probe only if gputrace gives it one.
+
+use std::fs::File;
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail};
+use gputrace::probes::{Links, Options, Program, Tracer};
+use gputrace::symbols::Elf;
+use gputrace::target::Pid;
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let [pid, path, symbols @ ..] = &arguments[..] else { bail!("usage: floor PID FILE SYMBOL...") };
+    let (pid, elf) = (Pid(pid.parse()?), Elf::open(File::open(path)?, path)?);
+    // With `host` set, the tracer would also watch system calls, which is no part of the floor.
+    let survey = gputrace::probes::Survey::of(&elf, &Options { host: true, ..Options::default() });
+    let (mut tracer, _ring) = Tracer::load(Options::default())?;
+    let mut links = Links::default();
+    for symbol in symbols {
+        let site = survey.sites.iter().chain(&survey.host_sites).find(|site| site.symbols.contains(symbol));
+        let site = site.with_context(|| format!("{path} has no {symbol}"))?;
+        let point = [(site.probe_address().context("it has no probe")?, bytemuck::Zeroable::zeroed())];
+        links.append(tracer.programs.attach(Program::EmptyEntry, &elf, pid, &point)?);
+        if site.row.needs_return() {
+            links.append(tracer.programs.attach(Program::EmptyReturn, &elf, pid, &point)?);
+        }
+    }
+    println!("live");
+    loop {
+        thread::park();
+    }
+}

@@ -1,0 +1,72 @@
+//! Whether gputrace keeps up, and accounts for what it cannot.
+
+use anyhow::Result;
+use gputrace_testkit::{Driver, Program, host, real_driver, workloads};
+use serde_json::Value;
+
+use super::results::{Results, number};
+use super::{Bench, calls_of, watchers};
+
+fn cheap_calls() -> Result<Program> {
+    Ok(workloads::bench_calls()?.arg("cheap").arg(real_driver(Driver::V595)?))
+}
+
+fn traced(bench: &Bench, program: &Program, flags: &[&str]) -> Result<(Value, Value)> {
+    let run = watchers::run(program, |pid| bench.rig.gputrace(pid, flags))?;
+    Ok((run.totals, bench.rig.report()?))
+}
+
+/// The workload goes as fast as the probes let it, up to the rate that is asked for.
+pub fn sustained_calls(bench: &Bench, results: &mut Results) -> Result<()> {
+    let program = cheap_calls()?.args(["--rate", "1000000", "--seconds", &bench.seconds.to_string()]);
+    sustain(bench, results, ("One thread at up to 1,000,000 calls a second", "cuMemFree"), &program, &[])
+}
+
+pub fn sustained_heap(bench: &Bench, results: &mut Results) -> Result<()> {
+    let program = host::bench_heap()?.args(["--rate", "500000", "--seconds", &bench.seconds.to_string()]);
+    sustain(bench, results, ("One thread at up to 500,000 heap pairs a second", "free"), &program, &["--host"])
+}
+
+fn sustain(
+    bench: &Bench,
+    results: &mut Results,
+    (work, function): (&str, &str),
+    program: &Program,
+    flags: &[&str],
+) -> Result<()> {
+    let (totals, report) = traced(bench, program, flags)?;
+    let (made, seconds) = (number(&totals["calls"])?, number(&totals["seconds"])?);
+    let (counted, lost) = (number(&calls_of(&report, function)?["count"])?, number(&report["quality"]["lost_events"])?);
+    let measured = format_args!("{counted} of {made} in {seconds:.0} s ({:.0} a second), {lost} lost", made / seconds);
+    results.target(work, "totals exact, no event lost", measured, counted == made && lost == 0.0);
+    Ok(())
+}
+
+pub fn bursts(bench: &Bench, results: &mut Results) -> Result<()> {
+    let flat_out = cheap_calls()?.args(["--threads", "2", "--calls", "2000000"]);
+    let (totals, report) = traced(bench, &flat_out, &[])?;
+    account(results, "Two threads flat out", number(&totals["calls"])?, &report, "cuMemFree")?;
+
+    let (totals, report) = traced(bench, &workloads::many_stacks()?.args(["--paths", "20000", "--depth", "120"]), &[])?;
+    account(
+        results,
+        "A burst of 20,000 new stacks, 120 frames deep",
+        number(&totals["paths"])? + 1.0,
+        &report,
+        "cudaMalloc",
+    )
+}
+
+fn account(results: &mut Results, work: &str, made: f64, report: &Value, function: &str) -> Result<()> {
+    let calls = calls_of(report, function)?;
+    let (count, lost) = (number(&calls["count"])?, number(&calls["lost"])?);
+    let short: u64 = report["quality"]["short_stacks"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(_, count)| count.as_u64())
+        .sum();
+    let measured = format_args!("{} recorded and {lost} lost of {made}; {short} stacks cut short", count - lost);
+    results.target(work, "recorded plus lost equals made", measured, count == made);
+    Ok(())
+}

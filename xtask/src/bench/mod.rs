@@ -1,0 +1,120 @@
+//! `bench`: measures gputrace against the floor, its peers and its targets, all in one run.
+
+mod costs;
+mod footprint;
+mod load;
+mod results;
+mod usage;
+mod watchers;
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use gputrace_testkit::{Program, workloads};
+use serde_json::Value;
+
+use self::results::Results;
+use self::watchers::Rig;
+use crate::{cargo, privilege, shell, system, test};
+
+type Case = fn(&Bench, &mut Results) -> Result<()>;
+
+const CASES: &[(&str, Case)] = &[
+    ("call", costs::plain_call),
+    ("allocation", costs::allocation),
+    ("heap", costs::heap_pair),
+    ("sustained-calls", load::sustained_calls),
+    ("sustained-heap", load::sustained_heap),
+    ("bursts", load::bursts),
+    ("vector", footprint::vector),
+    ("pytorch", footprint::pytorch),
+    ("live-blocks", footprint::live_blocks),
+    ("idle", footprint::idle),
+    ("bystander", footprint::bystander),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only these. `pytorch` is a download of 3 GB
+    #[arg(value_name = "CASE", value_parser = CASES.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
+    cases: Vec<String>,
+    /// How often each tracer takes its turn
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// How long the sustained loads last
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// The built gputrace and floor, given by the unprivileged half of this task to the other
+    #[arg(long, hide = true, num_args = 2)]
+    built: Vec<PathBuf>,
+}
+
+pub struct Bench {
+    rig: Rig,
+    rounds: u32,
+    seconds: u32,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let wanted = |name: &str| options.cases.is_empty() || options.cases.iter().any(|case| case == name);
+    let [gputrace, floor] = &options.built[..] else { return build_and_raise(wanted("pytorch")) };
+    let rig = Rig { gputrace: gputrace.clone(), floor: floor.clone(), scratch: tempfile::tempdir()? };
+    let (bench, mut results) = (Bench { rig, rounds: options.rounds, seconds: options.seconds }, Results::default());
+    for (name, case) in CASES.iter().filter(|(name, _)| wanted(name)) {
+        eprintln!("measuring {name}");
+        case(&bench, &mut results).with_context(|| format!("cannot measure {name}"))?;
+    }
+    println!("{}\n\n{results}", machine()?);
+    ensure!(results.missed == 0, "targets missed: {}", results.missed);
+    Ok(())
+}
+
+/// Builds as the user, and runs this task again as root.
+fn build_and_raise(pytorch: bool) -> Result<()> {
+    system::require(&[
+        system::DOWNLOADS,
+        system::COMPILERS,
+        system::DEBIAN_ARCHIVE,
+        system::ALLOCATORS,
+        system::TEST_TOOLS,
+        system::PEERS,
+    ])?;
+    let packages = ["--package", "gputrace", "--package", "gputrace-testkit"];
+    let artifacts = cargo::build(&[&packages[..], &["--release", "--bins", "--example", "floor"]].concat())?;
+    let gputrace = cargo::gputrace_in(&artifacts)?;
+    let floor =
+        artifacts.iter().find(|artifact| artifact.executable.ends_with("floor")).context("cargo built no floor")?;
+    gputrace_testkit::prepare()?;
+    if pytorch {
+        workloads::torch_growth()?;
+    }
+    let again = Program::new(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .arg("--built")
+        .args([&gputrace, &floor.executable]);
+    privilege::obtain("load BPF programs")?;
+    shell::run(&mut privilege::as_root(&test::for_root(&again, &gputrace)?), "the benchmark")
+}
+
+/// The trap's cost depends on the processor and on the mitigations that are switched on.
+fn machine() -> Result<String> {
+    let cpus = fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpus
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(':'))
+        .map_or("", |(_, name)| name.trim());
+    let flaws = fs::read_dir("/sys/devices/system/cpu/vulnerabilities").into_iter().flatten().flatten();
+    let mut mitigated: Vec<_> = flaws
+        .filter(|flaw| fs::read_to_string(flaw.path()).is_ok_and(|state| state.starts_with("Mitigation")))
+        .map(|flaw| flaw.file_name().display().to_string())
+        .collect();
+    mitigated.sort();
+    let (cores, kernel) = (std::thread::available_parallelism()?, fs::read_to_string("/proc/sys/kernel/osrelease")?);
+    Ok(format!("{model}, {cores} cores, Linux {}; mitigations for {}.", kernel.trim(), mitigated.join(", ")))
+}
+
+fn calls_of<'a>(report: &'a Value, function: &str) -> Result<&'a Value> {
+    let calls = report["calls"].as_array().into_iter().flatten();
+    calls.into_iter().find(|call| call["name"] == function).with_context(|| format!("gputrace saw no {function}"))
+}

@@ -1,0 +1,82 @@
+//! Samples, and the two Markdown tables that the benchmark prints.
+
+use std::fmt::{self, Display};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+pub fn number(value: &Value) -> Result<f64> {
+    value.as_f64().with_context(|| format!("{value} is not a number"))
+}
+
+#[derive(Default)]
+pub struct Samples(Vec<f64>);
+
+impl Samples {
+    pub fn push(&mut self, value: f64) {
+        self.0.insert(self.0.partition_point(|other| *other < value), value);
+    }
+
+    /// NaN if there are none, which meets no target.
+    pub fn median(&self) -> f64 {
+        self.0.get(self.0.len() / 2).copied().unwrap_or(f64::NAN)
+    }
+}
+
+/// The median, and the lowest and highest.
+impl Display for Samples {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.0[..] {
+            [] => Ok(()),
+            [only] => write!(formatter, "{only:.0}"),
+            [low, .., high] => write!(formatter, "{:.0} ({low:.0} to {high:.0})", self.median()),
+        }
+    }
+}
+
+/// What one tracer cost on one kind of work.
+#[derive(Default)]
+pub struct Cost {
+    pub added_ns: Samples,
+    pub tracer_ns: Samples,
+    pub tracer_megabytes: Samples,
+}
+
+#[derive(Default)]
+pub struct Results {
+    costs: Vec<String>,
+    targets: Vec<String>,
+    pub missed: usize,
+}
+
+impl Results {
+    pub fn cost(&mut self, work: &str, tracer: &str, cost: &Cost) {
+        let Cost { added_ns, tracer_ns, tracer_megabytes } = cost;
+        self.costs.push(format!("| {work} | {tracer} | {added_ns} | {tracer_ns} | {tracer_megabytes} |"));
+    }
+
+    pub fn target(&mut self, work: &str, target: &str, measured: impl Display, met: bool) {
+        let row = format!("| {work} | {target} | {measured} | {} |", if met { "met" } else { "**missed**" });
+        eprintln!("{row}");
+        self.targets.push(row);
+        self.missed += usize::from(!met);
+    }
+
+    /// A figure that has no target.
+    pub fn figure(&mut self, work: &str, measured: impl Display) {
+        self.targets.push(format!("| {work} | none | {measured} | |"));
+    }
+}
+
+impl Display for Results {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if !self.costs.is_empty() {
+            writeln!(
+                formatter,
+                "| Work | Tracer | Added to the target, ns | Tracer's own CPU, ns | Tracer's memory, MB |"
+            )?;
+            writeln!(formatter, "|---|---|---|---|---|\n{}\n", self.costs.join("\n"))?;
+        }
+        writeln!(formatter, "| Work | Target | Measured | |\n|---|---|---|---|\n{}", self.targets.join("\n"))
+    }
+}

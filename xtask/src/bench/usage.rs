@@ -1,0 +1,28 @@
+//! What a tracer itself takes, read from `/proc`.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+
+/// The number after `name:` in a file of `/proc`.
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok())
+}
+
+/// The peak of its resident set, plus its BPF maps. The ring buffer is in both, and is mapped twice.
+pub fn memory_bytes(pid: u32) -> Result<u64> {
+    let resident = field(&fs::read_to_string(format!("/proc/{pid}/status"))?, "VmHWM").context("it has exited")?;
+    let infos =
+        fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten().filter_map(|fd| fs::read_to_string(fd.path()).ok());
+    let maps: BTreeMap<u64, u64> =
+        infos.filter_map(|info| Some((field(&info, "map_id")?, field(&info, "memlock")?))).collect();
+    Ok(resident * 1024 + maps.values().sum::<u64>())
+}
+
+/// Of the threads that it has now.
+pub fn cpu_ns(pid: u32) -> Result<u64> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+    Ok(stats.filter_map(|stat| stat.split_whitespace().next()?.parse::<u64>().ok()).sum())
+}
