@@ -15,6 +15,7 @@ mod nvml;
 mod processes;
 mod python;
 mod real_libraries;
+mod scan;
 mod sites;
 mod stacks;
 mod suppressions;

@@ -102,6 +102,12 @@ pub fn real_nvml() -> Result<PathBuf> {
     Ok(driver_535()?.join("libnvidia-ml.so.1"))
 }
 
+/// The real `libcupti.so.12`, and the folder of driver 575, which it goes with.
+pub(crate) fn real_cupti() -> Result<(PathBuf, PathBuf)> {
+    let dir = cached("cupti-12", include_str!("../pins/cupti-12.txt"), conda::unpack)?;
+    Ok((dir.join("targets/x86_64-linux/lib/libcupti.so.12"), dir.join("cuda-compat")))
+}
+
 fn cuda_11() -> Result<PathBuf> {
     cached("cuda-11", include_str!("../pins/cuda-11.txt"), |pins, dir| {
         wheels::install(pins, dir)?;

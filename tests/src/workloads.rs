@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::build::Build;
+use crate::nvidia::real_cupti;
 use crate::standins::{padded_standins, static_runtime};
 use crate::{Cuda, Driver, Program, python, pytorch, real_driver, standins, store, toolkit};
 
@@ -173,6 +174,43 @@ pub fn awkward_sites() -> Result<Program> {
 /// Times calls into the driver library named by its arguments.
 pub fn bench_calls() -> Result<Program> {
     program_without_runtime("bench_calls", |gcc| gcc)
+}
+
+/// Leaks 32 bytes that own 8 more, inside the stripped `libvendor.so`.
+pub fn vendor_leak() -> Result<Program> {
+    let mut build = Build::new("vendor");
+    let source = build.input("workloads/parts/vendor.cc")?;
+    let include = toolkit(Cuda::V13)?.include;
+    build.compile("g++", &include).args(["-shared", "-fPIC", "-s", "-o", "libvendor.so"]).arg(source);
+    let dir = build.finish()?;
+    Ok(program_without_runtime("vendor_leak", |gcc| gcc.arg("-L").arg(&dir).arg("-lvendor"))?.library_dir(&dir))
+}
+
+/// Leaks a byte inside the real CUPTI 12.9, on the real driver 575. Devices are hidden.
+pub fn cupti_leak() -> Result<Program> {
+    let (cupti, driver_dir) = real_cupti()?;
+    let program = program_without_runtime("cupti_leak", |gcc| gcc.arg(&cupti))?.env("CUDA_VISIBLE_DEVICES", "");
+    Ok(program.library_dir(cupti.parent().context("CUPTI has no folder")?).library_dir(&driver_dir))
+}
+
+/// Seeded lists, trees and cycles, of which some are dropped.
+pub fn random_heap() -> Result<Program> {
+    program_without_runtime("random_heap", |gcc| gcc)
+}
+
+/// Blocks whose only pointers are in a register, thread-local storage, dead stack and so on.
+pub fn hiding_places() -> Result<Program> {
+    program_without_runtime("hiding_places", |gcc| gcc)
+}
+
+/// Device, managed and pinned blocks, lost and held.
+pub fn lost_on_device() -> Result<Program> {
+    standin_program("lost_on_device")
+}
+
+/// One long list in a shuffled order, for timing a scan.
+pub fn linked_blocks() -> Result<Program> {
+    program_without_runtime("linked_blocks", |gcc| gcc)
 }
 
 /// The real `cuda.bindings` on the stand-in driver.

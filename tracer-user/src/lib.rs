@@ -1,7 +1,7 @@
 //! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
 //!
 //! ```text
-//! text, target, symbols, probes, samplers, collect, model, capture, report, export, tui, session, cli
+//! text, target, symbols, probes, samplers, collect, model, scan, capture, report, export, tui, session, cli
 //! ```
 
 pub mod capture;
@@ -12,6 +12,7 @@ pub mod model;
 pub mod probes;
 pub mod report;
 pub mod samplers;
+pub mod scan;
 pub mod session;
 pub mod symbols;
 pub mod target;

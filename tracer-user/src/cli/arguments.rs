@@ -117,6 +117,12 @@ pub struct Trace {
     /// Also trace libc's memcpy and memmove, and record those of at least MIN bytes. Every call pays for the probe
     #[arg(long, value_name = "MIN", value_parser = size, num_args = 0..=1, require_equals = true, default_missing_value = "0")]
     host_copies: Option<u64>,
+    /// At the end, and on `s` in the UI, pause the target and class each outstanding block as lost or reachable
+    #[arg(long, conflicts_with = "entry_only")]
+    scan: bool,
+    /// The longest that a scan may pause the target; past it, the blocks stay unscanned
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "10s", requires = "scan")]
+    scan_timeout: Duration,
     /// Which calls record their stack
     #[arg(long, value_enum, default_value_t)]
     stacks: StackPolicy,
@@ -160,6 +166,7 @@ impl Trace {
             label: self.label.clone(),
             suppressions,
             duration: self.duration,
+            scan: self.scan.then_some(self.scan_timeout),
             nvml_library: self.nvml_lib.clone(),
             sample_interval: self.sample_interval,
         }

@@ -85,6 +85,12 @@ pub fn conclude(finished: Finished, path: &Path, out: &mut dyn Write) -> Result<
     report::write_summary(&Report::suppressing(&finished.recording, &finished.suppressions), &mut summary)?;
     // The capture has it all, so it does not matter if nobody is listening any more.
     let _ = out.write_all(&summary).and_then(|()| out.flush());
+    let meta = &finished.recording.meta;
+    for scan in meta.scans.values() {
+        if let (Some(failure), Some(process)) = (&scan.failure, meta.processes.get(&scan.process)) {
+            say(format_args!("PID {} could not be scanned: {failure}", process.pid));
+        }
+    }
     if finished.saved.is_ok() {
         say(format_args!("saved. For the whole report: gputrace report {}", path.display()));
     }

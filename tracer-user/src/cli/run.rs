@@ -31,7 +31,7 @@ pub unsafe fn run(trace: &Trace, command: &[OsString]) -> Result<u8> {
 
     let mut ended = None;
     let started = live::start(trace, child.pid(), |session| {
-        let hold = match waiting.start()? {
+        let hold = match session.launch(waiting)? {
             Started::Held(hold) => Some(hold),
             Started::Running(error) => {
                 let text = format!("The command could not be held until its probes were ready: {error}.");
@@ -52,9 +52,9 @@ pub unsafe fn run(trace: &Trace, command: &[OsString]) -> Result<u8> {
             }
         }
     });
-    let traced = started.and_then(|(session, capture, (process, hold))| {
+    let traced = started.and_then(|(mut session, capture, (process, hold))| {
         live::announce(&[process], &capture.path, "");
-        drop(hold);
+        hold.into_iter().for_each(|hold| session.release(hold));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let finished = runtime.block_on(session.trace(capture.writer, false))?;
         live::conclude(finished, &capture.path, &mut io::stderr())

@@ -3,6 +3,7 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd},
+    sync::Arc,
     thread,
     time::Duration,
 };
@@ -10,7 +11,7 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 use tokio::{
     io::{Interest, unix::AsyncFd},
-    sync::{mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot},
 };
 
 use crate::probes::Ring;
@@ -38,6 +39,8 @@ pub struct Batch {
     bytes: Vec<u8>,
     /// When the last of them was read.
     pub until_ns: u64,
+    /// Every record that was sent before this time is in this batch or an earlier one.
+    pub complete_to_ns: u64,
 }
 
 impl Batch {
@@ -54,6 +57,7 @@ impl Batch {
 
 pub struct Reader {
     batches: mpsc::Receiver<Batch>,
+    hurry: Arc<Notify>,
     stop: Option<oneshot::Sender<()>>,
 }
 
@@ -64,13 +68,20 @@ impl Reader {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         // Edge-triggered, so that records which were sent quietly do not wake it.
         let ring = runtime.block_on(async { readable(ring) })?;
-        thread::Builder::new().name("reader".into()).spawn(move || runtime.block_on(read(ring, send, stopped)))?;
-        Ok(Self { batches, stop: Some(stop) })
+        let hurry = Arc::new(Notify::new());
+        let reading = read(ring, send, hurry.clone(), stopped);
+        thread::Builder::new().name("reader".into()).spawn(move || runtime.block_on(reading))?;
+        Ok(Self { batches, hurry, stop: Some(stop) })
     }
 
     /// A batch comes at least every tenth of a second, if only an empty one. `None` follows the last.
     pub async fn next(&mut self) -> Option<Batch> {
         self.batches.recv().await
+    }
+
+    /// Has the buffer emptied now.
+    pub fn hurry(&self) {
+        self.hurry.notify_one();
     }
 
     /// Has the buffer emptied one last time.
@@ -79,15 +90,16 @@ impl Reader {
     }
 }
 
-async fn read(mut ring: AsyncFd<Ring>, send: mpsc::Sender<Batch>, mut stop: oneshot::Receiver<()>) {
-    let mut stopping = false;
+async fn read(mut ring: AsyncFd<Ring>, send: mpsc::Sender<Batch>, hurry: Arc<Notify>, mut stop: oneshot::Receiver<()>) {
+    let (mut stopping, mut complete_to_ns) = (false, 0);
     while !stopping {
         tokio::select! {
             Ok(mut ready) = ring.readable() => ready.clear_ready(),
             () = tokio::time::sleep(POLL) => {}
+            () = hurry.notified() => {}
             _ = &mut stop => stopping = true,
         }
-        let mut more = true;
+        let (mut more, began_ns) = (true, now_ns());
         while more {
             let mut bytes = Vec::new();
             while bytes.len() < BATCH_BYTES
@@ -97,7 +109,10 @@ async fn read(mut ring: AsyncFd<Ring>, send: mpsc::Sender<Batch>, mut stop: ones
                 bytes.extend_from_slice(&record);
             }
             more = bytes.len() >= BATCH_BYTES;
-            if send.send(Batch { bytes, until_ns: now_ns() }).await.is_err() {
+            if !more {
+                complete_to_ns = began_ns;
+            }
+            if send.send(Batch { bytes, until_ns: now_ns(), complete_to_ns }).await.is_err() {
                 break;
             }
         }

@@ -38,6 +38,8 @@ pub struct Fold {
     processes: FxHashMap<ProcessId, ProcessState>,
     sites: Sites,
     remember_frees: bool,
+    /// In an interval that has ended.
+    lost_events: bool,
 }
 
 impl Fold {
@@ -57,6 +59,7 @@ impl Fold {
             processes: FxHashMap::default(),
             sites: Sites::default(),
             remember_frees: false,
+            lost_events: false,
         }
     }
 
@@ -132,6 +135,13 @@ impl Fold {
         self.remember_frees = true;
     }
 
+    /// Whether there may be blocks that no snapshot has.
+    pub fn may_have_missed_calls(&self) -> bool {
+        self.lost_events
+            || self.interval.quality.lost_events != 0
+            || self.meta.notes.iter().any(|note| note.missed_calls)
+    }
+
     pub fn snapshot(&self, process: ProcessId) -> Snapshot {
         self.processes.get(&process).map(|state| Snapshot::of(state, &self.sites)).unwrap_or_default()
     }
@@ -161,6 +171,7 @@ impl Fold {
         let end_ns = now_ns.saturating_sub(self.origin_ns).max(self.interval.start_ns);
         let mut interval = std::mem::replace(&mut self.interval, Interval { start_ns: end_ns, ..Interval::default() });
         interval.end_ns = end_ns;
+        self.lost_events |= interval.quality.lost_events != 0;
         interval.launches.extend(self.launches.drain());
         for state in self.processes.values_mut() {
             state.ledger.settle(settle_ns, &mut interval.quality);

@@ -1,13 +1,17 @@
 //! One run from attach to saved capture: wires the stages together, and keeps time.
 
 mod keeper;
+mod scans;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 
-use self::keeper::Keeper;
+use self::{
+    keeper::Keeper,
+    scans::{Occasion, Scans},
+};
 use crate::{
     capture::{self, Writer},
     collect::{
@@ -21,7 +25,7 @@ use crate::{
     samplers::{self, GpuEvent},
     target::{Pid, Process},
     text,
-    tui::Tui,
+    tui::{OnScan, Tui},
 };
 
 /// The length of an interval, and so how often the UI and the capture are brought up to date.
@@ -39,6 +43,8 @@ pub struct Settings {
     pub label: Option<String>,
     pub suppressions: Suppressions,
     pub duration: Option<Duration>,
+    /// With `--scan`, the longest pause.
+    pub scan: Option<Duration>,
     pub nvml_library: Option<PathBuf>,
     pub sample_interval: Duration,
 }
@@ -46,7 +52,10 @@ pub struct Settings {
 /// Everything but the ring buffer that the session waits for.
 enum Input {
     Gpu(GpuEvent),
+    /// It is held for its last scan.
+    Exiting(Pid),
     Exited(Pid),
+    Scan,
     Stop(String),
 }
 
@@ -68,7 +77,9 @@ pub struct Session {
     fold: Fold,
     /// Of the calibration.
     links: Links,
+    /// By process id.
     processes: Vec<Arc<Process>>,
+    scans: Scans,
     send: mpsc::UnboundedSender<Input>,
     inputs: mpsc::UnboundedReceiver<Input>,
 }
@@ -99,13 +110,26 @@ impl Session {
             ending: None,
         };
         let mut fold = Fold::new(run, now_ns());
+        if settings.scan.is_some() {
+            fold.remember_frees();
+        }
         if let Err(error) = cost {
             let text = format!("The cost of a probe could not be measured, so overhead is unknown: {error:#}.");
             fold.event(Event::Note(Note { text, missed_calls: false }));
         }
         let (send, inputs) = mpsc::unbounded_channel();
         let (collector, reader) = (Collector::new(tracer)?, Reader::start(ring)?);
-        Ok(Self { settings, collector, reader, fold, links, processes: Vec::new(), send, inputs })
+        Ok(Self {
+            settings,
+            collector,
+            reader,
+            fold,
+            links,
+            processes: Vec::new(),
+            scans: Scans::default(),
+            send,
+            inputs,
+        })
     }
 
     /// Every probe is live when this returns. `held` says that none of the process's code has run yet.
@@ -135,16 +159,19 @@ impl Session {
         });
         self.watch_for_the_end()?;
         let stopper = self.stopper();
+        let send = self.send.clone();
+        let on_scan = self.settings.scan.map(|_| Box::new(move || drop(send.send(Input::Scan))) as OnScan);
         let ui = show_ui.then(|| {
-            Tui::start(keeper.recording(), self.settings.suppressions.clone(), move || {
+            Tui::start(keeper.recording(), self.settings.suppressions.clone(), on_scan, move || {
                 stopper.stop("the UI was closed")
             })
         });
         let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
 
         let (ending, heard_from_nvml) = self.follow(&keeper).await;
-        self.collector.stop(None);
         let end_ns = now_ns();
+        self.scan(None, Occasion::Last).await;
+        self.collector.stop(None);
         drop(ui);
         tokio::time::sleep(LAST_RETURNS).await;
         self.reader.stop();
@@ -210,6 +237,8 @@ impl Session {
                         heard_from_nvml |= !matches!(event, GpuEvent::Devices(_));
                         self.fold.gpu(event);
                     }
+                    Input::Scan => self.scan(None, Occasion::Requested).await,
+                    Input::Exiting(pid) => self.scan(Some(pid), Occasion::Last).await,
                     Input::Exited(pid) => {
                         self.collector.stop(Some(pid));
                         running -= 1;

@@ -5,18 +5,16 @@
 use std::{
     ffi::{CStr, CString, OsStr, OsString},
     io::{self, PipeReader, PipeWriter, Read, Write},
-    mem::MaybeUninit,
     os::unix::{
         ffi::OsStrExt,
         process::{CommandExt, ExitStatusExt},
     },
     process::{Command, ExitStatus},
-    ptr,
 };
 
 use anyhow::{Context, Result};
 
-use super::{Invoker, Pid};
+use super::{Invoker, Pid, ptrace::Tid};
 
 /// The exit status of a child that was never let through to its command.
 const NOT_STARTED: i32 = 125;
@@ -73,30 +71,30 @@ impl Waiting {
     /// Lets the command start. The hold belongs to the calling thread.
     pub fn start(mut self) -> Result<Started> {
         let pid = self.child.0;
-        let seized = ptrace(libc::PTRACE_SEIZE, pid, (libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD) as usize);
+        let seized = Tid(pid).seize(libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD);
         // If the child has been killed meanwhile, waiting for it says so.
         let _ = self.gate.write_all(&[1]);
         if let Err(error) = seized {
             let _ = self.execed.read(&mut [0]);
             return Ok(Started::Running(error));
         }
-        let mut resume = libc::PTRACE_CONT;
+        let mut resume: fn(Tid, libc::c_int) -> io::Result<()> = Tid::resume;
         for _ in 0..MAX_STEPS {
             let status = wait(pid)?;
             let Some(signal) = status.stopped_signal() else { return Ok(Started::Ended(status)) };
             let event = status.into_raw() >> 16;
             let in_system_call = signal == libc::SIGTRAP | 0x80;
             if event == libc::PTRACE_EVENT_EXEC {
-                resume = libc::PTRACE_SYSCALL;
+                resume = Tid::resume_until_system_call;
             }
             if (event == libc::PTRACE_EVENT_EXEC && !has_loader(pid)) || (in_system_call && sets_thread_pointer(pid)) {
                 return Ok(Started::Held(Hold(pid)));
             }
             let _ = match (event, signal) {
-                (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => ptrace(resume, pid, 0),
+                (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => resume(Tid(pid), 0),
                 // Stopped by job control: it stays so until it is continued.
-                (libc::PTRACE_EVENT_STOP, _) => ptrace(libc::PTRACE_LISTEN, pid, 0),
-                _ => ptrace(resume, pid, if event == 0 && !in_system_call { signal as usize } else { 0 }),
+                (libc::PTRACE_EVENT_STOP, _) => Tid(pid).listen(),
+                _ => resume(Tid(pid), if event == 0 && !in_system_call { signal } else { 0 }),
             };
         }
         let status = wait(pid)?;
@@ -105,6 +103,11 @@ impl Waiting {
 }
 
 impl Hold {
+    /// Leaves the child stopped, for the thread that started it to go on tracing.
+    pub fn stay_seized(self) {
+        std::mem::forget(self);
+    }
+
     /// Ends the child before any of its own code has run.
     pub fn kill(self) {
         // SAFETY: the child has not been waited for, so the PID is still its own.
@@ -115,7 +118,7 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         // It fails only if the child has been killed.
-        let _ = ptrace(libc::PTRACE_DETACH, self.0, 0);
+        let _ = Tid(self.0).detach();
     }
 }
 
@@ -172,16 +175,8 @@ fn has_loader(pid: libc::pid_t) -> bool {
 
 /// glibc's loader sets up thread-local storage after it has mapped every library, and before it runs any.
 fn sets_thread_pointer(pid: libc::pid_t) -> bool {
-    let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
-    let _ = ptrace(libc::PTRACE_GETREGS, pid, registers.as_mut_ptr().expose_provenance());
-    // SAFETY: all integers, and zeroed if the request failed.
-    let registers = unsafe { registers.assume_init() };
-    registers.orig_rax == libc::SYS_arch_prctl as u64 && registers.rdi == ARCH_SET_FS
-}
-
-fn ptrace(request: libc::c_uint, pid: libc::pid_t, data: usize) -> io::Result<()> {
-    // SAFETY: of the requests in this file only GETREGS writes to memory, and its caller passes room for the result.
-    check(unsafe { libc::ptrace(request, pid, ptr::null_mut::<libc::c_void>(), data) }).map(drop)
+    let registers = Tid(pid).registers();
+    registers.is_ok_and(|registers| registers.orig_rax == libc::SYS_arch_prctl as u64 && registers.rdi == ARCH_SET_FS)
 }
 
 fn wait(pid: libc::pid_t) -> io::Result<ExitStatus> {

@@ -3,6 +3,7 @@
 mod ids;
 pub mod launch;
 mod process;
+pub mod ptrace;
 pub mod search;
 pub mod signals;
 mod user;

@@ -7,7 +7,7 @@ const ESCAPE: u8 = 0x1b;
 const MAX_SEQUENCE: usize = 32;
 
 /// What `?` shows.
-pub const HELP: [(&str, &str); 10] = [
+pub const HELP: [(&str, &str); 11] = [
     ("1-7", "go to a pane; again, zoom it"),
     ("Tab, Shift-Tab", "next or previous pane"),
     ("→ ←, l h", "the same"),
@@ -15,6 +15,7 @@ pub const HELP: [(&str, &str); 10] = [
     ("↓ ↑, j k", "select a row or a GPU, or scroll"),
     ("PgDn, PgUp", "a page at a time"),
     ("Home End, g G", "first or last"),
+    ("s", "with --scan, pause the target and scan it"),
     ("Ctrl-L", "redraw"),
     ("?", "show or hide this help"),
     ("q, Esc, Ctrl-C", "stop tracing and quit"),
@@ -27,6 +28,7 @@ pub enum Action {
     Escape,
     Help,
     Redraw,
+    Scan,
     Focus(Pane),
     NextPane,
     PreviousPane,
@@ -81,6 +83,7 @@ fn action(key: &[u8]) -> Option<Action> {
     Some(match key {
         b"q" | b"Q" | b"\x03" => Action::Quit,
         b"?" => Action::Help,
+        b"s" => Action::Scan,
         b"\x0c" => Action::Redraw,
         [digit @ b'1'..=b'9'] => Action::Focus(*Pane::ALL.get(usize::from(digit - b'1'))?),
         b"\t" | b"l" | b"\x1b[C" | b"\x1bOC" => Action::NextPane,

@@ -30,6 +30,9 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long the end waits for a thread that a blocked terminal may be holding up.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// What the key that asks for a scan does.
+pub type OnScan = Box<dyn Fn() + Send>;
+
 /// Dropping it stops the UI and restores the terminal. So does a panic on any thread.
 pub struct Tui {
     terminal: Arc<Terminal>,
@@ -43,17 +46,19 @@ impl Tui {
     pub fn start(
         recording: Arc<Mutex<Recording>>,
         suppressions: Suppressions,
+        on_scan: Option<OnScan>,
         on_quit: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
         let terminal = Terminal::of_process()?;
         terminal.restore_on_panic();
-        Self::start_on(terminal, recording, suppressions, on_quit)
+        Self::start_on(terminal, recording, suppressions, on_scan, on_quit)
     }
 
     fn start_on(
         terminal: Arc<Terminal>,
         recording: Arc<Mutex<Recording>>,
         suppressions: Suppressions,
+        on_scan: Option<OnScan>,
         on_quit: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
         let (running, ended) = mpsc::channel();
@@ -62,7 +67,7 @@ impl Tui {
             let _running: mpsc::Sender<()> = running;
             let ending = Ending { terminal, on_quit: Some(on_quit) };
             // An error means that the terminal is gone, and with it the place to say so.
-            let _ = run(&ending.terminal, recording, suppressions);
+            let _ = run(&ending.terminal, recording, suppressions, on_scan);
         })?;
         Ok(tui)
     }
@@ -90,7 +95,12 @@ impl<F: FnOnce()> Drop for Ending<F> {
     }
 }
 
-fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, suppressions: Suppressions) -> io::Result<()> {
+fn run(
+    terminal: &Terminal,
+    recording: Arc<Mutex<Recording>>,
+    suppressions: Suppressions,
+    on_scan: Option<OnScan>,
+) -> io::Result<()> {
     let colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let (mut feed, report) = Feed::new(recording, suppressions);
     let mut state = State::new(report);
@@ -110,6 +120,9 @@ fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, suppressions: Supp
         for action in keys.feed(&terminal.read(TICK)?) {
             if state.apply(action).is_break() {
                 return Ok(());
+            }
+            if let (Action::Scan, Some(on_scan)) = (action, &on_scan) {
+                on_scan();
             }
             if action == Action::Redraw {
                 shown = Buffer::default();

@@ -73,7 +73,7 @@ impl State {
     pub fn apply(&mut self, action: Action) -> ControlFlow<()> {
         match action {
             Action::Quit => return ControlFlow::Break(()),
-            Action::Redraw => {}
+            Action::Redraw | Action::Scan => {}
             _ if self.help => self.help = false,
             Action::Escape => return ControlFlow::Break(()),
             Action::Help => self.help = true,

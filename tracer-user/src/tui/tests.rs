@@ -179,9 +179,10 @@ impl Session {
         };
         let terminal = Terminal::new(slave.try_clone().unwrap(), slave.try_clone().unwrap()).unwrap();
         let (recording, (on_quit, quit)) = (Arc::new(Mutex::new(waiting())), mpsc::channel());
-        let tui =
-            Tui::start_on(terminal, recording.clone(), Suppressions::default(), move || on_quit.send(()).unwrap())
-                .unwrap();
+        let tui = Tui::start_on(terminal, recording.clone(), Suppressions::default(), None, move || {
+            on_quit.send(()).unwrap()
+        })
+        .unwrap();
         let session = Self { tui, master, slave, recording, quit };
         read_until(&session.master, b"Waiting");
         assert!(is_raw(&session.slave));

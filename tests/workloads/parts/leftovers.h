@@ -1,0 +1,34 @@
+/* For workloads whose lost blocks must have no pointer left over in a register or in a slot of a later frame. */
+#pragma once
+
+#include "../workload.h"
+
+/* Hides a pointer from a scan, or brings it back. */
+#define DISGUISE(pointer) (~(uintptr_t)(pointer))
+/* Makes the compiler believe that a value is used. */
+#define USE(value) __asm__ volatile("" ::"r"(value) : "memory")
+
+/* Clears the registers that a call may overwrite. */
+static FRAME __attribute__((unused)) void wipe_registers(void) {
+    if (__builtin_cpu_supports("avx512f"))
+        __asm__ volatile(".irp n, 16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+                         "vpxord %zmm\\n, %zmm\\n, %zmm\\n\n"
+                         ".endr");
+    if (__builtin_cpu_supports("avx"))
+        __asm__ volatile("vzeroall");
+    __asm__ volatile(".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
+                     "pxor %xmm\\n, %xmm\\n\n"
+                     ".endr\n"
+                     ".irp r, rax,rcx,rdx,rsi,rdi,r8,r9,r10,r11\n"
+                     "xor %\\r, %\\r\n"
+                     ".endr");
+}
+
+/* Clears those, and the stack that the caller's next calls will use. */
+static FRAME __attribute__((unused)) void wipe(void) {
+    __asm__ volatile("lea -16384(%%rsp), %%rdi; mov $2048, %%ecx; xor %%eax, %%eax; rep stosq"
+                     :
+                     :
+                     : "rax", "rcx", "rdi", "memory");
+    wipe_registers();
+}

@@ -1,0 +1,67 @@
+//! A live block, as the scan sees it.
+
+use std::ops::Range;
+
+use crate::{model::LiveBlock, probes::api::Space};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// What it points to is held only if it is held itself.
+    Heap,
+    /// Any pointer into it holds it. Its contents are roots.
+    Mapped,
+    /// Its contents belong to whatever it lies in.
+    Pinned,
+    /// Device or managed memory, which is never read.
+    Device,
+    /// An opaque value, which only an equal word holds.
+    Handle,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub address: u64,
+    pub bytes: u64,
+    pub kind: Kind,
+    /// It may have been freed unseen, so it gets no verdict, and counts as held.
+    pub uncertain: bool,
+    pub space: Space,
+}
+
+impl Block {
+    /// In order of address.
+    pub fn sorted(live: Vec<LiveBlock>) -> Vec<Self> {
+        let block = |live: LiveBlock| {
+            let kind = match live.space {
+                _ if live.is_handle => Kind::Handle,
+                Space::Heap => Kind::Heap,
+                Space::Mapped => Kind::Mapped,
+                Space::Pinned => Kind::Pinned,
+                Space::Device | Space::Managed => Kind::Device,
+            };
+            Self { address: live.address, bytes: live.bytes, kind, uncertain: live.uncertain, space: live.space }
+        };
+        let mut blocks: Vec<_> = live.into_iter().map(block).collect();
+        blocks.sort_unstable_by_key(|block| block.address);
+        blocks
+    }
+
+    pub fn live(&self) -> LiveBlock {
+        let Self { address, bytes, kind, uncertain, space } = *self;
+        LiveBlock { address, bytes, space, is_handle: kind == Kind::Handle, uncertain }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.bytes)
+    }
+
+    /// The values that point to it. An empty block has its address.
+    pub fn targets(&self) -> Range<u64> {
+        let span = if self.kind == Kind::Handle { 1 } else { self.bytes.max(1) };
+        self.address..self.address.saturating_add(span)
+    }
+}
+
+pub fn ranges_of(blocks: &[Block], kind: Kind) -> impl Iterator<Item = Range<u64>> {
+    blocks.iter().filter(move |block| block.kind == kind).map(Block::range)
+}

@@ -1,0 +1,98 @@
+//! Tells a leak from a cache: pauses a process, looks for pointers to its live blocks, and classes them.
+
+mod block;
+mod caveat;
+mod classify;
+mod failure;
+mod heuristics;
+mod index;
+mod pages;
+mod ranges;
+mod regions;
+mod remote;
+mod roots;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod warden;
+
+use self::{
+    block::{Block, Kind},
+    ranges::Ranges,
+    regions::Backing,
+    remote::Remote,
+    roots::Heap,
+    survey::Survey,
+};
+pub use self::{
+    caveat::Caveat,
+    failure::{Deadline, Failure},
+    warden::{Pause, Unpaused, Warden},
+};
+use crate::model::{Class, LiveBlock, Snapshot, Verdict};
+
+/// All that is needed from a paused process.
+pub struct Reading {
+    blocks: Vec<Block>,
+    survey: Survey,
+    pub bytes_read: u64,
+    /// Why, and how many bytes.
+    pub skipped: Vec<(String, u64)>,
+    pub caveats: Vec<Caveat>,
+}
+
+impl Reading {
+    /// The snapshot must be of the process as it is in this pause.
+    pub fn take(pause: &Pause, snapshot: Snapshot, calls_missed: bool) -> Result<Self, Failure> {
+        let mut remote = Remote::open(pause.threads.first().ok_or(Failure::Exited)?.id, pause.deadline)?;
+        let blocks = Block::sorted(snapshot.blocks);
+        let sees_heap = !snapshot.freed.is_empty() || blocks.iter().any(|block| block.kind == Kind::Heap);
+        let (heap, caveat) = if !sees_heap {
+            (Heap::Partly { freed: Ranges::default() }, Some(Caveat::HeapNotTraced))
+        } else if calls_missed {
+            (Heap::Partly { freed: Ranges::default() }, Some(Caveat::CallsMissed))
+        } else if snapshot.from_start {
+            (Heap::Known { allocator: snapshot.allocator.into_iter().collect() }, None)
+        } else {
+            (Heap::Partly { freed: snapshot.freed.into_iter().collect() }, Some(Caveat::AttachedLate))
+        };
+        let (pages, regions) = (remote.pages()?, std::mem::take(&mut remote.regions));
+        let on_device: Ranges = block::ranges_of(&blocks, Kind::Device).collect();
+        let [readable, swapped] =
+            [pages.present, pages.swapped].map(|pages| Ranges::from_iter(pages).without(on_device.iter()));
+        let plan = roots::plan(&regions, readable, &pause.threads, &blocks, &heap, &mut remote)?;
+        let survey = survey::survey(&blocks, &plan, &mut remote)?;
+
+        let device_files = regions.iter().filter(|region| region.backing == Backing::Device && region.writable);
+        let device_files: Ranges = device_files.map(|region| region.range.clone()).collect();
+        let skipped = [
+            ("device and managed memory", on_device.bytes()),
+            ("device files", device_files.without(on_device.iter()).bytes()),
+            ("swapped out", swapped.bytes()),
+            ("unreadable", remote.bytes_refused),
+        ];
+        Ok(Self {
+            blocks,
+            survey,
+            bytes_read: remote.bytes_read,
+            skipped: skipped
+                .into_iter()
+                .filter(|(_, bytes)| *bytes != 0)
+                .map(|(why, bytes)| (why.into(), bytes))
+                .collect(),
+            caveats: caveat.into_iter().chain((swapped.bytes() != 0).then_some(Caveat::Swapped)).collect(),
+        })
+    }
+
+    pub fn verdicts(self) -> impl Iterator<Item = (LiveBlock, Verdict)> {
+        let Self { blocks, survey, caveats, .. } = self;
+        let has_gaps = caveats.contains(&Caveat::Swapped);
+        let verdicts = classify::classify(&blocks, survey);
+        blocks.into_iter().zip(verdicts).filter(|(block, _)| !block.uncertain).map(move |(block, verdict)| {
+            let doubted = has_gaps && verdict.class != Class::Reachable;
+            let verdict = if doubted { Verdict { class: Class::Possible, indirect_bytes: 0 } } else { verdict };
+            (block.live(), verdict)
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! Which pages of a process are populated. Reading any other would make the kernel allocate or fetch it.
+
+use std::{
+    fs::File,
+    io,
+    ops::Range,
+    os::{fd::AsRawFd, unix::fs::FileExt},
+};
+
+use super::{Deadline, Failure};
+
+pub const PAGE: u64 = 4096;
+
+// From <linux/fs.h>.
+const PAGEMAP_SCAN: u64 = 0xc060_6610;
+const PAGE_IS_PRESENT: u64 = 1 << 3;
+const PAGE_IS_SWAPPED: u64 = 1 << 4;
+
+// The bits of an entry in `pagemap`.
+const PRESENT: u64 = 1 << 63;
+const SWAPPED: u64 = 1 << 62;
+const EXCLUSIVE: u64 = 1 << 56;
+
+/// Entries read at once: those of 256 MiB.
+const ENTRIES: u64 = 1 << 16;
+
+/// `struct pm_scan_arg`.
+#[repr(C)]
+#[derive(Default)]
+struct Request {
+    size: u64,
+    flags: u64,
+    start: u64,
+    end: u64,
+    walk_end: u64,
+    vec: u64,
+    vec_len: u64,
+    max_pages: u64,
+    category_inverted: u64,
+    category_mask: u64,
+    category_anyof_mask: u64,
+    return_mask: u64,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Pages {
+    pub present: Vec<Range<u64>>,
+    pub swapped: Vec<Range<u64>>,
+}
+
+impl Pages {
+    fn add(&mut self, range: Range<u64>, present: bool) {
+        let list = if present { &mut self.present } else { &mut self.swapped };
+        match list.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => list.push(range),
+        }
+    }
+}
+
+pub struct Pagemap(pub File);
+
+impl Pagemap {
+    /// Whether the kernel can skip what is empty, as it can from Linux 6.7.
+    pub fn can_search(&self) -> bool {
+        self.request(0..0, &mut [[0; 3]]).is_ok()
+    }
+
+    pub fn search(&self, mut range: Range<u64>, pages: &mut Pages, deadline: Deadline) -> Result<(), Failure> {
+        let mut found = [[0; 3]; 256];
+        loop {
+            deadline.check()?;
+            let count = self.request(range.clone(), &mut found)?;
+            for &[start, end, categories] in &found[..count] {
+                pages.add(start..end, categories & PAGE_IS_PRESENT != 0);
+                range.start = end;
+            }
+            if count < found.len() || range.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Fills `found` with a start, an end and categories for each run of pages, and returns how many.
+    fn request(&self, range: Range<u64>, found: &mut [[u64; 3]]) -> io::Result<usize> {
+        let mut request = Request {
+            size: size_of::<Request>() as u64,
+            start: range.start,
+            end: range.end,
+            vec: found.as_mut_ptr().expose_provenance() as u64,
+            vec_len: found.len() as u64,
+            category_anyof_mask: PAGE_IS_PRESENT | PAGE_IS_SWAPPED,
+            return_mask: PAGE_IS_PRESENT | PAGE_IS_SWAPPED,
+            ..Request::default()
+        };
+        // SAFETY: the kernel writes to `request`, and at most `vec_len` regions of three words to `found`.
+        let count = unsafe { libc::ioctl(self.0.as_raw_fd(), PAGEMAP_SCAN as _, &raw mut request) };
+        usize::try_from(count).map_err(|_| io::Error::last_os_error())
+    }
+
+    /// For older kernels. It stops once it has seen the `populated` bytes that `smaps` gives for the mapping.
+    pub fn walk(
+        &self,
+        range: Range<u64>,
+        populated: u64,
+        pages: &mut Pages,
+        deadline: Deadline,
+    ) -> Result<(), Failure> {
+        let (mut at, mut seen, mut entries) = (range.start, 0, Vec::new());
+        while at < range.end && seen < populated {
+            deadline.check()?;
+            entries.resize(ENTRIES.min((range.end - at) / PAGE) as usize, 0u64);
+            self.0.read_exact_at(bytemuck::cast_slice_mut(&mut entries), at / PAGE * 8)?;
+            for entry in &entries {
+                if entry & (PRESENT | SWAPPED) != 0 {
+                    pages.add(at..at + PAGE, entry & PRESENT != 0);
+                    // The shared page of zeros is present, but `smaps` does not count it.
+                    seen += if entry & (EXCLUSIVE | SWAPPED) != 0 { PAGE } else { 0 };
+                }
+                at += PAGE;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_present(&self, address: u64) -> bool {
+        let mut entry = [0; 8];
+        self.0.read_exact_at(&mut entry, address / PAGE * 8).is_ok() && u64::from_ne_bytes(entry) & PRESENT != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn both_ways_find_the_pages_that_were_written() {
+        let mut map = memmap2::MmapMut::map_anon(2000 * PAGE as usize).unwrap();
+        let _ = map.advise(memmap2::Advice::NoHugePage);
+        let start = map.as_ptr().addr() as u64;
+        let mut expected = Pages::default();
+        for page in (1..2000).step_by(3) {
+            map[(page * PAGE) as usize] = 1;
+            expected.add(start + page * PAGE..start + (page + 1) * PAGE, true);
+        }
+        let (range, deadline) = (start..start + 2000 * PAGE, Deadline::after(Duration::from_secs(60)));
+        let pagemap = Pagemap(File::open("/proc/self/pagemap").unwrap());
+        let mut walked = Pages::default();
+        pagemap.walk(range.clone(), expected.present.len() as u64 * PAGE, &mut walked, deadline).unwrap();
+        assert_eq!(walked, expected);
+        if pagemap.can_search() {
+            let mut searched = Pages::default();
+            pagemap.search(range, &mut searched, deadline).unwrap();
+            assert_eq!(searched, expected);
+        }
+    }
+}

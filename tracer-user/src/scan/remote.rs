@@ -1,0 +1,129 @@
+//! The memory of a paused process.
+
+use std::{io, ptr};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Deadline, Failure,
+    pages::{PAGE, Pagemap, Pages},
+    ranges::Ranges,
+    regions::Region,
+    survey::{Memory, WORD},
+};
+use crate::target::ptrace::Tid;
+
+/// A vtable has two pointers to code, and nothing else but nulls before them, within this many entries.
+const VTABLE_ENTRIES: u64 = 20;
+
+pub struct Remote {
+    thread: Tid,
+    deadline: Deadline,
+    pagemap: Pagemap,
+    pub regions: Vec<Region>,
+    has_swap: bool,
+    files: Ranges,
+    code: Ranges,
+    vtables: FxHashMap<u64, bool>,
+    pub bytes_read: u64,
+    pub bytes_refused: u64,
+}
+
+impl Remote {
+    /// By one of its stopped threads, since the main one may have exited.
+    pub fn open(thread: Tid, deadline: Deadline) -> Result<Self, Failure> {
+        let process = procfs::process::Process::new(thread.0)?;
+        let pagemap = Pagemap(process.open_relative("pagemap")?);
+        let regions = Region::list(process.open_relative(if pagemap.can_search() { "maps" } else { "smaps" })?)?;
+        let files = || regions.iter().filter(|region| region.is_file() && region.readable);
+        Ok(Self {
+            thread,
+            deadline,
+            pagemap,
+            has_swap: process.status().map_or(true, |status| status.vmswap != Some(0)),
+            files: files().map(|region| region.range.clone()).collect(),
+            code: files().filter(|region| region.executable).map(|region| region.range.clone()).collect(),
+            regions,
+            vtables: FxHashMap::default(),
+            bytes_read: 0,
+            bytes_refused: 0,
+        })
+    }
+
+    /// The populated pages of the regions that hold data.
+    pub fn pages(&self) -> Result<Pages, Failure> {
+        let (mut pages, can_search) = (Pages::default(), self.pagemap.can_search());
+        for region in self.regions.iter().filter(|region| region.is_data()) {
+            if can_search {
+                self.pagemap.search(region.range.clone(), &mut pages, self.deadline)?;
+            } else {
+                self.pagemap.walk(region.range.clone(), region.populated_bytes, &mut pages, self.deadline)?;
+            }
+        }
+        // Guard pages, and pages that are being migrated, pass for swapped too.
+        if !self.has_swap {
+            pages.present.append(&mut pages.swapped);
+        }
+        Ok(pages)
+    }
+
+    /// Returns how many words were read.
+    fn read_some(&self, address: u64, words: &mut [u64]) -> io::Result<usize> {
+        let local = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(words) };
+        let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: local.iov_len };
+        // SAFETY: the kernel writes no more than `local` describes, and any bytes make a word.
+        let bytes = unsafe { libc::process_vm_readv(self.thread.0, &raw const local, 1, &raw const remote, 1, 0) };
+        Ok(usize::try_from(bytes).map_err(|_| io::Error::last_os_error())? / WORD as usize)
+    }
+
+    fn has_vtable_at(&self, address: u64) -> bool {
+        let mut entries = [0; VTABLE_ENTRIES as usize];
+        let next_page = (address + 1).next_multiple_of(PAGE);
+        let room = if self.files.contains(next_page) && self.pagemap.is_present(next_page) {
+            VTABLE_ENTRIES
+        } else {
+            VTABLE_ENTRIES.min((next_page - address) / WORD)
+        };
+        self.pagemap.is_present(address)
+            && self.read_some(address, &mut entries[..room as usize]).is_ok()
+            && entries.iter().filter(|entry| **entry != 0).take(2).filter(|entry| self.code.contains(**entry)).count()
+                == 2
+    }
+}
+
+impl Memory for Remote {
+    fn read(&mut self, mut address: u64, mut words: &mut [u64]) -> Result<(), Failure> {
+        while !words.is_empty() {
+            self.deadline.check()?;
+            let done = match self.read_some(address, words) {
+                Ok(read @ 1..) => {
+                    self.bytes_read += read as u64 * WORD;
+                    read
+                }
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Err(Failure::Exited),
+                Err(error) if error.raw_os_error() != Some(libc::EFAULT) => return Err(error.into()),
+                _ => {
+                    let refused = words.len().min(((PAGE - address % PAGE) / WORD) as usize);
+                    words[..refused].fill(0);
+                    self.bytes_refused += refused as u64 * WORD;
+                    refused
+                }
+            };
+            (address, words) = (address + done as u64 * WORD, &mut words[done..]);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn is_vtable(&mut self, address: u64) -> bool {
+        if address < PAGE || !address.is_multiple_of(WORD) || !self.files.contains(address) {
+            return false;
+        }
+        let known = self.vtables.get(&address).copied();
+        known.unwrap_or_else(|| {
+            let found = self.has_vtable_at(address);
+            self.vtables.insert(address, found);
+            found
+        })
+    }
+}

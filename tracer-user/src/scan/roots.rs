@@ -1,0 +1,96 @@
+//! Decides which memory holds the program's own pointers.
+
+use std::ops::Range;
+
+use super::{
+    Failure,
+    block::{Block, Kind, ranges_of},
+    pages::PAGE,
+    ranges::Ranges,
+    regions::{Backing, Region},
+    survey::{Memory, Plan, WORD},
+    threads::Thread,
+};
+
+/// glibc aligns a thread's control block to this.
+const CONTROL_BLOCK_ALIGNMENT: usize = 64;
+
+/// How much is known of the heap.
+pub enum Heap {
+    /// Every block is known, so the rest of `brk` and of these mappings is the allocator's.
+    Known { allocator: Ranges },
+    /// There may be blocks that were never seen. Only these ranges are known not to hold one.
+    Partly { freed: Ranges },
+}
+
+pub fn plan(
+    regions: &[Region],
+    readable: Ranges,
+    threads: &[Thread],
+    blocks: &[Block],
+    heap: &Heap,
+    memory: &mut impl Memory,
+) -> Result<Plan, Failure> {
+    let all = |wanted: &dyn Fn(&Region) -> bool| -> Ranges {
+        regions.iter().filter(|region| wanted(region)).map(|region| region.range.clone()).collect()
+    };
+    let allocators: Ranges = match heap {
+        Heap::Known { allocator } => {
+            allocator.iter().chain(all(&|region| region.backing == Backing::Heap).iter()).collect()
+        }
+        Heap::Partly { freed } => freed.clone(),
+    };
+    // What the allocator gave back to the kernel may be something else by now.
+    let allocators = allocators
+        .within(&all(&|region| matches!(region.backing, Backing::Heap | Backing::Anonymous)))
+        .without(ranges_of(blocks, Kind::Mapped));
+    let roots = readable
+        .without(allocators.iter())
+        .without(dead_stacks(regions, &readable, threads, memory)?.iter())
+        .without(ranges_of(blocks, Kind::Heap));
+    // A static program has the C library's data among its own.
+    let is_static = regions.iter().all(|region| region.backing != Backing::Libc);
+    let arena = all(&|region| region.backing == if is_static { Backing::File } else { Backing::Libc }).within(&roots);
+    let registers = threads.iter().flat_map(|thread| &thread.registers).copied().collect();
+    Ok(Plan { readable, roots, arena, registers })
+}
+
+/// Only a mapping that is known to be one stack has a dead part. Coroutines and signal stacks share theirs with data.
+fn dead_stacks(
+    regions: &[Region],
+    readable: &Ranges,
+    threads: &[Thread],
+    memory: &mut impl Memory,
+) -> Result<Ranges, Failure> {
+    let mut dead = Vec::new();
+    for (at, Region { range, backing, .. }) in regions.iter().enumerate() {
+        let is_guarded = *backing == Backing::Anonymous
+            && regions[..at].last().is_some_and(|guard| !guard.readable && guard.range.end == range.start);
+        if !is_guarded && *backing != Backing::MainStack {
+            continue;
+        }
+        let user = threads.iter().filter(|thread| range.contains(&thread.stack_floor)).min_by_key(|t| t.stack_floor);
+        let owns = |thread: &Thread| range.contains(&thread.thread_pointer);
+        let end = match user {
+            Some(thread) if !is_guarded || owns(thread) => Some(thread.stack_floor),
+            None if is_guarded && !threads.iter().any(owns) => control_block(range, readable, memory)?,
+            _ => None,
+        };
+        dead.extend(end.map(|end| range.start..end));
+    }
+    Ok(dead.into_iter().collect())
+}
+
+/// glibc keeps the stack of a finished thread for the next. It is known by the control block in its last page, whose
+/// first and third words point to itself.
+fn control_block(stack: &Range<u64>, readable: &Ranges, memory: &mut impl Memory) -> Result<Option<u64>, Failure> {
+    let page = stack.end - PAGE;
+    if readable.at_or_after(page).is_none_or(|range| range.start > page || range.end < stack.end) {
+        return Ok(None);
+    }
+    let mut words = [0; (PAGE / WORD) as usize];
+    memory.read(page, &mut words)?;
+    let mut places =
+        (page..).step_by(CONTROL_BLOCK_ALIGNMENT).zip(words.chunks(CONTROL_BLOCK_ALIGNMENT / WORD as usize));
+    Ok(places.find(|(address, words)| words[0] == *address && words[2] == *address).map(|(address, _)| address))
+}

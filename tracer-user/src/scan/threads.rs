@@ -1,0 +1,187 @@
+//! Stops and resumes the threads of one process, and passes their signals and job control through.
+
+use std::{collections::BTreeMap, io, path::Path, thread, time::Duration};
+
+use super::{Deadline, Failure};
+use crate::target::{
+    Pid,
+    ptrace::{self, Change, Tid},
+};
+
+/// What a function may keep below its stack pointer.
+const RED_ZONE: u64 = 128;
+/// How often threads that have yet to stop are looked at.
+const POLL: Duration = Duration::from_micros(500);
+const EXIT: Change = Change::Event(libc::PTRACE_EVENT_EXIT);
+
+/// A stopped thread.
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub id: Tid,
+    /// The lowest address in use on its stack.
+    pub stack_floor: u64,
+    pub thread_pointer: u64,
+    pub registers: Vec<u64>,
+}
+
+pub struct Threads {
+    leader: Tid,
+    held: BTreeMap<Tid, Change>,
+    ended: bool,
+}
+
+impl Threads {
+    pub fn of(process: Pid) -> Self {
+        Self { leader: Tid(process.0 as i32), held: BTreeMap::new(), ended: false }
+    }
+
+    /// Resumes the only thread, which is seized and stopped. It and those it starts will stop again as they exit.
+    pub fn follow_to_exit(&self) {
+        // Both fail only if it has been killed.
+        let _ =
+            self.leader.set_options(libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC);
+        let _ = self.leader.resume(0);
+    }
+
+    pub fn have_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Whether a thread is held on its way out, with the process's memory still in place.
+    pub fn are_exiting(&self) -> bool {
+        self.held.values().any(|stop| *stop == EXIT)
+    }
+
+    /// Deals with every stop that is waiting. Unless `pausing`, only the end of the process holds a thread.
+    pub fn serve(&mut self, pausing: bool) {
+        while let Ok(Some((thread, change))) = ptrace::peek() {
+            self.held.remove(&thread);
+            match change {
+                Change::Ended if thread == self.leader => return self.ended = true,
+                Change::Ended => thread.reap(),
+                // Delivered at once, so that no signal depends on gputrace living through the pause.
+                Change::Signal(signal) => drop(thread.resume(signal)),
+                Change::GroupStop | Change::Event(_) => {
+                    if let Some(stop) = thread.take_stop() {
+                        self.stopped(thread, stop, pausing);
+                    }
+                }
+            }
+        }
+    }
+
+    fn stopped(&mut self, thread: Tid, stop: Change, pausing: bool) {
+        if stop == Change::Event(libc::PTRACE_EVENT_EXEC) {
+            self.held.clear();
+        }
+        let ends_alone = || thread.registers().is_ok_and(|registers| registers.orig_rax == libc::SYS_exit as u64);
+        if !Path::new(&self.file_of(thread, "")).exists() {
+            // `clone` can also make a process.
+            let _ = thread.detach();
+        } else if if stop == EXIT { !ends_alone() } else { pausing } {
+            self.held.insert(thread, stop);
+        } else {
+            release(thread, stop);
+        }
+    }
+
+    /// Returns once every thread is held. With `only_if_exiting` it gives up, and returns nothing, if what looked like
+    /// the end of the process was an exec.
+    pub fn pause(&mut self, deadline: Deadline, only_if_exiting: bool) -> Result<Option<Vec<Thread>>, Failure> {
+        let process = procfs::process::Process::new(self.leader.0)?;
+        loop {
+            self.serve(true);
+            if self.ended {
+                return Err(Failure::Exited);
+            }
+            if only_if_exiting && !self.are_exiting() {
+                return Ok(None);
+            }
+            let (mut listed, mut running) = (0, None);
+            for task in process.tasks()?.flatten() {
+                listed += 1;
+                let thread = Tid(task.tid);
+                if !self.held.contains_key(&thread) && !is_dead(&task) {
+                    running = Some(thread);
+                    self.interrupt(thread, &task)?;
+                }
+            }
+            // A listing can miss threads while others exit.
+            if running.is_none() && listed == process.stat()?.num_threads {
+                if self.held.is_empty() {
+                    return Err(Failure::Exited);
+                }
+                // It fails for a thread that has just been killed, which the next round sees.
+                if let Ok(threads) = self.held.keys().map(|thread| describe(*thread)).collect() {
+                    return Ok(Some(threads));
+                }
+            }
+            if let (Some(Tid(thread)), Err(_)) = (running, deadline.check()) {
+                return Err(Failure::WouldNotStop { thread, timeout: deadline.timeout });
+            }
+            deadline.check()?;
+            thread::sleep(POLL);
+        }
+    }
+
+    fn interrupt(&mut self, thread: Tid, task: &procfs::process::Task) -> Result<(), Failure> {
+        // An exec waits for the other threads to be gone.
+        if self.are_exiting() && self.is_in_exec(thread) {
+            self.held.extract_if(.., |_, stop| *stop == EXIT).for_each(|(thread, stop)| release(thread, stop));
+        }
+        let seize = |_| thread.seize(libc::PTRACE_O_TRACEEXEC).and_then(|()| thread.interrupt());
+        match thread.interrupt().or_else(seize) {
+            Err(error) if error.raw_os_error() != Some(libc::ESRCH) && !is_dead(task) => {
+                Err(match task.status().map_or(0, |status| status.tracerpid) {
+                    0 => Failure::Refused(error),
+                    debugger => Failure::Debugged(debugger),
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the threads are as [`Self::pause`] left them. SIGKILL ends a pause.
+    pub fn are_still_held(&self) -> bool {
+        self.held.keys().all(|thread| thread.registers().is_ok())
+    }
+
+    pub fn resume(&mut self) {
+        std::mem::take(&mut self.held).into_iter().for_each(|(thread, stop)| release(thread, stop));
+    }
+
+    fn is_in_exec(&self, thread: Tid) -> bool {
+        let call = std::fs::read_to_string(self.file_of(thread, "syscall")).unwrap_or_default();
+        matches!(call.split(' ').next().map(str::parse), Some(Ok(libc::SYS_execve | libc::SYS_execveat)))
+    }
+
+    fn file_of(&self, thread: Tid, name: &str) -> String {
+        format!("/proc/{}/task/{}/{name}", self.leader.0, thread.0)
+    }
+}
+
+fn is_dead(task: &procfs::process::Task) -> bool {
+    task.stat().map_or(true, |stat| matches!(stat.state, 'Z' | 'X'))
+}
+
+fn release(thread: Tid, stop: Change) {
+    // It fails only if the thread has been killed.
+    let _ = match stop {
+        Change::GroupStop => thread.listen(),
+        Change::Signal(signal) => thread.resume(signal),
+        Change::Event(_) | Change::Ended => thread.resume(0),
+    };
+}
+
+fn describe(id: Tid) -> io::Result<Thread> {
+    let all = id.registers()?;
+    let mut registers = vec![all.rbx, all.rbp, all.rsp, all.r12, all.r13, all.r14, all.r15, all.fs_base, all.gs_base];
+    let mut stack_floor = all.rsp;
+    // The thread that called `_exit` has nothing but leftovers where a call may overwrite.
+    if all.orig_rax != libc::SYS_exit_group as u64 {
+        registers.extend([all.rax, all.rcx, all.rdx, all.rsi, all.rdi, all.r8, all.r9, all.r10, all.r11, all.rip]);
+        registers.extend(id.vector_registers()?);
+        stack_floor = all.rsp.saturating_sub(RED_ZONE);
+    }
+    Ok(Thread { id, stack_floor, thread_pointer: all.fs_base, registers })
+}

@@ -1,0 +1,133 @@
+//! `--scan`: brings the ledgers up to the moment of a pause, and has their blocks classed.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Input, Session};
+use crate::{
+    collect::{
+        event::{Event, Note},
+        now_ns,
+    },
+    model::ScanSummary,
+    scan::{Failure, Pause, Reading, Unpaused, Warden},
+    target::{
+        Pid, ProcessId,
+        launch::{Hold, Started, Waiting},
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Requested,
+    /// The process's ledger ends with this pause.
+    Last,
+}
+
+#[derive(Default)]
+pub struct Scans {
+    /// Of the command of `run`.
+    launched: Option<(Pid, Warden)>,
+    /// The processes that have had their last scan.
+    finished: Vec<Pid>,
+}
+
+impl Session {
+    /// [`Waiting::start`], in such a way that [`Self::release`] can arrange a scan at the command's exit.
+    pub fn launch(&mut self, waiting: Waiting) -> Result<Started> {
+        let Some(timeout) = self.settings.scan else { return waiting.start() };
+        let pid = waiting.child().pid();
+        let warden = Warden::start(pid, timeout)?;
+        let started = warden.launch(waiting)?;
+        self.scans.launched = matches!(started, Started::Held(_)).then_some((pid, warden));
+        Ok(started)
+    }
+
+    /// Lets the launched command run.
+    pub fn release(&mut self, hold: Hold) {
+        if let Some((pid, warden)) = &self.scans.launched {
+            let (pid, send) = (*pid, self.send.clone());
+            warden.follow(hold, move || drop(send.send(Input::Exiting(pid))));
+        }
+    }
+
+    /// Scans the given process or all, one after the other. Without `--scan` it does nothing.
+    pub(super) async fn scan(&mut self, only: Option<Pid>, occasion: Occasion) {
+        let Some(timeout) = self.settings.scan else { return };
+        for number in 0..self.processes.len() {
+            let pid = self.processes[number].pid();
+            if only.is_none_or(|only| only == pid) && !self.scans.finished.contains(&pid) {
+                self.scan_one(ProcessId(number as u16), timeout, occasion).await;
+            }
+        }
+    }
+
+    async fn scan_one(&mut self, id: ProcessId, timeout: Duration, occasion: Occasion) {
+        let process = self.processes[usize::from(id.0)].clone();
+        let pid = process.pid();
+        let mut summary = ScanSummary {
+            process: id,
+            at_ns: now_ns(),
+            pause_ns: 0,
+            bytes_read: 0,
+            skipped: Vec::new(),
+            failure: None,
+        };
+        let mut own_warden = None;
+        let paused = match &self.scans.launched {
+            Some((launched, warden)) if *launched == pid => warden.pause().await,
+            // Its PID may be another's by now.
+            _ if process.has_exited() => Err(Failure::Exited.into()),
+            _ => match Warden::start(pid, timeout) {
+                Ok(warden) => own_warden.insert(warden).pause().await,
+                Err(error) => Err(Failure::Io(error).into()),
+            },
+        };
+        if occasion == Occasion::Last {
+            self.collector.stop(Some(pid));
+            self.scans.finished.push(pid);
+        }
+        let (lasted, reading) = match paused {
+            Ok(pause) => {
+                summary.at_ns = now_ns();
+                let reading = self.read(id, &pause).await;
+                let (lasted, held) = pause.end().await;
+                (lasted, held.and(reading))
+            }
+            Err(Unpaused { lasted, failure }) => (lasted, Err(failure)),
+        };
+        drop(own_warden);
+        self.scans.launched.take_if(|(launched, _)| *launched == pid && occasion == Occasion::Last);
+        summary.pause_ns = lasted.as_nanos() as u64;
+        match reading {
+            Ok(mut reading) => {
+                for caveat in &reading.caveats {
+                    self.note(Note { text: caveat.to_string(), missed_calls: false });
+                }
+                (summary.bytes_read, summary.skipped) = (reading.bytes_read, std::mem::take(&mut reading.skipped));
+                self.fold.scanned(summary, reading.verdicts());
+            }
+            Err(failure) => {
+                summary.failure = Some(failure.to_string());
+                self.fold.scanned(summary, std::iter::empty());
+            }
+        }
+    }
+
+    async fn read(&mut self, id: ProcessId, pause: &Pause) -> Result<Reading, Failure> {
+        let paused_ns = now_ns();
+        let sink = &mut |event: Event| self.fold.event(event);
+        self.reader.hurry();
+        loop {
+            pause.deadline.check()?;
+            let batch = self.reader.next().await.ok_or_else(|| std::io::Error::other("the reader of events failed"))?;
+            self.collector.batch(&batch, sink);
+            if batch.complete_to_ns >= paused_ns {
+                break;
+            }
+        }
+        self.collector.poll(sink);
+        Reading::take(pause, self.fold.snapshot(id), self.fold.may_have_missed_calls())
+    }
+}

@@ -1,0 +1,131 @@
+//! The ptrace requests. A tracee belongs to the thread that seized it, and is let go when that thread ends.
+
+use std::{io, mem::MaybeUninit, ptr};
+
+use libc::{c_int, c_uint, pid_t};
+
+const NT_X86_XSTATE: usize = 0x202;
+/// Room for the largest XSAVE area, which holds AMX's tiles.
+const XSTATE_WORDS: usize = 2048;
+
+/// A thread, by its id in gputrace's PID namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tid(pub pid_t);
+
+/// What has become of a tracee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Ended,
+    /// It is about to be handed this signal.
+    Signal(c_int),
+    /// Job control has stopped it.
+    GroupStop,
+    /// One of the `PTRACE_EVENT_` stops.
+    Event(c_int),
+}
+
+impl Tid {
+    pub fn seize(self, options: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_SEIZE, options)
+    }
+
+    pub fn set_options(self, options: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_SETOPTIONS, options)
+    }
+
+    pub fn interrupt(self) -> io::Result<()> {
+        self.request(libc::PTRACE_INTERRUPT, 0)
+    }
+
+    /// A `signal` of 0 is none.
+    pub fn resume(self, signal: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_CONT, signal)
+    }
+
+    pub fn resume_until_system_call(self, signal: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_SYSCALL, signal)
+    }
+
+    /// Leaves it in its group-stop until it is continued.
+    pub fn listen(self) -> io::Result<()> {
+        self.request(libc::PTRACE_LISTEN, 0)
+    }
+
+    pub fn detach(self) -> io::Result<()> {
+        self.request(libc::PTRACE_DETACH, 0)
+    }
+
+    pub fn registers(self) -> io::Result<libc::user_regs_struct> {
+        let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
+        // SAFETY: the request writes one `user_regs_struct`, which is all integers.
+        unsafe {
+            check(libc::ptrace(libc::PTRACE_GETREGS, self.0, 0usize, registers.as_mut_ptr()))?;
+            Ok(registers.assume_init())
+        }
+    }
+
+    /// The floating-point and vector registers, as the processor saves them.
+    pub fn vector_registers(self) -> io::Result<Vec<u64>> {
+        let read = |set: usize| {
+            let mut words = vec![0u64; XSTATE_WORDS];
+            let mut room = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words[..]) };
+            // SAFETY: the request writes no more than `room` describes, and then the length to `room`.
+            check(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.0, set, &raw mut room) })?;
+            words.truncate(room.iov_len / size_of::<u64>());
+            Ok(words)
+        };
+        read(NT_X86_XSTATE).or_else(|_: io::Error| read(libc::NT_PRFPREG as usize))
+    }
+
+    /// Takes this tracee's stop, if it is in one, so that [`peek`] no longer reports it.
+    pub fn take_stop(self) -> Option<Change> {
+        Some(wait(libc::P_PID, self.0, libc::WSTOPPED).ok()??.1)
+    }
+
+    pub fn reap(self) {
+        let _ = wait(libc::P_PID, self.0, libc::WEXITED);
+    }
+
+    fn request(self, request: c_uint, data: c_int) -> io::Result<()> {
+        // SAFETY: every caller's request takes a number, and touches no memory.
+        check(unsafe { libc::ptrace(request, self.0, 0usize, data as usize) })
+    }
+}
+
+/// A change in one of this thread's tracees, left in place: a signal that has only been peeked at is still delivered
+/// if gputrace dies, and an exit status stays for the parent.
+pub fn peek() -> io::Result<Option<(Tid, Change)>> {
+    wait(libc::P_ALL, 0, libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT)
+}
+
+/// Lets this thread hear of its tracees, whatever mask gputrace was started with.
+pub fn unblock_sigchld() {
+    let mut set = MaybeUninit::<libc::sigset_t>::zeroed();
+    // SAFETY: a zeroed set is empty, and outlives the calls.
+    unsafe {
+        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, set.as_ptr(), ptr::null_mut());
+    }
+}
+
+fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid, Change)>> {
+    let flags = flags | libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD;
+    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: `info` is valid when zeroed, and `waitid` fills in the fields of SIGCHLD.
+    let (tid, code, status) = unsafe {
+        check(libc::waitid(kind, id as libc::id_t, info.as_mut_ptr(), flags).into())?;
+        let info = info.assume_init();
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    let change = match (status >> 8, status & 0xff) {
+        _ if !matches!(code, libc::CLD_TRAPPED | libc::CLD_STOPPED) => Change::Ended,
+        (0, signal) => Change::Signal(signal),
+        (libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => Change::GroupStop,
+        (event, _) => Change::Event(event),
+    };
+    Ok((tid != 0).then_some((Tid(tid), change)))
+}
+
+fn check(result: i64) -> io::Result<()> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
