@@ -14,6 +14,7 @@ mod loss;
 mod nvml;
 mod processes;
 mod python;
+mod python_frames;
 mod real_libraries;
 mod scan;
 mod sites;

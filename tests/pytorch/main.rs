@@ -2,6 +2,7 @@
 
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
+mod python;
 
 use anyhow::Result;
 use gputrace_testkit::workloads;

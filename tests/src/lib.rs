@@ -15,6 +15,7 @@
 
 mod build;
 pub mod conda;
+mod cpython;
 pub mod debian;
 pub mod host;
 mod nvidia;
@@ -28,6 +29,7 @@ pub mod tool;
 mod wheels;
 pub mod workloads;
 
+pub use cpython::CPython;
 pub use nvidia::{Cuda, Driver, Toolkit, real_driver, real_nvml, toolkit};
 pub use prepare::prepare;
 pub use process::Workload;

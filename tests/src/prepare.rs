@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::host::{self, Allocator};
-use crate::{Cuda, Driver, Linkage, workloads};
+use crate::{CPython, Cuda, Driver, Linkage, workloads};
 
 /// Fetches and builds every workload but PyTorch's, with all that they need.
 pub fn prepare() -> Result<()> {
@@ -27,6 +27,15 @@ pub fn prepare() -> Result<()> {
         host::host_copies(allocator)?;
     }
     host::new_delete(Allocator::Glibc)?;
+    for minor in 9..=14 {
+        CPython::get(minor)?.layout()?;
+    }
+    for minor in [9, 12] {
+        CPython::get(minor)?.stripped()?;
+    }
+    CPython::get(8)?;
+    CPython::free_threaded()?;
+    CPython::shared()?;
     let plain = [
         host::bench_heap,
         host::mappings,

@@ -220,8 +220,17 @@ pub fn cuda_bindings() -> Result<Program> {
 
 /// The real PyTorch on the stand-ins. The first call downloads 3 GB.
 pub fn torch_growth() -> Result<Program> {
+    torch_script("torch_growth.py")
+}
+
+/// The real PyTorch, keeping tensors in a pool that another line grows.
+pub fn torch_pool() -> Result<Program> {
+    torch_script("torch_pool.py")
+}
+
+fn torch_script(file: &str) -> Result<Program> {
     let standins = padded_standins()?;
-    Ok(pytorch()?.arg(source("torch_growth.py")).library_dir(&standins.dir).env("LD_PRELOAD", standins.runtime))
+    Ok(pytorch()?.arg(source(file)).library_dir(&standins.dir).env("LD_PRELOAD", standins.runtime))
 }
 
 /// The path of a file in `tests/workloads/`.

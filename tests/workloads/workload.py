@@ -1,5 +1,7 @@
 """The protocol of workload.h, for workloads in Python."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys

@@ -6,5 +6,6 @@
 
 pub mod control;
 pub mod plan;
+pub mod python;
 pub mod record;
 pub mod unwind;

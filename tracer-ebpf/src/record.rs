@@ -49,6 +49,11 @@ pub mod kind {
     pub const FORK: u8 = 9;
     /// A header alone.
     pub const THREAD_EXIT: u8 = 10;
+
+    /// This and the next two are in [`python`](crate::python).
+    pub const PYTHON_PIECE: u8 = 32;
+    pub const PYTHON_CODE: u8 = 33;
+    pub const PYTHON_STACK: u8 = 34;
 }
 
 #[repr(C)]

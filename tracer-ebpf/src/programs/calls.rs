@@ -66,7 +66,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
         stack_id = thread.stack.head.id;
     }
 
-    let open = &mut thread.open[depth];
+    // Linux 6.1 forgets the bounds of a value that was put on the stack before it was checked.
+    let open = thread.open.get_mut(kernel::opaque(depth as u64) as usize)?;
     (open.cookie, open.sp, open.families) = (cookie, sp, around | plan.opens);
     let call = &mut open.record;
     call.header = Header { kind: kind::CALL, flags, process: cookie.process(), thread: id };

@@ -45,6 +45,15 @@ pub fn read_user_into<T: bytemuck::Pod>(value: &mut T, address: u64) -> bool {
     unsafe { raw::bpf_probe_read_user((&raw mut *value).cast(), size_of::<T>() as u32, address as *const _) == 0 }
 }
 
+/// As [`read_user_into`], for the first `length` bytes only. A read that fails leaves zeros.
+#[inline(always)]
+pub fn read_user_prefix<T: bytemuck::Pod>(value: &mut T, length: u64, address: u64) -> bool {
+    let length = opaque(length);
+    // SAFETY: the length is within the destination, for which any bytes are valid.
+    length <= size_of::<T>() as u64
+        && unsafe { raw::bpf_probe_read_user((&raw mut *value).cast(), length as u32, address as *const _) == 0 }
+}
+
 #[inline(always)]
 pub fn read_user<T: bytemuck::Pod>(address: u64) -> Option<T> {
     let mut value = T::zeroed();
@@ -94,6 +103,12 @@ pub fn visible_pid(task: u64) -> u32 {
         None
     };
     find().unwrap_or(0)
+}
+
+/// The current thread's `pthread_t`, in glibc and musl alike.
+#[inline(always)]
+pub fn thread_pointer() -> u64 {
+    read_kernel(current_task(), config!(kernel.task_fsbase)).unwrap_or(0)
 }
 
 /// The nearest known end of a stack above `sp`: a thread's control block, or where the main thread's stack began.

@@ -7,6 +7,7 @@ use crate::{
     calls, kernel,
     maps::{self, PIDS, THREADS},
     output::{self, QUIETLY},
+    python,
 };
 
 #[inline(always)]
@@ -20,6 +21,8 @@ pub fn exec(context: &RawTracePointContext) -> Option<()> {
     let process = traced_process()?;
     // A thread that execs takes over its leader's id. The tracepoint gives the one it had.
     let _ = THREADS.remove(context.arg::<u32>(1));
+    python::forget_thread(context.arg(1));
+    python::forget_interpreter(process);
     maps::next_generation(process);
     output::notify(output::header(kind::EXEC, 0, process), 0);
     Some(())
@@ -41,5 +44,6 @@ pub fn exit() -> Option<()> {
     calls::drop_abandoned(thread, u64::MAX, calls::LEAVING);
     let header = Header { kind: kind::THREAD_EXIT, thread: id, ..thread.open[0].record.header };
     output::send(&header, size_of::<Header>(), QUIETLY);
+    python::forget_thread(id);
     THREADS.remove(id).ok()
 }

@@ -14,6 +14,7 @@ mod loader;
 mod mappings;
 mod maps;
 mod output;
+mod python;
 mod stack;
 
 use aya_ebpf::{
@@ -48,6 +49,13 @@ fn call_exit(context: ProbeContext) -> u32 {
 fn loader_changed(context: ProbeContext) -> u32 {
     refuse_private_stack(&context);
     loader::changed(&context);
+    0
+}
+
+#[uprobe]
+fn code_freed(context: ProbeContext) -> u32 {
+    refuse_private_stack(&context);
+    python::code_freed(&context);
     0
 }
 

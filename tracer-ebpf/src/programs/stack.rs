@@ -10,6 +10,7 @@ use crate::{
     kernel::{self, Loop},
     maps::{self, MAX_OPEN, OpenCall, RULES, SENT, Thread, config},
     output::{self, QUIETLY, URGENTLY},
+    python,
 };
 
 const CHUNK: u64 = CHUNK_BYTES as u64;
@@ -23,6 +24,7 @@ pub fn record(thread: &mut Thread) -> u8 {
     (head.id, head.frame_count, head.end) = (space, 0, End::DepthLimit as u16);
     thread.window_address = 1;
     Walk { thread, space }.run(MAX_FRAMES as u32);
+    let python = python::walk(&mut thread.stack);
 
     let open = (&thread.open, thread.depth);
     let head = &mut thread.stack.head;
@@ -43,7 +45,9 @@ pub fn record(thread: &mut Thread) -> u8 {
         return 0;
     }
     let length = size_of::<StackHead>() + 8 * usize::from(head.frame_count);
-    if !output::send(&thread.stack, length, if copied { URGENTLY } else { QUIETLY }) {
+    if python.is_some_and(|frames| !python::send(frames, head))
+        || !output::send(&thread.stack, length, if copied { URGENTLY } else { QUIETLY })
+    {
         thread.stack.head.id = 0;
         return Call::STACK_LOST;
     }

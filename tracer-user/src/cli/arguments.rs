@@ -149,6 +149,9 @@ pub struct Trace {
     /// How probes are attached
     #[arg(long, value_enum, default_value_t, help_heading = ADVANCED)]
     links: LinkPolicy,
+    /// Native stacks only, without Python frames
+    #[arg(long, help_heading = ADVANCED)]
+    no_python: bool,
 }
 
 impl Trace {
@@ -157,6 +160,7 @@ impl Trace {
             probes: probes::Options {
                 buffer_bytes: self.buffer.unwrap_or(probes::DEFAULT_BUFFER_BYTES),
                 stacks: self.stacks,
+                python: !self.no_python,
                 entry_only: self.entry_only,
                 host: self.host,
                 host_copies: self.host_copies,

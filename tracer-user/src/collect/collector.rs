@@ -149,6 +149,7 @@ impl Collector {
                 self.stacks.stack(tracee, bytes, &mut Helpers { tracer, files, namer: &mut self.namer, sink })
             }
             kind::STACK_CHUNK => self.stacks.chunk(bytes),
+            kind::PYTHON_PIECE | kind::PYTHON_CODE | kind::PYTHON_STACK => tracee.python.record(header, bytes),
             kind::NAME => self.kernels.name_sent(bytes),
             kind::LIBRARY => tracee.library_listed(bytes),
             kind::LOADER_DONE => tracee.loader_done(&record::read(bytes), tracer, files, sink),

@@ -6,6 +6,7 @@ mod collector;
 pub mod event;
 mod kernels;
 mod losses;
+mod python;
 mod reader;
 mod stacks;
 mod tracee;

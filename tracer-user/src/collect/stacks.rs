@@ -6,14 +6,23 @@ use gputrace_ebpf::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Sink, event::Event, tracee::Tracee};
+use super::{
+    Sink,
+    event::Event,
+    python::{Step, marker},
+    tracee::Tracee,
+};
 use crate::{
     probes::Tracer,
-    symbols::{self, Cut, ElfCache, FileId, Location, LocationId, Namer, Question, Stack, StackId},
+    symbols::{
+        self, Cut, ElfCache, FileId, Frame, Location, LocationId, Namer, PYTHON_MODULE, Question, Stack, StackId,
+    },
 };
 
 /// Distinct stacks kept. At 30 frames each, these take about 200 MB.
 const MAX_STACKS: usize = 500_000;
+/// Distinct lines of Python kept. A program that generates code has no end of them.
+const MAX_PYTHON_LINES: usize = 500_000;
 
 /// What is known of the addresses of one generation of one process.
 #[derive(Default)]
@@ -28,6 +37,7 @@ pub struct Stacks {
     sent: FxHashMap<u64, StackId>,
     ids: FxHashMap<Stack, StackId>,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
+    python_lines: FxHashMap<Frame, LocationId>,
     /// Copies under way, by thread.
     copies: FxHashMap<u32, StackCopy>,
 }
@@ -79,7 +89,12 @@ impl Stacks {
                 finished => finished,
             };
         }
-        let locations = frames.iter().map(|pc| self.location(tracee, *pc, helpers)).collect();
+        let steps = tracee.python.interleave(&head, &frames, end);
+        let locate = |step| match step {
+            Step::Native(pc) => self.location(tracee, pc, helpers),
+            Step::Python(frame) => self.python_line(frame, helpers.sink),
+        };
+        let locations = steps.into_iter().map(locate).collect();
         let id = self.number(Stack { locations, cut: cut_for(end) }, helpers.sink);
         self.sent.insert(head.id, id);
     }
@@ -109,13 +124,29 @@ impl Stacks {
         })
     }
 
+    fn next_location(&self) -> LocationId {
+        LocationId((self.locations.len() + self.python_lines.len()) as u32)
+    }
+
+    fn python_line(&mut self, mut frame: Frame, sink: &mut impl Sink) -> LocationId {
+        if self.python_lines.len() >= MAX_PYTHON_LINES && !self.python_lines.contains_key(&frame) {
+            frame = marker("[Python frame: the run has more distinct lines than gputrace keeps]");
+        }
+        let next = self.next_location();
+        *self.python_lines.entry(frame).or_insert_with_key(|frame| {
+            let location = Location { module: Some(PYTHON_MODULE.into()), offset: 0, frames: vec![frame.clone()] };
+            sink(Event::Location(next, location));
+            next
+        })
+    }
+
     fn location(&mut self, tracee: &mut Tracee, pc: u64, helpers: &mut Helpers<impl Sink>) -> LocationId {
         if let Some(id) = tracee.addresses.locations.get(&pc) {
             return *id;
         }
         let module = tracee.module_at(pc, helpers.tracer, helpers.files, helpers.sink);
         let offset = pc.wrapping_sub(module.as_ref().map_or(0, |module| module.bias));
-        let next = LocationId(self.locations.len() as u32);
+        let next = self.next_location();
         let id = *self.locations.entry((module.as_ref().map(|module| module.elf.id), offset)).or_insert_with(|| {
             let path = module.as_ref().map(|module| module.elf.path.clone());
             (helpers.sink)(Event::Location(next, Location { module: path, offset, frames: Vec::new() }));

@@ -16,6 +16,7 @@ use super::{
     event::{self, Event, Library, Note},
     kernels::Handles,
     now_ns,
+    python::Python,
     stacks::Addresses,
 };
 use crate::{
@@ -33,6 +34,7 @@ pub struct Tracee {
     pub space: AddressSpace,
     pub addresses: Addresses,
     pub handles: Handles,
+    pub python: Python,
     coverage: Coverage,
     description: event::Process,
     /// The generation that the events have reached. The process itself may be further on.
@@ -62,6 +64,7 @@ impl Tracee {
             space: AddressSpace::default(),
             addresses: Addresses::default(),
             handles: Handles::default(),
+            python: Python::default(),
             coverage: Coverage::new(id, pid),
             description: event::Process {
                 pid,
@@ -152,6 +155,7 @@ impl Tracee {
         self.reach_generation(notice.generation);
         (self.space, self.handles, self.stale) = (AddressSpace::default(), Handles::default(), false);
         self.listed.clear();
+        self.python.exec();
         sink(Event::Exec(self.id));
         self.description.command = self.process.command().unwrap_or(std::mem::take(&mut self.description.command));
         if !self.read_mappings(tracer, files, sink) && self.process.has_exited() {
@@ -219,6 +223,9 @@ impl Tracee {
 
     fn cover_mapped(&mut self, tracer: &mut Tracer, since_ns: Option<u64>, sink: &mut impl Sink) -> Result<()> {
         let pid = self.process.pid();
+        if !self.stopped {
+            self.python.follow(self.id, &self.process, &self.space, tracer, sink);
+        }
         let modules: Vec<_> =
             self.space.modules().map(|module| (module.elf.clone(), tracer.survey(&module.elf))).collect();
         let go = modules.iter().any(|(_, survey)| survey.has_go).then_some(Hazard::Go);
@@ -320,7 +327,9 @@ impl Tracee {
     }
 
     pub fn into_links(self) -> Links {
-        self.coverage.into_links()
+        let mut links = self.coverage.into_links();
+        links.append(self.python.into_links());
+        links
     }
 }
 

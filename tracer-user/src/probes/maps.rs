@@ -10,6 +10,7 @@ use aya::{
 use gputrace_ebpf::{
     control::{Counter, LostCalls, LostKey, ProcessControl},
     plan::Plan,
+    python::Interpreter,
     unwind::{Rule, RuleBucket, space_key},
 };
 
@@ -32,6 +33,7 @@ pub struct Maps {
     rules: Array<MapData, Shared<RuleBucket>>,
     lost: HashMap<MapData, Shared<LostKey>, Shared<LostCalls>>,
     counters: Array<MapData, u64>,
+    interpreters: Array<MapData, Shared<Interpreter>>,
 }
 
 pub(super) fn random_seed() -> u64 {
@@ -57,11 +59,22 @@ impl Maps {
             rules: take(ebpf, "RULES")?,
             lost: take(ebpf, "LOST")?,
             counters: take(ebpf, "COUNTERS")?,
+            interpreters: take(ebpf, "INTERPRETERS")?,
         })
     }
 
     pub fn control(&mut self, process: ProcessId, control: ProcessControl) -> Result<()> {
         Ok(self.processes.set(process.0.into(), Shared(control), 0)?)
+    }
+
+    /// Has a process's Python frames read. The switch is set last, so that no program uses half a layout.
+    pub fn set_interpreter(&mut self, process: ProcessId, interpreter: Interpreter) -> Result<()> {
+        self.interpreters.set(process.0.into(), Shared(Interpreter { runtime: 0, ..interpreter }), 0)?;
+        Ok(self.interpreters.set(process.0.into(), Shared(interpreter), 0)?)
+    }
+
+    pub fn forget_interpreter(&mut self, process: ProcessId) {
+        let _ = self.interpreters.set(process.0.into(), Shared(bytemuck::Zeroable::zeroed()), 0);
     }
 
     /// Has the execs and forks of a PID reported.

@@ -53,6 +53,8 @@ pub enum Program {
     /// On a `ret`, in place of a return probe.
     Exit,
     Loader,
+    /// On CPython's destructor of code objects.
+    CodeFreed,
     /// These two do nothing. They are the benchmark's floor.
     EmptyEntry,
     EmptyReturn,
@@ -65,6 +67,7 @@ impl Program {
             Self::Return => "call_return",
             Self::Exit => "call_exit",
             Self::Loader => "loader_changed",
+            Self::CodeFreed => "code_freed",
             Self::EmptyEntry => "empty_entry",
             Self::EmptyReturn => "empty_return",
         }
@@ -118,7 +121,14 @@ pub struct Programs {
 impl Programs {
     /// Loads the uprobe programs. It must be called before any map is taken from `ebpf`.
     pub fn load(ebpf: Ebpf, policy: LinkPolicy, host: bool) -> Result<Self> {
-        let all = [Program::Entry, Program::Return, Program::Loader, Program::EmptyEntry, Program::EmptyReturn];
+        let all = [
+            Program::Entry,
+            Program::Return,
+            Program::Loader,
+            Program::CodeFreed,
+            Program::EmptyEntry,
+            Program::EmptyReturn,
+        ];
         let all = all.into_iter().chain(host.then_some(Program::Exit));
         let loader = (policy == LinkPolicy::Auto).then(|| multi::Loader::new(OBJECT, &ebpf)).transpose()?;
         let works = |loader: &multi::Loader| {
@@ -235,7 +245,7 @@ mod tests {
                 guarded += 1;
             }
         }
-        assert_eq!(guarded, 4);
+        assert_eq!(guarded, 5);
 
         let shared = [
             bpf_map_type::BPF_MAP_TYPE_ARRAY,

@@ -39,6 +39,8 @@ pub struct Options {
     /// A power of two, and at least a page.
     pub buffer_bytes: u32,
     pub stacks: StackPolicy,
+    /// Stacks have Python frames where there is an interpreter.
+    pub python: bool,
     pub entry_only: bool,
     /// Trace the heap and anonymous mappings.
     pub host: bool,
@@ -59,6 +61,7 @@ impl Default for Options {
         Self {
             buffer_bytes: DEFAULT_BUFFER_BYTES,
             stacks: StackPolicy::default(),
+            python: true,
             entry_only: false,
             host: false,
             host_copies: None,

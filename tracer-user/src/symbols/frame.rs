@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+/// The module of a [`Location`] that is a line of Python. Its offset is 0, and it has one frame.
+pub const PYTHON_MODULE: &str = "[python]";
+
 /// A place in the code that stacks pass through.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Location {
@@ -22,7 +25,7 @@ impl Location {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     /// Demangled.
     pub function: Option<String>,

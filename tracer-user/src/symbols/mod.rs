@@ -6,13 +6,14 @@ mod elf;
 mod frame;
 mod namer;
 mod names;
+pub mod python;
 mod rules;
 
 pub use self::{
     address_space::{AddressSpace, Module},
     demangle::demangle,
     elf::{Elf, ElfCache, FileId, Symbol},
-    frame::{Cut, Frame, Location, LocationId, Stack, StackId},
+    frame::{Cut, Frame, Location, LocationId, PYTHON_MODULE, Stack, StackId},
     namer::{Answer, KernelId, Namer, Question},
     rules::{function_at, rule_at},
 };

@@ -1,0 +1,134 @@
+//! Python frames, compared with what Python's own `traceback` sees at the same calls.
+
+use anyhow::Result;
+use gputrace::symbols::{PYTHON_MODULE, python::LAYOUTS};
+use gputrace_testkit::{CPython, Cuda, Program, standins};
+use serde_json::{Value, json};
+
+use crate::harness::{self, Report, Trace, Tracer, frames, functions, number};
+
+const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
+
+fn is_python(frame: &Value) -> bool {
+    frame["module"] == PYTHON_MODULE
+}
+
+fn python_frames(leak: &Value) -> Vec<Value> {
+    let python = frames(leak).iter().filter(|frame| is_python(frame));
+    python.map(|frame| json!([frame["function"], frame["file"], frame["line"]])).collect()
+}
+
+/// Each block has a size and a Python stack of its own, so it must be a site of its own.
+#[track_caller]
+fn assert_stacks(Trace { report, totals, .. }: &Trace) {
+    assert_eq!(Some(report.leaks().len()), totals["stacks"].as_object().map(|stacks| stacks.len()));
+    for leak in report.leaks() {
+        assert_eq!(json!(python_frames(leak)), totals["stacks"][leak["bytes"].to_string()]);
+    }
+    assert!(!report.notes("Python"));
+}
+
+/// `sorted` calls back into Python, so native frames lie between the two Python frames.
+#[track_caller]
+fn assert_interleaved(report: &Report) {
+    let leak = report.leak_through("sort_key");
+    let at = |name| functions(leak).iter().position(|function| *function == name).expect(name);
+    assert!(at("ffi_call") < at("leak") && at("sort_key") + 2 < at("through_c"), "{:#?}", functions(leak));
+    assert!(at("<module>") < at("Py_BytesMain") && leak["stack_end"].is_null(), "{:#?}", functions(leak));
+}
+
+/// Every native frame of the evaluator has Python frames just inside it, and no other has.
+#[track_caller]
+fn assert_beside_evaluators(report: &Report) {
+    for leak in report.leaks() {
+        let real: Vec<_> = frames(leak).iter().filter(|frame| frame["inlined"] != true).collect();
+        for pair in real.windows(2).filter(|pair| !is_python(pair[1])) {
+            let evaluates = pair[1]["function"].as_str().is_some_and(|name| name.starts_with(EVALUATOR));
+            assert_eq!(is_python(pair[0]), evaluates, "{:#?}", functions(leak));
+        }
+    }
+}
+
+#[test]
+fn the_layouts_are_those_of_the_headers() -> Result<()> {
+    for layout in LAYOUTS {
+        let headers: Value = CPython::get(layout.minor)?.layout()?.run()?;
+        let table = format!("{layout:?}");
+        for (name, offset) in table.split(['{', ',', '}']).filter_map(|field| field.trim().split_once(": ")) {
+            // The table has 0 for a field that a version lacks.
+            assert_eq!(headers[name].as_u64().unwrap_or(0).to_string(), offset, "{name} of 3.{}", layout.minor);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn every_version_gives_the_frames_of_its_own_traceback() -> Result<()> {
+    for minor in 9..=14 {
+        let trace = harness::attach(&CPython::get(minor)?.frames()?, &[])?;
+        trace.report.assert_complete();
+        assert_stacks(&trace);
+        assert_interleaved(&trace.report);
+        assert_beside_evaluators(&trace.report);
+    }
+    Ok(())
+}
+
+#[test]
+fn stripped_and_shared_builds_are_read_from_their_start() -> Result<()> {
+    for python in [CPython::get(9)?.stripped()?, CPython::get(12)?.stripped()?, CPython::shared()?] {
+        let trace = harness::run(&python.frames()?, &[])?;
+        assert_stacks(&trace);
+        assert_interleaved(&trace.report);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_interpreter_is_found_after_exec() -> Result<()> {
+    let python = CPython::get(11)?.frames()?.env("WORKLOAD_GATED", "1");
+    let shell = Program { env: python.env, ..Program::new("/bin/sh") };
+    let mut tracer = Tracer::run(&shell.args(["-c", r#"exec "$0" "$@""#]).arg(python.path).args(python.args), &[])?;
+    tracer.process.wait_stdout("ready")?;
+    tracer.process.write("go\n")?;
+    assert_stacks(&tracer.finish()?);
+    Ok(())
+}
+
+#[test]
+fn a_stack_that_is_too_deep_says_so() -> Result<()> {
+    for minor in [10, 13] {
+        let Trace { report, totals, .. } = harness::attach(&CPython::get(minor)?.frames()?.arg("deep"), &[])?;
+        let mut found = python_frames(&report.leaks()[0]);
+        assert_eq!(found.pop(), Some(json!(["[more Python frames: the stack is deeper than 256]", null, null])));
+        assert_eq!(found, harness::rows(&totals["stacks"]["512"])[..256]);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_unknown_interpreter_gets_native_stacks_and_a_note() -> Result<()> {
+    for (python, words) in [(CPython::get(8)?, "older than 3.9"), (CPython::free_threaded()?, "free-threaded")] {
+        let report = harness::attach(&python.frames()?, &[])?.report;
+        assert!(report.notes(words), "{}", report["quality"]);
+        assert!(!report.leaks_through("ffi_call").is_empty());
+        assert!(report.leaks().iter().all(|leak| python_frames(leak).is_empty()));
+    }
+    Ok(())
+}
+
+#[test]
+fn python_frames_can_be_left_out() -> Result<()> {
+    let report = harness::attach(&CPython::get(12)?.frames()?, &["--no-python"])?.report;
+    assert!(!report.leaks().is_empty() && report.leaks().iter().all(|leak| python_frames(leak).is_empty()));
+    Ok(())
+}
+
+#[test]
+fn the_benchmark_has_the_frames_and_calls_that_it_reports() -> Result<()> {
+    let bench = CPython::get(12)?.bench().arg(standins(Cuda::V13)?.driver).args(["--calls=2000", "--warmup=100"]);
+    let Trace { report, totals, .. } = harness::attach(&bench, &[])?;
+    assert_eq!(number(&totals["frames"]), 30);
+    assert_eq!(2 * number(&report.call("cuMemAlloc")["count"]), number(&totals["calls"]));
+    Ok(())
+}

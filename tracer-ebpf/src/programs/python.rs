@@ -1,0 +1,310 @@
+//! Reads the current thread's Python frames, and sends the code objects that user space has not seen.
+//!
+//! A frame is identified by the address of its code object, and by how many code objects have been freed at that
+//! address. A probe on their destructor keeps the count, so that the walk need not read them.
+
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    macros::map,
+    maps::{Array, HashMap},
+    programs::ProbeContext,
+};
+use gputrace_ebpf::{
+    control::{MAX_PROCESSES, MAX_THREADS},
+    python::{Code, FRAME_WORDS, Interpreter, Layout, MAX_FRAMES, ObjectHead, PIECE_BYTES, Part, Piece, Stack, field},
+    record::{self, Header, kind},
+    unwind::{End, mix, space_key},
+};
+
+use crate::{
+    kernel::{self, Loop},
+    maps::{SENT, config},
+    output::{self, QUIETLY},
+};
+
+/// Thread states and interpreters that are looked at to find a thread's own.
+const MAX_SEARCH: u32 = 8192;
+/// Addresses share these counters. That costs no more than sending a stack again.
+const FREED_COUNTERS: u32 = 1 << 14;
+const MAX_PIECES: u32 = (Part::Lines.max_length() / PIECE_BYTES as u64) as u32 + 1;
+
+/// Kept only for the threads of Python processes. The loops keep their changing state here, where the verifier does not
+/// try to track it.
+#[repr(C)]
+pub struct Thread {
+    /// Its `PyThreadState` when last seen, which may since have been freed.
+    state: u64,
+    /// Its `pthread_t`.
+    pointer: u64,
+    next_interpreter: u64,
+    next_frame: u64,
+    words: [u64; FRAME_WORDS],
+    stack: Stack,
+    /// The id of the process's generation.
+    space: u64,
+    code: Code,
+    piece: Piece,
+    head: ObjectHead,
+    /// Where the contents of the part that is being sent end.
+    part_end: u64,
+    /// Nonzero once a record has found no room.
+    no_room: u64,
+}
+
+#[map]
+static INTERPRETERS: Array<Interpreter> = Array::with_max_entries(MAX_PROCESSES, 0);
+#[map]
+static PYTHON_THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+#[map]
+static PYTHON_BLANK: Array<Thread> = Array::with_max_entries(1, 0);
+#[map]
+static CODE_FREED: Array<u64> = Array::with_max_entries(FREED_COUNTERS, 0);
+
+#[inline(always)]
+fn freed_counter(process: u16, code: u64) -> u32 {
+    ((code ^ u64::from(process)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 % FREED_COUNTERS
+}
+
+/// Differs between the code objects that come to lie at one address.
+#[inline(always)]
+fn identity(process: u16, code: u64) -> u64 {
+    mix(code, CODE_FREED.get(freed_counter(process, code)).map_or(0, |count| count.rotate_right(17)))
+}
+
+#[inline(always)]
+pub fn code_freed(context: &ProbeContext) {
+    let counter = freed_counter(kernel::cookie(context).process(), kernel::registers(context).rdi);
+    if let Some(count) = CODE_FREED.get_ptr_mut(counter) {
+        // SAFETY: a map value.
+        unsafe { kernel::atomic_add(count, 1) };
+    }
+}
+
+#[inline(always)]
+pub fn forget_thread(id: u32) {
+    let _ = PYTHON_THREADS.remove(id);
+}
+
+#[inline(always)]
+pub fn forget_interpreter(process: u16) {
+    if let Some(interpreter) = INTERPRETERS.get_ptr_mut(process.into()) {
+        // SAFETY: a map value.
+        unsafe { (*interpreter).runtime = 0 };
+    }
+}
+
+/// `id` must be the current thread's.
+#[inline(always)]
+fn thread(id: u32) -> Option<&'static mut Thread> {
+    let thread = PYTHON_THREADS.get_ptr_mut(id).or_else(|| {
+        PYTHON_THREADS.insert(id, PYTHON_BLANK.get(0)?, BPF_NOEXIST.into()).ok()?;
+        PYTHON_THREADS.get_ptr_mut(id)
+    });
+    // SAFETY: only a thread's own probes use or remove its entry, and they do not interrupt each other.
+    thread.map(|thread| unsafe { &mut *thread })
+}
+
+/// Folds the thread's Python frames into the id of its native stack. If there are any, returns them for [`send`].
+#[inline(always)]
+pub fn walk(native: &mut record::Stack) -> Option<&'static mut Thread> {
+    let header = native.head.header;
+    let interpreter = INTERPRETERS.get(header.process.into()).filter(|interpreter| interpreter.runtime != 0)?;
+    let thread = thread(header.thread)?;
+    let layout = &interpreter.layout;
+    thread.pointer = kernel::thread_pointer();
+    thread.next_frame = innermost_frame(thread, layout);
+    if thread.next_frame == 0 {
+        search(thread, interpreter, native);
+    }
+    if thread.next_frame == 0 {
+        return None;
+    }
+    let head = &mut thread.stack.head;
+    head.header = Header { kind: kind::PYTHON_STACK, flags: 0, ..header };
+    (head.id, head.frame_count, head.end) = (!native.head.id, 0, End::DepthLimit as u32);
+    Walk { thread, layout }.run(MAX_FRAMES as u32);
+    native.head.id = mix(thread.stack.head.id, thread.stack.head.end.into());
+    Some(thread)
+}
+
+/// Returns 0 unless `thread.state` is this thread's, and is running Python code. Its id alone does not tell: a state that
+/// is made for a new thread bears its maker's id at first, and one that is freed keeps its id.
+#[inline(always)]
+fn innermost_frame(thread: &Thread, layout: &Layout) -> u64 {
+    if thread.state == 0 || word(thread.state, layout.thread_id) != thread.pointer {
+        return 0;
+    }
+    let frame = word(thread.state, layout.thread_frame);
+    if layout.has_cframe() { word(frame, layout.cframe_frame) } else { frame }
+}
+
+/// 0 if it cannot be read.
+#[inline(always)]
+fn word(base: u64, offset: u16) -> u64 {
+    kernel::read_user(base.wrapping_add(offset.into())).unwrap_or(0)
+}
+
+/// Looks through the threads of every interpreter for this one.
+#[inline(never)]
+fn search(thread: &mut Thread, interpreter: &Interpreter, native: &record::Stack) {
+    (thread.state, thread.next_interpreter) = (0, 0);
+    if native.head.end == End::Complete as u16 {
+        PassesThrough { thread, interpreter, native }.run(native.head.frame_count.into());
+    } else {
+        begin_search(thread, interpreter);
+    }
+    Search { thread, layout: &interpreter.layout }.run(MAX_SEARCH);
+}
+
+#[inline(always)]
+fn begin_search(thread: &mut Thread, interpreter: &Interpreter) {
+    thread.next_interpreter = word(interpreter.runtime, interpreter.layout.runtime_interpreters);
+}
+
+/// Spares the threads that never run Python a search on every call.
+struct PassesThrough<'a> {
+    thread: &'a mut Thread,
+    interpreter: &'a Interpreter,
+    native: &'a record::Stack,
+}
+
+impl Loop for PassesThrough<'_> {
+    #[inline(always)]
+    fn round(&mut self, index: u32) -> bool {
+        let Some(pc) = self.native.frames.get(kernel::opaque(index.into()) as usize) else { return false };
+        let inside = (self.interpreter.code[0]..self.interpreter.code[1]).contains(pc);
+        if inside {
+            begin_search(self.thread, self.interpreter);
+        }
+        !inside
+    }
+}
+
+struct Search<'a> {
+    thread: &'a mut Thread,
+    layout: &'a Layout,
+}
+
+impl Loop for Search<'_> {
+    #[inline(always)]
+    fn round(&mut self, _index: u32) -> bool {
+        let (thread, layout) = (&mut *self.thread, self.layout);
+        if thread.state != 0 {
+            thread.state = word(thread.state, layout.thread_next);
+        } else if thread.next_interpreter != 0 {
+            thread.state = word(thread.next_interpreter, layout.interpreter_threads);
+            thread.next_interpreter = word(thread.next_interpreter, layout.interpreter_next);
+        } else {
+            return false;
+        }
+        thread.next_frame = innermost_frame(thread, layout);
+        thread.next_frame == 0
+    }
+}
+
+struct Walk<'a> {
+    thread: &'a mut Thread,
+    layout: &'a Layout,
+}
+
+impl Loop for Walk<'_> {
+    #[inline(always)]
+    fn round(&mut self, index: u32) -> bool {
+        let (thread, layout) = (&mut *self.thread, self.layout);
+        let head = &mut thread.stack.head;
+        if !kernel::read_user_prefix(&mut thread.words, layout.frame_size(), thread.next_frame) {
+            head.end = End::Unreadable as u32;
+            return false;
+        }
+        let frame = layout.frame(&thread.words);
+        let Some(slot) = thread.stack.frames.get_mut(kernel::opaque(index.into()) as usize) else { return false };
+        *slot = frame;
+        head.frame_count = index + 1;
+        let place = u64::from(frame.position) << 1 | u64::from(frame.entry);
+        head.id = mix(head.id, identity(head.header.process, frame.code) ^ place);
+        thread.next_frame = field(&thread.words, layout.frame_previous);
+        if thread.next_frame == 0 {
+            head.end = End::Complete as u32;
+        }
+        thread.next_frame != 0
+    }
+}
+
+/// Sends the frames that [`walk`] found, as those of the native stack `head`. Returns false if there was no room.
+#[inline(always)]
+pub fn send(thread: &mut Thread, head: &record::StackHead) -> bool {
+    let Some(interpreter) = INTERPRETERS.get(head.header.process.into()) else { return false };
+    (thread.stack.head.id, thread.no_room) = (head.id, 0);
+    thread.space = space_key(config!(seed), head.header.process, head.generation);
+    let count = thread.stack.head.frame_count;
+    SendCode { thread, layout: &interpreter.layout }.run(count);
+    let length = core::mem::offset_of!(Stack, frames) + size_of_val(&thread.stack.frames[0]) * count as usize;
+    thread.no_room == 0 && output::send(&thread.stack, length, QUIETLY)
+}
+
+struct SendCode<'a> {
+    thread: &'a mut Thread,
+    layout: &'a Layout,
+}
+
+impl Loop for SendCode<'_> {
+    #[inline(always)]
+    fn round(&mut self, index: u32) -> bool {
+        let (thread, layout) = (&mut *self.thread, self.layout);
+        let Some(frame) = thread.stack.frames.get(kernel::opaque(index.into()) as usize) else { return false };
+        let header = thread.stack.head.header;
+        let id = mix(thread.space.rotate_left(1), identity(header.process, frame.code));
+        if frame.code == 0 || SENT.get_ptr(id).is_some() {
+            return true;
+        }
+        (thread.code.header, thread.code.address) = (Header { kind: kind::PYTHON_CODE, ..header }, frame.code);
+        kernel::read_user_prefix(&mut thread.code.words, layout.code_size.into(), frame.code);
+        send_part(thread, layout, Part::Name);
+        send_part(thread, layout, Part::File);
+        send_part(thread, layout, Part::Lines);
+        if thread.no_room != 0 || !output::send(&thread.code, size_of::<Code>(), QUIETLY) {
+            thread.no_room = 1;
+            return false;
+        }
+        let _ = SENT.insert(id, 1, BPF_ANY.into());
+        true
+    }
+}
+
+/// Sends as much of a part as can be read.
+#[inline(always)]
+fn send_part(thread: &mut Thread, layout: &Layout, part: Part) {
+    let piece = &mut thread.piece;
+    piece.header = Header { kind: kind::PYTHON_PIECE, flags: part as u8, ..thread.stack.head.header };
+    (piece.object, piece.offset) = (field(&thread.code.words, layout.part(part)), 0);
+    // A read that fails leaves zeros.
+    kernel::read_user_into(&mut thread.head, piece.object);
+    thread.part_end = layout.contents(part, &thread.head).map_or(0, |contents| contents.end);
+    SendPieces { thread }.run(MAX_PIECES);
+}
+
+struct SendPieces<'a> {
+    thread: &'a mut Thread,
+}
+
+impl Loop for SendPieces<'_> {
+    #[inline(always)]
+    fn round(&mut self, _index: u32) -> bool {
+        let piece = &mut self.thread.piece;
+        let length = self.thread.part_end.saturating_sub(piece.offset.into()).min(PIECE_BYTES as u64);
+        let address = piece.object.wrapping_add(piece.offset.into());
+        if length == 0 || !kernel::read_user_prefix(&mut piece.bytes, length, address) {
+            return false;
+        }
+        piece.length = length as u32;
+        // Like copies of the stack, these leave half of the buffer to the calls.
+        if output::fill() >= config!(copy_fill)
+            || !output::send(piece, core::mem::offset_of!(Piece, bytes) + length as usize, QUIETLY)
+        {
+            self.thread.no_room = 1;
+            return false;
+        }
+        piece.offset += length as u32;
+        true
+    }
+}

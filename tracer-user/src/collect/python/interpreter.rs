@@ -1,0 +1,118 @@
+//! Finds a process's interpreter among its modules, and tells the programs of it.
+
+use std::{collections::hash_map::Entry, path::Path};
+
+use anyhow::Result;
+use gputrace_ebpf::{control::Cookie, python};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{
+    collect::{
+        Sink,
+        event::{Event, Note},
+    },
+    probes::{Links, Program, Tracer},
+    symbols::{AddressSpace, FileId, Module, python::Build},
+    target::{Process, ProcessId},
+};
+
+pub struct Interpreter {
+    pub module: Module,
+    pub build: Build,
+}
+
+impl Interpreter {
+    pub fn evaluates_at(&self, pc: u64) -> bool {
+        self.build.evaluates_at(pc.wrapping_sub(self.module.bias))
+    }
+}
+
+#[derive(Default)]
+pub struct Search {
+    found: Option<Interpreter>,
+    /// The files that have been looked at.
+    seen: FxHashSet<FileId>,
+    /// The probes on the destructor of code objects. They outlast an exec, as every probe does.
+    links: FxHashMap<FileId, Links>,
+}
+
+impl Search {
+    pub fn found(&self) -> Option<&Interpreter> {
+        self.found.as_ref()
+    }
+
+    pub fn exec(&mut self) {
+        self.found = None;
+        self.seen.clear();
+    }
+
+    pub fn follow(
+        &mut self,
+        id: ProcessId,
+        process: &Process,
+        space: &AddressSpace,
+        tracer: &mut Tracer,
+        sink: &mut impl Sink,
+    ) {
+        let is_mapped = |wanted: &Module| {
+            space.modules().any(|module| (module.elf.id, module.bias) == (wanted.elf.id, wanted.bias))
+        };
+        if let Some(unloaded) = self.found.take_if(|interpreter| !is_mapped(&interpreter.module)) {
+            self.seen.remove(&unloaded.module.elf.id);
+            tracer.maps.forget_interpreter(id);
+        }
+        if self.found.is_some() {
+            return;
+        }
+        let (pid, program) = (process.pid(), process.executable());
+        // The program comes first: one that has Python linked in may also load it as a library, and leave that idle.
+        let is_program = |module: &Module| program.as_deref() == Some(Path::new(&*module.elf.path));
+        let mut modules: Vec<_> = space.modules().filter(|module| !self.seen.contains(&module.elf.id)).collect();
+        modules.sort_by_key(|module| !is_program(module));
+        for module in modules {
+            self.seen.insert(module.elf.id);
+            let (path, build) = (&module.elf.path, Build::find(&module.elf, is_program(module)));
+            module.elf.release_pages();
+            let problem = match build {
+                None => continue,
+                Some(Err(unsupported)) => {
+                    format!("{path} is {unsupported}, and gputrace reads ordinary builds of CPython 3.9 to 3.14")
+                }
+                Some(Ok(build)) => {
+                    let interpreter = Interpreter { module: module.clone(), build };
+                    let started = self.start(id, process, &interpreter, tracer);
+                    self.found = Some(interpreter);
+                    match started {
+                        Err(error) if !process.has_exited() => format!("{path} cannot be probed: {error:#}"),
+                        _ => return,
+                    }
+                }
+            };
+            let text = format!("The stacks of PID {pid} have no Python frames: {problem}.");
+            sink(Event::Note(Note { text, missed_calls: false }));
+            if self.found.is_some() {
+                return;
+            }
+        }
+    }
+
+    /// The probe comes first, so that no code object that was sent is freed unseen.
+    fn start(&mut self, id: ProcessId, process: &Process, found: &Interpreter, tracer: &mut Tracer) -> Result<()> {
+        let Interpreter { module, build } = found;
+        if let Entry::Vacant(entry) = self.links.entry(module.elf.id) {
+            let point = (build.code_destructor, Cookie::call(id.0, 0, 0));
+            entry.insert(tracer.programs.attach(Program::CodeFreed, &module.elf, process.pid(), &[point])?);
+        }
+        let code = module.in_memory(&module.elf.code_range().unwrap_or_default());
+        let runtime = build.runtime.wrapping_add(module.bias);
+        tracer
+            .maps
+            .set_interpreter(id, python::Interpreter { runtime, code: [code.start, code.end], layout: build.layout })
+    }
+
+    pub fn into_links(self) -> Links {
+        let mut all = Links::default();
+        self.links.into_values().for_each(|links| all.append(links));
+        all
+    }
+}

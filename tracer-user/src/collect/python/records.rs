@@ -1,0 +1,71 @@
+//! Puts code objects and Python stacks together from their records.
+
+use gputrace_ebpf::{
+    python::{self, Part, Piece},
+    record::{self, StackHead},
+    unwind::End,
+};
+use rustc_hash::FxHashMap;
+
+use super::{interpreter::Interpreter, marker};
+use crate::symbols::{Frame, python::Code};
+
+#[derive(Default)]
+pub struct Records {
+    /// By address. Records come in order, so this is the object that lay there when the stack at hand was taken.
+    code: FxHashMap<u64, Code>,
+    /// The parts of the code objects that are under way, by thread.
+    parts: FxHashMap<u32, [Object; Part::ALL.len()]>,
+    /// The stacks whose native half has yet to come, by thread.
+    stacks: FxHashMap<u32, python::Stack>,
+}
+
+#[derive(Default)]
+struct Object {
+    address: u64,
+    bytes: Vec<u8>,
+}
+
+impl Records {
+    pub fn piece(&mut self, bytes: &[u8]) {
+        let piece: Piece = record::read(bytes);
+        let parts = self.parts.entry(piece.header.thread).or_default();
+        let Some(object) = parts.get_mut(usize::from(piece.header.flags)) else { return };
+        if piece.offset == 0 {
+            *object = Object { address: piece.object, bytes: Vec::new() };
+        }
+        if (object.address, object.bytes.len()) == (piece.object, piece.offset as usize) {
+            object.bytes.extend(piece.bytes.iter().take(piece.length as usize));
+        }
+    }
+
+    pub fn code(&mut self, bytes: &[u8], Interpreter { module, build }: &Interpreter) {
+        let code: python::Code = record::read(bytes);
+        let parts = self.parts.remove(&code.header.thread).unwrap_or_default();
+        let object = |part: Part, address: u64| {
+            let sent = Some(&parts[part as usize]).filter(|sent| sent.address == address);
+            // Objects that are built into the interpreter can lie on pages that the process has never touched.
+            let built_in = module.elf.bytes_at(address.wrapping_sub(module.bias)).filter(|_| address != 0);
+            built_in.or(sent.map(|sent| &sent.bytes[..])).unwrap_or_default()
+        };
+        self.code.insert(code.address, Code::read(&build.layout, &code, object));
+    }
+
+    pub fn stack(&mut self, bytes: &[u8]) {
+        let stack: python::Stack = record::read(bytes);
+        self.stacks.insert(stack.head.header.thread, stack);
+    }
+
+    /// The Python frames of a native stack, grouped by the call of the evaluator that runs them, and how they end.
+    pub fn take_groups(&mut self, native: &StackHead) -> Option<(Vec<Vec<Frame>>, End)> {
+        let stack = self.stacks.remove(&native.header.thread).filter(|stack| stack.head.id == native.id)?;
+        let name = |frame: &python::Frame| match self.code.get(&frame.code) {
+            _ if frame.code == 0 => None,
+            Some(code) => code.frame_at(frame.position),
+            None => Some(marker("[unreadable Python function]")),
+        };
+        let groups = stack.frames.get(..stack.head.frame_count as usize)?.split_inclusive(|frame| frame.entry != 0);
+        let groups = groups.map(|group| group.iter().filter_map(name).collect()).collect();
+        Some((groups, End::from_code(stack.head.end as u16)))
+    }
+}

@@ -1,0 +1,116 @@
+//! Tells from a file alone which Python it holds, since the process may not have started its interpreter yet.
+
+use std::ops::Range;
+
+use gputrace_ebpf::python::Layout;
+use object::{LittleEndian as LE, elf::Rela64};
+use rustc_hash::FxHashMap;
+
+use super::{LAYOUTS, evaluator};
+use crate::symbols::Elf;
+
+// In `PyTypeObject`.
+const TYPE_BASIC_SIZE: u64 = 32;
+const TYPE_DESTRUCTOR: u64 = 48;
+// In the `_Py_DebugOffsets` with which `_PyRuntime` begins from 3.13.
+const PUBLISHED_INTERPRETERS: u64 = 40;
+const PUBLISHED_NEXT: u64 = 64;
+const PUBLISHED_THREADS: u64 = 72;
+/// The release level from which a version's structs are settled.
+const RELEASE_CANDIDATE: u8 = 0xc;
+
+/// A CPython whose frames can be read. Addresses are the file's.
+pub struct Build {
+    pub layout: Layout,
+    pub runtime: u64,
+    /// The function that frees a code object.
+    pub code_destructor: u64,
+    /// The parts of `_PyEval_EvalFrameDefault`.
+    evaluator: Vec<Range<u64>>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsupported {
+    #[error("PyPy")]
+    PyPy,
+    #[error("a Python older than 3.9")]
+    Old,
+    #[error("Python {0}.{1}")]
+    Version(u8, u8),
+    #[error("a pre-release of Python 3.{0}")]
+    PreRelease(u8),
+    #[error("a free-threaded or otherwise unusual build of Python 3.{0}")]
+    Unusual(u8),
+}
+
+impl Build {
+    /// `None` if the file holds no Python. A program can embed one without exporting it; a library's other symbols are
+    /// not searched, for they can be millions.
+    pub fn find(elf: &Elf, is_program: bool) -> Option<Result<Self, Unsupported>> {
+        let symbols: FxHashMap<&[u8], u64> = elf
+            .symbols()
+            .take_while(|symbol| is_program || symbol.exported)
+            .filter(|symbol| symbol.name_starts_with(b"Py") || symbol.name_starts_with(b"_Py"))
+            .map(|symbol| (symbol.name(), symbol.address()))
+            .collect();
+        let address = |name: &str| symbols.get(name.as_bytes()).copied();
+        if address("PyPy_IsInitialized").is_some() {
+            return Some(Err(Unsupported::PyPy));
+        }
+        address("_PyEval_EvalFrameDefault").or(address("PyEval_EvalFrameEx"))?;
+        Some(
+            minor_version(elf, address)
+                .and_then(|minor| Self::inspect(elf, minor, address).ok_or(Unsupported::Unusual(minor))),
+        )
+    }
+
+    fn inspect(elf: &Elf, minor: u8, address: impl Fn(&str) -> Option<u64>) -> Option<Self> {
+        let mut layout = *LAYOUTS.iter().find(|layout| layout.minor == u16::from(minor))?;
+        let (runtime, code_type) = (address("_PyRuntime")?, address("PyCode_Type")?);
+        // Builds without the GIL, and those that trace references, have longer object headers, which move this field.
+        if word(elf, code_type.checked_add(TYPE_BASIC_SIZE)?)? != u64::from(layout.code_size) {
+            return None;
+        }
+        if minor >= 13 {
+            // These lie behind large private structs, which a patch release may change.
+            let published = |offset| word(elf, runtime.checked_add(offset)?)?.try_into().ok();
+            layout.runtime_interpreters = published(PUBLISHED_INTERPRETERS)?;
+            layout.interpreter_next = published(PUBLISHED_NEXT)?;
+            layout.interpreter_threads = published(PUBLISHED_THREADS)?;
+        }
+        let code_destructor = pointer(elf, code_type.checked_add(TYPE_DESTRUCTOR)?)?;
+        let evaluator = evaluator::parts(elf, address("_PyEval_EvalFrameDefault")?);
+        elf.code_range()?.contains(&code_destructor).then_some(Self { layout, runtime, code_destructor, evaluator })
+    }
+
+    /// Whether a native frame at this address is one that runs Python frames.
+    pub fn evaluates_at(&self, address: u64) -> bool {
+        self.evaluator.iter().any(|part| part.contains(&address))
+    }
+}
+
+fn minor_version(elf: &Elf, address: impl Fn(&str) -> Option<u64>) -> Result<u8, Unsupported> {
+    let Some(version) = address("Py_Version").and_then(|at| word(elf, at)) else {
+        // That symbol came with 3.11. These functions came with 3.10 and 3.9.
+        let known = [("PyIter_Send", 10), ("PyFrame_GetBack", 9)].into_iter().find(|(name, _)| address(name).is_some());
+        return known.map(|(_, minor)| minor).ok_or(Unsupported::Old);
+    };
+    let [major, minor, _, release] = (version as u32).to_be_bytes();
+    if major != 3 || !LAYOUTS.iter().any(|layout| layout.minor == u16::from(minor)) {
+        return Err(Unsupported::Version(major, minor));
+    }
+    if release >> 4 < RELEASE_CANDIDATE { Err(Unsupported::PreRelease(minor)) } else { Ok(minor) }
+}
+
+fn word(elf: &Elf, address: u64) -> Option<u64> {
+    elf.bytes_at(address)?.first_chunk().copied().map(u64::from_le_bytes)
+}
+
+/// A pointer into the file itself. Some linkers leave it to a relocation, and store nothing in its place.
+fn pointer(elf: &Elf, address: u64) -> Option<u64> {
+    word(elf, address).filter(|stored| *stored != 0).or_else(|| {
+        let relocations = object::pod::slice_from_all_bytes::<Rela64<LE>>(elf.section(".rela.dyn")?.1).ok()?;
+        let relocation = relocations.iter().find(|relocation| relocation.r_offset.get(LE) == address)?;
+        relocation.r_addend.get(LE).try_into().ok()
+    })
+}

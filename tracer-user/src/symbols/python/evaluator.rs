@@ -1,0 +1,33 @@
+//! Finds all the code of a function that the compiler has split, without the symbols that name its cold parts.
+
+use std::ops::Range;
+
+use gputrace_ebpf::unwind::{Rule, SavedBp};
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+
+use crate::symbols::{Elf, function_at, rule_at};
+
+const MAX_PARTS: usize = 16;
+
+/// The function at `entry`, and whatever it jumps to with its frame still on the stack.
+pub fn parts(elf: &Elf, entry: u64) -> Vec<Range<u64>> {
+    let without_frame = Rule::from_sp(8, SavedBp::Unchanged);
+    let mut parts: Vec<_> = function_at(elf, entry).into_iter().collect();
+    let mut searched = 0;
+    while let Some(part) = parts.get(searched).filter(|_| searched < MAX_PARTS).cloned() {
+        searched += 1;
+        let code = elf.bytes_at(part.start).and_then(|code| code.get(..part.end.checked_sub(part.start)? as usize));
+        for jump in Decoder::with_ip(64, code.unwrap_or_default(), part.start, DecoderOptions::NONE) {
+            let target = jump.near_branch_target();
+            if matches!(jump.flow_control(), FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch)
+                && !parts.iter().any(|part| part.contains(&target))
+                && let rule = rule_at(elf, target)
+                && rule != without_frame
+                && rule == rule_at(elf, jump.ip())
+            {
+                parts.extend(function_at(elf, target));
+            }
+        }
+    }
+    parts
+}

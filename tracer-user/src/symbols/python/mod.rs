@@ -1,0 +1,13 @@
+//! Recognises CPython in a file, and reads its code objects.
+
+mod build;
+mod code;
+mod evaluator;
+mod layouts;
+mod lines;
+
+pub use self::{
+    build::{Build, Unsupported},
+    code::Code,
+    layouts::LAYOUTS,
+};
