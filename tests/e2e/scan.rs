@@ -1,5 +1,6 @@
 //! `--scan`: the pause, and blocks on the device.
 
+mod heap;
 mod verdicts;
 
 use std::fs;

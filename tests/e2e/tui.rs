@@ -27,12 +27,17 @@ struct Terminal {
 impl Terminal {
     /// Returns once a call and a leak are on the screen.
     fn open() -> Result<Self> {
+        Self::open_with(&[])
+    }
+
+    fn open_with(flags: &[&str]) -> Result<Self> {
         let mut terminal = Self { dir: harness::scratch()?, workload: workloads::deep_stack()?.spawn()? };
         let mut tmux = terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", SCRIPT, "sh"]);
         tool::run(
             tmux.arg(harness::binary())
                 .args(["attach", "-o", "capture", "--pid"])
-                .arg(terminal.workload.pid().to_string()),
+                .arg(terminal.workload.pid().to_string())
+                .args(flags),
         )?;
         terminal.wait_showing(&["q quit"])?;
         harness::work(&mut terminal.workload)?;
@@ -112,5 +117,17 @@ fn sigterm_restores_the_terminal() -> Result<()> {
 fn the_targets_exit_restores_the_terminal() -> Result<()> {
     let mut terminal = Terminal::open()?;
     terminal.workload.finish()?;
+    terminal.assert_restored()
+}
+
+#[test]
+fn s_scans_while_tracing_goes_on() -> Result<()> {
+    let terminal = Terminal::open_with(&["--scan"])?;
+    terminal.ask(&["send-keys", "s"])?;
+    let capture = terminal.dir.path().join("capture");
+    harness::wait_until("a verdict", || {
+        Ok(Report::of(&capture)?.leaks().iter().any(|leak| leak["class"] != "unscanned"))
+    })?;
+    terminal.ask(&["send-keys", "q"])?;
     terminal.assert_restored()
 }

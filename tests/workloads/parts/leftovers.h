@@ -26,7 +26,8 @@ static FRAME __attribute__((unused)) void wipe_registers(void) {
 
 /* Clears those, and the stack that the caller's next calls will use. */
 static FRAME __attribute__((unused)) void wipe(void) {
-    __asm__ volatile("lea -16384(%%rsp), %%rdi; mov $2048, %%ecx; xor %%eax, %%eax; rep stosq"
+    __asm__ volatile("sub $16384, %%rsp; mov %%rsp, %%rdi; mov $2048, %%ecx; xor %%eax, %%eax; rep stosq;"
+                     "add $16384, %%rsp"
                      :
                      :
                      : "rax", "rcx", "rdi", "memory");

@@ -3,6 +3,7 @@
 mod block;
 mod caveat;
 mod classify;
+mod exit;
 mod failure;
 mod heuristics;
 mod index;
@@ -30,7 +31,10 @@ pub use self::{
     failure::{Deadline, Failure},
     warden::{Pause, Unpaused, Warden},
 };
-use crate::model::{Class, LiveBlock, Snapshot, Verdict};
+use crate::{
+    model::{Class, LiveBlock, Snapshot, Verdict},
+    target::Process,
+};
 
 /// All that is needed from a paused process.
 pub struct Reading {
@@ -44,24 +48,28 @@ pub struct Reading {
 
 impl Reading {
     /// The snapshot must be of the process as it is in this pause.
-    pub fn take(pause: &Pause, snapshot: Snapshot, calls_missed: bool) -> Result<Self, Failure> {
+    pub fn take(process: &Process, pause: &Pause, snapshot: Snapshot, calls_missed: bool) -> Result<Self, Failure> {
         let mut remote = Remote::open(pause.threads.first().ok_or(Failure::Exited)?.id, pause.deadline)?;
         let blocks = Block::sorted(snapshot.blocks);
         let sees_heap = !snapshot.freed.is_empty() || blocks.iter().any(|block| block.kind == Kind::Heap);
         let (heap, caveat) = if !sees_heap {
-            (Heap::Partly { freed: Ranges::default() }, Some(Caveat::HeapNotTraced))
+            (Heap::Partly { blockless: Ranges::default() }, Some(Caveat::HeapNotTraced))
         } else if calls_missed {
-            (Heap::Partly { freed: Ranges::default() }, Some(Caveat::CallsMissed))
+            (Heap::Partly { blockless: Ranges::default() }, Some(Caveat::CallsMissed))
         } else if snapshot.from_start {
             (Heap::Known { allocator: snapshot.allocator.into_iter().collect() }, None)
         } else {
-            (Heap::Partly { freed: snapshot.freed.into_iter().collect() }, Some(Caveat::AttachedLate))
+            let blockless = snapshot.freed.into_iter().chain(snapshot.allocator).collect();
+            (Heap::Partly { blockless }, Some(Caveat::AttachedLate))
         };
         let (pages, regions) = (remote.pages()?, std::mem::take(&mut remote.regions));
         let on_device: Ranges = block::ranges_of(&blocks, Kind::Device).collect();
         let [readable, swapped] =
             [pages.present, pages.swapped].map(|pages| Ranges::from_iter(pages).without(on_device.iter()));
-        let plan = roots::plan(&regions, readable, &pause.threads, &blocks, &heap, &mut remote)?;
+        let mut plan = roots::plan(&regions, readable, &pause.threads, &blocks, &heap, &mut remote)?;
+        for leftovers in pause.threads.iter().filter_map(|thread| exit::leftovers(process, thread)) {
+            plan.roots = plan.roots.without(leftovers.into_iter());
+        }
         let survey = survey::survey(&blocks, &plan, &mut remote)?;
 
         let device_files = regions.iter().filter(|region| region.backing == Backing::Device && region.writable);

@@ -20,7 +20,7 @@ pub enum Heap {
     /// Every block is known, so the rest of `brk` and of these mappings is the allocator's.
     Known { allocator: Ranges },
     /// There may be blocks that were never seen. Only these ranges are known not to hold one.
-    Partly { freed: Ranges },
+    Partly { blockless: Ranges },
 }
 
 pub fn plan(
@@ -38,7 +38,7 @@ pub fn plan(
         Heap::Known { allocator } => {
             allocator.iter().chain(all(&|region| region.backing == Backing::Heap).iter()).collect()
         }
-        Heap::Partly { freed } => freed.clone(),
+        Heap::Partly { blockless } => blockless.clone(),
     };
     // What the allocator gave back to the kernel may be something else by now.
     let allocators = allocators

@@ -22,6 +22,8 @@ pub struct Thread {
     pub stack_floor: u64,
     pub thread_pointer: u64,
     pub registers: Vec<u64>,
+    /// For the thread that called `_exit`, the address of that system call.
+    pub exiting_at: Option<u64>,
 }
 
 pub struct Threads {
@@ -178,10 +180,11 @@ fn describe(id: Tid) -> io::Result<Thread> {
     let mut registers = vec![all.rbx, all.rbp, all.rsp, all.r12, all.r13, all.r14, all.r15, all.fs_base, all.gs_base];
     let mut stack_floor = all.rsp;
     // The thread that called `_exit` has nothing but leftovers where a call may overwrite.
-    if all.orig_rax != libc::SYS_exit_group as u64 {
+    let exiting_at = (all.orig_rax == libc::SYS_exit_group as u64).then_some(all.rip);
+    if exiting_at.is_none() {
         registers.extend([all.rax, all.rcx, all.rdx, all.rsi, all.rdi, all.r8, all.r9, all.r10, all.r11, all.rip]);
         registers.extend(id.vector_registers()?);
         stack_floor = all.rsp.saturating_sub(RED_ZONE);
     }
-    Ok(Thread { id, stack_floor, thread_pointer: all.fs_base, registers })
+    Ok(Thread { id, stack_floor, thread_pointer: all.fs_base, registers, exiting_at })
 }

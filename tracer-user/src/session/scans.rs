@@ -128,6 +128,11 @@ impl Session {
             }
         }
         self.collector.poll(sink);
-        Reading::take(pause, self.fold.snapshot(id), self.fold.may_have_missed_calls())
+        Reading::take(
+            &self.processes[usize::from(id.0)],
+            pause,
+            self.fold.snapshot(id),
+            self.fold.may_have_missed_calls(),
+        )
     }
 }
