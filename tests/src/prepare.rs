@@ -49,6 +49,17 @@ pub fn prepare() -> Result<()> {
         workloads::seccomp_filter,
         workloads::swapped_plugins,
         workloads::threads_reuse,
+        workloads::burst,
+        workloads::execs,
+        workloads::inlined_stubs,
+        workloads::awkward_sites,
+        workloads::late_load,
+        workloads::vendor_leak,
+        workloads::cupti_leak,
+        workloads::random_heap,
+        workloads::hiding_places,
+        workloads::lost_on_device,
+        workloads::linked_blocks,
     ];
     plain.into_iter().try_for_each(|build| build().map(drop))
 }

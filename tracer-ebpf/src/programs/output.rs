@@ -105,6 +105,7 @@ pub fn count_lost(key: &LostKey) -> Option<*mut LostCalls> {
         LostCalls { count: 0, returned: 0, errors: 0, total_ns: 0, sized: 0, bytes: 0, last_ns: 0 };
     let lost = LOST.get_ptr_mut(key).or_else(|| {
         // Fails if another thread got there first, which serves as well.
+        #[expect(clippy::needless_borrows_for_generic_args, reason = "by value, it would be copied onto the stack")]
         let _ = LOST.insert(key, &NONE_YET, BPF_NOEXIST.into());
         LOST.get_ptr_mut(key)
     });

@@ -14,6 +14,7 @@ use crate::{
 };
 
 const CHUNK: u64 = CHUNK_BYTES as u64;
+const PAGE: u64 = 4096;
 
 /// Walks from `thread.stack.head.resume`, and leaves the stack's id in that head. Returns flags for the call.
 #[inline(never)]
@@ -131,6 +132,7 @@ fn copy(head: &StackHead, open: (&[OpenCall; MAX_OPEN], u64)) -> bool {
         header: head.header,
         start: head.resume.sp & !(CHUNK - 1),
         top: kernel::stack_top(head.resume.sp),
+        hole: u64::MAX,
         in_budget: true,
     };
     copy.run((MAX_COPY_BYTES / CHUNK_BYTES) as u32);
@@ -142,6 +144,8 @@ struct Copy<'a> {
     header: Header,
     start: u64,
     top: u64,
+    /// The page that was last found missing.
+    hole: u64,
     in_budget: bool,
 }
 
@@ -151,6 +155,9 @@ impl Loop for Copy<'_> {
         let address = self.start + u64::from(index) * CHUNK;
         if address > self.top {
             return false;
+        }
+        if address / PAGE == self.hole {
+            return true;
         }
         let sent = (output::fill() < config!(copy_fill)).then(|| {
             output::build(|chunk: &mut StackChunk| {
@@ -163,6 +170,11 @@ impl Loop for Copy<'_> {
             })
         });
         self.in_budget = sent.flatten().is_some();
-        sent.flatten() == Some(true)
+        if sent.flatten() == Some(false) {
+            // A large buffer on the stack may never have been touched. Unless the end is known, it may also be the end.
+            self.hole = address / PAGE;
+            return self.top - self.start <= MAX_COPY_BYTES as u64;
+        }
+        self.in_budget
     }
 }

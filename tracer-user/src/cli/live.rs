@@ -70,13 +70,7 @@ pub fn announce(processes: &[Process], path: &Path, hint: &str) {
         say(format_args!("PID {} has loaded no CUDA library yet; waiting for it to", process.pid));
     }
     let pids: Vec<_> = processes.iter().map(|process| process.pid.to_string()).collect();
-    let probed = processes.iter().flat_map(|process| &process.libraries).map(|library| u64::from(library.probes)).sum();
-    say(format_args!(
-        "tracing PID {} ({}) into {}{hint}",
-        pids.join(", "),
-        text::counted(probed, "function"),
-        path.display()
-    ));
+    say(format_args!("tracing PID {} into {}{hint}", pids.join(", "), path.display()));
 }
 
 /// Prints the summary, then detaches.

@@ -42,16 +42,14 @@ pub struct Stacks {
     copies: FxHashMap<u32, StackCopy>,
 }
 
+/// In order of address, with a gap where a page was missing.
 #[derive(Default)]
-struct StackCopy {
-    start: u64,
-    bytes: Vec<u8>,
-}
+struct StackCopy(Vec<StackChunk>);
 
 impl StackMemory for StackCopy {
     fn word(&mut self, address: u64) -> Option<u64> {
-        let offset = address.checked_sub(self.start).filter(|offset| offset.is_multiple_of(8))?;
-        self.bytes.get(offset as usize..)?.first_chunk().map(|bytes| u64::from_ne_bytes(*bytes))
+        let chunk = self.0[..self.0.partition_point(|chunk| chunk.address <= address)].last()?;
+        chunk.words.get((address - chunk.address) as usize / 8).copied().filter(|_| address.is_multiple_of(8))
     }
 }
 
@@ -68,11 +66,11 @@ impl Stacks {
         let chunk: StackChunk = record::read(bytes);
         let copy = self.copies.entry(chunk.header.thread).or_default();
         if chunk.header.flags & StackChunk::FIRST != 0 {
-            copy.start = chunk.address;
-            copy.bytes.clear();
+            copy.0.clear();
         }
-        if chunk.address == copy.start + copy.bytes.len() as u64 && copy.bytes.len() + CHUNK_BYTES <= MAX_COPY_BYTES {
-            copy.bytes.extend_from_slice(bytemuck::cast_slice(&chunk.words));
+        if copy.0.len() < MAX_COPY_BYTES / CHUNK_BYTES && copy.0.last().is_none_or(|last| last.address < chunk.address)
+        {
+            copy.0.push(chunk);
         }
     }
 

@@ -142,11 +142,10 @@ impl ProcessState {
         let thread = call.thread;
         match call.action {
             Action::Alloc(alloc) => self.allocate(call, alloc, end_ns, own_ns, sites, quality),
-            Action::Free(block) => {
-                if self.ledger.take(block, call.start_ns, own_ns, sites).is_none() {
-                    self.ledger.free_of_no_block(block, quality);
-                }
-            }
+            Action::Free(block) => match self.ledger.take(block, call.start_ns, own_ns, sites) {
+                Some(_) => {}
+                None => self.ledger.free_of_no_block(block, quality),
+            },
             Action::SetDevice(device) => self.devices.set_device(thread, device),
             Action::SetContext(context) => self.devices.set_context(thread, context),
             Action::PushContext(context) => self.devices.push_context(thread, context),

@@ -51,9 +51,8 @@ impl Call {
     fn new(function: Function, stats: CallStats, probes_measured: bool) -> Self {
         let if_returned = |value: u64| (stats.returned > 0).then_some(value);
         let bytes = known_bytes(stats.bytes, stats.unsized_calls);
-        let [p50_ns, p90_ns, p99_ns, p999_ns] = quantiles(&stats.latency, [0.5, 0.9, 0.99, 0.999])
-            // A percentile is the top of its bucket, and the maximum is exact.
-            .map(|ns| ns.map(|ns| stats.range_ns.map_or(ns, |(_, max)| ns.min(max))));
+        // Each is the top of its bucket, as it is to whatever reads the exported histograms.
+        let [p50_ns, p90_ns, p99_ns, p999_ns, max_ns] = quantiles(&stats.latency, [0.5, 0.9, 0.99, 0.999, 1.0]);
         let mut error_codes: Vec<_> = (stats.error_codes.iter())
             .map(|(&code, &count)| ErrorCode { code, name: api::error_name(function.layer, code), count })
             .collect();
@@ -78,7 +77,7 @@ impl Call {
             p90_ns,
             p99_ns,
             p999_ns,
-            max_ns: stats.range_ns.map(|(_, max)| max),
+            max_ns,
             latency: stats.latency,
         }
     }

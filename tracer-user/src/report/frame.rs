@@ -32,8 +32,6 @@ const RUNTIME_MODULES: [&str; 15] = [
     "libtcmalloc",
     "libmimalloc",
 ];
-/// The module of the frames of Python code.
-const PYTHON: &str = "[python]";
 /// CPython, and the glue through which it calls C.
 const INTERPRETER_MODULES: [&str; 5] = ["python", "libpython", "_ctypes.", "_cffi_backend.", "libffi"];
 const INTERPRETER_FUNCTIONS: [&str; 4] = ["_Py", "PyEval_", "PyObject_", "PyRun_"];
@@ -77,7 +75,7 @@ impl Frame {
         let module = location.module_name().unwrap_or_default();
         let file = frame.file.as_deref().unwrap_or_default();
         let among = |prefixes: &[&str], name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        let native = module != PYTHON;
+        let native = module != crate::symbols::PYTHON_MODULE;
         let runtime = among(&RUNTIME_MODULES, module) || function.starts_with("operator new");
         let mut new = Self {
             function: frame.function.clone(),
@@ -104,7 +102,7 @@ impl Frame {
     }
 
     pub fn is_python(&self) -> bool {
-        self.module.as_deref() == Some(PYTHON)
+        self.module.as_deref() == Some(crate::symbols::PYTHON_MODULE)
     }
 
     /// The installed package that a Python frame is in.

@@ -19,7 +19,39 @@ pub fn demangle(symbol: &[u8]) -> String {
         let options = cpp_demangle::DemangleOptions::default().recursion_limit(512);
         parsed.structured_demangle(&mut name, &options).ok().map(|()| name.0)
     });
-    name.flatten().unwrap_or_else(|| text.into_owned())
+    name.flatten().or_else(|| with_nvcc_lambda(symbol)).unwrap_or_else(|| text.into_owned())
+}
+
+/// nvcc mangles its extended lambdas in a way of its own, and many of PyTorch's kernels are templates over one. This
+/// gives the template and the function that holds the lambda, with a checksum that keeps its instances apart.
+fn with_nvcc_lambda(symbol: &[u8]) -> Option<String> {
+    let lambda = ["Unvhdl", "Unvdl", "Unvdtl"].iter().find_map(|mark| memchr::memmem::find(symbol, mark.as_bytes()))?;
+    let (template, rest) = identifiers(symbol[..lambda].strip_prefix(b"_Z")?);
+    // A local entity's name starts with Z and the function that it is local to.
+    let mut locals = memchr::memchr_iter(b'Z', rest).filter_map(|at| identifiers(&rest[at + 1..]).0.pop());
+    let holder = locals.next().map(|function| format!(" in {function}")).unwrap_or_default();
+    (!template.is_empty()).then(|| format!("{}<lambda{holder}, #{:08x}>", template.join("::"), crc32fast::hash(symbol)))
+}
+
+/// The identifiers of the name that `rest` starts with, and what follows them.
+fn identifiers(rest: &[u8]) -> (Vec<&str>, &[u8]) {
+    let mut rest = rest.strip_prefix(b"N").unwrap_or(rest);
+    // A reference to a scope that has been named before.
+    if let (Some(b'S'), Some(end @ ..4)) = (rest.first(), memchr::memchr(b'_', rest)) {
+        rest = &rest[end + 1..];
+    }
+    let mut names = Vec::new();
+    while let Some((name, after)) = identifier(rest) {
+        names.push(if name.starts_with("_GLOBAL__N") { "(anonymous namespace)" } else { name });
+        rest = after;
+    }
+    (names, rest)
+}
+
+fn identifier(rest: &[u8]) -> Option<(&str, &[u8])> {
+    let (length, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let (name, rest) = rest.split_at_checked(str::from_utf8(length).ok()?.parse().ok()?)?;
+    Some((str::from_utf8(name).ok()?, rest))
 }
 
 /// Rust's older scheme is C++'s, with a hash as the last part.
@@ -66,6 +98,16 @@ mod tests {
     }
 
     #[test]
+    fn a_template_over_an_nvcc_lambda_is_named_by_its_parts() {
+        let kernel = |lambda: &str| {
+            let head = "_ZN2at6native6kernelILi4EZZNS0_15_GLOBAL__N__0375clampERNS_4IterEENKUlvE_clEvE";
+            demangle(format!("{head}{lambda}PFvS4_ENS2_5clampE7_ffEEEviT0_").as_bytes())
+        };
+        assert!(kernel("Unvhdl0_0_0_3_").starts_with("at::native::kernel<lambda in clamp, #"));
+        assert_ne!(kernel("Unvhdl0_0_0_3_"), kernel("Unvhdl0_0_0_4_"));
+    }
+
+    #[test]
     fn stubs_and_their_handles_name_the_kernel() {
         for (symbol, kernel) in [
             ("_Z27__device_stub__Z6VecAddPKiiPKii", Some("_Z6VecAddPKii")),
@@ -82,7 +124,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_name_gives_bounded_text(symbol in "_[ZR][NLZIESTPK_0-9a-z]{0,40}(__device_stub__Z[0-9a-z]{0,9})?") {
+        fn any_name_gives_bounded_text(symbol in "_[ZR][NLZIESTPK_0-9a-z]{0,40}(Unvdl)?(__device_stub__Z[0-9a-z]{0,9})?") {
             prop_assert!(demangle(symbol.as_bytes()).len() <= MAX_NAME_BYTES);
             prop_assert!(kernel_of_stub(symbol.as_bytes()).is_none_or(|kernel| kernel.len() < symbol.len()));
         }

@@ -32,6 +32,8 @@ pub struct Elf {
     /// As the target knows it.
     pub path: Arc<str>,
     pub file: File,
+    /// 0 if it has none.
+    pub entry_point: u64,
     data: Mmap,
     segments: Vec<ProgramHeader64<LE>>,
 }
@@ -111,7 +113,7 @@ impl Elf {
         let header = FileHeader64::<LE>::parse(&*data).ok().filter(|header| header.e_machine(LE) == elf::EM_X86_64);
         let header = header.ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, "it is not for x86-64"))?;
         let segments = header.program_headers(LE, &*data).unwrap_or_default().to_vec();
-        Ok(Self { id: identify(&file)?, path: path.into(), file, data, segments })
+        Ok(Self { id: identify(&file)?, path: path.into(), file, entry_point: header.e_entry(LE), data, segments })
     }
 
     pub fn data(&self) -> &[u8] {

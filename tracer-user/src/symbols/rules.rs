@@ -44,8 +44,15 @@ pub fn function_at(elf: &Elf, address: u64) -> Option<Range<u64>> {
 }
 
 pub fn rule_at(elf: &Elf, address: u64) -> Rule {
-    entry_for(elf, address)
-        .map_or(Rule::stop(End::NoUnwindInfo), |found| found.rule(address).unwrap_or(Rule::stop(End::UnsupportedRule)))
+    /// The length of the start-up code of a dynamic loader, which is written without unwind information.
+    const START_UP_BYTES: u64 = 96;
+    match entry_for(elf, address) {
+        Some(found) => found.rule(address).unwrap_or(Rule::stop(End::UnsupportedRule)),
+        None if elf.entry_point != 0 && address.wrapping_sub(elf.entry_point) < START_UP_BYTES => {
+            Rule::stop(End::Complete)
+        }
+        None => Rule::stop(End::NoUnwindInfo),
+    }
 }
 
 impl Entry<'_> {

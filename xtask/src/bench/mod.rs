@@ -3,7 +3,9 @@
 mod costs;
 mod footprint;
 mod load;
+mod python;
 mod results;
+mod scan;
 mod usage;
 mod watchers;
 
@@ -24,12 +26,14 @@ const CASES: &[(&str, Case)] = &[
     ("call", costs::plain_call),
     ("allocation", costs::allocation),
     ("heap", costs::heap_pair),
+    ("python", python::frames),
     ("sustained-calls", load::sustained_calls),
     ("sustained-heap", load::sustained_heap),
     ("bursts", load::bursts),
     ("vector", footprint::vector),
     ("pytorch", footprint::pytorch),
     ("live-blocks", footprint::live_blocks),
+    ("scan", scan::pause),
     ("idle", footprint::idle),
     ("bystander", footprint::bystander),
 ];
