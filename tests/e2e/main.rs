@@ -3,6 +3,7 @@
 //! These tests need root, and fail without it.
 
 mod api_table;
+mod bystanders;
 mod commands;
 mod every_call;
 mod exports;

@@ -51,6 +51,16 @@ pub fn host_copies(allocator: Allocator) -> Result<Program> {
     program("host_copies.c", allocator)
 }
 
+/// Things that a program may do, and that tracing must neither break nor misreport.
+pub fn bystanders() -> Result<Program> {
+    program("bystanders.c", Allocator::Glibc)
+}
+
+/// A program whose own `malloc` and `free` call glibc's.
+pub fn wrapped_heap() -> Result<Program> {
+    program("wrapped_heap.c", Allocator::Glibc)
+}
+
 /// Timed heap calls under 17 frames.
 pub fn bench_heap() -> Result<Program> {
     program("bench_heap.c", Allocator::Glibc)

@@ -38,7 +38,9 @@ pub fn prepare() -> Result<()> {
     CPython::shared()?;
     let plain = [
         host::bench_heap,
+        host::bystanders,
         host::mappings,
+        host::wrapped_heap,
         workloads::heap_in_cuda,
         workloads::bench_calls,
         workloads::cuda_bindings,

@@ -37,6 +37,10 @@ pub struct KernelLayout {
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
     pub task_mm: u32,
+    pub task_signal: u32,
+    pub signal_live: u32,
+    pub signal_flags: u32,
+    pub signal_exec_task: u32,
     pub task_fsbase: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,
@@ -70,7 +74,7 @@ impl Cookie {
     pub const STACK: u64 = 1 << 34;
     /// Calls record their return address.
     pub const CALLER: u64 = 1 << 35;
-    /// The function may throw, so ordinary probes on its `ret` instructions stand in for a return probe.
+    /// Ordinary probes on its `ret` instructions stand in for a return probe.
     pub const BY_EXITS: u64 = 1 << 36;
 
     pub const fn call(process: u16, row: u16, flags: u64) -> Self {

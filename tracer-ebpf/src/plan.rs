@@ -132,4 +132,6 @@ impl Plan {
     /// `NAMED_BY` points to a string that may not outlive the call.
     pub const NAME: u8 = 2;
     pub const BATCH: u8 = 4;
+    /// While it is open, a block's contents may lie where no record says.
+    pub const MOVES: u8 = 8;
 }

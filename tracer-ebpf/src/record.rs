@@ -49,6 +49,8 @@ pub mod kind {
     pub const FORK: u8 = 9;
     /// A header alone.
     pub const THREAD_EXIT: u8 = 10;
+    /// The main thread has ended by itself, and others go on.
+    pub const MAIN_THREAD_EXIT: u8 = 11;
 
     /// This and the next two are in [`python`](crate::python).
     pub const PYTHON_PIECE: u8 = 32;
@@ -68,7 +70,7 @@ pub struct Call {
     pub end_ns: u64,
     /// The id of an earlier [`Stack`] record, or 0.
     pub stack: u64,
-    /// The return address, or 0 if it was not asked for.
+    /// The return address, or 0 if it was not asked for. A heap free has its own address here.
     pub caller: u64,
     pub slots: [u64; SLOTS],
 }
@@ -82,8 +84,6 @@ impl Call {
     pub const SRC_READABLE: u8 = 16;
     /// A stack was wanted, and its record found no room.
     pub const STACK_LOST: u8 = 32;
-    /// The stack came as a copy, and its id will not be used again.
-    pub const STACK_COPIED: u8 = 64;
     /// The return was probed but never came: the thread jumped out of the call, or ended in it.
     pub const ABANDONED: u8 = 128;
 

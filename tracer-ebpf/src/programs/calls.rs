@@ -54,6 +54,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     let (mut caller, mut stack_id) = (0, 0);
     if cookie.has(Cookie::CALLER) {
         caller = kernel::read_user(sp).unwrap_or(0);
+    } else if plan.family == family::HEAP {
+        caller = registers.rip;
     }
     if nested || (cookie.has(Cookie::ENTRY_ONLY) && plan.family == family::CUDA && is_cuda_code(process, caller)) {
         flags |= Call::NESTED;
@@ -82,6 +84,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
         output::send_call(call, plan);
     } else {
         thread.depth += 1;
+        maps::count_moving(plan, cookie.process(), 1);
     }
     Some(())
 }
@@ -108,6 +111,7 @@ pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     take_result(plan, call, registers.rax);
     arguments::on_finish(plan, call);
     output::send_call(call, plan);
+    maps::count_moving(plan, cookie.process(), -1);
     thread.depth -= 1;
     // An `operator new` that ended in a jump to this call has no exit of its own, and nothing to add.
     if top(thread)?.sp == sp && top(thread)?.cookie.has(Cookie::BY_EXITS) {

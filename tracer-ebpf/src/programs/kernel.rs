@@ -111,6 +111,20 @@ pub fn thread_pointer() -> u64 {
     read_kernel(current_task(), config!(kernel.task_fsbase)).unwrap_or(0)
 }
 
+/// Whether the current thread, which is exiting, is a main thread whose process neither exits nor execs.
+#[inline(always)]
+pub fn leaves_others_running() -> Option<bool> {
+    const SIGNAL_GROUP_EXIT: u32 = 4;
+    let task = current_task();
+    let signal: u64 = read_kernel(task, config!(kernel.task_signal))?;
+    Some(
+        group_leader(task)? == task
+            && read_kernel::<u32>(signal, config!(kernel.signal_live))? != 0
+            && read_kernel::<u32>(signal, config!(kernel.signal_flags))? & SIGNAL_GROUP_EXIT == 0
+            && read_kernel::<u64>(signal, config!(kernel.signal_exec_task))? == 0,
+    )
+}
+
 /// The nearest known end of a stack above `sp`: a thread's control block, or where the main thread's stack began.
 #[inline(always)]
 pub fn stack_top(sp: u64) -> u64 {

@@ -39,6 +39,11 @@ pub fn fork(context: &RawTracePointContext) -> Option<()> {
 
 #[inline(always)]
 pub fn exit() -> Option<()> {
+    if kernel::leaves_others_running() == Some(true)
+        && let Some(process) = traced_process()
+    {
+        output::notify(output::header(kind::MAIN_THREAD_EXIT, 0, process), 0);
+    }
     let id = kernel::thread_id();
     let thread = maps::thread(id)?;
     calls::drop_abandoned(thread, u64::MAX, calls::LEAVING);

@@ -67,6 +67,9 @@ pub static PLANS: Array<Plan> = Array::with_max_entries(MAX_ROWS, 0);
 pub static PROCESSES: Array<ProcessControl> = Array::with_max_entries(MAX_PROCESSES, 0);
 #[map]
 pub static GENERATIONS: Array<u64> = Array::with_max_entries(MAX_PROCESSES, 0);
+/// The `realloc` calls of each process that have begun and have not been recorded.
+#[map]
+static MOVING: Array<u64> = Array::with_max_entries(MAX_PROCESSES, 0);
 /// From a PID in the tracer's namespace to the process's number in this run.
 #[map]
 pub static PIDS: HashMap<u32, u32> = HashMap::with_max_entries(MAX_PROCESSES, 0);
@@ -102,6 +105,16 @@ pub fn new_thread(id: u32) -> Option<&'static mut Thread> {
 #[inline(always)]
 pub fn generation(process: u16) -> u32 {
     GENERATIONS.get(process.into()).map_or(0, |generation| *generation as u32)
+}
+
+#[inline(always)]
+pub fn count_moving(plan: &Plan, process: u16, change: i64) {
+    if plan.flags & Plan::MOVES != 0
+        && let Some(count) = MOVING.get_ptr_mut(process.into())
+    {
+        // SAFETY: a map value.
+        unsafe { crate::kernel::atomic_add(count, change as u64) };
+    }
 }
 
 /// Retires every rule and stack id of a process.

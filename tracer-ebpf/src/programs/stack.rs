@@ -53,7 +53,7 @@ pub fn record(thread: &mut Thread) -> u8 {
         return Call::STACK_LOST;
     }
     if copied {
-        return Call::STACK_COPIED;
+        return 0;
     }
     // Only now that the record is in the buffer may other threads refer to it. If the map is full, it is sent again.
     let _ = SENT.insert(thread.stack.head.id, 1, BPF_ANY.into());

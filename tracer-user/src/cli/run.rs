@@ -27,7 +27,8 @@ pub unsafe fn run(trace: &Trace, command: &[OsString]) -> Result<u8> {
     // SAFETY: by this function's contract.
     let waiting = unsafe { Waiting::fork(program, arguments, Invoker::from_sudo().as_ref()) }?;
     let child = waiting.child();
-    signals::pass_on(child.pid())?;
+    // SAFETY: likewise.
+    unsafe { signals::pass_on(child.pid()) }?;
 
     let mut ended = None;
     let started = live::start(trace, child.pid(), |session| {

@@ -63,10 +63,13 @@ impl Slots<'_> {
             Kind::Reset => Action::Reset(device()),
             Kind::HeapAlloc | Kind::New => Action::Heap {
                 freed: self.get_or(slot::OLD, 0)?,
+                by: 0,
                 allocated: handle,
                 bytes: self.volume(self.get(slot::WIDTH)),
             },
-            Kind::HeapFree => Action::Heap { freed: self.get(slot::OLD)?, allocated: None, bytes: None },
+            Kind::HeapFree => {
+                Action::Heap { freed: self.get(slot::OLD)?, by: self.call.caller, allocated: None, bytes: None }
+            }
             Kind::HostCopy => Action::Fill { bytes: self.get(slot::WIDTH) },
             Kind::Map => Action::Map(self.remap()),
             Kind::Plain | Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register => return None,
@@ -82,8 +85,10 @@ impl Slots<'_> {
             Mapped::Other
         } else if self.call.has(Call::IN_HEAP) {
             Mapped::Arena
-        } else if self.call.has(Call::NESTED) || self.get(slot::PROTECTION) == Some(libc::PROT_NONE as u64) {
+        } else if self.call.has(Call::NESTED) {
             Mapped::Other
+        } else if self.get(slot::PROTECTION) == Some(libc::PROT_NONE as u64) {
+            Mapped::Reserved
         } else if is_move {
             Mapped::Moved(value(slot::OLD))
         } else {

@@ -29,7 +29,7 @@ impl Children {
                 "Child processes are not traced (PID {named}{more}). Attach to those that use CUDA with --pid."
             ),
             // A process that never loads CUDA is a launcher, and the calls are its children's.
-            missed_calls: traced.iter().any(|process| process.libraries.is_empty() && process.allocators.is_empty()),
+            missed_calls: traced.iter().any(|process| process.libraries.is_empty()),
         })
     }
 }

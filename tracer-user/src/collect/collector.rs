@@ -1,6 +1,11 @@
 //! Turns records into events, and acts on those that call for new probes or rules.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use gputrace_ebpf::{
@@ -42,6 +47,9 @@ pub struct Collector {
     losses: Losses,
     last_poll_ns: u64,
     children: Children,
+    /// The processes that have forked since breakpoints were last cleared from children, and the thread doing that.
+    forked: BTreeSet<ProcessId>,
+    sweeper: Option<JoinHandle<()>>,
 }
 
 impl Collector {
@@ -57,6 +65,8 @@ impl Collector {
             losses: Losses::default(),
             last_poll_ns: now_ns(),
             children: Children::default(),
+            forked: BTreeSet::new(),
+            sweeper: None,
         })
     }
 
@@ -79,6 +89,24 @@ impl Collector {
                 self.other(header, bytes, sink);
             }
         }
+        self.sweep_children();
+    }
+
+    /// Takes the inherited breakpoints out of forked children. On perf links the kernel does that by itself.
+    fn sweep_children(&mut self) {
+        let is_busy = self.sweeper.as_ref().is_some_and(|sweeper| !sweeper.is_finished());
+        if self.forked.is_empty() || is_busy || self.tracer.programs.link_kind() == "perf" {
+            return;
+        }
+        let mut decoys = Links::default();
+        for id in std::mem::take(&mut self.forked) {
+            decoys.append(self.tracees[usize::from(id.0)].decoys(&mut self.tracer));
+        }
+        self.sweeper = thread::Builder::new().spawn(move || drop(decoys)).ok();
+    }
+
+    pub fn is_moving_a_block(&self, process: ProcessId) -> bool {
+        self.tracer.maps.is_moving_a_block(process)
     }
 
     #[inline]
@@ -154,8 +182,12 @@ impl Collector {
             kind::LIBRARY => tracee.library_listed(bytes),
             kind::LOADER_DONE => tracee.loader_done(&record::read(bytes), tracer, files, sink),
             kind::EXEC => tracee.exec(&record::read(bytes), tracer, files, sink),
-            kind::FORK => self.children.seen(Pid(record::read::<Notice>(bytes).child)),
+            kind::FORK => {
+                self.children.seen(Pid(record::read::<Notice>(bytes).child));
+                self.forked.insert(tracee.id);
+            }
             kind::THREAD_EXIT => sink(Event::ThreadExit(tracee.id, ThreadId(header.thread))),
+            kind::MAIN_THREAD_EXIT => tracee.main_thread_gone(sink),
             _ => {}
         }
     }

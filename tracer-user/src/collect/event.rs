@@ -88,9 +88,11 @@ pub enum Action<'a> {
         kernel: KernelId,
         shape: Option<Shape>,
     },
-    /// `malloc` and its kin have only `allocated`, `free` only `freed`, and `realloc` both. Null is 0.
+    /// `malloc` and its kin have only `allocated`, `free` only `freed`, and `realloc` both. Null is 0. `by` tells one
+    /// `free` from another that it wraps.
     Heap {
         freed: u64,
+        by: u64,
         allocated: Option<u64>,
         bytes: Option<u64>,
     },
@@ -127,7 +129,9 @@ pub enum Mapped {
     Arena,
     /// The same as what lay at this address.
     Moved(u64),
-    /// A file, a mere reservation, or memory that serves a CUDA allocation.
+    /// Anonymous address space that cannot be used as it is.
+    Reserved,
+    /// A file, or memory that serves a CUDA allocation.
     Other,
 }
 

@@ -24,6 +24,9 @@ const MAX_STACKS: usize = 500_000;
 /// Distinct lines of Python kept. A program that generates code has no end of them.
 const MAX_PYTHON_LINES: usize = 500_000;
 
+/// Ids remembered. The kernel stops remembering long before, and from then on sends a new stack with each call.
+const MAX_SENT: usize = 1 << 20;
+
 /// What is known of the addresses of one generation of one process.
 #[derive(Default)]
 pub struct Addresses {
@@ -35,6 +38,8 @@ pub struct Addresses {
 pub struct Stacks {
     /// By the id that the kernel gave them.
     sent: FxHashMap<u64, StackId>,
+    /// Those that serve one call: copied ones, and all once `sent` is full.
+    once: FxHashMap<u64, StackId>,
     ids: FxHashMap<Stack, StackId>,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
@@ -94,7 +99,15 @@ impl Stacks {
         };
         let locations = steps.into_iter().map(locate).collect();
         let id = self.number(Stack { locations, cut: cut_for(end) }, helpers.sink);
-        self.sent.insert(head.id, id);
+        if self.sent.len() < MAX_SENT && head.header.flags & StackHead::COPIED == 0 {
+            self.sent.insert(head.id, id);
+        } else {
+            // What is left here belongs to calls that were lost.
+            if self.once.len() >= MAX_SENT {
+                self.once.clear();
+            }
+            self.once.insert(head.id, id);
+        }
     }
 
     /// The stack of a call, if it was to have one.
@@ -103,11 +116,7 @@ impl Stacks {
         if call.stack == 0 && !call.has(Call::STACK_LOST) {
             return None;
         }
-        let sent = if call.has(Call::STACK_COPIED) {
-            self.sent.remove(&call.stack)
-        } else {
-            self.sent.get(&call.stack).copied()
-        };
+        let sent = self.sent.get(&call.stack).copied().or_else(|| self.once.remove(&call.stack));
         Some(sent.unwrap_or_else(|| self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)))
     }
 

@@ -319,6 +319,20 @@ impl Tracee {
         }
     }
 
+    /// The kernel scopes probes by the main thread's address space, which that thread gives up when it ends.
+    pub fn main_thread_gone(&self, sink: &mut impl Sink) {
+        let text = format!(
+            "The main thread of PID {} ended before the others. The kernel ties probes to that thread, so later calls \
+             may have been missed.",
+            self.process.pid()
+        );
+        sink(Event::Note(Note { text, missed_calls: true }));
+    }
+
+    pub fn decoys(&self, tracer: &mut Tracer) -> Links {
+        self.coverage.decoys(tracer)
+    }
+
     /// Records no new call from now on.
     pub fn stop(&mut self, tracer: &mut Tracer) {
         self.stopped = true;

@@ -11,7 +11,7 @@ use super::{
     snapshot,
 };
 use crate::{
-    collect::event::{Action, Call, Event, Note, Outcome},
+    collect::event::{Action, Call, Event, Mapped, Note, Outcome, Remap},
     probes::api::Space,
     samplers::{GpuEvent, GpuSample, Metric},
     symbols::Cut,
@@ -38,6 +38,7 @@ pub struct Fold {
     processes: FxHashMap<ProcessId, ProcessState>,
     sites: Sites,
     remember_frees: bool,
+    has_reserved: bool,
     /// In an interval that has ended.
     lost_events: bool,
 }
@@ -59,6 +60,7 @@ impl Fold {
             processes: FxHashMap::default(),
             sites: Sites::default(),
             remember_frees: false,
+            has_reserved: false,
             lost_events: false,
         }
     }
@@ -247,6 +249,14 @@ impl Fold {
                     self.interval.copies.entry((call.process, direction)).or_default().absorb(&traffic);
                 }
                 Some(size)
+            }
+            Action::Map(Remap { what: Mapped::Reserved, .. }) => {
+                if !std::mem::replace(&mut self.has_reserved, true) {
+                    let text = "Mappings that were made with PROT_NONE, such as thread stacks and reserved address space, \
+                                are not counted, even if mprotect made them usable later.";
+                    self.note(Note { text: text.into(), missed_calls: false });
+                }
+                None
             }
             Action::Launch { kernel, shape } => {
                 self.launch(LaunchKey { process: call.process, kernel, shape }, failed);

@@ -46,7 +46,7 @@ impl Mappings {
         // What was mapped after this call began is a later mapping at the same address.
         self.cut(from, call.start_ns, sites);
         self.cut(to.clone(), end_ns, sites);
-        if to.is_empty() || what == Mapped::Other {
+        if to.is_empty() || matches!(what, Mapped::Other | Mapped::Reserved) {
             return;
         }
         let block = (what == Mapped::Memory).then(|| {

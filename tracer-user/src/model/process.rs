@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     collect::event::{Action, Alloc, BlockId, Call, Copy, Ends, Outcome, Place, Process, ThreadId},
-    probes::api::{Direction, Kind, RowId, Space},
+    probes::api::{Direction, Kind, Space},
 };
 
 pub struct ProcessState {
@@ -25,7 +25,7 @@ pub struct ProcessState {
     /// The size of each heap block that was freed and not handed out again, if a scan is going to ask.
     pub freed: Option<FxHashMap<u64, u64>>,
     /// What each thread freed last, and by which function.
-    last_freed: FxHashMap<ThreadId, (u64, RowId)>,
+    last_freed: FxHashMap<ThreadId, (u64, u64)>,
 }
 
 impl ProcessState {
@@ -69,8 +69,8 @@ impl ProcessState {
     #[inline]
     pub fn apply(&mut self, call: &Call, own_ns: u64, sites: &mut Sites, quality: &mut Quality) -> Applied {
         match (call.outcome, call.action) {
-            (_, Action::Heap { freed, allocated, bytes }) => {
-                let applied = self.heap_free(call, freed, sites, quality);
+            (_, Action::Heap { freed, by, allocated, bytes }) => {
+                let applied = self.heap_free(call, freed, by, sites, quality);
                 if let Outcome::Returned { status: 0, end_ns } = call.outcome {
                     match allocated {
                         Some(0) => {}
@@ -105,7 +105,7 @@ impl ProcessState {
     }
 
     #[inline]
-    fn heap_free(&mut self, call: &Call, address: u64, sites: &mut Sites, quality: &mut Quality) -> Applied {
+    fn heap_free(&mut self, call: &Call, address: u64, by: u64, sites: &mut Sites, quality: &mut Quality) -> Applied {
         match call.outcome {
             _ if address == 0 => return Applied::Call,
             Outcome::Returned { status: 0, .. } => {}
@@ -117,11 +117,11 @@ impl ProcessState {
                 return Applied::Call;
             }
         }
-        let last = self.last_freed.insert(call.thread, (address, call.row.id));
+        let last = self.last_freed.insert(call.thread, (address, by));
         if let Some(block) = self.heap.take(address, call.start_ns, 0, sites) {
             self.freed.iter_mut().for_each(|sizes| _ = sizes.insert(address, block.bytes));
-        } else if last.is_some_and(|(last, row)| last == address && row != call.row.id) {
-            // `operator delete` passed its block on to `free`, or `realloc` did. With no return probe on a free, the
+        } else if last.is_some_and(|(last, other)| last == address && other != by) {
+            // `operator delete` or a wrapper passed its block on to `free`, or `realloc` did. With no return probe on a free, the
             // kernel cannot tell.
             return if call.row.allocates() { Applied::Call } else { Applied::Repeat };
         } else if !call.nested {

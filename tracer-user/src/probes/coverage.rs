@@ -26,11 +26,13 @@ pub struct Coverage {
     /// The files that have probes. Holding each keeps its inode number from being reused.
     files: FxHashMap<FileId, Arc<Elf>>,
     links: Links,
+    /// Every address that has a probe, by file.
+    points: Vec<(Arc<Elf>, Vec<Point>)>,
 }
 
 impl Coverage {
     pub fn new(id: ProcessId, pid: Pid) -> Self {
-        Self { id, pid, hazard: None, files: FxHashMap::default(), links: Links::default() }
+        Self { id, pid, hazard: None, files: FxHashMap::default(), links: Links::default(), points: Vec::new() }
     }
 
     pub fn hazard(&self) -> Option<Hazard> {
@@ -81,7 +83,18 @@ impl Coverage {
             links.append(tracer.programs.attach(program, elf, self.pid, points)?);
         }
         self.links.append(links);
+        self.points.push((elf.clone(), [entries, exits].concat()));
         Ok(())
+    }
+
+    /// A forked child inherits the breakpoints, and traps on them for nothing. Whenever a probe on an address is
+    /// detached, the kernel clears that address in every process that no probe is for. So dropping these does.
+    pub fn decoys(&self, tracer: &mut Tracer) -> Links {
+        let mut links = Links::default();
+        for (elf, points) in &self.points {
+            links.append(tracer.programs.attach(Program::EmptyEntry, elf, self.pid, points).unwrap_or_default());
+        }
+        links
     }
 
     /// The sites of a file that get a probe.
@@ -115,7 +128,7 @@ impl Coverage {
         };
         let flags = [
             (Cookie::ENTRY_ONLY, entry_only),
-            (Cookie::BY_EXITS, row.kind == Kind::New),
+            (Cookie::BY_EXITS, row.is_followed_by_exits() && !entry_only),
             (Cookie::STEPPED, site.is_stepped()),
             (Cookie::STACK, stack),
             (Cookie::CALLER, caller || stack),

@@ -8,9 +8,11 @@ use crate::symbols::{self, Elf};
 /// Functions and split-off parts that are followed from one function. Real ones have a handful.
 const MAX_PARTS: usize = 32;
 
-/// The `ret` instructions that can end a call to the function at `address`, or `None` if it can also leave by an
-/// indirect jump. Tail calls are followed, but not into the functions in `probed`, whose returns are seen anyway.
-pub fn exits(elf: &Elf, address: u64, probed: &BTreeSet<u64>) -> Option<Vec<u64>> {
+/// The `ret` instructions that can end a call to the function at `address`, and whether it has no other way out,
+/// such as an indirect jump.
+///
+/// Tail calls are followed, but not into the functions in `probed`, whose returns are seen anyway.
+pub fn exits(elf: &Elf, address: u64, probed: &BTreeSet<u64>) -> (Vec<u64>, bool) {
     let (mut exits, mut is_closed) = (Vec::new(), true);
     let whole = walk(elf, address, |step| match step {
         Step::Jump(target) => Some(target).filter(|target| !probed.contains(target)),
@@ -24,7 +26,7 @@ pub fn exits(elf: &Elf, address: u64, probed: &BTreeSet<u64>) -> Option<Vec<u64>
         }
         Step::Call(_) | Step::Address(_) => None,
     });
-    (whole && is_closed).then_some(exits)
+    (exits, whole && is_closed)
 }
 
 /// The functions that the IFUNC resolver at `address` can choose from.
@@ -54,7 +56,8 @@ fn walk(elf: &Elf, address: u64, mut visit: impl FnMut(Step) -> Option<u64>) -> 
         if seen.iter().any(|part| part.contains(&address)) {
             continue;
         }
-        let Some(part) = symbols::function_at(elf, address).filter(|_| seen.len() < MAX_PARTS) else {
+        let bare = || Some(address..address + x86::extent(elf.bytes_at(address)?, address)?);
+        let Some(part) = symbols::function_at(elf, address).or_else(bare).filter(|_| seen.len() < MAX_PARTS) else {
             whole = false;
             continue;
         };

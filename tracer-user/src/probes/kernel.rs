@@ -46,6 +46,10 @@ impl Types {
         Some(KernelLayout {
             task_group_leader: self.offset("task_struct", "group_leader")?,
             task_thread_pid: self.offset("task_struct", "thread_pid")?,
+            task_signal: self.offset("task_struct", "signal")?,
+            signal_live: self.offset("signal_struct", "live")?,
+            signal_flags: self.offset("signal_struct", "flags")?,
+            signal_exec_task: self.offset("signal_struct", "group_exec_task")?,
             task_mm: self.offset("task_struct", "mm")?,
             task_fsbase: self.offset("task_struct", "thread")? + self.offset("thread_struct", "fsbase")?,
             mm_start_stack: self.offset("mm_struct", "start_stack")?,

@@ -29,6 +29,7 @@ pub struct Maps {
     seed: u64,
     processes: Array<MapData, Shared<ProcessControl>>,
     generations: Array<MapData, u64>,
+    moving: Array<MapData, u64>,
     pids: HashMap<MapData, u32, u32>,
     rules: Array<MapData, Shared<RuleBucket>>,
     lost: HashMap<MapData, Shared<LostKey>, Shared<LostCalls>>,
@@ -55,6 +56,7 @@ impl Maps {
             seed,
             processes: take(ebpf, "PROCESSES")?,
             generations: take(ebpf, "GENERATIONS")?,
+            moving: take(ebpf, "MOVING")?,
             pids: take(ebpf, "PIDS")?,
             rules: take(ebpf, "RULES")?,
             lost: take(ebpf, "LOST")?,
@@ -89,6 +91,11 @@ impl Maps {
     /// How many times the process has unloaded libraries or called exec, as of now.
     pub fn generation(&self, process: ProcessId) -> u32 {
         self.generations.get(&process.0.into(), 0).unwrap_or(0) as u32
+    }
+
+    /// Whether a thread of the process is inside `realloc`.
+    pub fn is_moving_a_block(&self, process: ProcessId) -> bool {
+        self.moving.get(&process.0.into(), 0).is_ok_and(|count| count != 0)
     }
 
     /// Teaches the programs a rule. If that fails, they send copies of the stack instead.

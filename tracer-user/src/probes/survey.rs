@@ -29,7 +29,7 @@ pub struct Survey {
     pub sites: Vec<Site>,
     /// Of heap and copy functions, if those are wanted.
     pub host_sites: Vec<Site>,
-    /// Where the calls to its `operator new` end.
+    /// The `ret` instructions of the functions that get no return probe.
     pub exits: BTreeSet<u64>,
     /// Host functions that are wanted, and cannot be probed.
     pub uncovered: BTreeSet<&'static str>,
@@ -99,14 +99,15 @@ impl Survey {
         self.host_sites.iter().any(|site| site.row.kind == Kind::HeapAlloc)
     }
 
-    /// An exception that unwinds through a return probe ends the process, so `operator new` never gets one.
     fn follow_exits(&mut self, elf: &Elf, found: &mut BTreeMap<u64, Site>) {
         let probed = found.values().filter(|site| site.row.kind == Kind::HeapAlloc).map(|site| site.address).collect();
         found.retain(|address, site| {
-            if site.row.kind != Kind::New {
+            if !site.row.is_followed_by_exits() {
                 return true;
             }
-            let exits = exits::exits(elf, *address, &probed);
+            let (exits, are_all) = exits::exits(elf, *address, &probed);
+            // The computed jumps of a copy stay within it.
+            let exits = (are_all || (site.row.kind == Kind::HostCopy && !exits.is_empty())).then_some(exits);
             self.uncovered.extend(exits.is_none().then_some(site.row.name));
             exits.map(|exits| self.exits.extend(exits)).is_some()
         });

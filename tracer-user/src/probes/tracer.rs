@@ -113,7 +113,7 @@ impl Tracer {
             .override_global("CONFIG", &Shared(config), true)
             .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
             .load(OBJECT)?;
-        let mut programs = Programs::load(ebpf, options.links, options.host)?;
+        let mut programs = Programs::load(ebpf, options.links, options.traces_host())?;
         programs.attach_tracepoints(options.host)?;
         let ebpf = programs.ebpf();
         let (maps, ring) = (Maps::take(ebpf, config.seed)?, maps::take(ebpf, "EVENTS")?);

@@ -158,6 +158,21 @@ pub enum Step {
     Unknown,
 }
 
+/// The length of a short function that has no unwind information: up to a `ret` that no jump of its own passes over.
+pub fn extent(code: &[u8], address: u64) -> Option<u64> {
+    const MAX_BYTES: usize = 512;
+    let mut farthest = address;
+    steps(&code[..code.len().min(MAX_BYTES)], address).find_map(|step| match step {
+        Step::Jump(target) if target.wrapping_sub(address) < MAX_BYTES as u64 => {
+            farthest = farthest.max(target);
+            None
+        }
+        Step::Return(at) if at >= farthest => Some(Some(at + 1 - address)),
+        Step::Unknown | Step::JumpThrough(_) => Some(None),
+        _ => None,
+    })?
+}
+
 pub fn steps(function: &[u8], address: u64) -> impl Iterator<Item = Step> {
     decode(function, address).filter_map(|instruction| match instruction.flow_control() {
         _ if instruction.is_invalid() => Some(Step::Unknown),

@@ -19,8 +19,8 @@ impl fmt::Display for Caveat {
                  With --host it tells them apart."
             }
             Self::CallsMissed => {
-                "Calls may have been missed, so the scan took all memory outside the known blocks as roots, which can \
-                 hide a leak."
+                "Calls may have been missed, or a realloc was under way, so the scan took all memory outside the known \
+                 blocks as roots, which can hide a leak."
             }
             Self::AttachedLate => {
                 "The scan took memory that was allocated before tracing began as roots, which can hide a leak. \

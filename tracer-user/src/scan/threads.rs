@@ -62,7 +62,7 @@ impl Threads {
                 Change::Ended if thread == self.leader => return self.ended = true,
                 Change::Ended => thread.reap(),
                 // Delivered at once, so that no signal depends on gputrace living through the pause.
-                Change::Signal(signal) => drop(thread.resume(signal)),
+                Change::Signal(_) => release(thread, change),
                 Change::GroupStop | Change::Event(_) => {
                     if let Some(stop) = thread.take_stop() {
                         self.stopped(thread, stop, pausing);
@@ -167,6 +167,9 @@ fn is_dead(task: &procfs::process::Task) -> bool {
 }
 
 fn release(thread: Tid, stop: Change) {
+    if matches!(stop, Change::Signal(_) | Change::Event(libc::PTRACE_EVENT_STOP)) {
+        thread.restart_interrupted_wait();
+    }
     // It fails only if the thread has been killed.
     let _ = match stop {
         Change::GroupStop => thread.listen(),

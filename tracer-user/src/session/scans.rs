@@ -132,7 +132,7 @@ impl Session {
             &self.processes[usize::from(id.0)],
             pause,
             self.fold.snapshot(id),
-            self.fold.may_have_missed_calls(),
+            self.fold.may_have_missed_calls() || self.collector.is_moving_a_block(id),
         )
     }
 }

@@ -55,6 +55,36 @@ impl Tid {
         self.request(libc::PTRACE_DETACH, 0)
     }
 
+    /// Some waits fail with EINTR whenever their thread is woken, even by a tracer or for a signal that it ignores. This
+    /// has the kernel begin such a wait again, unless a handler runs.
+    pub fn restart_interrupted_wait(self) {
+        use libc::*;
+        const ERESTARTNOHAND: i64 = 514;
+        const WAITS: &[c_long] = &[
+            SYS_epoll_wait,
+            SYS_epoll_pwait,
+            SYS_epoll_pwait2,
+            SYS_rt_sigtimedwait,
+            SYS_semop,
+            SYS_semtimedop,
+            SYS_io_getevents,
+            SYS_accept,
+            SYS_accept4,
+            SYS_read,
+            SYS_recvfrom,
+            SYS_recvmsg,
+            SYS_write,
+            SYS_sendto,
+            SYS_sendmsg,
+        ];
+        let is_interrupted =
+            |all: user_regs_struct| all.rax as i64 == -i64::from(EINTR) && WAITS.contains(&(all.orig_rax as c_long));
+        if self.registers().is_ok_and(is_interrupted) {
+            // SAFETY: the request takes two numbers, and touches no memory of this process.
+            unsafe { ptrace(PTRACE_POKEUSER, self.0, std::mem::offset_of!(user_regs_struct, rax), -ERESTARTNOHAND) };
+        }
+    }
+
     pub fn registers(self) -> io::Result<libc::user_regs_struct> {
         let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
         // SAFETY: the request writes one `user_regs_struct`, which is all integers.

@@ -50,9 +50,9 @@ impl Watcher {
         self.child.id()
     }
 
-    /// Ends it as Ctrl-C does, and returns all that it printed.
+    /// Ends it cleanly, and returns all that it printed.
     pub fn stop(mut self) -> Result<String> {
-        kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
         self.child.wait()?;
         self.said()
     }

@@ -222,6 +222,12 @@ impl Row {
         self.symbol.starts_with('_') && self.kind == Kind::Launch
     }
 
+    /// Whether a return probe on it could end the process, so that its `ret` instructions are probed instead. `new` may
+    /// throw. A copy may be made by a signal handler on another stack, which makes the kernel forget the open ones.
+    pub fn is_followed_by_exits(&self) -> bool {
+        matches!(self.kind, Kind::New | Kind::HostCopy)
+    }
+
     /// Whether its return is worth a second trap.
     pub fn needs_return(&self) -> bool {
         !matches!(self.kind, Kind::Register | Kind::HeapFree)
@@ -272,6 +278,7 @@ fn compile(kind: Kind, arguments: &[Argument]) -> Plan {
         Kind::Copy(Route::Fixed(_)) => 0,
         Kind::Copy(_) => Plan::UNIFIED,
         Kind::LookUp => Plan::NAME,
+        Kind::HeapAlloc if has(slot::OLD) => Plan::MOVES,
         _ => 0,
     };
     plan.unit_bytes = match kind {
