@@ -6,7 +6,7 @@ use gputrace_ebpf::{
     control::{Cookie, LostKey, ProcessControl},
     plan::{Plan, family, returns, slot},
     record::{Call, Header, kind},
-    unwind::Registers,
+    unwind::{Registers, StackMemory},
 };
 
 use crate::{
@@ -52,7 +52,11 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
 
     let mut flags = if cookie.has(Cookie::STEPPED) { Call::STEPPED } else { 0 };
     let (mut caller, mut stack_id) = (0, 0);
-    if cookie.has(Cookie::CALLER) {
+    if cookie.has(Cookie::STACK) && !nested {
+        // The read that serves the walk's first frames. It also sees past the trampoline of a tail call's caller.
+        thread.close_window();
+        caller = thread.word(sp).unwrap_or(0);
+    } else if cookie.has(Cookie::CALLER) {
         caller = kernel::read_user(sp).unwrap_or(0);
     } else if plan.family == family::HEAP {
         caller = registers.rip;
@@ -60,10 +64,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     if nested || (cookie.has(Cookie::ENTRY_ONLY) && plan.family == family::CUDA && is_cuda_code(process, caller)) {
         flags |= Call::NESTED;
     } else if cookie.has(Cookie::STACK) {
-        // In a tail call from another family, the return address is already the trampoline.
-        let from = top(thread).filter(|outer| outer.sp == sp).map_or(caller, |outer| outer.record.caller);
         thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process: cookie.process(), thread: id };
-        thread.stack.head.resume = Registers { pc: from.wrapping_sub(1), sp: sp + 8, bp: registers.rbp };
+        thread.stack.head.resume = Registers { pc: caller.wrapping_sub(1), sp: sp + 8, bp: registers.rbp };
         flags |= stack::record(thread);
         stack_id = thread.stack.head.id;
     }

@@ -1,6 +1,6 @@
 //! `mmap`, `munmap` and `mremap`, seen as system calls, so that it does not matter who makes them.
 //!
-//! These two programs run for every system call on the machine, so they look at its number before anything else.
+//! These two programs run for every system call on the machine, so they rule it out before anything else.
 
 use aya_ebpf::{bindings::pt_regs, programs::RawTracePointContext};
 use gputrace_ebpf::{
@@ -41,6 +41,11 @@ pub fn enter(context: &RawTracePointContext) -> Option<()> {
 
 #[inline(always)]
 pub fn leave(context: &RawTracePointContext) -> Option<()> {
+    // All three return the start of a page, or 0. That is cheaper to look at than the call's number.
+    let result = context.arg::<u64>(1);
+    if !result.is_multiple_of(4096) {
+        return None;
+    }
     let number = kernel::read_kernel(context.arg(0), core::mem::offset_of!(pt_regs, orig_rax) as u32)?;
     let row = match number {
         MMAP => config!(map_rows)[0],
@@ -48,8 +53,7 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
         MREMAP => config!(map_rows)[2],
         _ => return None,
     };
-    let (result, end_ns) = (context.arg::<u64>(1), kernel::now());
-    let process = live_process().filter(|_| result as i64 >= 0)?;
+    let (end_ns, process) = (kernel::now(), live_process()?);
     let register = |offset: usize| kernel::read_kernel::<u64>(context.arg(0), offset as u32);
     macro_rules! register {
         ($name:ident) => {
@@ -74,6 +78,7 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
     {
         thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process, thread: id };
         thread.stack.head.resume = Registers { pc: register!(rip).wrapping_sub(1), sp, bp: register!(rbp) };
+        thread.close_window();
         flags |= stack::record(thread);
         stack_id = thread.stack.head.id;
     }

@@ -34,6 +34,8 @@ pub struct Thread {
     pub map_start_ns: u64,
     pub open: [OpenCall; MAX_OPEN],
     pub stack: Stack,
+    /// The id of its latest stack that was found in [`SENT`].
+    pub last_sent: u64,
     /// The piece of the user stack that the walk read last, and its address.
     pub window_address: u64,
     pub window: [u64; CHUNK_BYTES / 8],

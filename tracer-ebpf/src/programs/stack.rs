@@ -14,17 +14,19 @@ use crate::{
 };
 
 const CHUNK: u64 = CHUNK_BYTES as u64;
+/// Each round ends in a return, which some processors' mitigations make dearer than the step of a frame.
+const FRAMES_PER_ROUND: u32 = 8;
 const PAGE: u64 = 4096;
 
 /// Walks from `thread.stack.head.resume`, and leaves the stack's id in that head. Returns flags for the call.
+/// The thread's window must be of this call, or closed.
 #[inline(never)]
 pub fn record(thread: &mut Thread) -> u8 {
     let head = &mut thread.stack.head;
     head.generation = maps::generation(head.header.process);
     let space = space_key(config!(seed), head.header.process, head.generation);
     (head.id, head.frame_count, head.end) = (space, 0, End::DepthLimit as u16);
-    thread.window_address = 1;
-    Walk { thread, space }.run(MAX_FRAMES as u32);
+    Walk { thread, space }.run(MAX_FRAMES as u32 / FRAMES_PER_ROUND);
     let python = python::walk(&mut thread.stack);
 
     let open = (&thread.open, thread.depth);
@@ -42,7 +44,8 @@ pub fn record(thread: &mut Thread) -> u8 {
         }
     }
     head.id = mix(head.id, head.end.into());
-    if !copied && SENT.get_ptr(head.id).is_some() {
+    if !copied && (head.id == thread.last_sent || SENT.get_ptr(head.id).is_some()) {
+        thread.last_sent = head.id;
         return 0;
     }
     let length = size_of::<StackHead>() + 8 * usize::from(head.frame_count);
@@ -68,12 +71,24 @@ struct Walk<'a> {
 
 impl Loop for Walk<'_> {
     #[inline(always)]
-    fn round(&mut self, index: u32) -> bool {
+    fn round(&mut self, _index: u32) -> bool {
+        for _ in 0..FRAMES_PER_ROUND {
+            if !self.step() {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+impl Walk<'_> {
+    #[inline(always)]
+    fn step(&mut self) -> bool {
         let thread = &mut *self.thread;
-        let frame = thread.stack.head.resume;
+        let (frame, index) = (thread.stack.head.resume, thread.stack.head.frame_count);
         let Some(slot) = thread.stack.frames.get_mut(kernel::opaque(index.into()) as usize) else { return false };
         *slot = frame.pc;
-        thread.stack.head.frame_count = index as u16 + 1;
+        thread.stack.head.frame_count = index + 1;
         thread.stack.head.id = mix(thread.stack.head.id, frame.pc);
         let (key, bucket) = RuleBucket::locate(self.space, frame.pc);
         let rule = RULES.get(bucket).and_then(|bucket| bucket.find(key)).ok_or(End::Miss);
@@ -87,6 +102,14 @@ impl Loop for Walk<'_> {
                 false
             }
         }
+    }
+}
+
+impl Thread {
+    /// Forgets the piece of stack that an earlier call read.
+    #[inline(always)]
+    pub fn close_window(&mut self) {
+        self.window_address = 1;
     }
 }
 

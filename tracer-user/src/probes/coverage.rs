@@ -131,7 +131,7 @@ impl Coverage {
             (Cookie::BY_EXITS, row.is_followed_by_exits() && !entry_only),
             (Cookie::STEPPED, site.is_stepped()),
             (Cookie::STACK, stack),
-            (Cookie::CALLER, caller || stack),
+            (Cookie::CALLER, caller),
         ];
         let flags = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum();
         Some((site.probe_address()?, Cookie::call(self.id.0, row.id.0, flags)))

@@ -63,19 +63,21 @@ pub fn heap_pair(bench: &Bench, results: &mut Results) -> Result<()> {
     };
     contest.hold(bench, results)?;
 
-    // These two cannot attach: they start the program.
+    // These two run inside the program, so they start it.
     let untraced = contest.ns(&contest.program.run()?)?;
     let profile = bench.rig.scratch.path().join("heaptrack");
     for launcher in
         [Program::new("heaptrack").arg("-o").arg(profile), Program::new("valgrind").args(["-q", "--num-callers=20"])]
     {
-        let mut launched = launcher.arg(&contest.program.path).args(&contest.program.args);
+        let path = tool::find(&launcher.path.to_string_lossy()).context("a peer is not installed")?;
+        let name_of_peer = launcher.path.display().to_string();
+        let mut launched = Program { path, ..launcher }.arg(&contest.program.path).args(&contest.program.args);
         launched.env.clone_from(&contest.program.env);
         let mut cost = Cost::default();
         for _ in 0..bench.rounds {
             cost.added_ns.push(contest.ns(&launched.run()?)? - untraced);
         }
-        results.cost(name, &format!("{}, which cannot see a process from outside", launched.path.display()), &cost);
+        results.cost(name, &format!("{name_of_peer}, inside the process"), &cost);
     }
     Ok(())
 }

@@ -98,12 +98,14 @@ pub fn idle(bench: &Bench, results: &mut Results) -> Result<()> {
     Ok(())
 }
 
-/// `--host` sees mappings through tracepoints, which fire for every system call on the machine.
+/// `--host` sees mappings through tracepoints, which fire for every system call on the machine. One that returns 0
+/// is the dearest to rule out.
 pub fn bystander(bench: &Bench, results: &mut Results) -> Result<()> {
     const CALLS: u32 = 1_000_000;
+    let myself = rustix::process::getpid();
     let time = || {
         let start = Instant::now();
-        (0..CALLS).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
+        (0..CALLS).for_each(|_| _ = std::hint::black_box(rustix::process::test_kill_process(myself)));
         start.elapsed().as_nanos() as f64 / f64::from(CALLS)
     };
     let workload = host::bench_heap()?.spawn()?;
