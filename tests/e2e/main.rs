@@ -4,6 +4,7 @@
 
 mod api_table;
 mod bystanders;
+mod captures;
 mod commands;
 mod every_call;
 mod exports;

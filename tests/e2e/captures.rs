@@ -1,0 +1,32 @@
+//! Captures keep opening: `tests/captures` has one of each format version, and none is ever made again.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::harness::{Report, assert_fields, frames, rows};
+
+/// Each is of `run --host --scan --stacks all -- vector --leak`, on the stand-ins.
+#[test]
+fn a_capture_of_every_version_opens_whole() -> Result<()> {
+    for version in 1..=gputrace::capture::VERSION {
+        let report =
+            Report::of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("captures/version-{version}.gtrace")))?;
+        report.assert_complete();
+        let device = json!({"allocs": 6, "frees": 5, "bytes_allocated": 1_200_000, "peak_bytes": 600_000});
+        assert_fields(&report["memory"]["device"], &device);
+        assert_eq!(report.copies(), [("DtoH", (2, 400_000)), ("HtoD", (4, 800_000))].into());
+        let launches: Vec<_> = rows(&report["kernels"]).iter().map(|kernel| &kernel["count"]).collect();
+        assert_eq!(launches, [2, 2]);
+        let leak = &report.leaks()[0];
+        assert_fields(leak, &json!({"space": "device", "bytes": 200_000, "released_by": "cudaDeviceReset"}));
+        assert!(
+            frames(leak).iter().any(|frame| frame["file"] == "/opt/job/vector.cu" && frame["line"] == 39),
+            "{leak}"
+        );
+        assert!(report.leaks().iter().any(|leak| leak["space"] == "heap" && leak["class"] == "reachable"));
+        assert_eq!(report["gpus"][0]["metrics"]["utilization_percent"]["max"], 73.0);
+    }
+    Ok(())
+}
