@@ -67,6 +67,8 @@ unsafe fn start_witness() -> io::Result<i32> {
             // Through a parent that exits at once, so that gputrace's only child is the command.
             if libc::fork() == 0 && libc::dup2(theirs.as_raw_fd(), 0) == 0 {
                 libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);
+                // Under gputrace's name, `pkill gputrace` would look like a signal to the group.
+                libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
                 let mut signal = 0u8;
                 while libc::read(0, (&raw mut signal).cast(), 1) == 1 {
                     // `timeout` signals its command first, and the group a moment later.
