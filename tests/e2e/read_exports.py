@@ -33,7 +33,8 @@ def summarise(intervals: list[HdrHistogram]) -> dict[str, object]:
 
 
 def main() -> None:
-    reader, functions: dict[str, dict[str, object]] = HistogramLogReader(sys.argv[1], empty()), {}
+    reader = HistogramLogReader(sys.argv[1], empty())
+    functions: dict[str, list[HdrHistogram]] = {}
     while (interval := reader.get_next_interval_histogram()) is not None:
         functions.setdefault(interval.get_tag(), []).append(interval)
     with open(sys.argv[2], newline="", encoding="utf-8") as file:
