@@ -46,7 +46,11 @@ static void runtime_allocations(cudaStream_t stream) {
     FREE(cudaFree, DEVICE, bytes, p);
 
     cudaArray_t array;
-    bytes = ALLOCATE(cudaMallocArray, DEVICE, n * 4, &array, &two_shorts, n, 0, 0);
+    /* On a page of its own that is not mapped in, so that a probe cannot read it on entry. */
+    static const struct cudaChannelFormatDesc untouched[256] __attribute__((aligned(4096))) = {
+        {16, 16, 0, 0, cudaChannelFormatKindUnsigned}};
+    CHECK(madvise((void *)untouched, 4096, MADV_DONTNEED));
+    bytes = ALLOCATE(cudaMallocArray, DEVICE, n * 4, &array, untouched, n, 0, 0);
     FREE(cudaFreeArray, DEVICE, bytes, array);
     bytes = ALLOCATE(cudaMallocArray, DEVICE, PLANE * 2, &array, &two_bytes, n, ROWS, 0);
     FREE(cudaFreeArray, DEVICE, bytes, array);

@@ -31,7 +31,7 @@ pub fn on_entry(words: &[u64; REGISTER_WORDS as usize], sp: u64, plan: &Plan, ca
                 Fetch::FIELD => load(fetch, word),
                 _ => Some(word),
             });
-            store(call, fetch, value);
+            store(call, fetch, value, word.unwrap_or(0));
         },
     );
 }
@@ -39,6 +39,9 @@ pub fn on_entry(words: &[u64; REGISTER_WORDS as usize], sp: u64, plan: &Plan, ca
 /// Completes a call's record, on its return or, without a return probe, at once.
 #[inline(always)]
 pub fn on_finish(plan: &Plan, call: &mut Call) {
+    if call.present != plan.slots {
+        fetch_again(plan, call);
+    }
     if plan.flags != 0 && !call.has(Call::NESTED) {
         send_extras(plan, call);
     }
@@ -51,7 +54,19 @@ pub fn on_finish(plan: &Plan, call: &mut Call) {
     }
     for_each_fetch(plan, |fetch| {
         if fetch.mode == Fetch::OUT {
-            store(call, fetch, pointer(call, fetch).and_then(|pointer| load(fetch, pointer)));
+            store(call, fetch, pointer(call, fetch).and_then(|pointer| load(fetch, pointer)), 0);
+        }
+    });
+}
+
+/// A constant struct may lie on a page that nothing had touched on entry. The call itself has read it by now.
+#[inline(never)]
+fn fetch_again(plan: &Plan, call: &mut Call) {
+    for_each_fetch(plan, |fetch| {
+        let bit = 1 << (fetch.slot % 16);
+        if fetch.mode == Fetch::FIELD && call.present & bit == 0 {
+            call.present |= bit;
+            store(call, fetch, pointer(call, fetch).and_then(|pointer| load(fetch, pointer)), 0);
         }
     });
 }
@@ -91,7 +106,7 @@ impl Loop for Batch<'_> {
             for_each_fetch(plan, |fetch| {
                 if fetch.mode == Fetch::EACH {
                     let step = u64::from(index) * u64::from(fetch.stride);
-                    store(item, fetch, pointer(call, fetch).and_then(|first| load(fetch, first.wrapping_add(step))));
+                    store(item, fetch, pointer(call, fetch).and_then(|first| load(fetch, first.wrapping_add(step))), 0);
                 }
             });
             note_readable(item);
@@ -136,10 +151,11 @@ fn pointer(call: &Call, fetch: &Fetch) -> Option<u64> {
     call.slots.get(kernel::opaque(fetch.slot.into()) as usize).copied()
 }
 
+/// Without a value, the slot is marked as unknown, and holds `instead`.
 #[inline(always)]
-fn store(call: &mut Call, fetch: &Fetch, value: Option<u64>) {
+fn store(call: &mut Call, fetch: &Fetch, value: Option<u64>, instead: u64) {
     let Some(slot) = call.slots.get_mut(kernel::opaque(fetch.slot.into()) as usize) else { return };
-    *slot = value.unwrap_or(0);
+    *slot = value.unwrap_or(instead);
     if value.is_none() {
         call.present &= !(1 << (fetch.slot % 16));
     }
