@@ -73,6 +73,8 @@ impl Verdicts {
 pub fn valgrind(program: &Program) -> Result<Totals> {
     let mut command = Command::new("valgrind");
     command.args(["--leak-check=full", "--run-libc-freeres=no", "--run-cxx-freeres=no"]);
+    // At its usual low addresses, the cycle counts in the loader's data now and then point into a block.
+    command.arg("--aspace-minaddr=0x200000000");
     let log = harness::output(command.arg(&program.path).args(&program.args).envs(&program.env))?.success()?.stderr;
     let mut totals = Totals::default();
     for (total, (_, label)) in totals.iter_mut().zip(CLASSES) {

@@ -1,6 +1,8 @@
 /* The runtime half of every_call.c. */
 #pragma once
 
+#include <sys/mman.h>
+
 #include "tally.h"
 
 /* Host stubs, as nvcc names them: never called, but each has an address and a symbol. */
@@ -15,7 +17,6 @@ STUB(_Z11cooperativePf)
 static char device_variable[PITCH];
 
 static const struct cudaChannelFormatDesc one_float = {32, 0, 0, 0, cudaChannelFormatKindFloat};
-static const struct cudaChannelFormatDesc two_shorts = {16, 16, 0, 0, cudaChannelFormatKindUnsigned};
 static const struct cudaChannelFormatDesc two_bytes = {8, 8, 0, 0, cudaChannelFormatKindUnsigned};
 
 #define EXTENT(...) ((struct cudaExtent){__VA_ARGS__})
