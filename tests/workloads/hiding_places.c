@@ -78,6 +78,8 @@ static FRAME void hide(void) {
     freed[10] = ~in_freed_block();
     free((void *)freed);
     bury(in_dead_stack());
+    /* The next chunk's header lies inside that block. This takes it now, so that no later call leaves it in a frame. */
+    earlier_block[5] = (uintptr_t)calloc(1, 2000);
 }
 
 int main(int argc, char **argv) {

@@ -16,7 +16,7 @@ use crate::report::Report;
 use crate::{cargo, shell, system};
 
 /// Perf links take about 80 ms each to detach, and a step has hundreds.
-const TIME_LIMIT: &str = "600s";
+const TIME_LIMIT: &str = "900s";
 
 #[derive(clap::Args)]
 pub struct Options {
