@@ -23,6 +23,11 @@ pub fn consumers() -> Result<Program> {
     with_packages("consumers", include_str!("../pins/consumers.txt"))
 }
 
+/// A Python that can import `memray`, a peer in the benchmark.
+pub fn memray() -> Result<Program> {
+    with_packages("memray", include_str!("../pins/memray.txt"))
+}
+
 /// A Python that can run `-m mypy`.
 pub fn mypy() -> Result<Program> {
     with_packages("mypy", include_str!("../pins/mypy.txt"))

@@ -47,7 +47,7 @@ pub fn standins(cuda: Cuda) -> Result<Standins> {
 }
 
 /// The CUDA 13 stand-ins with every other export of the real libraries as a function that does nothing and succeeds.
-pub(crate) fn padded_standins() -> Result<Standins> {
+pub fn padded_standins() -> Result<Standins> {
     let plain = standins(Cuda::V13)?;
     let mut build = Build::new("standins-padded");
     let padding = build.generate("driver.c", missing_exports(&real_driver(Driver::V595)?, &plain.driver)?);

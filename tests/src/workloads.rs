@@ -233,6 +233,16 @@ pub fn torch_pool() -> Result<Program> {
     torch_script("torch_pool.py")
 }
 
+/// The real PyTorch, launching one small kernel over and over.
+pub fn torch_launches() -> Result<Program> {
+    torch_script("torch_launches.py")
+}
+
+/// The machine's Python, making and dropping an object that is too large for its own allocator.
+pub fn bench_python_heap() -> Result<Program> {
+    Ok(crate::memray()?.arg(source("bench_python_heap.py")))
+}
+
 /// The real torchrun, with two ranks that each keep some tensors.
 pub fn torchrun() -> Result<Program> {
     let mut script = torch_script("torch_ranks.py")?;

@@ -1,11 +1,11 @@
-/* bench_calls cheap|alloc LIBCUDA [--threads N] [--calls N | --rate N --seconds N] [--warmup N] [--function NAME]
+/* bench_calls cheap|alloc LIBCUDA [--threads N] [--calls N | [--rate N] --seconds N] [--warmup N] [--function NAME]
  *
  *   cheap  calls NAME (cuMemFree_v2) with a zero argument in an uninitialised driver, real or not
  *   alloc  calls cuMemAlloc_v2 and cuMemFree_v2 in turn; each of the two is a call
  *
- * Counts are for each thread: --calls (1,000,000), or --rate a second for --seconds. The --warmup calls (0) come after
- * `ready` and are not timed. The caller is the innermost of exactly 20 frames, the C library's included; those of this
- * program are all different functions, without frame pointers.
+ * Counts are for each thread: --calls (1,000,000), or --rate a second for --seconds, or as many as fit in --seconds.
+ * The --warmup calls (0) come after `ready` and are not timed. The caller is the innermost of exactly 20 frames, the C
+ * library's included; those of this program are all different functions, without frame pointers.
  *
  * Prints {calls, timed_calls, ns_per_call, seconds, frames}. calls is of all threads, with the warm-up; ns_per_call
  * is thread CPU time. */
@@ -20,6 +20,7 @@
 #define MAX_THREADS 64
 #define BLOCK_BYTES 4096
 #define TICKS_PER_SECOND 1000
+#define CALLS_BETWEEN_LOOKS 10000
 #define SETTLE_US 100000
 
 #define FIND(function) ((__typeof__(function) *)find(#function))
@@ -28,7 +29,7 @@ static void *driver;
 static CUcontext context;
 static __typeof__(cuMemAlloc_v2) *allocate;
 static __typeof__(cuMemFree_v2) *release;
-static long calls, rate, warmup;
+static long calls, rate, seconds, warmup;
 static pthread_barrier_t barrier;
 
 struct worker {
@@ -44,14 +45,17 @@ static void *find(const char *name) {
     return function;
 }
 
-/* How many calls a paced thread should have made, after waiting for the next tick if it is ahead. */
+/* How many calls a thread should have made. A paced one that is ahead first waits for the next tick. */
 static long due(long made, int64_t start) {
-    for (;;) {
+    if (!rate && seconds)
+        return clock_ns(CLOCK_MONOTONIC) - start < seconds * 1000000000 ? made + CALLS_BETWEEN_LOOKS : made;
+    while (rate && made < calls) {
         long target = (clock_ns(CLOCK_MONOTONIC) - start) * 1e-9 * rate;
         if (target > made)
             return target < calls ? target : calls;
         sleep_us(1000000 / TICKS_PER_SECOND);
     }
+    return calls;
 }
 
 /* Brings worker->made up to `target`, from the same call instructions whether timed or not. */
@@ -104,10 +108,10 @@ FRAME static void *work(void *argument) {
 
     /* One loop for both phases, so that the warm-up has the very stack that is timed. */
     for (volatile int timed = 0; timed < 2; timed++) {
-        long first = worker->made, count = timed ? calls : warmup;
+        long first = worker->made;
         int64_t wall = clock_ns(CLOCK_MONOTONIC), cpu = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-        while (worker->made - first < count)
-            run(worker, first + (timed && rate ? due(worker->made - first, wall) : count));
+        for (long target; (target = timed ? due(worker->made - first, wall) : warmup) > worker->made - first;)
+            run(worker, first + target);
         worker->cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu;
         worker->wall_ns = clock_ns(CLOCK_MONOTONIC) - wall;
         worker->timed = worker->made - first;
@@ -121,7 +125,8 @@ int main(int argc, char **argv) {
     REQUIRE(argc >= 3 && (!strcmp(argv[1], "cheap") || !strcmp(argv[1], "alloc")));
     long threads = number_option(argc, argv, "--threads", 1);
     rate = number_option(argc, argv, "--rate", 0);
-    calls = rate ? rate * number_option(argc, argv, "--seconds", 1) : number_option(argc, argv, "--calls", 1000000);
+    seconds = number_option(argc, argv, "--seconds", rate != 0);
+    calls = rate ? rate * seconds : number_option(argc, argv, "--calls", 1000000);
     warmup = number_option(argc, argv, "--warmup", 0);
     REQUIRE(threads >= 1 && threads <= MAX_THREADS && calls > 0);
     REQUIRE(driver = dlopen(argv[2], RTLD_NOW));

@@ -1,58 +1,81 @@
 //! What a launch costs, and what the registration of kernels adds to a start.
 
-use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use gputrace_testkit::{Cuda, Program, kernels, standins, workloads};
+use anyhow::{Context, Result, ensure};
+use gputrace_testkit::{Cuda, Program, kernels, padded_standins, standins, workloads};
 use serde_json::{Value, json};
 
-use super::results::{Cost, Results, Samples, number};
+use super::contest::{Bpftrace, Contest};
+use super::results::{Results, Samples, number};
 use super::{Bench, watchers};
 
 pub fn launch(bench: &Bench, results: &mut Results) -> Result<()> {
     let libraries = standins(Cuda::V13)?;
-    let both = ["cudaLaunchKernel", &libraries.driver.to_string_lossy(), "cuLaunchKernel"];
-    for (work, layers, library, symbols, limit) in [
-        ("A launch through both layers, with name and shape", "all", &libraries.runtime, &both[..], 1.3),
-        ("A launch with `--layers runtime`", "runtime", &libraries.runtime, &both[..1], 1.4),
-        ("A launch with `--layers driver`", "driver", &libraries.driver, &both[2..], 1.4),
+    let both = [
+        (bench.rig.private_copy(&libraries.runtime, "libcudart.so.13")?, &["cudaLaunchKernel"][..]),
+        (bench.rig.private_copy(&libraries.driver, "libcuda.so.1")?, &["cuLaunchKernel"][..]),
+    ];
+    let mut program = kernels::bench_launches()?;
+    for (library, _) in &both {
+        program = program.library_dir(library.parent().context("the copy has no folder")?);
+    }
+    for (name, layers, probes, limit) in [
+        ("A launch through both layers, with name and shape", "all", &both[..], 1.3),
+        ("A launch with `--layers runtime`", "runtime", &both[..1], 1.4),
+        ("A launch with `--layers driver`", "driver", &both[1..], 1.4),
     ] {
-        let [floor, gputrace] = launch_costs(bench, layers, library, symbols)?;
-        results.cost(work, "floor", &floor);
-        results.cost(work, "gputrace", &gputrace);
-        let ratio = gputrace.added_ns.median() / floor.added_ns.median();
-        results.target(work, &format!("at most {limit} times the floor"), format_args!("{ratio:.2}"), ratio <= limit);
+        let contest = Contest {
+            name,
+            program: program.clone(),
+            probes: probes.to_vec(),
+            flags: &["--layers", layers],
+            calls_per_unit: 1.0,
+            limit: Some(limit),
+            bpftrace: (layers == "all").then_some(Bpftrace { stack: false, limit: None }),
+            inside: Vec::new(),
+            check: &check_launches,
+        };
+        contest.hold(bench, results)?;
     }
     Ok(())
 }
 
-/// Of the floor, and of gputrace.
-fn launch_costs(bench: &Bench, layers: &str, library: &Path, symbols: &[&str]) -> Result<[Cost; 2]> {
-    let (rig, program) = (&bench.rig, kernels::bench_launches()?);
-    let ns = |totals: &Value| number(&totals["ns_per_call"]);
-    let [mut floor, mut gputrace] = [(); 2].map(|()| Cost::default());
-    for _ in 0..bench.rounds {
-        let untraced = ns(&program.run()?)?;
-        let run = watchers::run(&program, |pid| rig.floor(pid, library, symbols))?;
-        floor.added_ns.push(ns(&run.totals)? - untraced);
+fn check_launches(report: &Value, totals: &Value) -> Result<()> {
+    let row = &report["kernels"][0];
+    let found = ["name", "count", "grid", "block", "dynamic_shared_bytes"].map(|field| row[field].clone());
+    let expected = [json!("nothing(int)"), totals["calls"].clone(), json!([7, 2, 1]), json!([128, 1, 1]), json!(64)];
+    ensure!(found == expected, "gputrace saw {row}");
+    Ok(())
+}
 
-        let run = watchers::run(&program, |pid| rig.gputrace(pid, &["--layers", layers]))?;
-        let report = rig.report()?;
-        let row = &report["kernels"][0];
-        let found = ["name", "count", "grid", "block", "dynamic_shared_bytes"].map(|field| row[field].clone());
-        let expected =
-            [json!("nothing(int)"), run.totals["calls"].clone(), json!([7, 2, 1]), json!([128, 1, 1]), json!(64)];
-        ensure!(
-            found == expected && report["quality"]["complete"] == true,
-            "gputrace saw {row}, {}",
-            report["quality"]
-        );
-        gputrace.added_ns.push(ns(&run.totals)? - untraced);
-        gputrace.tracer_ns.push(run.cpu_ns as f64 / number(&run.totals["calls"])?);
-        gputrace.tracer_megabytes.push(run.memory_bytes as f64 / 1e6);
+/// The floor has a probe on every function that gputrace traces, whichever of them PyTorch calls around a launch.
+pub fn pytorch_launch(bench: &Bench, results: &mut Results) -> Result<()> {
+    const RATE: f64 = 10_000.0;
+    let libraries = padded_standins()?;
+    let both = [(libraries.runtime, &[][..]), (libraries.driver, &[][..])];
+    for (name, layers, probes, limit) in [
+        ("A launch by PyTorch", "all", &both[..], Some(1.3)),
+        ("A launch by PyTorch with `--layers driver`", "driver", &both[1..], None),
+    ] {
+        let contest = Contest {
+            name,
+            program: workloads::torch_launches()?,
+            probes: probes.to_vec(),
+            flags: &["--layers", layers],
+            calls_per_unit: 1.0,
+            limit,
+            bpftrace: None,
+            inside: Vec::new(),
+            check: &|report, totals| {
+                ensure!(report["kernels"][0]["count"] == totals["calls"], "gputrace saw {}", report["kernels"]);
+                Ok(())
+            },
+        };
+        let percent = contest.hold(bench, results)?.median() * RATE / 1e9 * 100.0;
+        results.figure(name, format_args!("{percent:.1}% of a core at 10,000 launches a second"));
     }
-    Ok([floor, gputrace])
+    Ok(())
 }
 
 /// From the command's start until PyTorch has been imported and has launched its first kernels.

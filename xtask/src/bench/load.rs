@@ -27,6 +27,12 @@ pub fn sustained_heap(bench: &Bench, results: &mut Results) -> Result<()> {
     sustain(bench, results, ("One thread at up to 500,000 heap pairs a second", "free"), &program, &["--host"])
 }
 
+pub fn sustained_threads(bench: &Bench, results: &mut Results) -> Result<()> {
+    let seconds = bench.seconds.to_string();
+    let program = cheap_calls()?.args(["--threads", "2", "--seconds", &seconds]);
+    sustain(bench, results, ("Two threads calling flat out", "cuMemFree"), &program, &[])
+}
+
 fn sustain(
     bench: &Bench,
     results: &mut Results,
@@ -56,22 +62,8 @@ pub fn two_threads(bench: &Bench, results: &mut Results) -> Result<()> {
 }
 
 pub fn bursts(bench: &Bench, results: &mut Results) -> Result<()> {
-    let flat_out = cheap_calls()?.args(["--threads", "2", "--calls", "2000000"]);
-    let (totals, report) = traced(bench, &flat_out, &[])?;
-    account(results, "Two threads flat out", number(&totals["calls"])?, &report, "cuMemFree")?;
-
     let (totals, report) = traced(bench, &workloads::many_stacks()?.args(["--paths", "20000", "--depth", "120"]), &[])?;
-    account(
-        results,
-        "A burst of 20,000 new stacks, 120 frames deep",
-        number(&totals["paths"])? + 1.0,
-        &report,
-        "cudaMalloc",
-    )
-}
-
-fn account(results: &mut Results, work: &str, made: f64, report: &Value, function: &str) -> Result<()> {
-    let calls = calls_of(report, function)?;
+    let (made, calls) = (number(&totals["paths"])? + 1.0, calls_of(&report, "cudaMalloc")?);
     let (count, lost) = (number(&calls["count"])?, number(&calls["lost"])?);
     let short: u64 = report["quality"]["short_stacks"]
         .as_object()
@@ -80,6 +72,7 @@ fn account(results: &mut Results, work: &str, made: f64, report: &Value, functio
         .filter_map(|(_, count)| count.as_u64())
         .sum();
     let measured = format_args!("{} recorded and {lost} lost of {made}; {short} stacks cut short", count - lost);
+    let work = "A burst of 20,000 new stacks, 120 frames deep";
     results.target(work, "recorded plus lost equals made", measured, count == made);
     Ok(())
 }

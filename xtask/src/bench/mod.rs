@@ -1,5 +1,7 @@
 //! `bench`: measures gputrace against the floor, its peers and its targets, all in one run.
 
+mod collector;
+mod contest;
 mod costs;
 mod exports;
 mod footprint;
@@ -31,10 +33,14 @@ const CASES: &[(&str, Case)] = &[
     ("call", costs::plain_call),
     ("allocation", costs::allocation),
     ("launch", launches::launch),
+    ("pytorch-launch", launches::pytorch_launch),
     ("heap", costs::heap_pair),
+    ("python-heap", python::heap_pair),
     ("python", python::frames),
+    ("collector", collector::throughput),
     ("sustained-calls", load::sustained_calls),
     ("sustained-heap", load::sustained_heap),
+    ("sustained-threads", load::sustained_threads),
     ("threads", load::two_threads),
     ("bursts", load::bursts),
     ("cycles", production::cycles),
@@ -56,7 +62,7 @@ const CASES: &[(&str, Case)] = &[
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only these. `pytorch` and `registrations` need a download of 3 GB
+    /// Run only these. `pytorch`, `pytorch-launch` and `registrations` need a download of 3 GB
     #[arg(value_name = "CASE", value_parser = CASES.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
     cases: Vec<String>,
     /// How often each tracer takes its turn
@@ -79,7 +85,7 @@ pub struct Bench {
 pub fn run(options: &Options) -> Result<()> {
     let wanted = |name: &str| options.cases.is_empty() || options.cases.iter().any(|case| case == name);
     let [gputrace, floor] = &options.built[..] else {
-        return build_and_raise(wanted("pytorch") || wanted("registrations"));
+        return build_and_raise(["pytorch", "pytorch-launch", "registrations"].into_iter().any(wanted));
     };
     let rig = Rig { gputrace: gputrace.clone(), floor: floor.clone(), scratch: tempfile::tempdir()? };
     let (bench, mut results) = (Bench { rig, rounds: options.rounds, seconds: options.seconds }, Results::default());
@@ -110,6 +116,7 @@ fn build_and_raise(pytorch: bool) -> Result<()> {
     let floor =
         artifacts.iter().find(|artifact| artifact.executable.ends_with("floor")).context("cargo built no floor")?;
     gputrace_testkit::prepare()?;
+    gputrace_testkit::memray()?;
     if pytorch {
         workloads::torch_growth()?;
     }
@@ -141,4 +148,9 @@ fn machine() -> Result<String> {
 fn calls_of<'a>(report: &'a Value, function: &str) -> Result<&'a Value> {
     let calls = report["calls"].as_array().into_iter().flatten();
     calls.into_iter().find(|call| call["name"] == function).with_context(|| format!("gputrace saw no {function}"))
+}
+
+fn busiest_site(report: &Value) -> Result<&Value> {
+    let sites = report["churn"].as_array().into_iter().flatten();
+    sites.max_by_key(|site| site["allocs"].as_u64()).context("the report has no site")
 }

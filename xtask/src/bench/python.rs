@@ -1,10 +1,12 @@
 //! What Python frames add to a stack.
 
-use anyhow::{Context, Result, ensure};
-use gputrace_testkit::{CPython, Cuda, standins};
+use anyhow::{Result, ensure};
+use gputrace_testkit::{CPython, Cuda, standins, workloads};
+use serde_json::Value;
 
+use super::contest::Contest;
 use super::results::{Results, Samples, number};
-use super::{Bench, watchers};
+use super::{Bench, busiest_site, watchers};
 
 const WORK: &str = "30 Python frames added to a CUDA allocation";
 
@@ -13,7 +15,7 @@ pub fn frames(bench: &Bench, results: &mut Results) -> Result<()> {
     let program = CPython::get(12)?.bench().arg(standins(Cuda::V13)?.driver).args(arguments);
     let [mut bare, mut native, mut python] = [(); 3].map(|()| Samples::default());
     for _ in 0..bench.rounds {
-        let untraced = number(&program.run::<serde_json::Value>()?["ns_per_call"])?;
+        let untraced = number(&program.run::<Value>()?["ns_per_call"])?;
         // What is added to an allocation and its free together.
         let added = |flags: &[&str]| -> Result<f64> {
             let run = watchers::run(&program, |pid| bench.rig.gputrace(pid, flags))?;
@@ -23,7 +25,9 @@ pub fn frames(bench: &Bench, results: &mut Results) -> Result<()> {
         bare.push(one_call);
         native.push(added(&["--no-python"])? - one_call);
         python.push(added(&[])? - one_call);
-        check_stack(bench)?;
+        let report = bench.rig.report()?;
+        ensure!(report["quality"]["complete"] == true, "gputrace was not complete: {}", report["quality"]);
+        check_stack(&report, 100_000.0)?;
     }
     let ratio = python.median() / native.median();
     let measured = format_args!("{ratio:.2}: {python} ns against {native}, and {bare} with no stack");
@@ -31,12 +35,26 @@ pub fn frames(bench: &Bench, results: &mut Results) -> Result<()> {
     Ok(())
 }
 
-fn check_stack(bench: &Bench) -> Result<()> {
-    let report = bench.rig.report()?;
-    let sites = report["churn"].as_array().into_iter().flatten();
-    let site = sites.max_by_key(|site| site["allocs"].as_u64()).context("the report has no site")?;
+pub fn heap_pair(bench: &Bench, results: &mut Results) -> Result<()> {
+    let (program, libc) = bench.rig.with_private_libc(workloads::bench_python_heap()?)?;
+    let contest = Contest {
+        name: "A `malloc`/`free` pair under 30 Python frames",
+        inside: vec![("memray", program.clone().arg("--memray").arg(bench.rig.scratch.path().join("memray")))],
+        program,
+        probes: vec![(libc, &["malloc", "free"])],
+        flags: &["--host"],
+        calls_per_unit: 1.0,
+        limit: None,
+        bpftrace: None,
+        check: &|report, totals| check_stack(report, number(&totals["timed_calls"])?),
+    };
+    contest.hold(bench, results).map(drop)
+}
+
+fn check_stack(report: &Value, timed: f64) -> Result<()> {
+    let site = busiest_site(report)?;
     let frames = site["stack"].as_array().into_iter().flatten().filter(|frame| frame["module"] == "[python]").count();
-    let is_right = frames == 30 && site["stack_end"].is_null() && number(&site["allocs"])? >= 100_000.0;
-    ensure!(is_right && report["quality"]["complete"] == true, "the stacks were not whole: {site}");
+    let is_whole = frames == 30 && site["stack_end"].is_null() && number(&site["allocs"])? >= timed;
+    ensure!(is_whole, "the stacks were not whole: {site}");
     Ok(())
 }

@@ -27,13 +27,14 @@ impl Samples {
     }
 }
 
-/// The median, and the lowest and highest.
+/// The median, and the lowest and highest. They are whole numbers, unless a precision is given.
 impl Display for Samples {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let digits = formatter.precision().unwrap_or(0);
         match &self.0[..] {
             [] => Ok(()),
-            [only] => write!(formatter, "{only:.0}"),
-            [low, .., high] => write!(formatter, "{:.0} ({low:.0} to {high:.0})", self.median()),
+            [only] => write!(formatter, "{only:.digits$}"),
+            [low, .., high] => write!(formatter, "{:.digits$} ({low:.digits$} to {high:.digits$})", self.median()),
         }
     }
 }
@@ -64,6 +65,17 @@ impl Results {
         eprintln!("{row}");
         self.targets.push(row);
         self.missed += usize::from(!met);
+    }
+
+    /// Of gputrace's cost over another's.
+    pub fn ratio(&mut self, work: &str, other: &str, ratios: &Samples, limit: Option<f64>) {
+        match limit {
+            Some(limit) => {
+                let target = format!("at most {limit} times {other}");
+                self.target(work, &target, format_args!("{ratios:.2}"), ratios.median() <= limit);
+            }
+            None => self.figure(work, format_args!("{ratios:.2} times {other}")),
+        }
     }
 
     /// A figure that has no target.

@@ -26,3 +26,9 @@ pub fn cpu_ns(pid: u32) -> Result<u64> {
     let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
     Ok(stats.filter_map(|stat| stat.split_whitespace().next()?.parse::<u64>().ok()).sum())
 }
+
+/// A process and its descendants.
+pub fn family(pid: u32) -> Vec<u32> {
+    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    children.split_whitespace().flat_map(str::parse).flat_map(family).chain([pid]).collect()
+}

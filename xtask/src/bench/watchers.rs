@@ -12,9 +12,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::results::number;
 use super::usage;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
+/// Long enough for a tracer to catch up with the events, so that its cost is all there.
+const CATCH_UP: Duration = Duration::from_millis(700);
 
 /// A tracer whose probes are live. Dropping it kills it.
 pub struct Watcher {
@@ -50,9 +53,13 @@ impl Watcher {
         self.child.id()
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// Ends it cleanly, and returns all that it printed.
     pub fn stop(mut self) -> Result<String> {
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        self.signal(Signal::TERM)?;
         self.child.wait()?;
         self.said()
     }
@@ -91,6 +98,13 @@ impl Rig {
         Ok(copy)
     }
 
+    /// The program with a private copy of the C library, and that copy.
+    pub fn with_private_libc(&self, program: Program) -> Result<(Program, PathBuf)> {
+        let libc = tool::run(Command::new("gcc").arg("-print-file-name=libc.so.6"))?;
+        let copy = self.private_copy(Path::new(libc.trim()), "libc.so.6")?;
+        Ok((program.library_dir(copy.parent().context("the copy has no folder")?), copy))
+    }
+
     pub fn capture(&self) -> PathBuf {
         self.scratch.path().join("capture.gtrace")
     }
@@ -106,8 +120,13 @@ impl Rig {
         Watcher::start(&mut command, self.output(), "gputrace: tracing")
     }
 
-    pub fn floor(&self, pid: u32, library: &Path, symbols: &[&str]) -> Result<Watcher> {
-        Watcher::start(Command::new(&self.floor).arg(pid.to_string()).arg(library).args(symbols), self.output(), "live")
+    pub fn floor(&self, pid: u32, probes: &[(PathBuf, &[&str])]) -> Result<Watcher> {
+        let mut command = Command::new(&self.floor);
+        command.arg(pid.to_string());
+        for (library, symbols) in probes {
+            command.arg(library).args(*symbols);
+        }
+        Watcher::start(&mut command, self.output(), "live")
     }
 
     pub fn bpftrace(&self, pid: u32, script: &str) -> Result<Watcher> {
@@ -134,11 +153,27 @@ pub fn run(program: &Program, watch: impl FnOnce(u32) -> Result<Watcher>) -> Res
     let watcher = watch(workload.pid())?;
     let before = usage::cpu_ns(watcher.pid())?;
     let totals = work(&mut workload)?;
-    // Long enough for it to catch up with the events, so that its cost is all there.
-    thread::sleep(Duration::from_millis(700));
+    thread::sleep(CATCH_UP);
     let (cpu_ns, memory_bytes) =
         (usage::cpu_ns(watcher.pid())?.saturating_sub(before), usage::memory_bytes(watcher.pid())?);
     Ok(Run { totals, cpu_ns, memory_bytes, attach_time: watcher.took, said: watcher.stop()? })
+}
+
+/// Runs a gated workload with no tracer, or under one that starts it. The CPU time is all that its processes took
+/// beside the timed work, and the memory is of them all.
+pub fn run_alone(program: &Program) -> Result<Run> {
+    let mut workload = program.spawn()?;
+    let family = usage::family(workload.pid());
+    let sum = |usage: fn(u32) -> Result<u64>| family.iter().map(|pid| usage(*pid)).sum::<Result<u64>>();
+    let before = sum(usage::cpu_ns)?;
+    let totals = work(&mut workload)?;
+    thread::sleep(CATCH_UP);
+    let timed = totals.get("timed_calls").unwrap_or(&totals["calls"]);
+    let work_ns = number(timed)? * number(&totals["ns_per_call"])?;
+    let (cpu_ns, memory_bytes) =
+        (sum(usage::cpu_ns)?.saturating_sub(before + work_ns as u64), sum(usage::memory_bytes)?);
+    ensure!(workload.finish()?.success(), "{} failed", program.path.display());
+    Ok(Run { totals, cpu_ns, memory_bytes, attach_time: Duration::ZERO, said: String::new() })
 }
 
 /// Lets a workload that is ready do its work, and returns its totals.
