@@ -8,6 +8,9 @@ pub const MAX_PROCESSES: u32 = 4096;
 pub const UNPROBED: u16 = u16::MAX;
 /// Threads that can have made a traced call and still be alive.
 pub const MAX_THREADS: u32 = 32768;
+/// Threads whose state is in an array, by their id modulo this. A thread whose seat is taken goes into a hash table,
+/// which costs a call into the kernel to search.
+pub const SEATS: u32 = 256;
 /// Address ranges of CUDA code that are kept per process.
 pub const MAX_CODE_RANGES: usize = 8;
 
@@ -57,6 +60,10 @@ pub struct KernelLayout {
     pub upid_size: u32,
     pub upid_ns: u32,
     pub pid_namespace_inum: u32,
+    pub utask_returns: u32,
+    pub return_next: u32,
+    pub return_sp: u32,
+    pub return_address: u32,
 }
 
 /// What the programs know about one traced process.

@@ -6,6 +6,9 @@ use bytemuck::{Pod, Zeroable};
 pub const MAX_ROWS: u32 = 1024;
 /// Values that one call can record.
 pub const SLOTS: usize = 11;
+/// The argument words that are in registers, and all that a plan can refer to.
+pub const REGISTER_WORDS: usize = 6;
+pub const WORDS: usize = 16;
 /// Elements of one batched copy that are recorded. The size of a larger batch is reported as unknown.
 pub const MAX_BATCH: u32 = 1 << 16;
 /// Both `cudaMemcpyDefault` and `CU_MEMORYTYPE_UNIFIED`: the pointer alone says where the memory is.
@@ -98,6 +101,12 @@ impl Fetch {
     pub const EACH: u8 = 3;
     /// Not an argument, but what the call returns.
     pub const RESULT: u8 = 4;
+
+    /// Its value, in a word where that begins at bit `shift`.
+    #[inline(always)]
+    pub const fn bits(&self, word: u64, shift: u8) -> u64 {
+        word >> (shift % 64) << (self.trim % 64) >> (self.trim % 64)
+    }
 }
 
 #[repr(C)]
@@ -119,7 +128,14 @@ pub struct Plan {
     /// The bits that it adds to those of the open calls: its family's, and perhaps `ALLOCATING`.
     pub opens: u8,
     pub returns: u8,
-    pub padding: u8,
+    /// The words of the stack, above the return address, that reach to its last argument.
+    pub stack_words: u8,
+    /// A bit per slot that comes from those, and one per slot that is a [`Fetch::FIELD`].
+    pub stacked: u16,
+    pub fields: u16,
+    /// If those are several members of one struct, how much of it holds them all, and the slot of one; otherwise 0.
+    pub struct_bytes: u8,
+    pub first_field: u8,
 }
 
 /// Calls of one family nest apart from the others': a `malloc` inside `cudaMalloc` is an outermost heap call.

@@ -32,11 +32,14 @@ pub mod message {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Watch {
-    /// When its open outermost CUDA call began, or 0 if it has none. The next six fields are of that call too.
+    /// In a seat, the thread that has it, or 0.
+    pub owner: u64,
+    /// Its `task_struct`.
+    pub task: u64,
+    /// When its open outermost CUDA call began, or 0 if it has none. The next five fields are of that call too.
     pub start_ns: u64,
     pub sp: u64,
     pub bp: u64,
-    pub caller: u64,
     pub stack: u64,
     pub row: u16,
     /// Its place among the thread's open calls.

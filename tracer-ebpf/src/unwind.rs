@@ -177,8 +177,9 @@ impl RuleBucket {
     /// The key of an address, and the index of the bucket that holds it.
     #[inline(always)]
     pub const fn locate(space: u64, pc: u64) -> (u64, u32) {
-        let key = mix(space, pc);
-        (key, key as u32 % RULE_BUCKETS)
+        // Each frame of a walk waits for this, so it is one multiplication, whose best bits are its highest.
+        let key = (space ^ pc).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (key, (key >> (64 - RULE_BUCKETS.ilog2())) as u32)
     }
 
     #[inline(always)]

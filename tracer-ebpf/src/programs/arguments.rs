@@ -2,7 +2,7 @@
 
 use gputrace_ebpf::{
     control::Counter,
-    plan::{Fetch, MAX_BATCH, Plan, SLOTS, UNIFIED, slot},
+    plan::{Fetch, MAX_BATCH, Plan, REGISTER_WORDS, SLOTS, UNIFIED, WORDS, slot},
     record::{Call, Header, Name, kind},
 };
 
@@ -10,42 +10,42 @@ use crate::{
     kernel::{self, Loop},
     once::once,
     output,
+    thread::Window,
 };
 
-const REGISTER_WORDS: u8 = 6;
-
-/// `words` are the argument registers.
+/// Puts a call's first `count` stack arguments in their places among `words`, and returns its return address, which
+/// lies below them. That takes the place of the last register.
 #[inline(always)]
-pub fn on_entry(words: &[u64; REGISTER_WORDS as usize], sp: u64, plan: &Plan, call: &mut Call) {
-    if is_passed_over(plan, call) {
-        call.present = 0;
-        return;
-    }
-    call.present = plan.slots;
+pub fn read_stack(words: &mut Window, sp: u64, count: u8) -> Option<u64> {
+    let stack = words[REGISTER_WORDS - 1..].first_chunk_mut::<{ WORDS - REGISTER_WORDS + 1 }>()?;
+    kernel::read_user_prefix(stack, 8 + 8 * u64::from(count), sp).then(|| stack[0])
+}
+
+/// `words` has the stack arguments, from [`read_stack`].
+#[inline(always)]
+pub fn on_entry(registers: &[u64; REGISTER_WORDS], plan: &Plan, call: &mut Call, words: &mut Window) {
+    words[..REGISTER_WORDS].copy_from_slice(registers);
     for_each_fetch(
         plan,
         #[inline(always)]
         |fetch| {
-            let word = match words.get(kernel::opaque(fetch.word.into()) as usize) {
-                Some(word) => Some(*word),
-                // The return address comes first.
-                None => kernel::read_user(sp + 8 + 8 * u64::from(fetch.word.wrapping_sub(REGISTER_WORDS))),
-            };
-            let value = word.and_then(|word| match fetch.mode {
-                Fetch::VALUE => Some(word >> (fetch.shift % 64) << (fetch.trim % 64) >> (fetch.trim % 64)),
-                Fetch::FIELD => load(fetch, word),
-                _ => Some(word),
-            });
-            store(call, fetch, value, word.unwrap_or(0));
+            let word = words[kernel::opaque(fetch.word.into()) as usize % WORDS];
+            let value = if fetch.mode == Fetch::VALUE { fetch.bits(word, fetch.shift) } else { word };
+            store(call, fetch, Some(value), 0);
         },
     );
+    call.present = plan.slots & !plan.fields;
+    if plan.fields != 0 {
+        fetch_fields(plan, call, words);
+    }
 }
 
 /// Completes a call's record, on its return or, without a return probe, at once.
 #[inline(always)]
-pub fn on_finish(plan: &Plan, call: &mut Call) {
-    if call.present != plan.slots && !is_passed_over(plan, call) {
-        fetch_again(plan, call);
+pub fn on_finish(plan: &Plan, call: &mut Call, scratch: &mut Window) {
+    // A constant struct may lie on a page that nothing had touched on entry. The call itself has read it by now.
+    if plan.fields & !call.present != 0 && !is_passed_over(plan, call) {
+        fetch_fields(plan, call, scratch);
     }
     if plan.flags & !Plan::OUTER_ONLY != 0 && !call.has(Call::NESTED) {
         send_extras(plan, call);
@@ -59,26 +59,33 @@ pub fn on_finish(plan: &Plan, call: &mut Call) {
     }
     for_each_fetch(plan, |fetch| {
         if fetch.mode == Fetch::OUT {
-            store(call, fetch, pointer(call, fetch).and_then(|pointer| load(fetch, pointer)), 0);
+            store(call, fetch, pointer(call, fetch.slot).and_then(|pointer| load(fetch, pointer)), 0);
         }
     });
 }
 
-once!(fn fetch_again(plan: &Plan, call: &mut Call) = fetch_missing);
-
 #[inline(always)]
-fn is_passed_over(plan: &Plan, call: &Call) -> bool {
+pub fn is_passed_over(plan: &Plan, call: &Call) -> bool {
     plan.flags & Plan::OUTER_ONLY != 0 && call.has(Call::NESTED)
 }
 
-/// A constant struct may lie on a page that nothing had touched on entry. The call itself has read it by now.
+once!(fn fetch_fields(plan: &Plan, call: &mut Call, scratch: &mut Window) = fetch_missing);
+
+/// The slot of a field that is missing holds its pointer.
 #[inline(always)]
-fn fetch_missing(plan: &Plan, call: &mut Call) {
+fn fetch_missing(plan: &Plan, call: &mut Call, scratch: &mut Window) {
+    let missing = plan.fields & !call.present;
+    let whole = plan.struct_bytes != 0
+        && missing == plan.fields
+        && pointer(call, plan.first_field)
+            .is_some_and(|at| kernel::read_user_prefix(scratch, plan.struct_bytes.into(), at));
+    call.present |= missing;
     for_each_fetch(plan, |fetch| {
-        let bit = 1 << (fetch.slot % 16);
-        if fetch.mode == Fetch::FIELD && call.present & bit == 0 {
-            call.present |= bit;
-            store(call, fetch, pointer(call, fetch).and_then(|pointer| load(fetch, pointer)), 0);
+        if missing & 1 << (fetch.slot % 16) != 0 {
+            let at = pointer(call, fetch.slot).unwrap_or(0);
+            let word = scratch[kernel::opaque((fetch.offset / 8).into()) as usize % scratch.len()];
+            let value = if whole { Some(fetch.bits(word, fetch.offset as u8 % 8 * 8)) } else { load(fetch, at) };
+            store(call, fetch, value, at);
         }
     });
 }
@@ -120,7 +127,12 @@ impl Loop for Batch<'_> {
             for_each_fetch(plan, |fetch| {
                 if fetch.mode == Fetch::EACH {
                     let step = u64::from(index) * u64::from(fetch.stride);
-                    store(item, fetch, pointer(call, fetch).and_then(|first| load(fetch, first.wrapping_add(step))), 0);
+                    store(
+                        item,
+                        fetch,
+                        pointer(call, fetch.slot).and_then(|first| load(fetch, first.wrapping_add(step))),
+                        0,
+                    );
                 }
             });
             note_readable(item);
@@ -161,8 +173,8 @@ fn load(fetch: &Fetch, pointer: u64) -> Option<u64> {
 }
 
 #[inline(always)]
-fn pointer(call: &Call, fetch: &Fetch) -> Option<u64> {
-    call.slots.get(kernel::opaque(fetch.slot.into()) as usize).copied()
+fn pointer(call: &Call, slot: u8) -> Option<u64> {
+    call.slots.get(kernel::opaque(slot.into()) as usize).copied()
 }
 
 /// Without a value, the slot is marked as unknown, and holds `instead`.

@@ -13,10 +13,12 @@ use gputrace_ebpf::{
 use crate::{
     arch::{self, Probed},
     arguments, kernel, launches,
-    maps::{self, MAX_OPEN, OpenCall, PLANS, PROCESSES, Thread, config},
+    maps::{self, PLANS, PROCESSES, config},
     meter,
     once::once,
-    output, regions, stack, watch,
+    output, regions, stack,
+    thread::{self, MAX_OPEN, OpenCall, Thread},
+    watch,
 };
 
 /// For [`drop_abandoned`]: no call is being entered.
@@ -39,9 +41,9 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     let id = kernel::thread_id();
     let first_call = || {
         maps::note_host_pid(cookie.process());
-        maps::new_thread(id)
+        thread::add(id)
     };
-    let Some(thread) = maps::thread(id).or_else(first_call) else {
+    let Some(thread) = thread::find(id).or_else(first_call) else {
         debug!(context, "no room for the state of thread {}", id);
         output::count_lost(&LostKey { process: cookie.process(), row: cookie.row(), nested: 0 });
         return None;
@@ -68,12 +70,16 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     let wants_stack = !nested
         && (cookie.has(Cookie::STACK)
             || (cookie.has(Cookie::FIRST_STACK) && launches::is_first(cookie, plan, &registers.arguments())));
+    let stack_words = if nested && plan.flags & Plan::OUTER_ONLY != 0 { 0 } else { plan.stack_words };
+    let mut is_stack_read = false;
     if wants_stack {
         // The read that serves the walk's first frames. It also sees past the trampoline of a tail call's caller.
         thread.close_window();
         caller = thread.word(sp).unwrap_or(0);
     } else if cookie.has(Cookie::CALLER) {
-        caller = kernel::read_user(sp).unwrap_or(0);
+        // A read of the target costs more than all else here, so this one serves the arguments too.
+        let read = arguments::read_stack(&mut thread.window, sp, stack_words);
+        (caller, is_stack_read) = (read.unwrap_or(0), read.is_some());
     } else if plan.family == family::HEAP {
         caller = registers.pc();
     }
@@ -87,13 +93,21 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     }
 
     // Linux 6.1 forgets the bounds of a value that was put on the stack before it was checked.
-    let open = thread.open.get_mut(kernel::opaque(depth as u64) as usize)?;
-    (open.cookie, open.sp, open.families) = (cookie, sp, around | plan.opens);
+    let place = kernel::opaque(depth as u64) as usize % MAX_OPEN;
+    let open = &mut thread.open[place];
+    (open.cookie, open.sp, thread.families[place]) = (cookie, sp, around | plan.opens);
     let call = &mut open.record;
     call.header = Header { kind: kind::CALL, flags, process: cookie.process(), thread: id };
     (call.row, call.status, call.caller, call.stack) = (cookie.row(), 0, caller, stack_id);
-    let words = registers.arguments();
-    arguments::on_entry(&words, sp, plan, call);
+    call.present = 0;
+    if !arguments::is_passed_over(plan, call) {
+        let is_whole =
+            is_stack_read || stack_words == 0 || arguments::read_stack(&mut thread.window, sp, stack_words).is_some();
+        arguments::on_entry(&registers.arguments(), plan, call, &mut thread.window);
+        if !is_whole {
+            call.present &= !plan.stacked;
+        }
+    }
     let is_watched = plan.family == family::CUDA && !call.has(Call::NESTED) && !cookie.has(Cookie::ENTRY_ONLY);
     if is_watched {
         watch::enter(&mut thread.watch, cookie, call, sp, registers.caller(0).bp);
@@ -105,7 +119,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
         (thread.watch.depth, thread.watch.start_ns) = (depth as u8, call.start_ns);
     }
     if cookie.has(Cookie::ENTRY_ONLY) {
-        arguments::on_finish(plan, call);
+        arguments::on_finish(plan, call, &mut thread.window);
         output::send_call(call, plan);
     } else {
         thread.depth += 1;
@@ -118,7 +132,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
 #[inline(always)]
 pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     let end_ns = kernel::now();
-    let thread = maps::thread(kernel::thread_id())?;
+    let thread = thread::find(kernel::thread_id())?;
     let registers = kernel::registers(context);
     let sp = registers.sp().wrapping_sub(popped);
     let cookie = kernel::cookie(context);
@@ -139,7 +153,7 @@ pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     } else if plan.family == family::NVTX {
         regions::send_label(call);
     }
-    arguments::on_finish(plan, call);
+    arguments::on_finish(plan, call, &mut thread.window);
     output::send_call(call, plan);
     maps::count_moving(plan, cookie.process(), -1);
     thread.depth -= 1;
@@ -177,7 +191,7 @@ pub fn open_families(thread: &mut Thread, sp: u64, entering: Cookie) -> u8 {
         return 0;
     }
     drop_abandoned(thread, sp, entering);
-    top(thread).map_or(0, |open| open.families)
+    thread.families.get(kernel::opaque(thread.depth.wrapping_sub(1)) as usize).copied().unwrap_or(0)
 }
 
 #[inline(always)]
@@ -188,7 +202,7 @@ fn top(thread: &mut Thread) -> Option<&mut OpenCall> {
 /// A `longjmp` ends the calls that it leaves. Their frames may stay as they are under later, deeper ones.
 #[inline(always)]
 pub fn jump(context: &ProbeContext) -> Option<()> {
-    let thread = maps::thread(kernel::thread_id()).filter(|thread| thread.depth != 0)?;
+    let thread = thread::find(kernel::thread_id()).filter(|thread| thread.depth != 0)?;
     let target = arch::jump_target(context)?;
     drop_abandoned(thread, target, LEAVING);
     Some(())

@@ -170,6 +170,21 @@ pub unsafe fn atomic_add(counter: *mut u64, amount: u64) {
     unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) counter, in(reg) amount) };
 }
 
+/// Stores `value` in a word that is 0, and returns whether it was.
+///
+/// # Safety
+///
+/// `word` must point into a map value.
+#[inline(always)]
+pub unsafe fn claim(word: *mut u64, value: u64) -> bool {
+    let before: u64;
+    // SAFETY: by this function's contract.
+    unsafe {
+        core::arch::asm!("r0 = cmpxchg_64({} + 0, r0, {})", in(reg) word, in(reg) value, inout("r0") 0u64 => before)
+    };
+    before == 0
+}
+
 /// Hides a value from the optimiser, so that a bounds check on it stays in a form that the verifier can follow.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {

@@ -13,10 +13,10 @@ use gputrace_ebpf::{
 
 use crate::{
     calls, kernel,
-    maps::{self, NEWBORN, PIDS, THREADS, config},
+    maps::{self, NEWBORN, PIDS, config},
     meter,
     output::{self, QUIETLY},
-    python, regions,
+    python, regions, thread,
 };
 
 /// The PID and the number of the current process, if it is traced or descends from one that is.
@@ -37,7 +37,7 @@ pub fn exec(context: &RawTracePointContext) -> Option<()> {
     let (pid, process) = watched()?;
     // A thread that execs takes over its leader's id. The tracepoint gives the one it had.
     let thread = context.arg::<u32>(1);
-    let _ = THREADS.remove(thread);
+    thread::forget(thread);
     python::forget_thread(thread);
     regions::forget_thread(thread);
     python::forget_interpreter(process);
@@ -82,13 +82,14 @@ pub fn exit() -> Option<()> {
     }
     let id = kernel::thread_id();
     meter::forget_thread(id);
-    let thread = maps::thread(id)?;
+    let thread = thread::find(id)?;
     calls::drop_abandoned(thread, u64::MAX, calls::LEAVING);
     let header = Header { kind: kind::THREAD_EXIT, thread: id, ..thread.open[0].record.header };
     output::send(&header, size_of::<Header>(), QUIETLY);
     python::forget_thread(id);
     regions::forget_thread(id);
-    THREADS.remove(id).ok()
+    thread::forget(id);
+    Some(())
 }
 
 /// Whether a child has run into a breakpoint that it inherited: [`Kin::TRAPPED`], [`Kin::NEVER_TRAPPED`], or 0 if that

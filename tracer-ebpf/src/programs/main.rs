@@ -21,6 +21,7 @@ mod output;
 mod python;
 mod regions;
 mod stack;
+mod thread;
 mod watch;
 
 use aya_ebpf::{
@@ -107,6 +108,14 @@ fn thread_exit(_context: RawTracePointContext) -> u32 {
 #[unsafe(link_section = "raw_tp")]
 fn has_trapped(context: *mut core::ffi::c_void) -> u32 {
     lifecycle::trapped(RawTracePointContext::new(context).arg(0)).into()
+}
+
+/// Likewise, with a task, a stack pointer, and how far to shift the answer, of which user space gets 32 bits.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+fn caller_of(context: *mut core::ffi::c_void) -> u32 {
+    let context = RawTracePointContext::new(context);
+    (watch::caller(context.arg(0), context.arg(1)).unwrap_or(0) >> (context.arg::<u64>(2) % 64)) as u32
 }
 
 #[raw_tracepoint(tracepoint = "sys_enter")]

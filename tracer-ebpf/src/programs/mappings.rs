@@ -13,8 +13,8 @@ use gputrace_ebpf::{
 use crate::{
     arch::{MMAP, MREMAP, MUNMAP, SystemCall},
     arguments, calls, kernel, lifecycle,
-    maps::{self, PLANS, PROCESSES, config},
-    meter, output, stack,
+    maps::{PLANS, PROCESSES, config},
+    meter, output, stack, thread,
 };
 
 const MAP_FIXED: u64 = 0x10;
@@ -32,7 +32,7 @@ pub fn enter(context: &RawTracePointContext) -> Option<()> {
     if matches!(context.arg(1), MMAP | MUNMAP | MREMAP) {
         live_process()?;
         let id = kernel::thread_id();
-        maps::thread(id).or_else(|| maps::new_thread(id))?.map_start_ns = kernel::now();
+        thread::find(id).or_else(|| thread::add(id))?.map_start_ns = kernel::now();
     }
     None
 }
@@ -60,7 +60,7 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
     }
     let (id, sp, plan) = (kernel::thread_id(), system_call.sp()?, PLANS.get(row.into())?);
     let lose = || output::count_lost(&LostKey { process, row, nested: 0 }).and(None);
-    let Some(thread) = maps::thread(id).or_else(|| maps::new_thread(id)) else { return lose() };
+    let Some(thread) = thread::find(id).or_else(|| thread::add(id)) else { return lose() };
 
     let around = calls::open_families(thread, sp, calls::SYSTEM_CALL);
     let (mut flags, mut stack_id) = (Call::RETURNED, 0);
@@ -83,7 +83,7 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
     call.header = Header { kind: kind::CALL, flags, process, thread: id };
     (call.row, call.status, call.caller, call.stack) = (row, 0, 0, stack_id);
     (call.start_ns, call.end_ns) = (if start_ns == 0 { end_ns } else { start_ns }, end_ns);
-    arguments::on_entry(&words, sp, plan, call);
+    arguments::on_entry(&words, plan, call, &mut thread.window);
     call.slots[usize::from(slot::HANDLE)] = result;
     output::send_call(call, plan);
     Some(())

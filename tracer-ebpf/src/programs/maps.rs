@@ -1,50 +1,18 @@
-//! Every map and global, and the state kept per thread.
+//! The maps and globals that several programs share.
 
 use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    bindings::BPF_F_NO_PREALLOC,
     macros::map,
     maps::{Array, HashMap, ProgramArray, RingBuf},
 };
 use gputrace_ebpf::{
-    control::{Config, Cookie, Counter, LostCalls, LostKey, MAX_PROCESSES, MAX_THREADS, Newborn, ProcessControl},
+    control::{Config, Counter, LostCalls, LostKey, MAX_PROCESSES, Newborn, ProcessControl},
     plan::{MAX_ROWS, Plan},
-    record::{CHUNK_BYTES, Call, Stack},
-    regions::{MAX_THREAD_BYTES, Watch},
     unwind::{RULE_BUCKETS, RuleBucket},
 };
 
-/// Calls that can be open at once on one thread. Deeper ones are counted as lost.
-pub const MAX_OPEN: usize = 8;
 /// Stacks and libraries remembered as sent. Past this, a new one is sent every time.
 const MAX_SENT: u32 = 1 << 18;
-
-#[repr(C)]
-pub struct OpenCall {
-    pub cookie: Cookie,
-    /// The stack pointer on entry, which is the address of the return address.
-    pub sp: u64,
-    /// The families of this call and of those around it.
-    pub families: u8,
-    pub record: Call,
-}
-
-#[repr(C)]
-pub struct Thread {
-    /// First, where user space looks for it.
-    pub watch: Watch,
-    pub depth: u64,
-    /// When the system call that is changing its mappings began.
-    pub map_start_ns: u64,
-    pub open: [OpenCall; MAX_OPEN],
-    pub stack: Stack,
-    /// The id of its latest stack that was found in [`SENT`].
-    pub last_sent: u64,
-    /// The piece of the user stack that the walk read last, and its address.
-    pub window_address: u64,
-    pub window: [u64; CHUNK_BYTES / 8],
-}
-
-const _: () = assert!(size_of::<Thread>() <= MAX_THREAD_BYTES);
 
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain integers.
@@ -84,11 +52,6 @@ pub static NEWBORN: HashMap<u32, Newborn> = HashMap::with_max_entries(MAX_PROCES
 #[map]
 static HOST_PIDS: Array<u32> = Array::with_max_entries(MAX_PROCESSES, 0);
 #[map]
-pub static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
-/// The value that a new thread's state is copied from: it is too large for the program's stack.
-#[map]
-static BLANK_THREAD: Array<Thread> = Array::with_max_entries(1, 0);
-#[map]
 pub static RULES: Array<RuleBucket> = Array::with_max_entries(RULE_BUCKETS, 0);
 #[map]
 pub static SENT: HashMap<u64, u8> = HashMap::with_max_entries(MAX_SENT, BPF_F_NO_PREALLOC);
@@ -99,22 +62,9 @@ pub static COUNTERS: Array<u64> = Array::with_max_entries(Counter::COUNT, 0);
 #[map]
 pub static NO_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
-/// The current thread's state, if it has any. `id` must be the current thread's.
-#[inline(always)]
-pub fn thread(id: u32) -> Option<&'static mut Thread> {
-    // SAFETY: only a thread's own probes use or remove its entry, and they do not interrupt each other.
-    THREADS.get_ptr_mut(id).map(|thread| unsafe { &mut *thread })
-}
-
 #[inline(always)]
 pub fn note_host_pid(process: u16) {
     let _ = HOST_PIDS.set(process.into(), crate::kernel::process_id(), 0);
-}
-
-#[inline(always)]
-pub fn new_thread(id: u32) -> Option<&'static mut Thread> {
-    THREADS.insert(id, BLANK_THREAD.get(0)?, BPF_NOEXIST.into()).ok()?;
-    thread(id)
 }
 
 #[inline(always)]

@@ -18,9 +18,9 @@ use gputrace_ebpf::{
 use crate::{
     arch::Probed,
     kernel::{self, Loop},
-    maps::{self, PROCESSES, config},
+    maps::{PROCESSES, config},
     once::once,
-    output, watch,
+    output, thread, watch,
 };
 
 const PAGE: u64 = 4096;
@@ -84,7 +84,7 @@ pub fn edge(context: &ProbeContext) -> Option<()> {
     if what & Edge::ENTERED != 0 && enter(cookie.process(), cookie.row().into(), sp).is_none() {
         lose(cookie.process());
     }
-    let watch = &mut maps::thread(id)?.watch;
+    let watch = &mut thread::find(id)?.watch;
     if what & (Edge::RETURNED | Edge::LEAPT) == 0 || watch.frames == 0 {
         return None;
     }
@@ -97,7 +97,7 @@ pub fn edge(context: &ProbeContext) -> Option<()> {
 #[inline(always)]
 fn enter(process: u16, function: u64, sp: u64) -> Option<()> {
     let id = kernel::thread_id();
-    let thread = maps::thread(id).or_else(|| maps::new_thread(id))?;
+    let thread = thread::find(id).or_else(|| thread::add(id))?;
     if thread.watch.introduced == 0 {
         watch::introduce(thread, process);
     }

@@ -8,11 +8,12 @@ use gputrace_ebpf::{
 
 use crate::{
     kernel::{self, Loop},
-    maps::{self, MAX_OPEN, OpenCall, RULES, SENT, Thread, config},
+    maps::{self, RULES, SENT, config},
     meter,
     once::once,
     output::{self, QUIETLY, URGENTLY},
     python,
+    thread::{MAX_OPEN, OpenCall, Thread, Window},
 };
 
 const CHUNK: u64 = CHUNK_BYTES as u64;
@@ -118,34 +119,38 @@ impl Thread {
     /// Forgets the piece of stack that an earlier call read.
     #[inline(always)]
     pub fn close_window(&mut self) {
-        self.window_address = 1;
+        self.window_bytes = 0;
     }
 }
 
-/// One read serves several frames.
+/// One read serves several frames. It stops at the end of the page, since the next one may be missing.
 impl StackMemory for Thread {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
-        // An address that is not a multiple of eight never matches, and is refused.
-        if address & !(CHUNK - 8) != self.window_address {
-            if !address.is_multiple_of(8) || !kernel::read_user_into(&mut self.window, address & !(CHUNK - 1)) {
+        let mut offset = address.wrapping_sub(self.window_address);
+        if !address.is_multiple_of(8) {
+            return None;
+        }
+        if offset >= self.window_bytes {
+            (offset, self.window_address, self.window_bytes) = (0, address, (PAGE - address % PAGE).min(CHUNK));
+            if !kernel::read_user_prefix(&mut self.window, self.window_bytes, address) {
+                self.close_window();
                 return None;
             }
-            self.window_address = address & !(CHUNK - 1);
             if self.depth != 0 {
-                restore_callers(&mut self.window, self.window_address, &self.open, self.depth);
+                restore_callers(&mut self.window, address, &self.open, self.depth);
             }
         }
-        Some(self.window[(kernel::opaque(address / 8) % (CHUNK / 8)) as usize])
+        Some(self.window[(kernel::opaque(offset / 8) % (CHUNK / 8)) as usize])
     }
 }
 
-once!(fn restore_callers(words: &mut [u64; CHUNK_BYTES / 8], address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) = restore);
+once!(fn restore_callers(words: &mut Window, address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) = restore);
 
 /// The kernel has replaced the return address of each open call with its trampoline. This puts the real ones into a
 /// piece of the stack that was read from `address`; of a chain of tail calls, the outermost has it.
 #[inline(always)]
-fn restore(words: &mut [u64; CHUNK_BYTES / 8], address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) {
+fn restore(words: &mut Window, address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) {
     let mut restored = 0;
     for call in open.iter().take(depth as usize) {
         if call.sp != restored

@@ -7,12 +7,7 @@ use gputrace_ebpf::{
     regions::{ThreadName, Wait, Watch},
 };
 
-use crate::{
-    kernel,
-    maps::{Thread, config},
-    once::once,
-    output,
-};
+use crate::{kernel, maps::config, once::once, output, thread::Thread};
 
 once!(fn introduce_thread(thread: &mut Thread, process: u64) = send_name);
 once!(fn read_clocks(watch: &mut Watch) = take_clocks);
@@ -26,7 +21,7 @@ pub fn introduce(thread: &mut Thread, process: u16) {
 #[inline(always)]
 fn send_name(thread: &mut Thread, process: u64) {
     let (task, process) = (kernel::current_task(), process as u16);
-    (thread.watch.process, thread.watch.visible_id) = (process, kernel::visible_id(task));
+    (thread.watch.process, thread.watch.task, thread.watch.visible_id) = (process, task, kernel::visible_id(task));
     // The record of the thread's exit is made from this header.
     thread.open[0].record.header.process = process;
     let flags = if kernel::group_leader(task) == Some(task) { ThreadName::MAIN } else { 0 };
@@ -39,14 +34,29 @@ fn send_name(thread: &mut Thread, process: u64) {
     thread.watch.introduced = sent.is_some().into();
 }
 
-/// Notes an outermost CUDA call, but for its start, which is written last. Its return address is about to be replaced.
+/// Notes an outermost CUDA call, but for its start, which is written last.
 #[inline(always)]
 pub fn enter(watch: &mut Watch, cookie: Cookie, call: &Call, sp: u64, bp: u64) {
     (watch.sp, watch.bp, watch.stack, watch.row) = (sp, bp, call.stack, cookie.row());
-    watch.caller = if call.caller != 0 { call.caller } else { kernel::read_user(sp).unwrap_or(0) };
     if cookie.has(Cookie::WAITS) {
         read_clocks(watch);
     }
+}
+
+/// The return address of a task's open call. The kernel keeps it, so the call need not pay for reading it.
+#[inline(always)]
+pub fn caller(task: u64, sp: u64) -> Option<u64> {
+    /// The kernel's `MAX_URETPROBE_DEPTH`.
+    const MAX_RETURNS: u32 = 64;
+    let word = kernel::read_kernel::<u64>;
+    let mut pending = word(word(task, config!(kernel.task_utask))?, config!(kernel.utask_returns))?;
+    for _ in 0..MAX_RETURNS {
+        if word(pending, config!(kernel.return_sp))? == sp {
+            return word(pending, config!(kernel.return_address));
+        }
+        pending = word(pending, config!(kernel.return_next))?;
+    }
+    None
 }
 
 /// The call at `depth` is over.

@@ -22,6 +22,7 @@ use super::{
     kernels::Kernels,
     losses::Losses,
     now_ns,
+    reader::Record,
     regions::Regions,
     stacks::{Helpers, Stacks},
     tracee::Tracee,
@@ -83,12 +84,11 @@ impl Collector {
     }
 
     pub fn batch(&mut self, batch: &Batch, sink: &mut impl Sink) {
-        for bytes in batch.records() {
-            let header: Header = record::read(bytes);
-            match header.kind {
-                kind::CALL => self.call(&record::read(bytes), sink),
+        for Record { bytes, call } in batch.records() {
+            match call.header.kind {
+                kind::CALL => self.call(call, sink),
                 kind::FORK | kind::EXEC | kind::EXIT => self.kin(&record::read(bytes), sink),
-                _ => self.other(header, bytes, sink),
+                _ => self.other(call.header, bytes, sink),
             }
         }
         self.tend_children(batch.complete_to_ns, sink);

@@ -156,8 +156,8 @@ impl<S: Sink> Viewer<'_, '_, S> {
         self.memory.word(watch.sp).filter(|address| *address != 0 && address.is_multiple_of(4096))?;
         let running = self.tracee.process.is_running(watch.visible_id);
         let recorded = (last.0 == watch.start_ns).then_some(last.1).flatten().or(self.stacks.recorded(watch.stack));
-        let caller = Registers { pc: watch.caller.wrapping_sub(1), sp: watch.sp + 8, bp: watch.bp };
-        let walked = recorded.is_none().then(|| self.walk(caller, &[], false));
+        let caller = recorded.is_none().then(|| self.helpers.tracer.programs.caller_of(watch)).flatten();
+        let walked = caller.map(|pc| self.walk(Registers { pc: pc - 1, sp: watch.sp + 8, bp: watch.bp }, &[], false));
         // What was read is of this call only if it is still open.
         self.helpers.tracer.maps.threads.watch(thread).filter(|again| again == watch)?;
         *last = (watch.start_ns, recorded.or_else(|| walked.map(|(frames, end)| self.number(&frames, end))));

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use gputrace_ebpf::record::{self, Call};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::{Notify, mpsc, oneshot},
@@ -17,8 +18,9 @@ use crate::{probes::Ring, target::clock::now_ns};
 
 /// The programs wake the reader only when the buffer fills or something must be acted on. Otherwise it looks this often.
 const POLL: Duration = Duration::from_millis(100);
-const BATCH_BYTES: usize = 120 << 10;
-/// With `BATCH_BYTES`, about 30 MiB may queue up. Past that the reader waits, and the kernel counts what is lost.
+const BATCH_WORDS: usize = (120 << 10) / 8;
+const CALL_WORDS: usize = size_of::<Call>() / 8;
+/// With `BATCH_WORDS`, about 30 MiB may queue up. Past that the reader waits, and the kernel counts what is lost.
 const QUEUED_BATCHES: usize = 256;
 
 /// Registers a descriptor with the current runtime, to wait until it is readable.
@@ -27,24 +29,56 @@ pub fn readable<T: AsFd + AsRawFd>(owner: T) -> io::Result<AsyncFd<T>> {
     Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
 }
 
-/// Records, each behind its length.
+/// Records, each behind its length and filled up to whole words. Room for a call follows the last.
 pub struct Batch {
-    bytes: Vec<u8>,
+    words: Vec<u64>,
     /// When the last of them was read.
     pub until_ns: u64,
     /// Every record that was sent before this time is in this batch or an earlier one.
     pub complete_to_ns: u64,
 }
 
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub bytes: &'a [u8],
+    /// Its start, seen as a call, without a copy. The slots that are not `present` hold what follows it.
+    pub call: &'a Call,
+}
+
 impl Batch {
-    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = &self.bytes[..];
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut rest = &self.words[..];
         std::iter::from_fn(move || {
-            let (length, after) = rest.split_first_chunk()?;
-            let (record, after) = after.split_at(u32::from_ne_bytes(*length) as usize);
-            rest = after;
-            Some(record)
+            let (length, words) = rest.split_first()?;
+            let call = bytemuck::cast_ref(words.first_chunk::<CALL_WORDS>()?);
+            rest = &words[(*length as usize).div_ceil(8)..];
+            Some(Record { bytes: &bytemuck::cast_slice(words)[..*length as usize], call })
         })
+    }
+}
+
+/// Takes records until there are no more, or enough for a batch. Returns whether there may be more.
+fn take_records(ring: &mut Ring, words: &mut Vec<u64>) -> bool {
+    while words.len() < BATCH_WORDS
+        && let Some(record) = ring.next()
+    {
+        if words.is_empty() {
+            words.reserve(BATCH_WORDS + 2 * (1 + CALL_WORDS));
+        }
+        push_record(&record, words);
+    }
+    let is_full = words.len() >= BATCH_WORDS;
+    words.extend([0; CALL_WORDS]);
+    is_full
+}
+
+#[inline]
+fn push_record(record: &[u8], words: &mut Vec<u64>) {
+    let (whole, part) = record.as_chunks();
+    words.push(record.len() as u64);
+    words.extend(whole.iter().map(|word| u64::from_ne_bytes(*word)));
+    if !part.is_empty() {
+        words.push(record::read(part));
     }
 }
 
@@ -94,20 +128,35 @@ async fn read(mut ring: AsyncFd<Ring>, send: mpsc::Sender<Batch>, hurry: Arc<Not
         }
         let (mut more, began_ns) = (true, now_ns());
         while more {
-            let mut bytes = Vec::new();
-            while bytes.len() < BATCH_BYTES
-                && let Some(record) = ring.get_mut().next()
-            {
-                bytes.extend_from_slice(&(record.len() as u32).to_ne_bytes());
-                bytes.extend_from_slice(&record);
-            }
-            more = bytes.len() >= BATCH_BYTES;
+            let mut words = Vec::new();
+            more = take_records(ring.get_mut(), &mut words);
             if !more {
                 complete_to_ns = began_ns;
             }
-            if send.send(Batch { bytes, until_ns: now_ns(), complete_to_ns }).await.is_err() {
+            if send.send(Batch { words, until_ns: now_ns(), complete_to_ns }).await.is_err() {
                 break;
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn records_of_any_length_come_back(records in prop::collection::vec(prop::collection::vec(any::<u8>(), 8..200), 0..6)) {
+            let mut words = Vec::new();
+            records.iter().for_each(|record| push_record(record, &mut words));
+            words.extend([0; CALL_WORDS]);
+            let batch = Batch { words, until_ns: 0, complete_to_ns: 0 };
+            prop_assert!(batch.records().map(|record| record.bytes).eq(records.iter().map(Vec::as_slice)));
+            prop_assert!(batch.records().all(|record| record.bytes.starts_with(bytemuck::bytes_of(&record.call.header))));
         }
     }
 }

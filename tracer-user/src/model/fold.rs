@@ -305,7 +305,8 @@ impl Fold {
         }
         let Some(state) = self.processes.get_mut(&call.process) else { return };
         let quality = &mut self.interval.quality;
-        let own_ns = self.calls.own_ns(call);
+        let own_ns =
+            if matches!(call.action, Action::None | Action::Launch { .. }) { 0 } else { self.calls.own_ns(call) };
         let failed = matches!(call.outcome, Outcome::Returned { status, .. } if status != 0);
         let repeated = state.apply(call, own_ns, &mut self.sites, quality) == Applied::Repeat;
         if call.nested || repeated {

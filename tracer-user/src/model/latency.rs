@@ -1,7 +1,5 @@
 //! A sparse form of an HdrHistogram, small enough to keep one per function and interval.
 
-use std::sync::LazyLock;
-
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +9,8 @@ pub const SIGNIFICANT_DIGITS: u8 = 3;
 /// Longer calls, of more than 36 years, are counted as this long.
 const MAX_NS: u64 = 1 << 60;
 
-/// Holds no values: it only says which bucket a value falls in.
-static BUCKETS: LazyLock<Histogram<u64>> = LazyLock::new(empty_histogram);
+/// The leading bits of a value that a histogram of three digits keeps.
+const KEPT_BITS: u32 = 11;
 
 fn empty_histogram() -> Histogram<u64> {
     Histogram::new(SIGNIFICANT_DIGITS).expect("three significant digits are within the crate's limit")
@@ -21,7 +19,9 @@ fn empty_histogram() -> Histogram<u64> {
 /// The lowest value that a histogram cannot tell from `ns`.
 #[inline]
 pub fn bucket_of(ns: u64) -> u64 {
-    BUCKETS.lowest_equivalent(ns.min(MAX_NS))
+    let ns = ns.min(MAX_NS);
+    let dropped = (u64::BITS - ns.leading_zeros()).saturating_sub(KEPT_BITS);
+    ns >> dropped << dropped
 }
 
 /// Counts by [`bucket_of`], in ascending order.
@@ -79,6 +79,11 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn buckets_are_the_histograms_own(value in 0..=MAX_NS, shift in 0..60u32) {
+            prop_assert_eq!(bucket_of(value >> shift), empty_histogram().lowest_equivalent(value >> shift));
+        }
 
         #[test]
         fn merged_parts_equal_one_histogram_of_all(parts in prop::collection::vec(

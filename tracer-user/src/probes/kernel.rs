@@ -60,6 +60,10 @@ impl Types {
             signal_exec_task: self.offset("signal_struct", "group_exec_task")?,
             task_mm: self.offset("task_struct", "mm")?,
             task_utask: self.offset("task_struct", "utask")?,
+            utask_returns: self.offset("uprobe_task", "return_instances")?,
+            return_next: self.offset("return_instance", "next")?,
+            return_sp: self.offset("return_instance", "stack")?,
+            return_address: self.offset("return_instance", "orig_ret_vaddr")?,
             binprm_interp: self.offset("linux_binprm", "interp")?,
             task_fsbase: self.offset("task_struct", "thread")?
                 + self.offset("thread_struct", arch::THREAD_POINTER_MEMBER)?,

@@ -14,7 +14,7 @@ use aya::{
         uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope},
     },
 };
-use gputrace_ebpf::{control::Cookie, record::Kin};
+use gputrace_ebpf::{control::Cookie, record::Kin, regions::Watch};
 use rustc_hash::FxHashMap;
 
 use super::multi;
@@ -34,8 +34,9 @@ const LIFECYCLE: [(&str, &str); 3] = [
 ];
 const SYSTEM_CALLS: [(&str, &str); 2] = [("map_entry", "sys_enter"), ("map_return", "sys_exit")];
 
-/// The program that user space runs itself.
-const QUESTION: &str = "has_trapped";
+/// The programs that user space runs itself.
+const HAS_TRAPPED: &str = "has_trapped";
+const CALLER_OF: &str = "caller_of";
 
 /// Closing a link waits for the kernel's grace periods, and several can wait for the same one.
 const DETACH_THREADS: usize = 32;
@@ -193,16 +194,29 @@ impl Programs {
             program.load().map_err(|error| without_log(name, error))?;
             program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
         }
-        let program: &mut RawTracePoint = self.ebpf.program_mut(QUESTION).context(QUESTION)?.try_into()?;
-        program.load().map_err(|error| without_log(QUESTION, error))
+        for name in [HAS_TRAPPED, CALLER_OF] {
+            let program: &mut RawTracePoint = self.ebpf.program_mut(name).context(name)?.try_into()?;
+            program.load().map_err(|error| without_log(name, error))?;
+        }
+        Ok(())
     }
 
     /// Whether a new child has run into any breakpoint so far, if that can be told.
     pub fn has_trapped(&self, child: Pid) -> Option<bool> {
-        let program: &RawTracePoint = self.ebpf.program(QUESTION)?.try_into().ok()?;
+        Kin::trapped(self.ask(HAS_TRAPPED, &[child.0.into()])? as u8)
+    }
+
+    /// The return address of a thread's open call, which the kernel has taken off its stack.
+    pub fn caller_of(&self, watch: &Watch) -> Option<u64> {
+        let half = |shift| Some(u64::from(self.ask(CALLER_OF, &[watch.task, watch.sp, shift])?) << shift);
+        Some(half(0)? | half(32)?).filter(|address| *address != 0)
+    }
+
+    fn ask(&self, name: &str, arguments: &[u64]) -> Option<u32> {
+        let program: &RawTracePoint = self.ebpf.program(name)?.try_into().ok()?;
         let mut options = RawTracePointRunOptions::new();
-        options.args[0] = child.0.into();
-        Kin::trapped(program.test_run(options).ok()?.return_value as u8)
+        options.args[..arguments.len()].copy_from_slice(arguments);
+        Some(program.test_run(options).ok()?.return_value)
     }
 
     /// Stops following system calls.

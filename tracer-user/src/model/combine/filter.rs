@@ -166,7 +166,8 @@ impl Recording {
         let is_kept = |region: Option<RegionId>| region.is_some_and(|region| within.contains(&region));
         regions.sites.retain(|(region, site), _| within.contains(region) && self.tables.sites.contains_key(site));
         regions.spans.retain(|_, span| within.contains(&span.region));
-        regions.marks.values_mut().for_each(|mark| mark.sites.clear());
+        // What was live at a mark is not kept by region.
+        regions.marks.clear();
         regions.underway.values_mut().for_each(|underway| underway.calls.retain(|call| is_kept(call.region)));
         let mut shares = BTreeMap::<_, Totals>::new();
         regions.sites.iter().for_each(|((_, site), totals)| shares.entry(*site).or_default().add(totals));
@@ -189,7 +190,8 @@ impl Recording {
         });
         self.say(format!(
             "the calls, tasks and allocations of the region {name}. The capture does not hold the rest by region: \
-             copies, kernels, waits and samples are those of the whole run, and a peak is the sum of the sites' own."
+             copies, kernels, waits and samples are those of the whole run, a peak is the sum of the sites' own, and \
+             marks are left out."
         ));
         Ok(())
     }

@@ -88,3 +88,13 @@ pub const fn each_member(slot: u8, word: u8, member: Member, stride: u8) -> Argu
     argument.fetch.stride = stride;
     argument
 }
+
+/// If one read can serve several fields, its size and the slot of one of them.
+pub(super) fn one_struct(arguments: &[Argument]) -> Option<(u8, u8)> {
+    let fields: Vec<_> = arguments.iter().map(|it| it.fetch).filter(|fetch| fetch.mode == Fetch::FIELD).collect();
+    let [first, _, ..] = fields[..] else { return None };
+    let size = |fetch: &Fetch| if fetch.trim == 0 { 8 } else { 4 };
+    let end = fields.iter().map(|fetch| fetch.offset + size(fetch)).max()?;
+    let is_one = fields.iter().all(|fetch| fetch.word == first.word && fetch.offset.is_multiple_of(size(fetch)));
+    Some((end.try_into().ok().filter(|_| is_one)?, first.slot))
+}

@@ -14,7 +14,7 @@ mod table;
 
 use std::sync::LazyLock;
 
-use gputrace_ebpf::plan::{Fetch, Plan, SLOTS, family, returns, slot};
+use gputrace_ebpf::plan::{Fetch, Plan, REGISTER_WORDS, SLOTS, family, returns, slot};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -313,7 +313,12 @@ fn compile(layer: Layer, kind: Kind, arguments: &[Argument]) -> Plan {
         plan.slots |= 1 << fetch.slot;
         plan.deferred |= u16::from(matches!(fetch.mode, Fetch::OUT | Fetch::EACH | Fetch::RESULT)) << fetch.slot;
         plan.slot_count = plan.slot_count.max(fetch.slot + 1);
+        let stack_words = (fetch.word + 1).saturating_sub(REGISTER_WORDS as u8);
+        plan.stack_words = plan.stack_words.max(stack_words);
+        plan.stacked |= u16::from(stack_words != 0) << fetch.slot;
+        plan.fields |= u16::from(fetch.mode == Fetch::FIELD) << fetch.slot;
     }
+    (plan.struct_bytes, plan.first_field) = arguments::one_struct(arguments).unwrap_or_default();
     plan.fetch_count = arguments.len().min(SLOTS) as u8;
     let has = |slot: u8| plan.slots & 1 << slot != 0;
     plan.flags = match kind {
@@ -361,7 +366,7 @@ fn compile(layer: Layer, kind: Kind, arguments: &[Argument]) -> Plan {
 
 #[cfg(test)]
 mod tests {
-    use gputrace_ebpf::plan::MAX_ROWS;
+    use gputrace_ebpf::plan::{MAX_ROWS, WORDS};
 
     use super::*;
 
@@ -372,6 +377,7 @@ mod tests {
         for row in rows() {
             assert_eq!(row.plan.slots.count_ones() as usize, row.arguments.len(), "{} reuses a slot", row.symbol);
             assert!(usize::from(row.plan.slot_count) <= SLOTS, "{}", row.symbol);
+            assert!(REGISTER_WORDS + usize::from(row.plan.stack_words) <= WORDS, "{}", row.symbol);
             let is_cuda = CUDA_PREFIXES.iter().any(|prefix| row.symbol.as_bytes().starts_with(prefix));
             assert_eq!(is_cuda, row.layer != Layer::Host, "{}", row.symbol);
         }

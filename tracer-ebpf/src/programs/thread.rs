@@ -1,0 +1,106 @@
+//! The state that is kept of each thread, and where it is found.
+
+use aya_ebpf::{
+    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    macros::map,
+    maps::{Array, HashMap},
+};
+use bytemuck::Zeroable;
+use gputrace_ebpf::{
+    control::{Cookie, MAX_THREADS, SEATS},
+    record::{CHUNK_BYTES, Call, Stack},
+    regions::{MAX_THREAD_BYTES, Watch},
+};
+
+use crate::{kernel, once::once};
+
+/// Calls that can be open at once on one thread. Deeper ones are counted as lost.
+pub const MAX_OPEN: usize = 8;
+
+#[repr(C)]
+pub struct OpenCall {
+    pub cookie: Cookie,
+    /// The stack pointer on entry, which is the address of the return address.
+    pub sp: u64,
+    pub record: Call,
+}
+
+/// A piece of the target's memory.
+pub type Window = [u64; CHUNK_BYTES / 8];
+
+#[repr(C)]
+pub struct Thread {
+    /// First, where user space looks for it.
+    pub watch: Watch,
+    pub depth: u64,
+    /// When the system call that is changing its mappings began.
+    pub map_start_ns: u64,
+    /// The id of its latest stack that was found to have been sent.
+    pub last_sent: u64,
+    /// For each open call, its families and those of the calls around it.
+    pub families: [u8; MAX_OPEN],
+    pub open: [OpenCall; MAX_OPEN],
+    pub stack: Stack,
+    /// Where the piece of the user stack lies that the walk read last.
+    pub window_address: u64,
+    pub window_bytes: u64,
+    /// After the walk, it holds the arguments of the call.
+    pub window: Window,
+}
+
+const _: () = assert!(size_of::<Thread>() <= MAX_THREAD_BYTES);
+
+#[map]
+static SEATED: Array<Thread> = Array::with_max_entries(SEATS, 0);
+#[map]
+static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+/// The value that a new thread's state is copied from: it is too large for the program's stack.
+#[map]
+static BLANK_THREAD: Array<Thread> = Array::with_max_entries(1, 0);
+
+/// The current thread's state, if it has any. `id` must be the current thread's.
+#[inline(always)]
+pub fn find(id: u32) -> Option<&'static mut Thread> {
+    // SAFETY: only a thread's own probes use or remove its state, and they do not interrupt each other.
+    seat_of(id).or_else(|| THREADS.get_ptr_mut(id)).map(|thread| unsafe { &mut *thread })
+}
+
+#[inline(always)]
+fn seat_of(id: u32) -> Option<*mut Thread> {
+    // SAFETY: a field of a map value.
+    SEATED.get_ptr_mut(id % SEATS).filter(|seat| unsafe { (**seat).watch.owner } == id.into())
+}
+
+/// Gives the current thread, which has no state, a blank one.
+#[inline(always)]
+pub fn add(id: u32) -> Option<&'static mut Thread> {
+    add_thread(id.into());
+    find(id)
+}
+
+once!(fn add_thread(id: u64) = seat_or_insert);
+
+#[inline(always)]
+fn seat_or_insert(id: u64) {
+    let (Some(seat), Some(blank)) = (SEATED.get_ptr_mut(id as u32 % SEATS), BLANK_THREAD.get(0)) else { return };
+    // SAFETY: a map value, which is this thread's alone once it is its owner.
+    unsafe {
+        if kernel::claim(&raw mut (*seat).watch.owner, id) {
+            // The owner must never be 0 meanwhile. What is not cleared here is written before it is read.
+            bytemuck::cast_slice_mut::<_, u64>(core::slice::from_mut(&mut (*seat).watch))[1..].fill(0);
+            ((*seat).depth, (*seat).map_start_ns, (*seat).last_sent) = (0, 0, 0);
+            (*seat).open[0].record.header = Zeroable::zeroed();
+            return;
+        }
+    }
+    let _ = THREADS.insert(id as u32, blank, BPF_NOEXIST.into());
+}
+
+#[inline(always)]
+pub fn forget(id: u32) {
+    match seat_of(id) {
+        // SAFETY: a field of a map value.
+        Some(seat) => unsafe { (&raw mut (*seat).watch.owner).write_volatile(0) },
+        None => _ = THREADS.remove(id),
+    }
+}
