@@ -1,11 +1,11 @@
 //! Samples merged into a tree by the names of their frames.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, ops::Range, sync::Arc};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{Frame, Measure, Sample, Shown};
+use super::{Frame, Measure, Sample, Stack};
 use crate::text;
 
 /// Columns of a function's name that tell frames apart. Templates can run to megabytes.
@@ -40,55 +40,104 @@ pub struct FlameNode {
     pub count: u64,
 }
 
-pub struct Flame {
-    labels: Vec<(Arc<str>, FrameKind)>,
-    /// The root is first.
-    branches: Vec<Branch>,
+/// Siblings differ in their labels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Label {
+    /// Printable.
+    pub text: Arc<str>,
+    pub kind: FrameKind,
+    /// The module or the Python file, where the text does not show it.
+    home: Option<String>,
 }
 
-/// There can be millions, so the children are a linked list. 0 ends it.
+pub struct Flame {
+    pub labels: Vec<Label>,
+    /// The root, and then level by level, from left to right.
+    pub branches: Vec<Branch>,
+    /// The numbers of the samples, so ordered that those under each branch lie together.
+    samples: Vec<usize>,
+}
+
+/// A [`FlameNode`] at its place in the tree.
 #[derive(Default)]
-struct Branch {
-    label: usize,
-    first_child: usize,
-    next_sibling: usize,
-    value: u64,
+pub struct Branch {
+    pub label: usize,
+    /// The root is its own.
+    pub parent: usize,
+    /// Largest first.
+    pub children: Range<usize>,
+    pub depth: usize,
+    pub offset: u64,
+    pub value: u64,
     count: u64,
+    samples: Range<usize>,
 }
 
 impl Flame {
     /// Under the root come the spaces, then the processes if there are several, then the frames, outermost first.
     pub fn new(samples: &[Sample<'_>]) -> Self {
+        Self::labelled(samples, Labels::default())
+    }
+
+    /// [`Self::new`], with the calls from different lines of a function as one frame.
+    pub fn by_function(samples: &[Sample<'_>]) -> Self {
+        Self::labelled(samples, Labels { by_function: true, ..Labels::default() })
+    }
+
+    fn labelled(samples: &[Sample<'_>], mut labels: Labels) -> Self {
         let several = samples.iter().filter_map(|sample| sample.pid).collect::<BTreeSet<_>>().len() > 1;
-        let (mut labels, mut path) = (Labels::default(), Vec::new());
-        let mut branches = vec![Branch { label: labels.of("all", FrameKind::Group), ..Branch::default() }];
-        let mut children = FxHashMap::<(usize, usize), usize>::default();
-        for sample in samples.iter().filter(|sample| sample.value > 0) {
-            let groups = [
-                sample.space.map(|space| format!("{} memory", space.name())),
-                sample.pid.filter(|_| several).map(|pid| format!("pid {pid}")),
-                sample.missing_text().map(String::from),
-            ];
-            path.extend(groups.iter().flatten().map(|group| labels.of(group, FrameKind::Group)));
-            for shown in sample.stack.map(|stack| stack.shown()).iter().flatten().rev() {
-                if let Shown::Frame { frame, .. } = shown {
-                    path.push(labels.of_frame(frame));
-                }
+        let root = labels.of("all", FrameKind::Group, None) as usize;
+        let paths: Vec<_> = samples.iter().map(|sample| labels.path(sample, several)).collect();
+        let mut order: Vec<_> = (0..samples.len()).filter(|at| samples[*at].value > 0).collect();
+        order.sort_unstable_by_key(|at| &paths[*at]);
+        let branch = |label, under: Range<usize>| {
+            let (value, count) = order[under.clone()].iter().fold((0u64, 0u64), |(value, count), at| {
+                (value.saturating_add(samples[*at].value), count.saturating_add(samples[*at].count))
+            });
+            Branch { label, value, count, samples: under, ..Branch::default() }
+        };
+        let (mut branches, mut parent) = (vec![branch(root, 0..order.len())], 0);
+        while let Some(&Branch { depth, mut offset, samples: Range { mut start, end }, .. }) = branches.get(parent) {
+            let (first, label) = (branches.len(), |at: &usize| paths[*at].get(depth));
+            for run in order[start..end].chunk_by(|one, other| label(one) == label(other)) {
+                branches.extend(label(&run[0]).map(|label| branch(*label as usize, start..start + run.len())));
+                start += run.len();
             }
-            path.push(labels.of(sample.function, FrameKind::Call));
-            let mut at = 0;
-            branches[at].add(sample);
-            for label in path.drain(..) {
-                at = *children.entry((at, label)).or_insert_with(|| {
-                    let new = branches.len();
-                    let next_sibling = std::mem::replace(&mut branches[at].first_child, new);
-                    branches.push(Branch { label, next_sibling, ..Branch::default() });
-                    new
-                });
-                branches[at].add(sample);
+            branches[first..].sort_by_key(|child| (Reverse(child.value), &labels.all[child.label].text));
+            for child in &mut branches[first..] {
+                (child.parent, child.depth, child.offset) = (parent, depth + 1, offset);
+                offset = offset.saturating_add(child.value);
             }
+            branches[parent].children = first..branches.len();
+            parent += 1;
         }
-        Self { labels: labels.all, branches }
+        Self { labels: labels.all, branches, samples: order }
+    }
+
+    pub fn label(&self, branch: usize) -> &Label {
+        &self.labels[self.branches[branch].label]
+    }
+
+    /// The numbers of the samples that make up a branch.
+    pub fn samples(&self, branch: usize) -> &[usize] {
+        &self.samples[self.branches[branch].samples.clone()]
+    }
+
+    /// A branch, and then those above it.
+    pub fn ancestry(&self, branch: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(branch), |at| (*at != 0).then(|| self.branches[*at].parent))
+    }
+
+    /// A branch and those below it of at least `threshold`, each before its children, and the largest child first.
+    pub fn descent(&self, branch: usize, threshold: u64) -> impl Iterator<Item = usize> {
+        let mut pending = vec![branch];
+        std::iter::from_fn(move || {
+            let at = pending.pop()?;
+            let children = self.branches[at].children.clone();
+            let large = self.branches[children.clone()].partition_point(|child| child.value >= threshold);
+            pending.extend(children.take(large).rev());
+            Some(at)
+        })
     }
 
     pub fn total(&self) -> u64 {
@@ -111,56 +160,57 @@ impl Flame {
         (hidden > 0).then(|| format!("Not drawn, but counted in their callers: {frames} of {size} or less."))
     }
 
-    /// The root and the nodes of at least `threshold`, each before its children, and the largest child first.
+    /// The [descent](Self::descent) from the root.
     pub fn nodes(&self, threshold: u64) -> impl Iterator<Item = FlameNode> {
-        let mut pending = vec![(&self.branches[0], 0, 0u64)];
-        std::iter::from_fn(move || {
-            let (branch, depth, offset) = pending.pop()?;
-            let link = |at: usize| (at != 0).then(|| &self.branches[at]);
-            let mut children: Vec<_> =
-                std::iter::successors(link(branch.first_child), |child| link(child.next_sibling)).collect();
-            children.sort_by_key(|child| (child.value, std::cmp::Reverse(&self.labels[child.label].0)));
-            let inner = children.iter().map(|child| child.value).fold(0, u64::saturating_add);
-            let mut start = offset.saturating_add(inner);
-            for child in children {
-                start = start.saturating_sub(child.value);
-                pending.extend((child.value >= threshold).then_some((child, depth + 1, start)));
-            }
-            let ((label, kind), value, count) = (self.labels[branch.label].clone(), branch.value, branch.count);
-            Some(FlameNode { label, kind, depth, offset, value, own: value.saturating_sub(inner), count })
+        self.descent(0, threshold).map(|at| {
+            let (&Branch { depth, offset, value, count, ref children, .. }, label) = (&self.branches[at], self.label(at));
+            let own = self.branches[children.clone()].iter().fold(value, |own, child| own.saturating_sub(child.value));
+            FlameNode { label: label.text.clone(), kind: label.kind, depth, offset, value, own, count }
         })
-    }
-}
-
-impl Branch {
-    fn add(&mut self, sample: &Sample<'_>) {
-        (self.value, self.count) = (self.value.saturating_add(sample.value), self.count.saturating_add(sample.count));
     }
 }
 
 #[derive(Default)]
 struct Labels {
-    all: Vec<(Arc<str>, FrameKind)>,
-    by_text: FxHashMap<(Arc<str>, FrameKind), usize>,
+    by_function: bool,
+    all: Vec<Label>,
+    numbers: FxHashMap<Label, u32>,
     /// A report's stacks share their frames.
-    by_frame: FxHashMap<*const Frame, usize>,
+    by_frame: FxHashMap<*const Frame, u32>,
 }
 
 impl Labels {
-    fn of(&mut self, label: &str, kind: FrameKind) -> usize {
-        *self.by_text.entry((text::printable(label).into(), kind)).or_insert_with_key(|new| {
+    /// From below the root to the traced function.
+    fn path(&mut self, sample: &Sample<'_>, with_pid: bool) -> Vec<u32> {
+        let groups = [
+            sample.space.map(|space| format!("{} memory", space.name())),
+            sample.pid.filter(|_| with_pid).map(|pid| format!("pid {pid}")),
+            sample.missing_text().map(String::from),
+        ];
+        let mut path: Vec<_> = groups.iter().flatten().map(|group| self.of(group, FrameKind::Group, None)).collect();
+        path.extend(sample.stack.into_iter().flat_map(Stack::unfolded).rev().map(|frame| self.of_frame(frame)));
+        path.push(self.of(sample.function, FrameKind::Call, None));
+        path
+    }
+
+    fn of(&mut self, text: &str, kind: FrameKind, home: Option<String>) -> u32 {
+        *self.numbers.entry(Label { text: text::printable(text).into(), kind, home }).or_insert_with_key(|new| {
             self.all.push(new.clone());
-            self.all.len() - 1
+            self.all.len() as u32 - 1
         })
     }
 
-    fn of_frame(&mut self, frame: &Frame) -> usize {
+    fn of_frame(&mut self, frame: &Frame) -> u32 {
         if let Some(known) = self.by_frame.get(&std::ptr::from_ref(frame)) {
             return *known;
         }
-        let source = frame.short_source().map(|source| format!(" ({})", text::elide(&source, NAME_COLUMNS)));
-        let label = format!("{}{}", text::elide(&frame.short_name(), NAME_COLUMNS), source.unwrap_or_default());
-        let label = self.of(&label, FrameKind::of(frame));
+        let (name, kind) = (text::elide(&frame.short_name(), NAME_COLUMNS).into_owned(), FrameKind::of(frame));
+        let label = if self.by_function {
+            self.of(&name, kind, if frame.is_python() { frame.file.clone() } else { frame.module.clone() })
+        } else {
+            let source = frame.short_source().map(|source| format!(" ({})", text::elide(&source, NAME_COLUMNS)));
+            self.of(&(name + &source.unwrap_or_default()), kind, None)
+        };
         self.by_frame.insert(frame, label);
         label
     }

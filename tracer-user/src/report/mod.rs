@@ -67,7 +67,7 @@ pub use self::{
     counters::{Activity, CountersPoint, Extent, ProcessCounters},
     csv::inert,
     findings::{Finding, FindingKind},
-    flame::{Flame, FlameNode, FrameKind},
+    flame::{Flame, FlameNode, FrameKind, Label},
     frame::Frame,
     gpu_timing::{GpuKind, GpuRow, GpuTiming},
     gpus::{Gpu, Reading, metric_label, metric_text},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Class, Report, Stack};
+use super::{Class, Leak, Report, Stack};
 use crate::{probes::api::Space, target::Pid, text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -115,18 +115,22 @@ impl Measure {
 }
 
 fn unfreed(report: &Report, released_too: bool) -> Vec<Sample<'_>> {
-    let leaks = report.leaks.iter().filter(|leak| released_too || leak.released_by.is_none());
-    let samples = leaks.map(|leak| Sample {
-        pid: leak.pid,
-        space: Some(leak.space),
-        device: leak.device,
-        class: Some(leak.class),
-        function: &leak.allocator,
-        stack: leak.stack.as_deref(),
-        value: leak.bytes,
-        count: leak.blocks,
-    });
-    samples.collect()
+    report.leaks.iter().filter(|leak| released_too || leak.released_by.is_none()).map(Sample::from).collect()
+}
+
+impl<'a> From<&'a Leak> for Sample<'a> {
+    fn from(leak: &'a Leak) -> Self {
+        Self {
+            pid: leak.pid,
+            space: Some(leak.space),
+            device: leak.device,
+            class: Some(leak.class),
+            function: &leak.allocator,
+            stack: leak.stack.as_deref(),
+            value: leak.bytes,
+            count: leak.blocks,
+        }
+    }
 }
 
 fn of_site(origin: &super::Origin, value: u64, count: u64) -> Sample<'_> {

@@ -74,6 +74,12 @@ impl Stack {
         .collect()
     }
 
+    /// The frames among [`Self::shown`].
+    pub(super) fn unfolded(&self) -> impl DoubleEndedIterator<Item = &Frame> {
+        let folds = self.has_python();
+        self.frames.iter().map(Arc::as_ref).filter(move |frame| !(folds && frame.interpreter))
+    }
+
     /// The place, and the callers that are worth a line of a digest.
     pub fn place_and_callers(&self) -> impl Iterator<Item = &Frame> {
         let folds = self.has_python();

@@ -1,4 +1,4 @@
-//! Work on files, which can hang and which must not borrow the rights that gputrace has for tracing.
+//! Work that a frame must not wait for. That on files must not borrow the rights that gputrace has for tracing either.
 
 use std::{ffi::CString, io, sync::mpsc, thread, time::Duration};
 
@@ -14,16 +14,20 @@ use crate::target::Invoker;
 
 const MAX_GROUPS: usize = 4096;
 
-/// Work on a thread of its own, which has only the rights of the user who started gputrace.
+/// Work on a thread of its own.
 pub struct Errand<T>(mpsc::Receiver<io::Result<T>>);
 
 impl<T: Send + 'static> Errand<T> {
     pub fn start(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Self {
         let (send, result) = mpsc::channel();
-        let errand = move || drop(send.send(give_up_rights().and_then(|()| work())));
         // A thread that cannot start drops its sender, which `result` reports.
-        let _ = thread::Builder::new().name("tui-files".into()).spawn(errand);
+        let _ = thread::Builder::new().name("tui-errand".into()).spawn(move || drop(send.send(work())));
         Self(result)
+    }
+
+    /// [`Self::start`] with only the rights of the user who started gputrace.
+    pub fn as_user(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Self {
+        Self::start(|| give_up_rights().and_then(|()| work()))
     }
 
     /// Its result, once, if that comes within `patience`.

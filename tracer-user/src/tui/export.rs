@@ -50,7 +50,7 @@ impl Format {
 
 /// Gives the name of the file, which is new and private, like a capture.
 pub fn start(recording: Recording, suppressions: Suppressions, format: Format) -> Errand<String> {
-    Errand::start(move || {
+    Errand::as_user(move || {
         let mut bytes = Vec::new();
         match format {
             Format::Report(format) => {

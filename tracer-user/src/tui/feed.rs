@@ -5,8 +5,6 @@ use std::{
     time::Duration,
 };
 
-use rustix::time::{ClockId, clock_gettime};
-
 use super::{
     state::State,
     view::{Origin, Request, Scope, View},
@@ -99,8 +97,4 @@ fn lock(recording: &Mutex<Recording>) -> MutexGuard<'_, Recording> {
 
 fn progress(recording: &Recording) -> (u64, u64) {
     (recording.elapsed_ns(), recording.total.calls.values().map(|stats| stats.count).fold(0, u64::wrapping_add))
-}
-
-pub fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

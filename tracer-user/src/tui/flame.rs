@@ -1,244 +1,181 @@
-//! The flame graph of outstanding bytes: its frames, and which is selected and zoomed.
+//! The flame graph of outstanding bytes: when it is built, and which frame is selected and zoomed.
 
-use std::{cmp::Reverse, ops::Range};
-
-use rustc_hash::FxHashMap;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     action::{Motion, Side},
     cursor::Scroll,
-    lists::Needle,
+    errand::Errand,
+    lists::{self, Detail, Needle},
 };
-use crate::report::{Frame, Leak, Shown};
+use crate::{
+    report::{self, FrameKind, Label, Report, Sample},
+    target::clock::thread_cpu_ns,
+};
 
-/// A frame with less than this part of the zoomed one could not be seen, so what it calls is not worked out.
-const FINEST: u128 = 2000;
+/// How long a frame waits for a graph before it is drawn without.
+const PATIENCE: Duration = Duration::from_millis(8);
 
-pub struct Node {
-    pub name: String,
-    pub bytes: u128,
-    /// The bytes of all that lies to its left.
-    pub offset: u128,
-    pub depth: usize,
-    parent: Option<usize>,
-    /// Widest first.
-    children: Range<usize>,
-    /// Its part of [`Flame::paths`].
-    paths: Range<usize>,
-    pub kind: Kind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// The whole, a space, or the end of a stack that is not whole.
-    Heading,
-    Plumbing,
-    Python,
-    Native,
-}
-
-/// One step from the root towards an allocation.
-#[derive(Clone, Copy)]
-enum Step<'a> {
-    Heading(&'static str),
-    Frame(&'a Frame),
-}
-
-impl<'a> Step<'a> {
-    /// Calls from different lines of one function are one frame.
-    fn identity(self) -> (&'a str, Option<&'a str>, Option<u64>) {
-        match self {
-            Self::Heading(name) => (name, None, None),
-            Self::Frame(frame) => {
-                let place = if frame.is_python() { &frame.file } else { &frame.module };
-                let offset = frame.offset.filter(|_| frame.function.is_none());
-                (frame.function.as_deref().unwrap_or_default(), place.as_deref(), offset)
-            }
-        }
-    }
-
-    fn name_and_kind(self) -> (String, Kind) {
-        match self {
-            Self::Heading(name) => (name.into(), Kind::Heading),
-            Self::Frame(frame) if frame.is_python() => (frame.short_name(), Kind::Python),
-            Self::Frame(frame) if frame.is_plumbing() => (frame.short_name(), Kind::Plumbing),
-            Self::Frame(frame) => (frame.short_name(), Kind::Native),
-        }
-    }
-}
-
-/// Outermost first.
-fn steps(leak: &Leak) -> Vec<Step<'_>> {
-    let mut steps = vec![Step::Heading(leak.space.name())];
-    let Some(stack) = &leak.stack else { return [steps, vec![Step::Heading("(no stack)")]].concat() };
-    steps.extend(stack.cut.map(|_| Step::Heading("(cut short)")));
-    steps.extend(stack.shown().into_iter().rev().filter_map(|line| match line {
-        Shown::Frame { frame, .. } => Some(Step::Frame(frame)),
-        Shown::Folded(_) => None,
-    }));
-    steps
-}
-
+/// With many sites a graph takes far longer than a frame may, so it is built on a thread of its own, and the last one
+/// stands in meanwhile.
 #[derive(Default)]
 pub struct Flame {
-    /// Level by level, and within a level from left to right. Empty until it is built.
-    pub nodes: Vec<Node>,
-    /// Rows of the report's leaks, so ordered that those under each node lie together.
-    paths: Vec<usize>,
-    pub selected: usize,
-    pub zoomed: usize,
-    /// The names on the way to each of the two, by which they are found in the next view.
-    chosen: Option<Vec<String>>,
-    zoom: Vec<String>,
+    pub graph: Option<Graph>,
+    /// There is one at a time, so that typing a filter starts no crowd of them.
+    building: Option<Errand<Graph>>,
+    /// The latest one to be started is of the present leaks.
+    is_arranged: bool,
+    /// The labels on the way to the selected and to the zoomed frame, by which they are found in the next graph.
+    chosen: Option<Vec<Label>>,
+    zoom: Vec<Label>,
     pub scroll: Scroll,
 }
 
+pub struct Graph {
+    pub tree: report::Flame,
+    report: Arc<Report>,
+    /// Each sample's row in the leaks.
+    rows: Vec<usize>,
+    /// CPU time.
+    pub cost: Duration,
+    pub selected: usize,
+    pub zoomed: usize,
+}
+
+impl Graph {
+    fn new(report: Arc<Report>, mut rows: Vec<usize>) -> Self {
+        let start_ns = thread_cpu_ns();
+        rows.retain(|row| report.leaks[*row].released_by.is_none());
+        // Processes lie on top of each other, since the user can choose one.
+        let samples: Vec<_> = rows.iter().map(|row| Sample { pid: None, ..Sample::from(&report.leaks[*row]) }).collect();
+        let tree = report::Flame::by_function(&samples);
+        Self { tree, report, rows, cost: Duration::from_nanos(thread_cpu_ns() - start_ns), selected: 0, zoomed: 0 }
+    }
+
+    fn labels_to(&self, at: usize) -> Vec<Label> {
+        let mut labels: Vec<_> = self.tree.ancestry(at).map(|at| self.tree.label(at).clone()).collect();
+        labels.pop();
+        labels.reverse();
+        labels
+    }
+
+    /// As far along `labels` as it goes.
+    fn follow(&self, labels: &[Label]) -> usize {
+        let child = |at: usize, label| self.tree.branches[at].children.clone().find(|it| self.tree.label(*it) == label);
+        labels.iter().try_fold(0, |at, label| child(at, label).ok_or(at)).unwrap_or_else(|last| last)
+    }
+
+    /// A frame, and then the widest under each.
+    fn widest(&self, at: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(at), |at| self.tree.branches[*at].children.clone().next())
+    }
+
+    /// The program's own innermost frame on the widest path.
+    fn heaviest(&self) -> usize {
+        let is_own = |at: &usize| !matches!(self.tree.label(*at).kind, FrameKind::Plumbing | FrameKind::Call);
+        self.widest(0).filter(is_own).last().unwrap_or(0)
+    }
+}
+
 impl Flame {
-    /// To be called when the leaks have changed.
+    /// To be called when the leaks, or the filter on them, have changed.
     pub fn disarrange(&mut self) {
-        self.nodes.clear();
+        self.is_arranged = false;
     }
 
-    /// Of the `rows` of `leaks`, less those that are no longer held.
-    pub fn arrange(&mut self, leaks: &[Leak], rows: &[usize]) {
-        if !self.nodes.is_empty() {
-            return;
-        }
-        let held = rows.iter().filter(|row| leaks[**row].released_by.is_none() && leaks[**row].bytes > 0);
-        let mut paths: Vec<_> = held.map(|row| (*row, u128::from(leaks[*row].bytes), steps(&leaks[*row]))).collect();
-        let (bytes, name) = (paths.iter().map(|path| path.1).sum(), "all".into());
-        let (kind, all) = (Kind::Heading, 0..paths.len());
-        self.nodes.push(Node { name, bytes, offset: 0, depth: 0, parent: None, children: 0..0, paths: all, kind });
-        self.zoomed = 0;
-        let mut at = 0;
-        while let Some(node) = self.nodes.get(at) {
-            if node.depth > 0 && node.parent == Some(self.zoomed) && self.zoom.get(node.depth - 1) == Some(&node.name) {
-                self.zoomed = at;
-            }
-            let zoomed = &self.nodes[self.zoomed];
-            let is_inside = (zoomed.offset..zoomed.offset + zoomed.bytes).contains(&node.offset);
-            if node.bytes * FINEST >= if is_inside { zoomed.bytes } else { bytes } {
-                self.split(at, &mut paths);
-            }
-            at += 1;
-        }
-        self.paths = paths.into_iter().map(|path| path.0).collect();
-        let mut at = self.zoomed;
-        while let Some(child) = self.nodes[at].children.clone().find(|child| match &self.chosen {
-            Some(names) => names.get(self.nodes[at].depth) == Some(&self.nodes[*child].name),
-            None => true,
-        }) {
-            at = child;
-        }
-        // Until the user chooses, it is the program's own innermost frame on the widest path.
-        while let (None, Kind::Plumbing, Some(parent)) = (&self.chosen, self.nodes[at].kind, self.nodes[at].parent) {
-            at = parent;
-        }
-        self.selected = at;
+    /// To be called in place of that while it is out of sight, so that it keeps no old report alive.
+    pub fn discard(&mut self) {
+        (self.graph, self.building, self.is_arranged) = (None, None, false);
     }
 
-    /// Adds a node's children.
-    fn split(&mut self, at: usize, paths: &mut [(usize, u128, Vec<Step<'_>>)]) {
-        let Node { depth, mut offset, paths: ref range, .. } = self.nodes[at];
-        let (mut start, paths) = (range.start, &mut paths[range.clone()]);
-        let mut groups = FxHashMap::<_, (u128, usize, Step<'_>)>::default();
-        for (_, bytes, steps) in &*paths {
-            if let Some(step) = steps.get(depth) {
-                let group = groups.entry(step.identity()).or_insert((0, 0, *step));
-                (group.0, group.1) = (group.0 + bytes, group.1 + 1);
-            }
-        }
-        let mut groups: Vec<_> = groups.into_iter().collect();
-        groups.sort_by_key(|(identity, (bytes, ..))| (Reverse(*bytes), *identity));
-        if groups.first().is_some_and(|(_, (_, count, _))| *count < paths.len()) {
-            let places: FxHashMap<_, _> = groups.iter().map(|(identity, _)| *identity).zip(0..).collect();
-            paths.sort_by_cached_key(|path| path.2.get(depth).map_or(usize::MAX, |step| places[&step.identity()]));
-        }
-        self.nodes[at].children = self.nodes.len()..self.nodes.len() + groups.len();
-        for (_, (bytes, count, step)) in groups {
-            let ((name, kind), paths) = (step.name_and_kind(), start..start + count);
-            let (depth, parent) = (depth + 1, Some(at));
-            self.nodes.push(Node { name, bytes, offset, depth, parent, children: 0..0, paths, kind });
-            (offset, start) = (offset + bytes, start + count);
+    /// Of the `rows` of the leaks, less those that are no longer held.
+    pub fn arrange(&mut self, report: &Arc<Report>, rows: &[usize]) {
+        if self.building.is_none() && !std::mem::replace(&mut self.is_arranged, true) {
+            let (report, rows) = (report.clone(), rows.to_vec());
+            self.building = Some(Errand::start(move || Ok(Graph::new(report, rows))));
+            self.poll(PATIENCE);
         }
     }
 
-    /// The rows of the leaks under the selected frame.
-    pub fn rows(&self) -> &[usize] {
-        self.nodes.get(self.selected).map_or(&[], |node| &self.paths[node.paths.clone()])
+    pub fn is_building(&self) -> bool {
+        self.building.is_some()
     }
 
-    /// The zoomed frame's ancestors and itself, and its descendants of at least `least` bytes.
-    pub fn visible(&self, least: u128) -> Vec<usize> {
-        let mut visible: Vec<_> = self.ancestry(self.zoomed).collect();
-        let mut pending = vec![self.zoomed];
-        while let Some(at) = pending.pop() {
-            let wide = self.nodes[at].children.clone().take_while(|child| self.nodes[*child].bytes >= least);
-            visible.extend(wide.clone());
-            pending.extend(wide);
-        }
-        visible
+    /// Whether the building ends within `patience`.
+    pub fn poll(&mut self, patience: Duration) -> bool {
+        let Some(result) = self.building.as_ref().and_then(|errand| errand.result(patience)) else { return false };
+        self.building = None;
+        self.graph = result.ok().map(|graph| Graph {
+            zoomed: graph.follow(&self.zoom),
+            selected: self.chosen.as_ref().map_or_else(|| graph.heaviest(), |labels| graph.follow(labels)),
+            ..graph
+        });
+        true
     }
 
-    /// A node, and then those above it.
-    fn ancestry(&self, at: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(at), |at| self.nodes[*at].parent)
-    }
-
-    fn names(&self, at: usize) -> Vec<String> {
-        let mut names: Vec<_> = self.ancestry(at).map(|at| self.nodes[at].name.clone()).collect();
-        names.pop();
-        names.reverse();
-        names
+    /// What is held under the selected frame.
+    pub fn detail(&self) -> Option<Detail> {
+        let Graph { tree, report, rows, selected, .. } = self.graph.as_ref().filter(|graph| graph.tree.total() > 0)?;
+        let leaks = tree.samples(*selected).iter().map(|sample| &report.leaks[rows[*sample]]);
+        Some(lists::held_under(&tree.label(*selected).text, leaks))
     }
 
     /// Leaving the zoomed frame zooms out as far as it takes.
     pub fn select(&mut self, at: usize) {
-        if at < self.nodes.len() {
-            (self.selected, self.chosen) = (at, Some(self.names(at)));
-            let zoom = self.ancestry(self.zoomed).find(|above| self.ancestry(at).any(|own| own == *above));
-            self.zoom_to(zoom.unwrap_or(0));
-        }
+        let Some(graph) = self.graph.as_mut().filter(|graph| at < graph.tree.branches.len()) else { return };
+        (graph.selected, self.chosen) = (at, Some(graph.labels_to(at)));
+        let path: Vec<_> = graph.tree.ancestry(at).collect();
+        let zoom = graph.tree.ancestry(graph.zoomed).find(|above| path.contains(above));
+        self.zoom_to(zoom.unwrap_or(0));
     }
 
     pub fn go(&mut self, motion: Motion) {
+        let Some(graph) = &self.graph else { return };
         let steps = match motion {
             Motion::Up | Motion::Down => 1,
             Motion::PageUp | Motion::PageDown => self.scroll.page.max(1),
-            Motion::First | Motion::Last => self.nodes.len(),
+            Motion::First | Motion::Last => graph.tree.branches.len(),
         };
-        let next = |at: &usize| match motion {
-            Motion::Up | Motion::PageUp | Motion::First => self.nodes[*at].parent,
-            _ => self.nodes[*at].children.clone().next(),
+        let to = match motion {
+            Motion::Up | Motion::PageUp | Motion::First => graph.tree.ancestry(graph.selected).take(steps + 1).last(),
+            _ => graph.widest(graph.selected).take(steps + 1).last(),
         };
-        self.select(std::iter::successors(Some(self.selected), next).take(steps + 1).last().unwrap_or(0));
+        self.select(to.unwrap_or(0));
     }
 
     /// To the neighbour on the same level.
     pub fn sideways(&mut self, side: Side) {
-        let at = side.step(self.selected, self.nodes.len());
-        if self.nodes[at].depth == self.nodes[self.selected].depth {
+        let Some(Graph { tree, selected, .. }) = &self.graph else { return };
+        let at = side.step(*selected, tree.branches.len());
+        if tree.branches[at].depth == tree.branches[*selected].depth {
             self.select(at);
         }
     }
 
-    /// In on the selected frame, or, if it is the zoomed one, out.
-    pub fn toggle_zoom(&mut self) {
-        self.chosen = Some(self.names(self.selected));
-        self.zoom_to(if self.zoomed == self.selected { 0 } else { self.selected });
+    /// Of the selected frame, and how many frames there are.
+    pub fn place(&self) -> (usize, usize) {
+        self.graph.as_ref().map_or((0, 0), |graph| (graph.selected, graph.tree.branches.len()))
     }
 
-    pub fn zoom_to(&mut self, at: usize) {
-        if at != self.zoomed {
-            self.zoom = self.names(at);
-            self.disarrange();
-        }
+    /// In on the selected frame, or, if it is the zoomed one, out.
+    pub fn toggle_zoom(&mut self) {
+        let Some(&Graph { selected, zoomed, .. }) = self.graph.as_ref() else { return };
+        self.select(selected);
+        self.zoom_to(if zoomed == selected { 0 } else { selected });
+    }
+
+    /// Says whether that is a change.
+    pub fn zoom_to(&mut self, at: usize) -> bool {
+        let Some(graph) = &mut self.graph else { return false };
+        self.zoom = graph.labels_to(at);
+        std::mem::replace(&mut graph.zoomed, at) != at
     }
 
     /// Selects the next frame that holds `text`, and says whether there is one.
     pub fn find(&mut self, text: &str, from: usize, side: Side) -> bool {
-        let needle = Needle::new(text);
-        let found = side.round(from, self.nodes.len()).find(|at| needle.is_in(&self.nodes[*at].name));
+        let (Some(Graph { tree, .. }), needle) = (&self.graph, Needle::new(text)) else { return false };
+        let holds: Vec<_> = tree.labels.iter().map(|label| needle.is_in(&label.text)).collect();
+        let found = side.round(from, tree.branches.len()).find(|at| holds[tree.branches[*at].label]);
         found.inspect(|at| self.select(*at)).is_some()
     }
 }

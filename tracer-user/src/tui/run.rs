@@ -12,14 +12,14 @@ use super::{
     Options, draw,
     errand::Errand,
     export,
-    feed::{Feed, cpu_time},
+    feed::Feed,
     keys::Keys,
     state::{Effect, State},
     style::{ALERT, GREEN, MAGENTA},
     terminal::Terminal,
     view::{Origin, Request},
 };
-use crate::model::Recording;
+use crate::{model::Recording, target::clock::thread_cpu_ns};
 
 /// How often the recording and the terminal's size are looked at.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -42,19 +42,21 @@ pub fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, origin: Origin
             }
             (exporting, stale) = (None, true);
         }
-        let start = cpu_time();
+        let start_ns = thread_cpu_ns();
         let refreshes = feed.has_news();
         if refreshes {
             state.refresh(feed.view(state.request()));
         }
         let area = terminal.area()?;
-        if state.sources.poll() || stale || refreshes || area != shown.area {
+        stale |= state.sources.poll() | state.flame.poll(Duration::ZERO);
+        if stale || refreshes || area != shown.area {
             let screen = draw::screen(&mut state, area);
             terminal.show(&shown, &screen)?;
             (shown, stale) = (screen, false);
         }
         if refreshes {
-            feed.charge(cpu_time().saturating_sub(start));
+            let graph = state.flame.graph.as_ref().map(|graph| graph.cost).unwrap_or_default();
+            feed.charge(Duration::from_nanos(thread_cpu_ns() - start_ns) + graph);
         }
         for key in keys.feed(&terminal.read(TICK)?) {
             stale = true;

@@ -74,7 +74,7 @@ impl Sources {
                 self.0.retain(|_, entry| matches!(entry, Entry::Reading(_)));
             }
             let path = path.to_owned();
-            let mut entry = Entry::Reading(Errand::start(move || read(&path, running)));
+            let mut entry = Entry::Reading(Errand::as_user(move || read(&path, running)));
             entry.settle(PATIENCE);
             self.0.insert(key.clone(), entry);
         }

@@ -11,7 +11,7 @@ use super::{
     export::Format,
     flame::Flame,
     keys::Key,
-    lists::{self, List},
+    lists::List,
     look::Appearance,
     menu::Menu,
     pages::{Page, Tab},
@@ -118,7 +118,7 @@ impl State {
         }
         self.view = view;
         self.cursors.0.values_mut().for_each(Cursor::disarrange);
-        self.flame.disarrange();
+        self.disarrange_flame();
         self.drill.iter_mut().for_each(|drill| drill.refresh(&self.view));
     }
 
@@ -143,9 +143,13 @@ impl State {
     /// The flame graph, of the leaks that the filter keeps.
     pub fn flame(&mut self) -> &mut Flame {
         if let Some((_, cursor)) = self.cursors.of(Page::Leaks, &self.view) {
-            self.flame.arrange(&self.view.report.leaks, &cursor.order);
+            self.flame.arrange(&self.view.report, &cursor.order);
         }
         &mut self.flame
+    }
+
+    fn disarrange_flame(&mut self) {
+        if self.page == Page::Flame { self.flame.disarrange() } else { self.flame.discard() }
     }
 
     fn with_cursor<T>(&mut self, change: impl FnOnce(&mut Cursor, &'static dyn List, &View) -> T) -> Option<T> {
@@ -256,13 +260,9 @@ impl State {
         match action {
             Action::Move(motion) => flame.go(motion),
             Action::Sideways(side) => flame.sideways(side),
-            Action::Frame(at) if at != flame.selected => flame.select(at),
+            Action::Frame(at) if at != flame.place().0 => flame.select(at),
             Action::Frame(_) | Action::Zoom => flame.toggle_zoom(),
-            Action::Open if !flame.rows().is_empty() => {
-                let leaks = self.flame.rows().iter().map(|row| &self.view.report.leaks[*row]);
-                let detail = lists::held_under(&self.flame.nodes[self.flame.selected].name, leaks);
-                self.drill = Some(Drill::new(detail, None));
-            }
+            Action::Open => self.drill = flame.detail().map(|detail| Drill::new(detail, None)),
             _ => {}
         }
     }
@@ -315,8 +315,7 @@ impl State {
         if self.drill.take().is_some() || !std::mem::take(&mut self.search).is_empty() {
             return true;
         }
-        if self.page == Page::Flame && self.flame().zoomed != 0 {
-            self.flame.zoom_to(0);
+        if self.page == Page::Flame && self.flame().zoom_to(0) {
             return true;
         }
         std::mem::take(&mut self.zoomed) || !self.set_filter("").is_empty()
@@ -324,11 +323,11 @@ impl State {
 
     /// Returns the one that it replaces.
     fn set_filter(&mut self, text: &str) -> String {
-        self.flame.disarrange();
         let replace = |cursor: &mut Cursor, _, _: &View| {
             cursor.disarrange();
             std::mem::replace(&mut cursor.filter, text.into())
         };
+        self.disarrange_flame();
         self.with_cursor(replace).unwrap_or_default()
     }
 
@@ -372,7 +371,7 @@ impl State {
     fn position(&mut self) -> usize {
         match &self.drill {
             Some(drill) => drill.frame,
-            None if self.page == Page::Flame => self.flame().selected,
+            None if self.page == Page::Flame => self.flame().place().0,
             None => self.with_cursor(|cursor, _, _| cursor.index).unwrap_or(0),
         }
     }
@@ -380,7 +379,7 @@ impl State {
     fn length(&mut self) -> usize {
         match &self.drill {
             Some(drill) => drill.lines().len(),
-            None if self.page == Page::Flame => self.flame().nodes.len(),
+            None if self.page == Page::Flame => self.flame().place().1,
             None => self.with_cursor(|cursor, _, _| cursor.order.len()).unwrap_or(0),
         }
     }

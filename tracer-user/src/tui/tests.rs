@@ -47,10 +47,10 @@ impl Ui {
         self.after("")
     }
 
-    /// Once the source files that it shows have been read.
+    /// Once the source files that it shows have been read, and its flame graph built.
     fn buffer(&mut self) -> Buffer {
         let screen = draw::screen(&mut self.state, self.area);
-        if self.state.sources.reads() == 0 {
+        if !self.state.flame.poll(Duration::from_secs(60)) && self.state.sources.reads() == 0 {
             return screen;
         }
         while self.state.sources.reads() > 0 {
@@ -246,6 +246,23 @@ fn the_flame_graph_adds_up_zooms_and_keeps_its_frame() {
     assert_shows(&ui.grow_to(training(108)), &["›load_weights 64.0 MiB", "12% of all", "zoomed"]);
     assert_shows(&ui.after("k\r"), &["496.0 MiB was outstanding, in 2 rows", "load_batch", "stack 1 of 2"]);
     assert_shows(&ui.after("l"), &["load_weights", "stack 2 of 2"]);
+}
+
+#[test]
+fn the_flame_graph_tells_namesakes_apart_and_finds_the_smallest_frame() {
+    let models = |ticks| {
+        let mut recording = training(ticks);
+        for (file, inner, bytes) in [("a", "wide", 3072 * MIB), ("b", "narrow", 1024 * MIB), ("c", "speck", 1)] {
+            let frames = [format!("app|{inner}"), format!("[python]|forward|/{file}.py|1")];
+            let stack = add_stack(&mut recording, &frames.each_ref().map(String::as_str), None);
+            add_site(&mut recording, Some(stack), 1, bytes);
+        }
+        recording
+    };
+    let mut ui = Ui::new(models(1));
+    assert_shows(&ui.after("33klz"), &["›forward 1.0 GiB", "narrow"]);
+    assert_shows(&ui.grow_to(models(2)), &["›forward 1.0 GiB", "narrow", "zoomed"]);
+    assert_shows(&ui.after("/speck\r"), &["1 B, <0.01% of all: speck"]);
 }
 
 #[test]

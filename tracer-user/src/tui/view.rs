@@ -78,7 +78,7 @@ pub enum Origin {
 }
 
 pub struct View {
-    pub report: Report,
+    pub report: Arc<Report>,
     pub request: Request,
     pub origin: Origin,
     /// Why it is of the whole run, though a part was asked for.
@@ -137,7 +137,7 @@ impl View {
             tasks: TaskRow::all(&report),
             growth,
             region_holders,
-            report,
+            report: Arc::new(report),
             request,
             origin,
             refusal,

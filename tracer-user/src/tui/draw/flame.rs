@@ -13,10 +13,11 @@ use super::{
     chrome, rows, table,
 };
 use crate::{
+    report::FrameKind,
     text::{bytes, percent},
     tui::{
         action::Action,
-        flame::Kind,
+        flame::Graph,
         lists::Needle,
         pages::Page,
         state::State,
@@ -33,41 +34,52 @@ pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
     let why_empty =
         if state.view.report.leaks.is_empty() { state.view.report.why_no_leaks() } else { "No bytes are held." };
     let flame = state.flame();
-    let (chosen, zoomed, all) = (&flame.nodes[flame.selected], &flame.nodes[flame.zoomed], flame.nodes[0].bytes);
-    if all == 0 {
-        return canvas.message(inner, why_empty);
-    }
-    let [graph, caption] = rows(inner, [Fill(1), Length(1)]);
-    let width = u128::from(graph.width.max(1));
-    let mut visible = flame.visible(zoomed.bytes.div_ceil(width));
-    // One that is too narrow to be drawn still shows where it is.
-    visible.push(flame.selected);
-    let levels = visible.iter().map(|at| flame.nodes[*at].depth + 1).max().unwrap_or(0);
-    let window = flame.scroll.around(chosen.depth..chosen.depth + 1, levels, graph.height.into());
-    let column = |offset: u128| (offset.saturating_sub(zoomed.offset) * width / zoomed.bytes).min(width) as u16;
-    for (at, node) in visible.into_iter().map(|at| (at, &flame.nodes[at])).filter(|it| window.contains(&it.1.depth)) {
-        let left = column(node.offset).min(graph.width.saturating_sub(1));
-        let columns = column(node.offset + node.bytes).saturating_sub(left).max(1);
-        let style = match node.kind {
-            _ if at == flame.selected => ACCENT.underlined(),
-            _ if needle.is_in(&node.name) => MAGENTA,
-            Kind::Heading => BLUE,
-            Kind::Plumbing => DIM,
-            Kind::Python => GREEN,
-            Kind::Native => [ORANGE, RED][node.name.len() % 2],
+    let building = flame.is_building().then(|| span("updating", MAGENTA));
+    let Some(&Graph { ref tree, selected, zoomed, .. }) = flame.graph.as_ref().filter(|graph| graph.tree.total() > 0)
+    else {
+        let why = match (&building, &flame.graph) {
+            (Some(_), _) => "Adding up the stacks…",
+            (None, None) => "The graph is not shown: its thread could not be started.",
+            (None, Some(_)) => why_empty,
         };
-        let edge = span(if at == flame.selected { "›" } else { "▏" }, reversed(style));
-        let (room, size) = (usize::from(columns) - 1, bytes(node.bytes.try_into().unwrap_or(u64::MAX)));
-        let sized = span(format!("{} {size}", node.name), reversed(style));
-        let name = if sized.width() <= room { sized } else { elided(&span(&node.name, reversed(style)), room) };
+        return canvas.message(inner, why);
+    };
+    let (chosen, whole) = (&tree.branches[selected], &tree.branches[zoomed]);
+    let [graph, caption] = rows(inner, [Fill(1), Length(1)]);
+    let width = graph.width.max(1);
+    let below = tree.descent(zoomed, whole.value.div_ceil(width.into()));
+    // One that is too narrow to be drawn still shows where it is.
+    let visible: Vec<_> = tree.ancestry(zoomed).skip(1).chain(below).chain([selected]).collect();
+    let levels = visible.iter().map(|at| tree.branches[*at].depth + 1).max().unwrap_or(0);
+    let window = flame.scroll.around(chosen.depth..chosen.depth + 1, levels, graph.height.into());
+    let column = |offset: u64| {
+        let within = u128::from(offset.saturating_sub(whole.offset).min(whole.value));
+        (within * u128::from(width) / u128::from(whole.value)) as u16
+    };
+    for (at, node) in visible.into_iter().map(|at| (at, &tree.branches[at])).filter(|it| window.contains(&it.1.depth)) {
+        let (left, label) = (column(node.offset).min(width - 1), tree.label(at));
+        let columns = column(node.offset.saturating_add(node.value)).saturating_sub(left).max(1);
+        let style = match label.kind {
+            _ if at == selected => ACCENT.underlined(),
+            _ if needle.is_in(&label.text) => MAGENTA,
+            FrameKind::Group => BLUE,
+            FrameKind::Plumbing | FrameKind::Call => DIM,
+            FrameKind::Python => GREEN,
+            FrameKind::Native => [ORANGE, RED][label.text.len() % 2],
+        };
+        let edge = span(if at == selected { "›" } else { "▏" }, reversed(style));
+        let (room, size) = (usize::from(columns) - 1, bytes(node.value));
+        let sized = span(format!("{} {size}", label.text), reversed(style));
+        let name = if sized.width() <= room { sized } else { elided(&span(&label.text, reversed(style)), room) };
         let padding = space(room.saturating_sub(name.width())).style(reversed(style));
         let place = Rect { x: graph.x + left, width: columns, ..graph };
         canvas.line(place, node.depth - window.start, Line::from(vec![edge, name, padding]).reset_style());
         canvas.on_click(place, node.depth - window.start, Action::Frame(at));
     }
-    let (size, share) = (bytes(chosen.bytes.try_into().unwrap_or(u64::MAX)), 100.0 * chosen.bytes as f64 / all as f64);
+    let (size, share) = (bytes(chosen.value), 100.0 * chosen.value as f64 / tree.total() as f64);
     let figures = span(format!(" {size}, {} of all: ", percent(share)), PLAIN);
-    let name = elided(&span(&chosen.name, BOLD), usize::from(caption.width).saturating_sub(figures.width()));
+    let name = elided(&span(&tree.label(selected).text, BOLD), usize::from(caption.width).saturating_sub(figures.width()));
     canvas.line(caption, 0, vec![figures, name]);
-    canvas.footer(area, (flame.zoomed != 0).then(|| span("zoomed", ORANGE)).into_iter().chain(beyond(&window, levels)));
+    let zoomed = (zoomed != 0).then(|| span("zoomed", ORANGE));
+    canvas.footer(area, [building, zoomed, beyond(&window, levels)].into_iter().flatten());
 }
