@@ -1,10 +1,11 @@
 //! How the user has arranged a table, and where in it they are.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{collections::{BTreeMap, BTreeSet}, ops::Range};
 
 use super::{
-    action::{Motion, Side},
+    action::{Action, Motion, Side},
     lists::{List, Needle, Rank},
+    pages::Page,
     view::View,
 };
 
@@ -12,6 +13,22 @@ use super::{
 pub struct Sort {
     pub column: usize,
     pub reversed: bool,
+}
+
+#[derive(Default)]
+pub struct Cursors(BTreeMap<Page, Cursor>);
+
+impl Cursors {
+    /// A page's list and its cursor, arranged for `view`.
+    pub fn of(&mut self, page: Page, view: &View) -> Option<(&'static dyn List, &mut Cursor)> {
+        let (list, cursor) = (page.list()?, self.0.entry(page).or_default());
+        cursor.arrange(list, view);
+        Some((list, cursor))
+    }
+
+    pub fn disarrange(&mut self) {
+        self.0.values_mut().for_each(Cursor::disarrange);
+    }
 }
 
 /// The first row, whichever that is, is selected until the user chooses one.
@@ -82,7 +99,29 @@ impl Cursor {
         self.order.get(self.index).copied()
     }
 
-    pub fn go(&mut self, motion: Motion, list: &dyn List, view: &View) {
+
+pub fn apply(&mut self, action: Action, list: &dyn List, view: &View) {
+    let by = |column| Some(Sort { column, reversed: false });
+    let reversed = self.sort.map(|sort| Sort { reversed: !sort.reversed, ..sort });
+    match action {
+        Action::Move(motion) => self.go(motion, list, view),
+        Action::Fold => self.fold(list, view),
+        Action::Sort(column) if self.sort.is_some_and(|sort| sort.column == column) => self.sort_by(reversed),
+        Action::Sort(column) if column < list.headings().len() => self.sort_by(by(column)),
+        Action::Reverse => self.sort_by(reversed.or(Some(Sort { column: list.main_column(), reversed: true }))),
+        Action::NextSort(side) => {
+            // The place after the last column stands for the report's own order. Blank columns are not shown.
+            let columns = list.headings().len();
+            let is_shown = |at: &usize| self.order.iter().any(|row| !list.value(view, *row, *at).is_blank());
+            let from = self.sort.map_or(columns, |sort| sort.column);
+            let next = side.round(from, columns + 1).take_while(|at| *at < columns).find(is_shown);
+            self.sort_by(next.and_then(by));
+        }
+        _ => {}
+    }
+}
+
+    fn go(&mut self, motion: Motion, list: &dyn List, view: &View) {
         self.select(moved(self.index, motion, self.scroll.page, self.order.len()), list, view);
     }
 
@@ -92,7 +131,7 @@ impl Cursor {
     }
 
     /// A new order is looked at from its top.
-    pub fn sort_by(&mut self, sort: Option<Sort>) {
+    fn sort_by(&mut self, sort: Option<Sort>) {
         (self.sort, self.chosen, self.index, self.is_arranged) = (sort, None, 0, false);
     }
 
@@ -107,7 +146,7 @@ impl Cursor {
         !self.folded.is_empty() && self.folded.contains(&list.key(view, row))
     }
 
-    pub fn fold(&mut self, list: &dyn List, view: &View) {
+    fn fold(&mut self, list: &dyn List, view: &View) {
         self.select(self.index, list, view);
         if let Some(key) = self.chosen.filter(|_| list.is_tree()) {
             _ = self.folded.remove(&key) || self.folded.insert(key);
