@@ -15,9 +15,11 @@ use crate::{
 };
 
 /// The next view waits for this many times the CPU time of the last: while the target makes calls, and while it
-/// makes none. Only with thousands of leak sites is that longer than an interval.
+/// makes none. Only with thousands of leak sites does that slow the screen.
 const BUSY_PACE: u32 = 10;
 const IDLE_PACE: u32 = 300;
+/// While it makes none, every second interval is enough.
+const IDLE_WAIT: Duration = Duration::from_millis(750);
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Feed {
@@ -38,7 +40,7 @@ pub(super) struct Built {
 
 impl Built {
     pub fn is_outdated(&self, elapsed_ns: u64, calls: u64) -> bool {
-        let wait = self.cost * if calls == self.calls { IDLE_PACE } else { BUSY_PACE };
+        let wait = if calls == self.calls { IDLE_WAIT.max(self.cost * IDLE_PACE) } else { self.cost * BUSY_PACE };
         Duration::from_nanos(elapsed_ns.abs_diff(self.elapsed_ns)) > wait.min(MAX_WAIT)
     }
 }

@@ -36,6 +36,11 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// Whether a sequence has begun, and not ended.
+    pub fn is_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
     /// No bytes mean a pause, which is what tells the Escape key from the start of a sequence.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<Key> {
         if bytes.is_empty() {

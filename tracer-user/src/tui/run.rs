@@ -22,7 +22,9 @@ use super::{
 use crate::{model::Recording, target::clock::thread_cpu_ns};
 
 /// How often the recording and the terminal's size are looked at.
-pub const TICK: Duration = Duration::from_millis(100);
+pub const TICK: Duration = Duration::from_millis(250);
+/// The same, while the rest of a key or the result of an errand is awaited.
+const HASTY_TICK: Duration = Duration::from_millis(100);
 
 pub fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, origin: Origin, options: &Options) -> io::Result<()> {
     let mut feed = Feed::new(recording, origin, options.suppressions.clone());
@@ -58,7 +60,8 @@ pub fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, origin: Origin
             let graph = state.flame.graph.as_ref().map(|graph| graph.cost).unwrap_or_default();
             feed.charge(Duration::from_nanos(thread_cpu_ns() - start_ns) + graph);
         }
-        for key in keys.feed(&terminal.read(TICK)?) {
+        let awaits = keys.is_pending() || state.sources.reads() > 0 || state.flame.is_building();
+        for key in keys.feed(&terminal.read(if awaits { HASTY_TICK } else { TICK })?) {
             stale = true;
             match state.press(key) {
                 None => {}

@@ -369,6 +369,19 @@ fn a_window_narrows_the_calls_and_moves_with_the_run() {
 }
 
 #[test]
+fn a_window_leaves_a_mass_of_single_calls_to_the_export() {
+    use crate::model::{CallRun, Delta};
+    let mut recording = training(40);
+    recording.meta.run.keep_calls = Some(1_000_000);
+    let last = recording.calls.newest().next().unwrap();
+    recording.apply(Delta { calls: CallRun::all(0, std::iter::repeat_n(last, 100_000)), ..Delta::default() });
+    let mut ui = Ui::new(recording);
+    assert_shows(&ui.after("2wj\r"), &["last 10 s", "cudaLaunchKernel", "2,000"]);
+    assert_eq!(ui.state.view.report.events.kept, 0);
+    assert_eq!(ui.feed.copy(ui.state.scope).unwrap().calls.kept(), 100_000 + 20);
+}
+
+#[test]
 fn a_process_or_a_device_narrows_the_leaks() {
     let (mut recording, second) = (training(4), crate::target::ProcessId(1));
     let process = crate::model::Process { pid: crate::target::Pid(77), ..recording.meta.processes[&PROCESS].clone() };

@@ -13,6 +13,9 @@ use crate::{
     target::{Pid, ProcessId},
 };
 
+/// Single calls that a refresh may copy along with the rest.
+const MAX_SIFTED_CALLS: u64 = 100_000;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Window {
     #[default]
@@ -43,9 +46,23 @@ pub struct Scope {
 
 impl Scope {
     pub fn of(self, recording: &Recording) -> Result<Cow<'_, Recording>, FilterError> {
-        if self == Self::default() {
-            return Ok(Cow::Borrowed(recording));
+        let filter = self.filter(recording);
+        if filter == Filter::default() { Ok(Cow::Borrowed(recording)) } else { recording.filtered(&filter).map(Cow::Owned) }
+    }
+
+    /// [`Self::of`], for a screen, which shows no single call. Under `--keep-calls` there can be a gigabyte of them,
+    /// and sifting that takes longer than a second copy of all else.
+    fn on_screen(self, recording: &Recording) -> Result<Cow<'_, Recording>, FilterError> {
+        let filter = self.filter(recording);
+        if filter == Filter::default() || recording.calls.kept() <= MAX_SIFTED_CALLS {
+            return self.of(recording);
         }
+        let Recording { meta, tables, intervals, total, .. } = recording;
+        let (meta, tables, intervals, total) = (meta.clone(), tables.clone(), intervals.clone(), total.clone());
+        Recording { meta, tables, intervals, total, ..Recording::default() }.filtered(&filter).map(Cow::Owned)
+    }
+
+    fn filter(self, recording: &Recording) -> Filter {
         let mut filter = Filter { devices: Vec::from_iter(self.device), ..Filter::default() };
         if let Some(process) = self.process.and_then(|id| recording.meta.processes.get(&id)) {
             // Ranks on different machines can have the same PID.
@@ -59,7 +76,7 @@ impl Scope {
             Window::Whole => None,
             Window::Seconds(seconds) => recording.elapsed_ns().checked_sub(seconds * 1_000_000_000),
         };
-        recording.filtered(&filter).map(Cow::Owned)
+        filter
     }
 }
 
@@ -105,7 +122,7 @@ pub struct Whole {
 
 impl View {
     pub fn new(recording: &Recording, mut request: Request, origin: Origin, stacks: &mut StackCache) -> Self {
-        let (part, refusal) = match request.scope.of(recording) {
+        let (part, refusal) = match request.scope.on_screen(recording) {
             Ok(part) => (part, None),
             Err(refusal) => (Cow::Borrowed(recording), Some(refusal)),
         };

@@ -20,13 +20,14 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[test]
-fn only_a_costly_report_of_an_idle_target_skips_intervals() {
+fn only_an_idle_target_skips_intervals_and_more_of_them_if_its_report_is_costly() {
     let outdated = |cost_ms, ticks: u64, calls| {
         feed::Built { elapsed_ns: 0, calls: 0, cost: Duration::from_millis(cost_ms) }
             .is_outdated(ticks * TICK_NS, calls)
     };
     assert!(!outdated(0, 0, 1), "no new interval");
-    assert!(outdated(1, 1, 0) && outdated(30, 1, 1));
+    assert!(outdated(1, 1, 1) && outdated(30, 1, 1));
+    assert!(!outdated(1, 1, 0) && outdated(1, 2, 0));
     assert!(!outdated(30, 10, 0) && outdated(30, 20, 0));
 }
 
