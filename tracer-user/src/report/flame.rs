@@ -163,7 +163,8 @@ impl Flame {
     /// The [descent](Self::descent) from the root.
     pub fn nodes(&self, threshold: u64) -> impl Iterator<Item = FlameNode> {
         self.descent(0, threshold).map(|at| {
-            let (&Branch { depth, offset, value, count, ref children, .. }, label) = (&self.branches[at], self.label(at));
+            let (&Branch { depth, offset, value, count, ref children, .. }, label) =
+                (&self.branches[at], self.label(at));
             let own = self.branches[children.clone()].iter().fold(value, |own, child| own.saturating_sub(child.value));
             FlameNode { label: label.text.clone(), kind: label.kind, depth, offset, value, own, count }
         })

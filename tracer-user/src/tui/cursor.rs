@@ -1,6 +1,9 @@
 //! How the user has arranged a table, and where in it they are.
 
-use std::{collections::{BTreeMap, BTreeSet}, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use super::{
     action::{Action, Motion, Side},
@@ -99,27 +102,26 @@ impl Cursor {
         self.order.get(self.index).copied()
     }
 
-
-pub fn apply(&mut self, action: Action, list: &dyn List, view: &View) {
-    let by = |column| Some(Sort { column, reversed: false });
-    let reversed = self.sort.map(|sort| Sort { reversed: !sort.reversed, ..sort });
-    match action {
-        Action::Move(motion) => self.go(motion, list, view),
-        Action::Fold => self.fold(list, view),
-        Action::Sort(column) if self.sort.is_some_and(|sort| sort.column == column) => self.sort_by(reversed),
-        Action::Sort(column) if column < list.headings().len() => self.sort_by(by(column)),
-        Action::Reverse => self.sort_by(reversed.or(Some(Sort { column: list.main_column(), reversed: true }))),
-        Action::NextSort(side) => {
-            // The place after the last column stands for the report's own order. Blank columns are not shown.
-            let columns = list.headings().len();
-            let is_shown = |at: &usize| self.order.iter().any(|row| !list.value(view, *row, *at).is_blank());
-            let from = self.sort.map_or(columns, |sort| sort.column);
-            let next = side.round(from, columns + 1).take_while(|at| *at < columns).find(is_shown);
-            self.sort_by(next.and_then(by));
+    pub fn apply(&mut self, action: Action, list: &dyn List, view: &View) {
+        let by = |column| Some(Sort { column, reversed: false });
+        let reversed = self.sort.map(|sort| Sort { reversed: !sort.reversed, ..sort });
+        match action {
+            Action::Move(motion) => self.go(motion, list, view),
+            Action::Fold => self.fold(list, view),
+            Action::Sort(column) if self.sort.is_some_and(|sort| sort.column == column) => self.sort_by(reversed),
+            Action::Sort(column) if column < list.headings().len() => self.sort_by(by(column)),
+            Action::Reverse => self.sort_by(reversed.or(Some(Sort { column: list.main_column(), reversed: true }))),
+            Action::NextSort(side) => {
+                // The place after the last column stands for the report's own order. Blank columns are not shown.
+                let columns = list.headings().len();
+                let is_shown = |at: &usize| self.order.iter().any(|row| !list.value(view, *row, *at).is_blank());
+                let from = self.sort.map_or(columns, |sort| sort.column);
+                let next = side.round(from, columns + 1).take_while(|at| *at < columns).find(is_shown);
+                self.sort_by(next.and_then(by));
+            }
+            _ => {}
         }
-        _ => {}
     }
-}
 
     fn go(&mut self, motion: Motion, list: &dyn List, view: &View) {
         self.select(moved(self.index, motion, self.scroll.page, self.order.len()), list, view);

@@ -47,7 +47,8 @@ impl Graph {
         let start_ns = thread_cpu_ns();
         rows.retain(|row| report.leaks[*row].released_by.is_none());
         // Processes lie on top of each other, since the user can choose one.
-        let samples: Vec<_> = rows.iter().map(|row| Sample { pid: None, ..Sample::from(&report.leaks[*row]) }).collect();
+        let samples: Vec<_> =
+            rows.iter().map(|row| Sample { pid: None, ..Sample::from(&report.leaks[*row]) }).collect();
         let tree = report::Flame::by_function(&samples);
         Self { tree, report, rows, cost: Duration::from_nanos(thread_cpu_ns() - start_ns), selected: 0, zoomed: 0 }
     }

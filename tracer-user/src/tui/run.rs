@@ -23,7 +23,7 @@ use crate::{model::Recording, target::clock::thread_cpu_ns};
 
 /// How often the recording and the terminal's size are looked at.
 pub const TICK: Duration = Duration::from_millis(250);
-/// The same, while the rest of a key or the result of an errand is awaited.
+/// The same, while the rest of a key, a source file or a flame graph is awaited.
 const HASTY_TICK: Duration = Duration::from_millis(100);
 
 pub fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, origin: Origin, options: &Options) -> io::Result<()> {

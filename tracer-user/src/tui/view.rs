@@ -47,7 +47,11 @@ pub struct Scope {
 impl Scope {
     pub fn of(self, recording: &Recording) -> Result<Cow<'_, Recording>, FilterError> {
         let filter = self.filter(recording);
-        if filter == Filter::default() { Ok(Cow::Borrowed(recording)) } else { recording.filtered(&filter).map(Cow::Owned) }
+        if filter == Filter::default() {
+            Ok(Cow::Borrowed(recording))
+        } else {
+            recording.filtered(&filter).map(Cow::Owned)
+        }
     }
 
     /// [`Self::of`], for a screen, which shows no single call. Under `--keep-calls` there can be a gigabyte of them,

@@ -78,7 +78,8 @@ pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
     }
     let (size, share) = (bytes(chosen.value), 100.0 * chosen.value as f64 / tree.total() as f64);
     let figures = span(format!(" {size}, {} of all: ", percent(share)), PLAIN);
-    let name = elided(&span(&tree.label(selected).text, BOLD), usize::from(caption.width).saturating_sub(figures.width()));
+    let name =
+        elided(&span(&tree.label(selected).text, BOLD), usize::from(caption.width).saturating_sub(figures.width()));
     canvas.line(caption, 0, vec![figures, name]);
     let zoomed = (zoomed != 0).then(|| span("zoomed", ORANGE));
     canvas.footer(area, [building, zoomed, beyond(&window, levels)].into_iter().flatten());
