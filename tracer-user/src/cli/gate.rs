@@ -37,11 +37,24 @@ impl Gate {
             (report.processes.iter().any(|process| process.entry_only), "a process had no return probes"),
             (report.leaks.iter().any(|leak| leak.class == Class::Uncertain), "the fate of some blocks is uncertain"),
             (report.quality.counters.unsized_blocks != 0, "the size of some blocks is unknown"),
-            (report.is_waiting(), "no process loaded CUDA"),
+            (!report.has_cuda() && !report.run.host, "no process loaded CUDA"),
         ];
         if let Some((_, doubt)) = doubts.into_iter().find(|(holds, _)| *holds && !self.allow_incomplete) {
             bail!("a leak cannot be ruled out: {doubt}. See the report's notes, or give --allow-incomplete");
         }
         Ok(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::fixture::{host, waiting};
+
+    #[test]
+    fn a_run_that_traced_only_copies_rules_out_no_leak() {
+        let (gate, mut copies) = (Gate { fail_on_leak: Some(0), allow_incomplete: false }, waiting());
+        copies.meta.run.host_copies_min = Some(0);
+        assert_eq!([copies, host()].map(|run| gate.judge(&Report::new(&run)).ok()), [None, Some(0)]);
     }
 }

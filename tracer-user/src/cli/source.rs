@@ -40,7 +40,7 @@ pub struct Filters {
     device: Vec<u32>,
     /// Only what was done inside this region
     #[arg(long, value_name = "NAME", help_heading = FILTERS)]
-    region: Option<String>,
+    pub region: Option<String>,
     /// Only from this long after the start of the run, such as 90 or 2m30s
     #[arg(long, value_name = "TIME", value_parser = offset, help_heading = FILTERS)]
     from: Option<Duration>,
