@@ -99,8 +99,8 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["copies", "copy_bytes", "memsets", "memset_bytes", "kernels", "copied"],
-        "How many copies, memsets or kernels there were, and the bytes of the first two. For a graph, in one \
-         replay.",
+        "How many copies, memsets or kernels there were, and the bytes of the first two. For a graph, in all its \
+         replays together.",
         "Work that was only recorded into a graph is not counted until it is replayed.",
     ),
     term(

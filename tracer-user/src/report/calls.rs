@@ -5,7 +5,10 @@ use std::{cmp::Reverse, sync::Arc};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::{Stack, StackCache, UNKNOWN, run::pid};
+use super::{
+    Stack, StackCache, UNKNOWN,
+    run::{knows_own_times, pid},
+};
 use crate::{
     model::{CallStats, Function, Latency, Recording, SIGNIFICANT_DIGITS},
     probes::api::{self, Layer},
@@ -88,8 +91,7 @@ impl Call {
 
     /// Such as `9.3 GiB/s`; empty unless it is a host copy.
     pub fn bandwidth_text(&self) -> String {
-        let known = |rate: f64| format!("{}/s", text::bytes(rate as u64));
-        if self.is_host_copy() { super::or_unknown(self.bytes_per_second, known) } else { String::new() }
+        if self.is_host_copy() { super::bandwidth_text(self.bytes_per_second) } else { String::new() }
     }
 
     /// Empty for a function whose calls have no size.
@@ -161,7 +163,7 @@ impl ErrorCode {
 }
 
 pub(super) fn calls(recording: &Recording) -> Vec<Call> {
-    let measured = recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some());
+    let measured = knows_own_times(recording);
     let functions = recording.total.calls_by_function().into_iter();
     let mut calls: Vec<_> = functions.map(|(function, stats)| Call::new(function, stats, measured)).collect();
     calls.sort_by_key(|call| Reverse((call.total_ns, call.count)));

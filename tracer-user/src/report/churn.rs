@@ -4,7 +4,10 @@ use std::{cmp::Reverse, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Frame, Stack, StackCache, run::pid};
+use super::{
+    Frame, Stack, StackCache,
+    run::{knows_own_times, pid},
+};
 use crate::{
     model::{Amount, Log2Histogram, Recording, Site},
     probes::api::Space,
@@ -103,7 +106,7 @@ impl Churn {
 }
 
 pub(super) fn churn(recording: &Recording, stacks: &mut StackCache) -> Vec<Churn> {
-    let measured = recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some());
+    let measured = knows_own_times(recording);
     let rows = recording.tables.sites.values().map(|site| Churn {
         allocs: site.totals.allocated.blocks,
         frees: site.totals.freed.blocks,

@@ -1,27 +1,9 @@
-//! The sites behind two questions that the terminal UI asks: what has grown since the last mark, and what a region
-//! still holds.
+//! The sites behind what a region still holds.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use super::{Growth, Holder, Origin, StackCache};
+use super::{Holder, Origin, StackCache};
 use crate::model::{Amount, Merge, Recording, SiteId};
-
-/// Most growth first. Empty without a mark.
-pub fn grown_since_mark(recording: &Recording, stacks: &mut StackCache) -> Vec<Growth> {
-    let Some((_, mark)) = recording.tables.regions.marks.last_key_value() else { return Vec::new() };
-    let rows = recording.tables.sites.iter().filter_map(|(id, site)| {
-        let (now, then) = (site.totals.live(), mark.sites.get(id).copied().unwrap_or_default());
-        (now.bytes > then.bytes).then(|| Growth {
-            bytes: now.bytes - then.bytes,
-            blocks: now.blocks.wrapping_sub(then.blocks) as i64,
-            live_bytes: now.bytes,
-            origin: Origin::new(recording, site, stacks),
-        })
-    });
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort_by_cached_key(|row| Reverse(row.bytes));
-    rows
-}
 
 /// By the name of a region, the sites that allocated in it or in one inside it. What still holds most comes first.
 pub fn holders_by_region(recording: &Recording, stacks: &mut StackCache) -> BTreeMap<Arc<str>, Vec<Holder>> {

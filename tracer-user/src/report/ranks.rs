@@ -123,7 +123,8 @@ fn standout(rows: &[Rank], measure: &Measure) -> Option<Standout> {
     let mut known: Vec<_> = rows.iter().filter_map(|row| Some(((measure.of)(row)?, row))).collect();
     known.sort_by_key(|(value, _)| *value);
     let ((highest, below), (lowest, above)) = (known.split_last()?, known.split_first()?);
-    let median = |others: &[(u64, &Rank)]| Some(others.get(others.len() / 2)?.0);
+    let median =
+        |others: &[(u64, &Rank)]| Some(others.get(others.len() / 2)?.0.midpoint(others[(others.len() - 1) / 2].0));
     // Of two ranks, only the higher is named.
     let low = median(above).filter(|_| above.len() > 1).map(|median| (lowest, median));
     let candidates = low.into_iter().chain(median(below).map(|median| (highest, median)));
@@ -169,6 +170,7 @@ mod tests {
         assert_eq!(who_stands_out(&[1000, 1010, 4000, 990]), Some((2, 1000)));
         assert_eq!(who_stands_out(&[1000, 10, 1010, 990]), Some((1, 1000)));
         assert_eq!(who_stands_out(&[1000, 3000]), Some((1, 1000)));
+        assert_eq!(who_stands_out(&[1000, 1200, 4000]), Some((2, 1100)));
     }
 
     #[test]

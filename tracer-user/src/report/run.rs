@@ -121,6 +121,11 @@ pub(super) fn is_entry_only(recording: &Recording, process: ProcessId) -> bool {
     recording.meta.processes.get(&process).is_some_and(|process| process.entry_only)
 }
 
+/// Without the probes' share of a call, no call's own time is known.
+pub(super) fn knows_own_times(recording: &Recording) -> bool {
+    recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some())
+}
+
 /// Time that the probes added to the target. Stack walks are extra.
 #[derive(Clone, Debug, Serialize)]
 pub struct Overhead {

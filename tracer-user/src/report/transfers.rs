@@ -8,6 +8,7 @@ use super::{
     Bucket, Stack, StackCache,
     calls::{known_bytes, size_text},
     or_unknown,
+    run::knows_own_times,
 };
 use crate::{
     model::{HostMemory, Merge, Recording, TransferKind, Transfers},
@@ -62,7 +63,8 @@ impl Transfer {
     }
 }
 
-pub(super) fn bandwidth_text(bytes_per_second: Option<f64>) -> String {
+/// Such as `9.3 GiB/s`.
+pub fn bandwidth_text(bytes_per_second: Option<f64>) -> String {
     or_unknown(bytes_per_second, |rate| format!("{}/s", text::bytes(rate as u64)))
 }
 
@@ -73,8 +75,8 @@ fn is_awaited(kind: &TransferKind) -> bool {
 
 /// `None` unless the probes' share of the time is known, and is under half.
 fn bandwidth(recording: &Recording, sum: &Transfers) -> Option<f64> {
-    recording.meta.run.probe_cost?.inside_ns?;
-    (sum.timed_ns > sum.probe_ns).then(|| sum.timed_bytes as f64 * 1e9 / sum.timed_ns as f64)
+    (knows_own_times(recording) && sum.timed_ns > sum.probe_ns)
+        .then(|| sum.timed_bytes as f64 * 1e9 / sum.timed_ns as f64)
 }
 
 /// The sizes of a direction's copies, unless the capture is too old to have them, and the bandwidth of those that

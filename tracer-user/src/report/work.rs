@@ -125,13 +125,15 @@ impl Kernel {
 
     /// The grid and the block, each such as `196` or `32×8`.
     pub fn shape_text(&self) -> [String; 2] {
-        [self.grid, self.block].map(|extent| {
-            or_unknown(extent, |extent| match extent {
-                [x, 1, 1] => x.to_string(),
-                [x, y, 1] => format!("{x}×{y}"),
-                [x, y, z] => format!("{x}×{y}×{z}"),
-            })
-        })
+        [self.grid, self.block].map(|extent| or_unknown(extent, extent_text))
+    }
+}
+
+pub(super) fn extent_text(extent: [u32; 3]) -> String {
+    match extent {
+        [x, 1, 1] => x.to_string(),
+        [x, y, 1] => format!("{x}×{y}"),
+        [x, y, z] => format!("{x}×{y}×{z}"),
     }
 }
 

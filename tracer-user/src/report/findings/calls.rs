@@ -6,7 +6,7 @@ use super::{Case, Finding, FindingKind, Stake, devices::dearest_stack, pools::is
 use crate::{
     model::{HostMemory, Site, TransferKey, Transfers},
     probes::api::{Direction, Layer, Space},
-    report::{Bucket, Stack, churn::place_text},
+    report::{Bucket, Stack, churn::place_text, run::knows_own_times},
     symbols::StackId,
     target::ProcessId,
     text::{bytes, count, counted, duration, percent},
@@ -35,11 +35,6 @@ fn with_hint(advice: &str, stack: Option<&Stack>) -> String {
     format!("{advice}{}", if stack.is_some() { "" } else { " --stacks all shows where the calls are made." })
 }
 
-/// Without the probes' own cost, no call's own time is known.
-fn knows_own_times(case: &Case) -> bool {
-    case.recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some())
-}
-
 /// The time that went into blocks which were freed again. Frees are timed only where the size was then repeated.
 fn churn_ns(site: &Site) -> u64 {
     let freed = (site.totals.freed.blocks as f64 / site.totals.allocated.blocks.max(1) as f64).min(1.0);
@@ -51,11 +46,11 @@ pub(super) fn hot_allocation(case: &mut Case) -> Vec<Finding> {
     // A site's time is that of the whole run, so it is no share of a part that --from or --to chose.
     let is_whole = |site: &&Site| {
         let until_ns = case.recording.meta.processes.get(&site.ledger.process).and_then(|it| it.seen_until_ns);
-        until_ns.is_none_or(|until_ns| until_ns <= case.report.run.elapsed_ns)
+        case.recording.total.start_ns == 0 && until_ns.is_none_or(|until_ns| until_ns <= case.report.run.elapsed_ns)
     };
     let sites = sites.filter(is_whole);
     let hottest = sites.filter(|site| site.totals.freed.blocks >= HOT_FREES).map(|site| (site, churn_ns(site)));
-    let matters = |ns| knows_own_times(case) && ns >= LEAST_NS && case.share_of_run(ns) >= HOT_SHARE;
+    let matters = |ns| knows_own_times(case.recording) && ns >= LEAST_NS && case.share_of_run(ns) >= HOT_SHARE;
     let Some((site, ns)) = hottest.max_by_key(|(_, ns)| *ns).filter(|(_, ns)| matters(*ns)) else { return Vec::new() };
     let (pid, stack) = (case.pid(site.ledger.process), case.stack(site.stack));
     let message = format!(
@@ -106,7 +101,7 @@ fn worst(case: &Case, part: impl Fn(&TransferKey, &Transfers) -> Option<Copied>)
             dearest: sum.dearest.max((part.ns, key.stack)),
         };
     }
-    processes.into_iter().max_by_key(|(_, sum)| (sum.ns, sum.count)).filter(|_| knows_own_times(case))
+    processes.into_iter().max_by_key(|(_, sum)| (sum.ns, sum.count)).filter(|_| knows_own_times(case.recording))
 }
 
 pub(super) fn pageable_copies(case: &mut Case) -> Vec<Finding> {

@@ -51,10 +51,12 @@ fn levelled(case: &Case, pool: Option<Pool>, held: u64, rows: &[&Leak]) -> Optio
     if rows.iter().any(is_doubtful) || (pool.is_none() && rows.iter().all(|leak| leak.frees == 0)) {
         return None;
     }
-    let sites = rows.iter().filter_map(|leak| case.recording.tables.sites.get(&leak.site));
+    let sites: Vec<_> = rows.iter().filter_map(|leak| case.recording.tables.sites.get(&leak.site)).collect();
     // The part of a site that --region chose has no history.
-    let highs: Vec<u64> = sites.map(|site| site.history.last_high_ns()).collect::<Option<_>>()?;
-    let elapsed_ns = case.recording.elapsed_ns();
+    let highs: Vec<u64> = sites.iter().map(|site| site.history.last_high_ns()).collect::<Option<_>>()?;
+    // Among merged captures, a pool is not quiet for the time after its own has ended.
+    let process = case.recording.meta.processes.get(&sites.first()?.ledger.process);
+    let elapsed_ns = process.and_then(|process| process.seen_until_ns).unwrap_or(case.recording.elapsed_ns());
     let quiet_ns = elapsed_ns.checked_sub(highs.into_iter().max()?)?;
     if quiet_ns < SETTLED_NS.max(elapsed_ns / QUIET_PART) || case.recording.total.quality.lost_events > 0 {
         return None;

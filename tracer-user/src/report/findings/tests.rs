@@ -44,6 +44,9 @@ fn a_leak_fills_the_device_at_the_rate_of_all_that_grow_on_it() {
 fn a_pool_has_not_levelled_off_until_it_has_been_quiet() {
     let is_levelled = |ticks| Report::new(&training(ticks)).findings.iter().any(|it| it.kind == LevelledPool);
     assert_eq!([4, 5].map(is_levelled), [false, true]);
+    let mut merged = training(40);
+    merged.meta.processes.get_mut(&PROCESS).unwrap().seen_until_ns = Some(4 * TICK_NS);
+    assert!(!raises(&merged, LevelledPool), "its own capture ended after 4 ticks");
 }
 
 #[test]
@@ -106,4 +109,7 @@ fn a_sites_whole_time_is_no_share_of_a_part_of_the_run() {
     site.churn.allocs_ns = Some(10 * TICK_NS);
     let part = recording.filtered(&Filter { to_ns: Some(2 * TICK_NS), ..Filter::default() }).unwrap();
     assert!(raises(&recording, HotAllocation) && !raises(&part, HotAllocation));
+    recording.meta.processes.get_mut(&PROCESS).unwrap().seen_until_ns = Some(10 * TICK_NS);
+    let later = recording.filtered(&Filter { from_ns: Some(10 * TICK_NS), ..Filter::default() }).unwrap();
+    assert!(!raises(&later, HotAllocation), "its capture had ended by then");
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use super::{Page, SEE_JSON, SEE_REPORT};
 use crate::{
-    report::{GpuRow, or_unknown, table},
+    report::{GpuRow, or_unknown, table, work::extent_text},
     text::{bytes, count, duration},
 };
 
@@ -74,13 +74,8 @@ impl<'a> Page<'a> {
 }
 
 fn work_text(row: &GpuRow) -> String {
-    let extent = |extent: [u32; 3]| match extent {
-        [x, 1, 1] => format!("{x}"),
-        [x, y, 1] => format!("{x}×{y}"),
-        [x, y, z] => format!("{x}×{y}×{z}"),
-    };
     match row.grid.zip(row.block) {
-        Some((grid, block)) => format!("{} <<<{}, {}>>>", row.name, extent(grid), extent(block)),
+        Some((grid, block)) => format!("{} <<<{}, {}>>>", row.name, extent_text(grid), extent_text(block)),
         None => row.name.clone(),
     }
 }

@@ -6,7 +6,7 @@ use super::{
     key_of, stack_key,
 };
 use crate::{
-    report::{Copies, GpuRow, Graph, Kernel, Transfer, or_unknown},
+    report::{Copies, GpuRow, Graph, Kernel, Transfer, bandwidth_text, or_unknown},
     text::{bytes, count, counted, duration},
     tui::{
         style::{DIM, MAGENTA, PLAIN},
@@ -127,7 +127,7 @@ pub static COPIES: Table<Transfer> = Table {
         ("count", 2, |copies| Value::Count(Some(copies.count))),
         ("bytes", 1, |copies| Value::worded(copies.bytes.map(|bytes| bytes as f64), copies.bytes_text())),
         ("total", 4, |copies| Value::Time(copies.total_ns)),
-        ("bandwidth", 3, |copies| Value::worded(copies.bytes_per_second, copies.bandwidth_text())),
+        ("bandwidth", 3, |copies| rate(copies.bytes_per_second)),
     ],
     main: "bytes",
     key: |copies| key_of(copies.kind_text()),
@@ -166,7 +166,7 @@ pub static DIRECTIONS: Table<Copies> = Table {
 };
 
 fn rate<'a>(bytes_per_second: Option<f64>) -> Value<'a> {
-    Value::worded(bytes_per_second, or_unknown(bytes_per_second, |rate| format!("{}/s", bytes(rate as u64))))
+    Value::worded(bytes_per_second, bandwidth_text(bytes_per_second))
 }
 
 pub static GPU_TIME: Table<GpuRow> = Table {
