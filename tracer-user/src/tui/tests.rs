@@ -47,10 +47,10 @@ impl Ui {
         self.after("")
     }
 
-    /// Once the source files that it shows have been read.
+    /// Once the source files that it shows have been read, and its flame graph built.
     fn buffer(&mut self) -> Buffer {
         let screen = draw::screen(&mut self.state, self.area);
-        if self.state.sources.reads() == 0 {
+        if !self.state.flame.poll(Duration::from_secs(60)) && self.state.sources.reads() == 0 {
             return screen;
         }
         while self.state.sources.reads() > 0 {
@@ -249,6 +249,23 @@ fn the_flame_graph_adds_up_zooms_and_keeps_its_frame() {
 }
 
 #[test]
+fn the_flame_graph_tells_namesakes_apart_and_finds_the_smallest_frame() {
+    let models = |ticks| {
+        let mut recording = training(ticks);
+        for (file, inner, bytes) in [("a", "wide", 3072 * MIB), ("b", "narrow", 1024 * MIB), ("c", "speck", 1)] {
+            let frames = [format!("app|{inner}"), format!("[python]|forward|/{file}.py|1")];
+            let stack = add_stack(&mut recording, &frames.each_ref().map(String::as_str), None);
+            add_site(&mut recording, Some(stack), 1, bytes);
+        }
+        recording
+    };
+    let mut ui = Ui::new(models(1));
+    assert_shows(&ui.after("33klz"), &["›forward 1.0 GiB", "narrow"]);
+    assert_shows(&ui.grow_to(models(2)), &["›forward 1.0 GiB", "narrow", "zoomed"]);
+    assert_shows(&ui.after("/speck\r"), &["1 B, <0.01% of all: speck"]);
+}
+
+#[test]
 fn the_heat_map_shows_when_calls_slowed_down() {
     let mut recording = training(0);
     let intervals = [1_500, 1_500, 900_000].into_iter().zip(0..).map(|(ns, tick)| crate::model::Interval {
@@ -349,6 +366,19 @@ fn a_window_narrows_the_calls_and_moves_with_the_run() {
     assert_shows(&ui.grow_to(training(50)), &["cudaLaunchKernel", "2,000", "15.0 s to 25.0 s"]);
     assert_eq!(ui.feed.copy(ui.state.scope).unwrap().intervals.len(), 20);
     assert_shows(&ui.after("wg\r"), &["cudaLaunchKernel", "5,000"]);
+}
+
+#[test]
+fn a_window_leaves_a_mass_of_single_calls_to_the_export() {
+    use crate::model::{CallRun, Delta};
+    let mut recording = training(40);
+    recording.meta.run.keep_calls = Some(1_000_000);
+    let last = recording.calls.newest().next().unwrap();
+    recording.apply(Delta { calls: CallRun::all(0, std::iter::repeat_n(last, 100_000)), ..Delta::default() });
+    let mut ui = Ui::new(recording);
+    assert_shows(&ui.after("2wj\r"), &["last 10 s", "cudaLaunchKernel", "2,000"]);
+    assert_eq!(ui.state.view.report.events.kept, 0);
+    assert_eq!(ui.feed.copy(ui.state.scope).unwrap().calls.kept(), 100_000 + 20);
 }
 
 #[test]
