@@ -1,4 +1,4 @@
-//! The rows of findings, correlation and the processes' counters.
+//! The rows of GPUs, findings, correlation and the processes' counters.
 
 use std::io;
 
@@ -6,6 +6,19 @@ use serde_json::json;
 
 use super::{Sheet, stack_text};
 use crate::report::{Finding, Report, SlowCall};
+
+pub(super) fn write_gpus(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
+    for gpu in &report.gpus {
+        for (metric, reading) in &gpu.metrics {
+            sheet.row(
+                "gpus",
+                reading,
+                json!({"index": gpu.index, "uuid": gpu.uuid, "name": gpu.name, "metric": metric}),
+            )?;
+        }
+    }
+    Ok(())
+}
 
 pub(super) fn write(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
     for row in &report.findings {

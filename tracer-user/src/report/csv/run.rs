@@ -1,4 +1,4 @@
-//! The rows on the run and its processes, the smaller tables, and the time series.
+//! The rows on the run as a whole: its processes, its time series and its quality.
 
 use std::io;
 
@@ -41,4 +41,23 @@ pub(super) fn write(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
         series.points.iter().try_for_each(|point| sheet.row("series", point, cells.clone()))?;
     }
     Ok(())
+}
+
+pub(super) fn write_quality(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
+    let quality = &report.quality;
+    let mut row = |cells| sheet.row("quality", (), cells);
+    // A number like the others, so that the column has one type.
+    row(json!({"name": "complete", "value": u8::from(quality.complete)}))?;
+    row(json!({"name": "elapsed_ns", "value": report.run.elapsed_ns}))?;
+    row(json!({"name": "estimated_overhead_ns", "value": report.overhead.as_ref().map(|overhead| overhead.total_ns)}))?;
+    for (name, value) in serde_json::to_value(&quality.counters)?.as_object().into_iter().flatten() {
+        match value.as_object() {
+            Some(causes) => causes
+                .iter()
+                .try_for_each(|(cause, value)| row(json!({"name": format!("{name}.{cause}"), "value": value})))?,
+            None => row(json!({"name": name, "value": value}))?,
+        }
+    }
+    report.run.label.iter().try_for_each(|label| row(json!({"name": "label", "note": label})))?;
+    quality.notes.iter().try_for_each(|note| row(json!({"name": "note", "note": note})))
 }
