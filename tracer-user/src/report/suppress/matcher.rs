@@ -6,7 +6,8 @@ use crate::report::Frame;
 
 /// Where valgrind's stacks have the allocator, and `operator new`.
 const VALGRIND_ALLOCATOR: &str = "/usr/libexec/valgrind/vgpreload_memcheck-amd64-linux.so";
-/// Valgrind's name for what has none.
+const VALGRIND_SOURCE: &str = "vg_replace_malloc.c";
+/// Valgrind's name for a function or an object that has none.
 const NAMELESS: &str = "???";
 
 /// One line of a rule. In the texts, `*` stands for any characters and `?` for one.
@@ -34,7 +35,7 @@ impl<'a> Candidate<'a> {
         if name.starts_with("operator new") {
             names.extend(["_Znwm".into(), "_Znam".into()]);
         }
-        Self { names, objects: [Some(VALGRIND_ALLOCATOR), None], source: None, optional }
+        Self { names, objects: [Some(VALGRIND_ALLOCATOR), None], source: Some((VALGRIND_SOURCE, None)), optional }
     }
 
     fn of(frame: &'a Frame) -> Self {
@@ -69,8 +70,7 @@ impl<'a> Candidate<'a> {
             Pattern::Function(glob) => self.names.iter().any(|name| wild(glob, name)),
             Pattern::Object(glob) => self.objects.iter().flatten().any(|object| path(glob, object)),
             Pattern::Source(glob, wanted) => {
-                let (file, line) = self.source.unwrap_or((NAMELESS, None));
-                path(glob, file) && (wanted.is_none() || *wanted == line)
+                self.source.is_some_and(|(file, line)| path(glob, file) && (wanted.is_none() || *wanted == line))
             }
             Pattern::AnyFrames => true,
         }

@@ -1,20 +1,14 @@
 //! Suppressions: which leak rows are folded away, and their totals. They never change a capture.
 
+mod file;
 mod matcher;
 mod parse;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{cmp::Reverse, collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
 use self::{matcher::Pattern, parse::Rule};
@@ -25,7 +19,6 @@ use crate::{
     text,
 };
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
 /// A site too young for a trend counts as one-time only with this many blocks or fewer.
 const FEW_BLOCKS: u64 = 16;
 
@@ -40,7 +33,7 @@ impl Suppressions {
     pub fn load(files: &[PathBuf], built_in: bool) -> Result<Self> {
         let mut rules = Vec::new();
         for path in files {
-            rules.extend(parse::rules(&read(path)?, &path.display().to_string())?);
+            rules.extend(parse::rules(&file::read(path)?, &path.display().to_string())?);
         }
         Ok(Self { rules: rules.into(), no_built_in: !built_in })
     }
@@ -81,34 +74,6 @@ impl Suppressions {
         rows.sort_by_key(|row| Reverse(row.bytes));
         rows
     }
-}
-
-fn read(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}. Give --suppressions a file in valgrind's format", path.display()))?;
-    ensure!(
-        bytes.len() as u64 <= MAX_FILE_BYTES,
-        "{} is larger than {}. Give --suppressions a file in valgrind's format",
-        path.display(),
-        text::bytes(MAX_FILE_BYTES)
-    );
-    Ok(decode(&bytes))
-}
-
-/// UTF-8, or the UTF-16 that Windows tools write, with any kind of line ending made `\n`.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    // Files that were joined have a byte-order mark each.
-    text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

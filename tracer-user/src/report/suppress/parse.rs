@@ -101,7 +101,11 @@ fn kinds(list: &str) -> Option<Vec<Class>> {
     match list {
         "all" => Some(KINDS.map(|(_, class)| class).into()),
         "none" => Some(Vec::new()),
-        _ => list.split(',').map(|word| Some(KINDS.iter().find(|(name, _)| *name == word.trim())?.1)).collect(),
+        _ => list
+            .trim_end_matches(',')
+            .split(',')
+            .map(|word| Some(KINDS.iter().find(|(name, _)| *name == word.trim())?.1))
+            .collect(),
     }
 }
 
@@ -116,7 +120,8 @@ fn pattern(line: &str) -> Option<Pattern> {
         "fun" => Some(Pattern::Function(glob.split('@').next()?.into())),
         "obj" => Some(Pattern::Object(glob.into())),
         "src" => Some(match glob.rsplit_once(':') {
-            Some((file, line)) => Pattern::Source(file.into(), Some(line.parse().ok()?)),
+            // To valgrind, line 0 is any line.
+            Some((file, line)) => Pattern::Source(file.into(), Some(line.parse().ok()?).filter(|line| *line != 0)),
             None => Pattern::Source(glob.into(), None),
         }),
         _ => None,

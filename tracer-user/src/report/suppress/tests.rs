@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::{matcher::wild, *};
+use super::{file::decode, matcher::wild, *};
 use crate::{
     model,
     report::{Report, fixture::*},
@@ -46,6 +46,11 @@ fn rules_match_as_valgrind_would() {
         ("fun:main", false),
         ("fun:_Znwm fun:_ZN1v4openEi", false),
         ("... src:v.cc:8", false),
+        ("... src:v.cc:0", true),
+        ("src:vg_replace_malloc.c ... fun:main", true),
+        // A frame without a source file matches no `src:`.
+        ("... fun:v::open src:*", false),
+        ("match-leak-kinds:definite, ... fun:main", true),
     ] {
         assert_eq!(hides(&leak_rule(lines), &frames), expected, "{lines}");
     }
