@@ -1,10 +1,12 @@
 //! CPython's three formats of line table.
 
-/// The line of the instruction that lies `offset` bytes into the bytecode. `None` if it has none, or the table ends
+use gputrace_ebpf::python::Part;
+
+/// The line of the instruction that lies `offset` bytes into the bytecode. `None` if it has none, or the table was cut
 /// before it.
 pub fn line_at(minor: u16, table: &[u8], first_line: i64, offset: u32) -> Option<u32> {
     let change = match minor {
-        ..=9 => Some(by_starts(table, offset)),
+        ..=9 => by_starts(table, offset),
         10 => by_ranges(table, offset),
         _ => by_locations(table, offset),
     };
@@ -12,13 +14,17 @@ pub fn line_at(minor: u16, table: &[u8], first_line: i64, offset: u32) -> Option
 }
 
 /// `co_lnotab`: how far it is to the start of the next line, and how the line changes there.
-fn by_starts(table: &[u8], offset: u32) -> i64 {
-    let mut start = 0;
-    let reached = table.as_chunks().0.iter().take_while(|[distance, _]| {
+fn by_starts(table: &[u8], offset: u32) -> Option<i64> {
+    let (mut start, mut line) = (0, 0);
+    for [distance, change] in table.as_chunks().0 {
         start += u32::from(*distance);
-        start <= offset
-    });
-    reached.map(|[_, change]| i64::from(change.cast_signed())).sum()
+        if offset < start {
+            return Some(line);
+        }
+        line += i64::from(change.cast_signed());
+    }
+    // The last line has no end, so only its length tells that a table is whole.
+    ((table.len() as u64) < Part::Lines.max_length()).then_some(line)
 }
 
 /// The `co_linetable` of 3.10: the length of a range, and how the line changes at its start.
@@ -76,6 +82,14 @@ mod tests {
         );
         let table = [0xe8, 0x48, 0x03, 0xf8, 0xe8, 0x03];
         assert_eq!([0, 2, 4, 6].map(|at| line_at(11, &table, 7, at)), [Some(107), None, Some(106), None]);
+    }
+
+    #[test]
+    fn the_last_line_of_3_9_runs_to_the_end_unless_the_table_was_cut() {
+        let table = [0, 1, 4, 2];
+        assert_eq!([0, 2, 4, 90].map(|at| line_at(9, &table, 7, at)), [Some(8), Some(8), Some(10), Some(10)]);
+        let cut = [2, 1].repeat(128 << 10);
+        assert_eq!([6, 300_000].map(|at| line_at(9, &cut, 7, at)), [Some(10), None]);
     }
 
     proptest! {
