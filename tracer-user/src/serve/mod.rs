@@ -1,6 +1,7 @@
 //! `--listen`: serves the run's figures to Prometheus, on a thread of its own.
 
 mod exposition;
+mod http;
 mod metrics;
 
 use std::{
@@ -11,18 +12,13 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    sync::{Semaphore, oneshot},
-};
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::{
     model::Recording,
     report::{Report, StackCache, Suppressions},
 };
 
-const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_CONNECTIONS: usize = 32;
 /// For a whole exchange.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -30,7 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// A port alone, with or without a colon, is on loopback.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
-    let on_loopback = text.trim_start_matches(':').parse().ok().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+    let on_loopback =
+        text.strip_prefix(':').unwrap_or(text).parse().ok().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
     let address = on_loopback.or_else(|| text.to_socket_addrs().ok()?.next());
     address.ok_or("give a port, such as 9400, or an address and a port, such as 0.0.0.0:9400".into())
 }
@@ -75,33 +72,10 @@ async fn accept(listener: tokio::net::TcpListener, page: Arc<dyn Fn() -> String 
         };
         let page = page.clone();
         tokio::spawn(async move {
-            let _ = tokio::time::timeout(PATIENCE, answer(stream, &*page)).await;
+            let _ = tokio::time::timeout(PATIENCE, http::answer(stream, &*page)).await;
             drop(place);
         });
     }
-}
-
-async fn answer(mut stream: TcpStream, page: &(dyn Fn() -> String + Send + Sync)) -> io::Result<()> {
-    let mut request = Vec::new();
-    while !request.ends_with(b"\r\n\r\n") && !request.ends_with(b"\n\n") {
-        if request.len() > MAX_REQUEST_BYTES || stream.read_buf(&mut request).await? == 0 {
-            return Ok(());
-        }
-    }
-    let mut words = request.split(|byte| matches!(byte, b' ' | b'?'));
-    let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let (status, body) = match (method, path) {
-        (b"GET" | b"HEAD", b"/metrics") => ("200 OK", page()),
-        (b"GET" | b"HEAD", _) => ("404 Not Found", "gputrace serves /metrics\n".into()),
-        _ => ("405 Method Not Allowed", String::new()),
-    };
-    let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\
-         Connection: close\r\n\r\n",
-        body.len()
-    );
-    stream.write_all((head + if method == b"HEAD" { "" } else { &body }).as_bytes()).await?;
-    stream.shutdown().await
 }
 
 #[cfg(test)]
