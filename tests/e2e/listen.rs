@@ -67,7 +67,9 @@ fn prometheus_scrapes_the_metrics_and_can_run_the_alerts_and_the_dashboard() -> 
     let dashboard: Value = serde_json::from_str(&fs::read_to_string(examples.join("grafana.json"))?)?;
     let queries =
         rows(&dashboard["panels"]).iter().flat_map(|panel| rows(&panel["targets"])).map(|target| text(&target["expr"]));
-    queries.clone().try_for_each(|query| ask(&query.replace("$instance", ".*")).map(drop))?;
+    queries
+        .clone()
+        .try_for_each(|query| ask(&query.replace("$instance", ".*").replace("$__rate_interval", "1m")).map(drop))?;
     let alerts = fs::read_to_string(examples.join("alerts.yml"))?;
     let words = queries.chain([&*alerts]).flat_map(|text| text.split(|it: char| !it.is_alphanumeric() && it != '_'));
     for metric in words.filter(|word| word.starts_with("gputrace_")) {
