@@ -6,6 +6,8 @@ use prost::Message;
 pub const PACKET: u32 = 1;
 
 pub const STATE_CLEARED: u32 = 1;
+/// Marks a packet that has an `iid`.
+pub const NEEDS_STATE: u32 = 2;
 
 pub const SLICE_BEGIN: u32 = 1;
 pub const SLICE_END: u32 = 2;

@@ -137,8 +137,9 @@ impl<'a> Trace<'a> {
     }
 
     fn event(&mut self, track: Track, at_ns: u64, event: TrackEvent) -> io::Result<()> {
-        let track_event = Some(TrackEvent { track_uuid: track.0, ..event });
-        let mut packet = TracePacket { timestamp: Some(at_ns.min(MAX_NS)), track_event, ..TracePacket::default() };
+        let sequence_flags = if event.name_iid == 0 { 0 } else { schema::NEEDS_STATE };
+        let (timestamp, track_event) = (Some(at_ns.min(MAX_NS)), Some(TrackEvent { track_uuid: track.0, ..event }));
+        let mut packet = TracePacket { timestamp, track_event, sequence_flags, ..TracePacket::default() };
         self.packet(&mut packet);
         if let Some(event) = packet.track_event.filter(|event| event.debug_annotations.capacity() > 0) {
             self.arguments = event.debug_annotations;
@@ -151,5 +152,30 @@ impl<'a> Trace<'a> {
         self.output.write_all(&self.buffer)?;
         self.buffer.clear();
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+
+    #[derive(Message)]
+    struct Packets {
+        #[prost(message, repeated, tag = "1")]
+        all: Vec<TracePacket>,
+    }
+
+    #[test]
+    fn only_the_packets_that_refer_to_interned_names_say_that_they_need_them() {
+        let mut bytes = Vec::new();
+        let mut trace = Trace::new(&mut bytes);
+        let title = trace.title("category", "name");
+        trace.slice(Track(1), title, 5, Some(9)).unwrap();
+        trace.flush().unwrap();
+        let flags: Vec<_> = Packets::decode(&bytes[..]).unwrap().all.iter().map(|it| it.sequence_flags).collect();
+        // The start of the sequence, two names, and the two ends of the slice.
+        assert_eq!(flags, [1, 0, 0, 2, 0]);
     }
 }
