@@ -57,6 +57,8 @@ fn pprof_finds_each_sites_bytes_and_blocks_by_space_and_each_functions_time() ->
     }
     let pinned = pprof_top(&profile, &["-unit=B", "-tagfocus=space=pinned"])?;
     assert_eq!(pinned["main"], trace.totals["sites"]["pinned_leak"]["bytes"]);
+    let own = format!("-tagfocus=pid=^{}$", trace.report["processes"][0]["pid"]);
+    assert_eq!(pprof_top(&profile, &["-unit=B", &own])?, in_use);
 
     let time = pprof_top(&profile, &["-unit=ns", "-sample_index=call_time"])?;
     let calls = pprof_top(&profile, &["-sample_index=calls"])?;

@@ -8,7 +8,7 @@ use std::{
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{Error, Input, selection::tag};
+use super::{Error, Input, latencies::tag};
 use crate::{
     report::{HOST_TIME, StackCache, inert},
     target::Pid,

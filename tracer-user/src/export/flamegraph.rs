@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{Error, Input};
 use crate::{
-    report::{FlameNode, FrameKind, Measure},
+    report::{Flame, FlameNode, FrameKind, Measure},
     text::{self, markup},
 };
 
@@ -18,7 +18,8 @@ const COLUMN_WIDTH: f64 = 7.3;
 const SCRIPT: &str = include_str!("flamegraph.js");
 
 pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Error> {
-    let (measure, flame, mut caveats) = input.flame()?;
+    let (measure, samples, mut caveats) = input.measured()?;
+    let flame = Flame::new(&samples);
     let threshold = flame.threshold(MAX_FRAMES);
     caveats.extend(flame.hidden_text(threshold, measure));
     let inner = (WIDTH - 2 * MARGIN) as f64;

@@ -15,16 +15,14 @@ use hdrhistogram::{
 
 use super::{
     Error, Input,
-    caveats::{self, comment},
-    selection::{Selection, calls_by_name, tag},
+    latencies::{Latencies, calls_by_name, comment, tag},
 };
 use crate::model::{Recording, SIGNIFICANT_DIGITS};
 
 pub(super) fn write(input: &Input<'_>, mut output: &mut dyn Write) -> Result<(), Error> {
-    let selection = &Selection::new(input.recording, input.choice.function.as_deref())?;
-    let recording = selection.recording;
+    let (latencies, recording) = (Latencies::new(input)?, input.recording);
     writeln!(output, "#[Histogram log format version 1.3]")?;
-    caveats::write(input, selection, output)?;
+    latencies.write_caveats(output)?;
     if has_merged_intervals(recording) {
         comment(output, "Intervals differ in length: a long run merges its old ones. No call is dropped by that.")?;
     }
@@ -34,14 +32,14 @@ pub(super) fn write(input: &Input<'_>, mut output: &mut dyn Write) -> Result<(),
     writeln!(output, r#""StartTimestamp","Interval_Length","Interval_Max","Interval_Compressed_Histogram""#)?;
 
     // All lines have one range, because Python's histograms do not grow: any of them can then be added to any other.
-    let highest = selection.functions.values().map(|stats| stats.latency.histogram().max()).fold(2, u64::max);
+    let highest = latencies.functions.values().map(|stats| stats.latency.histogram().max()).fold(2, u64::max);
     let mut histogram = Histogram::<u64>::new_with_max(highest, SIGNIFICANT_DIGITS).map_err(io::Error::other)?;
     let mut serializer = V2DeflateSerializer::new();
     let mut log = IntervalLogWriterBuilder::new().begin_log_with(&mut output, &mut serializer)?;
     for interval in &recording.intervals {
         let (start, length) = (Duration::from_nanos(interval.start_ns), Duration::from_nanos(interval.duration_ns()));
         for (name, stats) in calls_by_name(interval) {
-            if !selection.functions.contains_key(name) || stats.latency.count() == 0 {
+            if !latencies.functions.contains_key(name) || stats.latency.count() == 0 {
                 continue;
             }
             histogram.reset();

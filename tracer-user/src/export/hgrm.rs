@@ -6,8 +6,7 @@ use hdrhistogram::Histogram;
 
 use super::{
     Error, Input,
-    caveats::{self, comment},
-    selection::{Selection, tag},
+    latencies::{Latencies, comment, tag},
 };
 use crate::model::SIGNIFICANT_DIGITS;
 
@@ -16,9 +15,12 @@ const TICKS_PER_HALF: u32 = 5;
 const SUB_BUCKETS: u32 = (2 * 10u32.pow(SIGNIFICANT_DIGITS as u32)).next_power_of_two();
 
 pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Error> {
-    let selection = &Selection::new(input.recording, input.choice.function.as_deref())?;
-    caveats::write(input, selection, output)?;
-    for (name, stats) in &selection.functions {
+    let latencies = Latencies::new(input)?;
+    latencies.write_caveats(output)?;
+    if latencies.functions.len() > 1 {
+        comment(output, "HdrHistogram's plotter draws a file as one curve: give it one function, with --function.")?;
+    }
+    for (name, stats) in &latencies.functions {
         writeln!(output)?;
         comment(output, &tag(name))?;
         distribution(&stats.latency.histogram(), output)?;

@@ -2,66 +2,17 @@
 
 use std::cell::OnceCell;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-
-use super::Error;
+use super::{Choice, Error};
 use crate::{
     model::{Recording, SingleCall},
     probes::api::Space,
     progress::Progress,
-    report::{Flame, Measure, Report, Suppressions},
+    report::{Measure, Report, Sample, Suppressions},
     text,
 };
 
 /// Progress is brought up to date once in this many calls.
 const PROGRESS_STEP: u64 = 1 << 12;
-
-/// What to export, for the formats that have a choice.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct Choice {
-    /// Only this function, such as cudaMalloc (hdr, hgrm, calls)
-    #[arg(long, value_name = "NAME")]
-    pub function: Option<String>,
-    /// What a stack's width stands for (folded, flamegraph) [default: outstanding]
-    #[arg(long, value_enum)]
-    pub measure: Option<Measure>,
-    /// Only this kind of memory (pprof, folded, flamegraph)
-    #[arg(long, value_parser = spaces())]
-    pub space: Option<Space>,
-}
-
-fn spaces() -> impl TypedValueParser<Value = Space> {
-    PossibleValuesParser::new(Space::ALL.map(Space::name))
-        .try_map(|name| Space::ALL.into_iter().find(|space| space.name() == name).ok_or("no such space"))
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Flag {
-    Function,
-    Measure,
-    Space,
-}
-
-impl Flag {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Function => "--function",
-            Self::Measure => "--measure",
-            Self::Space => "--space",
-        }
-    }
-}
-
-impl Choice {
-    pub(super) fn flags(&self) -> impl Iterator<Item = Flag> {
-        let given = [
-            self.function.as_ref().map(|_| Flag::Function),
-            self.measure.map(|_| Flag::Measure),
-            self.space.map(|_| Flag::Space),
-        ];
-        given.into_iter().flatten()
-    }
-}
 
 #[derive(Default)]
 pub struct Options<'a> {
@@ -123,8 +74,8 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The chosen measure of the chosen space, with all of its caveats.
-    pub fn flame(&self) -> Result<(Measure, Flame, Vec<String>), Error> {
+    /// The chosen measure, its samples in the chosen space, and all of its caveats.
+    pub fn measured(&self) -> Result<(Measure, Vec<Sample<'_>>, Vec<String>), Error> {
         let (measure, space, report) = (self.choice.measure.unwrap_or_default(), self.space()?, self.report());
         if !measure.is_known(report) {
             return Err(Error::NoReturns);
@@ -133,6 +84,6 @@ impl<'a> Input<'a> {
             return Err(Error::SpaceOfTime);
         }
         let own = measure.caveats(report).into_iter().map(|caveat| text::printable(&caveat).into_owned());
-        Ok((measure, Flame::new(&measure.samples(report, space)), self.caveats().into_iter().chain(own).collect()))
+        Ok((measure, measure.samples(report, space), self.caveats().into_iter().chain(own).collect()))
     }
 }

@@ -9,9 +9,12 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use self::schema::{Function, Label, Line, Location, Mapping, Profile, ValueType};
-use super::{Error, Input};
+use super::{
+    Error, Input,
+    places::{Place, Places},
+};
 use crate::{
-    report::{Frame, Measure, Sample, Shown},
+    report::{Measure, Sample},
     text,
 };
 
@@ -50,15 +53,17 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
         }
     }
     // Messages that follow one another are read as one, so the samples need not all be held.
-    let mut output = GzEncoder::new(output, Compression::fast());
+    let (mut output, mut places) = (GzEncoder::new(output, Compression::fast()), Places::default());
     for (at, (measure, ..)) in types.iter().enumerate() {
         for sample in measure.samples(report, space) {
             let mut value = vec![0; 2 * types.len()];
             value[2 * at..][..2].copy_from_slice(&[sample.count, sample.value].map(signed));
-            let sample = schema::Sample { location_id: builder.stack(&sample), value, label: builder.labels(&sample) };
+            let location_id = places.of(&sample).into_iter().map(|index| index as u64 + 1).collect();
+            let sample = schema::Sample { location_id, value, label: builder.labels(&sample) };
             output.write_all(&Profile { sample: vec![sample], ..Profile::default() }.encode_to_vec())?;
         }
     }
+    places.all.iter().for_each(|place| builder.location(place));
     output.write_all(&builder.profile.encode_to_vec())?;
     output.finish()?;
     Ok(())
@@ -74,10 +79,6 @@ struct Builder {
     strings: FxHashMap<String, i64>,
     /// By name and file.
     functions: FxHashMap<(i64, i64), u64>,
-    /// By function and line.
-    locations: FxHashMap<(u64, i64), u64>,
-    /// A report's stacks share their frames.
-    frames: FxHashMap<*const Frame, u64>,
 }
 
 impl Builder {
@@ -89,39 +90,17 @@ impl Builder {
         })
     }
 
-    fn location(&mut self, function: &str, file: &str, line: i64) -> u64 {
-        let (name, filename) = (self.string(function), self.string(file));
+    /// Its id is one more than the number of those before it.
+    fn location(&mut self, place: &Place) {
+        let name = self.string(&place.function);
+        let filename = self.string(place.file.as_deref().or(place.module.as_deref()).unwrap_or_default());
         let Profile { function: functions, location: locations, .. } = &mut self.profile;
         let function_id = *self.functions.entry((name, filename)).or_insert_with(|| {
             functions.push(Function { id: functions.len() as u64 + 1, name, filename });
             functions.len() as u64
         });
-        *self.locations.entry((function_id, line)).or_insert_with(|| {
-            let (id, line) = (locations.len() as u64 + 1, vec![Line { function_id, line }]);
-            locations.push(Location { id, mapping_id: MAPPING, line });
-            id
-        })
-    }
-
-    fn frame(&mut self, frame: &Frame) -> u64 {
-        if let Some(known) = self.frames.get(&std::ptr::from_ref(frame)) {
-            return *known;
-        }
-        let file = frame.file.as_ref().or(frame.module.as_ref()).map_or("", String::as_str);
-        let location = self.location(&frame.short_name(), file, frame.line.unwrap_or(0).into());
-        self.frames.insert(frame, location);
-        location
-    }
-
-    fn stack(&mut self, sample: &Sample<'_>) -> Vec<u64> {
-        let mut locations = vec![self.location(sample.function, "", 0)];
-        for shown in sample.stack.map(|stack| stack.shown()).iter().flatten() {
-            if let Shown::Frame { frame, .. } = shown {
-                locations.push(self.frame(frame));
-            }
-        }
-        locations.extend(sample.missing_text().map(|text| self.location(text, "", 0)));
-        locations
+        let line = vec![Line { function_id, line: place.line.unwrap_or(0).into() }];
+        locations.push(Location { id: locations.len() as u64 + 1, mapping_id: MAPPING, line });
     }
 
     fn labels(&mut self, sample: &Sample<'_>) -> Vec<Label> {
@@ -133,5 +112,36 @@ impl Builder {
         ];
         let known = labels.into_iter().filter_map(|(key, text)| Some((key, text?)));
         known.map(|(key, text)| Label { key: self.string(key), text: self.string(&text) }).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+    use crate::{
+        export::{self, Format, Options},
+        report::fixture::*,
+    };
+
+    #[test]
+    fn a_sample_names_its_frames_from_the_leaf_outwards() {
+        let mut recording = host();
+        add_heap_site(&mut recording, &["libv.so|v_open", "app|main|/src/app.c|9"], 3, 100);
+        let (mut packed, mut bytes) = (Vec::new(), Vec::new());
+        export::write(&recording, Format::Pprof, &Options::default(), &mut packed).unwrap();
+        flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes).unwrap();
+        let profile = Profile::decode(&bytes[..]).unwrap();
+        let string = |index: i64| profile.string_table[index as usize].as_str();
+        let frame = |id: &u64| {
+            let line = &profile.location.iter().find(|location| location.id == *id).unwrap().line[0];
+            let function = profile.function.iter().find(|function| function.id == line.function_id).unwrap();
+            (string(function.name), string(function.filename), line.line)
+        };
+        let frames: Vec<_> = profile.sample[0].location_id.iter().map(frame).collect();
+        assert_eq!(frames, [("malloc", "", 0), ("v_open", "libv.so", 0), ("main", "/src/app.c", 9)]);
+        assert_eq!([string(0), string(profile.sample_type[1].name)], ["", "inuse_space"]);
+        assert_eq!(profile.sample[0].value[..2], [3, 300]);
     }
 }

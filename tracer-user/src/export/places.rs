@@ -1,0 +1,57 @@
+//! The stacks of samples as numbered places, for the formats that list each place once.
+
+use rustc_hash::FxHashMap;
+
+use crate::report::{Frame, Sample, Shown};
+
+/// A line of a function, the traced function, or a word on missing frames.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    pub function: String,
+    pub module: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Places {
+    pub all: Vec<Place>,
+    by_value: FxHashMap<Place, usize>,
+    /// A report's stacks share their frames.
+    by_frame: FxHashMap<*const Frame, usize>,
+}
+
+impl Places {
+    /// Indices into [`Self::all`], innermost first. The first is the traced function's.
+    pub fn of(&mut self, sample: &Sample<'_>) -> Vec<usize> {
+        let mut stack = vec![self.named(sample.function)];
+        for shown in sample.stack.map(|stack| stack.shown()).iter().flatten() {
+            if let Shown::Frame { frame, .. } = shown {
+                stack.push(self.frame(frame));
+            }
+        }
+        stack.extend(sample.missing_text().map(|text| self.named(text)));
+        stack
+    }
+
+    fn named(&mut self, function: &str) -> usize {
+        self.index(Place { function: function.into(), ..Place::default() })
+    }
+
+    fn frame(&mut self, frame: &Frame) -> usize {
+        if let Some(known) = self.by_frame.get(&std::ptr::from_ref(frame)) {
+            return *known;
+        }
+        let (module, file) = (frame.module.clone(), frame.file.clone());
+        let index = self.index(Place { function: frame.short_name(), module, file, line: frame.line });
+        self.by_frame.insert(frame, index);
+        index
+    }
+
+    fn index(&mut self, place: Place) -> usize {
+        *self.by_value.entry(place).or_insert_with_key(|place| {
+            self.all.push(place.clone());
+            self.all.len() - 1
+        })
+    }
+}
