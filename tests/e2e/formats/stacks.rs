@@ -1,4 +1,4 @@
-//! Profiles by stack, in `go tool pprof`, inferno and an XML parser.
+//! Profiles by stack, in `go tool pprof`, inferno, `callgrind_annotate` and an XML parser.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -87,6 +87,20 @@ fn inferno_draws_each_measure_from_folded_stacks() -> Result<()> {
     assert_eq!(drawn("peak --space device")?["all"], trace.report["memory"]["device"]["peak_bytes"]);
     assert_eq!(drawn("time")?["cudaFree"], trace.report.call("cudaFree")["total_ns"]);
     assert_has_caveats(&fs::read_to_string(save(&trace, "export folded")?)?);
+    Ok(())
+}
+
+#[test]
+fn callgrind_annotate_finds_each_sites_bytes() -> Result<()> {
+    let trace = trace_leaks()?;
+    let (profile, flags) = (save(&trace, "export callgrind")?, ["--inclusive=yes", "--threshold=100", "--auto=no"]);
+    let listing = tool::run(Command::new("callgrind_annotate").args(flags).arg(profile).current_dir(&trace.dir))?;
+    for (name, site) in sites(&trace) {
+        let row = listing.lines().find(|line| line.contains(&format!("leaks.c:{name} "))).unwrap_or("0");
+        let bytes: u64 = row.split_whitespace().next().context("no cost")?.replace(',', "").parse()?;
+        assert_eq!(bytes, outstanding(site), "{name}: {listing}");
+    }
+    assert_has_caveats(&listing);
     Ok(())
 }
 

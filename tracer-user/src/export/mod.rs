@@ -1,5 +1,6 @@
 //! A recording in the formats of other tools. A format is a file with a `write`, and a row of [`formats!`].
 
+mod callgrind;
 mod calls;
 mod choice;
 mod dot;
@@ -60,6 +61,8 @@ formats! {
     Folded: folded, "folded", Text, [Measure, Space];
     /// A flame graph as SVG
     Flamegraph: flamegraph, "svg", Text, [Measure, Space];
+    /// A call graph, for KCachegrind and callgrind_annotate
+    Callgrind: callgrind, "callgrind", Text, [Measure, Space];
     /// The task tree, for Graphviz
     Dot: dot, "dot", Text, [];
     /// The single calls that the capture keeps, as CSV
