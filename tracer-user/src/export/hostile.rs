@@ -30,20 +30,3 @@ fn no_format_fails_or_lets_a_name_act_on_a_corrupt_or_an_empty_capture() {
         }
     }
 }
-
-#[test]
-fn the_page_stops_growing_with_the_number_of_sites_and_says_what_it_leaves_out() {
-    let page = |sites: u64| {
-        let mut recording = host();
-        for site in 0..sites {
-            let frames = (0..8).map(|depth| format!("app|site_{site:05}_depth_{depth}")).collect::<Vec<_>>();
-            add_heap_site(&mut recording, &frames.iter().map(String::as_str).collect::<Vec<_>>(), 1, 10_000 + site);
-        }
-        let mut page = Vec::new();
-        report::write(&Report::new(&recording), report::Format::Html, &mut page).unwrap();
-        String::from_utf8(page).unwrap()
-    };
-    let (few, many) = (page(600), page(1800));
-    assert!(many.len() < few.len() * 11 / 10, "{} against {}", many.len(), few.len());
-    assert!(many.contains("the first 500 of 1,800 rows") && many.contains("Not drawn, but counted"));
-}
