@@ -3,7 +3,7 @@
 //! A `word` counts the eight-byte words of the System V calling convention: 0 to 5 are the integer registers, and 6
 //! onwards are on the stack. A `dim3` by value takes two words, and a larger struct by value goes on the stack whole.
 
-use gputrace_ebpf::plan::Fetch;
+use gputrace_ebpf::plan::{Fetch, slot::STREAM};
 
 use super::layouts::Member;
 
@@ -39,6 +39,11 @@ pub const fn long(slot: u8, word: u8) -> Argument {
 
 pub const fn int(slot: u8, word: u8) -> Argument {
     long(slot, word).narrow()
+}
+
+/// The stream that is given the work. A copy or a memset has one only in its `Async` form, so the two can share a line.
+pub const fn stream(word: u8) -> Argument {
+    long(STREAM, word)
 }
 
 /// The `y` of a `dim3`.

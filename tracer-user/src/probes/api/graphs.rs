@@ -39,7 +39,6 @@ pub fn declare(row: Declare) {
     use GraphOp::*;
 
     let (handle, new, source) = (long(HANDLE, 0), out(HANDLE, 0), long(SOURCE_GRAPH, 1));
-    let stream = |word| long(STREAM, word);
     row("cudaStreamBeginCapture cuStreamBeginCapture cuStreamBeginCapture_v2", Graph(BeginCapture), &[stream(0)]);
     row("cudaStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph", Graph(BeginCapture), &[stream(0), long(HANDLE, 1)]);
     row("cudaStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph", Graph(Recapture), &[stream(0), long(HANDLE, 2)]);

@@ -9,7 +9,6 @@ mod memory;
 mod nvtx;
 mod opencl;
 pub mod slots;
-mod streams;
 mod table;
 
 use std::sync::LazyLock;
@@ -19,8 +18,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::{arguments::Argument, errors::error_name};
-pub use self::{graphs::GraphOp, streams::Destination};
 pub use self::{
+    graphs::GraphOp,
     memory::MemoryKind,
     nvtx::{NVTX_PREFIX, REGION_FUNCTION, RegionOp},
     opencl::{KernelKind, LOADER as OPENCL_LOADER},
@@ -163,6 +162,16 @@ pub enum Kind {
     Region(RegionOp),
 }
 
+/// What a function hands its work to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Stream,
+    /// The work becomes a node.
+    Graph,
+    /// A stream, in an argument that CUDA 12 and 13 put in different places.
+    UnreadStream,
+}
+
 /// The position of a row in the table. It is valid within one run only: captures hold names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowId(pub u16);
@@ -242,10 +251,14 @@ impl Row {
             }
         };
         let queues = name.ends_with("Async") || layer == Layer::OpenCl;
-        let stream = streams::stream_word(name).map(|word| arguments::long(slot::STREAM, word));
-        let arguments: Vec<_> = arguments.iter().copied().chain(stream).collect();
+        let waits = !queues && matches!(kind, Kind::Copy(_) | Kind::Fill(_));
+        let arguments: Vec<_> = arguments.iter().copied().filter(|it| !waits || it.fetch.slot != slot::STREAM).collect();
         let plan = compile(layer, kind, &arguments);
-        let destination = streams::destination(name, plan.slots & 1 << slot::STREAM != 0);
+        let destination = match plan.slots & 1 << slot::STREAM {
+            0 => name.ends_with("BatchAsync").then_some(Destination::UnreadStream),
+            _ if name.contains("GraphAdd") => Some(Destination::Graph),
+            _ => Some(Destination::Stream),
+        };
         Self { id, symbol, name, layer, kind, arguments, plan, queues, destination }
     }
 
@@ -374,6 +387,15 @@ mod tests {
             assert!(usize::from(row.plan.slot_count) <= SLOTS, "{}", row.symbol);
             let is_cuda = CUDA_PREFIXES.iter().any(|prefix| row.symbol.as_bytes().starts_with(prefix));
             assert_eq!(is_cuda, row.layer != Layer::Host, "{}", row.symbol);
+        }
+    }
+
+    #[test]
+    fn only_the_form_that_queues_has_a_stream_and_it_is_read_whole() {
+        for (symbol, word) in [("cudaMemcpy", None), ("cudaMemcpyAsync", Some(4)), ("cuMemcpyHtoDAsync", Some(3))] {
+            let fetches = row_for_symbol(symbol.as_bytes()).unwrap().arguments.iter().map(|argument| argument.fetch);
+            let streams: Vec<_> = fetches.filter(|fetch| fetch.slot == slot::STREAM).collect();
+            assert_eq!(streams, Vec::from_iter(word.map(|word| arguments::stream(word).fetch)), "{symbol}");
         }
     }
 

@@ -37,8 +37,8 @@ fn with_legacy(row: Declare, symbols: &'static str, kind: Kind, arguments: &[Arg
     row(symbols, kind, arguments);
     // The ends of a copy are left out: which of them has 32 bits varies.
     let is_end = |argument: &&Argument| matches!((kind, argument.fetch.slot), (Copy(_), DST | SRC));
-    let narrow: Vec<_> =
-        arguments.iter().filter(|argument| !is_end(argument)).map(|argument| argument.narrow()).collect();
+    let narrow = |argument: &Argument| if argument.fetch.slot == STREAM { *argument } else { argument.narrow() };
+    let narrow: Vec<_> = arguments.iter().filter(|argument| !is_end(argument)).map(narrow).collect();
     for legacy in symbols.split_whitespace().filter_map(|symbol| symbol.strip_suffix("_v2")) {
         row(legacy, kind, &narrow);
     }
@@ -49,8 +49,8 @@ fn memory(row: Declare) {
     let block = [out(HANDLE, 0), long(WIDTH, 1)];
     row("cudaMalloc", Alloc(Device), &block);
     with_legacy(row, "cuMemAlloc_v2", Alloc(Device), &block);
-    row("cudaMallocAsync cuMemAllocAsync", AllocPooled, &block);
-    row("cudaMallocFromPoolAsync cuMemAllocFromPoolAsync", AllocPooled, &[out(HANDLE, 0), long(WIDTH, 1), long(POOL, 2)]);
+    row("cudaMallocAsync cuMemAllocAsync", AllocPooled, &[out(HANDLE, 0), long(WIDTH, 1), stream(2)]);
+    row("cudaMallocFromPoolAsync cuMemAllocFromPoolAsync", AllocPooled, &[out(HANDLE, 0), long(WIDTH, 1), long(POOL, 2), stream(3)]);
     row("cudaMallocManaged cuMemAllocManaged", Alloc(Managed), &block);
     row("cudaMallocHost cudaHostAlloc cuMemAllocHost_v2 cuMemHostAlloc", Alloc(Pinned), &block);
     row("cuMemAllocHost", Alloc(Pinned), &[out(HANDLE, 0), int(WIDTH, 1)]);
@@ -62,8 +62,8 @@ fn memory(row: Declare) {
     let pitch = out_member(PITCH, 0, layouts::PITCH_OF_PITCHED_PTR);
     row("cudaMalloc3D", Alloc(Device), &[out(HANDLE, 0), pitch, long(WIDTH, 6), long(HEIGHT, 7), long(DEPTH, 8)]);
 
-    row("cudaFree cudaFreeAsync cudaFreeHost cudaHostUnregister", Free, &[long(HANDLE, 0)]);
-    row("cuMemFreeAsync cuMemFreeHost cuMemHostUnregister", Free, &[long(HANDLE, 0)]);
+    row("cudaFree cudaFreeHost cudaHostUnregister cuMemFreeHost cuMemHostUnregister", Free, &[long(HANDLE, 0)]);
+    row("cudaFreeAsync cuMemFreeAsync", Free, &[long(HANDLE, 0), stream(1)]);
     with_legacy(row, "cuMemFree_v2", Free, &[long(HANDLE, 0)]);
 }
 
@@ -86,21 +86,21 @@ fn arrays(row: Declare) {
 #[rustfmt::skip]
 fn runtime_copies(row: Declare) {
     let copy = Copy(CopyKind);
-    row("cudaMemcpy cudaMemcpyAsync", copy, &[long(DST, 0), long(SRC, 1), long(WIDTH, 2), int(KIND, 3)]);
-    row("cudaMemcpyWithAttributesAsync", copy, &[long(DST, 0), long(SRC, 1), long(WIDTH, 2)]);
-    row("cudaMemcpyToSymbol cudaMemcpyToSymbolAsync", copy, &[long(SRC, 1), long(WIDTH, 2), int(KIND, 4)]);
-    row("cudaMemcpyFromSymbol cudaMemcpyFromSymbolAsync", copy, &[long(DST, 0), long(WIDTH, 2), int(KIND, 4)]);
-    row("cudaMemcpyToArray cudaMemcpyToArrayAsync", copy, &[long(SRC, 3), long(WIDTH, 4), int(KIND, 5)]);
-    row("cudaMemcpyFromArray cudaMemcpyFromArrayAsync", copy, &[long(DST, 0), long(WIDTH, 4), int(KIND, 5)]);
+    row("cudaMemcpy cudaMemcpyAsync", copy, &[long(DST, 0), long(SRC, 1), long(WIDTH, 2), int(KIND, 3), stream(4)]);
+    row("cudaMemcpyWithAttributesAsync cuMemcpyWithAttributesAsync", copy, &[long(DST, 0), long(SRC, 1), long(WIDTH, 2), stream(4)]);
+    row("cudaMemcpyToSymbol cudaMemcpyToSymbolAsync", copy, &[long(SRC, 1), long(WIDTH, 2), int(KIND, 4), stream(5)]);
+    row("cudaMemcpyFromSymbol cudaMemcpyFromSymbolAsync", copy, &[long(DST, 0), long(WIDTH, 2), int(KIND, 4), stream(5)]);
+    row("cudaMemcpyToArray cudaMemcpyToArrayAsync", copy, &[long(SRC, 3), long(WIDTH, 4), int(KIND, 5), stream(6)]);
+    row("cudaMemcpyFromArray cudaMemcpyFromArrayAsync", copy, &[long(DST, 0), long(WIDTH, 4), int(KIND, 5), stream(6)]);
     row("cudaMemcpyArrayToArray", Copy(Fixed(DtoD)), &[long(WIDTH, 6)]);
-    row("cudaMemcpyPeer cudaMemcpyPeerAsync", Copy(Fixed(PtoP)), &[int(DST_DEVICE, 1), int(SRC_DEVICE, 3), long(WIDTH, 4)]);
+    row("cudaMemcpyPeer cudaMemcpyPeerAsync", Copy(Fixed(PtoP)), &[int(DST_DEVICE, 1), int(SRC_DEVICE, 3), long(WIDTH, 4), stream(5)]);
 
-    row("cudaMemcpy2D cudaMemcpy2DAsync", copy, &[long(DST, 0), long(SRC, 2), long(WIDTH, 4), long(HEIGHT, 5), int(KIND, 6)]);
-    row("cudaMemcpy2DToArray cudaMemcpy2DToArrayAsync", copy, &[long(SRC, 3), long(WIDTH, 5), long(HEIGHT, 6), int(KIND, 7)]);
-    row("cudaMemcpy2DFromArray cudaMemcpy2DFromArrayAsync", copy, &[long(DST, 0), long(WIDTH, 5), long(HEIGHT, 6), int(KIND, 7)]);
+    row("cudaMemcpy2D cudaMemcpy2DAsync", copy, &[long(DST, 0), long(SRC, 2), long(WIDTH, 4), long(HEIGHT, 5), int(KIND, 6), stream(7)]);
+    row("cudaMemcpy2DToArray cudaMemcpy2DToArrayAsync", copy, &[long(SRC, 3), long(WIDTH, 5), long(HEIGHT, 6), int(KIND, 7), stream(8)]);
+    row("cudaMemcpy2DFromArray cudaMemcpy2DFromArrayAsync", copy, &[long(DST, 0), long(WIDTH, 5), long(HEIGHT, 6), int(KIND, 7), stream(8)]);
     row("cudaMemcpy2DArrayToArray", Copy(Fixed(DtoD)), &[long(WIDTH, 6), long(HEIGHT, 7)]);
-    row("cudaMemcpy3D cudaMemcpy3DAsync", copy, &pointed_to(0, layouts::RUNTIME_COPY_3D, &[]));
-    row("cudaMemcpy3DPeer cudaMemcpy3DPeerAsync", Copy(Fixed(PtoP)), &pointed_to(0, layouts::RUNTIME_COPY_3D_PEER, &[]));
+    row("cudaMemcpy3D cudaMemcpy3DAsync", copy, &pointed_to(0, layouts::RUNTIME_COPY_3D, &[stream(1)]));
+    row("cudaMemcpy3DPeer cudaMemcpy3DPeerAsync", Copy(Fixed(PtoP)), &pointed_to(0, layouts::RUNTIME_COPY_3D_PEER, &[stream(1)]));
 
     // CUDA 12 and 13 differ only in later arguments of the batches, and the two layers not at all.
     let batch = [each(DST, 0), each(SRC, 1), each(WIDTH, 2), long(COUNT, 3)];
@@ -108,36 +108,37 @@ fn runtime_copies(row: Declare) {
     let ops = layouts::BATCH_OP.iter().map(|(slot, at)| each_member(*slot, 1, *at, layouts::BATCH_OP_SIZE));
     let batch: Vec<_> = ops.chain([long(COUNT, 0)]).collect();
     row("cudaMemcpy3DBatchAsync cuMemcpy3DBatchAsync cuMemcpy3DBatchAsync_v2", Copy(Operands), &batch);
-    let op = pointed_to(0, layouts::BATCH_OP, &[]);
+    let op = pointed_to(0, layouts::BATCH_OP, &[stream(2)]);
     row("cudaMemcpy3DWithAttributesAsync cuMemcpy3DWithAttributesAsync", Copy(Operands), &op);
 }
 
 #[rustfmt::skip]
 fn driver_copies(row: Declare) {
-    row("cuMemcpy cuMemcpyAsync cuMemcpyWithAttributesAsync", Copy(CopyKind), &[long(DST, 0), long(SRC, 1), long(WIDTH, 2)]);
-    row("cuMemcpyPeer cuMemcpyPeerAsync", Copy(Fixed(PtoP)), &[long(DST, 0), long(SRC, 2), long(WIDTH, 4)]);
-    with_legacy(row, "cuMemcpyHtoD_v2 cuMemcpyHtoDAsync_v2", Copy(Fixed(HtoD)), &[long(SRC, 1), long(WIDTH, 2)]);
-    with_legacy(row, "cuMemcpyDtoH_v2 cuMemcpyDtoHAsync_v2", Copy(Fixed(DtoH)), &[long(DST, 0), long(WIDTH, 2)]);
-    with_legacy(row, "cuMemcpyDtoD_v2 cuMemcpyDtoDAsync_v2", Copy(Fixed(DtoD)), &[long(DST, 0), long(SRC, 1), long(WIDTH, 2)]);
-    with_legacy(row, "cuMemcpyHtoA_v2 cuMemcpyHtoAAsync_v2", Copy(Fixed(HtoD)), &[long(SRC, 2), long(WIDTH, 3)]);
-    with_legacy(row, "cuMemcpyAtoH_v2 cuMemcpyAtoHAsync_v2", Copy(Fixed(DtoH)), &[long(DST, 0), long(WIDTH, 3)]);
+    row("cuMemcpy cuMemcpyAsync", Copy(CopyKind), &[long(DST, 0), long(SRC, 1), long(WIDTH, 2), stream(3)]);
+    row("cuMemcpyPeer cuMemcpyPeerAsync", Copy(Fixed(PtoP)), &[long(DST, 0), long(SRC, 2), long(WIDTH, 4), stream(5)]);
+    with_legacy(row, "cuMemcpyHtoD_v2 cuMemcpyHtoDAsync_v2", Copy(Fixed(HtoD)), &[long(SRC, 1), long(WIDTH, 2), stream(3)]);
+    with_legacy(row, "cuMemcpyDtoH_v2 cuMemcpyDtoHAsync_v2", Copy(Fixed(DtoH)), &[long(DST, 0), long(WIDTH, 2), stream(3)]);
+    with_legacy(row, "cuMemcpyDtoD_v2 cuMemcpyDtoDAsync_v2", Copy(Fixed(DtoD)), &[long(DST, 0), long(SRC, 1), long(WIDTH, 2), stream(3)]);
+    with_legacy(row, "cuMemcpyHtoA_v2 cuMemcpyHtoAAsync_v2", Copy(Fixed(HtoD)), &[long(SRC, 2), long(WIDTH, 3), stream(4)]);
+    with_legacy(row, "cuMemcpyAtoH_v2 cuMemcpyAtoHAsync_v2", Copy(Fixed(DtoH)), &[long(DST, 0), long(WIDTH, 3), stream(4)]);
     with_legacy(row, "cuMemcpyDtoA_v2 cuMemcpyAtoD_v2", Copy(Fixed(DtoD)), &[long(WIDTH, 3)]);
     with_legacy(row, "cuMemcpyAtoA_v2", Copy(Fixed(DtoD)), &[long(WIDTH, 4)]);
 
     let typed = Copy(MemoryTypes);
-    row("cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2 cuMemcpy2DAsync_v2", typed, &pointed_to(0, layouts::COPY_2D, &[]));
-    row("cuMemcpy2D cuMemcpy2DUnaligned cuMemcpy2DAsync", typed, &pointed_to(0, layouts::COPY_2D_V1, &[]));
-    row("cuMemcpy3D_v2 cuMemcpy3DAsync_v2", typed, &pointed_to(0, layouts::COPY_3D, &[]));
-    row("cuMemcpy3D cuMemcpy3DAsync", typed, &pointed_to(0, layouts::COPY_3D_V1, &[]));
-    row("cuMemcpy3DPeer cuMemcpy3DPeerAsync", Copy(Fixed(PtoP)), &pointed_to(0, layouts::COPY_3D_PEER, &[]));
+    row("cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2 cuMemcpy2DAsync_v2", typed, &pointed_to(0, layouts::COPY_2D, &[stream(1)]));
+    row("cuMemcpy2D cuMemcpy2DUnaligned cuMemcpy2DAsync", typed, &pointed_to(0, layouts::COPY_2D_V1, &[stream(1)]));
+    row("cuMemcpy3D_v2 cuMemcpy3DAsync_v2", typed, &pointed_to(0, layouts::COPY_3D, &[stream(1)]));
+    row("cuMemcpy3D cuMemcpy3DAsync", typed, &pointed_to(0, layouts::COPY_3D_V1, &[stream(1)]));
+    row("cuMemcpy3DPeer cuMemcpy3DPeerAsync", Copy(Fixed(PtoP)), &pointed_to(0, layouts::COPY_3D_PEER, &[stream(1)]));
 }
 
 #[rustfmt::skip]
 fn fills(row: Declare) {
-    let (line, plane) = ([long(WIDTH, 2)], [long(WIDTH, 3), long(HEIGHT, 4)]);
+    let (line, plane) = ([long(WIDTH, 2), stream(3)], [long(WIDTH, 3), long(HEIGHT, 4), stream(5)]);
     row("cudaMemset cudaMemsetAsync", Fill(1), &line);
     row("cudaMemset2D cudaMemset2DAsync", Fill(1), &plane);
-    row("cudaMemset3D cudaMemset3DAsync", Fill(1), &[long(WIDTH, 10), long(HEIGHT, 11), long(DEPTH, 12)]);
+    // Its two structs go on the stack.
+    row("cudaMemset3D cudaMemset3DAsync", Fill(1), &[long(WIDTH, 10), long(HEIGHT, 11), long(DEPTH, 12), stream(1)]);
     with_legacy(row, "cuMemsetD8_v2 cuMemsetD8Async", Fill(1), &line);
     with_legacy(row, "cuMemsetD16_v2 cuMemsetD16Async", Fill(2), &line);
     with_legacy(row, "cuMemsetD32_v2 cuMemsetD32Async", Fill(4), &line);
@@ -152,13 +153,13 @@ fn kernels(row: Declare) {
         long(HANDLE, 0),
         int(GRID[0], 1), high_int(GRID[1], 1), int(GRID[2], 2),
         int(BLOCK[0], 3), high_int(BLOCK[1], 3), int(BLOCK[2], 4),
-        long(SHARED, 6),
+        long(SHARED, 6), stream(7),
     ]);
     row("cuLaunchKernel cuLaunchCooperativeKernel", Launch, &[
         long(HANDLE, 0),
         int(GRID[0], 1), int(GRID[1], 2), int(GRID[2], 3),
         int(BLOCK[0], 4), int(BLOCK[1], 5), int(BLOCK[2], 6),
-        int(SHARED, 7),
+        int(SHARED, 7), stream(8),
     ]);
     // The kernel comes first, where the programs look for it.
     let extended = |config| [vec![long(HANDLE, 1)], pointed_to(0, config, &[])].concat();
