@@ -43,6 +43,11 @@ DRIVER(cuMemAllocManaged, (CUdeviceptr *address, size_t bytes, unsigned flags)) 
     return arena_allocate(MANAGED, bytes, address);
 }
 
+#define PREFETCHES(name, ...)                                                                                          \
+    DRIVER_PTSZ(name, (CUdeviceptr address, size_t bytes, __VA_ARGS__, CUstream stream)) { return check_stream(stream); }
+PREFETCHES(cuMemPrefetchAsync, CUdevice device)
+PREFETCHES(cuMemPrefetchAsync_v2, CUmemLocation location, unsigned flags)
+
 DRIVER(cuMemFree_v2, (CUdeviceptr address)) { return arena_free(address, false); }
 DRIVER(cuMemFree, (CUdeviceptr_v1 address)) { return arena_free(address, false); }
 

@@ -37,6 +37,17 @@ RUNTIME(cudaMallocManaged, (void **pointer, size_t bytes, unsigned flags)) {
     return IN_CONTEXT(cuMemAllocManaged, (CUdeviceptr *)pointer, bytes, flags);
 }
 
+#define PREFETCHES(name, ...)                                                                                          \
+    RUNTIME_PTSZ(name, (const void *pointer, size_t bytes, __VA_ARGS__, cudaStream_t stream)) {                        \
+        return IN_CONTEXT(cuMemPrefetchAsync_v2, address_of(pointer), bytes, (CUmemLocation){0}, 0, stream);           \
+    }
+#if CUDA_VERSION >= 13000
+PREFETCHES(cudaMemPrefetchAsync, struct cudaMemLocation location, unsigned flags)
+#else
+PREFETCHES(cudaMemPrefetchAsync, int device)
+PREFETCHES(cudaMemPrefetchAsync_v2, struct cudaMemLocation location, unsigned flags)
+#endif
+
 RUNTIME(cudaFree, (void *pointer)) { return pointer ? IN_CONTEXT(cuMemFree_v2, address_of(pointer)) : bind_context(); }
 RUNTIME_PTSZ(cudaFreeAsync, (void *pointer, cudaStream_t stream)) {
     return IN_CONTEXT(cuMemFreeAsync, address_of(pointer), stream);

@@ -20,6 +20,12 @@ static void runtime_pools_and_sharing(void) {
 
     void *block, *imported;
     size_t bytes = ALLOCATE(cudaMallocAsync, DEVICE, n, &block, n, NULL);
+#if CUDA_VERSION >= 13000
+    PTSZ(CALL, cudaMemPrefetchAsync, block, bytes, properties.location, 0, NULL);
+#else
+    PTSZ(CALL, cudaMemPrefetchAsync, block, bytes, 0, NULL);
+    CALL(cudaMemPrefetchAsync_v2, block, bytes, properties.location, 0, NULL);
+#endif
     struct cudaMemPoolPtrExportData data;
     CALL(cudaMemPoolExportPointer, &data, block);
     CALL(cudaMemPoolImportPointer, &imported, pool, &data);
@@ -46,6 +52,8 @@ static void driver_pools_and_sharing(void) {
 
     CUdeviceptr block, imported;
     size_t bytes = ALLOCATE(cuMemAllocAsync, DEVICE, n, &block, n, NULL);
+    CALL(cuMemPrefetchAsync, block, bytes, 0, NULL);
+    PTSZ(CALL, cuMemPrefetchAsync_v2, block, bytes, properties.location, 0, NULL);
     CUmemPoolPtrExportData data;
     CALL(cuMemPoolExportPointer, &data, block);
     CALL(cuMemPoolImportPointer, &imported, pool, &data);

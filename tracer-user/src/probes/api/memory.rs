@@ -56,6 +56,7 @@ pub fn declare(row: Declare) {
     row("cuMemAddressReserve", Memory(Reserve), &[out(ADDRESS, 0), long(WIDTH, 1)]);
     row("cuMemAddressFree", Memory(Unreserve), &[long(ADDRESS, 0)]);
     row("cuMemSetAccess cudaMemPoolTrimTo cuMemPoolTrimTo", Plain, &[]);
+    row("cudaMemPrefetchAsync cudaMemPrefetchAsync_v2 cuMemPrefetchAsync cuMemPrefetchAsync_v2", Plain, &[]);
 
     row("cuMemExportToShareableHandle cudaIpcGetMemHandle cuIpcGetMemHandle", Memory(Export), &[]);
     row("cudaMemPoolExportPointer cuMemPoolExportPointer", Memory(Export), &[]);
