@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use gputrace_testkit::{Cuda, Driver, Linkage, Program, cupti, regions, standins, workloads};
+use gputrace_testkit::{Cuda, Driver, Linkage, Program, cupti, kernels, regions, standins, workloads};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -117,6 +117,16 @@ fn a_graphs_kernels_are_timed_at_each_replay_and_joined_to_it() -> Result<()> {
     let report = harness::run(&gpu_work()?.arg("--graph"), &[FLAG])?.report;
     only(&report["kernels"], &json!({"grid": [6, 1, 1], "count": 6, "gpu_timed": 6, "gpu_total_ns": 36 * MS}));
     only(&report["gpu_timing"]["work"], &json!({"grid": [6, 1, 1], "count": 6, "launched_by": "cudaGraphLaunch"}));
+    Ok(())
+}
+
+#[test]
+fn each_graph_has_only_its_own_kernels_timed() -> Result<()> {
+    let program = with_cupti(kernels::graphs(Linkage::Shared(Cuda::V13))?, Cuda::V13)?.env("STANDIN_BLOCK_NS", "10");
+    let report = harness::run(&program, &[FLAG])?.report;
+    for (name, count) in [("early", 7), ("trunk", 300)] {
+        only(&report["kernels"], &json!({"name": name, "count": count, "gpu_timed": count}));
+    }
     Ok(())
 }
 

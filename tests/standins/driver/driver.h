@@ -60,6 +60,7 @@ struct object {
     char *name;                    /* of a member */
     CUdeviceptr storage;           /* of an array or a global */
     size_t element, pitch, height; /* of an array */
+    const struct captured *work;   /* of a graph, for the stand-in CUPTI */
 };
 struct object *object_new(enum kind kind);
 void object_delete(struct object *object);
@@ -98,13 +99,13 @@ void queue_work(uint64_t duration_ns);
 CUresult synchronize(void);
 
 /* graphs.c */
-bool is_capturing(CUstream stream);
+struct object *capturing_graph(CUstream stream);
 
 /* tools.c */
 void load_tool(void);
 void report_kernel(CUfunction function, const unsigned grid[3], const unsigned block[3], unsigned shared_bytes,
                    CUstream stream);
-void report_replay(CUstream stream);
+void report_replay(const struct captured *work, CUstream stream);
 void report_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes, CUstream stream);
 void report_fill(CUdeviceptr to, uint64_t bytes, CUstream stream);
 

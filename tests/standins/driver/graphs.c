@@ -1,5 +1,5 @@
 /* Stream capture and graphs. Only handles are kept: captured work and memory nodes take effect at once, and a replay
- * does nothing. */
+ * only tells the stand-in CUPTI of the work of the stream that began the capture. */
 #include "driver.h"
 
 #define MAX_CAPTURES 16
@@ -23,13 +23,28 @@ static CUresult begin_capture(CUstream stream, CUgraph graph) {
     return capture < captures + MAX_CAPTURES ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-bool is_capturing(CUstream stream) {
-    bool found = false;
+struct object *capturing_graph(CUstream stream) {
+    CUgraph found = NULL;
     pthread_mutex_lock(&lock);
     for (struct capture *capture = captures; capture < captures + MAX_CAPTURES; capture++)
-        found |= capture->graph && capture->stream == stream;
+        if (capture->graph && capture->stream == stream)
+            found = capture->graph;
     pthread_mutex_unlock(&lock);
-    return found;
+    return object_of(found, GRAPH);
+}
+
+static CUresult copy_graph(void *result, enum kind kind, CUgraph graph) {
+    void *copy;
+    TRY(handle_check(graph, GRAPH) ?: handle_create(result, kind));
+    memcpy(&copy, result, sizeof copy);
+    object_of(copy, kind)->work = object_of(graph, GRAPH)->work;
+    return CUDA_SUCCESS;
+}
+
+static CUresult update(CUgraphExec exec, CUgraph graph) {
+    TRY(handle_check(exec, GRAPH_EXEC) ?: handle_check(graph, GRAPH));
+    object_of(exec, GRAPH_EXEC)->work = object_of(graph, GRAPH)->work;
+    return CUDA_SUCCESS;
 }
 
 DRIVER_PTSZ(cuStreamBeginCapture, (CUstream stream)) { return begin_capture(stream, NULL); }
@@ -61,7 +76,7 @@ DRIVER_PTSZ(cuStreamEndCapture, (CUstream stream, CUgraph *graph)) {
 }
 
 DRIVER(cuGraphCreate, (CUgraph *graph, unsigned flags)) { return handle_create(graph, GRAPH); }
-DRIVER(cuGraphClone, (CUgraph *clone, CUgraph graph)) { return handle_check(graph, GRAPH) ?: handle_create(clone, GRAPH); }
+DRIVER(cuGraphClone, (CUgraph *clone, CUgraph graph)) { return copy_graph(clone, GRAPH, graph); }
 DRIVER(cuGraphDestroy, (CUgraph graph)) { return handle_destroy(graph, GRAPH); }
 DRIVER(cuGraphDestroyNode, (CUgraphNode node)) { return handle_destroy(node, GRAPH_NODE); }
 
@@ -98,19 +113,23 @@ CHANGES(cuGraphNodeSetParams, CUgraphNodeParams *any)
 CHANGES(cuGraphNodeSetParams_v2, CUgraphNodeParams *any)
 
 #define INSTANTIATES(DEFINE, name, ...)                                                                                \
-    DEFINE(name, (CUgraphExec *exec, CUgraph graph, __VA_ARGS__)) {                                                    \
-        return handle_check(graph, GRAPH) ?: handle_create(exec, GRAPH_EXEC);                                          \
-    }
+    DEFINE(name, (CUgraphExec *exec, CUgraph graph, __VA_ARGS__)) { return copy_graph(exec, GRAPH_EXEC, graph); }
 
 INSTANTIATES(DRIVER_V2, cuGraphInstantiate, CUgraphNode *culprit, char *log, size_t log_bytes)
 INSTANTIATES(DRIVER, cuGraphInstantiateWithFlags, unsigned long long flags)
 INSTANTIATES(DRIVER_PTSZ, cuGraphInstantiateWithParams, CUDA_GRAPH_INSTANTIATE_PARAMS *options)
 
+DRIVER(cuGraphExecUpdate, (CUgraphExec exec, CUgraph graph, CUgraphNode *culprit, CUgraphExecUpdateResult *result)) {
+    return update(exec, graph);
+}
+
+DRIVER(cuGraphExecUpdate_v2, (CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *result)) {
+    return update(exec, graph);
+}
+
 #define UPDATES(name, ...)                                                                                             \
     DRIVER(name, (CUgraphExec exec, __VA_ARGS__)) { return handle_check(exec, GRAPH_EXEC); }
 
-UPDATES(cuGraphExecUpdate, CUgraph graph, CUgraphNode *culprit, CUgraphExecUpdateResult *result)
-UPDATES(cuGraphExecUpdate_v2, CUgraph graph, CUgraphExecUpdateResultInfo *result)
 UPDATES(cuGraphExecKernelNodeSetParams, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS_v1 *kernel)
 UPDATES(cuGraphExecKernelNodeSetParams_v2, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *kernel)
 UPDATES(cuGraphExecMemcpyNodeSetParams, CUgraphNode node, const CUDA_MEMCPY3D *copy, CUcontext context)
@@ -123,6 +142,6 @@ DRIVER(cuGraphExecDestroy, (CUgraphExec exec)) { return handle_destroy(exec, GRA
 
 DRIVER_PTSZ(cuGraphLaunch, (CUgraphExec exec, CUstream stream)) {
     TRY(check_stream(stream) ?: handle_check(exec, GRAPH_EXEC));
-    report_replay(stream);
+    report_replay(object_of(exec, GRAPH_EXEC)->work, stream);
     return CUDA_SUCCESS;
 }

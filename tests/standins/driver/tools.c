@@ -6,10 +6,11 @@
 
 static void (*observer)(const struct work *);
 
-/* To the observer every graph holds all the work that has been captured. */
-#define MAX_CAPTURED 16
-static struct work captured[MAX_CAPTURED];
-static int captured_count;
+/* Graphs share these, so none is ever changed or freed. */
+struct captured {
+    struct work work;
+    const struct captured *earlier;
+};
 
 void standin_observe(void (*function)(const struct work *)) { observer = function; }
 
@@ -26,15 +27,21 @@ void load_tool(void) {
 static void report(struct work work, CUstream stream) {
     work.device = current_context()->device;
     work.stream = stream ? 13 : 7;
-    if (!is_capturing(stream))
+    struct object *graph = capturing_graph(stream);
+    struct captured *latest = graph ? malloc(sizeof *latest) : NULL;
+    if (latest) {
+        *latest = (struct captured){work, graph->work};
+        graph->work = latest;
+    } else {
         observer(&work);
-    else if (captured_count < MAX_CAPTURED)
-        captured[captured_count++] = work;
+    }
 }
 
-void report_replay(CUstream stream) {
-    for (int i = 0; i < captured_count; i++)
-        report(captured[i], stream);
+void report_replay(const struct captured *work, CUstream stream) {
+    if (work) {
+        report_replay(work->earlier, stream);
+        report(work->work, stream);
+    }
 }
 
 static enum place place_of(CUdeviceptr address) {
