@@ -1,15 +1,21 @@
-//! What user space knows of x86-64, apart from its instructions, which `probes::x86` decodes.
+//! What user space knows of x86-64, apart from where probes can go, which is in `probes::x86`.
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64")))]
 compile_error!("gputrace runs on x86-64 Linux only");
+
+mod constants;
 
 use std::{arch::naked_asm, mem::offset_of};
 
 use gimli::{Register, X86_64};
 use libc::{c_long, user_regs_struct};
 
+pub use self::constants::Constants;
+
 pub const NAME: &str = "x86-64";
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
+/// The relocation that adds the address at which a file is loaded.
+pub const RELATIVE_RELOCATION: u32 = object::elf::R_X86_64_RELATIVE;
 /// Where the dynamic loader looks last.
 pub const LIBRARY_FOLDERS: &str = "/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib64:/usr/lib64:/lib:/usr/lib";
 

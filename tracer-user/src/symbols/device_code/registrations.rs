@@ -4,23 +4,18 @@
 //! For each source file nvcc writes a constructor that passes a wrapper in `.nvFatBinSegment` to the runtime, and then
 //! calls `__cudaRegisterFunction(binary, stub, name, name, ...)` with constants, itself or in a callback.
 
-use std::ops::Range;
-
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
 use object::{LittleEndian as LE, elf};
 use rustc_hash::FxHashMap;
 
 use super::{MAX_NAME_BYTES, number};
-use crate::symbols::{Elf, function_at};
+use crate::{
+    arch::{self, Constants},
+    symbols::{Elf, function_at},
+};
 
 /// The most code that is decoded in one file.
 const MAX_CODE_BYTES: u64 = 64 << 20;
 const WRAPPER_MAGIC: u64 = 0x4662_43b1;
-const ARGUMENTS: [Register; 4] = [Register::RDI, Register::RSI, Register::RDX, Register::RCX];
-const KEPT_BY_CALLS: [Register; 6] =
-    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 
 #[derive(Default)]
 pub struct Registrations {
@@ -44,7 +39,7 @@ impl Registrations {
         let mut scan = |start: u64| {
             let function = function_at(elf, start).filter(|function| function.start == start)?;
             room = room.checked_sub(function.end.checked_sub(start)?)?;
-            Some(Constants::of(elf, &function))
+            Some(Constants::of(elf.bytes_in(&function), start))
         };
         for (_, constructor) in pointers(elf, ".init_array") {
             let Some(constants) = scan(constructor) else { continue };
@@ -90,7 +85,8 @@ impl Registrations {
         caller: u64,
         holds_handle: impl Fn(u64) -> bool,
     ) -> Option<&'a [u8]> {
-        let calls = Constants::of(elf, &function_at(elf, caller)?).calls;
+        let function = function_at(elf, caller)?;
+        let calls = Constants::of(elf.bytes_in(&function), function.start).calls;
         calls.into_iter().find_map(|[variable, stub, ..]| {
             self.name_of_stub(elf, stub?).filter(|_| variable.is_some_and(&holds_handle))
         })
@@ -111,57 +107,8 @@ fn pointers(file: &Elf, section: &str) -> FxHashMap<u64, u64> {
     let mut words: FxHashMap<_, _> = words.map(|(index, word)| (address(index), u64::from_le_bytes(*word))).collect();
     let table = file.section(".rela.dyn").and_then(|(_, table)| object::slice_from_all_bytes(table).ok());
     let relocations: &[elf::Rela64<LE>] = table.unwrap_or_default();
-    for relocation in relocations.iter().filter(|it| it.r_type(LE, false) == elf::R_X86_64_RELATIVE) {
+    for relocation in relocations.iter().filter(|it| it.r_type(LE, false) == arch::RELATIVE_RELOCATION) {
         words.entry(relocation.r_offset.get(LE)).and_modify(|word| *word = relocation.r_addend.get(LE) as u64);
     }
     words
-}
-
-/// The constants in a function, found by reading it from top to bottom.
-#[derive(Default)]
-struct Constants {
-    /// The first four arguments of each call.
-    calls: Vec<[Option<u64>; 4]>,
-    loaded: Vec<u64>,
-}
-
-impl Constants {
-    fn of(elf: &Elf, function: &Range<u64>) -> Self {
-        let (mut found, mut effects) = (Self::default(), InstructionInfoFactory::new());
-        let mut registers = FxHashMap::<Register, u64>::default();
-        for instruction in Decoder::with_ip(64, elf.bytes_in(function), function.start, DecoderOptions::NONE) {
-            let flow = instruction.flow_control();
-            if !matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch) {
-                found.calls.push(ARGUMENTS.map(|register| registers.get(&register).copied()));
-                let returns = matches!(flow, FlowControl::Call | FlowControl::IndirectCall);
-                registers.retain(|register, _| returns && KEPT_BY_CALLS.contains(register));
-                continue;
-            }
-            let constant = constant(&instruction);
-            found.loaded.extend(constant);
-            let is_copy = instruction.mnemonic() == Mnemonic::Mov && instruction.op1_register().is_gpr64();
-            let value = constant.or_else(|| registers.get(&instruction.op1_register()).copied().filter(|_| is_copy));
-            for used in effects.info(&instruction).used_registers() {
-                if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
-                    registers.remove(&used.register().full_register());
-                }
-            }
-            let target = instruction.op0_register();
-            if let Some(value) = value.filter(|_| target.is_gpr32() || target.is_gpr64()) {
-                registers.insert(target.full_register(), value);
-            }
-        }
-        found
-    }
-}
-
-/// An address as position-independent code loads it, or as other code does.
-fn constant(instruction: &Instruction) -> Option<u64> {
-    match (instruction.mnemonic(), instruction.op1_kind()) {
-        (Mnemonic::Lea, _) if instruction.is_ip_rel_memory_operand() => Some(instruction.ip_rel_memory_address()),
-        (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64) => {
-            Some(instruction.immediate(1))
-        }
-        _ => None,
-    }
 }
