@@ -1,7 +1,9 @@
 //! The NVML sampler, on the stand-in, whose readings are in `tests/README.md`.
 
+use std::path::Path;
+
 use anyhow::Result;
-use gputrace_testkit::{Cuda, standins, workloads};
+use gputrace_testkit::{Cuda, devices, standins, workloads};
 use serde_json::{Value, json};
 
 use crate::harness::{self, Report, Tracer, assert_fields, rows, text};
@@ -10,12 +12,16 @@ const GIB: f64 = (1u64 << 30) as f64;
 
 /// Traces a leak of 1 GiB with the stand-in set up by `variables`, until the saved report satisfies `sampled`.
 fn trace_leak(variables: &[(&str, &str)], sampled: impl Fn(&Report) -> bool) -> Result<Report> {
-    let (dir, nvml) = (harness::scratch()?, standins(Cuda::V13)?.nvml);
-    let state = dir.path().join("state");
-    let mut workload = workloads::many_stacks()?.args(["--paths", "0"]).env("STANDIN_STATE", &state).spawn()?;
+    trace_leak_on(&harness::scratch()?.path().join("state"), variables, sampled)
+}
+
+/// Processes that are given the same `state` share their devices.
+fn trace_leak_on(state: &Path, variables: &[(&str, &str)], sampled: impl Fn(&Report) -> bool) -> Result<Report> {
+    let nvml = standins(Cuda::V13)?.nvml;
+    let mut workload = workloads::many_stacks()?.args(["--paths", "0"]).env("STANDIN_STATE", state).spawn()?;
     let tracer = Tracer::start("attach", |command| {
         command.arg(format!("--pid={}", workload.pid())).args(["--sample-interval", "20ms", "--nvml-lib"]).arg(nvml);
-        command.env("STANDIN_STATE", &state).envs(variables.iter().copied());
+        command.env("STANDIN_STATE", state).envs(variables.iter().copied());
     })?;
     harness::work(&mut workload)?;
     tracer.wait_saved("NVML's answer", sampled)?;
@@ -81,6 +87,16 @@ fn every_device_has_its_readings_and_the_process_its_memory() -> Result<()> {
     assert!(joules.is_some_and(|joules| joules > 0.0 && joules < most_joules), "{joules:?}");
     assert!(metric(&report, 1, "process_memory_bytes").is_null() && report["nvml_absent"].is_null());
     Ok(())
+}
+
+#[test]
+fn the_second_process_on_a_device_is_found_on_the_first_drivers_of_535() -> Result<()> {
+    let dir = harness::scratch()?;
+    let state = dir.path().join("state");
+    let mut first = devices::device_memory()?.arg("1").env("STANDIN_STATE", &state).spawn()?;
+    harness::work(&mut first)?;
+    let is_found = |report: &Report| metric(report, 0, "process_memory_bytes")["max"] == GIB;
+    trace_leak_on(&state, &[("STANDIN_NVML_EARLY_535", "1")], is_found).map(drop)
 }
 
 #[test]

@@ -237,8 +237,7 @@ static unsigned processes_on(nvmlDevice_t device, nvmlProcessInfo_t found[MAX_PR
     return count;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                                     nvmlProcessInfo_t *processes) {
+static nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *processes, size_t stride) {
     TRY(check(device, "processes"));
     nvmlProcessInfo_t found[MAX_PROCESSES];
     unsigned room = processes ? *count : 0;
@@ -246,16 +245,22 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     if (*count > room)
         return NVML_ERROR_INSUFFICIENT_SIZE;
     for (unsigned i = 0; i < *count; i++) {
-        processes[i] = found[i];
         if (answer("process_memory"))
-            processes[i].usedGpuMemory = NVML_VALUE_NOT_AVAILABLE;
+            found[i].usedGpuMemory = NVML_VALUE_NOT_AVAILABLE;
+        memcpy((char *)processes + i * stride, &found[i], sizeof *found);
     }
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count,
                                                      nvmlProcessInfo_v2_t *processes) {
-    return nvmlDeviceGetComputeRunningProcesses_v3(device, count, processes);
+    return list_processes(device, count, processes, sizeof *processes);
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                     nvmlProcessInfo_t *processes) {
+    size_t protected_memory = env_number("STANDIN_NVML_EARLY_535", 0) ? sizeof(unsigned long long) : 0;
+    return list_processes(device, count, processes, sizeof *processes + protected_memory);
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {

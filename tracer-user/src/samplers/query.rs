@@ -7,6 +7,7 @@ use nvml_wrapper::{
     bitmasks::device::ThrottleReasons,
     enum_wrappers::device::{Clock, EccCounter, MemoryError, PcieUtilCounter, TemperatureSensor},
     enums::device::UsedGpuMemory,
+    error::NvmlError,
     struct_wrappers::device::ProcessInfo,
 };
 
@@ -147,7 +148,11 @@ pub(super) fn ask(device: &Device, query: Query, memory: &Memory, sample: &mut G
             put(Metric::EccUncorrectedErrors, errors(MemoryError::Uncorrected));
         }
         Query::Processes => {
-            let list = device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
+            // Drivers 535.43 to 535.86 fill in a longer struct for the newer call, under the same name.
+            let list = match device.running_compute_processes_v2() {
+                Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => device.running_compute_processes(),
+                list => list,
+            };
             sample.processes = list.ok().map(|list| list.iter().map(process).collect());
         }
     }
