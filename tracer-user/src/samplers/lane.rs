@@ -6,20 +6,21 @@
 use std::{
     convert::Infallible,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     time::{Duration, Instant},
 };
 
 use super::{
-    GpuSample,
-    poll::{Message, Source, spawn},
+    GpuEvent, GpuSample,
+    poll::{Message, Sink, Source, spawn},
     query::Query,
 };
 use crate::target::clock::now_ns;
 
-/// A query that takes this long, [`SLOW_ROUNDS`] times in a row, gets a lane of its own.
+/// A query that takes this much longer than it should, [`SLOW_ROUNDS`] times in a row, gets a lane of its own.
 const SLOW: Duration = Duration::from_millis(10);
 const SLOW_ROUNDS: u8 = 3;
 
@@ -28,9 +29,24 @@ const SLOW_ROUNDS: u8 = 3;
 pub(super) struct Road {
     pub source: Arc<dyn Source>,
     pub out: Sender<Message>,
+    /// Samples go straight to it, which spares the listener a wake-up for each. A stuck lane does not keep it alive.
+    pub send: Weak<Sink>,
+    /// Set by every sample.
+    pub heard: Arc<AtomicBool>,
     /// Rounds begin whole periods after this, so that all devices are read at the same moments.
     pub epoch: Instant,
     pub period: Duration,
+}
+
+impl Road {
+    /// Sends the answers that a lane holds, if it has any.
+    fn deliver(&self, state: &Mutex<State>) {
+        let sample = lock(state).take_sample();
+        if let Some((sample, send)) = sample.zip(self.send.upgrade()) {
+            self.heard.store(true, Relaxed);
+            send(GpuEvent::Sample(sample));
+        }
+    }
 }
 
 /// Dropping it ends the thread, once its query returns.
@@ -79,11 +95,10 @@ impl Lane {
         Some((*query, *looks))
     }
 
-    /// Leaves it only `stuck`. Returns its other queries, and the answers that it was holding.
-    pub fn give_up_all_but(&self, stuck: Query) -> (Vec<Query>, Option<GpuSample>) {
-        let mut state = lock(&self.state);
-        let others = state.queries.extract_if(.., |(query, _)| *query != stuck).map(|(query, _)| query).collect();
-        (others, state.take_sample())
+    /// Leaves it only `stuck`. Sends the answers that it was holding, and returns its other queries.
+    pub fn give_up_all_but(&self, road: &Road, stuck: Query) -> Vec<Query> {
+        road.deliver(&self.state);
+        lock(&self.state).queries.extract_if(.., |(query, _)| *query != stuck).map(|(query, _)| query).collect()
     }
 }
 
@@ -92,11 +107,12 @@ fn drive(road: &Road, gpu: u32, state: &Mutex<State>, stop: &Receiver<Infallible
     loop {
         let round = lock(state).queries.clone();
         for (query, _) in round {
+            if !query.measures_for().is_zero() {
+                road.deliver(state);
+            }
             ask(road, gpu, query, state, &mut answer);
         }
-        if let Some(sample) = lock(state).take_sample() {
-            let _ = road.out.send(Message::Sampled(sample));
-        }
+        road.deliver(state);
         let late = Duration::from_nanos((road.epoch.elapsed().as_nanos() % road.period.as_nanos().max(1)) as u64);
         if stop.recv_timeout(road.period.saturating_sub(late)) == Err(RecvTimeoutError::Disconnected) {
             return;
@@ -114,7 +130,7 @@ fn ask(road: &Road, gpu: u32, query: Query, state: &Mutex<State>, answer: &mut G
     }
     let started = Instant::now();
     road.source.ask(gpu, query, answer);
-    let was_slow = started.elapsed() >= SLOW;
+    let was_slow = started.elapsed() >= query.measures_for() + SLOW;
 
     let State { queries, asking, sample } = &mut *lock(state);
     (*asking, sample.time_ns) = (None, now_ns());

@@ -3,16 +3,16 @@
 use std::{
     error::Error,
     path::{self, PathBuf},
-    sync::mpsc,
+    sync::{OnceLock, mpsc},
     time::Duration,
 };
 
-use nvml_wrapper::{Nvml, error::NvmlError};
+use nvml_wrapper::{Device, Nvml, error::NvmlError};
 
 use super::{
     Gpu, GpuEvent, GpuSample,
     poll::{self, MAX_DEVICES, Sampler, Source},
-    query::{self, Memory, Query},
+    query::{self, Earlier, Query},
 };
 
 const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
@@ -42,7 +42,7 @@ pub fn describe_nvml(library: Option<PathBuf>) -> Result<Vec<Gpu>, String> {
 struct Library {
     /// Never shut down: that can hang like any other call, and would unload the library under an exiting process.
     nvml: &'static Nvml,
-    devices: Vec<Memory>,
+    devices: Vec<(OnceLock<Device<'static>>, Earlier)>,
 }
 
 impl Library {
@@ -52,7 +52,16 @@ impl Library {
         let nvml = Nvml::builder().lib_path(path.as_os_str()).init().map_err(explain)?;
         let nvml = &*Box::leak(Box::new(nvml));
         let count = nvml.device_count().map_err(explain)?.min(MAX_DEVICES);
-        Ok(Self { nvml, devices: (0..count).map(|_| Memory::default()).collect() })
+        Ok(Self { nvml, devices: (0..count).map(|_| Default::default()).collect() })
+    }
+
+    /// NVML is asked for a handle until it has given one. No lock is held meanwhile, since it may hang.
+    fn device(&self, index: u32) -> Result<&Device<'static>, NvmlError> {
+        let (handle, _) = &self.devices[index as usize];
+        match handle.get() {
+            Some(device) => Ok(device),
+            None => self.nvml.device_by_index(index).map(|device| handle.get_or_init(|| device)),
+        }
     }
 }
 
@@ -62,15 +71,15 @@ impl Source for Library {
     }
 
     fn identify(&self, index: u32) -> Result<Gpu, String> {
-        let device = self.nvml.device_by_index(index).map_err(explain)?;
+        let device = self.device(index).map_err(explain)?;
         let capability = device.cuda_compute_capability().ok();
         let compute_capability = capability.and_then(|it| it.major.try_into().ok().zip(it.minor.try_into().ok()));
         Ok(Gpu { index, uuid: device.uuid().ok(), name: device.name().ok(), compute_capability })
     }
 
     fn ask(&self, index: u32, query: Query, sample: &mut GpuSample) {
-        if let Ok(device) = self.nvml.device_by_index(index) {
-            query::ask(&device, query, &self.devices[index as usize], sample);
+        if let Ok(device) = self.device(index) {
+            query::ask(device, query, &self.devices[index as usize].1, sample);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Polls a source whose every call may hang: [`Lane`]s put the queries, and one thread only listens to them.
+//! Polls a source whose every call may hang: [`Lane`]s put the queries, and one thread only watches over them.
 //!
 //! No thread is ever joined. Each ends when it finds its channel closed.
 
@@ -6,6 +6,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
+        atomic::Ordering::Relaxed,
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread,
@@ -28,6 +29,8 @@ const STUCK_LOOKS: u32 = 2;
 /// And after this many, it is reported.
 const STALLED_LOOKS: u32 = 10;
 
+pub(super) type Sink = dyn Fn(GpuEvent) + Send + Sync;
+
 pub(super) trait Source: Send + Sync + 'static {
     /// At most [`MAX_DEVICES`].
     fn devices(&self) -> u32;
@@ -49,7 +52,6 @@ impl Drop for Sampler {
 pub(super) enum Message {
     Opened(Result<Arc<dyn Source>, String>),
     Identified(u32, Result<Gpu, String>),
-    Sampled(GpuSample),
     /// A query has left its lane on this device.
     Slow(u32, Query),
     Stop,
@@ -80,7 +82,7 @@ struct Listener {
     messages: Receiver<Message>,
     period: Duration,
     patience: Duration,
-    send: Arc<dyn Fn(GpuEvent) + Send + Sync>,
+    send: Arc<Sink>,
 }
 
 impl Listener {
@@ -105,12 +107,18 @@ impl Listener {
             spawn("nvml-init", move || drop(sender.send(Message::Identified(index, source.identify(index)))))?;
         }
         let Some(gpus) = self.announce(devices)? else { return Ok(()) };
-        let road = Road { source, out: self.sender.clone(), epoch: Instant::now(), period: self.period };
+        let (out, send) = (self.sender.clone(), Arc::downgrade(&self.send));
+        let road = Road { source, out, send, heard: Arc::default(), epoch: Instant::now(), period: self.period };
+        // A query that would take much of the period starts on a lane of its own.
+        let (shared, apart): (Vec<_>, Vec<_>) =
+            Query::ALL.into_iter().partition(|query| 4 * query.measures_for() <= self.period);
         let mut lanes = Vec::new();
         for gpu in gpus {
-            lanes.extend([Lane::start(&road, gpu, &Query::QUICK)?, Lane::start(&road, gpu, &Query::SLOW)?]);
+            for queries in apart.chunks(1).chain([&shared[..]]) {
+                lanes.push(Lane::start(&road, gpu, queries)?);
+            }
         }
-        self.forward(&road, lanes)
+        self.supervise(&road, lanes)
     }
 
     /// Sends the list of devices, and returns their indices. `None` if it was stopped first.
@@ -143,16 +151,12 @@ impl Listener {
         Ok(Some(indices))
     }
 
-    /// Passes samples on until it is stopped, and says so the first time that all devices fall silent.
-    fn forward(&self, road: &Road, mut lanes: Vec<Lane>) -> Result<(), String> {
+    /// Looks after the lanes until it is stopped, and says so the first time that all devices fall silent.
+    fn supervise(&self, road: &Road, mut lanes: Vec<Lane>) -> Result<(), String> {
         let pause = self.patience / LOOKS;
         let (mut next_look, mut silence, mut reported) = (Instant::now() + pause, Duration::ZERO, false);
         loop {
             match self.messages.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
-                Ok(Message::Sampled(sample)) => {
-                    silence = Duration::ZERO;
-                    (self.send)(GpuEvent::Sample(sample));
-                }
                 Ok(Message::Slow(gpu, query)) => lanes.push(Lane::start(road, gpu, &[query])?),
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 Ok(_) | Err(RecvTimeoutError::Timeout) => {}
@@ -161,7 +165,8 @@ impl Listener {
                 continue;
             }
             self.look(road, &mut lanes)?;
-            (next_look, silence) = (Instant::now() + pause, silence.saturating_add(pause));
+            next_look = Instant::now() + pause;
+            silence = if road.heard.swap(false, Relaxed) { Duration::ZERO } else { silence.saturating_add(pause) };
             if silence > self.period.saturating_add(self.patience) && !std::mem::replace(&mut reported, true) {
                 (self.send)(GpuEvent::Absent(format!(
                     "NVML gave no answer for over {:?}, so GPU samples are missing; see what `nvidia-smi` and `dmesg` say",
@@ -177,8 +182,7 @@ impl Listener {
             let gpu = lanes[at].gpu;
             match lanes[at].look() {
                 Some((query, STUCK_LOOKS)) => {
-                    let (others, held) = lanes[at].give_up_all_but(query);
-                    held.into_iter().for_each(|sample| (self.send)(GpuEvent::Sample(sample)));
+                    let others = lanes[at].give_up_all_but(road, query);
                     if !others.is_empty() {
                         lanes.push(Lane::start(road, gpu, &others)?);
                     }
@@ -275,7 +279,7 @@ mod tests {
         let (_sampler, events) = watch(|| vec![Device::HangsOn(Query::Power)]);
         let stalled = events.iter().find(|event| matches!(event, GpuEvent::Stalled(_)));
         assert!(matches!(stalled, Some(GpuEvent::Stalled(text)) if text.contains("power of GPU 0")));
-        for query in Query::QUICK.into_iter().filter(|query| *query != Query::Power) {
+        for query in Query::ALL.into_iter().filter(|query| *query != Query::Power) {
             assert!(samples(&events).take(10_000).any(|sample| answers(&sample, query)), "{query:?}");
         }
     }
@@ -286,6 +290,19 @@ mod tests {
         let mut slow = samples(&events).filter(|sample| answers(sample, Query::Energy)).take(50);
         assert!(slow.any(|sample| sample.values.len() == 1));
         assert!(samples(&events).take(10_000).any(|sample| answers(&sample, Query::Processes)));
+    }
+
+    #[test]
+    fn at_a_long_period_one_thread_serves_a_device_and_no_answer_waits_for_pcie() {
+        let (sender, events) = mpsc::channel();
+        let send = move |event| drop(sender.send((thread::current().id(), event)));
+        let _sampler = start(|| Ok(vec![Device::Works]), Duration::from_millis(200), Duration::from_secs(60), send);
+        let mut sizes = events.iter().filter_map(|(thread, event)| match event {
+            GpuEvent::Sample(sample) => Some((thread, sample.values.len())),
+            _ => None,
+        });
+        let (first, second) = (sizes.next().unwrap(), sizes.next().unwrap());
+        assert_eq!((first.1, second), (Query::ALL.len() - 1, (first.0, 1)));
     }
 
     #[test]

@@ -156,11 +156,12 @@ impl Watched {
             minor_faults: stat.minflt,
             major_faults: stat.majflt,
         };
+        let threads = stat.num_threads.try_into().ok()?;
         Some(ProcSample {
             memory: memory_lines(&process.proc_text("status").unwrap_or_default()),
-            threads: stat.num_threads.try_into().ok()?,
+            threads,
             spent: self.spent.replace(now).map(|earlier| now.since(earlier)),
-            by_thread: self.threads.sample(process, now.elapsed_ns, is_last),
+            by_thread: self.threads.sample(process, threads, now.elapsed_ns, is_last),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! What is asked of a device, and how NVML's answers become metrics.
 
-use std::sync::OnceLock;
+use std::{sync::OnceLock, time::Duration};
 
 use nvml_wrapper::{
     Device,
@@ -33,8 +33,8 @@ pub(super) enum Query {
 }
 
 impl Query {
-    /// The processes come last, so that the sample's time is theirs.
-    pub const QUICK: [Self; 12] = [
+    /// The processes come last of those that answer at once, so that the sample's time is theirs.
+    pub const ALL: [Self; 13] = [
         Self::Utilization,
         Self::Memory,
         Self::SmClock,
@@ -47,9 +47,13 @@ impl Query {
         Self::NvLink,
         Self::Ecc,
         Self::Processes,
+        Self::PcieThroughput,
     ];
-    /// NVML measures for 20 ms in each direction.
-    pub const SLOW: [Self; 1] = [Self::PcieThroughput];
+
+    /// How long NVML measures before it answers: for PCIe, 20 ms in each direction.
+    pub fn measures_for(self) -> Duration {
+        Duration::from_millis(if self == Self::PcieThroughput { 40 } else { 0 })
+    }
 
     pub fn subject(self) -> &'static str {
         match self {
@@ -72,7 +76,7 @@ impl Query {
 
 /// What one sample of a device needs of the earlier ones.
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct Earlier {
     first_millijoules: OnceLock<u64>,
     max_sm_mhz: OnceLock<Option<u32>>,
     nvlinks: NvLinks,
@@ -91,7 +95,7 @@ const REASONS: [(Metric, ThrottleReasons); 9] = [
 ];
 
 /// Adds what the device answers to `sample`.
-pub(super) fn ask(device: &Device, query: Query, memory: &Memory, sample: &mut GpuSample) {
+pub(super) fn ask(device: &Device, query: Query, earlier: &Earlier, sample: &mut GpuSample) {
     let mut put = |metric, value: Option<f64>| sample.values.extend(value.map(|value| (metric, value)));
     let watts = |milliwatts: u32| f64::from(milliwatts) / 1000.0;
     match query {
@@ -108,7 +112,7 @@ pub(super) fn ask(device: &Device, query: Query, memory: &Memory, sample: &mut G
         }
         Query::SmClock => {
             put(Metric::SmClockMhz, device.clock_info(Clock::SM).ok().map(f64::from));
-            let max = memory.max_sm_mhz.get_or_init(|| device.max_clock_info(Clock::SM).ok());
+            let max = earlier.max_sm_mhz.get_or_init(|| device.max_clock_info(Clock::SM).ok());
             put(Metric::SmClockMaxMhz, max.map(f64::from));
         }
         Query::MemoryClock => put(Metric::MemoryClockMhz, device.clock_info(Clock::Memory).ok().map(f64::from)),
@@ -126,7 +130,7 @@ pub(super) fn ask(device: &Device, query: Query, memory: &Memory, sample: &mut G
         }
         Query::Energy => {
             let total = device.total_energy_consumption().ok();
-            let used = total.and_then(|total| total.checked_sub(*memory.first_millijoules.get_or_init(|| total)));
+            let used = total.and_then(|total| total.checked_sub(*earlier.first_millijoules.get_or_init(|| total)));
             put(Metric::EnergyJoules, used.map(|millijoules| millijoules as f64 / 1000.0));
         }
         Query::Temperature => {
@@ -141,7 +145,7 @@ pub(super) fn ask(device: &Device, query: Query, memory: &Memory, sample: &mut G
             put(Metric::PcieTxBytesPerSecond, rate(PcieUtilCounter::Send));
             put(Metric::PcieRxBytesPerSecond, rate(PcieUtilCounter::Receive));
         }
-        Query::NvLink => memory.nvlinks.read(device).into_iter().for_each(|(metric, value)| put(metric, value)),
+        Query::NvLink => earlier.nvlinks.read(device).into_iter().for_each(|(metric, value)| put(metric, value)),
         Query::Ecc => {
             let errors = |kind| device.total_ecc_errors(kind, EccCounter::Volatile).ok().map(|count| count as f64);
             put(Metric::EccCorrectedErrors, errors(MemoryError::Corrected));
@@ -150,7 +154,9 @@ pub(super) fn ask(device: &Device, query: Query, memory: &Memory, sample: &mut G
         Query::Processes => {
             // Drivers 535.43 to 535.86 fill in a longer struct for the newer call, under the same name.
             let list = match device.running_compute_processes_v2() {
-                Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => device.running_compute_processes(),
+                Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => {
+                    device.running_compute_processes()
+                }
                 list => list,
             };
             sample.processes = list.ok().map(|list| list.iter().map(process).collect());

@@ -22,7 +22,14 @@ pub struct ThreadSample {
 struct Totals {
     voluntary: u64,
     involuntary: u64,
-    busy_ns: Option<u64>,
+    /// The time on a CPU, the time spent waiting for one, and the number of turns. `None` if the kernel does not say.
+    schedule: Option<[u64; 3]>,
+}
+
+impl Totals {
+    fn busy_ns(self) -> Option<u64> {
+        self.schedule.map(|[running_ns, waiting_ns, _]| running_ns.saturating_add(waiting_ns))
+    }
 }
 
 #[derive(Default)]
@@ -32,40 +39,78 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    /// `None` the first time, and if it is too soon.
-    pub fn sample(&mut self, process: &Process, now_ns: u64, is_last: bool) -> Option<ThreadSample> {
+    /// `None` the first time, and if it is too soon. The process has `count` threads.
+    pub fn sample(&mut self, process: &Process, count: u64, now_ns: u64, is_last: bool) -> Option<ThreadSample> {
         let pause_ns = PAUSE_PER_THREAD_NS * self.totals.len() as u64;
         if !is_last && self.read_ns.is_some_and(|read_ns| now_ns < read_ns + pause_ns) {
             return None;
         }
-        let now = process.thread_ids().into_iter().filter_map(|thread| Some((thread, read(process, thread)?)));
-        let earlier = std::mem::replace(&mut self.totals, now.collect());
+        let earlier = std::mem::take(&mut self.totals);
+        let entry = |thread| Some((thread, read(process, thread, earlier.get(&thread))?));
+        self.totals.extend(earlier.keys().copied().filter_map(entry));
+        // Listing the threads opens each of them, so it is done only when some are not known.
+        if self.totals.len() as u64 != count {
+            let new = process.thread_ids().into_iter().filter(|thread| !earlier.contains_key(thread));
+            self.totals.extend(new.filter_map(entry));
+        }
         let elapsed_ns = now_ns.saturating_sub(self.read_ns.replace(now_ns)?);
         let mut sample = ThreadSample { elapsed_ns, ..ThreadSample::default() };
         for (thread, now) in &self.totals {
             let before = earlier.get(thread).copied().unwrap_or_default();
             sample.voluntary_switches += now.voluntary.saturating_sub(before.voluntary);
             sample.involuntary_switches += now.involuntary.saturating_sub(before.involuntary);
-            let busy_ns = now.busy_ns.map(|ns| ns.saturating_sub(before.busy_ns.unwrap_or(0)));
+            let busy_ns = now.busy_ns().map(|ns| ns.saturating_sub(before.busy_ns().unwrap_or(0)));
             sample.busiest_ns = sample.busiest_ns.max(busy_ns);
         }
         (!self.totals.is_empty()).then_some(sample)
     }
 }
 
-fn read(process: &Process, thread: u32) -> Option<Totals> {
+fn read(process: &Process, thread: u32, earlier: Option<&Totals>) -> Option<Totals> {
+    let text = process.proc_text(&format!("task/{thread}/schedstat")).unwrap_or_default();
+    let numbers: Vec<_> = text.split_whitespace().map_while(number).collect();
+    // Without the accounting, the file is all zeros.
+    let schedule = numbers.first_chunk().copied().filter(|numbers| *numbers != [0; 3]);
+    // A thread that has not run has not been switched, and its status costs the most to read.
+    if let Some(earlier) = earlier.filter(|earlier| schedule.is_some() && earlier.schedule == schedule) {
+        return Some(*earlier);
+    }
     let status = process.proc_text(&format!("task/{thread}/status"))?;
     let field = |name| status.lines().find_map(|line| number(line.strip_prefix(name)?));
-    let schedule = process.proc_text(&format!("task/{thread}/schedstat"));
-    // Without the accounting, the file is all zeros.
-    let busy_ns = schedule.and_then(|text| text.split_whitespace().take(2).map(number).sum()).filter(|ns| *ns > 0);
     Some(Totals {
         voluntary: field("voluntary_ctxt_switches:")?,
         involuntary: field("nonvoluntary_ctxt_switches:")?,
-        busy_ns,
+        schedule,
     })
 }
 
 pub(super) fn number(text: &str) -> Option<u64> {
     text.trim().parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{Read, Write},
+        process::{Command, Stdio},
+        time::Duration,
+    };
+
+    use super::*;
+    use crate::target::Pid;
+
+    #[test]
+    fn a_thread_that_is_known_is_read_again_once_it_has_run() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (process, mut threads) = (Process::open(Pid(child.id())).unwrap(), Threads::default());
+        assert_eq!(threads.sample(&process, 1, 0, false), None);
+        for _ in 0..10 {
+            child.stdin.as_mut().unwrap().write_all(b"x").unwrap();
+            child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let sample = threads.sample(&process, 1, 7, true).unwrap();
+        assert!(sample.elapsed_ns == 7 && sample.voluntary_switches + sample.involuntary_switches > 0, "{sample:?}");
+        child.wait().unwrap();
+    }
 }
