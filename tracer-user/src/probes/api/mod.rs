@@ -252,7 +252,8 @@ impl Row {
         };
         let queues = name.ends_with("Async") || layer == Layer::OpenCl;
         let waits = !queues && matches!(kind, Kind::Copy(_) | Kind::Fill(_));
-        let arguments: Vec<_> = arguments.iter().copied().filter(|it| !waits || it.fetch.slot != slot::STREAM).collect();
+        let arguments: Vec<_> =
+            arguments.iter().copied().filter(|it| !waits || it.fetch.slot != slot::STREAM).collect();
         let plan = compile(layer, kind, &arguments);
         let destination = match plan.slots & 1 << slot::STREAM {
             0 => name.ends_with("BatchAsync").then_some(Destination::UnreadStream),
