@@ -1,8 +1,8 @@
 //! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
 //!
 //! ```text
-//! arch, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture, report, export, tui,
-//! serve, session, cli
+//! arch, mutex, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture, report,
+//! export, tui, serve, session, cli
 //! ```
 
 mod arch;
@@ -14,6 +14,7 @@ pub mod export;
 mod fuzz;
 pub mod glossary;
 pub mod model;
+mod mutex;
 pub mod probes;
 pub mod progress;
 pub mod report;

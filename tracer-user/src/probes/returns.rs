@@ -3,9 +3,10 @@
 //! The kernel replaces a return address wherever a breakpoint is hit on an instruction that has a return probe, even if
 //! that probe is for another process. So a process that must have none is safe only if no other has any.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::Links;
+use crate::mutex::lock;
 
 /// One process's return probes, which [`Returns::give_up`] may take.
 #[derive(Default)]
@@ -13,7 +14,7 @@ pub(super) struct Revocable(Arc<Mutex<Links>>);
 
 impl Revocable {
     pub fn take(&self) -> Links {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.0))
     }
 }
 

@@ -6,7 +6,7 @@
 use std::{
     convert::Infallible,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     time::{Duration, Instant},
@@ -17,7 +17,7 @@ use super::{
     poll::{Message, Source, spawn},
     query::Query,
 };
-use crate::target::clock::now_ns;
+use crate::{mutex::lock, target::clock::now_ns};
 
 /// A query that takes this long, [`SLOW_ROUNDS`] times in a row, gets a lane of its own.
 const SLOW: Duration = Duration::from_millis(10);
@@ -55,10 +55,6 @@ impl State {
         let sample = std::mem::replace(&mut self.sample, empty);
         (!sample.values.is_empty() || sample.processes.is_some()).then_some(sample)
     }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Lane {

@@ -1,11 +1,12 @@
 //! NvLink's fields. nvml-wrapper can ask about link 0 only, so this makes the raw call.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use nvml_wrapper::Device;
 use nvml_wrapper_sys::bindings::{self as sys, field_id, nvmlFieldValue_t};
 
 use super::Metric;
+use crate::mutex::lock;
 
 const ALL_LINKS: u32 = u32::MAX;
 
@@ -32,7 +33,7 @@ impl NvLinks {
                 (field_id::NVML_FI_DEV_NVLINK_GET_SPEED, 0),
             ],
         );
-        let before = std::mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), [sent, received]);
+        let before = std::mem::replace(&mut *lock(&self.0), [sent, received]);
         [
             (Metric::NvlinkTxBytesPerSecond, rate(before[0], sent)),
             (Metric::NvlinkRxBytesPerSecond, rate(before[1], received)),

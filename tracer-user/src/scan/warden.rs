@@ -6,7 +6,7 @@
 use std::{
     io,
     path::Path,
-    sync::{Arc, Mutex, PoisonError, mpsc as blocking},
+    sync::{Arc, Mutex, mpsc as blocking},
     thread,
     time::Duration,
 };
@@ -20,10 +20,13 @@ use super::{
     Deadline, Failure,
     threads::{Thread, Threads},
 };
-use crate::target::{
-    Pid,
-    launch::{Hold, Started, Waiting},
-    ptrace,
+use crate::{
+    mutex::lock,
+    target::{
+        Pid,
+        launch::{Hold, Started, Waiting},
+        ptrace,
+    },
 };
 
 enum Command {
@@ -105,9 +108,7 @@ impl Warden {
     pub async fn pause(&self) -> Result<Pause, Unpaused> {
         let (reply, pause) = oneshot::channel();
         self.send(Command::Pause(reply));
-        pause.await.unwrap_or_else(|_| {
-            Err(self.missed.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or(Failure::Exited.into()))
-        })
+        pause.await.unwrap_or_else(|_| Err(lock(&self.missed).take().unwrap_or(Failure::Exited.into())))
     }
 
     fn send(&self, command: Command) {
@@ -181,8 +182,7 @@ impl Post {
             Ok(_) => {}
             Err(_) => {
                 let failure = paused.err().unwrap_or(Failure::TimedOut(deadline.timeout));
-                *self.missed.lock().unwrap_or_else(PoisonError::into_inner) =
-                    Some(Unpaused { lasted: deadline.elapsed(), failure });
+                *lock(&self.missed) = Some(Unpaused { lasted: deadline.elapsed(), failure });
             }
         }
     }

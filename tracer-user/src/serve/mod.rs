@@ -6,7 +6,7 @@ mod metrics;
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     thread,
     time::Duration,
 };
@@ -19,6 +19,7 @@ use tokio::{
 
 use crate::{
     model::Recording,
+    mutex::lock,
     report::{Report, StackCache, Suppressions},
 };
 
@@ -49,8 +50,8 @@ impl Server {
         let (_stop, stopped) = oneshot::channel();
         let stacks = Mutex::new(StackCache::new(suppressions));
         let page = move || {
-            let mut stacks = stacks.lock().unwrap_or_else(PoisonError::into_inner);
-            let report = Report::live(&recording.lock().unwrap_or_else(PoisonError::into_inner), &mut stacks);
+            let mut stacks = lock(&stacks);
+            let report = Report::live(&lock(&recording), &mut stacks);
             metrics::page(&report)
         };
         listener.set_nonblocking(true)?;

@@ -2,13 +2,14 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Arc, Mutex, mpsc},
     thread,
 };
 
 use crate::{
     capture::{self, Writer},
     model::{Delta, Note, Recording},
+    mutex::lock,
 };
 
 pub struct Keeper {
@@ -16,11 +17,6 @@ pub struct Keeper {
     deltas: mpsc::Sender<Delta>,
     failures: mpsc::Receiver<Note>,
     thread: thread::JoinHandle<Result<(), capture::Error>>,
-}
-
-fn lock(recording: &Mutex<Recording>) -> MutexGuard<'_, Recording> {
-    // Only the UI shares it, and that only reads: its panic leaves the recording whole.
-    recording.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Keeper {

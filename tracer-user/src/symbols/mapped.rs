@@ -7,10 +7,12 @@ use std::{
     io, mem,
     ops::Deref,
     ptr,
-    sync::{Mutex, MutexGuard, Once, PoisonError},
+    sync::{Mutex, Once},
 };
 
 use memmap2::Mmap;
+
+use crate::mutex::lock;
 
 const PAGE: usize = 4096;
 
@@ -31,7 +33,7 @@ impl Mapped {
         });
         // SAFETY: the bytes are only ever parsed with bounds checks, so a file that changes gives wrong names at worst.
         let data = unsafe { Mmap::map(file)? };
-        mapped().insert(data.as_ptr().addr(), data.as_ptr().addr() + data.len());
+        lock(&MAPPED).insert(data.as_ptr().addr(), data.as_ptr().addr() + data.len());
         Ok(Self(data))
     }
 }
@@ -46,12 +48,8 @@ impl Deref for Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        mapped().remove(&self.0.as_ptr().addr());
+        lock(&MAPPED).remove(&self.0.as_ptr().addr());
     }
-}
-
-fn mapped() -> MutexGuard<'static, BTreeMap<usize, usize>> {
-    MAPPED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// It may take the lock, since no thread reads a mapping while it holds that.
@@ -60,8 +58,8 @@ extern "C" fn fill_with_zeros(signal: i32, info: *mut libc::siginfo_t, _context:
     // the faulting thread is borrowing.
     unsafe {
         let address = (*info).si_addr().addr();
-        let end =
-            ((*info).si_code == libc::BUS_ADRERR).then(|| mapped().range(..=address).next_back().map(|(_, end)| *end));
+        let end = ((*info).si_code == libc::BUS_ADRERR)
+            .then(|| lock(&MAPPED).range(..=address).next_back().map(|(_, end)| *end));
         let (page, flags) = (address & !(PAGE - 1), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED);
         let fill = |end: usize| libc::mmap(page as *mut c_void, end - page, libc::PROT_READ, flags, -1, 0);
         if end.flatten().filter(|end| address < *end).is_none_or(|end| fill(end) == libc::MAP_FAILED) {

@@ -1,7 +1,7 @@
 //! Views of a recording that grows, at a pace that keeps their cost small.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     model::{FilterError, Recording},
+    mutex::lock,
     report::{StackCache, Suppressions},
 };
 
@@ -91,10 +92,6 @@ impl Feed {
         }
         Ok(copy)
     }
-}
-
-fn lock(recording: &Mutex<Recording>) -> MutexGuard<'_, Recording> {
-    recording.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn progress(recording: &Recording) -> (u64, u64) {

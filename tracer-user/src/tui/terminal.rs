@@ -9,7 +9,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
     panic,
     sync::{
-        Arc, Mutex, Once, PoisonError,
+        Arc, Mutex, Once,
         atomic::{AtomicBool, Ordering},
         mpsc,
     },
@@ -29,6 +29,7 @@ use rustix::{
 };
 
 use super::{GRACE, draw::MIN_SIZE};
+use crate::mutex::lock;
 
 /// The alternate screen, no cursor, no wrapping.
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?25l\x1b[?7l";
@@ -106,7 +107,7 @@ impl Terminal {
     }
 
     fn leave(&self) -> io::Result<()> {
-        let entered = self.entered.lock().unwrap_or_else(PoisonError::into_inner);
+        let entered = lock(&self.entered);
         if *entered { (&self.output).write_all(LEAVE) } else { Ok(()) }
     }
 
@@ -153,7 +154,7 @@ impl Terminal {
     }
 
     fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
-        let mut entered = self.entered.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entered = lock(&self.entered);
         while !bytes.is_empty() && !self.is_restored() {
             *entered = true;
             match rustix::io::write(&self.output, bytes) {
