@@ -1,9 +1,11 @@
 //! What the running kernel is like, from its BTF.
 
+mod btf;
+
 use anyhow::{Context, Result};
-use btf_rs::{Btf, Struct, Type};
 use gputrace_ebpf::{control::KernelLayout, regions::SchedulerLayout};
 
+use self::btf::Btf;
 use crate::arch;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -23,12 +25,13 @@ pub fn release() -> String {
 
 impl Kernel {
     pub fn inspect() -> Result<Self> {
-        let types = Types(Btf::from_file(BTF_PATH).with_context(|| {
+        let bytes = std::fs::read(BTF_PATH).with_context(|| {
             format!(
                 "cannot read the kernel's type information in {BTF_PATH}. gputrace needs Linux 6.1 or later, built with \
                  CONFIG_DEBUG_INFO_BTF, as distribution kernels are; in a container, /sys must be mounted"
             )
-        })?);
+        })?;
+        let types = Btf::parse(&bytes).with_context(|| format!("{BTF_PATH} is not in a format that gputrace knows"))?;
         let layout = types.layout().with_context(|| {
             format!(
                 "Linux {} lacks a struct member that gputrace reads. It needs Linux 6.1 or later on x86-64",
@@ -43,13 +46,7 @@ impl Kernel {
     }
 }
 
-struct Types(Btf);
-
-impl Types {
-    fn has(&self, name: &str) -> bool {
-        self.0.resolve_ids_by_name(name).is_ok_and(|ids| !ids.is_empty())
-    }
-
+impl Btf<'_> {
     fn layout(&self) -> Option<KernelLayout> {
         Some(KernelLayout {
             task_group_leader: self.offset("task_struct", "group_leader")?,
@@ -66,7 +63,7 @@ impl Types {
             mm_start_stack: self.offset("mm_struct", "start_stack")?,
             pid_level: self.offset("pid", "level")?,
             pid_numbers: self.offset("pid", "numbers")?,
-            upid_size: self.named_struct("upid")?.size() as u32,
+            upid_size: self.size("upid")?,
             upid_ns: self.offset("upid", "ns")?,
             pid_namespace_inum: self.offset("pid_namespace", "ns")? + self.offset("ns_common", "inum")?,
         })
@@ -84,28 +81,6 @@ impl Types {
             queue_cpu: self.offset("cfs_rq", "rq")?,
             cpu_clock: self.offset("rq", "clock")?,
             cpu_task_clock: self.offset("rq", "clock_task")?,
-        })
-    }
-
-    fn named_struct(&self, name: &str) -> Option<Struct> {
-        self.0.resolve_types_by_name(name).ok()?.into_iter().find_map(|found| match found {
-            Type::Struct(found) => Some(found),
-            _ => None,
-        })
-    }
-
-    fn offset(&self, name: &str, member: &str) -> Option<u32> {
-        self.find(&self.named_struct(name)?, member)
-    }
-
-    /// Looks inside nameless structs and unions too.
-    fn find(&self, parent: &Struct, name: &str) -> Option<u32> {
-        parent.members.iter().find_map(|member| {
-            let offset = member.bit_offset() / 8;
-            match (self.0.resolve_name(member).unwrap_or_default().as_str(), self.0.resolve_chained_type(member)) {
-                ("", Ok(Type::Struct(inner) | Type::Union(inner))) => Some(offset + self.find(&inner, name)?),
-                (found, _) => (found == name).then_some(offset),
-            }
         })
     }
 }
