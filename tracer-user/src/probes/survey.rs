@@ -53,10 +53,12 @@ impl Survey {
     pub fn of(elf: &Elf, options: &Options) -> Self {
         let mut survey = Self::default();
         let mut found = BTreeMap::<u64, Site>::new();
-        let (mut hook, mut r_debug, mut is_libc) = (None, None, false);
+        let (mut hook, mut is_libc) = (None, false);
         // A vendor's library may export OpenCL's functions too, and the loader jumps to them.
         let is_opencl_loader = elf.soname().is_some_and(|name| name.starts_with(api::OPENCL_LOADER));
-        for symbol in elf.symbols() {
+        // Reading a name misses the cache, and large libraries have a million symbols, nearly all of them C++.
+        let functions = elf.symbols().filter(|symbol| symbol.is_function() || symbol.is_resolver());
+        for symbol in functions.filter(|symbol| options.host || !symbol.name_starts_with(b"_Z")) {
             let row = traced_row(&symbol, options).filter(|row| row.layer != Layer::OpenCl || is_opencl_loader);
             match row {
                 Some(row) if found.len() >= MAX_SITES => drop(survey.uncovered.insert(row.name)),
@@ -71,7 +73,6 @@ impl Survey {
                     }
                 }
                 None if symbol.name_starts_with(b"_dl_debug_state\0") => hook = Some(symbol.address()),
-                None if symbol.name_starts_with(b"_r_debug\0") => r_debug = Some(symbol.address()),
                 None if symbol.is_function() && LONG_JUMPS.iter().any(|name| symbol.name_starts_with(name)) => {
                     survey.long_jumps.extend(elf.file_offset(symbol.address()).map(|_| symbol.address()))
                 }
@@ -102,7 +103,8 @@ impl Survey {
         if elf.soname().is_some_and(|name| name.starts_with(b"libcuda")) {
             survey.cuda_code = survey.cuda_code.and(elf.code_range());
         }
-        let distance = |address: u64| i32::try_from(r_debug?.wrapping_sub(address) as i64).ok();
+        let r_debug = || elf.symbols().find(|symbol| symbol.name_starts_with(b"_r_debug\0"));
+        let distance = |address: u64| i32::try_from(r_debug()?.address().wrapping_sub(address) as i64).ok();
         survey.loader = hook.map(|address| LoaderHook { address, to_r_debug: distance(address).unwrap_or(0) });
         survey.hazard = Hazard::of_file(elf, !survey.sites.is_empty(), options);
         elf.release_pages();
@@ -135,7 +137,7 @@ impl Survey {
 fn traced_row(symbol: &Symbol, options: &Options) -> Option<&'static Row> {
     let may_be_cuda = || api::CUDA_PREFIXES.iter().any(|prefix| symbol.name_starts_with(prefix));
     let is_wanted = || options.traces_host() || may_be_cuda() || symbol.name_starts_with(api::NVTX_PREFIX);
-    if !(symbol.is_function() || symbol.is_resolver()) || !is_wanted() {
+    if !is_wanted() {
         return None;
     }
     api::row_for_symbol(symbol.short_name()).filter(|row| match (row.layer, row.kind) {
