@@ -87,8 +87,10 @@ impl Disassembly {
     fn site(&self, function: &Range<u64>) -> Option<u64> {
         let mut code = self.prologues.range(function.clone());
         let (&site, instruction) = code.find(|(_, found)| found.is_emulated() || !found.is_harmless())?;
+        // A probe does not move onto a call.
+        let is_call = instruction.mnemonic == "call" && site != function.start;
         let entered = self.landings.range(function.start..=site).any(|landing| *landing != function.start);
-        (instruction.is_emulated() && !entered).then_some(site - function.start)
+        (instruction.is_emulated() && !is_call && !entered).then_some(site - function.start)
     }
 }
 

@@ -103,7 +103,7 @@ fn check_process(page: &mut Page, process: &Process, host: bool) {
 }
 
 fn list_sites(page: &mut Page, elf: &Elf, survey: &Survey, remark: &str) {
-    if !survey.has_sites() {
+    if !survey.has_sites() && survey.uncovered.is_empty() {
         return;
     }
     let sites: Vec<_> = survey.sites.iter().chain(&survey.host_sites).collect();
@@ -113,7 +113,7 @@ fn list_sites(page: &mut Page, elf: &Elf, survey: &Survey, remark: &str) {
     let mut rows: Vec<_> =
         sites.iter().flat_map(|site| site.symbols.iter().map(move |symbol| (symbol, site))).collect();
     for function in &survey.uncovered {
-        let _ = writeln!(page.0, "  {function:<42}not covered: its code cannot be followed");
+        let _ = writeln!(page.0, "  {function:<42}not covered: its code cannot be followed or probed");
     }
     rows.sort_by_key(|(symbol, _)| *symbol);
     for (symbol, site) in rows {

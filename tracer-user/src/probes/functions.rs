@@ -49,7 +49,12 @@ impl RegionFunctions {
         let traced: BTreeSet<u64> = survey.sites.iter().chain(&survey.host_sites).map(|site| site.address).collect();
         let bodies: Vec<_> = functions.values().map(|(body, _)| (body.clone(), 0)).collect();
         for ((body, number), offset) in functions.values().zip(sites::choose_offsets(elf, &bodies)) {
-            let entry = this.points.entry(body.start + offset.unwrap_or(0)).or_default();
+            let entry = body.start + offset.unwrap_or(0);
+            if !sites::can_probe(elf, entry) {
+                this.found.insert(*number, Some("the kernel cannot probe its first instruction safely"));
+                continue;
+            }
+            let entry = this.points.entry(entry).or_default();
             *entry = (entry.0 | Edge::ENTERED, *number);
             let (returns, are_all) = exits::exits(elf, body.start, &traced);
             let is_unseen = |step: &Instruction| !are_all || traced.contains(&step.near_branch_target());

@@ -60,6 +60,11 @@ impl Site {
     }
 }
 
+/// Whether a probe would work. The kernel puts no breakpoint in a writable mapping, and does not say so.
+pub(super) fn can_probe(elf: &Elf, address: u64) -> bool {
+    !elf.is_writable(address) && elf.bytes_at(address).is_some_and(x86::takes_a_probe)
+}
+
 /// Decides each site's placement. They must be in order of address.
 pub fn place(elf: &Elf, sites: &mut [Site], policy: SitePolicy) {
     let functions: Vec<_> = sites

@@ -39,7 +39,7 @@ pub struct Survey {
     pub exits: BTreeMap<u64, RowId>,
     /// The C library's forms of `longjmp`.
     pub long_jumps: BTreeSet<u64>,
-    /// Host functions that are wanted, and cannot be probed.
+    /// Functions that are wanted, and cannot be probed.
     pub uncovered: BTreeSet<&'static str>,
     /// The addresses of CUDA's own code: all of a shared library, or the span of a static runtime.
     pub cuda_code: Option<Range<u64>>,
@@ -99,6 +99,8 @@ impl Survey {
 
         let mut found: Vec<Site> = found.into_values().collect();
         sites::place(elf, &mut found, options.sites);
+        let is_refused = |site: &mut Site| site.probe_address().is_some_and(|at| !sites::can_probe(elf, at));
+        survey.uncovered.extend(found.extract_if(.., is_refused).map(|site| site.row.name));
         (survey.host_sites, survey.sites) = found.into_iter().partition(|site| site.row.layer == Layer::Host);
         if elf.soname().is_some_and(|name| name.starts_with(b"libcuda")) {
             survey.cuda_code = survey.cuda_code.and(elf.code_range());
@@ -165,4 +167,31 @@ fn add(found: &mut BTreeMap<u64, Site>, elf: &Elf, row: &'static Row, symbol: &S
     }
     // What may throw must be treated so. Otherwise the name that the table gives first describes it.
     site.row = std::cmp::min_by_key(site.row, row, |row| (row.kind != Kind::New, row.is_forwarder(), row.id));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, process::Command};
+
+    use super::*;
+
+    fn survey(flags: &[&str]) -> Survey {
+        let dir = tempfile::tempdir().unwrap();
+        let function =
+            |name, code| format!(".globl {name}; .type {name}, @function; {name}: {code}; .size {name}, .-{name}\n");
+        let source =
+            function("cudaFree", "push %rbp; pop %rbp; ret") + &function("cudaMalloc", "lock incl (%rdi); ret");
+        fs::write(dir.path().join("a.s"), source).unwrap();
+        let built = Command::new("cc").args(["-shared", "-nostdlib", "a.s"]).args(flags).current_dir(&dir).output();
+        assert!(built.unwrap().status.success());
+        Survey::of(&Elf::open(fs::File::open(dir.path().join("a.out")).unwrap(), "a.out").unwrap(), &Options::default())
+    }
+
+    #[test]
+    fn what_the_kernel_would_not_probe_is_named() {
+        let plain = survey(&[]);
+        assert_eq!((plain.sites.len(), plain.uncovered), (1, ["cudaMalloc"].into()));
+        let writable = survey(&["-Wl,--omagic"]);
+        assert_eq!((writable.sites.len(), writable.uncovered), (0, ["cudaFree", "cudaMalloc"].into()));
+    }
 }

@@ -36,17 +36,42 @@ impl Obstacle {
     }
 }
 
-/// Whether every supported kernel emulates the instruction: a register push, a one-byte nop, or a direct jump or call.
+/// Whether every supported kernel emulates the instruction: a register push, a one-byte nop, or a direct jump.
 /// See `branch_setup_xol_ops` and `push_setup_xol_ops` in the kernel's `arch/x86/kernel/uprobes.c`.
+///
+/// Newer kernels emulate longer nops too, and rewrite those of five or ten bytes into a call. Probes pass over them.
 fn is_emulated(bytes: &[u8]) -> bool {
     matches!(
         bytes,
         [0x50..=0x57 | 0x90]
             | [0x41, 0x50..=0x57]
             | [0x70..=0x7f | 0xeb, _]
-            | [0xe8 | 0xe9, _, _, _, _]
+            | [0xe9, _, _, _, _]
             | [0x0f, 0x80..=0x8f, _, _, _, _]
     )
+}
+
+/// Whether a probe is safe on the instruction that `code` starts with. See `uprobe_init_insn` in the same file.
+///
+/// One that the kernel refuses fails its whole link, or never fires if the file is mapped later. And Linux 6.1 and 6.12
+/// go by an AVX instruction's opcode byte alone, so they take `vpcmpeqd` for a jump, and skip it.
+pub fn takes_a_probe(code: &[u8]) -> bool {
+    let is_prefix = |byte: &&u8| matches!(byte, 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
+    let is_refused = |opcode| {
+        matches!(opcode, 0x06 | 0x07 | 0x0e | 0x16 | 0x17 | 0x1e | 0x1f | 0x27 | 0x2f | 0x37 | 0x3f | 0x60..=0x62)
+            || matches!(opcode, 0x6c..=0x6f | 0x82 | 0x8e | 0x9a | 0xcc..=0xcf | 0xd4..=0xd6 | 0xe4..=0xe7 | 0xea)
+            || matches!(opcode, 0xec..=0xef | 0xf1 | 0xf4 | 0xfa | 0xfb)
+    };
+    let is_special =
+        |opcode| matches!(opcode, 0x70..=0x7f | 0x90 | 0x9d | 0xc2 | 0xc3 | 0xca | 0xcb | 0xe8 | 0xe9 | 0xeb | 0xff);
+    match code[code.iter().take_while(is_prefix).count()..] {
+        [0xc5, _, opcode, ..] | [0xc4, _, _, opcode, ..] | [0x62, _, _, _, opcode, ..] => {
+            !is_refused(opcode) && !is_special(opcode)
+        }
+        // The prefixes `es`, `cs`, `ss`, `ds` and `lock`.
+        [] | [0x26 | 0x2e | 0x36 | 0x3e | 0xf0, ..] => false,
+        [opcode, ..] => !is_refused(opcode),
+    }
 }
 
 fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
@@ -70,7 +95,8 @@ pub fn first_emulated(function: &[u8], words: u16) -> Result<usize, Obstacle> {
         if instruction.is_invalid() {
             break;
         }
-        if is_emulated(&function[offset..][..instruction.len()]) {
+        // The kernel emulates a call too, but 6.12 leaves the shadow stack behind, which ends a process that has one.
+        if is_emulated(&function[offset..][..instruction.len()]) || (offset == 0 && function[0] == 0xe8) {
             return Ok(offset);
         }
         if instruction.flow_control() != FlowControl::Next {
@@ -215,8 +241,27 @@ mod tests {
             assert_eq!(site(&[change, JE], 0), Err(Obstacle::StateChanged));
         }
         let (ret, indirect_jump, prefixed_jump) = ([0xc3], [0xff, 0xe0], [0xf2, 0xe9, 0, 0, 0, 0]);
-        for branch in [&ret[..], &indirect_jump, &prefixed_jump] {
+        for branch in [&ret[..], &indirect_jump, &prefixed_jump, &[0xe8, 0, 0, 0, 0]] {
             assert_eq!(site(&[ENDBR64, branch, PUSH_R15], 0), Err(Obstacle::NoneInReach));
+        }
+    }
+
+    #[test]
+    fn no_probe_goes_on_what_the_kernel_refuses_or_mistakes() {
+        let (vxorps, load_from_fs) = ([0xc5, 0xf8, 0x57, 0xc0], [0x64, 0x48, 0x8b, 0x04, 0x25, 0x28, 0, 0, 0]);
+        for code in [CMP_MEMORY, JE, ENDBR64, PUSH_R15, &[0xf3, 0xc3], &vxorps, &load_from_fs] {
+            assert!(takes_a_probe(code), "{code:x?}");
+        }
+        for (name, code) in [
+            ("lock add", &[0x66, 0xf0, 0x83, 0x07, 0x01][..]),
+            ("notrack jmp", &[0x3e, 0xff, 0xe0]),
+            ("int3", &[0xcc]),
+            ("vpxor, taken for out", &[0xc5, 0xf9, 0xef, 0xc0]),
+            ("vpcmpeqd, taken for jbe", &[0xc5, 0xf9, 0x76, 0xc0]),
+            ("vcmpps, taken for ret", &[0xc4, 0xc1, 0x78, 0xc2, 0xc0, 0x01]),
+            ("vpbroadcastb, taken for jp", &[0x62, 0xe2, 0x7d, 0x28, 0x7a, 0xc6]),
+        ] {
+            assert!(!takes_a_probe(code), "{name}");
         }
     }
 

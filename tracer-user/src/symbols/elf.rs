@@ -190,6 +190,11 @@ impl Elf {
         self.segments(elf::PT_LOAD).filter(|segment| segment.p_flags(LE) & elf::PF_X != 0)
     }
 
+    pub fn is_writable(&self, address: u64) -> bool {
+        let holds = |segment: &ProgramHeader64<LE>| address.wrapping_sub(segment.p_vaddr(LE)) < segment.p_memsz(LE);
+        self.segments(elf::PT_LOAD).any(|segment| segment.p_flags(LE) & elf::PF_W != 0 && holds(segment))
+    }
+
     /// The addresses that its executable segments span.
     pub fn code_range(&self) -> Option<Range<u64>> {
         let start = self.code_segments().map(|segment| segment.p_vaddr(LE)).min()?;

@@ -84,7 +84,7 @@ impl Tracee {
             notes.for_each(|note| sink(Event::Note(note)));
             for function in &survey.uncovered {
                 let text = format!(
-                    "{function} of {} is not covered, since its code cannot be followed. What goes through it alone is not seen.",
+                    "{function} of {} is not covered, since its code cannot be followed or probed. What goes through it alone is not seen.",
                     elf.path
                 );
                 sink(Event::Note(Note { text, missed_calls: true }));
