@@ -1,6 +1,6 @@
 //! `--max-overhead`: watches what tracing costs each thread, and sheds optional work when one pays too much.
 
-use std::thread;
+use std::thread::JoinHandle;
 
 use gputrace_ebpf::meter::Spent;
 use rustc_hash::FxHashMap;
@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Sink,
+    detacher::Detacher,
     event::{Event, Note},
     now_ns,
     tracee::Tracee,
 };
-use crate::probes::{Links, Optional, ProbeCost, Tracer};
+use crate::probes::{Optional, ProbeCost, Tracer};
 
 /// Over less time than this, a moment's burst would look like a habit.
 const MIN_WINDOW_NS: u64 = 400_000_000;
@@ -33,7 +34,7 @@ pub struct Budget {
     before: FxHashMap<u32, Spent>,
     since_ns: u64,
     /// It detaches what was shed last. Until that is done, its traps say nothing about what is left.
-    detaching: Option<thread::JoinHandle<()>>,
+    detaching: Option<JoinHandle<()>>,
     has_run_out: bool,
 }
 
@@ -42,7 +43,13 @@ impl Budget {
         Self { percent, cost, before: FxHashMap::default(), since_ns: now_ns(), detaching: None, has_run_out: false }
     }
 
-    pub(super) fn enforce(&mut self, tracer: &mut Tracer, tracees: &mut [Tracee], sink: &mut impl Sink) {
+    pub(super) fn enforce(
+        &mut self,
+        tracer: &mut Tracer,
+        tracees: &mut [Tracee],
+        detacher: &mut Detacher,
+        sink: &mut impl Sink,
+    ) {
         let at_ns = now_ns();
         if self.has_run_out || at_ns - self.since_ns < MIN_WINDOW_NS {
             return;
@@ -65,9 +72,7 @@ impl Budget {
             return sink(Event::Note(Note { text, missed_calls: false }));
         };
         tracer.shed(what);
-        let mut links = Links::default();
-        tracees.iter_mut().for_each(|tracee| links.append(tracee.shed(what)));
-        self.detaching = thread::Builder::new().name("shed".into()).spawn(move || drop(links)).ok();
+        self.detaching = detacher.detach(tracees.iter_mut().map(|tracee| tracee.shed(what)).collect());
         sink(Event::Shed(Shed { what, at_ns, overhead_percent }));
     }
 

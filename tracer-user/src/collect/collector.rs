@@ -235,7 +235,7 @@ impl Collector {
             tracee.check_confinement(&mut self.tracer, sink);
         }
         if let Some(budget) = &mut self.budget {
-            budget.enforce(&mut self.tracer, &mut self.tracees, sink);
+            budget.enforce(&mut self.tracer, &mut self.tracees, &mut self.detacher, sink);
         }
         let mut helpers = Helpers { tracer: &mut self.tracer, files: &mut self.files, namer: &mut self.namer, sink };
         self.tracees.iter_mut().for_each(|tracee| self.flights.poll(tracee, &mut self.stacks, &mut helpers));

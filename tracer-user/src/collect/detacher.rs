@@ -1,38 +1,79 @@
-//! Detaches probes during a run, on a thread: the kernel takes tens of milliseconds over it.
+//! Detaches probes during a run, and remembers when.
+//!
+//! Detaching a probe also clears its breakpoint from any child that has inherited it and has no probes yet. That child
+//! can then make the call and leave no sign of it.
 
-use std::thread::{self, JoinHandle};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread::{self, JoinHandle},
+};
 
 use super::now_ns;
 use crate::probes::Links;
 
+/// When probes were last detached.
+static DONE_NS: AtomicU64 = AtomicU64::new(0);
+
+/// For probes that must be gone before anything else is done.
+pub fn detach_now(links: Links) {
+    if !links.is_empty() {
+        drop(links);
+        note_done();
+    }
+}
+
+fn note_done() {
+    DONE_NS.fetch_max(now_ns(), Relaxed);
+}
+
 #[derive(Default)]
 pub struct Detacher {
-    /// Gives the time at which it was done.
-    thread: Option<JoinHandle<u64>>,
-    done_ns: u64,
+    /// Each thread holds a copy until it is done.
+    at_work: Arc<()>,
 }
 
 impl Detacher {
     pub fn is_idle(&mut self) -> bool {
-        if let Some(thread) = self.thread.take_if(|thread| thread.is_finished()) {
-            self.done_ns = thread.join().unwrap_or_else(|_| now_ns());
-        }
-        self.thread.is_none()
+        Arc::get_mut(&mut self.at_work).is_some()
     }
 
-    /// Detaching a probe also clears its breakpoint from any child that has inherited it and has no probes yet.
     pub fn was_idle_since(&mut self, time_ns: u64) -> bool {
-        self.is_idle() && self.done_ns < time_ns
+        self.is_idle() && DONE_NS.load(Relaxed) < time_ns
     }
 
-    /// It must be idle.
-    pub fn detach(&mut self, links: Links) {
+    /// On a thread, since the kernel takes tens of milliseconds over it.
+    pub fn detach(&mut self, links: Links) -> Option<JoinHandle<()>> {
+        if links.is_empty() { None } else { self.start(move || drop(links)) }
+    }
+
+    fn start(&mut self, detach: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
+        let at_work = self.at_work.clone();
         let work = move || {
-            drop(links);
-            now_ns()
+            detach();
+            note_done();
+            drop(at_work);
         };
         // If there is no thread to be had, the closure is dropped here, and the links with it.
-        self.thread = thread::Builder::new().name("detach".into()).spawn(work).ok();
-        self.done_ns = now_ns();
+        thread::Builder::new().name("detach".into()).spawn(work).inspect_err(|_| note_done()).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_is_undisturbed_only_if_born_after_every_detach_has_ended() {
+        let (mut detacher, (finish, slow)) = (Detacher::default(), std::sync::mpsc::channel());
+        let first = detacher.start(move || slow.recv().unwrap()).unwrap();
+        detacher.start(|| ()).unwrap().join().unwrap();
+        let born_ns = now_ns();
+        assert!(!detacher.was_idle_since(born_ns));
+        finish.send(()).unwrap();
+        first.join().unwrap();
+        assert!(!detacher.was_idle_since(born_ns) && detacher.was_idle_since(now_ns() + 1));
     }
 }

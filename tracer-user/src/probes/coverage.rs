@@ -54,10 +54,10 @@ impl Coverage {
         tracer.options.entry_only || self.hazard.is_some()
     }
 
-    /// Gives up return probes for good. The files that had any must be covered again.
-    pub fn avoid(&mut self, hazard: Hazard) {
-        let anew = Self { hazard: Some(hazard), ..Self::new(self.id, self.pid) };
-        drop(std::mem::replace(self, anew).take_links());
+    /// Gives up return probes for good, and with them every probe. The files must be covered again.
+    pub fn avoid(&mut self, hazard: Hazard) -> Links {
+        self.hazard = Some(hazard);
+        self.take_links()
     }
 
     pub fn covers(&self, elf: &Elf) -> bool {

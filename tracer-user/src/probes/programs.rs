@@ -116,6 +116,10 @@ impl Links {
         self.0.append(&mut other.0);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The number of perf links, each of which takes tens of milliseconds to close.
     pub fn slow(&self) -> usize {
         self.0.iter().filter(|link| matches!(link, Link::Perf(_))).count()

@@ -32,10 +32,9 @@ impl Returns {
         Revocable(links)
     }
 
-    /// They are detached when this returns.
-    pub fn give_up(&mut self) {
+    pub fn give_up(&mut self) -> Links {
         self.given_up = true;
-        drop(self.all.drain(..).filter_map(|links| Some(Revocable(links.upgrade()?).take())).collect::<Links>());
+        self.all.drain(..).filter_map(|links| Some(Revocable(links.upgrade()?).take())).collect()
     }
 
     pub fn are_given_up(&self) -> bool {

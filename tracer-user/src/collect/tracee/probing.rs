@@ -8,6 +8,7 @@ use super::Tracee;
 use crate::{
     collect::{
         Sink, ahead,
+        detacher::detach_now,
         event::{Event, LateLibrary, Library, Note},
         now_ns, regions,
     },
@@ -46,7 +47,7 @@ impl Tracee {
             && let Some(hazard) =
                 modules.iter().find_map(|(_, survey)| survey.hazard).or_else(|| tracer.hazard_around(&self.process))
         {
-            self.coverage.avoid(hazard);
+            detach_now(self.coverage.avoid(hazard));
             let text = format!("PID {pid} has no return probes: {}.", hazard.reason());
             self.hazard_note = Some(Note { text, missed_calls: false });
         }
@@ -54,7 +55,7 @@ impl Tracee {
             if !tracer.returns.are_given_up() {
                 self.tell_of_hazard(sink);
             }
-            tracer.returns.give_up();
+            detach_now(tracer.returns.give_up());
         }
         self.armed = false;
         for (elf, survey) in modules {
