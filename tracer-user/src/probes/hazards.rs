@@ -8,7 +8,6 @@ use super::{
 };
 use crate::{arch::SYS_URETPROBE, symbols::Elf, target::Process};
 
-const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".note.go.buildid", ".gopclntab"];
 /// The C library's, and Boost.Context's.
 const STACK_SWITCHES: [&[u8]; 3] = [b"swapcontext", b"setcontext", b"jump_fcontext"];
 
@@ -42,19 +41,24 @@ impl Hazard {
         }
     }
 
-    /// `surveys` are those of the files that the process maps.
+    /// Whether a file's survey could find one.
+    pub fn may_be_in(elf: &Elf) -> bool {
+        elf.has_go_code || elf.segment_address(object::elf::PT_INTERP).is_some()
+    }
+
+    /// `surveys` are those of the files that the process maps, or of those that one [may be in](Self::may_be_in).
     pub fn of<'a>(process: &Process, mut surveys: impl Iterator<Item = &'a Survey>, kernel: &Kernel) -> Option<Self> {
         surveys.find_map(|survey| survey.hazard).or_else(|| Self::of_confinement(process, kernel))
     }
 
     /// Hazards in a file's code. `has_cuda` says that it has CUDA functions of its own.
     pub(super) fn of_file(elf: &Elf, has_cuda: bool, options: &Options) -> Option<Self> {
-        if GO_SECTIONS.iter().any(|name| elf.section(name).is_some()) {
+        if elf.has_go_code {
             return Some(Self::Go);
         }
         // Common libraries, such as OpenSSL, import these functions for work that is far from any CUDA call. So they
         // count only in a program that calls CUDA itself.
-        let is_program = elf.segment_address(object::elf::PT_INTERP).is_some() && elf.soname().is_none();
+        let is_program = Self::may_be_in(elf) && elf.soname().is_none();
         let is_cuda = |name| api::row_for_symbol(name).is_some_and(|row| row.layer != Layer::Host);
         if options.keep_return_probes || !is_program || !(has_cuda || elf.imports().any(is_cuda)) {
             return None;

@@ -172,10 +172,15 @@ impl Tracer {
         (0..).zip(&self.region_functions).filter(move |(number, _)| !is_found(*number)).map(|(_, name)| name.as_str())
     }
 
+    /// [`Hazard::of`], and the hazard that its return probes would be to the other processes of the run.
+    pub fn hazard<'a>(&self, process: &target::Process, surveys: impl Iterator<Item = &'a Survey>) -> Option<Hazard> {
+        let neighbour = || (self.returns.are_given_up() && !process.has_exited()).then_some(Hazard::Neighbour);
+        Hazard::of(process, surveys, &self.kernel).or_else(neighbour)
+    }
+
     /// The hazards of return probes that lie outside a process's own files.
     pub fn hazard_around(&self, process: &target::Process) -> Option<Hazard> {
-        let neighbour = || (self.returns.are_given_up() && !process.has_exited()).then_some(Hazard::Neighbour);
-        Hazard::of_confinement(process, &self.kernel).or_else(neighbour)
+        self.hazard(process, std::iter::empty())
     }
 
     /// Stops recording a part of the work, and gives it no new probes. Those that it has are each process's to detach.

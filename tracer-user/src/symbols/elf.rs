@@ -30,6 +30,7 @@ const MAX_SYMBOLS: u64 = 32 << 20;
 const MAX_NAME_BYTES: usize = 1 << 20;
 /// No function that gputrace looks for by name has a longer one.
 const SHORT_NAME_BYTES: usize = 128;
+const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".note.go.buildid", ".gopclntab"];
 
 /// Tells files apart, also one that was written anew in another's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +48,7 @@ pub struct Elf {
     pub file: File,
     /// 0 if it has none.
     pub entry_point: u64,
+    pub has_go_code: bool,
     data: Mapped,
     segments: Vec<ProgramHeader64<LE>>,
 }
@@ -159,7 +161,9 @@ impl Elf {
         let segments = header.program_headers(LE, &data[..]).unwrap_or_default();
         check_limits(segments, header.section_headers(LE, &data[..]).unwrap_or_default(), data.len())?;
         let segments = segments.to_vec();
-        Ok(Self { id: identify(&file)?, path: path.into(), file, entry_point: header.e_entry(LE), data, segments })
+        let (id, entry_point) = (identify(&file)?, header.e_entry(LE));
+        let elf = Self { id, path: path.into(), file, entry_point, has_go_code: false, data, segments };
+        Ok(Self { has_go_code: GO_SECTIONS.iter().any(|name| elf.section(name).is_some()), ..elf })
     }
 
     /// Its path without the folders.

@@ -12,7 +12,7 @@ use crate::{
         event::{Event, LateLibrary, Library, Note},
         now_ns, regions,
     },
-    probes::{Tracer, api::Layer},
+    probes::{Hazard, Survey, Tracer, api::Layer},
     symbols::{Elf, ElfCache, Module},
     text,
 };
@@ -40,65 +40,98 @@ impl Tracee {
         since_ns: Option<u64>,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let pid = self.process.pid();
-        let modules: Vec<_> =
-            self.space.modules().map(|module| (module.elf.clone(), tracer.survey(&module.elf))).collect();
-        if !self.coverage.is_entry_only(tracer)
-            && let Some(hazard) =
-                modules.iter().find_map(|(_, survey)| survey.hazard).or_else(|| tracer.hazard_around(&self.process))
-        {
-            detach_now(self.coverage.avoid(hazard));
-            let text = format!("PID {pid} has no return probes: {}.", hazard.reason());
-            self.hazard_note = Some(Note { text, missed_calls: false });
+        let files: Vec<_> = self.space.modules().map(|module| module.elf.clone()).collect();
+        self.avoid_hazards(&files, tracer);
+        // A large library takes tens of milliseconds to survey, and no other should wait for that.
+        let mut by_urgency: Vec<_> = files.iter().collect();
+        by_urgency.sort_by_key(|elf| (!elf.file_name().starts_with("libcuda"), elf.data().len()));
+        let mut outcome = Ok(());
+        for elf in by_urgency {
+            outcome = outcome.and(self.cover_file(elf, tracer, since_ns, sink));
         }
-        if self.coverage.has_hazard() && modules.iter().any(|(_, survey)| !survey.sites.is_empty()) {
-            if !tracer.returns.are_given_up() {
-                self.tell_of_hazard(sink);
-            }
-            detach_now(tracer.returns.give_up());
-        }
-        self.armed = false;
-        for (elf, survey) in modules {
-            self.armed |= survey.has_sites();
-            let is_new = !self.coverage.covers(&elf) && survey.has_sites();
-            let over = self.stopped || self.process.has_exited();
-            if !over
-                && let Err(error) = self.coverage.cover(tracer, &elf, &survey)
-                && !self.process.has_exited()
-            {
-                return Err(error.context(format!("cannot probe {} in PID {pid}", elf.path)));
-            }
-            for layer in [Layer::Runtime, Layer::Driver, Layer::OpenCl] {
-                let sites: Vec<_> =
-                    self.coverage.probed(tracer, &survey).filter(|site| site.row.layer == layer).collect();
-                let stepped = sites.iter().filter(|site| site.is_stepped()).count() as u32;
-                let library = Library { path: elf.path.to_string(), layer, probes: sites.len() as u32, stepped };
-                let known = |other: &Library| (&other.path, other.layer) == (&library.path, layer);
-                if !sites.is_empty() && !self.description.libraries.iter().any(known) {
-                    self.description.libraries.push(library);
-                }
-            }
-            if survey.is_allocator() && !self.description.allocators.iter().any(|path| **path == *elf.path) {
-                self.description.allocators.push(elf.path.to_string());
-            }
-            let notes = regions::not_probed(&elf, &survey, tracer, self.coverage.is_entry_only(tracer));
-            notes.for_each(|note| sink(Event::Note(note)));
-            for function in &survey.uncovered {
-                let text = format!(
-                    "{function} of {} is not covered, since its code cannot be followed or probed. What goes through it alone is not seen.",
-                    elf.path
-                );
-                sink(Event::Note(Note { text, missed_calls: true }));
-            }
-            if let Some(since_ns) = since_ns.filter(|_| is_new) {
-                self.coverage.pass_over(&elf);
-                self.note_late(&elf, (!over).then(|| now_ns() - since_ns), sink);
-            }
-        }
+        self.armed = files.iter().any(|elf| tracer.survey(elf).has_sites());
+        files.iter().for_each(|elf| self.list_file(elf, tracer, sink));
         if !self.stopped {
             self.python.follow(self.id, &self.process, &self.space, tracer, sink);
         }
+        outcome
+    }
+
+    fn avoid_hazards(&mut self, files: &[Arc<Elf>], tracer: &mut Tracer) {
+        if self.coverage.is_entry_only(tracer) {
+            return;
+        }
+        let surveys: Vec<_> = files.iter().filter(|elf| Hazard::may_be_in(elf)).map(|elf| tracer.survey(elf)).collect();
+        if let Some(hazard) = tracer.hazard(&self.process, surveys.iter().map(Arc::as_ref)) {
+            detach_now(self.coverage.avoid(hazard));
+            let text = format!("PID {} has no return probes: {}.", self.process.pid(), hazard.reason());
+            self.hazard_note = Some(Note { text, missed_calls: false });
+        }
+    }
+
+    fn cover_file(
+        &mut self,
+        elf: &Arc<Elf>,
+        tracer: &mut Tracer,
+        since_ns: Option<u64>,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let survey = tracer.survey(elf);
+        if self.coverage.has_hazard() && !survey.sites.is_empty() && !tracer.returns.are_given_up() {
+            self.tell_of_hazard(sink);
+            detach_now(tracer.returns.give_up());
+        }
+        if self.coverage.covers(elf) {
+            return Ok(());
+        }
+        let over = self.stopped || self.process.has_exited();
+        if !over {
+            self.attach_to(elf, &survey, tracer)?;
+        }
+        if let Some(since_ns) = since_ns.filter(|_| survey.has_sites()) {
+            self.coverage.pass_over(elf);
+            self.note_late(elf, (!over).then(|| now_ns() - since_ns), sink);
+            // Its code is CUDA's own from now on.
+            self.switch_on(tracer)?;
+        }
         Ok(())
+    }
+
+    /// It is no failure for the process to be gone.
+    fn attach_to(&mut self, elf: &Arc<Elf>, survey: &Survey, tracer: &mut Tracer) -> Result<()> {
+        match self.coverage.cover(tracer, elf, survey) {
+            Err(error) if !self.process.has_exited() => {
+                Err(error.context(format!("cannot probe {} in PID {}", elf.path, self.process.pid())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds a file to the description, and says which of its functions have no probes.
+    fn list_file(&mut self, elf: &Elf, tracer: &mut Tracer, sink: &mut impl Sink) {
+        let survey = tracer.survey(elf);
+        for layer in [Layer::Runtime, Layer::Driver, Layer::OpenCl] {
+            let sites: Vec<_> = self.coverage.probed(tracer, &survey).filter(|site| site.row.layer == layer).collect();
+            let known = |other: &Library| (&*other.path, other.layer) == (&*elf.path, layer);
+            if !sites.is_empty() && !self.description.libraries.iter().any(known) {
+                let stepped = sites.iter().filter(|site| site.is_stepped()).count() as u32;
+                let library = Library { path: elf.path.to_string(), layer, probes: sites.len() as u32, stepped };
+                self.description.libraries.push(library);
+            }
+        }
+        if survey.is_allocator() && !self.description.allocators.iter().any(|path| **path == *elf.path) {
+            self.description.allocators.push(elf.path.to_string());
+        }
+        let notes = regions::not_probed(elf, &survey, tracer, self.coverage.is_entry_only(tracer));
+        notes.for_each(|note| sink(Event::Note(note)));
+        for function in &survey.uncovered {
+            let text = format!(
+                "{function} of {} is not covered, since its code cannot be followed or probed. What goes through it \
+                 alone is not seen.",
+                elf.path
+            );
+            sink(Event::Note(Note { text, missed_calls: true }));
+        }
     }
 
     /// Probes the libraries that it is likely to load. Returns those that had no probes before.
@@ -106,12 +139,7 @@ impl Tracee {
         let mut expected = if self.stopped { Vec::new() } else { ahead::expected(&self.process, &self.space, files) };
         expected.retain(|elf| !self.coverage.covers(elf) && tracer.survey(elf).has_sites());
         for elf in &expected {
-            let survey = tracer.survey(elf);
-            if let Err(error) = self.coverage.cover(tracer, elf, &survey)
-                && !self.process.has_exited()
-            {
-                return Err(error.context(format!("cannot probe {}", elf.path)));
-            }
+            self.attach_to(elf, &tracer.survey(elf), tracer)?;
         }
         Ok(expected)
     }
@@ -131,8 +159,13 @@ impl Tracee {
         if self.stopped {
             return Ok(());
         }
-        let code = |module: &Module| Some(module.in_memory(tracer.survey(&module.elf).cuda_code.as_ref()?));
-        let cuda_code: Vec<_> = self.space.modules().filter_map(code).collect();
+        // A call is nested only if it comes from a file whose own calls are seen.
+        let code = |module: &Module| {
+            let survey = Some(tracer.survey(&module.elf)).filter(|survey| !survey.sites.is_empty())?;
+            Some(module.in_memory(survey.cuda_code.as_ref()?))
+        };
+        let covered = self.space.modules().filter(|module| self.coverage.covers(&module.elf));
+        let cuda_code: Vec<_> = covered.filter_map(code).collect();
         self.coverage.switch_on(tracer, &cuda_code)
     }
 
