@@ -1,10 +1,8 @@
 //! A process's mappings, by what they are for.
 
-use std::{io::Read, ops::Range, path::Path};
+use std::{ops::Range, path::Path};
 
-use procfs::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
-
-use super::Failure;
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
@@ -33,15 +31,6 @@ pub struct Region {
 }
 
 impl Region {
-    /// Reads `maps` or `smaps`.
-    pub fn list(mut file: impl Read) -> Result<Vec<Self>, Failure> {
-        // A path need not be UTF-8, and the parser stops at one that is not.
-        let mut text = Vec::new();
-        file.read_to_end(&mut text)?;
-        let maps: MemoryMaps = procfs::FromRead::from_read(String::from_utf8_lossy(&text).as_bytes())?;
-        Ok(maps.into_iter().map(Self::from).collect())
-    }
-
     pub fn is_file(&self) -> bool {
         matches!(self.backing, Backing::File | Backing::Libc)
     }
@@ -96,6 +85,8 @@ fn backing_of(path: &Path) -> Backing {
 
 #[cfg(test)]
 mod tests {
+    use procfs::{FromRead, process::MemoryMaps};
+
     use super::*;
 
     #[test]
@@ -112,8 +103,9 @@ mod tests {
             ("/usr/lib/libc.so.6", true),
             ("", true),
         ] {
-            let regions = Region::list(format!("1000-2000 rw-p 00000000 00:00 0 {path}\n").as_bytes()).unwrap();
-            assert_eq!(regions[0].is_data(), is_data, "{path}");
+            let mut maps =
+                MemoryMaps::from_read(format!("1000-2000 rw-p 00000000 00:00 0 {path}\n").as_bytes()).unwrap();
+            assert_eq!(Region::from(maps.0.remove(0)).is_data(), is_data, "{path}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{io, ptr};
 
+use procfs::process::{MemoryMaps, Status};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     regions::Region,
     survey::{Memory, WORD},
 };
-use crate::target::ptrace::Tid;
+use crate::target::{proc_file, ptrace::Tid};
 
 /// A vtable has two pointers to code, and nothing else but nulls before them, within this many entries.
 const VTABLE_ENTRIES: u64 = 20;
@@ -34,13 +35,14 @@ impl Remote {
     pub fn open(thread: Tid, deadline: Deadline) -> Result<Self, Failure> {
         let process = procfs::process::Process::new(thread.0)?;
         let pagemap = Pagemap(process.open_relative("pagemap")?);
-        let regions = Region::list(process.open_relative(if pagemap.can_search() { "maps" } else { "smaps" })?)?;
+        let maps: MemoryMaps = proc_file::parse(&process, if pagemap.can_search() { "maps" } else { "smaps" })?;
+        let regions: Vec<_> = maps.into_iter().map(Region::from).collect();
         let files = || regions.iter().filter(|region| region.is_file() && region.readable);
         Ok(Self {
             thread,
             deadline,
             pagemap,
-            has_swap: process.status().map_or(true, |status| status.vmswap != Some(0)),
+            has_swap: proc_file::parse::<Status>(&process, "status").map_or(true, |status| status.vmswap != Some(0)),
             files: files().map(|region| region.range.clone()).collect(),
             code: files().filter(|region| region.executable).map(|region| region.range.clone()).collect(),
             regions,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, path::Path, thread, time::Duration};
 use super::{Deadline, Failure};
 use crate::arch::RED_ZONE;
 use crate::target::{
-    Pid,
+    Pid, proc_file,
     ptrace::{self, Change, Tid},
 };
 
@@ -133,7 +133,8 @@ impl Threads {
         let seize = |_| thread.seize(libc::PTRACE_O_TRACEEXEC).and_then(|()| thread.interrupt());
         match thread.interrupt().or_else(seize) {
             Err(error) if error.raw_os_error() != Some(libc::ESRCH) && !is_dead(task) => {
-                Err(match task.status().map_or(0, |status| status.tracerpid) {
+                let status = procfs::process::Process::new(thread.0).and_then(|it| proc_file::parse(&it, "status"));
+                Err(match status.map_or(0, |status: procfs::process::Status| status.tracerpid) {
                     0 => Failure::Refused(error),
                     debugger => Failure::Debugged(debugger),
                 })

@@ -13,8 +13,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
-use super::{Invoker, Pid, ptrace::Tid};
+use super::{Invoker, Pid, check, ptrace::Tid};
 
 /// The exit status of a child that was never let through to its command.
 const NOT_STARTED: i32 = 125;
@@ -57,7 +58,7 @@ impl Waiting {
     ) -> Result<Self> {
         let ((mut wait, gate), (execed, until_exec)) = (io::pipe()?, io::pipe()?);
         // SAFETY: by this function's contract.
-        let pid = check(unsafe { libc::fork() }.into()).context("cannot start a process")?;
+        let pid = check(unsafe { libc::fork() }).context("cannot start a process")?;
         if pid != 0 {
             return Ok(Self { child: Child(pid as libc::pid_t), gate, execed });
         }
@@ -115,8 +116,8 @@ impl Hold {
 
     /// Ends the child before any of its own code has run.
     pub fn kill(self) {
-        // SAFETY: the child has not been waited for, so the PID is still its own.
-        unsafe { libc::kill(self.0, libc::SIGKILL) };
+        // The child has not been waited for, so the PID is still its own.
+        let _ = rustix::process::Pid::from_raw(self.0).map(|pid| kill_process(pid, Signal::KILL));
     }
 }
 
@@ -165,9 +166,9 @@ fn become_user(user: &Invoker, command: &mut Command) -> io::Result<()> {
         if let Some(entry) = libc::getpwuid(user.uid).as_ref() {
             command.env("HOME", OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()));
         }
-        check(libc::initgroups(name.as_ptr(), user.gid).into())?;
-        check(libc::setgid(user.gid).into())?;
-        check(libc::setuid(user.uid).into())?;
+        check(libc::initgroups(name.as_ptr(), user.gid))?;
+        check(libc::setgid(user.gid))?;
+        check(libc::setuid(user.uid))?;
     }
     command.env("USER", &user.name).env("LOGNAME", &user.name);
     Ok(())
@@ -185,16 +186,6 @@ fn sets_thread_pointer(pid: libc::pid_t) -> bool {
 }
 
 fn wait(pid: libc::pid_t) -> io::Result<ExitStatus> {
-    loop {
-        let mut status = 0;
-        // SAFETY: `status` outlives the call.
-        match check(unsafe { libc::waitpid(pid, &mut status, 0) }.into()) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            result => return result.map(|_| ExitStatus::from_raw(status)),
-        }
-    }
-}
-
-fn check(result: i64) -> io::Result<i64> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    let waited = rustix::io::retry_on_intr(|| waitpid(rustix::process::Pid::from_raw(pid), WaitOptions::empty()))?;
+    Ok(ExitStatus::from_raw(waited.ok_or(io::ErrorKind::WouldBlock)?.1.as_raw()))
 }

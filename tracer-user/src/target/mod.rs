@@ -5,6 +5,7 @@ pub mod find;
 pub mod helpers;
 mod ids;
 pub mod launch;
+pub mod proc_file;
 mod process;
 pub mod ptrace;
 pub mod python;
@@ -20,6 +21,14 @@ pub use self::{
     threads::{Glimpse, Sampler},
     user::{Invoker, require_tracing_rights},
 };
+
+/// The result of a call to the C library that fails with -1.
+fn check(result: impl Into<i64>) -> std::io::Result<i64> {
+    match result.into() {
+        -1 => Err(std::io::Error::last_os_error()),
+        result => Ok(result),
+    }
+}
 
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

@@ -17,14 +17,14 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use procfs::{
     ProcError,
-    process::{MMPermissions, MMapPath},
+    process::{MMPermissions, MMapPath, MemoryMaps, Status},
 };
 use rustix::{
     fs::{Dir, Mode, OFlags, ResolveFlags},
     process::PidfdFlags,
 };
 
-use super::{Pid, rank};
+use super::{Pid, proc_file, rank};
 use crate::arch::SHADOW_STACK_STATUS;
 
 /// Entries of one folder that are read.
@@ -67,7 +67,7 @@ impl Process {
             error => anyhow!("cannot read /proc/{id}: {error}"),
         };
         let thread = procfs::process::Process::new(id.0.try_into().map_err(|_| missing())?).map_err(explain)?;
-        let leader = thread.status().map_err(explain)?.tgid;
+        let leader = status(&thread).map_err(explain)?.tgid;
         let raw_pid = rustix::process::Pid::from_raw(leader).ok_or_else(missing)?;
         let pidfd = match rustix::process::pidfd_open(raw_pid, PidfdFlags::empty()) {
             Err(rustix::io::Errno::SRCH) => return Err(missing()),
@@ -121,9 +121,7 @@ impl Process {
 
     /// One of its small files in `/proc`, such as `status`.
     pub fn proc_text(&self, name: &str) -> Option<String> {
-        let mut text = Vec::with_capacity(4096);
-        io::Read::read_to_end(&mut io::Read::take(self.proc.open_relative(name).ok()?, 1 << 20), &mut text).ok()?;
-        Some(String::from_utf8_lossy(&text).into_owned())
+        Some(String::from_utf8_lossy(&proc_file::bytes(&self.proc, name, 1 << 20).ok()?).into_owned())
     }
 
     /// `CUDA_VISIBLE_DEVICES` as it was started with it, cut to 1,000 characters.
@@ -136,9 +134,7 @@ impl Process {
     }
 
     fn command_line(&self) -> Option<Vec<u8>> {
-        let mut line = Vec::new();
-        io::copy(&mut io::Read::take(self.proc.open_relative("cmdline").ok()?, 4096), &mut line).ok()?;
-        Some(line)
+        proc_file::bytes(&self.proc, "cmdline", 4096).ok()
     }
 
     pub fn first_argument(&self) -> Option<OsString> {
@@ -158,7 +154,7 @@ impl Process {
 
     /// The PID that it knows itself by, if it is in a PID namespace below gputrace's.
     pub fn namespace_pid(&self) -> Option<Pid> {
-        Some(Pid(*self.proc.status().ok()?.nspid?.get(1..)?.last()? as u32))
+        Some(Pid(*status(&self.proc).ok()?.nspid?.get(1..)?.last()? as u32))
     }
 
     pub fn rank(&self) -> Option<u32> {
@@ -168,11 +164,8 @@ impl Process {
     /// Filters are per thread, so every thread is looked at.
     pub fn confinement(&self) -> Confinement {
         let mut confinement = Confinement::default();
-        for task in self.proc.tasks().into_iter().flatten().flatten() {
-            let Ok(file) = self.proc.open_relative(format!("task/{}/status", task.tid)) else { continue };
-            let mut status = Vec::new();
-            let _ = io::copy(&mut &file, &mut status);
-            for (name, value) in String::from_utf8_lossy(&status).lines().filter_map(|line| line.split_once(':')) {
+        for status in self.thread_ids().iter().filter_map(|thread| self.proc_text(&format!("task/{thread}/status"))) {
+            for (name, value) in status.lines().filter_map(|line| line.split_once(':')) {
                 confinement.seccomp |= name == "Seccomp" && value.trim() != "0";
                 confinement.shadow_stack |= name == SHADOW_STACK_STATUS.0 && value.contains(SHADOW_STACK_STATUS.1);
             }
@@ -182,11 +175,7 @@ impl Process {
 
     /// Its executable file mappings, in order of address. `None` once it has exited.
     pub fn mappings(&self) -> Option<Vec<Mapping>> {
-        // A path need not be UTF-8, and the parser stops at one that is not.
-        let mut text = Vec::new();
-        io::copy(&mut self.proc.open_relative("maps").ok()?, &mut text).ok()?;
-        let text = String::from_utf8_lossy(&text);
-        let maps: procfs::process::MemoryMaps = procfs::FromRead::from_read(text.as_bytes()).ok()?;
+        let maps: MemoryMaps = proc_file::parse(&self.proc, "maps").ok()?;
         let any = !maps.0.is_empty();
         let code = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)).filter_map(|map| {
             let MMapPath::Path(path) = map.pathname else { return None };
@@ -265,9 +254,13 @@ impl Memory {
     }
 }
 
+fn status(process: &procfs::process::Process) -> procfs::ProcResult<Status> {
+    proc_file::parse(process, "status")
+}
+
 /// PIDs are looked up in `/proc` and given to the kernel, so both must mean the same by them.
 pub fn require_own_proc() -> Result<()> {
-    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
+    let status = procfs::process::Process::myself().and_then(|myself| status(&myself));
     ensure!(
         status.is_ok_and(
             |status| status.tgid as u32 == std::process::id() && status.nspid.is_none_or(|ids| ids.len() == 1)

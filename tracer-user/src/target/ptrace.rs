@@ -4,6 +4,7 @@ use std::{io, mem::MaybeUninit, ptr};
 
 use libc::{c_int, c_uint, pid_t};
 
+use super::check;
 use crate::arch::{Stopped, VECTOR_SETS, VECTOR_WORDS};
 
 /// A thread, by its id in gputrace's PID namespace.
@@ -115,7 +116,7 @@ impl Tid {
 
     fn request(self, request: c_uint, data: c_int) -> io::Result<()> {
         // SAFETY: every caller's request takes a number, and touches no memory.
-        check(unsafe { libc::ptrace(request, self.0, 0usize, data as usize) })
+        check(unsafe { libc::ptrace(request, self.0, 0usize, data as usize) }).map(drop)
     }
 }
 
@@ -140,7 +141,7 @@ fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     // SAFETY: `info` is valid when zeroed, and `waitid` fills in the fields of SIGCHLD.
     let (tid, code, status) = unsafe {
-        check(libc::waitid(kind, id as libc::id_t, info.as_mut_ptr(), flags).into())?;
+        check(libc::waitid(kind, id as libc::id_t, info.as_mut_ptr(), flags))?;
         let info = info.assume_init();
         (info.si_pid(), info.si_code, info.si_status())
     };
@@ -151,8 +152,4 @@ fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid
         (event, _) => Change::Event(event),
     };
     Ok((tid != 0).then_some((Tid(tid), change)))
-}
-
-fn check(result: i64) -> io::Result<()> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     fs::File,
-    io::Read,
     os::fd::{AsRawFd, FromRawFd},
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
@@ -26,9 +25,7 @@ pub struct Glimpse {
 
 impl Process {
     fn thread_file(&self, thread: u32, name: &str) -> Option<String> {
-        let mut text = Vec::new();
-        self.proc.open_relative(format!("task/{thread}/{name}")).ok()?.read_to_end(&mut text).ok()?;
-        Some(String::from_utf8_lossy(&text).trim_end().into())
+        Some(self.proc_text(&format!("task/{thread}/{name}"))?.trim_end().into())
     }
 
     pub fn thread_ids(&self) -> Vec<u32> {
