@@ -67,14 +67,21 @@ impl Tid {
             SYS_semop,
             SYS_semtimedop,
             SYS_io_getevents,
+            SYS_io_uring_enter,
+            // On a socket that has a time-out.
             SYS_accept,
             SYS_accept4,
+            SYS_connect,
             SYS_read,
+            SYS_readv,
             SYS_recvfrom,
             SYS_recvmsg,
+            SYS_recvmmsg,
             SYS_write,
+            SYS_writev,
             SYS_sendto,
             SYS_sendmsg,
+            SYS_sendmmsg,
         ];
         let is_interrupted = |all: Stopped| all.result() == -i64::from(EINTR) && WAITS.contains(&all.system_call());
         if self.registers().is_ok_and(is_interrupted) {
@@ -152,4 +159,45 @@ fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid
         (event, _) => Change::Event(event),
     };
     Ok((tid != 0).then_some((Tid(tid), change)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{IoSliceMut, Read, Write},
+        os::unix::net::UnixStream,
+        thread,
+        time::Duration,
+    };
+
+    use super::*;
+
+    /// See "Interruption of system calls and library functions by stop signals" in signal(7).
+    #[test]
+    fn a_stop_does_not_fail_a_vectored_read_that_has_a_time_out() {
+        let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+        theirs.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        // SAFETY: the child makes one system call, and exits.
+        let child = Tid(check(unsafe { libc::fork() }).unwrap() as pid_t);
+        if child.0 == 0 {
+            let read = theirs.read_vectored(&mut [IoSliceMut::new(&mut [0])]);
+            // SAFETY: as above.
+            unsafe { libc::_exit(read.is_err().into()) }
+        }
+        let wait_until = |done: &dyn Fn() -> bool| {
+            while !done() {
+                thread::sleep(Duration::from_millis(1));
+            }
+        };
+        let call = || std::fs::read_to_string(format!("/proc/{}/syscall", child.0)).unwrap();
+        wait_until(&|| call().starts_with(&format!("{} ", libc::SYS_readv)));
+        child.seize(0).and_then(|()| child.interrupt()).unwrap();
+        wait_until(&|| child.take_stop().is_some());
+        child.restart_interrupted_wait();
+        child.detach().unwrap();
+        ours.write_all(&[1]).unwrap();
+        let ended =
+            rustix::process::waitpid(rustix::process::Pid::from_raw(child.0), rustix::process::WaitOptions::empty());
+        assert_eq!(ended.unwrap().unwrap().1.exit_status(), Some(0));
+    }
 }
