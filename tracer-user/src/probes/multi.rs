@@ -107,11 +107,12 @@ pub fn link(
     bpf(bpf_cmd::BPF_LINK_CREATE, |attr| {
         attr.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
         attr.link_create.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
-        // SAFETY: the union is zeroed, and all its members are plain integers.
-        let multi = unsafe { &mut attr.link_create.__bindgen_anon_3.uprobe_multi };
-        (multi.path, multi.pid, multi.cnt) = (path.as_ptr() as u64, pid, offsets.len() as u32);
-        (multi.offsets, multi.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
-        multi.flags = if on_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
+        attr.link_create.__bindgen_anon_3.uprobe_multi.path = path.as_ptr() as u64;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.pid = pid;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.cnt = offsets.len() as u32;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.offsets = offsets.as_ptr() as u64;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.flags = if on_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
     })
 }
 

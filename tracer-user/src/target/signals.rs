@@ -1,25 +1,32 @@
 //! Leaves signals to the command of `gputrace run`.
 
 use std::{
-    io, mem,
+    fs::File,
+    io::{self, Read, Write},
+    mem,
     os::{
-        fd::{AsRawFd, IntoRawFd},
-        unix::net::UnixStream,
+        fd::{AsRawFd, OwnedFd},
+        unix::{fs::FileExt, net::UnixStream},
     },
     ptr,
-    sync::atomic::{AtomicI32, Ordering::Relaxed},
+    sync::OnceLock,
 };
 
-use rustix::process::{PidfdFlags, pidfd_open};
+use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::Pid;
+use super::{Pid, check};
 
 const PASSED_ON: [i32; 6] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
 
-static WITNESS: AtomicI32 = AtomicI32::new(-1);
-static CHILD: AtomicI32 = AtomicI32::new(0);
-static CHILD_STATUS: AtomicI32 = AtomicI32::new(-1);
-static CHILD_PIDFD: AtomicI32 = AtomicI32::new(-1);
+static RELAY: OnceLock<Relay> = OnceLock::new();
+
+/// What the signal handler needs. Its methods neither allocate nor lock.
+struct Relay {
+    child: i32,
+    pidfd: OwnedFd,
+    status: File,
+    witness: UnixStream,
+}
 
 /// From now on, signals that would end gputrace go to the child instead, so that gputrace outlives it and reports.
 ///
@@ -28,20 +35,17 @@ static CHILD_PIDFD: AtomicI32 = AtomicI32::new(-1);
 /// The process must have one thread.
 pub unsafe fn pass_on(child: Pid) -> io::Result<()> {
     // SAFETY: by this function's contract.
-    WITNESS.store(unsafe { start_witness() }?, Relaxed);
+    let witness = unsafe { start_witness() }?;
     let pid = rustix::process::Pid::from_raw(child.0 as i32).ok_or(io::ErrorKind::InvalidInput)?;
-    CHILD_PIDFD.store(pidfd_open(pid, PidfdFlags::empty())?.into_raw_fd(), Relaxed);
-    CHILD_STATUS.store(std::fs::File::open(format!("/proc/{child}/status"))?.into_raw_fd(), Relaxed);
-    CHILD.store(child.0 as i32, Relaxed);
+    let (pidfd, status) = (pidfd_open(pid, PidfdFlags::empty())?, File::open(format!("/proc/{child}/status"))?);
+    RELAY.set(Relay { child: child.0 as i32, pidfd, status, witness }).map_err(|_| io::ErrorKind::AlreadyExists)?;
     // SAFETY: the handler makes only calls that are safe in one, and `action` is valid when zeroed.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = forward as *const () as libc::sighandler_t;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
         for signal in PASSED_ON {
-            if libc::sigaction(signal, &raw const action, ptr::null_mut()) != 0 {
-                return Err(io::Error::last_os_error());
-            }
+            check(libc::sigaction(signal, &raw const action, ptr::null_mut()))?;
         }
         // Were it ignored, as a parent can arrange, the child's status would be thrown away.
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
@@ -56,7 +60,7 @@ pub unsafe fn pass_on(child: Pid) -> io::Result<()> {
 /// # Safety
 ///
 /// The process must have one thread.
-unsafe fn start_witness() -> io::Result<i32> {
+unsafe fn start_witness() -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(std::time::Duration::from_secs(1)))?;
     // SAFETY: the children make only system calls, on memory that they own, and never return.
@@ -89,42 +93,44 @@ unsafe fn start_witness() -> io::Result<i32> {
             libc::waitpid(parent, ptr::null_mut(), 0);
         }
     }
-    Ok(ours.into_raw_fd())
+    Ok(ours)
 }
 
-/// Without an answer, the signal is taken to be gputrace's alone.
-fn reached_the_group(signal: i32) -> bool {
-    let (socket, mut byte) = (WITNESS.load(Relaxed), signal as u8);
-    // SAFETY: each call reads or writes the one byte.
-    unsafe {
-        libc::send(socket, (&raw const byte).cast(), 1, libc::MSG_NOSIGNAL) == 1
-            && libc::read(socket, (&raw mut byte).cast(), 1) == 1
-            && byte == 1
+impl Relay {
+    fn pass(&self, signal: i32, sender: Option<i32>) {
+        // SIGUSR1 sets a mark, and must not end a command that has no use for it.
+        if !self.reached_the_group(signal)
+            && sender != Some(self.child)
+            && (signal != libc::SIGUSR1 || self.child_expects(signal))
+        {
+            let _ = Signal::from_named_raw(signal).map(|signal| pidfd_send_signal(&self.pidfd, signal));
+        }
+    }
+
+    /// Without an answer, the signal is taken to be gputrace's alone.
+    fn reached_the_group(&self, signal: i32) -> bool {
+        let (mut witness, mut byte) = (&self.witness, [signal as u8]);
+        witness.write_all(&byte).and_then(|()| witness.read_exact(&mut byte)).is_ok() && byte == [1]
+    }
+
+    /// Whether the child catches the signal, or has it blocked to wait for it.
+    fn child_expects(&self, signal: i32) -> bool {
+        let mut status = [0u8; 8192];
+        let length = self.status.read_at(&mut status, 0).unwrap_or(0);
+        let mask = |line: &[u8]| {
+            let digits = line.strip_prefix(b"SigCgt:\t").or(line.strip_prefix(b"SigBlk:\t"))?;
+            u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+        };
+        status[..length].split(|byte| *byte == b'\n').filter_map(mask).any(|mask| mask & 1 << (signal - 1) != 0)
     }
 }
 
-/// Whether the child catches the signal, or has it blocked to wait for it. It allocates nothing.
-fn child_expects(signal: i32) -> bool {
-    let mut status = [0u8; 8192];
-    // SAFETY: the length is that of the buffer.
-    let length = unsafe { libc::pread(CHILD_STATUS.load(Relaxed), status.as_mut_ptr().cast(), status.len(), 0) };
-    let mut lines = status[..length.max(0) as usize].split(|byte| *byte == b'\n');
-    let mask = |line: &[u8]| {
-        let digits = line.strip_prefix(b"SigCgt:\t").or(line.strip_prefix(b"SigBlk:\t"))?;
-        u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
-    };
-    lines.any(|line| mask(line).is_some_and(|mask| mask & 1 << (signal - 1) != 0))
-}
-
 extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _context: *mut libc::c_void) {
-    // SAFETY: the kernel passes a valid `siginfo_t`, and the calls are plain system calls.
+    let Some(relay) = RELAY.get() else { return };
+    // SAFETY: the kernel passes a valid `siginfo_t`, and `errno` is this thread's.
     unsafe {
         let errno = *libc::__errno_location();
-        let from_the_child = (*info).si_code <= 0 && (*info).si_pid() == CHILD.load(Relaxed);
-        // SIGUSR1 sets a mark, and must not end a command that has no use for it.
-        if !reached_the_group(signal) && !from_the_child && (signal != libc::SIGUSR1 || child_expects(signal)) {
-            libc::syscall(libc::SYS_pidfd_send_signal, CHILD_PIDFD.load(Relaxed), signal, 0usize, 0usize);
-        }
+        relay.pass(signal, ((*info).si_code <= 0).then(|| (*info).si_pid()));
         *libc::__errno_location() = errno;
     }
 }
