@@ -28,9 +28,9 @@ fn test_modules(root: &Path) -> Vec<PathBuf> {
     modules
 }
 
-/// The modules that follow `crate::`, alone or in braces.
+/// The modules that follow `crate::`, alone or in braces, and `*` for all of them.
 fn imports(code: &str) -> Vec<&str> {
-    let word = |text: &'_ str| text.find(|it: char| !it.is_alphanumeric() && it != '_').unwrap_or(text.len());
+    let word = |text: &'_ str| text.find(|it: char| !it.is_alphanumeric() && !"_*".contains(it)).unwrap_or(text.len());
     let mut found = Vec::new();
     for rest in code.split("crate::").skip(1) {
         found.push(&rest[..word(rest)]);
@@ -48,6 +48,28 @@ fn imports(code: &str) -> Vec<&str> {
     }
     found.retain(|name| !name.is_empty());
     found
+}
+
+/// What the product code of a file, given by its path below `src` without the extension, takes from later stages.
+fn later_imports(order: &[&str], path: &Path, code: &str) -> Vec<String> {
+    let stage = path.iter().next().unwrap().to_str().unwrap();
+    let place = order.iter().position(|name| *name == stage).unwrap_or_else(|| panic!("lib.rs lacks {stage}"));
+    let depth = path.iter().filter(|part| *part != "mod").count();
+    let lines = code.lines().take_while(|line| *line != "mod tests {");
+    let product: Vec<_> = lines.filter(|line| !line.trim_start().starts_with("//")).collect();
+    let product = product.join("\n").replace(&"super::".repeat(depth), "crate::");
+    let is_later = |name: &&str| *name == "*" || order[place + 1..].contains(name);
+    imports(&product).into_iter().filter(is_later).map(Into::into).collect()
+}
+
+#[test]
+fn each_way_to_a_later_stage_is_caught() {
+    let later = |path, code| later_imports(&["early", "middle", "late"], Path::new(path), code);
+    assert_eq!(later("middle/file", "use crate::{early::A, late::B};"), ["late"]);
+    assert_eq!(later("middle/file", "fn f() { super::super::late::g() }"), ["late"]);
+    assert_eq!(later("middle/mod", "use super::{early, late};"), ["late"]);
+    assert_eq!(later("middle", "use crate::*;"), ["*"]);
+    assert!(later("middle/file", "use super::late;\n// crate::late\nmod tests {\nuse crate::late;").is_empty());
 }
 
 #[test]
@@ -68,12 +90,7 @@ fn no_stage_imports_a_later_one() {
         if ["lib", "main"].contains(&stage) || for_tests.iter().any(|module| root.join(&path).starts_with(module)) {
             continue;
         }
-        let place = order.iter().position(|name| *name == stage).unwrap_or_else(|| panic!("lib.rs lacks {stage}"));
-        let code = fs::read_to_string(&file).unwrap();
-        let product = code.split("mod tests {").next().unwrap();
-        let product =
-            product.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
-        let later: Vec<_> = imports(&product).into_iter().filter(|name| order[place + 1..].contains(name)).collect();
+        let later = later_imports(&order, &path, &fs::read_to_string(&file).unwrap());
         assert!(later.is_empty(), "{} imports {later:?}", path.display());
     }
 }
