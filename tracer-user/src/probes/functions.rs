@@ -1,14 +1,16 @@
 //! Finds the functions that `--region` names, with their entries and exits.
 
+mod naming;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
 
 use gputrace_ebpf::{control::Cookie, regions::Edge};
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
-use super::{Hazard, Point, Survey, exits, sites};
+use self::naming::is_named;
+use super::{Hazard, Point, Survey, exits, sites, x86};
 use crate::{
     symbols::{self, Elf, Symbol},
     target::ProcessId,
@@ -57,8 +59,8 @@ impl RegionFunctions {
             let entry = this.points.entry(entry).or_default();
             *entry = (entry.0 | Edge::ENTERED, *number);
             let (returns, are_all) = exits::exits(elf, body.start, &traced);
-            let is_unseen = |step: &Instruction| !are_all || traced.contains(&step.near_branch_target());
-            let leaps = decode(elf, body).filter(|step| may_leave(step, body) && is_unseen(step)).map(|step| step.ip());
+            let leaps = x86::leaps(elf.bytes_in(body), body.start);
+            let leaps = leaps.filter(|(_, target)| !are_all || traced.contains(target)).map(|(at, _)| at);
             let edges = returns.into_iter().map(|at| (at, Edge::RETURNED)).chain(leaps.map(|at| (at, Edge::LEAPT)));
             edges.for_each(|(at, edge)| this.points.entry(at).or_default().0 |= edge);
         }
@@ -79,100 +81,12 @@ impl RegionFunctions {
     }
 }
 
-fn decode<'a>(elf: &'a Elf, body: &Range<u64>) -> impl Iterator<Item = Instruction> + use<'a> {
-    Decoder::with_ip(64, elf.bytes_in(body), body.start, DecoderOptions::NONE).into_iter()
-}
-
-/// The function's code, or why it cannot be a region. A probe in the middle of an instruction would corrupt it, so all
-/// of it must decode.
+/// The function's code, or why it cannot be a region.
 fn body(elf: &Elf, symbol: &Symbol) -> Result<Range<u64>, &'static str> {
     if symbol.is_resolver() {
         return Err("it is an indirect function");
     }
     let body = symbols::function_at(elf, symbol.address()).filter(|body| body.start == symbol.address());
     let body = body.ok_or("it has no unwind information")?;
-    let is_jump = |step: &Instruction| step.is_jmp_short_or_near() || step.is_jcc_short_or_near();
-    if decode(elf, &body).any(|step| step.is_invalid()) {
-        Err("its code cannot be decoded")
-    } else if decode(elf, &body).any(|step| is_jump(&step) && step.near_branch_target() == body.start) {
-        Err("it loops back to its first instruction")
-    } else {
-        Ok(body)
-    }
-}
-
-/// The jump of a `switch` may have a `notrack` prefix, on which the kernel puts no probe.
-fn may_leave(step: &Instruction, body: &Range<u64>) -> bool {
-    match step.flow_control() {
-        FlowControl::UnconditionalBranch => !body.contains(&step.near_branch_target()),
-        FlowControl::IndirectBranch => !step.has_segment_prefix(),
-        _ => false,
-    }
-}
-
-/// Whether a symbol is the function that a user calls `name`: by the symbol itself, or by its demangled name with or
-/// without scope, template arguments and parameters. The compiler's clones count, and its split-off parts do not.
-fn is_named(symbol: &[u8], name: &str) -> bool {
-    let last = name.split(['(', '<']).next().unwrap_or(name).rsplit([':', ' ']).next().unwrap_or(name);
-    if symbol == name.as_bytes() {
-        return true;
-    }
-    if memchr::memmem::find(symbol, last.as_bytes()).is_none() {
-        return false;
-    }
-    let mut parts = symbol.split(|byte| *byte == b'.');
-    let base = parts.next().unwrap_or(symbol);
-    if parts.any(|part| matches!(part, b"cold" | b"part")) {
-        return false;
-    }
-    let full = symbols::demangle(base).replace("(anonymous namespace)::", "");
-    let bare = without(&full, '(', ')');
-    let bare = bare.trim_end_matches(" const");
-    let ends_in_name = |text: &str| {
-        text.strip_suffix(name).is_some_and(|before| before.is_empty() || before.ends_with([':', ' ', '*', '&']))
-    };
-    base == name.as_bytes() || [&full, bare, &without(bare, '<', '>')].into_iter().any(ends_in_name)
-}
-
-/// `text` less whatever stands in brackets.
-fn without(text: &str, open: char, close: char) -> String {
-    let mut depth = 0usize;
-    let outside = |character: &char| {
-        depth += usize::from(*character == open);
-        let is_outside = depth == 0;
-        depth = depth.saturating_sub(usize::from(*character == close));
-        is_outside
-    };
-    text.chars().filter(outside).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_function_goes_by_the_names_that_people_type() {
-        let method = "_ZNK3app5Model7forwardEi";
-        for (symbol, name, expected) in [
-            ("step", "step", true),
-            ("step.constprop.0", "step", true),
-            ("step.cold", "step", false),
-            ("step.part.0", "step", false),
-            ("substep", "step", false),
-            (method, method, true),
-            (method, "forward", true),
-            (method, "Model::forward", true),
-            (method, "app::Model::forward(int) const", true),
-            (method, "Model", false),
-            (method, "Other::forward", false),
-            ("_Z2T1IfEvPT_", "T1", true),
-            ("_Z2T1IfEvPT_", "T1<float>", true),
-            ("_Z2T1IfEvPT_", "T1<int>", false),
-            ("_ZN12_GLOBAL__N_14stepEv", "step", true),
-            ("_ZZ4stepvENKUlvE_clEv", "step", false),
-            ("_ZN4core3fmt5write17h0123456789abcdefE", "fmt::write", true),
-        ] {
-            assert_eq!(is_named(symbol.as_bytes(), name), expected, "{symbol} as {name}");
-        }
-    }
+    x86::check_region(elf.bytes_in(&body), body.start).map(|()| body)
 }

@@ -169,6 +169,30 @@ pub fn branches_into(function: &[u8], address: u64, range: &Range<u64>) -> bool 
     })
 }
 
+/// Why a function's entry and exits cannot have probes. One in the middle of an instruction would corrupt it, so all of
+/// the function must decode.
+pub fn check_region(function: &[u8], address: u64) -> Result<(), &'static str> {
+    let is_jump = |step: &Instruction| step.is_jmp_short_or_near() || step.is_jcc_short_or_near();
+    if decode(function, address).any(|step| step.is_invalid()) {
+        Err("its code cannot be decoded")
+    } else if decode(function, address).any(|step| is_jump(&step) && step.near_branch_target() == address) {
+        Err("it loops back to its first instruction")
+    } else {
+        Ok(())
+    }
+}
+
+/// The address of each jump that may leave a function, and its target, which is 0 if it is indirect.
+pub fn leaps(function: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)> {
+    let may_leave = move |step: &Instruction| match step.flow_control() {
+        FlowControl::UnconditionalBranch => step.near_branch_target().wrapping_sub(address) >= function.len() as u64,
+        // The jump of a `switch` may have a `notrack` prefix, on which the kernel puts no probe.
+        FlowControl::IndirectBranch => !step.has_segment_prefix(),
+        _ => false,
+    };
+    decode(function, address).filter(may_leave).map(|step| (step.ip(), step.near_branch_target()))
+}
+
 /// An instruction that bears on where a function goes, or on which code it refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {

@@ -55,8 +55,8 @@ impl AddressSpace {
 
     /// The bytes of some module's file from an address on. They are what lies there if nothing has written to it.
     pub fn constant_at(&self, address: u64) -> Option<&[u8]> {
-        let near = self.modules.range(..=address).next_back().into_iter().chain(self.modules.range(address..).next());
-        near.into_iter().find_map(|(_, (_, module))| module.elf.bytes_at(address.wrapping_sub(module.bias)))
+        let module = self.holding(address)?;
+        module.elf.bytes_at(address.wrapping_sub(module.bias))
     }
 
     pub fn has_bias(&self, bias: u64) -> bool {

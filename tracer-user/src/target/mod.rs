@@ -10,6 +10,7 @@ mod process;
 pub mod ptrace;
 pub mod python;
 mod rank;
+mod sampler;
 pub mod search;
 pub mod signals;
 mod threads;
@@ -18,7 +19,8 @@ mod user;
 pub use self::{
     ids::{Pid, ProcessId},
     process::{Confinement, Mapping, Memory, Process, path_of, require_own_proc},
-    threads::{Glimpse, Sampler},
+    sampler::Sampler,
+    threads::Glimpse,
     user::{Invoker, require_tracing_rights},
 };
 
