@@ -128,6 +128,5 @@ mod tests {
         let btf = Btf::parse(&bytes).unwrap();
         assert_eq!(btf.offset("rusage", "ru_nvcsw"), Some(std::mem::offset_of!(libc::rusage, ru_nvcsw) as u32));
         assert_eq!(btf.size("rusage"), Some(size_of::<libc::rusage>() as u32));
-        println!("TEMP {:?}", crate::probes::Kernel::inspect().unwrap());
     }
 }
