@@ -5,10 +5,12 @@ pub mod find;
 pub mod helpers;
 mod ids;
 pub mod launch;
+pub mod proc_file;
 mod process;
 pub mod ptrace;
 pub mod python;
 mod rank;
+mod sampler;
 pub mod search;
 pub mod signals;
 mod threads;
@@ -17,9 +19,18 @@ mod user;
 pub use self::{
     ids::{Pid, ProcessId},
     process::{Confinement, Mapping, Memory, Process, path_of, require_own_proc},
-    threads::{Glimpse, Sampler},
+    sampler::Sampler,
+    threads::Glimpse,
     user::{Invoker, require_tracing_rights},
 };
+
+/// The result of a call to the C library that fails with -1.
+fn check(result: impl Into<i64>) -> std::io::Result<i64> {
+    match result.into() {
+        -1 => Err(std::io::Error::last_os_error()),
+        result => Ok(result),
+    }
+}
 
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

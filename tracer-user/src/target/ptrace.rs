@@ -4,6 +4,7 @@ use std::{io, mem::MaybeUninit, ptr};
 
 use libc::{c_int, c_uint, pid_t};
 
+use super::check;
 use crate::arch::{Stopped, VECTOR_SETS, VECTOR_WORDS};
 
 /// A thread, by its id in gputrace's PID namespace.
@@ -66,14 +67,21 @@ impl Tid {
             SYS_semop,
             SYS_semtimedop,
             SYS_io_getevents,
+            SYS_io_uring_enter,
+            // On a socket that has a time-out.
             SYS_accept,
             SYS_accept4,
+            SYS_connect,
             SYS_read,
+            SYS_readv,
             SYS_recvfrom,
             SYS_recvmsg,
+            SYS_recvmmsg,
             SYS_write,
+            SYS_writev,
             SYS_sendto,
             SYS_sendmsg,
+            SYS_sendmmsg,
         ];
         let is_interrupted = |all: Stopped| all.result() == -i64::from(EINTR) && WAITS.contains(&all.system_call());
         if self.registers().is_ok_and(is_interrupted) {
@@ -115,7 +123,7 @@ impl Tid {
 
     fn request(self, request: c_uint, data: c_int) -> io::Result<()> {
         // SAFETY: every caller's request takes a number, and touches no memory.
-        check(unsafe { libc::ptrace(request, self.0, 0usize, data as usize) })
+        check(unsafe { libc::ptrace(request, self.0, 0usize, data as usize) }).map(drop)
     }
 }
 
@@ -140,7 +148,7 @@ fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     // SAFETY: `info` is valid when zeroed, and `waitid` fills in the fields of SIGCHLD.
     let (tid, code, status) = unsafe {
-        check(libc::waitid(kind, id as libc::id_t, info.as_mut_ptr(), flags).into())?;
+        check(libc::waitid(kind, id as libc::id_t, info.as_mut_ptr(), flags))?;
         let info = info.assume_init();
         (info.si_pid(), info.si_code, info.si_status())
     };
@@ -153,6 +161,43 @@ fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid
     Ok((tid != 0).then_some((Tid(tid), change)))
 }
 
-fn check(result: i64) -> io::Result<()> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{IoSliceMut, Read, Write},
+        os::unix::net::UnixStream,
+        thread,
+        time::Duration,
+    };
+
+    use super::*;
+
+    /// See "Interruption of system calls and library functions by stop signals" in signal(7).
+    #[test]
+    fn a_stop_does_not_fail_a_vectored_read_that_has_a_time_out() {
+        let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+        theirs.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        // SAFETY: the child makes one system call, and exits.
+        let child = Tid(check(unsafe { libc::fork() }).unwrap() as pid_t);
+        if child.0 == 0 {
+            let read = theirs.read_vectored(&mut [IoSliceMut::new(&mut [0])]);
+            // SAFETY: as above.
+            unsafe { libc::_exit(read.is_err().into()) }
+        }
+        let wait_until = |done: &dyn Fn() -> bool| {
+            while !done() {
+                thread::sleep(Duration::from_millis(1));
+            }
+        };
+        let call = || std::fs::read_to_string(format!("/proc/{}/syscall", child.0)).unwrap();
+        wait_until(&|| call().starts_with(&format!("{} ", libc::SYS_readv)));
+        child.seize(0).and_then(|()| child.interrupt()).unwrap();
+        wait_until(&|| child.take_stop().is_some());
+        child.restart_interrupted_wait();
+        child.detach().unwrap();
+        ours.write_all(&[1]).unwrap();
+        let ended =
+            rustix::process::waitpid(rustix::process::Pid::from_raw(child.0), rustix::process::WaitOptions::empty());
+        assert_eq!(ended.unwrap().unwrap().1.exit_status(), Some(0));
+    }
 }
