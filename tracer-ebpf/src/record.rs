@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    control::Cookie,
     plan::SLOTS,
     unwind::{MAX_FRAMES, Registers},
 };
@@ -39,6 +40,8 @@ pub mod kind {
     pub const CALL: u8 = 1;
     /// One element of a batched copy, as a [`Call`](super::Call) sent before the call's own.
     pub const BATCH_ITEM: u8 = 2;
+    /// Two [`OpenCall`](super::OpenCall)s: a call, and the last that was made inside it, which has no slots.
+    pub const CALL_PAIR: u8 = 12;
     pub const STACK: u8 = 3;
     pub const STACK_CHUNK: u8 = 4;
     pub const NAME: u8 = 5;
@@ -111,6 +114,15 @@ impl Call {
     pub const fn value(&self, slot: u8) -> Option<u64> {
         if self.present & (1 << slot) != 0 { Some(self.slots[slot as usize]) } else { None }
     }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct OpenCall {
+    pub record: Call,
+    pub cookie: Cookie,
+    /// The stack pointer on entry, which is the address of the return address.
+    pub sp: u64,
 }
 
 #[repr(C)]

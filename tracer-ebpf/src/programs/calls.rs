@@ -6,7 +6,7 @@ use gputrace_ebpf::{
     control::{Cookie, LostKey, ProcessControl},
     meter::STACKS,
     plan::{Plan, family, returns, slot},
-    record::{Call, Header, kind},
+    record::{Call, Header, OpenCall, kind},
     unwind::StackMemory,
 };
 
@@ -17,7 +17,7 @@ use crate::{
     meter,
     once::once,
     output, regions, stack,
-    thread::{self, MAX_OPEN, OpenCall, Thread},
+    thread::{self, MAX_OPEN, Thread},
     watch,
 };
 
@@ -154,15 +154,45 @@ pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
         regions::send_label(call);
     }
     arguments::on_finish(plan, call, &mut thread.window);
-    output::send_call(call, plan);
-    maps::count_moving(plan, cookie.process(), -1);
     thread.depth -= 1;
+    if thread.is_held != 0 {
+        send_with_held(thread, plan);
+    } else if thread.depth != 0 && arguments::is_passed_over(plan, call) {
+        // The driver's half of a launch changes nothing, so it can wait, and save a record.
+        thread.is_held = 1;
+    } else {
+        output::send_call(call, plan);
+    }
+    maps::count_moving(plan, cookie.process(), -1);
     watch::close(&mut thread.watch, thread.depth);
     // An `operator new` that ended in a jump to this call has no exit of its own, and nothing to add.
     if top(thread)?.sp == sp && top(thread)?.cookie.has(Cookie::BY_EXITS) {
         thread.depth -= 1;
     }
     Some(())
+}
+
+/// Sends the call that has just been closed, and the one that was held inside it.
+#[inline(always)]
+fn send_with_held(thread: &mut Thread, plan: &Plan) {
+    thread.is_held = 0;
+    let pair = thread.open.get_mut(kernel::opaque(thread.depth) as usize..).and_then(<[_]>::first_chunk_mut);
+    if let Some(pair) = pair {
+        output::send_pair(pair, plan);
+    }
+}
+
+once!(fn release_held(thread: &mut Thread) = send_held);
+
+/// Whatever else the thread records, the held call comes first.
+#[inline(always)]
+fn send_held(thread: &mut Thread) {
+    if core::mem::take(&mut thread.is_held) != 0
+        && let Some(held) = thread.open.get(kernel::opaque(thread.depth) as usize)
+        && let Some(plan) = PLANS.get(held.record.row.into())
+    {
+        output::send_call(&held.record, plan);
+    }
 }
 
 #[inline(always)]
@@ -190,7 +220,10 @@ pub fn open_families(thread: &mut Thread, sp: u64, entering: Cookie) -> u8 {
     if thread.depth == 0 {
         return 0;
     }
-    drop_abandoned(thread, sp, entering);
+    // A runtime call that enters the driver comes here, so it is spared a function call.
+    if thread.depth != 1 || thread.is_held != 0 || !is_alive(&thread.open[0], sp, entering) {
+        drop_abandoned(thread, sp, entering);
+    }
     thread.families.get(kernel::opaque(thread.depth.wrapping_sub(1)) as usize).copied().unwrap_or(0)
 }
 
@@ -217,6 +250,7 @@ once!(pub fn drop_abandoned(thread: &mut Thread, sp: u64, entering: Cookie) = ab
 /// later call that happens to. A function that is followed by its exits keeps its own return address.
 #[inline(always)]
 fn abandon(thread: &mut Thread, sp: u64, entering: Cookie) {
+    release_held(thread);
     // From the outside in: the dead frame of an inner call can lie untouched below one that has been overwritten.
     let mut alive = 0;
     while alive < thread.depth

@@ -30,6 +30,8 @@ use aya_ebpf::{
     programs::{ProbeContext, RawTracePointContext, RetProbeContext},
 };
 
+use crate::arch::Probed;
+
 #[uprobe]
 fn call_entry(context: ProbeContext) -> u32 {
     refuse_private_stack(&context);
@@ -147,11 +149,8 @@ fn empty_return(_context: RetProbeContext) -> u32 {
 /// Tracepoint programs need no guard: the kernel does not let one run twice on a CPU.
 #[inline(always)]
 fn refuse_private_stack(context: &impl EbpfContext) {
-    /// Writable, so that neither the compiler nor the verifier can prove the call dead and remove it.
-    #[unsafe(no_mangle)]
-    static mut NEVER: u32 = 0;
-    // SAFETY: nothing writes it.
-    if unsafe { (&raw const NEVER).read_volatile() } != 0 {
+    // No code of a process lies there, which neither the compiler nor the verifier knows, so both keep the call.
+    if kernel::registers(context).pc() == u64::MAX {
         // SAFETY: called from the program's own function, and the array is empty, so the call falls through.
         unsafe { maps::NO_PROGRAMS.tail_call(context, 0) };
     }

@@ -7,12 +7,12 @@ use aya_ebpf::{
 use gputrace_ebpf::{
     control::{Counter, LostCalls, LostKey},
     plan::{Plan, SLOTS, slot},
-    record::{Call, Header, Kin, Notice},
+    record::{Call, Header, Kin, Notice, OpenCall, kind},
 };
 
 use crate::{
     kernel::{self, atomic_add},
-    maps::{self, COUNTERS, EVENTS, LOST, NEXT_WAKE_CHECK, config},
+    maps::{self, COUNTERS, EVENTS, LOST, NEXT_WAKE_CHECK, PLANS, config},
     once::once,
 };
 
@@ -62,6 +62,17 @@ pub fn send_call(call: &Call, plan: &Plan) {
     let length = Call::FIXED_BYTES + 8 * usize::from(plan.slot_count).min(SLOTS);
     if !send(call, length, wake_for(call.end_ns)) {
         lose_call(call, plan);
+    }
+}
+
+#[inline(always)]
+pub fn send_pair(pair: &mut [OpenCall; 2], plan: &Plan) {
+    pair[0].record.header.kind = kind::CALL_PAIR;
+    if !send(pair, size_of::<OpenCall>() + Call::FIXED_BYTES, wake_for(pair[0].record.end_ns)) {
+        lose_call(&pair[0].record, plan);
+        if let Some(plan) = PLANS.get(pair[1].record.row.into()) {
+            lose_call(&pair[1].record, plan);
+        }
     }
 }
 

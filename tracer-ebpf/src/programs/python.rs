@@ -27,6 +27,9 @@ use crate::{
 const MAX_SEARCH: u32 = 8192;
 /// Addresses share these counters. That costs no more than sending a stack again.
 const FREED_COUNTERS: u32 = 1 << 14;
+/// From 3.11 a frame lies just above its caller's, so what is read with it goes this far down.
+const WINDOW_WORDS: usize = 128;
+const PAGE: u64 = 4096;
 const MAX_PIECES: u32 = (Part::Lines.max_length() / PIECE_BYTES as u64) as u32 + 1;
 
 /// Kept only for the threads of Python processes. The loops keep their changing state here, where the verifier does not
@@ -39,7 +42,11 @@ pub struct Thread {
     pointer: u64,
     next_interpreter: u64,
     next_frame: u64,
-    words: [u64; FRAME_WORDS],
+    /// The frames that were read last, and where they lie.
+    window: [u64; WINDOW_WORDS + FRAME_WORDS],
+    window_address: u64,
+    /// One more than the offset of the last of them.
+    window_bytes: u64,
     stack: Stack,
     /// The id of the process's generation.
     space: u64,
@@ -123,6 +130,7 @@ pub fn walk(native: &mut record::Stack) -> Option<&'static mut Thread> {
     let head = &mut thread.stack.head;
     head.header = Header { kind: kind::PYTHON_STACK, flags: 0, ..header };
     (head.id, head.frame_count, head.end) = (!native.head.id, 0, End::DepthLimit as u32);
+    thread.window_bytes = 0;
     Walk { thread, layout }.run(MAX_FRAMES as u32);
     native.head.id = mix(thread.stack.head.id, thread.stack.head.end.into());
     Some(thread)
@@ -213,17 +221,26 @@ impl Loop for Walk<'_> {
     fn round(&mut self, index: u32) -> bool {
         let (thread, layout) = (&mut *self.thread, self.layout);
         let head = &mut thread.stack.head;
-        if !kernel::read_user_prefix(&mut thread.words, layout.frame_size(), thread.next_frame) {
-            head.end = End::Unreadable as u32;
-            return false;
+        let mut offset = thread.next_frame.wrapping_sub(thread.window_address);
+        if offset >= thread.window_bytes {
+            // The page below may be missing.
+            offset = (thread.next_frame % PAGE).min(8 * (WINDOW_WORDS as u64 - 1));
+            (thread.window_address, thread.window_bytes) = (thread.next_frame - offset, offset + 1);
+            if !kernel::read_user_prefix(&mut thread.window, offset + layout.frame_size(), thread.window_address) {
+                head.end = End::Unreadable as u32;
+                return false;
+            }
         }
-        let frame = layout.frame(&thread.words);
+        let Some(words) = thread.window[kernel::opaque(offset / 8) as usize % WINDOW_WORDS..].first_chunk() else {
+            return false;
+        };
+        let frame = layout.frame(words);
         let Some(slot) = thread.stack.frames.get_mut(kernel::opaque(index.into()) as usize) else { return false };
         *slot = frame;
         head.frame_count = index + 1;
         let place = u64::from(frame.position) << 1 | u64::from(frame.entry);
         head.id = mix(head.id, identity(head.header.process, frame.code) ^ place);
-        thread.next_frame = field(&thread.words, layout.frame_previous);
+        thread.next_frame = field(words, layout.frame_previous);
         if thread.next_frame == 0 {
             head.end = End::Complete as u32;
         }

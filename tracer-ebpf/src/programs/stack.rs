@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_ANY;
 use gputrace_ebpf::{
-    record::{CHUNK_BYTES, Call, Header, MAX_COPY_BYTES, StackChunk, StackHead, kind},
+    record::{CHUNK_BYTES, Call, Header, MAX_COPY_BYTES, OpenCall, StackChunk, StackHead, kind},
     unwind::{End, MAX_FRAMES, RuleBucket, StackMemory, mix, space_key},
 };
 
@@ -13,7 +13,7 @@ use crate::{
     once::once,
     output::{self, QUIETLY, URGENTLY},
     python,
-    thread::{MAX_OPEN, OpenCall, Thread, Window},
+    thread::{MAX_OPEN, Thread, Window},
 };
 
 const CHUNK: u64 = CHUNK_BYTES as u64;

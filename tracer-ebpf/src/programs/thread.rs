@@ -7,8 +7,8 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use gputrace_ebpf::{
-    control::{Cookie, MAX_THREADS, SEATS},
-    record::{CHUNK_BYTES, Call, Stack},
+    control::{MAX_THREADS, SEATS},
+    record::{CHUNK_BYTES, OpenCall, Stack},
     regions::{MAX_THREAD_BYTES, Watch},
 };
 
@@ -16,14 +16,6 @@ use crate::{kernel, once::once};
 
 /// Calls that can be open at once on one thread. Deeper ones are counted as lost.
 pub const MAX_OPEN: usize = 8;
-
-#[repr(C)]
-pub struct OpenCall {
-    pub cookie: Cookie,
-    /// The stack pointer on entry, which is the address of the return address.
-    pub sp: u64,
-    pub record: Call,
-}
 
 /// A piece of the target's memory.
 pub type Window = [u64; CHUNK_BYTES / 8];
@@ -33,6 +25,8 @@ pub struct Thread {
     /// First, where user space looks for it.
     pub watch: Watch,
     pub depth: u64,
+    /// Nonzero if the call at `depth` has returned, and waits to be sent with the one around it.
+    pub is_held: u64,
     /// When the system call that is changing its mappings began.
     pub map_start_ns: u64,
     /// The id of its latest stack that was found to have been sent.
@@ -88,7 +82,7 @@ fn seat_or_insert(id: u64) {
         if kernel::claim(&raw mut (*seat).watch.owner, id) {
             // The owner must never be 0 meanwhile. What is not cleared here is written before it is read.
             bytemuck::cast_slice_mut::<_, u64>(core::slice::from_mut(&mut (*seat).watch))[1..].fill(0);
-            ((*seat).depth, (*seat).map_start_ns, (*seat).last_sent) = (0, 0, 0);
+            ((*seat).depth, (*seat).is_held, (*seat).map_start_ns, (*seat).last_sent) = (0, 0, 0, 0);
             (*seat).open[0].record.header = Zeroable::zeroed();
             return;
         }

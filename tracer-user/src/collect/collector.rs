@@ -84,9 +84,10 @@ impl Collector {
     }
 
     pub fn batch(&mut self, batch: &Batch, sink: &mut impl Sink) {
-        for Record { bytes, call } in batch.records() {
+        for record @ Record { bytes, call, .. } in batch.records() {
             match call.header.kind {
                 kind::CALL => self.call(call, sink),
+                kind::CALL_PAIR => record.inner_call().into_iter().chain([call]).for_each(|call| self.call(call, sink)),
                 kind::FORK | kind::EXEC | kind::EXIT => self.kin(&record::read(bytes), sink),
                 _ => self.other(call.header, bytes, sink),
             }

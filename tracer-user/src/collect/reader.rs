@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use gputrace_ebpf::record::{self, Call};
+use gputrace_ebpf::record::{self, Call, OpenCall};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::{Notify, mpsc, oneshot},
@@ -43,6 +43,14 @@ pub struct Record<'a> {
     pub bytes: &'a [u8],
     /// Its start, seen as a call, without a copy. The slots that are not `present` hold what follows it.
     pub call: &'a Call,
+    words: &'a [u64],
+}
+
+impl<'a> Record<'a> {
+    /// Likewise, the second of a pair.
+    pub fn inner_call(self) -> Option<&'a Call> {
+        Some(bytemuck::cast_ref(self.words.get(size_of::<OpenCall>() / 8..)?.first_chunk::<CALL_WORDS>()?))
+    }
 }
 
 impl Batch {
@@ -52,7 +60,7 @@ impl Batch {
             let (length, words) = rest.split_first()?;
             let call = bytemuck::cast_ref(words.first_chunk::<CALL_WORDS>()?);
             rest = &words[(*length as usize).div_ceil(8)..];
-            Some(Record { bytes: &bytemuck::cast_slice(words)[..*length as usize], call })
+            Some(Record { bytes: &bytemuck::cast_slice(words)[..*length as usize], call, words })
         })
     }
 }
