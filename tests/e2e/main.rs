@@ -21,6 +21,7 @@ mod graphs;
 mod harness;
 mod hazards;
 mod host;
+mod hot_paths;
 mod kernel_versions;
 mod kernels;
 mod killed;

@@ -43,7 +43,7 @@ impl Repair {
 
     fn latencies(&mut self, interval: &mut Interval) {
         for stats in interval.calls.values_mut() {
-            let bounded = stats.latency.buckets().iter().map(|&(ns, count)| {
+            let bounded = stats.latency.buckets().map(|(ns, count)| {
                 let count = count.min(MAX_TIMED_CALLS - self.timed_calls);
                 self.timed_calls += count;
                 (ns, count)

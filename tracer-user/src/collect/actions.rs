@@ -31,6 +31,7 @@ impl Slots<'_> {
     }
 
     /// Everything but copies and kernels, which need more than the one record.
+    #[inline(always)]
     pub fn action(self) -> Option<Action<'static>> {
         let handle = self.get(slot::HANDLE);
         let device = || self.get(slot::DEVICE).map(|device| device as u32);
@@ -220,6 +221,7 @@ impl Slots<'_> {
         }
     }
 
+    #[inline]
     pub fn shape(self) -> Option<Shape> {
         let dimensions = |[x, y, z]: [u8; 3]| Some([self.get(x)? as u32, self.get(y)? as u32, self.get(z)? as u32]);
         Some(Shape {

@@ -104,7 +104,6 @@ impl Collector {
         self.tracer.maps.is_moving_a_block(process)
     }
 
-    #[inline]
     fn call(&mut self, call: &record::Call, sink: &mut impl Sink) {
         let (Some(tracee), Some(row)) = (self.tracees.get_mut(usize::from(call.header.process)), api::row(call.row))
         else {

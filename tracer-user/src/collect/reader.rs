@@ -8,7 +8,8 @@ use std::{
     time::Duration,
 };
 
-use gputrace_ebpf::record::{self, Call, OpenCall};
+use gputrace_ebpf::record::{self, Call, OpenCall, kind};
+use rustix::event::{PollFd, PollFlags, poll};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::{Notify, mpsc, oneshot},
@@ -18,6 +19,7 @@ use crate::{probes::Ring, target::clock::now_ns};
 
 /// The programs wake the reader only when the buffer fills or something must be acted on. Otherwise it looks this often.
 const POLL: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_millis(1);
 const BATCH_WORDS: usize = (120 << 10) / 8;
 const CALL_WORDS: usize = size_of::<Call>() / 8;
 /// With `BATCH_WORDS`, about 30 MiB may queue up. Past that the reader waits, and the kernel counts what is lost.
@@ -65,19 +67,41 @@ impl Batch {
     }
 }
 
-/// Takes records until there are no more, or enough for a batch. Returns whether there may be more.
-fn take_records(ring: &mut Ring, words: &mut Vec<u64>) -> bool {
+/// Where [`take_records`] stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reached {
+    BatchFull,
+    /// Every record that was sent before `began_ns` has been taken.
+    End,
+    /// A record that is still being written may hide older ones behind it.
+    Unfinished,
+}
+
+fn take_records(ring: &mut Ring, words: &mut Vec<u64>, began_ns: u64) -> Reached {
+    let mut last = None;
     while words.len() < BATCH_WORDS
         && let Some(record) = ring.next()
     {
         if words.is_empty() {
             words.reserve(BATCH_WORDS + 2 * (1 + CALL_WORDS));
         }
+        last = Some(words.len() + 1);
         push_record(&record, words);
     }
     let is_full = words.len() >= BATCH_WORDS;
     words.extend([0; CALL_WORDS]);
-    is_full
+    let last = last.map(|at| record::read::<Call>(bytemuck::cast_slice(&words[at..])));
+    let is_past =
+        last.is_some_and(|call| matches!(call.header.kind, kind::CALL | kind::CALL_PAIR) && call.end_ns >= began_ns);
+    let is_empty =
+        || poll(&mut [PollFd::new(ring, PollFlags::IN)], Some(&Default::default())).is_ok_and(|ready| ready == 0);
+    if is_full {
+        Reached::BatchFull
+    } else if is_past || is_empty() {
+        Reached::End
+    } else {
+        Reached::Unfinished
+    }
 }
 
 #[inline]
@@ -126,22 +150,25 @@ impl Reader {
 }
 
 async fn read(mut ring: AsyncFd<Ring>, send: mpsc::Sender<Batch>, hurry: Arc<Notify>, mut stop: oneshot::Receiver<()>) {
-    let (mut stopping, mut complete_to_ns) = (false, 0);
+    let (mut stopping, mut complete_to_ns, mut reached, mut began_ns) = (false, 0, Reached::End, 0);
     while !stopping {
         tokio::select! {
             Ok(mut ready) = ring.readable() => ready.clear_ready(),
-            () = tokio::time::sleep(POLL) => {}
+            () = tokio::time::sleep(if reached == Reached::End { POLL } else { RETRY }) => {}
             () = hurry.notified() => {}
             _ = &mut stop => stopping = true,
         }
-        let (mut more, began_ns) = (true, now_ns());
-        while more {
+        if reached == Reached::End {
+            began_ns = now_ns();
+        }
+        loop {
             let mut words = Vec::new();
-            more = take_records(ring.get_mut(), &mut words);
-            if !more {
+            reached = take_records(ring.get_mut(), &mut words, began_ns);
+            if reached == Reached::End {
                 complete_to_ns = began_ns;
             }
-            if send.send(Batch { words, until_ns: now_ns(), complete_to_ns }).await.is_err() {
+            let batch = Batch { words, until_ns: now_ns(), complete_to_ns };
+            if send.send(batch).await.is_err() || reached != Reached::BatchFull {
                 break;
             }
         }

@@ -43,7 +43,7 @@ pub(super) fn write(input: &Input<'_>, mut output: &mut dyn Write) -> Result<(),
                 continue;
             }
             histogram.reset();
-            stats.latency.buckets().iter().for_each(|(ns, count)| histogram.saturating_record_n(*ns, *count));
+            stats.latency.buckets().for_each(|(ns, count)| histogram.saturating_record_n(ns, count));
             log.write_histogram(&histogram, start, length, Tag::new(&tag(name))).map_err(|error| match error {
                 IntervalLogWriterError::IoError(error) => error,
                 IntervalLogWriterError::SerializeError(error) => io::Error::other(error),

@@ -1,7 +1,5 @@
 //! Counts, latencies and overhead of the interval that is still open.
 
-use std::collections::VecDeque;
-
 use gputrace_ebpf::control::LostCalls;
 use rustc_hash::FxHashMap;
 
@@ -32,14 +30,16 @@ pub struct Calls {
     /// Of the call that is being counted.
     pub region: Option<super::RegionId>,
     pub keep_calls: Option<u64>,
-    /// Entries outlive their interval, so that a steady run allocates nothing per event.
-    open: FxHashMap<(ProcessId, RowId), OpenStats>,
+    /// By process and row. Entries outlive their interval, so that a steady run allocates nothing per event.
+    open: Vec<Vec<Option<Box<OpenStats>>>>,
     by_stack: FxHashMap<(ProcessId, RowId, StackId), (&'static Row, TimeSpent)>,
     threads: FxHashMap<ThreadId, ThreadCost>,
     first: Vec<SingleCall>,
     first_taken: u64,
     dropped: u64,
-    latest: VecDeque<SingleCall>,
+    /// Once it is full, a ring that begins at `oldest`.
+    latest: Vec<SingleCall>,
+    oldest: usize,
 }
 
 struct OpenStats {
@@ -151,9 +151,11 @@ impl Calls {
         });
     }
 
+    #[inline(always)]
     fn open(&mut self, process: ProcessId, row: &'static Row) -> &mut OpenStats {
-        let new = || OpenStats { row, stats: CallStats::default(), buckets: FxHashMap::default(), used: true };
-        let open = self.open.entry((process, row.id)).or_insert_with(new);
+        let new =
+            || Box::new(OpenStats { row, stats: CallStats::default(), buckets: FxHashMap::default(), used: true });
+        let open = place(place(&mut self.open, process.0), row.id.0).get_or_insert_with(new);
         open.used = true;
         open
     }
@@ -171,32 +173,45 @@ impl Calls {
         std::mem::take(&mut thread.nested_ns)
     }
 
+    #[inline(always)]
     fn keep(&mut self, call: SingleCall) {
         let quota = Quota::of(self.keep_calls);
         if self.first_taken < quota.first {
             self.first_taken += 1;
             return self.first.push(call);
         }
-        self.latest.push_back(call);
-        if self.latest.len() as u64 > if self.keep_calls.is_some() { quota.latest } else { LATEST_PER_INTERVAL } {
-            self.latest.pop_front();
-            self.dropped += 1;
+        let room = if self.keep_calls.is_some() { quota.latest } else { LATEST_PER_INTERVAL };
+        if (self.latest.len() as u64) < room {
+            return self.latest.push(call);
+        }
+        self.dropped += 1;
+        if let Some(oldest) = self.latest.get_mut(self.oldest) {
+            *oldest = call;
+            self.oldest = if self.oldest as u64 + 1 == room { 0 } else { self.oldest + 1 };
         }
     }
 
     /// Moves the interval's figures out, and returns its single calls.
     pub fn close(&mut self, interval: &mut Interval, tables: &mut Tables) -> Vec<CallRun> {
         let function = |row: &Row| Function { name: row.name.into(), layer: row.layer };
-        self.open.retain(|(process, id), open| {
-            if open.used {
-                tables.functions.insert(FunctionId(id.0), function(open.row));
+        for (process, rows) in (0..).map(ProcessId).zip(&mut self.open) {
+            for entry in rows.iter_mut() {
+                let Some(open) = entry else { continue };
+                if open.stats.count != 0 {
+                    let stats =
+                        CallStats { latency: open.buckets.drain().collect(), ..std::mem::take(&mut open.stats) };
+                    interval.calls.entry((process, function(open.row))).or_default().absorb(&stats);
+                }
+                if std::mem::take(&mut open.used) {
+                    tables.functions.insert(FunctionId(open.row.id.0), function(open.row));
+                } else {
+                    *entry = None;
+                }
             }
-            if open.stats.count != 0 {
-                let stats = CallStats { latency: open.buckets.drain().collect(), ..std::mem::take(&mut open.stats) };
-                interval.calls.entry((*process, function(open.row))).or_default().absorb(&stats);
+            if rows.iter().all(Option::is_none) {
+                *rows = Vec::new();
             }
-            std::mem::take(&mut open.used)
-        });
+        }
         for ((process, _, stack), (row, spent)) in self.by_stack.drain() {
             interval.call_stacks.entry((process, function(row), stack)).or_default().absorb(&spent);
         }
@@ -207,6 +222,17 @@ impl Calls {
             ns != 0
         });
         let dropped = std::mem::take(&mut self.dropped);
+        self.latest.rotate_left(std::mem::take(&mut self.oldest));
         [CallRun::all(0, self.first.drain(..)), CallRun::all(dropped, self.latest.drain(..))].concat()
     }
+}
+
+/// An element of a list that grows to have it.
+#[inline(always)]
+fn place<T: Default>(list: &mut Vec<T>, index: u16) -> &mut T {
+    let index = usize::from(index);
+    if index >= list.len() {
+        list.resize_with(index + 1, T::default);
+    }
+    &mut list[index]
 }

@@ -86,18 +86,23 @@ impl Fold {
         }
     }
 
-    #[inline]
+    /// Inlined, so that a call is folded where the collector built it.
+    #[inline(always)]
     pub fn event(&mut self, event: Event) {
+        match &event {
+            Event::Call(call) => self.call(call),
+            _ => self.rare_event(event),
+        }
+    }
+
+    fn rare_event(&mut self, event: Event) {
         match event {
+            Event::Call(call) => self.call(&call),
             Event::Task(event) => {
                 self.calls.charge_edge(&event);
                 self.tasks.event(event);
             }
             Event::InFlight(process, flights) => self.tasks.in_flight(process, flights),
-            Event::Call(call) => {
-                self.sampled.call(&call, &self.meta, &self.sites, &mut self.interval);
-                self.call(&call);
-            }
             Event::Lost { process, row, nested, calls } => {
                 self.interval.quality.lost_events += calls.count;
                 self.calls.count_lost(process, row, nested, &calls);
@@ -293,8 +298,8 @@ impl Fold {
         }
     }
 
-    #[inline]
     fn call(&mut self, call: &Call) {
+        self.sampled.call(call, &self.meta, &self.sites, &mut self.interval);
         self.calls.region = self.tasks.call(call);
         self.sites.regions.enter(self.calls.region);
         if let Some(gpu) = self.gpu_timing.as_mut().filter(|_| !call.nested) {
@@ -309,7 +314,10 @@ impl Fold {
             if matches!(call.action, Action::None | Action::Launch { .. }) { 0 } else { self.calls.own_ns(call) };
         let failed = matches!(call.outcome, Outcome::Returned { status, .. } if status != 0);
         let repeated = state.apply(call, own_ns, &mut self.sites, quality) == Applied::Repeat;
-        if call.nested || repeated {
+        if call.nested {
+            return self.calls.count(call, None, self.origin_ns);
+        }
+        if repeated {
             return self.calls.count(&Call { nested: true, ..*call }, None, self.origin_ns);
         }
         if let Outcome::Returned { status, .. } = call.outcome

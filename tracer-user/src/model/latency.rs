@@ -1,6 +1,9 @@
 //! A sparse form of an HdrHistogram, small enough to keep one per function and interval.
 
+use std::fmt;
+
 use hdrhistogram::Histogram;
+use prost::encoding::{decode_varint, encode_varint};
 use serde::{Deserialize, Serialize};
 
 use super::Merge;
@@ -25,49 +28,86 @@ pub fn bucket_of(ns: u64) -> u64 {
 }
 
 /// Counts by [`bucket_of`], in ascending order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Latency(Vec<(u64, u64)>);
+///
+/// A long run holds millions of them, so each is two varints: its distance from the one before, and its count.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<(u64, u64)>", into = "Vec<(u64, u64)>")]
+pub struct Latency {
+    bytes: Box<[u8]>,
+    len: usize,
+}
 
 impl Latency {
-    pub fn buckets(&self) -> &[(u64, u64)] {
-        &self.0
-    }
-
-    pub fn count(&self) -> u64 {
-        self.0.iter().fold(0, |total, (_, count)| total.saturating_add(*count))
-    }
-
-    pub fn histogram(&self) -> Histogram<u64> {
-        let mut histogram = empty_histogram();
-        // Highest first, so that it is resized once.
-        for (ns, count) in self.0.iter().rev() {
-            histogram.record_n((*ns).min(MAX_NS), *count).expect("it resizes to hold any value up to MAX_NS");
-        }
-        histogram
-    }
-}
-
-/// From pairs of nanoseconds and count, in any order.
-impl FromIterator<(u64, u64)> for Latency {
-    fn from_iter<I: IntoIterator<Item = (u64, u64)>>(counts: I) -> Self {
-        let mut latency = Self::default();
-        latency.absorb(&Self(counts.into_iter().map(|(ns, count)| (bucket_of(ns), count)).collect()));
-        latency
-    }
-}
-
-impl Merge for Latency {
-    fn absorb(&mut self, later: &Self) {
-        self.0.extend_from_slice(&later.0);
-        // The stable sort finds the two sorted runs, and merges them in one pass.
-        self.0.sort_by_key(|(ns, _)| *ns);
-        self.0.dedup_by(|(ns, count), (kept_ns, kept_count)| {
+    fn sum(mut buckets: Vec<(u64, u64)>) -> Self {
+        // The stable sort finds two sorted runs, and merges them in one pass.
+        buckets.sort_by_key(|(ns, _)| *ns);
+        buckets.dedup_by(|(ns, count), (kept_ns, kept_count)| {
             let same = ns == kept_ns;
             if same {
                 kept_count.absorb(count);
             }
             same
         });
+        buckets.into()
+    }
+
+    pub fn buckets(&self) -> impl ExactSizeIterator<Item = (u64, u64)> + Clone {
+        let (mut rest, mut ns) = (&self.bytes[..], 0u64);
+        (0..self.len).map(move |_| {
+            let mut next = || decode_varint(&mut rest).unwrap_or(0);
+            ns = ns.wrapping_add(next());
+            (ns, next())
+        })
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets().fold(0, |total, (_, count)| total.saturating_add(count))
+    }
+
+    pub fn histogram(&self) -> Histogram<u64> {
+        let mut histogram = empty_histogram();
+        // Highest first, so that it is resized once.
+        for (ns, count) in Vec::from_iter(self.buckets()).into_iter().rev() {
+            histogram.record_n(ns.min(MAX_NS), count).expect("it resizes to hold any value up to MAX_NS");
+        }
+        histogram
+    }
+}
+
+/// As they were saved. Reading a capture repairs those that are out of order.
+impl From<Vec<(u64, u64)>> for Latency {
+    fn from(buckets: Vec<(u64, u64)>) -> Self {
+        let (mut bytes, mut previous_ns) = (Vec::with_capacity(3 * buckets.len()), 0);
+        for (ns, count) in &buckets {
+            encode_varint(ns.wrapping_sub(std::mem::replace(&mut previous_ns, *ns)), &mut bytes);
+            encode_varint(*count, &mut bytes);
+        }
+        Self { bytes: bytes.into(), len: buckets.len() }
+    }
+}
+
+impl From<Latency> for Vec<(u64, u64)> {
+    fn from(latency: Latency) -> Self {
+        latency.buckets().collect()
+    }
+}
+
+/// From pairs of nanoseconds and count, in any order.
+impl FromIterator<(u64, u64)> for Latency {
+    fn from_iter<I: IntoIterator<Item = (u64, u64)>>(counts: I) -> Self {
+        Self::sum(counts.into_iter().map(|(ns, count)| (bucket_of(ns), count)).collect())
+    }
+}
+
+impl Merge for Latency {
+    fn absorb(&mut self, later: &Self) {
+        *self = Self::sum(self.buckets().chain(later.buckets()).collect());
+    }
+}
+
+impl fmt::Debug for Latency {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.buckets()).finish()
     }
 }
 

@@ -1,5 +1,6 @@
 //! A pure fold from events to histograms and ledgers. No I/O, no root.
 
+mod births;
 mod calls;
 mod combine;
 mod copies;

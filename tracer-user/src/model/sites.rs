@@ -1,14 +1,12 @@
 //! The running totals of every site, ledger and space.
 
-use std::{
-    collections::{BTreeMap, btree_map},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     Amount, Churn, Class, History, Interval, LedgerKey, Level, Merge, Site, SiteId, Tables, Totals,
+    births::Births,
     region_sites::{RegionSites, RegionTag},
 };
 use crate::{
@@ -17,8 +15,6 @@ use crate::{
     target::ProcessId,
 };
 
-/// Ages are kept to within 2^22 ns, about 4 ms.
-const BIRTH_SHIFT: u32 = 22;
 /// How many of a site's latest frees an allocation can repeat.
 const RECENT_FREES: usize = 8;
 
@@ -82,8 +78,7 @@ struct OpenSite {
     /// Its place in `ledgers`.
     ledger: usize,
     tally: Tally,
-    /// Live blocks by the time of their birth.
-    births: BTreeMap<u64, u64>,
+    births: Births,
     /// The size of each, and the time that it took.
     recent_frees: Vec<(u64, u64)>,
 }
@@ -172,7 +167,7 @@ impl Sites {
             site,
             ledger,
             tally: Tally::default(),
-            births: BTreeMap::new(),
+            births: Births::default(),
             recent_frees: Vec::new(),
         });
     }
@@ -224,7 +219,7 @@ impl Sites {
     #[inline]
     pub fn add(&mut self, entry: &Entry, took_ns: u64) {
         let open = self.change(entry, |totals| &mut totals.allocated, entry.amount());
-        *open.births.entry(entry.born_ns >> BIRTH_SHIFT).or_default() += 1;
+        open.births.add(entry.born_ns);
         let churn = &mut open.site.churn;
         churn.sizes.record(entry.bytes);
         churn.allocs_ns.absorb(&Some(took_ns));
@@ -253,12 +248,7 @@ impl Sites {
             }
         };
         open.leave(entry.standing, entry.amount());
-        if let btree_map::Entry::Occupied(mut born) = open.births.entry(entry.born_ns >> BIRTH_SHIFT) {
-            *born.get_mut() -= 1;
-            if *born.get() == 0 {
-                born.remove();
-            }
-        }
+        open.births.remove(entry.born_ns);
     }
 
     /// Frees part of a block.
@@ -339,7 +329,7 @@ impl Sites {
             site.history.push(interval.start_ns, interval.end_ns, tally.close());
             site.totals = tally.totals;
             site.classes.retain(|_, amount| *amount != Amount::default());
-            site.oldest_ns = births.first_key_value().map(|(born, _)| (born << BIRTH_SHIFT).saturating_sub(origin_ns));
+            site.oldest_ns = births.oldest_ns().map(|born_ns| born_ns.saturating_sub(origin_ns));
             tables.sites.insert(id, site.clone());
         }
         for (key, tally) in self.ledgers.iter_mut().filter(|(_, tally)| tally.changed) {

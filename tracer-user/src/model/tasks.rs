@@ -34,8 +34,6 @@ pub struct Tasks {
     /// The processes that had something underway when the last interval ended.
     were_underway: Vec<ProcessId>,
     exited: FxHashSet<ProcessId>,
-    /// The calls around the one that is being placed. Kept for its capacity.
-    around: Vec<(Made, NodeId)>,
 }
 
 #[derive(Default)]
@@ -46,6 +44,8 @@ struct Books {
     first_spans: Vec<(u64, Span)>,
     latest_spans: VecDeque<(u64, Span)>,
     spans: u64,
+    /// The calls around the one that is being placed. Kept for its capacity.
+    around: Vec<(Made, NodeId)>,
 }
 
 struct Thread {
@@ -171,7 +171,6 @@ impl Tasks {
         if call.row.layer == Layer::Host && !self.has_regions {
             return None;
         }
-        let mut around = std::mem::take(&mut self.around);
         let (thread, books) = self.thread(call.process, call.thread, call.start_ns);
         let end_ns = if let Outcome::Returned { end_ns, .. } = call.outcome { Some(end_ns) } else { None };
         thread.last_ns = thread.last_ns.max(end_ns.unwrap_or(call.start_ns));
@@ -179,7 +178,7 @@ impl Tasks {
             let duration_ns = end_ns.map(|end_ns| end_ns.saturating_sub(call.start_ns));
             let made = Made { row: call.row, start_ns: call.start_ns, duration_ns };
             match (call.nested, call.outcome) {
-                (false, _) => thread.place(books, made, &mut around),
+                (false, _) => thread.place(books, made),
                 // The runtime's registration of a kernel has no return probe either.
                 (true, Outcome::Unobserved) if call.row.is_internal() => {}
                 (true, Outcome::Unobserved) => _ = books.add_call(thread.latest_outermost, made),
@@ -187,9 +186,7 @@ impl Tasks {
                 (true, _) => thread.nested.push(made),
             }
         }
-        let region = thread.region();
-        self.around = around;
-        region
+        thread.region()
     }
 
     pub fn lose(&mut self, process: ProcessId, row: &Row, lost: &LostCalls) {
@@ -315,7 +312,7 @@ impl Books {
         self.spans += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_call(&mut self, parent: Option<NodeId>, made: Made) -> Option<NodeId> {
         let node = parent.and_then(|parent| self.tree.call(parent, made.row));
         match node {
@@ -424,7 +421,7 @@ impl Thread {
 
     /// Places an outermost call, and those that were made inside it.
     #[inline]
-    fn place(&mut self, books: &mut Books, outermost: Made, around: &mut Vec<(Made, NodeId)>) {
+    fn place(&mut self, books: &mut Books, outermost: Made) {
         if outermost.duration_ns.is_some() {
             self.returned_ns = outermost.start_ns;
         }
@@ -433,15 +430,19 @@ impl Thread {
             return self.latest_outermost = self.current;
         }
         self.latest_outermost = books.add_call(self.current, outermost);
-        around.clear();
-        around.extend(self.latest_outermost.map(|node| (outermost, node)));
+        books.around.clear();
+        let outermost = self.latest_outermost.map(|node| (outermost, node));
         // Backwards, each call comes before those inside it, and after any that began later.
         while let Some(made) = self.nested.pop() {
-            while around.pop_if(|(outer, _)| outer.start_ns > made.start_ns).is_some() {}
-            let parent = around.last().copied();
+            while books.around.pop_if(|(outer, _)| outer.start_ns > made.start_ns).is_some() {}
+            let parent =
+                books.around.last().copied().or(outermost.filter(|(outer, _)| outer.start_ns <= made.start_ns));
             // A function that only passes its arguments on to another of the same name.
-            if parent.is_none_or(|(outer, _)| outer.row.name != made.row.name) {
-                around.extend(books.add_call(parent.map(|(_, node)| node), made).map(|node| (made, node)));
+            if parent.is_none_or(|(outer, _)| outer.row.name != made.row.name)
+                && let Some(node) = books.add_call(parent.map(|(_, node)| node), made)
+                && !self.nested.is_empty()
+            {
+                books.around.push((made, node));
             }
         }
     }

@@ -90,9 +90,13 @@ impl Tree {
 
     #[inline]
     fn step(&mut self, from: NodeId, step: Step, extend: impl FnOnce(&mut TaskKey)) -> Option<NodeId> {
-        let known = self.steps.get(&(from, step)).copied();
-        if known.is_some() || self.steps.len() == MAX_NODES {
-            return known;
+        self.steps.get(&(from, step)).copied().or_else(|| self.grow(from, step, extend))
+    }
+
+    #[cold]
+    fn grow(&mut self, from: NodeId, step: Step, extend: impl FnOnce(&mut TaskKey)) -> Option<NodeId> {
+        if self.steps.len() == MAX_NODES {
+            return None;
         }
         let (id, mut key) = (NodeId(self.nodes.len() as u32), self.key(from).clone());
         extend(&mut key);

@@ -140,11 +140,11 @@ fn quantiles<const N: usize>(latency: &Latency, quantiles: [f64; N]) -> [Option<
     quantiles.map(|quantile| {
         let rank = ((quantile * total as f64).ceil() as u64).max(1);
         let mut seen = 0u64;
-        let (ns, _) = latency.buckets().iter().find(|(_, count)| {
+        let (ns, _) = latency.buckets().find(|(_, count)| {
             seen = seen.saturating_add(*count);
             seen >= rank
         })?;
-        Some(scale.highest_equivalent(*ns))
+        Some(scale.highest_equivalent(ns))
     })
 }
 

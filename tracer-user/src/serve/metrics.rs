@@ -75,13 +75,13 @@ fn calls(report: &Report, page: &mut Page) {
     page.describe("call_duration_seconds", "Host time in a call, which is not GPU time.", "histogram");
     for call in report.calls.iter().filter(|call| call.total_ns.is_some()) {
         let (buckets, count) = (call.latency.buckets(), call.latency.count());
-        let below = |top: u64| buckets.iter().take_while(|(ns, _)| *ns <= top).map(|(_, count)| count).sum::<u64>();
+        let below = |top: u64| buckets.clone().take_while(|(ns, _)| *ns <= top).map(|(_, count)| count).sum::<u64>();
         let tops = BUCKETS_NS.into_iter().map(|top| (seconds(top).to_string(), below(top)));
         for (top, count) in tops.chain([("+Inf".into(), count)]) {
             page.sample("call_duration_seconds_bucket", &[labels(call), vec![("le", top)]].concat(), count as f64);
         }
         // The report's total also covers lost calls, which are in no bucket.
-        let sum = buckets.iter().map(|(ns, count)| seconds(*ns) * *count as f64).sum();
+        let sum = buckets.clone().map(|(ns, count)| seconds(ns) * count as f64).sum();
         page.sample("call_duration_seconds_sum", &labels(call), sum);
         page.sample("call_duration_seconds_count", &labels(call), count as f64);
     }

@@ -1,6 +1,7 @@
-//! The floor, gputrace and its peers, taken in turn on the same work.
-
-use std::path::PathBuf;
+//! The floor, gputrace and its peers on the same work.
+//!
+//! A virtual machine's speed drifts by a third within seconds. So the floor's copy of the work and gputrace's run at
+//! once, sharing one processor, and each counts its own CPU time. The peers follow in turn.
 
 use anyhow::{Result, ensure};
 use gputrace_testkit::Program;
@@ -8,20 +9,19 @@ use serde_json::Value;
 
 use super::Bench;
 use super::results::{Cost, Results, Samples, number};
-use super::watchers::{self, Run};
+use super::watchers::{self, Probes, Run};
 
 /// A kind of work, and what each tracer must do on it.
 pub struct Contest<'a> {
     pub name: &'a str,
     pub program: Program,
     /// Each library, with the functions that the work calls in it. The first is called once for each unit of work.
-    pub probes: Vec<(PathBuf, &'a [&'a str])>,
+    pub probes: Probes<'a>,
     pub flags: &'a [&'a str],
     /// Of the calls that the workload counts, how many make one unit of this work.
     pub calls_per_unit: f64,
     /// The most that gputrace may cost, over the floor.
     pub limit: Option<f64>,
-    /// If it takes part, the libraries must be private copies.
     pub bpftrace: Option<Bpftrace>,
     /// The peers that run inside the process, each with the command that starts the work under it.
     pub inside: Vec<(&'a str, Program)>,
@@ -43,7 +43,6 @@ impl Contest<'_> {
         let rig = &bench.rig;
         let [mut floor, mut gputrace, mut bpftrace] = [(); 3].map(|()| Cost::default());
         let mut inside: Vec<_> = self.inside.iter().map(|_| Cost::default()).collect();
-        // The machine's speed drifts, so each ratio is of two neighbouring runs.
         let [mut over_floor, mut of_bpftrace] = [(); 2].map(|()| Samples::default());
         for _ in 0..bench.rounds {
             let untraced = watchers::run_alone(&self.program)?;
@@ -54,10 +53,14 @@ impl Contest<'_> {
                 cost.tracer_megabytes.push(run.memory_bytes as f64 / 1e6);
                 added(run)
             };
-            let floor_ns = added(&watchers::run(&self.program, |pid| rig.floor(pid, &self.probes))?)?;
+            let (first, second) =
+                (rig.isolate(&self.program, &self.probes)?, rig.isolate(&self.program, &self.probes)?);
+            let [floor_run, run] = watchers::run_together([
+                (&first.program, &|pid| rig.floor(pid, &first.probes)),
+                (&second.program, &|pid| rig.gputrace(pid, self.flags)),
+            ])?;
+            let floor_ns = added(&floor_run)?;
             floor.added_ns.push(floor_ns);
-
-            let run = watchers::run(&self.program, |pid| rig.gputrace(pid, self.flags))?;
             let report = rig.report()?;
             ensure!(report["quality"]["complete"] == true, "gputrace was not complete: {}", report["quality"]);
             (self.check)(&report, &run.totals)?;
@@ -65,7 +68,7 @@ impl Contest<'_> {
             over_floor.push(gputrace_ns / floor_ns);
 
             if let Some(Bpftrace { stack, .. }) = self.bpftrace {
-                let run = watchers::run(&self.program, |pid| rig.bpftrace(pid, &self.script(stack)))?;
+                let run = watchers::run(&first.program, |pid| rig.bpftrace(pid, &script(&first.probes, stack)))?;
                 let counted = run.said.lines().find_map(|line| line.strip_prefix("@calls: ")?.parse::<f64>().ok());
                 ensure!(counted >= Some(self.units(&run.totals)?), "bpftrace missed calls: {}", run.said);
                 of_bpftrace.push(gputrace_ns / measure(&mut bpftrace, &run)?);
@@ -99,26 +102,26 @@ impl Contest<'_> {
     fn units(&self, totals: &Value) -> Result<f64> {
         Ok(number(&totals["calls"])? / self.calls_per_unit)
     }
+}
 
-    /// The probes that gputrace has, each with a latency histogram.
-    fn script(&self, stack: bool) -> String {
-        let functions =
-            self.probes.iter().flat_map(|(library, symbols)| symbols.iter().map(|symbol| (library.display(), *symbol)));
-        let probes = functions.enumerate().map(|(index, (library, symbol))| {
-            let first = match (index, stack) {
-                (0, true) => "@calls = count(); @stacks[ustack] = count();",
-                (0, false) => "@calls = count();",
-                _ => "",
-            };
-            let start = format!("@start{index}[tid]");
-            match symbol {
-                "free" => format!("uprobe:{library}:free {{ @frees = count(); }}"),
-                _ => format!(
-                    "uprobe:{library}:{symbol} {{ {first} {start} = nsecs; }} \
+/// The probes that gputrace has, each with a latency histogram.
+fn script(probes: &Probes, stack: bool) -> String {
+    let functions =
+        probes.iter().flat_map(|(library, symbols)| symbols.iter().map(|symbol| (library.display(), *symbol)));
+    let probes = functions.enumerate().map(|(index, (library, symbol))| {
+        let first = match (index, stack) {
+            (0, true) => "@calls = count(); @stacks[ustack] = count();",
+            (0, false) => "@calls = count();",
+            _ => "",
+        };
+        let start = format!("@start{index}[tid]");
+        match symbol {
+            "free" => format!("uprobe:{library}:free {{ @frees = count(); }}"),
+            _ => format!(
+                "uprobe:{library}:{symbol} {{ {first} {start} = nsecs; }} \
                      uretprobe:{library}:{symbol} /{start}/ {{ @ns{index} = hist(nsecs - {start}); delete({start}); }}"
-                ),
-            }
-        });
-        probes.collect::<Vec<_>>().join(" ")
-    }
+            ),
+        }
+    });
+    probes.collect::<Vec<_>>().join(" ")
 }

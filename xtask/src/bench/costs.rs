@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use super::contest::{Bpftrace, Contest};
 use super::results::{Results, number};
-use super::{Bench, busiest_site, calls_of};
+use super::{Bench, busiest_site, calls_of, libc};
 
 const CALLS: &str = "300000";
 const WARMUP: u32 = 1000;
 
 pub fn plain_call(bench: &Bench, results: &mut Results) -> Result<()> {
-    let library = bench.rig.private_copy(&real_driver(Driver::V595)?, "libcuda.so.1")?;
+    let library = real_driver(Driver::V595)?;
     let contest = Contest {
         name: "A call into the real libcuda 595, no stack",
         program: sized(workloads::bench_calls()?.arg("cheap").arg(&library), "--calls"),
@@ -28,7 +28,7 @@ pub fn plain_call(bench: &Bench, results: &mut Results) -> Result<()> {
 }
 
 pub fn allocation(bench: &Bench, results: &mut Results) -> Result<()> {
-    let library = bench.rig.private_copy(&standins(Cuda::V13)?.driver, "libcuda.so.1")?;
+    let library = standins(Cuda::V13)?.driver;
     let contest = Contest {
         name: "A device allocation under 20 frames, and its free",
         program: sized(workloads::bench_calls()?.arg("alloc").arg(&library), "--calls"),
@@ -44,7 +44,7 @@ pub fn allocation(bench: &Bench, results: &mut Results) -> Result<()> {
 }
 
 pub fn heap_pair(bench: &Bench, results: &mut Results) -> Result<()> {
-    let (program, libc) = bench.rig.with_private_libc(sized(host::bench_heap()?, "--pairs"))?;
+    let program = sized(host::bench_heap()?, "--pairs");
     let under = |peer: Program| -> Result<Program> {
         let path = tool::find(&peer.path.to_string_lossy()).context("a peer is not installed")?;
         Ok(Program { path, env: program.env.clone(), ..peer }.arg(&program.path).args(&program.args))
@@ -56,7 +56,7 @@ pub fn heap_pair(bench: &Bench, results: &mut Results) -> Result<()> {
             ("valgrind", under(Program::new("valgrind").args(["-q", "--num-callers=20"]))?),
         ],
         program,
-        probes: vec![(libc, &["malloc", "free"])],
+        probes: vec![(libc()?, &["malloc", "free"])],
         flags: &["--host"],
         calls_per_unit: 1.0,
         limit: Some(1.5),

@@ -12,7 +12,7 @@ use super::{Bench, watchers};
 
 const CALLS: u64 = 10_000_000;
 const REPORTS: &[&str] = &["text", "json", "csv", "html"];
-const EXPORTS: &[&str] = &["hdr", "hgrm", "perfetto", "pprof", "folded", "flamegraph", "calls"];
+const EXPORTS: &[&str] = &["hdr", "hgrm", "perfetto", "pprof", "folded", "flamegraph", "calls", "dot", "callgrind"];
 
 struct Cost {
     seconds: f64,

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use gputrace_testkit::{Cuda, Program, kernels, padded_standins, standins, workloads};
 use serde_json::{Value, json};
 
@@ -12,14 +12,7 @@ use super::{Bench, watchers};
 
 pub fn launch(bench: &Bench, results: &mut Results) -> Result<()> {
     let libraries = standins(Cuda::V13)?;
-    let both = [
-        (bench.rig.private_copy(&libraries.runtime, "libcudart.so.13")?, &["cudaLaunchKernel"][..]),
-        (bench.rig.private_copy(&libraries.driver, "libcuda.so.1")?, &["cuLaunchKernel"][..]),
-    ];
-    let mut program = kernels::bench_launches()?;
-    for (library, _) in &both {
-        program = program.library_dir(library.parent().context("the copy has no folder")?);
-    }
+    let both = [(libraries.runtime, &["cudaLaunchKernel"][..]), (libraries.driver, &["cuLaunchKernel"][..])];
     for (name, layers, probes, limit) in [
         ("A launch through both layers, with name and shape", "all", &both[..], 1.3),
         ("A launch with `--layers runtime`", "runtime", &both[..1], 1.4),
@@ -27,7 +20,7 @@ pub fn launch(bench: &Bench, results: &mut Results) -> Result<()> {
     ] {
         let contest = Contest {
             name,
-            program: program.clone(),
+            program: kernels::bench_launches()?,
             probes: probes.to_vec(),
             flags: &["--layers", layers],
             calls_per_unit: 1.0,

@@ -17,10 +17,11 @@ mod usage;
 mod watchers;
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use gputrace_testkit::{Program, workloads};
+use gputrace_testkit::{Program, tool, workloads};
 use serde_json::Value;
 
 use self::results::Results;
@@ -153,4 +154,8 @@ fn calls_of<'a>(report: &'a Value, function: &str) -> Result<&'a Value> {
 fn busiest_site(report: &Value) -> Result<&Value> {
     let sites = report["churn"].as_array().into_iter().flatten();
     sites.max_by_key(|site| site["allocs"].as_u64()).context("the report has no site")
+}
+
+fn libc() -> Result<PathBuf> {
+    Ok(tool::run(Command::new("gcc").arg("-print-file-name=libc.so.6"))?.trim().into())
 }

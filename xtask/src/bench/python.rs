@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::contest::Contest;
 use super::results::{Results, Samples, number};
-use super::{Bench, busiest_site, watchers};
+use super::{Bench, busiest_site, libc, watchers};
 
 const WORK: &str = "30 Python frames added to a CUDA allocation";
 
@@ -36,12 +36,12 @@ pub fn frames(bench: &Bench, results: &mut Results) -> Result<()> {
 }
 
 pub fn heap_pair(bench: &Bench, results: &mut Results) -> Result<()> {
-    let (program, libc) = bench.rig.with_private_libc(workloads::bench_python_heap()?)?;
+    let program = workloads::bench_python_heap()?;
     let contest = Contest {
         name: "A `malloc`/`free` pair under 30 Python frames",
         inside: vec![("memray", program.clone().arg("--memray").arg(bench.rig.scratch.path().join("memray")))],
         program,
-        probes: vec![(libc, &["malloc", "free"])],
+        probes: vec![(libc()?, &["malloc", "free"])],
         flags: &["--host"],
         calls_per_unit: 1.0,
         limit: None,

@@ -50,14 +50,20 @@ impl Window {
         }
     }
 
-    /// The CPU time, in microseconds, from a key to the screen that it leads to.
+    fn drawing_ns(&self) -> Result<u64> {
+        let ns = usage::threads_cpu_ns(self.pid, |name| name == "tui")?;
+        ensure!(ns != 0, "gputrace has no thread that draws");
+        Ok(ns)
+    }
+
+    /// The drawing thread's CPU time, in microseconds, from a key to the screen that it leads to.
     fn press(&self, key: &str) -> Result<f64> {
-        let (before, start_ns) = (self.wait_for(|_| true)?, usage::cpu_ns(self.pid)?);
+        let (before, start_ns) = (self.wait_for(|_| true)?, self.drawing_ns()?);
         self.tmux(&["send-keys", key])?;
         self.wait_for(|screen| screen != before)?;
         // The kernel brings a thread's time up to date when it sleeps.
         thread::sleep(Duration::from_millis(20));
-        Ok(usage::cpu_ns(self.pid)?.saturating_sub(start_ns) as f64 / 1e3)
+        Ok(self.drawing_ns()?.saturating_sub(start_ns) as f64 / 1e3)
     }
 }
 
@@ -81,7 +87,11 @@ pub fn frame(bench: &Bench, results: &mut Results) -> Result<()> {
     for (page, turn, keys) in
         [("overview", "1", ["t"; 2]), ("leaks", "3", ["G", "g"]), ("flame graph", "3", ["k", "j"])]
     {
-        let first = window.press(turn)?;
+        let (first, pressed) = (window.press(turn)?, Instant::now());
+        if page == "flame graph" {
+            window.wait_for(|screen| screen.contains("of all:"))?;
+            figures.push(format!("{} ms until the flame graph is built", pressed.elapsed().as_millis()));
+        }
         let mut samples = Samples::default();
         for key in keys.into_iter().cycle().take(FRAMES) {
             samples.push(window.press(key)?);

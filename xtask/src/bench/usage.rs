@@ -22,7 +22,14 @@ pub fn memory_bytes(pid: u32) -> Result<u64> {
 
 /// Of the threads that it has now.
 pub fn cpu_ns(pid: u32) -> Result<u64> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    threads_cpu_ns(pid, |_| true)
+}
+
+/// Of those whose name is wanted.
+pub fn threads_cpu_ns(pid: u32, is_wanted: fn(&str) -> bool) -> Result<u64> {
+    let is_named =
+        |thread: &fs::DirEntry| fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| is_wanted(it.trim_end()));
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten().filter(is_named);
     let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
     Ok(stats.filter_map(|stat| stat.split_whitespace().next()?.parse::<u64>().ok()).sum())
 }

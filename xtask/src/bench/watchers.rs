@@ -1,7 +1,7 @@
 //! Starts and stops the tracers that are measured.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use gputrace_testkit::{Program, Workload, tool};
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -90,19 +91,29 @@ pub struct Rig {
     pub scratch: TempDir,
 }
 
-impl Rig {
-    /// A copy that no other process uses, since bpftrace does not confine its probes to one process.
-    pub fn private_copy(&self, library: &Path, name: &str) -> Result<PathBuf> {
-        let copy = tempfile::tempdir_in(&self.scratch)?.keep().join(name);
-        fs::copy(library, &copy)?;
-        Ok(copy)
-    }
+/// Libraries, each with some of its functions.
+pub type Probes<'a> = Vec<(PathBuf, &'a [&'a str])>;
 
-    /// The program with a private copy of the C library, and that copy.
-    pub fn with_private_libc(&self, program: Program) -> Result<(Program, PathBuf)> {
-        let libc = tool::run(Command::new("gcc").arg("-print-file-name=libc.so.6"))?;
-        let copy = self.private_copy(Path::new(libc.trim()), "libc.so.6")?;
-        Ok((program.library_dir(copy.parent().context("the copy has no folder")?), copy))
+/// A program with copies of its libraries that no other process uses.
+pub struct Isolated<'a> {
+    pub program: Program,
+    pub probes: Probes<'a>,
+    _folder: TempDir,
+}
+
+impl Rig {
+    /// bpftrace does not confine its probes to one process, and the kernel goes through all the probes of an address.
+    pub fn isolate<'a>(&self, program: &Program, probes: &Probes<'a>) -> Result<Isolated<'a>> {
+        let folder = tempfile::tempdir_in(&self.scratch)?;
+        let (mut program, mut probes) = (program.clone().library_dir(folder.path()), probes.clone());
+        for (library, _) in &mut probes {
+            let copy = folder.path().join(library.file_name().context("a library has no name")?);
+            fs::copy(&library, &copy)?;
+            let named = program.args.iter_mut().chain(program.env.values_mut()).filter(|word| *word == library);
+            named.for_each(|word| *word = copy.clone().into());
+            *library = copy;
+        }
+        Ok(Isolated { program, probes, _folder: folder })
     }
 
     pub fn capture(&self) -> PathBuf {
@@ -120,13 +131,13 @@ impl Rig {
         Watcher::start(&mut command, self.output(), "gputrace: tracing")
     }
 
-    pub fn floor(&self, pid: u32, probes: &[(PathBuf, &[&str])]) -> Result<Watcher> {
+    pub fn floor(&self, pid: u32, probes: &Probes) -> Result<Watcher> {
         let mut command = Command::new(&self.floor);
         command.arg(pid.to_string());
         for (library, symbols) in probes {
             command.arg(library).args(*symbols);
         }
-        Watcher::start(&mut command, self.output(), "live")
+        Watcher::start(&mut command, self.scratch.path().join("floor"), "live")
     }
 
     pub fn bpftrace(&self, pid: u32, script: &str) -> Result<Watcher> {
@@ -148,15 +159,45 @@ impl Rig {
 }
 
 /// Runs a gated workload under the tracer that `watch` attaches to its PID.
-pub fn run(program: &Program, watch: impl FnOnce(u32) -> Result<Watcher>) -> Result<Run> {
-    let mut workload = program.spawn()?;
-    let watcher = watch(workload.pid())?;
-    let before = usage::cpu_ns(watcher.pid())?;
-    let totals = work(&mut workload)?;
+pub fn run(program: &Program, watch: impl Fn(u32) -> Result<Watcher>) -> Result<Run> {
+    run_together([(program, &watch)]).map(|[run]| run)
+}
+
+type Watch<'a> = &'a dyn Fn(u32) -> Result<Watcher>;
+
+/// Likewise for several at once. If there are several, they share one processor.
+pub fn run_together<const N: usize>(entrants: [(&Program, Watch); N]) -> Result<[Run; N]> {
+    let mut started = Vec::new();
+    for (program, watch) in entrants {
+        let workload = program.spawn()?;
+        if N > 1 {
+            pin(workload.pid())?;
+        }
+        started.push((watch(workload.pid())?, workload, 0));
+    }
+    for (watcher, workload, before) in &mut started {
+        *before = usage::cpu_ns(watcher.pid())?;
+        workload.set_timeout(TIMEOUT);
+        workload.go()?;
+    }
+    started.iter_mut().try_for_each(|(_, workload, _)| workload.wait_done())?;
     thread::sleep(CATCH_UP);
-    let (cpu_ns, memory_bytes) =
-        (usage::cpu_ns(watcher.pid())?.saturating_sub(before), usage::memory_bytes(watcher.pid())?);
-    Ok(Run { totals, cpu_ns, memory_bytes, attach_time: watcher.took, said: watcher.stop()? })
+    let finish = |(watcher, workload, before): (Watcher, Workload, u64)| {
+        let (cpu_ns, memory_bytes) =
+            (usage::cpu_ns(watcher.pid())?.saturating_sub(before), usage::memory_bytes(watcher.pid())?);
+        Ok(Run { totals: workload.totals()?, cpu_ns, memory_bytes, attach_time: watcher.took, said: watcher.stop()? })
+    };
+    started.into_iter().map(finish).collect::<Result<Vec<_>>>()?.try_into().ok().context("a run is missing")
+}
+
+/// Keeps a process's threads on the last processor that the benchmark may use.
+fn pin(pid: u32) -> Result<()> {
+    let (allowed, mut last) = (sched_getaffinity(None)?, CpuSet::new());
+    last.set((0..CpuSet::MAX_CPU).rfind(|cpu| allowed.is_set(*cpu)).context("no processor is allowed")?);
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        sched_setaffinity(Pid::from_raw(thread?.file_name().to_string_lossy().parse()?), &last)?;
+    }
+    Ok(())
 }
 
 /// Runs a gated workload with no tracer, or under one that starts it. The CPU time is all that its processes took

@@ -69,7 +69,7 @@ fn heat(call: &Call, columns: &[&[&Interval]]) -> Vec<(usize, u32, u64)> {
 fn bins<'a>(latencies: impl IntoIterator<Item = &'a Latency>) -> impl Iterator<Item = (u32, u64)> {
     let mut bins = BTreeMap::<u32, u64>::new();
     for (ns, calls) in latencies.into_iter().flat_map(Latency::buckets) {
-        bins.entry(((*ns as f64).log2() * f64::from(BINS_PER_OCTAVE)) as u32).or_default().absorb(calls);
+        bins.entry(((ns as f64).log2() * f64::from(BINS_PER_OCTAVE)) as u32).or_default().absorb(&calls);
     }
     bins.into_iter()
 }

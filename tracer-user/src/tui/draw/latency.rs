@@ -30,7 +30,7 @@ const GUTTER: u16 = 6;
 
 fn scale(call: &Call, columns: u16) -> Option<LogScale> {
     let buckets = call.latency.buckets();
-    Some(LogScale::new(buckets.first()?.0, buckets.last()?.0, columns))
+    Some(LogScale::new(buckets.clone().next()?.0, buckets.last()?.0, columns))
 }
 
 pub fn histogram(canvas: &mut Canvas, area: Rect, call: &Call) {
@@ -43,8 +43,8 @@ pub fn histogram(canvas: &mut Canvas, area: Rect, call: &Call) {
 
     let mut bins = vec![0.0; inner.width.into()];
     for (ns, calls) in call.latency.buckets() {
-        if let Some(bin) = bins.get_mut(scale.column(*ns)) {
-            *bin += *calls as f64;
+        if let Some(bin) = bins.get_mut(scale.column(ns)) {
+            *bin += calls as f64;
         }
     }
     let tallest = bins.iter().copied().fold(1.0, f64::max);
@@ -124,11 +124,12 @@ fn rates(call: &Call, report: &Report, scale: &LogScale, time: &TimeScale, map: 
     for interval in &report.intervals {
         let mut counts = vec![0.0; levels];
         for (_, stats) in interval.calls.iter().filter(|((_, function), _)| function.name == call.name) {
-            let mut rest = stats.latency.buckets();
-            for (count, end) in counts.iter_mut().zip(&ends) {
-                let below;
-                (below, rest) = rest.split_at(rest.partition_point(|(ns, _)| ns < end));
-                *count += below.iter().map(|(_, calls)| *calls as f64).sum::<f64>();
+            let mut level = 0;
+            for (ns, calls) in stats.latency.buckets() {
+                while level + 1 < levels && ns >= ends[level] {
+                    level += 1;
+                }
+                counts[level] += calls as f64;
             }
         }
         for (seconds, sums) in &mut cells[time.columns(interval)] {
