@@ -158,7 +158,10 @@ impl Fold {
                     state.exec(&mut self.sites);
                 }
             }
-            Event::Exit(process) if self.processes.contains_key(&process) => self.sites.exit(process),
+            Event::Exit(process) if self.processes.contains_key(&process) => {
+                self.sites.exit(process);
+                self.gpu_timing.iter_mut().for_each(|gpu| gpu.exit(process));
+            }
             Event::Exit(_) => {}
             Event::Shed(mut shed) => {
                 self.processes.values_mut().for_each(|state| super::shed::apply(shed.what, state, &mut self.sites));
@@ -180,7 +183,12 @@ impl Fold {
             }
             GpuEvent::Absent(reason) => self.meta_mut().nvml_absent = Some(reason),
             GpuEvent::Stalled(text) => self.note(Note { text, missed_calls: false }),
-            GpuEvent::Sample(sample) => self.sampled.gpu(sample, &mut self.interval),
+            GpuEvent::Sample(sample) => {
+                if self.meta.nvml_absent.is_some() && !sample.values.is_empty() {
+                    self.meta_mut().nvml_absent = None;
+                }
+                self.sampled.gpu(sample, &mut self.interval);
+            }
         }
     }
 

@@ -39,6 +39,8 @@ type Key = (ProcessId, Option<u32>, GpuWork, Option<(RowId, Option<StackId>, Opt
 #[derive(Default)]
 pub struct GpuFold {
     processes: FxHashMap<ProcessId, Launches>,
+    /// Each with the intervals since it exited.
+    exited: Vec<(ProcessId, u8)>,
     names: FxHashMap<u64, KernelId>,
     name_bytes: usize,
     pending: Vec<Pending>,
@@ -67,6 +69,11 @@ impl GpuFold {
             let launch = Launch { thread: call.thread.0, start_ns, end_ns, row, stack, kernel };
             self.processes.entry(call.process).or_default().add_call(launch);
         }
+    }
+
+    /// Its calls are forgotten once its last records have had their time to come.
+    pub fn exit(&mut self, process: ProcessId) {
+        self.exited.push((process, 0));
     }
 
     pub fn timing(&mut self, process: ProcessId, timing: Timing, tables: &mut Tables) -> Option<Note> {
@@ -119,6 +126,10 @@ impl GpuFold {
             waits
         });
         self.pending = pending;
+        self.exited.iter_mut().for_each(|(_, waited)| *waited += 1);
+        for (process, _) in self.exited.extract_if(.., |(_, waited)| *waited > 2 * PATIENCE) {
+            self.processes.remove(&process);
+        }
 
         let mut timing = GpuTiming { lost: self.lost.drain().collect(), ..GpuTiming::default() };
         for ((process, device, work, call), stats) in self.open.drain() {
@@ -235,6 +246,18 @@ mod tests {
         let expected = GpuStats { count: 5, bytes: 40, timed_bytes: 8, running, ..GpuStats::default() };
         assert_eq!(timing.work.into_values().collect::<Vec<_>>(), [expected]);
         assert_eq!(spans.iter().map(|span| (span.start_ns, span.duration_ns)).collect::<Vec<_>>(), [(1000, 500)]);
+    }
+
+    #[test]
+    fn the_calls_of_a_process_outlive_it_for_a_while_only() {
+        let mut fold = GpuFold::default();
+        fold.processes.entry(PROCESS).or_default().add_call(launch(1, 10, 30, 1));
+        fold.exit(PROCESS);
+        let kept = (0..10 * PATIENCE).take_while(|_| {
+            fold.close(ORIGIN_NS, 5000, false);
+            fold.processes.contains_key(&PROCESS)
+        });
+        assert_eq!(kept.count(), 2 * usize::from(PATIENCE));
     }
 
     #[test]

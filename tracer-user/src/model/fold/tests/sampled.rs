@@ -42,6 +42,18 @@ fn a_sample_is_set_against_the_ledger_of_its_own_time() {
 }
 
 #[test]
+fn nvml_is_absent_only_until_it_answers() {
+    let mut scene = Scene::with_gpus(true, 1);
+    scene.fold.gpu(GpuEvent::Absent("no answer".into()));
+    scene.tick();
+    assert!(scene.recording.meta.nvml_absent.is_some());
+    let sample = GpuSample { time_ns: scene.advance(), gpu: 0, values: vec![(Metric::PowerWatts, 70.0)], processes: None };
+    scene.fold.gpu(GpuEvent::Sample(sample));
+    scene.tick();
+    assert_eq!(scene.recording.meta.nvml_absent, None);
+}
+
+#[test]
 fn memory_from_before_the_attach_falls_only_when_two_samples_agree() {
     let mut scene = Scene::with_gpus(false, 1);
     for (nvml, before, unexplained) in
