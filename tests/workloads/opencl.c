@@ -84,6 +84,7 @@ static void references(void) {
     cl_image_format format = {CL_RGBA, CL_UNORM_INT8};
     cl_image_desc shape = {CL_MEM_OBJECT_IMAGE2D, .image_width = 8, .image_height = 8};
     DO(clReleaseMemObject, MAKE(clCreateImage, context, 0, &format, &shape, NULL));
+    DO(clReleaseMemObject, MAKE(clCreateImageWithProperties, context, NULL, CL_MEM_ALLOC_HOST_PTR, &format, &shape, NULL));
     DO(clReleaseMemObject, MAKE(clCreateImage2D, context, 0, &format, 8, 8, 0, NULL));
     DO(clReleaseMemObject, MAKE(clCreateImage3D, context, 0, &format, 8, 8, 8, 0, 0, NULL));
 }
@@ -176,8 +177,9 @@ int main(void) {
     say("{'calls':{");
     for (int at = 0; calls[at].name; at++)
         SAY("%s'%s':%d", at ? "," : "", calls[at].name, calls[at].count);
-    SAY("},'report':{'quality':{'lost_events':0,'unknown_frees':0,'missed_frees':0,'unsized_blocks':3},"
-        "'memory':{'device':{'allocs':8,'frees':6,'peak_bytes':%zu,'live_bytes':%zu},'managed':{'allocs':3,'frees':2}},"
+    SAY("},'report':{'quality':{'lost_events':0,'unknown_frees':0,'missed_frees':0,'unsized_blocks':4},"
+        "'memory':{'device':{'allocs':8,'frees':6,'peak_bytes':%zu,'live_bytes':%zu},'managed':{'allocs':3,'frees':2},"
+        "'pinned':{'allocs':2,'frees':1}},"
         "'leaks':[{'stack':'retained_too_often','space':'device','bytes':%zu,'device':null},"
         "{'stack':'kept_by_a_part','bytes':%zu},{'stack':'on_the_host','space':'pinned','bytes':%zu},"
         "{'stack':'shared_leak','space':'managed','bytes':%zu}],"

@@ -34,6 +34,7 @@ pub fn declare(row: Declare) {
     row("clCreateBuffer", AllocCounted, &[made, long(MEMORY_FLAGS, 1), long(WIDTH, 2), code(4)]);
     row("clCreateBufferWithProperties", AllocCounted, &[made, long(MEMORY_FLAGS, 2), long(WIDTH, 3), code(5)]);
     row("clCreateImage", AllocCounted, &[made, long(MEMORY_FLAGS, 1), code(5)]);
+    row("clCreateImageWithProperties", AllocCounted, &[made, long(MEMORY_FLAGS, 2), code(6)]);
     row("clCreateImage2D", AllocCounted, &[made, long(MEMORY_FLAGS, 1), code(7)]);
     row("clCreateImage3D", AllocCounted, &[made, long(MEMORY_FLAGS, 1), code(9)]);
     row("clCreateSubBuffer", Memory(View), &[made, long(PARENT, 0), code(4)]);
