@@ -39,6 +39,12 @@ fn blocks_are_counted_by_pool() -> Result<()> {
 }
 
 #[test]
+fn only_a_pool_of_device_memory_becomes_the_devices_current_one() -> Result<()> {
+    assert_as_expected(&harness::run(&case("current")?, &[])?);
+    Ok(())
+}
+
+#[test]
 fn memory_is_where_its_call_says_and_copies_cross_devices() -> Result<()> {
     assert_as_expected(&harness::run(&case("places")?, &[])?);
     Ok(())

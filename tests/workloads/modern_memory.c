@@ -2,6 +2,7 @@
  *
  *   virtual    reserves 1 TiB, maps handles twice, releases them before unmapping, and grows and shrinks a segment
  *   pools      allocates from the default pool and from one of its own
+ *   current    makes pools current by their location (CUDA 13)
  *   contexts   destroys a context, and releases the primary one, with blocks in them
  *   failures   runs out of memory, frees a block twice, and frees the inside of another
  *   copies     from pageable, pinned, registered and managed memory
@@ -132,6 +133,26 @@ static void pools(void) {
         "'pools':[{'origin':'created','destroyed':true,'allocs':2,'peak_bytes':%zu,'live_bytes':%zu,"
         "'release_threshold':0},{'origin':'default','device':0,'live_bytes':%zu,'release_threshold':%zu}],",
         8 * G, 4 * G, 3 * G, G, 8 * G, 3 * G, G, 32 * G);
+}
+
+static void current(void) {
+#if CUDA_VERSION >= 13000
+    void *block;
+    CUmemoryPool managed;
+    CHECK(cuMemPoolCreate(&managed, &(CUmemPoolProps){CU_MEM_ALLOCATION_TYPE_MANAGED, .location = ON_DEVICE(0)}));
+    CHECK(cuMemSetMemPool(&ON_DEVICE(0), CU_MEM_ALLOCATION_TYPE_PINNED, new_pool(ON_DEVICE(0))));
+    from_current_pool(&block, 3 * G);
+    /* These two have the id 0 as well, and leave the device's pool as it is. */
+    CHECK(cuMemSetMemPool(&ON_HOST, CU_MEM_ALLOCATION_TYPE_PINNED, new_pool(ON_HOST)));
+    CHECK(cuMemSetMemPool(&ON_DEVICE(0), CU_MEM_ALLOCATION_TYPE_MANAGED, managed));
+    from_current_pool(&block, 2 * G);
+    struct cudaMemLocation device = {.type = cudaMemLocationTypeDevice};
+    CHECK(cudaMemSetMemPool(&device, cudaMemAllocationTypePinned, new_pool(ON_DEVICE(0))));
+    from_current_pool(&block, G);
+#endif
+    SAY("{'report':{'pools':[{'origin':'created','space':'device','device':0,'allocs':2,'live_bytes':%zu},"
+        "{'origin':'created','space':'device','device':0,'allocs':1,'live_bytes':%zu}],",
+        5 * G, G);
 }
 
 SITE(in_own_context, (CUdeviceptr *block), CHECK(cuMemAlloc(block, 7 * G)))
@@ -286,7 +307,8 @@ int main(int argc, char **argv) {
         const char *name;
         void (*run)(void);
     } cases[] = {{"virtual", virtual}, {"pools", pools},   {"contexts", contexts}, {"failures", failures},
-                 {"copies", copies},   {"places", places}, {"sharing", sharing}};
+                 {"copies", copies},   {"places", places}, {"sharing", sharing},
+                 {"current", current}};
     size_t at = 0;
     while (at < sizeof cases / sizeof *cases && !has_flag(argc, argv, cases[at].name))
         at++;

@@ -66,6 +66,11 @@ DRIVER(cuDeviceSetMemPool, (CUdevice device, CUmemoryPool pool)) {
     return CUDA_SUCCESS;
 }
 
+DRIVER(cuMemSetMemPool, (CUmemLocation *location, CUmemAllocationType type, CUmemoryPool pool)) {
+    bool is_devices = location->type == CU_MEM_LOCATION_TYPE_DEVICE && type == CU_MEM_ALLOCATION_TYPE_PINNED;
+    return is_devices ? body_cuDeviceSetMemPool(location->id, pool) : handle_check(pool, POOL);
+}
+
 DRIVER(cuMemPoolSetAttribute, (CUmemoryPool pool, CUmemPool_attribute attribute, void *value)) {
     return handle_check(pool, POOL);
 }

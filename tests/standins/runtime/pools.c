@@ -17,6 +17,9 @@ RUNTIME(cudaMemGetDefaultMemPool,
         (cudaMemPool_t *pool, struct cudaMemLocation *location, enum cudaMemAllocationType type)) {
     return CALL(cuMemGetDefaultMemPool, pool, (CUmemLocation *)location, (CUmemAllocationType)type);
 }
+RUNTIME(cudaMemSetMemPool, (struct cudaMemLocation *location, enum cudaMemAllocationType type, cudaMemPool_t pool)) {
+    return CALL(cuMemSetMemPool, (CUmemLocation *)location, (CUmemAllocationType)type, pool);
+}
 #endif
 
 RUNTIME(cudaMemPoolExportPointer, (struct cudaMemPoolPtrExportData * token, void *pointer)) {

@@ -15,6 +15,7 @@ static void runtime_pools_and_sharing(void) {
     CALL(cudaMemPoolSetAttribute, pool, cudaMemPoolAttrReleaseThreshold, &(uint64_t){MIB});
     CALL(cudaMemPoolTrimTo, pool, 0);
 #if CUDA_VERSION >= 13000
+    CALL(cudaMemSetMemPool, &properties.location, properties.allocType, pool);
     CALL(cudaMemGetDefaultMemPool, &found, &properties.location, properties.allocType);
 #endif
 
@@ -48,6 +49,7 @@ static void driver_pools_and_sharing(void) {
     CALL(cuDeviceGetMemPool, &found, 0);
     CALL(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(uint64_t){MIB});
     CALL(cuMemPoolTrimTo, pool, 0);
+    CALL(cuMemSetMemPool, &properties.location, properties.allocType, pool);
     CALL(cuMemGetDefaultMemPool, &found, &properties.location, properties.allocType);
 
     CUdeviceptr block, imported;

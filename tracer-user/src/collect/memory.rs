@@ -127,7 +127,11 @@ impl Slots<'_> {
             MemoryKind::DestroyPool => pool(PoolAction::Destroy)?,
             MemoryKind::FindDefaultPool => pool(PoolAction::IsDefault(self.location()))?,
             MemoryKind::FindCurrentPool => pool(PoolAction::IsCurrent(device()?))?,
-            MemoryKind::SetCurrentPool => pool(PoolAction::MakeCurrent(device()?))?,
+            MemoryKind::SetCurrentPool => match self.location() {
+                (Space::Device, Some(device)) => pool(PoolAction::MakeCurrent(device))?,
+                // An allocation that names no pool never comes from the host's, nor from a managed one.
+                _ => return None,
+            },
             MemoryKind::SetPoolAttribute if self.get(slots::ATTRIBUTE)? != RELEASE_THRESHOLD => return None,
             MemoryKind::SetPoolAttribute => pool(PoolAction::SetThreshold(bytes))?,
             MemoryKind::ReleasePrimaryContext => MemoryAction::ReleasePrimaryContext(device()?),

@@ -70,7 +70,9 @@ pub fn declare(row: Declare) {
     let located = pointed_to(1, layouts::MEMORY_LOCATION, &[made, int(ALLOCATION_TYPE, 2)]);
     row("cudaMemGetDefaultMemPool cuMemGetDefaultMemPool", Memory(FindDefaultPool), &located);
     row("cudaDeviceGetMemPool cuDeviceGetMemPool", Memory(FindCurrentPool), &[made, int(DEVICE, 1)]);
-    row("cudaDeviceSetMemPool cuDeviceSetMemPool", Memory(SetCurrentPool), &[int(DEVICE, 0), long(HANDLE, 1)]);
+    row("cudaDeviceSetMemPool cuDeviceSetMemPool", Memory(SetCurrentPool), &[int(LOCATION_ID, 0), long(HANDLE, 1)]);
+    let located = pointed_to(0, layouts::MEMORY_LOCATION, &[int(ALLOCATION_TYPE, 1), long(HANDLE, 2)]);
+    row("cudaMemSetMemPool cuMemSetMemPool", Memory(SetCurrentPool), &located);
     row("cudaMemPoolSetAttribute cuMemPoolSetAttribute", Memory(SetPoolAttribute), &[given, int(ATTRIBUTE, 1), element(WIDTH, 2, 0)]);
 
     row("cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2", Memory(ReleasePrimaryContext), &[int(DEVICE, 0)]);
