@@ -3,6 +3,7 @@
 mod gpu_timing;
 mod keeper;
 mod marks;
+mod nvml;
 mod scans;
 
 use std::{
@@ -16,6 +17,7 @@ use tokio::sync::mpsc;
 
 use self::{
     keeper::Keeper,
+    nvml::Nvml,
     scans::{Occasion, Scans},
 };
 use crate::{
@@ -28,7 +30,7 @@ use crate::{
     model::{Fold, Recording, Run},
     probes::{self, Links, Tracer},
     report::Suppressions,
-    samplers::{self, GpuEvent, ProcSampler},
+    samplers::{self, ProcSampler},
     serve::Server,
     target::{Pid, Process},
     text,
@@ -39,8 +41,6 @@ use crate::{
 const TICK_NS: u64 = 500_000_000;
 /// How long calls that are open at the end get to return.
 const LAST_RETURNS: Duration = Duration::from_millis(20);
-/// How long the end of a short run waits to hear from NVML.
-const NVML_PATIENCE: Duration = Duration::from_millis(300);
 /// How long the end waits for the next name.
 const NAME_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -64,7 +64,6 @@ pub struct Settings {
 
 /// Everything but the ring buffer that the session waits for.
 enum Input {
-    Gpu(GpuEvent),
     /// It is held for its last scan.
     Exiting(Pid),
     /// One of the chosen processes.
@@ -211,11 +210,7 @@ impl Session {
     pub async fn trace(mut self, writer: Writer, show_ui: bool) -> Result<Finished> {
         let keeper = Keeper::start(writer)?;
         keeper.add(self.fold.tick(now_ns()));
-        let send = self.send.clone();
-        let library = self.settings.nvml_library.clone();
-        let sampler = samplers::start_nvml(library, self.settings.sample_interval, move |event| {
-            let _ = send.send(Input::Gpu(event));
-        });
+        let mut nvml = Nvml::start(&self.settings);
         let serve = |listener| Server::start(listener, keeper.recording(), self.settings.suppressions.clone());
         let _server = self.listener.take().map(serve).transpose().context("cannot serve metrics")?;
         self.watch_for_the_end()?;
@@ -231,7 +226,8 @@ impl Session {
         });
         let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
 
-        let (ending, heard_from_nvml) = self.follow(&keeper, !show_ui).await;
+        let ending = self.follow(&keeper, &mut nvml, !show_ui).await;
+        nvml.drain(&mut self.fold);
         let end_ns = now_ns();
         self.collector.budget = None;
         self.scan(None, Occasion::Last).await;
@@ -243,10 +239,7 @@ impl Session {
             self.collector.batch(&batch, &mut |event: Event| self.fold.event(event));
         }
         self.read_gpu_timing(true);
-        if !heard_from_nvml {
-            self.await_nvml().await;
-        }
-        drop(sampler);
+        nvml.finish(&mut self.fold).await;
 
         let Self { mut collector, mut fold, mut links, counters, .. } = self;
         counters.finish().for_each(|event| fold.proc(event));
@@ -288,16 +281,17 @@ impl Session {
         Ok(())
     }
 
-    /// Returns why the run ends, and whether NVML has answered.
-    async fn follow(&mut self, keeper: &Keeper, is_headless: bool) -> (String, bool) {
+    /// Returns why the run ends.
+    async fn follow(&mut self, keeper: &Keeper, nvml: &mut Nvml, is_headless: bool) -> String {
         if is_headless {
             self.tell_of_missing_regions();
         }
-        let (mut heard_from_nvml, mut next_tick_ns, mut exited_ns) = (false, now_ns() + TICK_NS, u64::MAX);
+        let (mut next_tick_ns, mut exited_ns) = (now_ns() + TICK_NS, u64::MAX);
         let ending = loop {
             tokio::select! {
                 batch = self.reader.next() => {
                     let Some(batch) = batch else { break "the reader of events failed".into() };
+                    nvml.drain(&mut self.fold);
                     self.read_gpu_timing(false);
                     self.sample_processes();
                     let sink = &mut |event: Event| self.fold.event(event);
@@ -313,22 +307,22 @@ impl Session {
                         break "the target exited".into();
                     }
                 }
-                Some(input) = self.inputs.recv() => match input {
-                    Input::Gpu(event) => {
-                        heard_from_nvml |= !matches!(event, GpuEvent::Devices(_));
-                        self.fold.gpu(event);
-                    }
-                    Input::Mark => self.mark(keeper, is_headless).await,
-                    Input::Scan => self.scan(None, Occasion::Requested).await,
-                    Input::Exiting(pid) => self.scan(Some(pid), Occasion::Last).await,
-                    Input::Exited => {
-                        self.chosen -= 1;
-                        if self.chosen == 0 {
-                            exited_ns = now_ns();
-                            self.reader.hurry();
+                Some(input) = self.inputs.recv() => {
+                    // A mark and a scan read batches too.
+                    nvml.drain(&mut self.fold);
+                    match input {
+                        Input::Mark => self.mark(keeper, is_headless).await,
+                        Input::Scan => self.scan(None, Occasion::Requested).await,
+                        Input::Exiting(pid) => self.scan(Some(pid), Occasion::Last).await,
+                        Input::Exited => {
+                            self.chosen -= 1;
+                            if self.chosen == 0 {
+                                exited_ns = now_ns();
+                                self.reader.hurry();
+                            }
                         }
+                        Input::Stop(reason) => break reason,
                     }
-                    Input::Stop(reason) => break reason,
                 }
             }
         };
@@ -337,20 +331,6 @@ impl Session {
             let text = format!("The command left children running, such as PID {pid}. Their later calls are not here.");
             self.note(Note { text, missed_calls: true });
         }
-        (ending, heard_from_nvml)
-    }
-
-    /// Waits for a first sample, or for the reason why there is none.
-    async fn await_nvml(&mut self) {
-        while let Ok(Some(input)) = tokio::time::timeout(NVML_PATIENCE, self.inputs.recv()).await {
-            if let Input::Gpu(event) = input {
-                let is_answer = !matches!(event, GpuEvent::Devices(_));
-                self.fold.gpu(event);
-                if is_answer {
-                    return;
-                }
-            }
-        }
-        self.fold.gpu(GpuEvent::Absent("NVML had not answered when the run ended".into()));
+        ending
     }
 }
