@@ -1,6 +1,8 @@
 //! Names, streams, resources and occupancy of kernels, against NVIDIA's own tools and headers.
 
 use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,7 +11,7 @@ use gputrace::model::Occupancy;
 use gputrace::probes::api::{self, Destination};
 use gputrace::symbols::{Architecture, Resources};
 use gputrace_testkit::kernels::{self, Flavour};
-use gputrace_testkit::{Cuda, Linkage, Program, standins, tool, toolkit};
+use gputrace_testkit::{Cuda, Linkage, Program, standins, tool, toolkit, workloads};
 use serde_json::{Value, json};
 
 use crate::harness::{self, Report, Trace, Tracer, assert_fields, frames, rows, text};
@@ -208,5 +210,58 @@ fn all_queued_work_has_its_stream_read_where_the_headers_put_it() -> Result<()> 
         }
     }
     assert!(checked > 300, "only {checked} declarations were understood");
+    Ok(())
+}
+
+/// The code of a library's function, as it is in a process's memory.
+fn code_of(pid: u32, library: &str, function: &str) -> Result<Vec<u8>> {
+    let hex = |text: &str| u64::from_str_radix(text, 16);
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
+    let first = maps.lines().find(|line| line.contains(library)).with_context(|| format!("no {library} in {maps}"))?;
+    let (base, path) = first.split('-').next().zip(first.split(' ').next_back()).context("a mapping has no range")?;
+    let listing = tool::run(Command::new("nm").args(["--dynamic", "--defined-only", "--portability", path]))?;
+    let mut symbols = listing.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let symbol = symbols.find(|words| words[0].split('@').next() == Some(function)).context("no such function")?;
+    let mut code = vec![0; hex(symbol[3])? as usize];
+    File::open(format!("/proc/{pid}/mem"))?.read_exact_at(&mut code, hex(base)? + hex(symbol[2])?)?;
+    Ok(code)
+}
+
+#[test]
+fn no_launches_leaves_launches_without_a_breakpoint_and_the_rest_exact() -> Result<()> {
+    let mut workload = workloads::vector(V13)?.args(["--warm", "--leak"]).spawn()?;
+    let pid = workload.pid();
+    let functions = [
+        ("/libcudart.so", "cudaLaunchKernel"),
+        ("/libcuda.so", "cuLaunchKernel"),
+        ("/libcuda.so", "cuLibraryGetKernel"),
+        ("/libcudart.so", "cudaMalloc"),
+    ];
+    let code = || functions.iter().map(|(library, name)| code_of(pid, library, name)).collect::<Result<Vec<_>>>();
+    let before = code()?;
+    let tracer = Tracer::attach(&[pid], &["--no-launches"])?;
+    let is_probed: Vec<_> = code()?.iter().zip(&before).map(|(now, before)| now != before).collect();
+    assert_eq!(is_probed, [false, false, false, true]);
+    harness::work(&mut workload)?;
+
+    let report = tracer.stop()?.report;
+    report.assert_complete();
+    // Two rounds, each with three blocks of 200,000 bytes: two are copied in, and one out.
+    let device = json!({"allocs": 6, "frees": 5, "bytes_allocated": 1_200_000});
+    assert_fields(&report, &json!({"run": {"no_launches": true}, "kernels": [], "memory": {"device": device}}));
+    assert_eq!(report.copies(), [("HtoD", (4, 800_000)), ("DtoH", (2, 400_000))].into());
+    assert!(report.notes("--no-launches") && !report.counts().keys().any(|name| name.contains("Launch")));
+    Ok(())
+}
+
+#[test]
+fn no_launches_still_replays_the_memory_and_copies_of_graphs() -> Result<()> {
+    let [all, report] = [&[][..], &["--no-launches"]].map(|flags| harness::run(&kernels::graphs(V13)?, flags));
+    let (all, report) = (all?.report, report?.report);
+    assert_eq!(report.copies(), [("HtoD", (100, 100_000)), ("DtoH", (1, 32))].into());
+    assert_eq!(report["memory"], all["memory"]);
+    assert_fields(&report, &json!({"kernels": [], "stream_captures": {"count": 4, "recorded": {"kernels": null}}}));
+    assert_fields(&report["graphs"][0], &json!({"replays": 100, "copies": 100}));
+    assert!(rows(&report["graphs"]).iter().all(|graph| graph["kernels"].is_null()), "{}", report["graphs"]);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use super::choose::Choice;
 use crate::{
@@ -36,6 +36,8 @@ pub enum Command {
         trace: Trace,
     },
     /// Start a command and trace it from its first instruction
+    // The GPU's work is joined to the launch that caused it.
+    #[command(group = ArgGroup::new("launches").args(["gpu_timing", "no_launches"]))]
     Run {
         #[command(flatten)]
         trace: Trace,
@@ -157,6 +159,9 @@ pub struct Trace {
     /// Which of CUDA's layers get probes. One alone halves the cost of a runtime call
     #[arg(long, value_enum, default_value_t)]
     layers: probes::Layers,
+    /// No probes on kernel launches, for a job that launches constantly. Kernels and their counts are then unknown
+    #[arg(long)]
+    no_launches: bool,
     /// Do not trace child processes
     #[arg(long)]
     no_children: bool,
@@ -210,6 +215,7 @@ impl Trace {
                 python: !self.no_python,
                 entry_only: self.entry_only,
                 layers: self.layers,
+                no_launches: self.no_launches,
                 keep_return_probes: self.keep_return_probes,
                 max_overhead: self.max_overhead,
                 children: !self.no_children,
@@ -266,6 +272,15 @@ fn buffer_size(text: &str) -> Result<u32, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gpu_timing_is_refused_without_launches() {
+        let parse = |line: &str| Cli::try_parse_from(line.split(' ')).map(drop).map_err(|error| error.to_string());
+        assert_eq!(parse("gputrace attach --pid 1 --no-launches"), Ok(()));
+        assert_eq!(parse("gputrace run --no-launches true"), Ok(()));
+        let refusal = parse("gputrace run --no-launches --gpu-timing true").unwrap_err();
+        assert!(refusal.contains("'--no-launches' cannot be used with '--gpu-timing'"), "{refusal}");
+    }
 
     #[test]
     fn durations_are_read_as_people_type_them() {

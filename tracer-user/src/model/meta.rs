@@ -39,6 +39,9 @@ pub struct Run {
     pub host: bool,
     /// If `memcpy` and `memmove` were traced, the smallest size that was recorded.
     pub host_copies_min: Option<u64>,
+    /// Launches had no probes: in merged captures, those of at least one.
+    #[serde(default)]
+    pub no_launches: bool,
     /// `--gpu-timing` was given.
     #[serde(default)]
     pub gpu_timing: bool,

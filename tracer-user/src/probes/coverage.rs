@@ -144,11 +144,13 @@ impl Coverage {
         };
         let shed = Optional::ALL.map(|part| tracer.has_shed(part).then_some(part));
         let is_shed = move |site: &Site| Optional::of_row(site.row).is_some_and(|part| shed.contains(&Some(part)));
+        let no_launches = tracer.options.no_launches;
         survey
             .sites
             .iter()
             .chain(&survey.host_sites)
             .filter(move |site| site.probe_address().is_some() && !is_useless(site) && !is_shed(site))
+            .filter(move |site| !(no_launches && site.row.serves_launches()))
     }
 
     fn point(&self, tracer: &Tracer, site: &Site) -> Option<Point> {

@@ -46,6 +46,8 @@ pub struct Options {
     pub python: bool,
     pub entry_only: bool,
     pub layers: super::Layers,
+    /// No probes on the functions that launch or name kernels.
+    pub no_launches: bool,
     /// Even in a program that can switch stacks or cancel threads.
     pub keep_return_probes: bool,
     /// Optional work is shed to keep each thread under this percentage.
@@ -74,6 +76,7 @@ impl Default for Options {
             python: true,
             entry_only: false,
             layers: super::Layers::All,
+            no_launches: false,
             keep_return_probes: false,
             max_overhead: None,
             children: true,

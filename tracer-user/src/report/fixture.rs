@@ -47,6 +47,7 @@ pub fn waiting() -> Recording {
     recording.meta.run = Run {
         host: false,
         host_copies_min: None,
+        no_launches: false,
         gpu_timing: false,
         keep_calls: None,
         started_unix_ns: 1_767_323_045_678_000_000,

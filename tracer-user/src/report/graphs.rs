@@ -18,18 +18,37 @@ pub struct StreamCaptures {
     /// Captures that were only seen to end. What they recorded has been counted as if it ran.
     pub unseen: u64,
     /// What was captured, or added as a node. It did not run then.
-    pub recorded: Nodes,
+    pub recorded: Recorded,
+}
+
+/// [`Nodes`], of which the kernels may be unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Recorded {
+    pub kernels: Option<u64>,
+    pub copies: u64,
+    pub copy_bytes: u64,
+    pub memsets: u64,
+    pub memset_bytes: u64,
+    pub allocs: u64,
+    pub frees: u64,
 }
 
 impl StreamCaptures {
     pub(super) fn new(recording: &Recording) -> Self {
-        let mut sum = Self::default();
+        let (mut sum, mut nodes) = (Self::default(), Nodes::default());
         for work in recording.total.graphs.values() {
             sum.count.absorb(&work.captures);
             sum.unseen.absorb(&work.unseen_captures);
-            sum.recorded.absorb(&work.recorded);
+            nodes.absorb(&work.recorded);
         }
-        sum
+        let Nodes { kernels, copies, copy_bytes, memsets, memset_bytes, allocs, frees } = nodes;
+        let kernels = (!recording.meta.run.no_launches).then_some(kernels);
+        Self { recorded: Recorded { kernels, copies, copy_bytes, memsets, memset_bytes, allocs, frees }, ..sum }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        let kernels = self.recorded.kernels.map(|_| 0);
+        *self == Self { recorded: Recorded { kernels, ..Recorded::default() }, ..Self::default() }
     }
 }
 
@@ -73,7 +92,7 @@ pub(super) fn graphs(recording: &Recording) -> Vec<Graph> {
                 failed: (!is_entry_only(recording, *process)).then_some(replays.failed),
                 unknown_replays,
                 unknown_because: replays.unknown.clone(),
-                kernels: known(replays.ran.kernels),
+                kernels: known(replays.ran.kernels).filter(|_| !recording.meta.run.no_launches),
                 copies: known(replays.ran.copies),
                 copy_bytes: known(replays.ran.copy_bytes),
                 memsets: known(replays.ran.memsets),

@@ -71,7 +71,7 @@ pub use self::{
     frame::Frame,
     gpu_timing::{GpuKind, GpuRow, GpuTiming},
     gpus::{Gpu, Reading, metric_label, metric_text},
-    graphs::{Graph, StreamCaptures},
+    graphs::{Graph, Recorded, StreamCaptures},
     holders::holders_by_region,
     holdings::{StreamPool, VirtualMemory},
     incidents::{BadFree, Failures, Holder, OutOfMemory},

@@ -10,6 +10,10 @@ use crate::{
     text::counted,
 };
 
+pub(super) const NO_LAUNCHES: &str = "Kernel launches were not probed (--no-launches), so kernels and their counts are \
+    unknown, in graphs too, and an idle GPU is not looked for. Driver calls that the runtime makes inside a launch show \
+    as the program's own.";
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Quality {
     /// False if calls were, or may have been, missed.
@@ -35,6 +39,7 @@ impl Quality {
         }
         notes.extend(counter_notes(&counters, meta.processes.values().all(|process| process.held)));
         notes.extend(meta.run.host_copies_min.map(host_copies_note));
+        notes.extend(meta.run.no_launches.then(|| NO_LAUNCHES.into()));
         notes.extend(entry_only_note(recording));
         notes.extend(super::regions::notes(recording));
         notes.extend(super::graphs::notes(recording));

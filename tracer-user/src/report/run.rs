@@ -18,6 +18,8 @@ pub struct Run {
     pub host: bool,
     /// If `memcpy` and `memmove` were traced, the smallest size that was recorded.
     pub host_copies_min: Option<u64>,
+    /// Launches had no probes, so the kernels that ran are unknown.
+    pub no_launches: bool,
     /// What `--max-overhead` gave up, in order.
     pub shed: Vec<crate::collect::Shed>,
     pub links: Option<String>,
@@ -42,6 +44,7 @@ impl Run {
             ending: run.ending.clone(),
             host: run.host,
             host_copies_min: run.host_copies_min,
+            no_launches: run.no_launches,
             shed: recording.meta.shed.clone(),
             links: known(&run.links),
             kernel_release: known(&run.kernel_release),

@@ -106,6 +106,27 @@ fn without_return_probes_what_needs_them_is_null() {
 }
 
 #[test]
+fn without_probes_on_launches_kernels_are_unknown_and_no_change() {
+    let (mut probed, mut unprobed) = (waiting(), waiting());
+    let stats = CallStats { count: 3, ..CallStats::default() };
+    probed.total.calls.insert((PROCESS, function("cudaLaunchKernel")), stats);
+    unprobed.meta.run.no_launches = true;
+    let replays = crate::model::Replays { count: 2, ..Default::default() };
+    unprobed.total.graphs.entry(PROCESS).or_default().replays.insert(1, replays);
+    let report = json(&unprobed);
+    assert_has(&report["run"], json!({"no_launches": true}));
+    assert_has(&report["graphs"][0], json!({"replays": 2, "kernels": null, "copies": 0}));
+    assert_has(&report["stream_captures"]["recorded"], json!({"kernels": null, "copies": 0}));
+    assert!(written(&unprobed, Format::Text).contains("Unknown: launches were not probed"));
+
+    let mut out = Vec::new();
+    let sides = [("a".into(), &Report::new(&probed)), ("b".into(), &Report::new(&unprobed))];
+    diff::Diff::new(sides, None).write(diff::Format::Text, &mut out).unwrap();
+    let changes = String::from_utf8(out).unwrap();
+    assert!(changes.contains("--no-launches") && !changes.contains("cudaLaunchKernel"), "{changes}");
+}
+
+#[test]
 fn kernels_merge_by_name_and_shape() {
     let mut recording = waiting();
     for (id, name, shape, count) in

@@ -96,7 +96,7 @@ fn calls(report: &Report, page: &mut Page) {
     page.single(
         "kernel_launches_total",
         "Kernels launched.",
-        number(report.kernels.iter().map(|kernel| kernel.count).sum()),
+        number(report.kernels.iter().map(|kernel| kernel.count).sum()).filter(|_| !report.run.no_launches),
     );
 }
 
@@ -146,5 +146,20 @@ fn gpus(report: &Report, page: &mut Page) {
         });
         let name = format!("gpu_{name}{}", if metric.is_cumulative() { "_total" } else { "" });
         page.metric(&name, "NVML's latest answer.", samples);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::fixture::waiting;
+
+    #[test]
+    fn launches_that_had_no_probe_are_left_out() {
+        for no_launches in [false, true] {
+            let mut recording = waiting();
+            recording.meta.run.no_launches = no_launches;
+            assert_eq!(page(&Report::new(&recording)).contains("\ngputrace_kernel_launches_total 0"), !no_launches);
+        }
     }
 }

@@ -128,6 +128,7 @@ impl Session {
             label: settings.label.clone(),
             host: settings.probes.host,
             host_copies_min: settings.probes.host_copies,
+            no_launches: settings.probes.no_launches,
             keep_calls: settings.keep_calls,
             tracer_version: env!("CARGO_PKG_VERSION").into(),
             kernel_release: probes::kernel::release(),

@@ -131,6 +131,11 @@ fn add_meta(whole: &mut Meta, part: Meta) {
             "The captures differ in --host, --host-copies or --gpu-timing, so those figures cover only some processes.";
         notes.push(Note { text: text.into(), missed_calls: false });
     }
+    if run.no_launches != whole.run.no_launches {
+        let text = "The captures differ in --no-launches, so the kernels are those of only some processes.";
+        notes.push(Note { text: text.into(), missed_calls: false });
+    }
+    whole.run.no_launches |= run.no_launches;
     whole.run.host |= run.host;
     whole.run.gpu_timing |= run.gpu_timing;
     whole.run.host_copies_min = whole.run.host_copies_min.max(run.host_copies_min);

@@ -273,6 +273,11 @@ impl Row {
         self.name.ends_with("Synchronize") || matches!(self.name, "clFinish" | "clWaitForEvents")
     }
 
+    /// Whether `--no-launches` leaves it out: it launches a kernel, adds one to a graph, or only tells a kernel's name.
+    pub fn serves_launches(&self) -> bool {
+        matches!(self.kind, Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register | Kind::OpenClKernel(_))
+    }
+
     /// Only passes its arguments on to the function of its documented name.
     pub fn is_forwarder(&self) -> bool {
         self.symbol.starts_with('_') && self.kind == Kind::Launch

@@ -44,7 +44,7 @@ fn write_kernels(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
         sheet.row("kernels", kernel, texts)?;
     }
     let captures = &report.stream_captures;
-    if *captures != Default::default() {
+    if !captures.is_empty() {
         sheet.row("stream_captures", captures.recorded, json!({"count": captures.count}))?;
     }
     report.graphs.iter().try_for_each(|graph| sheet.row("graphs", graph, json!({"note": graph.unknown_text()})))

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Call, Class, Frame, Leak, Report, SCHEMA, Stack};
 use crate::{
     model::{Amount, Merge},
-    probes::api::{Layer, Space},
+    probes::api::{self, Layer, Space},
 };
 
 /// What compilers append to the name of a function that they have split or specialised.
@@ -24,7 +24,7 @@ pub struct Diff {
     pub between_marks: bool,
     /// The sites whose outstanding blocks changed, most grown first.
     pub leaks: Vec<SiteChange>,
-    /// Every function, the largest change of time first.
+    /// Every function but those that `--no-launches` left out of a side, the largest change of time first.
     pub calls: Vec<CallChange>,
 }
 
@@ -131,6 +131,10 @@ fn calls(reports: [&Report; 2], between: Option<&Report>) -> Vec<CallChange> {
         for call in &report.calls {
             functions.entry((call.name.clone(), call.layer)).or_default()[side] = Some(call.clone());
         }
+    }
+    // A function that had no probe on one side would seem not to have been called.
+    if reports.iter().any(|report| report.run.no_launches) {
+        functions.retain(|(name, _), _| !api::row_for_symbol(name.as_bytes()).is_some_and(api::Row::serves_launches));
     }
     let mut changes: Vec<_> = functions
         .into_iter()

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::{CallChange, Diff, SiteChange};
 use crate::{
     model::Amount,
-    report::{Call, or_unknown, plain, table},
+    report::{Call, or_unknown, plain, quality::NO_LAUNCHES, table},
     text::{bytes, count, counted, duration, printable},
 };
 
@@ -15,7 +15,9 @@ pub(super) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     for (label, side) in [("Before", &diff.before), ("After", &diff.after)] {
         let quality = if side.complete { "complete" } else { "INCOMPLETE, calls were or may have been missed" };
         writeln!(out, "{label:7} {} ({}, {quality})", printable(&side.name), duration(side.elapsed_ns))?;
-        let warnings = side.notes.iter().filter(|note| !side.complete || note.starts_with("Filtered"));
+        let is_partial =
+            |note: &str| note.starts_with("Filtered") || note.contains("(--layers)") || note == NO_LAUNCHES;
+        let warnings = side.notes.iter().filter(|note| !side.complete || is_partial(note));
         for note in warnings {
             writeln!(out, "        - {}", printable(note))?;
         }

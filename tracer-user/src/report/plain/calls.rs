@@ -135,10 +135,13 @@ impl Page<'_> {
 
     pub(super) fn kernels(&mut self) -> io::Result<()> {
         let kernels = &self.report.kernels;
-        if kernels.is_empty() {
+        if kernels.is_empty() && !self.report.run.no_launches {
             return Ok(());
         }
         self.heading("Kernels")?;
+        if kernels.is_empty() {
+            return self.line("  Unknown: launches were not probed (--no-launches).");
+        }
         let rows = kernels.iter().take(KERNELS).map(|kernel| {
             let [grid, block] = kernel.shape_text();
             let (failed, shared) = (or_unknown(kernel.failed, count), or_unknown(kernel.dynamic_shared_bytes, bytes));

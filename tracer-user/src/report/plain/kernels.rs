@@ -7,7 +7,7 @@ use std::{
 
 use super::{Page, SEE_JSON, calls::KERNELS, nonzero};
 use crate::{
-    report::{StreamCaptures, or_unknown, table},
+    report::{or_unknown, table},
     text::{bytes, count, counted},
 };
 
@@ -58,7 +58,7 @@ impl Page<'_> {
 
     pub(super) fn graphs(&mut self) -> io::Result<()> {
         let (graphs, captures) = (&self.report.graphs, &self.report.stream_captures);
-        if graphs.is_empty() && *captures == StreamCaptures::default() {
+        if graphs.is_empty() && captures.is_empty() {
             return Ok(());
         }
         self.heading("Graphs (the work of all replays, which the tables of kernels, copies and memory include)")?;
@@ -84,7 +84,7 @@ impl Page<'_> {
         let recorded = format!(
             "{} seen. Recorded by capture or added as nodes, and not run then: {}, {}, {}, {} and {}.",
             counted(captures.count, "stream capture"),
-            counted(nodes.kernels, "kernel"),
+            nodes.kernels.map_or("an unknown number of kernels".into(), |kernels| counted(kernels, "kernel")),
             counted(nodes.copies, "transfer"),
             counted(nodes.memsets, "memset"),
             counted(nodes.allocs, "allocation"),

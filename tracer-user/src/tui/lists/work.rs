@@ -20,7 +20,10 @@ const MAX_STREAMS: usize = 16;
 pub static KERNELS: Table<Kernel> = Table {
     caption: "by shape",
     rows: |view| &view.report.kernels,
-    why_empty: |_| "No launch.".into(),
+    why_empty: |view| match view.report.run.no_launches {
+        true => "Unknown: launches were not probed (--no-launches).".into(),
+        false => "No launch.".into(),
+    },
     columns: &[
         ("kernel", 0, |kernel| Value::text(kernel.name_text())),
         ("launches", 1, |kernel| Value::Count(Some(kernel.count))),
