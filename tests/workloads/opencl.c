@@ -84,7 +84,8 @@ static void references(void) {
     cl_image_format format = {CL_RGBA, CL_UNORM_INT8};
     cl_image_desc shape = {CL_MEM_OBJECT_IMAGE2D, .image_width = 8, .image_height = 8};
     DO(clReleaseMemObject, MAKE(clCreateImage, context, 0, &format, &shape, NULL));
-    DO(clReleaseMemObject, MAKE(clCreateImageWithProperties, context, NULL, CL_MEM_ALLOC_HOST_PTR, &format, &shape, NULL));
+    DO(clReleaseMemObject,
+       MAKE(clCreateImageWithProperties, context, NULL, CL_MEM_ALLOC_HOST_PTR, &format, &shape, NULL));
     DO(clReleaseMemObject, MAKE(clCreateImage2D, context, 0, &format, 8, 8, 0, NULL));
     DO(clReleaseMemObject, MAKE(clCreateImage3D, context, 0, &format, 8, 8, 8, 0, 0, NULL));
 }
