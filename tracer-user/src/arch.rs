@@ -1,9 +1,10 @@
-//! What user space knows of x86-64, apart from where probes can go, which is in `probes::x86`.
+//! What user space knows of x86-64.
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64")))]
 compile_error!("gputrace runs on x86-64 Linux only");
 
 mod constants;
+pub mod x86;
 
 use std::{arch::naked_asm, mem::offset_of};
 

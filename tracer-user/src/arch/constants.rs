@@ -1,11 +1,10 @@
 //! Reads x86-64 code for the constants that it passes to its calls.
 
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
-const ARGUMENTS: [Register; 4] = [Register::RDI, Register::RSI, Register::RDX, Register::RCX];
+use super::x86::{ARGUMENT_REGISTERS, decode, writes};
+
 const KEPT_BY_CALLS: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 
@@ -21,10 +20,10 @@ impl Constants {
     pub fn of(function: &[u8], address: u64) -> Self {
         let (mut found, mut effects) = (Self::default(), InstructionInfoFactory::new());
         let mut registers = FxHashMap::<Register, u64>::default();
-        for instruction in Decoder::with_ip(64, function, address, DecoderOptions::NONE) {
+        for instruction in decode(function, address) {
             let flow = instruction.flow_control();
             if !matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch) {
-                found.calls.push(ARGUMENTS.map(|register| registers.get(&register).copied()));
+                found.calls.push(std::array::from_fn(|word| registers.get(&ARGUMENT_REGISTERS[word]).copied()));
                 let returns = matches!(flow, FlowControl::Call | FlowControl::IndirectCall);
                 registers.retain(|register, _| returns && KEPT_BY_CALLS.contains(register));
                 continue;
@@ -34,7 +33,7 @@ impl Constants {
             let is_copy = instruction.mnemonic() == Mnemonic::Mov && instruction.op1_register().is_gpr64();
             let value = constant.or_else(|| registers.get(&instruction.op1_register()).copied().filter(|_| is_copy));
             for used in effects.info(&instruction).used_registers() {
-                if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
+                if writes(used.access()) {
                     registers.remove(&used.register().full_register());
                 }
             }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::x86::{self, Step};
-use crate::symbols::{self, Elf};
+use crate::{
+    arch::x86::{self, Step},
+    symbols::{self, Elf},
+};
 
 /// Functions and split-off parts that are followed from one function. Real ones have a handful.
 const MAX_PARTS: usize = 32;

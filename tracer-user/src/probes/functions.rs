@@ -10,8 +10,9 @@ use std::{
 use gputrace_ebpf::{control::Cookie, regions::Edge};
 
 use self::naming::is_named;
-use super::{Hazard, Point, Survey, exits, sites, x86};
+use super::{Hazard, Point, Survey, exits, sites};
 use crate::{
+    arch::x86,
     symbols::{self, Elf, Symbol},
     target::ProcessId,
 };

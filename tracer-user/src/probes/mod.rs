@@ -18,7 +18,6 @@ mod sites;
 mod survey;
 mod threads;
 mod tracer;
-mod x86;
 
 pub use self::{
     calibrate::{CALIBRATION, calibrate},
@@ -33,5 +32,5 @@ pub use self::{
     sites::{Placement, Site, SitePolicy, choose_offsets},
     survey::Survey,
     tracer::{DEFAULT_BUFFER_BYTES, Options, Ring, StackPolicy, Tracer},
-    x86::Obstacle,
 };
+pub use crate::arch::x86::Obstacle;

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use super::{
-    api::Row,
-    x86::{self, Obstacle},
+use super::api::Row;
+use crate::{
+    arch::x86::{self, Obstacle},
+    symbols::{self, Elf, Symbol},
 };
-use crate::symbols::{self, Elf, Symbol};
 
 /// Code that is decoded to rule out jumps into prologues. Past it, the probes in doubt stay on their symbols.
 const MAX_DECODED_BYTES: u64 = 256 << 20;

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use gputrace_ebpf::unwind::{Rule, SavedBp};
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
-use crate::symbols::{Elf, function_at, rule_at};
+use crate::{
+    arch::x86,
+    symbols::{Elf, function_at, rule_at},
+};
 
 const MAX_PARTS: usize = 16;
 
@@ -17,13 +19,11 @@ pub fn parts(elf: &Elf, entry: u64) -> Vec<Range<u64>> {
     while let Some(part) = parts.get(searched).filter(|_| searched < MAX_PARTS).cloned() {
         searched += 1;
         let code = elf.bytes_at(part.start).and_then(|code| code.get(..part.end.checked_sub(part.start)? as usize));
-        for jump in Decoder::with_ip(64, code.unwrap_or_default(), part.start, DecoderOptions::NONE) {
-            let target = jump.near_branch_target();
-            if matches!(jump.flow_control(), FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch)
-                && !parts.iter().any(|part| part.contains(&target))
+        for (from, target) in x86::jumps(code.unwrap_or_default(), part.start) {
+            if !parts.iter().any(|part| part.contains(&target))
                 && let rule = rule_at(elf, target)
                 && rule != without_frame
-                && rule == rule_at(elf, jump.ip())
+                && rule == rule_at(elf, from)
             {
                 parts.extend(function_at(elf, target));
             }

@@ -1,4 +1,4 @@
-//! Reads x86-64 code to find where a probe is cheapest.
+//! Decodes x86-64 code: where it branches, and where a probe is cheapest.
 //!
 //! The kernel emulates a few instructions and single-steps the rest, which costs a second trap. A probe may move past
 //! the start of a function to one that is emulated, as long as it sees exactly what it would have seen at the start.
@@ -13,7 +13,7 @@ use iced_x86::{
 const MAX_PROLOGUE_BYTES: usize = 64;
 /// The farthest that a jump with a one-byte displacement lies from its target.
 const SHORT_REACH: u64 = 130;
-const ARGUMENT_REGISTERS: [Register; 6] =
+pub(super) const ARGUMENT_REGISTERS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 
 /// Why a function has no usable instruction that the kernel emulates.
@@ -74,11 +74,11 @@ pub fn takes_a_probe(code: &[u8]) -> bool {
     }
 }
 
-fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
 }
 
-fn writes(access: OpAccess) -> bool {
+pub(super) fn writes(access: OpAccess) -> bool {
     !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
 }
 
@@ -169,13 +169,19 @@ pub fn branches_into(function: &[u8], address: u64, range: &Range<u64>) -> bool 
     })
 }
 
+/// The address and the target of each direct jump, conditional or not.
+pub fn jumps(function: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)> {
+    decode(function, address)
+        .filter(|step| matches!(step.flow_control(), FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch))
+        .map(|step| (step.ip(), step.near_branch_target()))
+}
+
 /// Why a function's entry and exits cannot have probes. One in the middle of an instruction would corrupt it, so all of
 /// the function must decode.
 pub fn check_region(function: &[u8], address: u64) -> Result<(), &'static str> {
-    let is_jump = |step: &Instruction| step.is_jmp_short_or_near() || step.is_jcc_short_or_near();
     if decode(function, address).any(|step| step.is_invalid()) {
         Err("its code cannot be decoded")
-    } else if decode(function, address).any(|step| is_jump(&step) && step.near_branch_target() == address) {
+    } else if jumps(function, address).any(|(_, target)| target == address) {
         Err("it loops back to its first instruction")
     } else {
         Ok(())
@@ -293,6 +299,14 @@ mod tests {
     fn a_forwarder_is_a_jump_and_nothing_else() {
         assert_eq!(forwards_to(&[0x55, 0x48, 0x89, 0xe5, 0x5d, 0xe9, 0x10, 0, 0, 0], 0x100), Some(0x11a));
         assert_eq!(forwards_to(&[MOV_ESI_EDX, &[0xe9, 0x10, 0, 0, 0]].concat(), 0x100), None);
+    }
+
+    #[test]
+    fn jumps_are_the_direct_branches_that_are_not_calls() {
+        let (call, indirect, loop_back) = ([0xe8, 0, 0, 0, 0], [0xff, 0xe0], [0xe2, -11i8 as u8]);
+        let code = [JE, &call, &indirect, &loop_back].concat();
+        assert_eq!(jumps(&code, 0x100).collect::<Vec<_>>(), [(0x100, 0x136), (0x109, 0x100)]);
+        assert_eq!(check_region(&code, 0x100), Err("it loops back to its first instruction"));
     }
 
     proptest! {
