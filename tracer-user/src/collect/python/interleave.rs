@@ -11,6 +11,9 @@ pub enum Step<T> {
 ///
 /// The innermost evaluator may have no group: it calls out before it has set its frame up, and after it has removed it.
 /// So the two are matched from the outer end where both reach it.
+///
+/// There can also be more groups than evaluators: before 3.12, `throw` links the frame of each generator that it passes
+/// through, and runs none of them. Which those are is not known, so the outermost evaluator takes the surplus.
 pub fn interleave<T>(
     native: &[u64],
     evaluates: impl Fn(u64) -> bool,
@@ -18,14 +21,16 @@ pub fn interleave<T>(
     mut groups: Vec<Vec<T>>,
     cut: Option<T>,
 ) -> Vec<Step<T>> {
-    let mut idle = 0;
+    let (evaluators, mut idle) = (native.iter().filter(|pc| evaluates(**pc)).count(), 0);
     match (cut, groups.last_mut()) {
         (Some(cut), Some(last)) => last.push(cut),
         (Some(cut), None) => groups.push(vec![cut]),
-        (None, _) if native_is_whole => {
-            idle = native.iter().filter(|pc| evaluates(**pc)).count().saturating_sub(groups.len());
-        }
+        (None, _) if native_is_whole => idle = evaluators.saturating_sub(groups.len()),
         (None, _) => {}
+    }
+    if native_is_whole && (1..groups.len()).contains(&evaluators) {
+        let surplus = groups.split_off(evaluators);
+        groups[evaluators - 1].extend(surplus.into_iter().flatten());
     }
     let mut groups = std::iter::repeat_with(Vec::new).take(idle).chain(groups);
     let mut steps = Vec::with_capacity(native.len());
@@ -62,6 +67,13 @@ mod tests {
     #[test]
     fn an_evaluator_without_frames_is_the_innermost() {
         assert_eq!(merged("10203", true, &["c"], None), "102c03");
+    }
+
+    #[test]
+    fn groups_without_an_evaluator_stay_inside_the_outermost() {
+        assert_eq!(merged("10203", true, &["a", "b", "c", "de"], None), "1a02bcde03");
+        assert_eq!(merged("102", true, &["a", "b"], Some('?')), "1ab?02");
+        assert_eq!(merged("12", true, &["a"], None), "12a");
     }
 
     #[test]
