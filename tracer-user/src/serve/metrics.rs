@@ -142,7 +142,7 @@ fn gpus(report: &Report, page: &mut Page) {
         let (name, factor) = converted.unwrap_or((name, 1.0));
         let samples = report.gpus.iter().map(|gpu| {
             let labels: Labels = vec![("gpu", gpu.index.to_string()), ("uuid", gpu.uuid.clone().unwrap_or_default())];
-            (labels, gpu.reading(metric).map(|reading| reading.last * factor))
+            (labels, gpu.reading(metric).and_then(|reading| Some(reading.now? * factor)))
         });
         let name = format!("gpu_{name}{}", if metric.is_cumulative() { "_total" } else { "" });
         page.metric(&name, "NVML's latest answer.", samples);

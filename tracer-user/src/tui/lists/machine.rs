@@ -38,15 +38,15 @@ pub static GPUS: Table<Gpu> = Table {
 };
 
 fn latest<'a>(gpu: &Gpu, metric: Metric) -> Value<'a> {
-    let last = gpu.metrics.get(&metric).copied().flatten().map(|reading| reading.last);
-    Value::worded(last, or_unknown(last, |last| metric_text(metric, last)))
+    let now = gpu.reading(metric).and_then(|reading| reading.now);
+    Value::worded(now, or_unknown(now, |now| metric_text(metric, now)))
 }
 
 fn gpu(gpu: &Gpu, view: &View) -> Detail {
     let readings = gpu.metrics.iter().map(|(metric, reading)| {
         let reading = or_unknown(*reading, |reading| {
-            let [last, mean, max] = [reading.last, reading.mean, reading.max].map(|it| metric_text(*metric, it));
-            format!("{last} (mean {mean}, max {max})")
+            let show = |value| metric_text(*metric, value);
+            format!("{} (mean {}, max {})", or_unknown(reading.now, show), show(reading.mean), show(reading.max))
         });
         format!("{} {reading}", metric_label(*metric))
     });
