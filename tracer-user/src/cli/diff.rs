@@ -65,7 +65,9 @@ fn as_of<'a>(recording: &'a Recording, (path, mark): (&Path, Option<u32>)) -> Re
 
 /// A mark has only the blocks that were live, so beside one, those that a reset had released would look like growth.
 fn comparable(mut report: Report, has_mark: bool) -> Report {
-    report.leaks.retain(|leak| !has_mark || leak.released_by.is_none());
+    for leaks in report.suppressed.iter_mut().map(|rule| &mut rule.one_time).chain([&mut report.leaks]) {
+        leaks.retain(|leak| !has_mark || leak.released_by.is_none());
+    }
     report
 }
 

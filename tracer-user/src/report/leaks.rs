@@ -202,7 +202,7 @@ pub(super) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
                 churn: churn.clone(),
             };
             match stacks.suppressions.reason(&leak, site, rules.as_deref().unwrap_or_default()) {
-                Some(reason) => hidden.add(reason, &leak),
+                Some(reason) => hidden.add(reason, leak),
                 None => leaks.push(leak),
             }
         }

@@ -96,23 +96,28 @@ fn name(frame: &Frame) -> &str {
     &function[..CLONES.iter().filter_map(|mark| function.find(mark)).min().unwrap_or(function.len())]
 }
 
+/// The built-in suppressions go by a site's trend and classes, which differ from run to run, and which a mark lacks.
+/// So a site is left out only if neither side lists it.
 fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
     let mut sites = BTreeMap::new();
     for (side, report) in reports.into_iter().enumerate() {
-        for leak @ Leak { space, allocator, bytes, blocks, .. } in &report.leaks {
+        let hidden = report.suppressed.iter().flat_map(|rule| &rule.one_time).map(|leak| (leak, false));
+        for (leak, is_listed) in report.leaks.iter().map(|leak| (leak, true)).chain(hidden) {
+            let Leak { space, allocator, bytes, blocks, .. } = leak;
             let names: Vec<_> = leak.stack.iter().flat_map(|stack| &stack.frames).map(|frame| name(frame)).collect();
-            let (amounts, uncertain, stack) =
-                sites.entry((*space, allocator, names)).or_insert(([Amount::default(); 2], false, None));
+            let (amounts, uncertain, stack, listed) =
+                sites.entry((*space, allocator, names)).or_insert(([Amount::default(); 2], false, None, false));
             if amounts[side] == Amount::default() {
                 stack.clone_from(&leak.stack);
             }
             amounts[side].absorb(&Amount { blocks: *blocks, bytes: *bytes });
             *uncertain |= leak.class == Class::Uncertain;
+            *listed |= is_listed;
         }
     }
-    let changed = sites.into_iter().filter(|(_, ([before, after], ..))| before != after);
+    let changed = sites.into_iter().filter(|(_, ([before, after], .., listed))| *listed && before != after);
     let mut changes: Vec<_> = changed
-        .map(|((space, allocator, _), (amounts, uncertain, stack))| {
+        .map(|((space, allocator, _), (amounts, uncertain, stack, _))| {
             let is_traced =
                 |side: usize| reports[side].memory.spaces().any(|(it, usage)| it == space && usage.is_some());
             let [before, after] = [0, 1].map(|side| is_traced(side).then_some(amounts[side]));
@@ -145,4 +150,33 @@ fn calls(reports: [&Report; 2], between: Option<&Report>) -> Vec<CallChange> {
     let time = |call: &Option<Call>| call.as_ref().and_then(|call| call.total_ns).unwrap_or(0);
     changes.sort_by_key(|change| Reverse(time(&change.before).abs_diff(time(&change.after))));
     changes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::{Interval, Mark, SiteId},
+        report::fixture::*,
+    };
+
+    /// From a mark at which a site of libcuda's held `marked` blocks to the end, when it holds `blocks`.
+    fn change(marked: u64, blocks: u64, grows: bool) -> Vec<[Option<u64>; 2]> {
+        let mut recording = host();
+        recording.intervals.push(Arc::new(Interval { end_ns: 12 * TICK_NS, ..Interval::default() }));
+        let site = add_heap_site(&mut recording, &["libcuda.so.1|cuInit", "app|main"], if grows { 12 } else { 1 }, 8);
+        site.totals.allocated = amount(blocks, 8 * blocks);
+        let mark = Mark { at_ns: 6 * TICK_NS, sites: [(SiteId(0), amount(marked, 8 * marked))].into() };
+        recording.tables.regions.marks.insert(1, mark);
+        let (before, after) = (Report::new(&recording.as_of_mark(1).unwrap()), Report::new(&recording));
+        let changes = sites([&before, &after]);
+        changes.iter().map(|site| [site.before, site.after].map(|held| Some(held?.blocks))).collect()
+    }
+
+    #[test]
+    fn a_site_that_is_hidden_on_one_side_has_its_blocks_on_both() {
+        assert!(change(100, 100, false).is_empty(), "hidden at the end, and unchanged");
+        assert_eq!(change(6, 12, true), [[Some(6), Some(12)]], "hidden at the mark");
+        assert!(change(1, 2, false).is_empty(), "hidden on both sides");
+    }
 }

@@ -63,12 +63,12 @@ impl Suppressions {
     }
 
     pub(super) fn rows(&self, hidden: Hidden) -> Vec<Suppressed> {
-        let rows = hidden.0.into_iter().map(|((reason, space), (amount, rows))| {
+        let rows = hidden.0.into_iter().map(|((reason, space), (amount, rows, one_time))| {
             let (rule, source) = match reason {
                 Reason::Rule(at) => (self.rules[at].name.clone(), Some(self.rules[at].source.clone())),
                 Reason::OneTime(library) => (format!("one-time allocations of {library}"), None),
             };
-            Suppressed { rule, source, space, bytes: amount.bytes, blocks: amount.blocks, rows }
+            Suppressed { rule, source, space, bytes: amount.bytes, blocks: amount.blocks, rows, one_time }
         });
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_key(|row| Reverse(row.bytes));
@@ -82,15 +82,17 @@ pub(super) enum Reason {
     OneTime(Arc<str>),
 }
 
-/// The amount and the number of the rows that were folded away.
+/// The amount and the number of the rows that were folded away, and those that a built-in rule took.
 #[derive(Default)]
-pub(super) struct Hidden(BTreeMap<(Reason, Space), (Amount, u64)>);
+pub(super) struct Hidden(BTreeMap<(Reason, Space), (Amount, u64, Vec<Leak>)>);
 
 impl Hidden {
-    pub fn add(&mut self, reason: Reason, leak: &Leak) {
-        let (amount, rows) = self.0.entry((reason, leak.space)).or_default();
+    pub fn add(&mut self, reason: Reason, leak: Leak) {
+        let is_built_in = matches!(reason, Reason::OneTime(_));
+        let (amount, rows, one_time) = self.0.entry((reason, leak.space)).or_default();
         amount.absorb(&Amount { blocks: leak.blocks, bytes: leak.bytes });
         *rows += 1;
+        one_time.extend(is_built_in.then_some(leak));
     }
 }
 
@@ -104,6 +106,9 @@ pub struct Suppressed {
     pub bytes: u64,
     pub blocks: u64,
     pub rows: u64,
+    /// The rows themselves, if the rule is built in.
+    #[serde(skip)]
+    pub(crate) one_time: Vec<Leak>,
 }
 
 impl Suppressed {
