@@ -215,10 +215,12 @@ impl Recording {
     fn keep_time(&mut self, from_ns: u64, to_ns: u64) -> Result<(), FilterError> {
         let end_ns = self.elapsed_ns();
         let mut intervals = std::mem::take(&mut self.intervals);
-        intervals.retain(|interval| interval.start_ns < to_ns && from_ns < interval.end_ns);
-        if intervals.is_empty() || from_ns >= to_ns {
+        let earlier: Vec<_> = intervals.extract_if(.., |interval| interval.end_ns <= from_ns).collect();
+        intervals.retain(|interval| interval.start_ns < to_ns);
+        let Some(first) = intervals.first_mut().filter(|_| from_ns < to_ns) else {
             return Err(FilterError::NoTime(text::duration(end_ns)));
-        }
+        };
+        earlier.iter().rev().for_each(|earlier| inherit(Arc::make_mut(first), earlier));
         self.set_intervals(intervals);
         let (from_ns, to_ns) = (self.total.start_ns, self.total.end_ns);
         let overlaps =
@@ -266,6 +268,16 @@ impl Recording {
             Arc::make_mut(interval).memory = levels.collect();
         }
         self.set_intervals(intervals);
+    }
+}
+
+/// Takes over the state that an interval holds only when it changes, unless `first` has a later one.
+fn inherit(first: &mut Interval, earlier: &Interval) {
+    for (process, held) in &earlier.holdings {
+        first.holdings.entry(*process).or_insert_with(|| held.clone());
+    }
+    for process in earlier.gpu_timing.lost.keys() {
+        first.gpu_timing.lost.entry(*process).or_default();
     }
 }
 

@@ -94,3 +94,15 @@ fn threads_and_times_narrow_the_calls_and_say_what_stays_whole() {
     assert_eq!(error.to_string(), "the capture has no call of thread 11; it has 10, 20, 40");
     assert!(matches!(part(Filter { from_ns: Some(9 * SECOND), ..Filter::default() }), Err(FilterError::NoTime(_))));
 }
+
+#[test]
+fn a_later_stretch_keeps_the_holdings_and_the_timed_processes_that_it_began_with() {
+    let mut recording = recorded(7, 0, &[10, 20, 30]);
+    for (second, interval) in (1..).zip(recording.intervals[..2].iter_mut().map(std::sync::Arc::make_mut)) {
+        interval.holdings.entry(ProcessId(0)).or_default().virtual_memory.mappings = second;
+        interval.gpu_timing.lost.insert(ProcessId(0), 5);
+    }
+    let total = recording.filtered(&Filter { from_ns: Some(2 * SECOND), ..Filter::default() }).unwrap().total;
+    assert_eq!(total.holdings[&ProcessId(0)].virtual_memory.mappings, 2);
+    assert_eq!(total.gpu_timing.lost, [(ProcessId(0), 0)].into());
+}
