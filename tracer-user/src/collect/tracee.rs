@@ -147,6 +147,10 @@ impl Tracee {
             let text = format!("The heap of PID {pid} is not covered: no file of its has malloc among its symbols.");
             sink(Event::Note(Note { text, missed_calls: true }));
         }
+        // A held process has moved nothing yet, and a fork has its parent's code.
+        if self.armed && matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
+            self.note_unprobeable(tracer, sink);
+        }
         self.description.from_start |= self.description.libraries.is_empty();
         match self.arrival {
             Arrival::Chosen | Arrival::Held => self.introduced = true,

@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     fs::File,
     io,
+    ops::Range,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::{
@@ -185,10 +186,31 @@ impl Process {
         any.then(|| code.collect())
     }
 
+    /// Its code in which the kernel sets no breakpoint: what is shared, anonymous or on hugetlbfs. See `valid_vma` in
+    /// `kernel/events/uprobes.c`.
+    pub fn unprobeable_code(&self) -> Vec<Range<u64>> {
+        let is_huge = |&(start, end): &(u64, u64)| {
+            let handle = self.mapped_handle(start, end);
+            handle.is_ok_and(|it| rustix::fs::fstatfs(it).is_ok_and(|system| system.f_type == libc::HUGETLBFS_MAGIC))
+        };
+        let maps = proc_file::parse::<MemoryMaps>(&self.proc, "maps").into_iter().flatten();
+        maps.filter(|map| map.perms.contains(MMPermissions::EXECUTE))
+            .filter(|map| {
+                map.perms.contains(MMPermissions::SHARED)
+                    || !matches!(map.pathname, MMapPath::Path(_))
+                    || is_huge(&map.address)
+            })
+            .map(|map| map.address.0..map.address.1)
+            .collect()
+    }
+
+    fn mapped_handle(&self, start: u64, end: u64) -> procfs::ProcResult<File> {
+        self.proc.open_relative_flags(format!("map_files/{start:x}-{end:x}"), OFlags::PATH | OFlags::CLOEXEC)
+    }
+
     /// Opens the very file that is mapped, even if it has been deleted or replaced.
     pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
-        let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
-        if let Ok(handle) = self.proc.open_relative_flags(link, OFlags::PATH | OFlags::CLOEXEC) {
+        if let Ok(handle) = self.mapped_handle(mapping.start, mapping.end) {
             return reopen_regular(handle.as_fd());
         }
         // `map_files` needs a capability of its own, and is gone with the mapping.
@@ -282,4 +304,22 @@ fn reopen_regular(handle: BorrowedFd) -> io::Result<File> {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
     }
     File::open(path_of(handle))
+}
+
+#[cfg(test)]
+mod tests {
+    use memmap2::MmapOptions;
+
+    use super::*;
+
+    #[test]
+    fn only_private_code_from_a_file_takes_probes() {
+        let file = File::open("/proc/self/exe").unwrap();
+        // SAFETY: nothing reads the mapping, and the file of a running program cannot be written.
+        let shared = unsafe { MmapOptions::new().len(4096).map_exec(&file) }.unwrap();
+        let anonymous = MmapOptions::new().len(4096).map_anon().unwrap().make_exec().unwrap();
+        let code = Process::myself().unwrap().unprobeable_code();
+        let addresses = [shared.as_ptr(), anonymous.as_ptr(), path_of as *const u8];
+        assert_eq!(addresses.map(|at| code.iter().any(|range| range.contains(&(at as u64)))), [true, true, false]);
+    }
 }

@@ -183,6 +183,25 @@ impl Tracee {
         }
     }
 
+    /// The kernel accepts a probe on such code, and never fires it.
+    pub(super) fn note_unprobeable(&self, tracer: &mut Tracer, sink: &mut impl Sink) {
+        let code = self.process.unprobeable_code();
+        for module in self.space.modules() {
+            let survey = tracer.survey(&module.elf);
+            let mut addresses =
+                self.coverage.probed(tracer, &survey).map(|site| site.address.wrapping_add(module.bias));
+            if addresses.any(|address| code.iter().any(|range| range.contains(&address))) {
+                let text = format!(
+                    "PID {} runs code of {} from shared, anonymous or hugetlbfs memory, where the kernel sets no \
+                     probes. Calls to it are not seen.",
+                    self.process.pid(),
+                    module.elf.path
+                );
+                sink(Event::Note(Note { text, missed_calls: true }));
+            }
+        }
+    }
+
     pub(super) fn note_unusable(&self, path: &Path, error: &io::Error, sink: &mut impl Sink) {
         let text = format!(
             "PID {} mapped {}, which cannot be read: {error}. Stacks end there, and any CUDA functions in it have no probes.",
