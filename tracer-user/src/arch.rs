@@ -102,3 +102,13 @@ pub extern "C" fn emulated_call(_: u64) -> i32 {
 pub extern "C" fn stepped_entry(_: u64) -> i32 {
     naked_asm!("mov eax, 3", "ret")
 }
+
+/// Has the four cache lines from an address fetched, without waiting for them. Any address will do.
+#[inline]
+pub fn prefetch(address: *const u8) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    for line in 0..4 {
+        // SAFETY: a prefetch never faults, and every x86-64 has SSE.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.wrapping_add(64 * line).cast()) };
+    }
+}

@@ -15,12 +15,13 @@ use tokio::{
     sync::{Notify, mpsc, oneshot},
 };
 
-use crate::{probes::Ring, target::clock::now_ns};
+use crate::{arch, probes::Ring, target::clock::now_ns};
 
 /// The programs wake the reader only when the buffer fills or something must be acted on. Otherwise it looks this often.
 const POLL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(1);
 const BATCH_WORDS: usize = (120 << 10) / 8;
+const PREFETCH_BYTES: usize = 1536;
 const CALL_WORDS: usize = size_of::<Call>() / 8;
 /// With `BATCH_WORDS`, about 30 MiB may queue up. Past that the reader waits, and the kernel counts what is lost.
 const QUEUED_BATCHES: usize = 256;
@@ -85,6 +86,9 @@ fn take_records(ring: &mut Ring, words: &mut Vec<u64>, began_ns: u64) -> Reached
         if words.is_empty() {
             words.reserve(BATCH_WORDS + 2 * (1 + CALL_WORDS));
         }
+        // Each record says where the next begins, so the processor would wait for memory once per record.
+        arch::prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES));
+        arch::prefetch(words.as_ptr_range().end.cast::<u8>().wrapping_add(PREFETCH_BYTES));
         last = Some(words.len() + 1);
         push_record(&record, words);
     }

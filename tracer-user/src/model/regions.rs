@@ -152,7 +152,7 @@ pub struct TaskStats {
 }
 
 impl TaskStats {
-    #[inline]
+    #[cfg(test)]
     pub fn of(duration_ns: Option<u64>) -> Self {
         let ns = duration_ns.unwrap_or(0);
         Self {

@@ -1,13 +1,16 @@
 //! Follows each thread's open regions, and places its calls in the task tree.
 
+mod thread;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use gputrace_ebpf::control::LostCalls;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::thread::{Made, Thread};
 use super::{
-    Function, Interval, KEPT_SPANS, MAX_REGION_DEPTH, Merge, OpenCall, OpenRegion, RegionCounts, RegionId, RegionKind,
-    RegionTables, Span, TaskStats, Underway, Waited,
+    Function, Interval, KEPT_SPANS, Merge, OpenCall, OpenRegion, RegionCounts, RegionId, RegionKind, RegionTables,
+    Span, Underway, Waited,
     tree::{NodeId, Tree},
 };
 use crate::{
@@ -48,46 +51,6 @@ struct Books {
     around: Vec<(Made, NodeId)>,
 }
 
-struct Thread {
-    id: ThreadId,
-    process: ProcessId,
-    root: NodeId,
-    /// Outermost first.
-    open: Vec<Open>,
-    /// The node of the innermost of those.
-    current: Option<NodeId>,
-    /// Pushes that were too deep, and have not been popped.
-    skipped: u64,
-    /// Nested calls that wait for the outermost one, whose record comes last.
-    nested: Vec<Made>,
-    /// Without return probes it comes first instead.
-    latest_outermost: Option<NodeId>,
-    /// When it was last seen to do anything.
-    last_ns: u64,
-    /// The start of its latest outermost call that returned.
-    returned_ns: u64,
-    /// A beginning or an end may have been lost up to this time.
-    doubt_until_ns: Option<u64>,
-    /// It stays for the ranges that another thread may end.
-    has_exited: bool,
-}
-
-struct Open {
-    by: Opener,
-    /// `None` if there was no room for it.
-    region: Option<RegionId>,
-    start_ns: u64,
-    /// It may have returned since.
-    has_leapt: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Made {
-    row: &'static Row,
-    start_ns: u64,
-    duration_ns: Option<u64>,
-}
-
 impl Tasks {
     pub fn event(&mut self, TaskEvent { process, thread: id, what }: TaskEvent) {
         match what {
@@ -113,7 +76,7 @@ impl Tasks {
                 let (thread, books) = self.thread(process, id, at_ns);
                 thread.last_ns = at_ns;
                 match books.tree.region(thread.region(), name, RegionKind::Mark) {
-                    Some(region) => books.pass(thread, region, at_ns, TaskStats::of(None)),
+                    Some(region) => books.pass(thread, region, at_ns, None, false),
                     None => books.counts.too_many += 1,
                 }
             }
@@ -295,12 +258,18 @@ impl Tasks {
 }
 
 impl Books {
-    fn pass(&mut self, thread: &Thread, region: RegionId, start_ns: u64, stats: TaskStats) {
+    fn pass(&mut self, thread: &Thread, region: RegionId, start_ns: u64, duration_ns: Option<u64>, is_cut: bool) {
         match self.tree.in_region(thread.root, Some(region)) {
-            Some(node) => self.tree.add(node, stats),
+            Some(node) => self.tree.add(node, duration_ns, is_cut),
             None => self.counts.too_many += 1,
         }
-        let span = Span { process: thread.process, thread: thread.id.0, region, start_ns, duration_ns: stats.total_ns };
+        let span = Span {
+            process: thread.process,
+            thread: thread.id.0,
+            region,
+            start_ns,
+            duration_ns: duration_ns.unwrap_or(0),
+        };
         if self.spans < KEPT_SPANS as u64 {
             self.first_spans.push((self.spans, span));
         } else {
@@ -316,135 +285,10 @@ impl Books {
     fn add_call(&mut self, parent: Option<NodeId>, made: Made) -> Option<NodeId> {
         let node = parent.and_then(|parent| self.tree.call(parent, made.row));
         match node {
-            Some(node) => self.tree.add(node, TaskStats::of(made.duration_ns)),
+            Some(node) => self.tree.add(node, made.duration_ns, false),
             None => self.counts.unplaced += 1,
         }
         node
-    }
-}
-
-impl Thread {
-    fn new(id: ThreadId, process: ProcessId, name: &str, books: &mut Books) -> Self {
-        let root = books.tree.root(process, name);
-        books.tree.add(root, TaskStats::of(None));
-        Self {
-            id,
-            process,
-            root,
-            open: Vec::new(),
-            current: Some(root),
-            skipped: 0,
-            nested: Vec::new(),
-            latest_outermost: None,
-            last_ns: 0,
-            returned_ns: 0,
-            doubt_until_ns: None,
-            has_exited: false,
-        }
-    }
-
-    #[inline]
-    fn region(&self) -> Option<RegionId> {
-        self.open.iter().rev().find_map(|open| open.region)
-    }
-
-    /// Once a loss is past, forgets the regions whose end it may have taken. Ends always match the innermost region,
-    /// so from there on they match again.
-    #[inline]
-    fn settle(&mut self, books: &mut Books, at_ns: u64) {
-        if let Some(until_ns) = self.doubt_until_ns.take_if(|until_ns| *until_ns < at_ns) {
-            self.cut(books, |open| open.start_ns <= until_ns);
-            self.skipped = 0;
-        }
-    }
-
-    fn begin(&mut self, books: &mut Books, by: Opener, name: &str, at_ns: u64) {
-        let kind = match by {
-            Opener::Push { .. } => RegionKind::Range,
-            Opener::Start { .. } => RegionKind::Interval,
-            Opener::Function { depth } => {
-                self.cut_functions(books, depth);
-                RegionKind::Function
-            }
-        };
-        self.last_ns = at_ns;
-        if self.open.len() == MAX_REGION_DEPTH || (self.skipped != 0 && kind == RegionKind::Range) {
-            self.skipped += u64::from(kind == RegionKind::Range);
-            return books.counts.too_deep += 1;
-        }
-        let region = books.tree.region(self.region(), name, kind);
-        books.counts.too_many += u64::from(region.is_none());
-        self.open.push(Open { by, region, start_ns: at_ns, has_leapt: false });
-        self.current = books.tree.in_region(self.root, self.region());
-    }
-
-    fn end(&mut self, books: &mut Books, by: Opener, at_ns: u64) {
-        match by {
-            Opener::Function { depth } => self.cut_functions(books, depth + 1),
-            _ if self.skipped != 0 => return self.skipped -= 1,
-            _ => {}
-        }
-        self.last_ns = at_ns;
-        match self.open.iter().rposition(|open| open.by == by) {
-            Some(at) => self.close(books, at, Some(at_ns)),
-            None => books.counts.unmatched += u64::from(!matches!(by, Opener::Function { .. })),
-        }
-    }
-
-    fn cut_functions(&mut self, books: &mut Books, from: u32) {
-        self.cut(books, |open| matches!(open.by, Opener::Function { depth } if depth >= from));
-    }
-
-    fn cut(&mut self, books: &mut Books, is_over: impl Fn(&Open) -> bool) {
-        while let Some(at) = self.open.iter().rposition(&is_over) {
-            self.close(books, at, None);
-        }
-    }
-
-    /// Regions that began inside this one and outlive it move up to its parent.
-    fn close(&mut self, books: &mut Books, at: usize, end_ns: Option<u64>) {
-        let open = self.open.remove(at);
-        if let Some(region) = open.region {
-            let duration_ns = end_ns.unwrap_or(self.last_ns).saturating_sub(open.start_ns);
-            let stats = TaskStats { cut: end_ns.is_none().into(), ..TaskStats::of(Some(duration_ns)) };
-            books.pass(self, region, open.start_ns, stats);
-        }
-        let mut parent = self.open[..at].iter().rev().find_map(|open| open.region);
-        for open in &mut self.open[at..] {
-            let Some(region) = open.region else { continue };
-            open.region = books.tree.moved(region, parent);
-            books.counts.too_many += u64::from(open.region.is_none());
-            parent = open.region.or(parent);
-        }
-        self.current = books.tree.in_region(self.root, parent);
-    }
-
-    /// Places an outermost call, and those that were made inside it.
-    #[inline]
-    fn place(&mut self, books: &mut Books, outermost: Made) {
-        if outermost.duration_ns.is_some() {
-            self.returned_ns = outermost.start_ns;
-        }
-        // Compiler-generated calls are of interest only for the driver calls that they make.
-        if outermost.row.is_internal() && self.nested.is_empty() {
-            return self.latest_outermost = self.current;
-        }
-        self.latest_outermost = books.add_call(self.current, outermost);
-        books.around.clear();
-        let outermost = self.latest_outermost.map(|node| (outermost, node));
-        // Backwards, each call comes before those inside it, and after any that began later.
-        while let Some(made) = self.nested.pop() {
-            while books.around.pop_if(|(outer, _)| outer.start_ns > made.start_ns).is_some() {}
-            let parent =
-                books.around.last().copied().or(outermost.filter(|(outer, _)| outer.start_ns <= made.start_ns));
-            // A function that only passes its arguments on to another of the same name.
-            if parent.is_none_or(|(outer, _)| outer.row.name != made.row.name)
-                && let Some(node) = books.add_call(parent.map(|(_, node)| node), made)
-                && !self.nested.is_empty()
-            {
-                books.around.push((made, node));
-            }
-        }
     }
 }
 

@@ -26,9 +26,37 @@ enum Step {
     Call(RowId),
 }
 
+/// Sums squares exactly, in integers, where [`TaskStats`] would divide for every call.
+#[derive(Default)]
+struct OpenStats {
+    stats: TaskStats,
+    squares: u128,
+}
+
+impl OpenStats {
+    #[inline]
+    fn add(&mut self, duration_ns: Option<u64>, is_cut: bool) {
+        let stats = &mut self.stats;
+        stats.count += 1;
+        stats.cut += u64::from(is_cut);
+        let Some(ns) = duration_ns else { return };
+        stats.min_ns = if stats.timed == 0 { ns } else { stats.min_ns.min(ns) };
+        stats.max_ns = stats.max_ns.max(ns);
+        stats.timed += 1;
+        stats.total_ns.absorb(&ns);
+        self.squares = self.squares.saturating_add(u128::from(ns).pow(2));
+    }
+
+    fn close(self) -> TaskStats {
+        let (count, square) = (u128::from(self.stats.timed.max(1)), u128::from(self.stats.total_ns).pow(2));
+        let spread = self.squares.saturating_sub(square / count) as f64 - (square % count) as f64 / count as f64;
+        TaskStats { spread: spread.max(0.0), ..self.stats }
+    }
+}
+
 #[derive(Default)]
 pub struct Tree {
-    nodes: Vec<(TaskKey, TaskStats)>,
+    nodes: Vec<(TaskKey, OpenStats)>,
     roots: FxHashMap<(ProcessId, Arc<str>), NodeId>,
     steps: FxHashMap<(NodeId, Step), NodeId>,
     changed: Vec<NodeId>,
@@ -47,7 +75,7 @@ impl Tree {
         }
         *self.roots.entry(name).or_insert_with_key(|(_, thread)| {
             let key = TaskKey { process, thread: thread.clone(), region: None, calls: Vec::new() };
-            self.nodes.push((key, TaskStats::default()));
+            self.nodes.push((key, OpenStats::default()));
             NodeId(self.nodes.len() as u32 - 1)
         })
     }
@@ -100,27 +128,44 @@ impl Tree {
         }
         let (id, mut key) = (NodeId(self.nodes.len() as u32), self.key(from).clone());
         extend(&mut key);
-        self.nodes.push((key, TaskStats::default()));
+        self.nodes.push((key, OpenStats::default()));
         self.steps.insert((from, step), id);
         Some(id)
     }
 
+    /// Counts one call, pass or thread. `is_cut` says that its end was not seen.
     #[inline]
-    pub fn add(&mut self, node: NodeId, one: TaskStats) {
-        let stats = &mut self.nodes[node.0 as usize].1;
-        if stats.count == 0 {
+    pub fn add(&mut self, node: NodeId, duration_ns: Option<u64>, is_cut: bool) {
+        let open = &mut self.nodes[node.0 as usize].1;
+        if open.stats.count == 0 {
             self.changed.push(node);
         }
-        stats.absorb(&one);
+        open.add(duration_ns, is_cut);
     }
 
     pub fn close(&mut self, interval: &mut Interval, tables: &mut RegionTables) {
         for node in self.changed.drain(..) {
             let (key, stats) = &mut self.nodes[node.0 as usize];
-            interval.tasks.entry(key.clone()).or_default().absorb(&std::mem::take(stats));
+            interval.tasks.entry(key.clone()).or_default().absorb(&std::mem::take(stats).close());
         }
         let new = self.regions.iter().enumerate().skip(self.saved_regions);
         tables.paths.extend(new.map(|(id, region)| (RegionId(id as u16), region.clone())));
         self.saved_regions = self.regions.len();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_deviation_of_long_times_is_kept() {
+        const HOUR_NS: u64 = 3_600_000_000_000;
+        let mut open = OpenStats::default();
+        [2, 4, 4, 4, 5, 5, 7, 9].into_iter().for_each(|ns| open.add(Some(HOUR_NS + ns), false));
+        open.add(None, false);
+        let stats = open.close();
+        assert_eq!((stats.count, stats.timed, stats.min_ns, stats.max_ns), (9, 8, HOUR_NS + 2, HOUR_NS + 9));
+        assert_eq!((stats.spread, stats.deviation_ns()), (32.0, Some(2)));
     }
 }

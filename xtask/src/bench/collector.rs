@@ -1,6 +1,6 @@
 //! How many events a second gputrace can take in, which is more than the traps let any thread make.
 //!
-//! It is stopped while a workload fills its buffer, and all its threads are then timed until it has caught up.
+//! It is stopped while a workload fills its buffer, and its threads are then timed until it has caught up.
 
 use std::thread;
 use std::time::Duration;
@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use gputrace_testkit::{Cuda, Program, host, kernels, standins, workloads};
 use rustix::process::Signal;
 
-use super::results::{Results, Samples, number};
-use super::{Bench, load, usage};
+use super::results::{Results, Samples};
+use super::{Bench, events_of, load, usage};
 
 const EVENTS: u32 = 1_000_000;
 /// The workloads pause for twice as long after their warm-up, from which gputrace learns their stack.
@@ -46,19 +46,21 @@ fn catch_up_ns(bench: &Bench, program: &Program, flags: &[&str]) -> Result<f64> 
     thread::sleep(WARM_UP);
     watcher.signal(Signal::STOP)?;
     workload.wait_done()?;
-    let before = usage::cpu_ns(watcher.pid())?;
+    // Names are looked up once for each address, not for each event.
+    let cpu_ns = || usage::threads_cpu_ns(watcher.pid(), |name| name != "names");
+    let before = cpu_ns()?;
     watcher.signal(Signal::CONT)?;
     let mut after = before;
     loop {
         thread::sleep(LOOK);
-        let earlier = std::mem::replace(&mut after, usage::cpu_ns(watcher.pid())?);
+        let earlier = std::mem::replace(&mut after, cpu_ns()?);
         if earlier != before && Duration::from_nanos(after.saturating_sub(earlier)) < LOOK / 20 {
             break;
         }
     }
     watcher.stop()?;
     let report = bench.rig.report()?;
-    let taken = number(&report["events"]["kept"])? + number(&report["events"]["dropped"])?;
+    let taken = events_of(&report)?;
     let is_whole = report["quality"]["complete"] == true && taken >= f64::from(EVENTS);
     ensure!(is_whole, "gputrace took in {taken} events: {}", report["quality"]);
     Ok(after.saturating_sub(before) as f64)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::contest::{Bpftrace, Contest};
 use super::results::{Results, Samples, number};
-use super::{Bench, watchers};
+use super::{Bench, events_of, watchers};
 
 pub fn launch(bench: &Bench, results: &mut Results) -> Result<()> {
     let libraries = standins(Cuda::V13)?;
@@ -68,6 +68,10 @@ pub fn pytorch_launch(bench: &Bench, results: &mut Results) -> Result<()> {
         let percent = contest.hold(bench, results)?.median() * RATE / 1e9 * 100.0;
         results.figure(name, format_args!("{percent:.1}% of a core at 10,000 launches a second"));
     }
+    let run = watchers::run(&workloads::torch_launches()?, |pid| bench.rig.gputrace(pid, &["--no-launches"]))?;
+    let (traced, made) = (events_of(&bench.rig.report()?)?, &run.totals["calls"]);
+    results
+        .figure("A launch by PyTorch with `--no-launches`", format_args!("{traced} traced calls in {made} launches"));
     Ok(())
 }
 
@@ -83,7 +87,7 @@ pub fn registrations(bench: &Bench, results: &mut Results) -> Result<()> {
     for _ in 0..bench.rounds {
         added.push(start_ms(&traced)? - start_ms(&plain)?);
         let report = bench.rig.report()?;
-        let calls = number(&report["events"]["kept"])? + number(&report["events"]["dropped"])?;
+        let calls = events_of(&report)?;
         ensure!(calls >= 20_000.0, "gputrace saw only {calls} calls, registrations included");
         let mut kernels = report["kernels"].as_array().into_iter().flatten().peekable();
         let has_cubin = |kernel: &Value| kernel["cubins"][0]["registers"].is_u64();

@@ -24,7 +24,7 @@ use anyhow::{Context, Result, ensure};
 use gputrace_testkit::{Program, tool, workloads};
 use serde_json::Value;
 
-use self::results::Results;
+use self::results::{Results, number};
 use self::watchers::Rig;
 use crate::{cargo, privilege, shell, system, test};
 
@@ -158,4 +158,9 @@ fn busiest_site(report: &Value) -> Result<&Value> {
 
 fn libc() -> Result<PathBuf> {
     Ok(tool::run(Command::new("gcc").arg("-print-file-name=libc.so.6"))?.trim().into())
+}
+
+/// Nested calls included.
+fn events_of(report: &Value) -> Result<f64> {
+    Ok(number(&report["events"]["kept"])? + number(&report["events"]["dropped"])?)
 }

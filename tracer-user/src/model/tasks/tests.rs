@@ -1,3 +1,4 @@
+use crate::model::MAX_REGION_DEPTH;
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;

@@ -47,7 +47,8 @@ fn nvml_is_absent_only_until_it_answers() {
     scene.fold.gpu(GpuEvent::Absent("no answer".into()));
     scene.tick();
     assert!(scene.recording.meta.nvml_absent.is_some());
-    let sample = GpuSample { time_ns: scene.advance(), gpu: 0, values: vec![(Metric::PowerWatts, 70.0)], processes: None };
+    let sample =
+        GpuSample { time_ns: scene.advance(), gpu: 0, values: vec![(Metric::PowerWatts, 70.0)], processes: None };
     scene.fold.gpu(GpuEvent::Sample(sample));
     scene.tick();
     assert_eq!(scene.recording.meta.nvml_absent, None);
