@@ -46,7 +46,7 @@ fn node<'a>(nodes: &'a Value, name: &str) -> Option<&'a Value> {
 fn both_halves_of_a_launch_are_recorded_or_counted_as_lost() -> Result<()> {
     let program = kernels::bench_launches()?.args(["--calls", "5000"]);
     let Trace { report, totals, .. } = harness::attach_frozen(&program, &[])?;
-    let runtime = node(&report["tasks"], "cudaLaunchKernel").expect("the runtime's half");
+    let runtime = node(&report["tree"], "cudaLaunchKernel").expect("the runtime's half");
     let driver = node(&runtime["children"], "cuLaunchKernel").expect("the driver's half");
     assert_eq!([&runtime["count"], &driver["count"]], [&totals["calls"]; 2]);
     assert!((1..number(&runtime["total_ns"])).contains(&number(&driver["total_ns"])), "{runtime}");

@@ -1,4 +1,3 @@
-use crate::model::MAX_REGION_DEPTH;
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
@@ -6,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     collect::event::Action,
-    model::{Delta, MAX_REGIONS, Recording},
+    model::{Delta, MAX_REGION_DEPTH, MAX_REGIONS, Recording},
     probes::api,
     report::{Report, Task},
 };
