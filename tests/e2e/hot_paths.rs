@@ -4,19 +4,28 @@ use anyhow::Result;
 use gputrace_testkit::{Cuda, Program, hazards, host, kernels, standins, workloads};
 use serde_json::{Value, json};
 
-use crate::harness::{self, Report, Trace, Tracer, assert_fields, number, rows};
+use crate::harness::{self, Report, Trace, Tracer, assert_fields, frames, number, rows};
+
+const EVENTS: u64 = 200_000;
 
 fn events(report: &Report) -> u64 {
     number(&report["events"]["kept"]) + number(&report["events"]["dropped"])
 }
 
-/// The blocks that gputrace takes while it folds at least `count` events, as a second gputrace sees them.
-fn allocations_for(program: &Program, flags: &[&str], count: u64) -> Result<u64> {
-    let mut workload = program.spawn()?;
-    let tracer = Tracer::attach(&[workload.pid()], &[flags, &["--buffer", "128MiB"]].concat())?;
+/// The blocks that gputrace takes while it folds [`EVENTS`] events, as a second gputrace sees them. `work` makes a
+/// given number.
+fn allocations_for(work: &dyn Fn(u64) -> Result<Program>, flags: &[&str]) -> Result<u64> {
+    let (mut first, mut second) = (work(2)?.spawn()?, work(EVENTS)?.spawn()?);
+    let tracer = Tracer::attach(&[first.pid(), second.pid()], &[flags, &["--buffer", "128MiB"]].concat())?;
+    // Looking up a name takes any number of blocks, once.
+    harness::work(&mut first)?;
+    tracer.wait_saved("the names", |report| {
+        let outermost = |site| frames(site).last().is_some_and(|frame| frame["function"].is_string());
+        rows(&report["churn"]).iter().any(outermost) || report["kernels"][0]["name"] == "nothing(int)"
+    })?;
     let watcher = Tracer::attach(&[tracer.process.pid()], &["--host", "--stacks", "none"])?;
-    harness::work(&mut workload)?;
-    tracer.wait_saved("every event to be folded", |report| events(report) >= count)?;
+    harness::work(&mut second)?;
+    tracer.wait_saved("every event to be folded", |report| events(report) >= EVENTS)?;
     let blocks = number(&watcher.stop()?.report["memory"]["heap"]["allocs"]);
     tracer.stop()?.report.assert_complete();
     Ok(blocks)
@@ -24,17 +33,18 @@ fn allocations_for(program: &Program, flags: &[&str], count: u64) -> Result<u64>
 
 #[test]
 fn the_collector_allocates_nothing_for_an_event() -> Result<()> {
-    const EVENTS: u64 = 200_000;
-    let on_device = workloads::bench_calls()?.arg("alloc").arg(standins(Cuda::V13)?.driver).args(["--warmup", "2"]);
-    for (program, flags) in [
-        (on_device.args(["--calls", &EVENTS.to_string()]), &[][..]),
-        (kernels::bench_launches()?.args(["--calls", &(EVENTS / 2).to_string()]), &[]),
-        (host::bench_heap()?.args(["--warmup", "1", "--pairs", &(EVENTS / 2).to_string()]), &["--host"]),
-    ] {
-        // Names, samples and intervals take some. One for either half of a pair would make twice this many.
-        let blocks = allocations_for(&program, flags, EVENTS)?;
-        assert!((1..EVENTS / 4).contains(&blocks), "{blocks} blocks for {program:?}");
-    }
+    let driver = standins(Cuda::V13)?.driver;
+    let sized = |program: Program, flag: &str, count: u64| program.args(["--warmup", "2", flag, &count.to_string()]);
+    let blocks = [
+        allocations_for(
+            &|events| Ok(sized(workloads::bench_calls()?.arg("alloc").arg(&driver), "--calls", events)),
+            &[],
+        )?,
+        allocations_for(&|events| Ok(sized(kernels::bench_launches()?, "--calls", events / 2)), &[])?,
+        allocations_for(&|events| Ok(sized(host::bench_heap()?, "--pairs", events / 2)), &["--host"])?,
+    ];
+    // Samples and intervals take some. One for either half of a pair would make twice this many.
+    assert!(blocks.iter().all(|blocks| (1..EVENTS / 4).contains(blocks)), "{blocks:?}");
     Ok(())
 }
 
@@ -49,7 +59,7 @@ fn both_halves_of_a_launch_are_recorded_or_counted_as_lost() -> Result<()> {
     let runtime = node(&report["tree"], "cudaLaunchKernel").expect("the runtime's half");
     let driver = node(&runtime["children"], "cuLaunchKernel").expect("the driver's half");
     assert_eq!([&runtime["count"], &driver["count"]], [&totals["calls"]; 2]);
-    assert!((1..number(&runtime["total_ns"])).contains(&number(&driver["total_ns"])), "{runtime}");
+    assert!((1..number(&runtime["inclusive_ns"])).contains(&number(&driver["inclusive_ns"])), "{runtime}");
 
     let short = harness::attach_frozen(&program, &["--buffer", "64KiB"])?.report;
     assert_eq!(short.call("cudaLaunchKernel")["count"], totals["calls"]);

@@ -8,7 +8,7 @@ use crate::{
     unwind::{MAX_FRAMES, Registers},
 };
 
-/// Stack memory is read in aligned pieces of this size, so that no read crosses into a page that may be missing.
+/// Stack memory is copied in aligned pieces of this size, so that no read crosses into a page that may be missing.
 pub const CHUNK_BYTES: usize = 512;
 /// The most stack that is copied for one call.
 pub const MAX_COPY_BYTES: usize = 512 << 10;

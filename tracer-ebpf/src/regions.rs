@@ -8,8 +8,8 @@ use crate::record::Header;
 pub const MAX_FRAMES: usize = 32;
 /// An NVTX name is cut to this, with its terminator.
 pub const LABEL_BYTES: usize = 496;
-/// The most that a thread's state takes. With the hash table's own header, that is one page.
-pub const MAX_THREAD_BYTES: usize = 4096 - 64;
+/// The most that a thread's state takes. With the hash table's own header, that is two pages.
+pub const MAX_THREAD_BYTES: usize = 8192 - 64;
 
 /// The slots of an NVTX call. Its result, if it has one, is in `HANDLE`.
 pub mod slot {
@@ -32,8 +32,6 @@ pub mod message {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Watch {
-    /// In a seat, the thread that has it, or 0.
-    pub owner: u64,
     /// Its `task_struct`.
     pub task: u64,
     /// When its open outermost CUDA call began, or 0 if it has none. The next five fields are of that call too.

@@ -4,6 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+pub const PAGE_BYTES: u64 = 4096;
 /// Frames kept of one stack.
 pub const MAX_FRAMES: usize = 256;
 /// Buckets in the rule table, which then takes 8 MiB and holds up to 524,288 rules.
@@ -144,6 +145,12 @@ impl Rule {
             ip => Ok(Registers { pc: ip - back, sp, bp }),
         }
     }
+}
+
+/// Whether a return address may be the kernel's trampoline for return probes, which starts a page.
+#[inline(always)]
+pub const fn is_trampoline(address: u64) -> bool {
+    address != 0 && address.is_multiple_of(PAGE_BYTES)
 }
 
 pub trait StackMemory {

@@ -7,7 +7,7 @@ use gputrace_ebpf::{
     meter::STACKS,
     plan::{Plan, family, returns, slot},
     record::{Call, Header, OpenCall, kind},
-    unwind::StackMemory,
+    unwind::{StackMemory, is_trampoline},
 };
 
 use crate::{
@@ -39,11 +39,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     }
     let sp = registers.sp();
     let id = kernel::thread_id();
-    let first_call = || {
-        maps::note_host_pid(cookie.process());
-        thread::add(id)
-    };
-    let Some(thread) = thread::find(id).or_else(first_call) else {
+    let Some(thread) = thread::find(id).or_else(|| thread::add(id)) else {
         debug!(context, "no room for the state of thread {}", id);
         output::count_lost(&LostKey { process: cookie.process(), row: cookie.row(), nested: 0 });
         return None;
@@ -184,7 +180,7 @@ fn send_with_held(thread: &mut Thread, plan: &Plan) {
 
 once!(fn release_held(thread: &mut Thread) = send_held);
 
-/// Whatever else the thread records, the held call comes first.
+/// The held call goes before any later call of its thread.
 #[inline(always)]
 fn send_held(thread: &mut Thread) {
     if core::mem::take(&mut thread.is_held) != 0
@@ -246,7 +242,7 @@ once!(pub fn drop_abandoned(thread: &mut Thread, sp: u64, entering: Cookie) = ab
 /// Reports and forgets the open calls that will never return, as after a `longjmp`.
 ///
 /// A call whose frame lies below `sp` is gone. On `entering` a call, so is one whose return address is no longer the
-/// kernel's trampoline, which starts a page. That tells a tail call, which shares its caller's stack pointer, from a
+/// kernel's trampoline. That tells a tail call, which shares its caller's stack pointer, from a
 /// later call that happens to. A function that is followed by its exits keeps its own return address.
 #[inline(always)]
 fn abandon(thread: &mut Thread, sp: u64, entering: Cookie) {
@@ -265,7 +261,6 @@ fn abandon(thread: &mut Thread, sp: u64, entering: Cookie) {
 
 #[inline(always)]
 fn is_alive(open: &OpenCall, sp: u64, entering: Cookie) -> bool {
-    let is_trampoline = |address: u64| address != 0 && address.is_multiple_of(4096);
     let is_own = |address: u64| {
         open.cookie.has(Cookie::BY_EXITS) && address == open.record.caller && (open.sp != sp || open.cookie != entering)
     };
@@ -293,6 +288,7 @@ fn drop_top(thread: &mut Thread) {
         open.record.header.flags |= Call::ABANDONED;
         open.record.present &= !plan.deferred;
         output::send_call(&open.record, plan);
+        maps::count_moving(plan, open.cookie.process(), -1);
     }
     thread.depth -= 1;
     watch::close(&mut thread.watch, thread.depth);

@@ -37,9 +37,7 @@ pub fn exec(context: &RawTracePointContext) -> Option<()> {
     let (pid, process) = watched()?;
     // A thread that execs takes over its leader's id. The tracepoint gives the one it had.
     let thread = context.arg::<u32>(1);
-    thread::forget(thread);
-    python::forget_thread(thread);
-    regions::forget_thread(thread);
+    end_thread(thread);
     python::forget_interpreter(process);
     maps::next_generation(process);
     let flags = if thread == kernel::thread_id() { 0 } else { Kin::NEW_LEADER };
@@ -69,27 +67,33 @@ pub fn fork(context: &RawTracePointContext) -> Option<()> {
 }
 
 #[inline(always)]
-pub fn exit() -> Option<()> {
-    if let Some((pid, process)) = watched() {
-        if kernel::leaves_others_running() == Some(true) && process != UNPROBED {
-            output::notify(output::header(kind::MAIN_THREAD_EXIT, 0, process));
-        } else if kernel::is_last_thread() == Some(true) {
-            output::tell(output::header(kind::EXIT, trapped(pid), process), pid, 0, 0);
-            // Before the PID can be given to another process.
-            let _ = PIDS.remove(pid);
-            let _ = NEWBORN.remove(pid);
-        }
-    }
+pub fn exit() {
     let id = kernel::thread_id();
+    if let Some(header) = end_thread(id) {
+        output::send(&Header { kind: kind::THREAD_EXIT, thread: id, ..header }, size_of::<Header>(), QUIETLY);
+    }
+    let Some((pid, process)) = watched() else { return };
+    if kernel::leaves_others_running() == Some(true) && process != UNPROBED {
+        output::notify(output::header(kind::MAIN_THREAD_EXIT, 0, process));
+    } else if kernel::is_last_thread() == Some(true) {
+        output::tell(output::header(kind::EXIT, trapped(pid), process), pid, 0, 0);
+        // Before the PID can be given to another process.
+        let _ = PIDS.remove(pid);
+        let _ = NEWBORN.remove(pid);
+    }
+}
+
+/// Reports the calls that the current thread has left open, and forgets it. Returns the header of its latest call.
+#[inline(always)]
+fn end_thread(id: u32) -> Option<Header> {
     meter::forget_thread(id);
     let thread = thread::find(id)?;
     calls::drop_abandoned(thread, u64::MAX, calls::LEAVING);
-    let header = Header { kind: kind::THREAD_EXIT, thread: id, ..thread.open[0].record.header };
-    output::send(&header, size_of::<Header>(), QUIETLY);
+    let header = thread.open[0].record.header;
     python::forget_thread(id);
     regions::forget_thread(id);
     thread::forget(id);
-    Some(())
+    Some(header)
 }
 
 /// Whether a child has run into a breakpoint that it inherited: [`Kin::TRAPPED`], [`Kin::NEVER_TRAPPED`], or 0 if that

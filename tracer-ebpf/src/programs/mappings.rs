@@ -8,6 +8,7 @@ use gputrace_ebpf::{
     meter::STACKS,
     plan::{family, slot},
     record::{Call, Header, kind},
+    unwind::PAGE_BYTES,
 };
 
 use crate::{
@@ -41,7 +42,7 @@ pub fn enter(context: &RawTracePointContext) -> Option<()> {
 pub fn leave(context: &RawTracePointContext) -> Option<()> {
     // All three return the start of a page, or 0. That is cheaper to look at than the call's number.
     let result = context.arg::<u64>(1);
-    if !result.is_multiple_of(4096) {
+    if !result.is_multiple_of(PAGE_BYTES) {
         return None;
     }
     let system_call = SystemCall(context.arg(0));

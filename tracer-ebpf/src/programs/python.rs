@@ -13,7 +13,7 @@ use gputrace_ebpf::{
     control::{MAX_PROCESSES, MAX_THREADS},
     python::{Code, FRAME_WORDS, Interpreter, Layout, MAX_FRAMES, ObjectHead, PIECE_BYTES, Part, Piece, Stack, field},
     record::{self, Header, kind},
-    unwind::{End, mix, space_key},
+    unwind::{End, PAGE_BYTES, mix, space_key},
 };
 
 use crate::{
@@ -29,7 +29,6 @@ const MAX_SEARCH: u32 = 8192;
 const FREED_COUNTERS: u32 = 1 << 14;
 /// From 3.11 a frame lies just above its caller's, so what is read with it goes this far down.
 const WINDOW_WORDS: usize = 128;
-const PAGE: u64 = 4096;
 const MAX_PIECES: u32 = (Part::Lines.max_length() / PIECE_BYTES as u64) as u32 + 1;
 
 /// Kept only for the threads of Python processes. The loops keep their changing state here, where the verifier does not
@@ -224,7 +223,8 @@ impl Loop for Walk<'_> {
         let mut offset = thread.next_frame.wrapping_sub(thread.window_address);
         if offset >= thread.window_bytes {
             // The page below may be missing.
-            offset = (thread.next_frame % PAGE).min(8 * (WINDOW_WORDS as u64 - 1));
+            offset =
+                (thread.next_frame % PAGE_BYTES).min(if layout.minor < 11 { 0 } else { 8 * (WINDOW_WORDS as u64 - 1) });
             (thread.window_address, thread.window_bytes) = (thread.next_frame - offset, offset + 1);
             if !kernel::read_user_prefix(&mut thread.window, offset + layout.frame_size(), thread.window_address) {
                 head.end = End::Unreadable as u32;

@@ -13,6 +13,7 @@ use gputrace_ebpf::{
     control::{LostKey, MAX_THREADS},
     record::{Call, Header, kind},
     regions::{Edge, LABEL_BYTES, Label, MAX_FRAMES, Watch, message, slot},
+    unwind::{PAGE_BYTES, is_trampoline},
 };
 
 use crate::{
@@ -23,7 +24,6 @@ use crate::{
     output, thread, watch,
 };
 
-const PAGE: u64 = 4096;
 /// For [`prune`]: no `--region` function is being entered.
 const NO_FUNCTION: u64 = u64::MAX;
 
@@ -72,7 +72,11 @@ fn label(call: &Call) {
         }
         // A read that fails leaves zeros, which end a string that ends with its page.
         kernel::read_user_into(&mut label.text, address)
-            || kernel::read_user_prefix(&mut label.text, (PAGE - address % PAGE).min(LABEL_BYTES as u64), address)
+            || kernel::read_user_prefix(
+                &mut label.text,
+                (PAGE_BYTES - address % PAGE_BYTES).min(LABEL_BYTES as u64),
+                address,
+            )
     });
 }
 
@@ -167,8 +171,8 @@ impl Loop for Prune<'_> {
     fn round(&mut self, index: u32) -> bool {
         let frame = self.frames.get(kernel::opaque(index.into()) as usize);
         let Some(frame) = frame.filter(|_| index < self.watch.frames.into()) else { return false };
-        // The kernel's trampoline, which starts a page, is there during a tail call to a traced function.
-        let is_intact = |address: u64| address == frame.caller || (address != 0 && address.is_multiple_of(PAGE));
+        // The kernel's trampoline is there during a tail call to a traced function.
+        let is_intact = |address: u64| address == frame.caller || is_trampoline(address);
         let is_alive = (frame.sp > self.sp || (frame.sp == self.sp && frame.function != self.entering))
             && kernel::read_user(frame.sp).is_none_or(is_intact);
         if !is_alive {

@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::BPF_ANY;
 use gputrace_ebpf::{
     record::{CHUNK_BYTES, Call, Header, MAX_COPY_BYTES, OpenCall, StackChunk, StackHead, kind},
-    unwind::{End, MAX_FRAMES, RuleBucket, StackMemory, mix, space_key},
+    unwind::{End, MAX_FRAMES, PAGE_BYTES, RuleBucket, StackMemory, mix, space_key},
 };
 
 use crate::{
@@ -19,7 +19,6 @@ use crate::{
 const CHUNK: u64 = CHUNK_BYTES as u64;
 /// Each round ends in a return, which some processors' mitigations make dearer than the step of a frame.
 const FRAMES_PER_ROUND: u32 = 8;
-const PAGE: u64 = 4096;
 
 /// Walks from `thread.stack.head.resume`, and leaves the stack's id in that head. Returns flags for the call.
 /// The thread's window must be of this call, or closed.
@@ -132,25 +131,26 @@ impl StackMemory for Thread {
             return None;
         }
         if offset >= self.window_bytes {
-            (offset, self.window_address, self.window_bytes) = (0, address, (PAGE - address % PAGE).min(CHUNK));
+            (offset, self.window_address, self.window_bytes) = (0, address, PAGE_BYTES - address % PAGE_BYTES);
             if !kernel::read_user_prefix(&mut self.window, self.window_bytes, address) {
                 self.close_window();
                 return None;
             }
             if self.depth != 0 {
-                restore_callers(&mut self.window, address, &self.open, self.depth);
+                restore_in_window(&mut self.window, address, &self.open, self.depth);
             }
         }
-        Some(self.window[(kernel::opaque(offset / 8) % (CHUNK / 8)) as usize])
+        Some(self.window[(kernel::opaque(offset / 8) % (PAGE_BYTES / 8)) as usize])
     }
 }
 
-once!(fn restore_callers(words: &mut Window, address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) = restore);
+once!(fn restore_in_window(words: &mut Window, address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) = restore);
+once!(fn restore_in_chunk(words: &mut [u64; CHUNK_BYTES / 8], address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) = restore);
 
 /// The kernel has replaced the return address of each open call with its trampoline. This puts the real ones into a
 /// piece of the stack that was read from `address`; of a chain of tail calls, the outermost has it.
 #[inline(always)]
-fn restore(words: &mut Window, address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) {
+fn restore<const N: usize>(words: &mut [u64; N], address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) {
     let mut restored = 0;
     for call in open.iter().take(depth as usize) {
         if call.sp != restored
@@ -195,7 +195,7 @@ impl Loop for Copy<'_> {
         if address > self.top {
             return false;
         }
-        if address / PAGE == self.hole {
+        if address / PAGE_BYTES == self.hole {
             return true;
         }
         let sent = (output::fill() < config!(copy_fill)).then(|| {
@@ -204,14 +204,14 @@ impl Loop for Copy<'_> {
                 chunk.header = Header { kind: kind::STACK_CHUNK, flags, ..self.header };
                 chunk.address = address;
                 let read = kernel::read_user_into(&mut chunk.words, address);
-                restore_callers(&mut chunk.words, address, self.open.0, self.open.1);
+                restore_in_chunk(&mut chunk.words, address, self.open.0, self.open.1);
                 read
             })
         });
         self.in_budget = sent.flatten().is_some();
         if sent.flatten() == Some(false) {
             // A large buffer on the stack may never have been touched. Unless the end is known, it may also be the end.
-            self.hole = address / PAGE;
+            self.hole = address / PAGE_BYTES;
             return self.top - self.start <= MAX_COPY_BYTES as u64;
         }
         self.in_budget

@@ -8,8 +8,9 @@ use aya_ebpf::{
 use bytemuck::Zeroable;
 use gputrace_ebpf::{
     control::{MAX_THREADS, SEATS},
-    record::{CHUNK_BYTES, OpenCall, Stack},
+    record::{OpenCall, Stack},
     regions::{MAX_THREAD_BYTES, Watch},
+    unwind::PAGE_BYTES,
 };
 
 use crate::{kernel, once::once};
@@ -17,8 +18,8 @@ use crate::{kernel, once::once};
 /// Calls that can be open at once on one thread. Deeper ones are counted as lost.
 pub const MAX_OPEN: usize = 8;
 
-/// A piece of the target's memory.
-pub type Window = [u64; CHUNK_BYTES / 8];
+/// A piece of the target's memory. Starting a read costs more than copying a page.
+pub type Window = [u64; PAGE_BYTES as usize / 8];
 
 #[repr(C)]
 pub struct Thread {
@@ -42,10 +43,19 @@ pub struct Thread {
     pub window: Window,
 }
 
-const _: () = assert!(size_of::<Thread>() <= MAX_THREAD_BYTES);
+#[repr(C)]
+struct Seat {
+    /// The thread that has it, or 0. Others look at it.
+    owner: u64,
+    thread: Thread,
+    /// Keeps the next seat out of this one's last cache line.
+    gap: [u64; 8],
+}
+
+const _: () = assert!(size_of::<Seat>() <= MAX_THREAD_BYTES);
 
 #[map]
-static SEATED: Array<Thread> = Array::with_max_entries(SEATS, 0);
+static SEATED: Array<Seat> = Array::with_max_entries(SEATS, 0);
 #[map]
 static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
 /// The value that a new thread's state is copied from: it is too large for the program's stack.
@@ -56,13 +66,13 @@ static BLANK_THREAD: Array<Thread> = Array::with_max_entries(1, 0);
 #[inline(always)]
 pub fn find(id: u32) -> Option<&'static mut Thread> {
     // SAFETY: only a thread's own probes use or remove its state, and they do not interrupt each other.
-    seat_of(id).or_else(|| THREADS.get_ptr_mut(id)).map(|thread| unsafe { &mut *thread })
+    unsafe { seat_of(id).map(|seat| &raw mut (*seat).thread).or_else(|| THREADS.get_ptr_mut(id)).map(|it| &mut *it) }
 }
 
 #[inline(always)]
-fn seat_of(id: u32) -> Option<*mut Thread> {
+fn seat_of(id: u32) -> Option<*mut Seat> {
     // SAFETY: a field of a map value.
-    SEATED.get_ptr_mut(id % SEATS).filter(|seat| unsafe { (**seat).watch.owner } == id.into())
+    SEATED.get_ptr_mut(id % SEATS).filter(|seat| unsafe { (&raw const (**seat).owner).read_volatile() } == id.into())
 }
 
 /// Gives the current thread, which has no state, a blank one.
@@ -77,15 +87,14 @@ once!(fn add_thread(id: u64) = seat_or_insert);
 #[inline(always)]
 fn seat_or_insert(id: u64) {
     let (Some(seat), Some(blank)) = (SEATED.get_ptr_mut(id as u32 % SEATS), BLANK_THREAD.get(0)) else { return };
-    // SAFETY: a map value, which is this thread's alone once it is its owner.
-    unsafe {
-        if kernel::claim(&raw mut (*seat).watch.owner, id) {
-            // The owner must never be 0 meanwhile. What is not cleared here is written before it is read.
-            bytemuck::cast_slice_mut::<_, u64>(core::slice::from_mut(&mut (*seat).watch))[1..].fill(0);
-            ((*seat).depth, (*seat).is_held, (*seat).map_start_ns, (*seat).last_sent) = (0, 0, 0, 0);
-            (*seat).open[0].record.header = Zeroable::zeroed();
-            return;
-        }
+    // SAFETY: a field of a map value.
+    if unsafe { kernel::claim(&raw mut (*seat).owner, id) } {
+        // SAFETY: it is this thread's alone now.
+        let thread = unsafe { &mut (*seat).thread };
+        // The rest is written before it is read.
+        (thread.watch, thread.open[0].record.header) = (Zeroable::zeroed(), Zeroable::zeroed());
+        (thread.depth, thread.is_held, thread.map_start_ns, thread.last_sent) = (0, 0, 0, 0);
+        return;
     }
     let _ = THREADS.insert(id as u32, blank, BPF_NOEXIST.into());
 }
@@ -94,7 +103,7 @@ fn seat_or_insert(id: u64) {
 pub fn forget(id: u32) {
     match seat_of(id) {
         // SAFETY: a field of a map value.
-        Some(seat) => unsafe { (&raw mut (*seat).watch.owner).write_volatile(0) },
+        Some(seat) => unsafe { (&raw mut (*seat).owner).write_volatile(0) },
         None => _ = THREADS.remove(id),
     }
 }

@@ -7,7 +7,13 @@ use gputrace_ebpf::{
     regions::{ThreadName, Wait, Watch},
 };
 
-use crate::{kernel, maps::config, once::once, output, thread::Thread};
+use crate::{
+    kernel,
+    maps::{self, config},
+    once::once,
+    output,
+    thread::Thread,
+};
 
 once!(fn introduce_thread(thread: &mut Thread, process: u64) = send_name);
 once!(fn read_clocks(watch: &mut Watch) = take_clocks);
@@ -22,6 +28,7 @@ pub fn introduce(thread: &mut Thread, process: u16) {
 fn send_name(thread: &mut Thread, process: u64) {
     let (task, process) = (kernel::current_task(), process as u16);
     (thread.watch.process, thread.watch.task, thread.watch.visible_id) = (process, task, kernel::visible_id(task));
+    maps::note_host_pid(process);
     // The record of the thread's exit is made from this header.
     thread.open[0].record.header.process = process;
     let flags = if kernel::group_leader(task) == Some(task) { ThreadName::MAIN } else { 0 };

@@ -133,7 +133,7 @@ pub struct Trace {
     /// Stop tracing after this long, such as 30s or 2m30s
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
-    /// No terminal UI. The default for run, and whenever standard output is not a terminal
+    /// No terminal UI. run never has one, nor does attach when standard output is not a terminal
     #[arg(long)]
     pub no_tui: bool,
     #[command(flatten)]

@@ -47,7 +47,7 @@ pub enum Event<'a> {
         until_ns: u64,
     },
     ThreadExit(ProcessId, ThreadId),
-    /// Comes after the process's last call.
+    /// Comes after the process's calls, but perhaps for those that its other threads were killed in.
     Exit(ProcessId),
     /// Comes before any other event of the process, and again when its description changes.
     Process(ProcessId, Process),

@@ -1,12 +1,12 @@
-//! Looks for the calls that have not returned, and unwinds their threads from outside.
-//!
-//! The stack above an open call does not change, so it can be read while the thread runs.
+//! Looks for the calls that have not returned.
+
+mod walk;
 
 use std::time::{Duration, Instant};
 
 use gputrace_ebpf::{
     regions::Watch,
-    unwind::{End, MAX_FRAMES, Registers, Rule, SavedBp, StackMemory},
+    unwind::{End, Registers, is_trampoline},
 };
 use rustc_hash::FxHashMap;
 
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     probes::api::{self, Row},
-    symbols::{self, StackId},
+    symbols::StackId,
     target::{Glimpse, Memory, ProcessId, Sampler},
 };
 
@@ -30,8 +30,6 @@ const MIN_AGE_NS: u64 = 10_000_000;
 const MAX_THREADS: usize = 1024;
 /// How long the first poll waits for the threads that run to be sampled. Late ones are picked up by another.
 const SAMPLE_PATIENCE: Duration = Duration::from_millis(20);
-/// How far above its stack pointer a frame's base is looked for.
-const MAX_FRAME_BYTES: u64 = 32 << 10;
 
 #[derive(Default)]
 pub struct Flights(FxHashMap<ProcessId, Threads>);
@@ -125,20 +123,6 @@ impl Threads {
     }
 }
 
-/// The stack of a thread: as it was sampled, and past that as it is.
-struct View<'a> {
-    memory: &'a Memory,
-    sampled_at: u64,
-    sampled: &'a [u8],
-}
-
-impl StackMemory for View<'_> {
-    fn word(&mut self, address: u64) -> Option<u64> {
-        let sampled = self.sampled.get(address.wrapping_sub(self.sampled_at) as usize..).and_then(<[u8]>::first_chunk);
-        sampled.map(|bytes| u64::from_ne_bytes(*bytes)).or_else(|| self.memory.word(address))
-    }
-}
-
 struct Viewer<'a, 'b, S> {
     tracee: &'a mut Tracee,
     stacks: &'a mut Stacks,
@@ -153,7 +137,7 @@ impl<S: Sink> Viewer<'_, '_, S> {
             return None;
         }
         // After a `longjmp` the call stays on the books, but the kernel's trampoline is soon gone from its frame.
-        self.memory.word(watch.sp).filter(|address| *address != 0 && address.is_multiple_of(4096))?;
+        self.memory.word(watch.sp).filter(|address| is_trampoline(*address))?;
         let running = self.tracee.process.is_running(watch.visible_id);
         let recorded = (last.0 == watch.start_ns).then_some(last.1).flatten().or(self.stacks.recorded(watch.stack));
         let caller = recorded.is_none().then(|| self.helpers.tracer.programs.caller_of(watch)).flatten();
@@ -202,7 +186,7 @@ impl<S: Sink> Viewer<'_, '_, S> {
         let (at, row) = frames.iter().enumerate().rev().find_map(|(at, frame)| Some((at, self.row_at(frame.pc)?)))?;
         let callers = frames.split_off(at + 1);
         // Past the kernel's trampoline, the call was entered after the attach.
-        callers.first().filter(|caller| !(caller.pc + 1).is_multiple_of(4096))?;
+        callers.first().filter(|caller| !is_trampoline(caller.pc + 1))?;
         Some((row, callers, end))
     }
 
@@ -210,48 +194,6 @@ impl<S: Sink> Viewer<'_, '_, S> {
         let module = self.tracee.space.find(pc)?;
         let (survey, address) = (self.helpers.tracer.survey(&module.elf), pc.wrapping_sub(module.bias));
         survey.sites.iter().find(|site| address.wrapping_sub(site.address) < site.size).map(|site| site.row)
-    }
-
-    fn is_cuda_code(&mut self, pc: u64) -> bool {
-        self.tracee.space.find(pc).is_some_and(|module| {
-            let survey = self.helpers.tracer.survey(&module.elf);
-            survey.cuda_code.as_ref().is_some_and(|code| module.in_memory(code).contains(&pc))
-        })
-    }
-
-    /// `may_guess`: `rbp` is not known, so where a frame of CUDA's needs it, its base is looked for.
-    fn walk(&mut self, top: Registers, sampled: &[u8], may_guess: bool) -> (Vec<Registers>, End) {
-        let mut frames = vec![top];
-        let end = self.extend(&mut frames, (top.sp, sampled));
-        let stuck = frames[frames.len() - 1];
-        if !(may_guess && end == End::Unreadable && stuck.bp == 0 && self.is_cuda_code(stuck.pc)) {
-            return (frames, end);
-        }
-        // The base holds the caller's `rbp`, under a return address, and leads on to the thread's first function.
-        for bp in (stuck.sp.next_multiple_of(16)..stuck.sp + MAX_FRAME_BYTES).step_by(16) {
-            let Some(above) = self.memory.word(bp + 8) else { break };
-            let mut rest = vec![Registers { bp, ..stuck }];
-            if self.tracee.space.find(above).is_some() && self.extend(&mut rest, (0, &[])) == End::Complete {
-                frames.extend(&rest[1..]);
-                return (frames, End::Complete);
-            }
-        }
-        (frames, end)
-    }
-
-    fn extend(&self, frames: &mut Vec<Registers>, (sampled_at, sampled): (u64, &[u8])) -> End {
-        let mut view = View { memory: &self.memory, sampled_at, sampled };
-        while let Some(frame) = frames.last().copied().filter(|_| frames.len() < MAX_FRAMES) {
-            let module = self.tracee.space.find(frame.pc);
-            let rule = module.map(|module| symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)));
-            // The vDSO, which has no file, keeps frame pointers. A spinning thread is often there, for the time.
-            let in_vdso = (frames.len() == 1 && !sampled.is_empty()).then_some(Rule::from_bp(16, SavedBp::At(-16)));
-            match rule.or(in_vdso).unwrap_or(Rule::stop(End::UnknownCode)).step(frame, &mut view) {
-                Ok(caller) => frames.push(caller),
-                Err(end) => return end,
-            }
-        }
-        End::DepthLimit
     }
 
     fn number(&mut self, frames: &[Registers], end: End) -> StackId {

@@ -155,12 +155,12 @@ impl Reader {
 
 async fn read(mut ring: AsyncFd<Ring>, send: mpsc::Sender<Batch>, hurry: Arc<Notify>, mut stop: oneshot::Receiver<()>) {
     let (mut stopping, mut complete_to_ns, mut reached, mut began_ns) = (false, 0, Reached::End, 0);
-    while !stopping {
+    while !stopping || reached != Reached::End {
         tokio::select! {
             Ok(mut ready) = ring.readable() => ready.clear_ready(),
             () = tokio::time::sleep(if reached == Reached::End { POLL } else { RETRY }) => {}
-            () = hurry.notified() => {}
-            _ = &mut stop => stopping = true,
+            () = hurry.notified(), if reached == Reached::End => {}
+            _ = &mut stop, if !stopping => stopping = true,
         }
         if reached == Reached::End {
             began_ns = now_ns();
@@ -172,7 +172,10 @@ async fn read(mut ring: AsyncFd<Ring>, send: mpsc::Sender<Batch>, hurry: Arc<Not
                 complete_to_ns = began_ns;
             }
             let batch = Batch { words, until_ns: now_ns(), complete_to_ns };
-            if send.send(batch).await.is_err() || reached != Reached::BatchFull {
+            if send.send(batch).await.is_err() {
+                return;
+            }
+            if reached != Reached::BatchFull {
                 break;
             }
         }

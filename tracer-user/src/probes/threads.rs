@@ -8,6 +8,7 @@ use aya::{
     maps::{Map, MapData},
 };
 use aya_obj::generated::{bpf_attr, bpf_cmd};
+use bytemuck::{Pod, Zeroable};
 use gputrace_ebpf::{
     control::SEATS,
     record,
@@ -38,12 +39,20 @@ impl Threads {
 
     /// A thread that enters or leaves a call meanwhile can give a mix of two calls.
     pub fn watch(&self, thread: u32) -> Option<Watch> {
-        let seated = look_up(&self.seated, thread % SEATS).filter(|watch| watch.owner == u64::from(thread));
-        seated.or_else(|| look_up(&self.others, thread))
+        let seat = look_up(&self.seated, thread % SEATS).filter(|seat: &Seat| seat.owner == u64::from(thread));
+        seat.map(|seat| seat.watch).or_else(|| look_up(&self.others, thread))
     }
 }
 
-fn look_up(map: &MapData, key: u32) -> Option<Watch> {
+/// How a value of the array starts.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Seat {
+    owner: u64,
+    watch: Watch,
+}
+
+fn look_up<T: Pod>(map: &MapData, key: u32) -> Option<T> {
     let mut value = [0u8; MAX_THREAD_BYTES];
     // SAFETY: the struct is plain integers. The key and the value are as large as the map's, and outlive the call.
     let result = unsafe {

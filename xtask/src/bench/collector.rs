@@ -42,19 +42,20 @@ pub fn throughput(bench: &Bench, results: &mut Results) -> Result<()> {
 fn catch_up_ns(bench: &Bench, program: &Program, flags: &[&str]) -> Result<f64> {
     let mut workload = program.spawn()?;
     let watcher = bench.rig.gputrace(workload.pid(), &[flags, &["--buffer", "256MiB"]].concat())?;
+    // Names are looked up once for each address, not for each event.
+    let cpu_ns = || usage::threads_cpu_ns(watcher.pid(), |name| name != "names");
+    let before = cpu_ns()?;
     workload.go()?;
     thread::sleep(WARM_UP);
     watcher.signal(Signal::STOP)?;
     workload.wait_done()?;
-    // Names are looked up once for each address, not for each event.
-    let cpu_ns = || usage::threads_cpu_ns(watcher.pid(), |name| name != "names");
-    let before = cpu_ns()?;
+    let stopped = cpu_ns()?;
     watcher.signal(Signal::CONT)?;
-    let mut after = before;
+    let mut after = stopped;
     loop {
         thread::sleep(LOOK);
         let earlier = std::mem::replace(&mut after, cpu_ns()?);
-        if earlier != before && Duration::from_nanos(after.saturating_sub(earlier)) < LOOK / 20 {
+        if earlier != stopped && Duration::from_nanos(after.saturating_sub(earlier)) < LOOK / 20 {
             break;
         }
     }

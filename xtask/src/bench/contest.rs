@@ -1,7 +1,7 @@
 //! The floor, gputrace and its peers on the same work.
 //!
-//! A virtual machine's speed drifts by a third within seconds. So the floor's copy of the work and gputrace's run at
-//! once, sharing one processor, and each counts its own CPU time. The peers follow in turn.
+//! A virtual machine's speed drifts by a third within seconds. So copies of the work run untraced, under the floor and under
+//! gputrace at once, sharing one processor, and each counts its own CPU time. The peers follow in turn.
 
 use anyhow::{Result, ensure};
 use gputrace_testkit::Program;
@@ -9,7 +9,10 @@ use serde_json::Value;
 
 use super::Bench;
 use super::results::{Cost, Results, Samples, number};
-use super::watchers::{self, Probes, Run};
+use super::watchers::{self, Entrant, Isolated, Probes, Rig, Run};
+
+/// No trap is this cheap.
+const MIN_FLOOR_NS: f64 = 100.0;
 
 /// A kind of work, and what each tracer must do on it.
 pub struct Contest<'a> {
@@ -45,21 +48,17 @@ impl Contest<'_> {
         let mut inside: Vec<_> = self.inside.iter().map(|_| Cost::default()).collect();
         let [mut over_floor, mut of_bpftrace] = [(); 2].map(|()| Samples::default());
         for _ in 0..bench.rounds {
-            let untraced = watchers::run_alone(&self.program)?;
-            let added = |run: &Run| Ok::<_, anyhow::Error>(self.ns(&run.totals)? - self.ns(&untraced.totals)?);
+            let (first, second) =
+                (rig.isolate(&self.program, &self.probes)?, rig.isolate(&self.program, &self.probes)?);
+            let (untraced, floor_ns, run) = self.race(rig, &first, &second)?;
+            ensure!(floor_ns > MIN_FLOOR_NS, "the floor's probes did not fire: they cost {floor_ns:.0} ns");
+            let added = |run: &Run| Ok::<_, anyhow::Error>(self.ns(&run.totals)? - untraced);
             let measure = |cost: &mut Cost, run: &Run| -> Result<f64> {
                 cost.added_ns.push(added(run)?);
                 cost.tracer_ns.push(run.cpu_ns as f64 / self.units(&run.totals)?);
                 cost.tracer_megabytes.push(run.memory_bytes as f64 / 1e6);
                 added(run)
             };
-            let (first, second) =
-                (rig.isolate(&self.program, &self.probes)?, rig.isolate(&self.program, &self.probes)?);
-            let [floor_run, run] = watchers::run_together([
-                (&first.program, &|pid| rig.floor(pid, &first.probes)),
-                (&second.program, &|pid| rig.gputrace(pid, self.flags)),
-            ])?;
-            let floor_ns = added(&floor_run)?;
             floor.added_ns.push(floor_ns);
             let report = rig.report()?;
             ensure!(report["quality"]["complete"] == true, "gputrace was not complete: {}", report["quality"]);
@@ -75,7 +74,7 @@ impl Contest<'_> {
             }
             for ((_, program), cost) in self.inside.iter().zip(&mut inside) {
                 let mut run = watchers::run_alone(program)?;
-                run.memory_bytes = run.memory_bytes.saturating_sub(untraced.memory_bytes);
+                run.memory_bytes = run.memory_bytes.saturating_sub(watchers::run_alone(&self.program)?.memory_bytes);
                 measure(cost, &run)?;
             }
         }
@@ -93,6 +92,24 @@ impl Contest<'_> {
             results.figure(self.name, format_args!("{ratio:.1} times {peer}: {winner} costs the target less"));
         }
         Ok(gputrace.added_ns)
+    }
+
+    /// The time of a unit of work untraced, what the floor adds to it, and gputrace's run.
+    fn race(&self, rig: &Rig, for_floor: &Isolated, for_gputrace: &Isolated) -> Result<(f64, f64, Run)> {
+        let none: Entrant = (&self.program, &|pid| rig.floor(pid, &Vec::new()));
+        let floor: Entrant = (&for_floor.program, &|pid| rig.floor(pid, &for_floor.probes));
+        let gputrace: Entrant = (&for_gputrace.program, &|pid| rig.gputrace(pid, self.flags));
+        if !self.flags.contains(&"--host") {
+            let [untraced, floor, run] = watchers::run_together([none, floor, gputrace])?;
+            let untraced = self.ns(&untraced.totals)?;
+            return Ok((untraced, self.ns(&floor.totals)? - untraced, run));
+        }
+        // Its tracepoints would slow the floor's return probes too, so the floor runs before and after.
+        let [untraced, before] = watchers::run_together([none, floor])?;
+        let [_, run] = watchers::run_together([none, gputrace])?;
+        let [_, after] = watchers::run_together([none, floor])?;
+        let untraced = self.ns(&untraced.totals)?;
+        Ok((untraced, (self.ns(&before.totals)? + self.ns(&after.totals)?) / 2.0 - untraced, run))
     }
 
     fn ns(&self, totals: &Value) -> Result<f64> {

@@ -38,7 +38,9 @@ pub fn allocation(bench: &Bench, results: &mut Results) -> Result<()> {
         limit: Some(2.5),
         bpftrace: Some(Bpftrace { stack: true, limit: Some(0.5) }),
         inside: Vec::new(),
-        check: &|report, totals| check_allocations(report, "cuMemAlloc", number(&totals["calls"])? / 2.0, totals),
+        check: &|report, totals| {
+            check_allocations(report, ["cuMemAlloc", "cuMemFree"], number(&totals["calls"])? / 2.0, totals)
+        },
     };
     contest.hold(bench, results).map(drop)
 }
@@ -61,7 +63,7 @@ pub fn heap_pair(bench: &Bench, results: &mut Results) -> Result<()> {
         calls_per_unit: 1.0,
         limit: Some(1.5),
         bpftrace: Some(Bpftrace { stack: true, limit: Some(0.5) }),
-        check: &|report, totals| check_allocations(report, "malloc", number(&totals["calls"])?, totals),
+        check: &|report, totals| check_allocations(report, ["malloc", "free"], number(&totals["calls"])?, totals),
     };
     contest.hold(bench, results).map(drop)
 }
@@ -78,8 +80,8 @@ fn check_count(report: &Value, function: &str, made: f64) -> Result<()> {
 }
 
 /// Every timed allocation must have had its whole stack.
-fn check_allocations(report: &Value, function: &str, made: f64, totals: &Value) -> Result<()> {
-    check_count(report, function, made)?;
+fn check_allocations(report: &Value, functions: [&str; 2], made: f64, totals: &Value) -> Result<()> {
+    functions.into_iter().try_for_each(|function| check_count(report, function, made))?;
     let site = busiest_site(report)?;
     let frames = site["stack"].as_array().into_iter().flatten().filter(|frame| frame["inlined"] != true).count();
     let is_whole = site["stack_end"].is_null() && totals["frames"] == frames;

@@ -27,14 +27,21 @@ pub fn launch(bench: &Bench, results: &mut Results) -> Result<()> {
             limit: Some(limit),
             bpftrace: (layers == "all").then_some(Bpftrace { stack: false, limit: None }),
             inside: Vec::new(),
-            check: &check_launches,
+            check: &|report, totals| check_launches(report, totals, probes.len()),
         };
         contest.hold(bench, results)?;
     }
     Ok(())
 }
 
-fn check_launches(report: &Value, totals: &Value) -> Result<()> {
+fn check_layers(report: &Value, totals: &Value, layers: usize) -> Result<()> {
+    let events = events_of(report)?;
+    ensure!(events >= layers as f64 * number(&totals["calls"])?, "gputrace saw only {events} calls in {layers} layers");
+    Ok(())
+}
+
+fn check_launches(report: &Value, totals: &Value, layers: usize) -> Result<()> {
+    check_layers(report, totals, layers)?;
     let row = &report["kernels"][0];
     let found = ["name", "count", "grid", "block", "dynamic_shared_bytes"].map(|field| row[field].clone());
     let expected = [json!("nothing(int)"), totals["calls"].clone(), json!([7, 2, 1]), json!([128, 1, 1]), json!(64)];
@@ -62,7 +69,7 @@ pub fn pytorch_launch(bench: &Bench, results: &mut Results) -> Result<()> {
             inside: Vec::new(),
             check: &|report, totals| {
                 ensure!(report["kernels"][0]["count"] == totals["calls"], "gputrace saw {}", report["kernels"]);
-                Ok(())
+                check_layers(report, totals, probes.len())
             },
         };
         let percent = contest.hold(bench, results)?.median() * RATE / 1e9 * 100.0;

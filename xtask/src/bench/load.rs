@@ -1,11 +1,11 @@
 //! Whether gputrace keeps up, and accounts for what it cannot.
 
-use anyhow::Result;
-use gputrace_testkit::{Driver, Program, host, real_driver, workloads};
+use anyhow::{Result, ensure};
+use gputrace_testkit::{Cuda, Driver, Program, host, real_driver, standins, workloads};
 use serde_json::Value;
 
 use super::results::{Results, Samples, number};
-use super::{Bench, calls_of, watchers};
+use super::{Bench, calls_of, events_of, watchers};
 
 pub fn cheap_calls() -> Result<Program> {
     Ok(workloads::bench_calls()?.arg("cheap").arg(real_driver(Driver::V595)?))
@@ -49,15 +49,25 @@ fn sustain(
 }
 
 pub fn two_threads(bench: &Bench, results: &mut Results) -> Result<()> {
-    let [mut one, mut two] = [(); 2].map(|()| Samples::default());
-    for _ in 0..bench.rounds {
-        for (samples, threads) in [(&mut one, "1"), (&mut two, "2")] {
-            let program = cheap_calls()?.args(["--threads", threads, "--calls", "300000"]);
-            samples.push(number(&traced(bench, &program, &[])?.0["ns_per_call"])?);
+    let allocations = workloads::bench_calls()?.arg("alloc").arg(standins(Cuda::V13)?.driver);
+    for (work, program, target) in [
+        ("Two threads against one", cheap_calls()?, Some(1.2)),
+        // The stand-in's own lock is part of this.
+        ("Two threads against one, allocating", allocations, None),
+    ] {
+        let cost = |threads: &str| {
+            let program = program.clone().args(["--threads", threads, "--calls", "300000", "--warmup", "1000"]);
+            let (totals, report) = traced(bench, &program, &[])?;
+            let is_exact = report["quality"]["complete"] == true && events_of(&report)? == number(&totals["calls"])?;
+            ensure!(is_exact, "gputrace saw {} of {totals}", report["events"]);
+            number(&totals["ns_per_call"])
+        };
+        let mut ratios = Samples::default();
+        for _ in 0..bench.rounds {
+            ratios.push(cost("2")? / cost("1")?);
         }
+        results.ratio(work, "the cost of a call on one", &ratios, target);
     }
-    let measured = format_args!("{two} ns against {one}");
-    results.target("Two threads against one", "cost per call within 20%", measured, two.median() <= 1.2 * one.median());
     Ok(())
 }
 

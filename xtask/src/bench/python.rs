@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::contest::Contest;
 use super::results::{Results, Samples, number};
-use super::{Bench, busiest_site, libc, watchers};
+use super::{Bench, busiest_site, events_of, libc, watchers};
 
 const WORK: &str = "30 Python frames added to a CUDA allocation";
 
@@ -19,15 +19,15 @@ pub fn frames(bench: &Bench, results: &mut Results) -> Result<()> {
         // What is added to an allocation and its free together.
         let added = |flags: &[&str]| -> Result<f64> {
             let run = watchers::run(&program, |pid| bench.rig.gputrace(pid, flags))?;
+            let report = bench.rig.report()?;
+            ensure!(events_of(&report)? == number(&run.totals["calls"])?, "gputrace saw {}", report["events"]);
             Ok(2.0 * (number(&run.totals["ns_per_call"])? - untraced))
         };
         let one_call = added(&["--stacks", "none"])? / 2.0;
         bare.push(one_call);
         native.push(added(&["--no-python"])? - one_call);
         python.push(added(&[])? - one_call);
-        let report = bench.rig.report()?;
-        ensure!(report["quality"]["complete"] == true, "gputrace was not complete: {}", report["quality"]);
-        check_stack(&report, 100_000.0)?;
+        check_stack(&bench.rig.report()?, 100_000.0)?;
     }
     let ratio = python.median() / native.median();
     let measured = format_args!("{ratio:.2}: {python} ns against {native}, and {bare} with no stack");

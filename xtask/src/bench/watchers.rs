@@ -137,7 +137,7 @@ impl Rig {
         for (library, symbols) in probes {
             command.arg(library).args(*symbols);
         }
-        Watcher::start(&mut command, self.scratch.path().join("floor"), "live")
+        Watcher::start(&mut command, self.scratch.path().join(format!("floor-{pid}")), "live")
     }
 
     pub fn bpftrace(&self, pid: u32, script: &str) -> Result<Watcher> {
@@ -163,10 +163,11 @@ pub fn run(program: &Program, watch: impl Fn(u32) -> Result<Watcher>) -> Result<
     run_together([(program, &watch)]).map(|[run]| run)
 }
 
-type Watch<'a> = &'a dyn Fn(u32) -> Result<Watcher>;
+/// A gated workload, and what attaches a tracer to its PID.
+pub type Entrant<'a> = (&'a Program, &'a dyn Fn(u32) -> Result<Watcher>);
 
 /// Likewise for several at once. If there are several, they share one processor.
-pub fn run_together<const N: usize>(entrants: [(&Program, Watch); N]) -> Result<[Run; N]> {
+pub fn run_together<const N: usize>(entrants: [Entrant; N]) -> Result<[Run; N]> {
     let mut started = Vec::new();
     for (program, watch) in entrants {
         let workload = program.spawn()?;

@@ -188,8 +188,9 @@ impl Tracee {
         let code = self.process.unprobeable_code();
         for module in self.space.modules() {
             let survey = tracer.survey(&module.elf);
-            let mut addresses =
-                self.coverage.probed(tracer, &survey).map(|site| site.address.wrapping_add(module.bias));
+            let regions = survey.regions.points(self.id).into_iter().map(|(address, _)| address);
+            let sites = self.coverage.probed(tracer, &survey).map(|site| site.address);
+            let mut addresses = sites.chain(regions).map(|address| address.wrapping_add(module.bias));
             if addresses.any(|address| code.iter().any(|range| range.contains(&address))) {
                 let text = format!(
                     "PID {} runs code of {} from shared, anonymous or hugetlbfs memory, where the kernel sets no \
