@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use super::results::{Results, Samples};
 use super::{Bench, events_of, load, usage};
 
-const EVENTS: u32 = 1_000_000;
+const EVENTS: u32 = 2_000_000;
 /// The workloads pause for twice as long after their warm-up, from which gputrace learns their stack.
 const WARM_UP: Duration = Duration::from_millis(50);
 /// gputrace has caught up when it is mostly idle for this long.
