@@ -19,6 +19,8 @@ use crate::{
 const CHUNK: u64 = CHUNK_BYTES as u64;
 /// Each round ends in a return, which some processors' mitigations make dearer than the step of a frame.
 const FRAMES_PER_ROUND: u32 = 8;
+/// A stack that is longer than this is read a page at a time from there.
+const FIRST_READ_BYTES: u64 = 1024;
 
 /// Walks from `thread.stack.head.resume`, and leaves the stack's id in that head. Returns flags for the call.
 /// The thread's window must be of this call, or closed.
@@ -131,7 +133,8 @@ impl StackMemory for Thread {
             return None;
         }
         if offset >= self.window_bytes {
-            (offset, self.window_address, self.window_bytes) = (0, address, PAGE_BYTES - address % PAGE_BYTES);
+            let most = if self.window_bytes == 0 { FIRST_READ_BYTES } else { PAGE_BYTES };
+            (offset, self.window_address, self.window_bytes) = (0, address, most.min(PAGE_BYTES - address % PAGE_BYTES));
             if !kernel::read_user_prefix(&mut self.window, self.window_bytes, address) {
                 self.close_window();
                 return None;
