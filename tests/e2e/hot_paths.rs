@@ -4,7 +4,7 @@ use anyhow::Result;
 use gputrace_testkit::{Cuda, Program, hazards, host, kernels, standins, workloads};
 use serde_json::{Value, json};
 
-use crate::harness::{self, Report, Trace, Tracer, assert_fields, frames, number, rows};
+use crate::harness::{self, Report, Trace, Tracer, assert_fields, entries, frames, number, rows};
 
 const EVENTS: u64 = 200_000;
 
@@ -75,5 +75,16 @@ fn threads_that_find_no_seat_are_counted_too() -> Result<()> {
     let Trace { report, totals, .. } = harness::attach(&program, &[])?;
     report.assert_complete();
     assert_fields(report.call("cudaFree"), &json!({"count": totals["rounds"]}));
+    Ok(())
+}
+
+#[test]
+fn a_stack_is_not_taken_for_the_one_before() -> Result<()> {
+    let Trace { report, totals, .. } = harness::attach(&workloads::look_alikes()?, &[])?;
+    report.assert_complete();
+    assert_eq!(report.leaks().len(), entries(&totals).len());
+    for (function, blocks) in entries(&totals) {
+        assert_eq!(&report.leak_through(function)["blocks"], blocks, "{function}");
+    }
     Ok(())
 }

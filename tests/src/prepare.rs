@@ -55,6 +55,7 @@ pub fn prepare() -> Result<()> {
         workloads::deep_stack,
         workloads::escapes,
         workloads::leaks,
+        workloads::look_alikes,
         workloads::many_stacks,
         workloads::seccomp_filter,
         workloads::swapped_plugins,

@@ -269,6 +269,11 @@ pub fn source_line(file: &str, text: &str) -> Result<u32> {
     Ok(found.with_context(|| format!("no line of {file} contains `{text}`"))?.0)
 }
 
+/// Stacks that differ only in their outer frames, in quick succession.
+pub fn look_alikes() -> Result<Program> {
+    standin_program("look_alikes")
+}
+
 /// A heap block that is allocated inside `cudaMalloc`.
 pub fn heap_in_cuda() -> Result<Program> {
     let driver = standins(Cuda::V13)?.driver;

@@ -107,6 +107,12 @@ impl Rule {
         Self(form as u64 | (bp as u16 as u64) << 16 | (offset as u32 as u64) << 32)
     }
 
+    /// Whether the caller's frame, if there is one, always lies at the same distance from the stack pointer.
+    #[inline(always)]
+    pub const fn has_fixed_size(self) -> bool {
+        self.0 as u16 <= Self::FROM_SP
+    }
+
     /// The caller's registers, or why there is no going on.
     #[inline(always)]
     pub fn step(self, frame: Registers, stack: &mut impl StackMemory) -> Result<Registers, End> {

@@ -20,6 +20,7 @@ mod once;
 mod output;
 mod python;
 mod regions;
+mod repeat;
 mod stack;
 mod thread;
 mod watch;

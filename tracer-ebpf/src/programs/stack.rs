@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::BPF_ANY;
 use gputrace_ebpf::{
     record::{CHUNK_BYTES, Call, Header, MAX_COPY_BYTES, OpenCall, StackChunk, StackHead, kind},
-    unwind::{End, MAX_FRAMES, PAGE_BYTES, RuleBucket, StackMemory, mix, space_key},
+    unwind::{End, MAX_FRAMES, PAGE_BYTES, Rule, RuleBucket, StackMemory, mix, space_key},
 };
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     meter,
     once::once,
     output::{self, QUIETLY, URGENTLY},
-    python,
+    python, repeat,
     thread::{MAX_OPEN, Thread, Window},
 };
 
@@ -36,8 +36,18 @@ fn walk_and_send(thread: &mut Thread) -> u8 {
     let head = &mut thread.stack.head;
     head.generation = maps::generation(head.header.process);
     let space = space_key(config!(seed), head.header.process, head.generation);
-    (head.id, head.frame_count, head.end) = (space, 0, End::DepthLimit as u16);
-    Walk { thread, space }.run(MAX_FRAMES as u32 / FRAMES_PER_ROUND);
+    if repeat::is_same_stack(thread, space) {
+        (thread.stack.head.id, thread.stack.head.end) = (thread.trail.id, End::Complete as u16);
+    } else {
+        let head = &mut thread.stack.head;
+        (head.id, head.frame_count, head.end) = (space, 0, End::DepthLimit as u16);
+        (thread.trail.space, thread.trail.sp) = (space, head.resume.sp);
+        Walk { thread, space }.run(MAX_FRAMES as u32 / FRAMES_PER_ROUND);
+        thread.trail.id = thread.stack.head.id;
+        if thread.stack.head.end == End::DepthLimit as u16 {
+            thread.trail.space = 0;
+        }
+    }
     let python = python::walk(&mut thread.stack);
 
     let open = (&thread.open, thread.depth);
@@ -97,19 +107,28 @@ impl Walk<'_> {
     fn step(&mut self) -> bool {
         let thread = &mut *self.thread;
         let (frame, index) = (thread.stack.head.resume, thread.stack.head.frame_count);
-        let Some(slot) = thread.stack.frames.get_mut(kernel::opaque(index.into()) as usize) else { return false };
-        *slot = frame.pc;
+        let at = kernel::opaque(index.into()) as usize % MAX_FRAMES;
+        thread.stack.frames[at] = frame.pc;
+        let words = frame.sp.wrapping_sub(thread.trail.sp) / 8;
+        thread.trail.words[at] = words as u16;
         thread.stack.head.frame_count = index + 1;
         thread.stack.head.id = mix(thread.stack.head.id, frame.pc);
         let (key, bucket) = RuleBucket::locate(self.space, frame.pc);
-        let rule = RULES.get(bucket).and_then(|bucket| bucket.find(key)).ok_or(End::Miss);
-        match rule.and_then(|rule| rule.step(frame, thread)) {
+        let rule = RULES.get(bucket).and_then(|bucket| bucket.find(key)).unwrap_or(Rule::stop(End::Miss));
+        if words > u16::MAX.into() || !rule.has_fixed_size() {
+            thread.trail.space = 0;
+        }
+        match rule.step(frame, thread) {
             Ok(caller) => {
                 thread.stack.head.resume = caller;
                 true
             }
             Err(end) => {
                 thread.stack.head.end = end as u16;
+                // Any other end depends on more than the frames.
+                if rule != Rule::stop(End::Complete) {
+                    thread.trail.space = 0;
+                }
                 false
             }
         }
@@ -134,7 +153,8 @@ impl StackMemory for Thread {
         }
         if offset >= self.window_bytes {
             let most = if self.window_bytes == 0 { FIRST_READ_BYTES } else { PAGE_BYTES };
-            (offset, self.window_address, self.window_bytes) = (0, address, most.min(PAGE_BYTES - address % PAGE_BYTES));
+            (offset, self.window_address, self.window_bytes) =
+                (0, address, most.min(PAGE_BYTES - address % PAGE_BYTES));
             if !kernel::read_user_prefix(&mut self.window, self.window_bytes, address) {
                 self.close_window();
                 return None;

@@ -13,7 +13,7 @@ use gputrace_ebpf::{
     unwind::PAGE_BYTES,
 };
 
-use crate::{kernel, once::once};
+use crate::{kernel, once::once, repeat::Trail};
 
 /// Calls that can be open at once on one thread. Deeper ones are counted as lost.
 pub const MAX_OPEN: usize = 8;
@@ -35,12 +35,14 @@ pub struct Thread {
     /// For each open call, its families and those of the calls around it.
     pub families: [u8; MAX_OPEN],
     pub open: [OpenCall; MAX_OPEN],
-    pub stack: Stack,
+    pub trail: Trail,
     /// Where the piece of the user stack lies that the walk read last.
     pub window_address: u64,
     pub window_bytes: u64,
     /// After the walk, it holds the arguments of the call.
     pub window: Window,
+    /// Last, since its end is hardly ever written, and shares a cache line with the next thread's state.
+    pub stack: Stack,
 }
 
 #[repr(C)]
@@ -48,8 +50,6 @@ struct Seat {
     /// The thread that has it, or 0. Others look at it.
     owner: u64,
     thread: Thread,
-    /// Keeps the next seat out of this one's last cache line.
-    gap: [u64; 8],
 }
 
 const _: () = assert!(size_of::<Seat>() <= MAX_THREAD_BYTES);
@@ -94,6 +94,7 @@ fn seat_or_insert(id: u64) {
         // The rest is written before it is read.
         (thread.watch, thread.open[0].record.header) = (Zeroable::zeroed(), Zeroable::zeroed());
         (thread.depth, thread.is_held, thread.map_start_ns, thread.last_sent) = (0, 0, 0, 0);
+        thread.trail.space = 0;
         return;
     }
     let _ = THREADS.insert(id as u32, blank, BPF_NOEXIST.into());

@@ -30,6 +30,7 @@ impl Devices {
         Self { initial, threads: FxHashMap::default(), contexts: FxHashMap::default(), named: FxHashSet::default() }
     }
 
+    #[inline]
     pub fn current(&self, thread: ThreadId) -> Current {
         self.threads.get(&thread).and_then(|stack| stack.last().copied()).unwrap_or(self.initial)
     }

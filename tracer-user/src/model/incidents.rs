@@ -99,7 +99,7 @@ impl Merge for Incidents {
 pub struct RecentFrees(VecDeque<(BlockId, Entry, u64, Option<StackId>)>);
 
 impl RecentFrees {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, block: BlockId, entry: Entry, call: &Call) {
         if self.0.len() == RECENT_FREES {
             self.0.pop_front();

@@ -126,6 +126,9 @@ impl Pools {
     /// Returns whether the block was a pool's.
     #[inline]
     pub fn free(&mut self, block: BlockId) -> bool {
+        if self.blocks.is_empty() {
+            return false;
+        }
         let Some((at, bytes)) = self.blocks.remove(&block) else { return false };
         self.usage[at].totals.freed.absorb(&Amount { blocks: 1, bytes });
         true

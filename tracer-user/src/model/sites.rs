@@ -64,6 +64,8 @@ pub enum Fate {
 #[derive(Default)]
 pub struct Sites {
     pub regions: RegionSites,
+    /// The site that each stack led to last, after that of the calls with no stack.
+    by_stack: Vec<Option<(LedgerKey, RowId, SiteId)>>,
     by_row: FxHashMap<(LedgerKey, RowId, Option<StackId>), SiteId>,
     /// Variants of a function share a site.
     by_name: FxHashMap<(LedgerKey, &'static str, Option<StackId>), SiteId>,
@@ -129,8 +131,21 @@ impl Tally {
 }
 
 impl Sites {
-    #[inline]
+    #[inline(always)]
     pub fn site(&mut self, ledger: LedgerKey, row: &'static Row, stack: Option<StackId>) -> SiteId {
+        let at = stack.map_or(0, |stack| stack.0 as usize + 1);
+        match self.by_stack.get(at) {
+            Some(Some((known, by, id))) if (*known, *by) == (ledger, row.id) => *id,
+            _ => {
+                let id = self.find_site(ledger, row, stack);
+                self.by_stack.resize(self.by_stack.len().max(at + 1), None);
+                self.by_stack[at] = Some((ledger, row.id, id));
+                id
+            }
+        }
+    }
+
+    fn find_site(&mut self, ledger: LedgerKey, row: &'static Row, stack: Option<StackId>) -> SiteId {
         if let Some(id) = self.by_row.get(&(ledger, row.id, stack)) {
             return *id;
         }

@@ -99,7 +99,7 @@ impl Tasks {
     }
 
     /// The thread as it stands at `at_ns`.
-    #[inline]
+    #[inline(always)]
     fn thread(&mut self, process: ProcessId, id: ThreadId, at_ns: u64) -> (&mut Thread, &mut Books) {
         let thread =
             self.threads.entry(id).or_insert_with(|| Thread::new(id, process, UNNAMED_THREAD, &mut self.books));
