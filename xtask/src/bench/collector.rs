@@ -1,6 +1,6 @@
 //! How many events a second gputrace can take in, which is more than the traps let any thread make.
 //!
-//! It is stopped while a workload fills its buffer, and its threads are then timed until it has caught up.
+//! It is stopped while a workload fills its buffer, and its threads then catch up on one processor.
 
 use std::thread;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use gputrace_testkit::{Cuda, Program, host, kernels, standins, workloads};
 use rustix::process::Signal;
 
 use super::results::{Results, Samples};
-use super::{Bench, events_of, load, usage};
+use super::{Bench, events_of, load, usage, watchers};
 
 const EVENTS: u32 = 2_000_000;
 /// The workloads pause for twice as long after their warm-up, from which gputrace learns their stack.
@@ -49,6 +49,7 @@ fn catch_up_ns(bench: &Bench, program: &Program, flags: &[&str]) -> Result<f64> 
     thread::sleep(WARM_UP);
     watcher.signal(Signal::STOP)?;
     workload.wait_done()?;
+    watchers::pin(watcher.pid())?;
     let stopped = cpu_ns()?;
     watcher.signal(Signal::CONT)?;
     let mut after = stopped;

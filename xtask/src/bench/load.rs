@@ -1,7 +1,7 @@
 //! Whether gputrace keeps up, and accounts for what it cannot.
 
 use anyhow::{Result, ensure};
-use gputrace_testkit::{Cuda, Driver, Program, host, real_driver, standins, workloads};
+use gputrace_testkit::{Driver, Program, host, real_driver, workloads};
 use serde_json::Value;
 
 use super::results::{Results, Samples, number};
@@ -48,26 +48,25 @@ fn sustain(
     Ok(())
 }
 
+/// The floor's own ratio shows what the threads cost each other in the processor and in the kernel.
 pub fn two_threads(bench: &Bench, results: &mut Results) -> Result<()> {
-    let allocations = workloads::bench_calls()?.arg("alloc").arg(standins(Cuda::V13)?.driver);
-    for (work, program, target) in [
-        ("Two threads against one", cheap_calls()?, Some(1.2)),
-        // The stand-in's own lock is part of this.
-        ("Two threads against one, allocating", allocations, None),
-    ] {
-        let cost = |threads: &str| {
-            let program = program.clone().args(["--threads", threads, "--calls", "300000", "--warmup", "1000"]);
-            let (totals, report) = traced(bench, &program, &[])?;
-            let is_exact = report["quality"]["complete"] == true && events_of(&report)? == number(&totals["calls"])?;
-            ensure!(is_exact, "gputrace saw {} of {totals}", report["events"]);
-            number(&totals["ns_per_call"])
-        };
-        let mut ratios = Samples::default();
-        for _ in 0..bench.rounds {
-            ratios.push(cost("2")? / cost("1")?);
-        }
-        results.ratio(work, "the cost of a call on one", &ratios, target);
+    let (program, probes) = (cheap_calls()?, vec![(real_driver(Driver::V595)?, &["cuMemFree_v2"][..])]);
+    let on = |threads: &str| program.clone().args(["--threads", threads, "--calls", "300000", "--warmup", "1000"]);
+    let floor =
+        |threads| number(&watchers::run(&on(threads), |pid| bench.rig.floor(pid, &probes))?.totals["ns_per_call"]);
+    let gputrace = |threads| {
+        let (totals, report) = traced(bench, &on(threads), &[])?;
+        let is_exact = report["quality"]["complete"] == true && events_of(&report)? == number(&totals["calls"])?;
+        ensure!(is_exact, "gputrace saw {} of {totals}", report["events"]);
+        number(&totals["ns_per_call"])
+    };
+    let [mut of_floor, mut of_gputrace] = [(); 2].map(|()| Samples::default());
+    for _ in 0..bench.rounds {
+        of_floor.push(floor("2")? / floor("1")?);
+        of_gputrace.push(gputrace("2")? / gputrace("1")?);
     }
+    results.ratio("Two threads against one", "the cost of a call on one", &of_gputrace, Some(1.2));
+    results.ratio("Two threads against one, under the floor", "the cost of a call on one", &of_floor, None);
     Ok(())
 }
 

@@ -192,7 +192,7 @@ pub fn run_together<const N: usize>(entrants: [Entrant; N]) -> Result<[Run; N]> 
 }
 
 /// Keeps a process's threads on the last processor that the benchmark may use.
-fn pin(pid: u32) -> Result<()> {
+pub fn pin(pid: u32) -> Result<()> {
     let (allowed, mut last) = (sched_getaffinity(None)?, CpuSet::new());
     last.set((0..CpuSet::MAX_CPU).rfind(|cpu| allowed.is_set(*cpu)).context("no processor is allowed")?);
     for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
