@@ -35,13 +35,14 @@ pub struct PoolUsage {
 #[derive(Clone, Copy)]
 pub struct Pool {
     pub location: Location,
-    /// Its place in `usage`.
-    listed: Option<usize>,
+    /// Its place in `usage`, if that has room for it.
+    number: usize,
 }
 
 #[derive(Default)]
 pub struct Pools {
     from_start: bool,
+    opened: usize,
     pub usage: Vec<PoolUsage>,
     by_handle: FxHashMap<u64, Pool>,
     defaults: FxHashMap<Location, Pool>,
@@ -56,12 +57,13 @@ impl Pools {
     }
 
     fn open(&mut self, origin: PoolOrigin, location @ (space, device): Location) -> Pool {
-        let listed = (self.usage.len() < MAX_POOLS).then_some(self.usage.len());
+        let number = self.opened;
+        self.opened += 1;
         let is_fresh = origin == PoolOrigin::Created || (origin == PoolOrigin::Default && self.from_start);
         let release_threshold = is_fresh.then_some(0);
         let usage = PoolUsage { origin, space, device, totals: Totals::default(), release_threshold, destroyed: false };
-        self.usage.extend(listed.map(|_| usage));
-        Pool { location, listed }
+        self.usage.extend((number < MAX_POOLS).then_some(usage));
+        Pool { location, number }
     }
 
     pub fn of_handle(&mut self, handle: u64) -> Pool {
@@ -88,7 +90,7 @@ impl Pools {
     }
 
     fn usage_of(&mut self, pool: Pool) -> Option<&mut PoolUsage> {
-        self.usage.get_mut(pool.listed?)
+        self.usage.get_mut(pool.number)
     }
 
     pub fn apply(&mut self, handle: u64, action: PoolAction) {
@@ -108,7 +110,7 @@ impl Pools {
             // Its blocks stay until they are freed, and its device goes back to the default pool.
             PoolAction::Destroy => {
                 let Some(pool) = self.by_handle.remove(&handle) else { return };
-                self.current.retain(|_, current| current.listed != pool.listed);
+                self.current.retain(|_, current| current.number != pool.number);
                 return self.usage_of(pool).into_iter().for_each(|usage| usage.destroyed = true);
             }
         };
@@ -116,9 +118,8 @@ impl Pools {
     }
 
     pub fn allocate(&mut self, pool: Pool, block: BlockId, bytes: u64) {
-        let Some(at) = pool.listed else { return };
-        self.blocks.insert(block, (at, bytes));
-        let totals = &mut self.usage[at].totals;
+        let Some(PoolUsage { totals, .. }) = self.usage.get_mut(pool.number) else { return };
+        self.blocks.insert(block, (pool.number, bytes));
         totals.allocated.absorb(&Amount { blocks: 1, bytes });
         totals.peak_bytes = totals.peak_bytes.max(totals.live().bytes);
     }
@@ -132,5 +133,19 @@ impl Pools {
         let Some((at, bytes)) = self.blocks.remove(&block) else { return false };
         self.usage[at].totals.freed.absorb(&Amount { blocks: 1, bytes });
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pools_that_are_not_listed_are_still_told_apart() {
+        let (mut pools, last) = (Pools::new(true), MAX_POOLS as u64 + 1);
+        (0..=last).for_each(|handle| pools.apply(handle, PoolAction::Create((Space::Device, Some(0)))));
+        pools.apply(last, PoolAction::MakeCurrent(0));
+        pools.apply(last - 1, PoolAction::Destroy);
+        assert_eq!((pools.of_device(Some(0)).number, pools.usage.len()), (last as usize, MAX_POOLS));
     }
 }
