@@ -27,7 +27,7 @@ pub fn cycles(bench: &Bench, results: &mut Results) -> Result<()> {
     let untraced: Value = hazards::busy()?.args(["--rounds", "1"]).run()?;
     let mut workload = hazards::busy()?.args(["--threads", "16", "--pause-us", "500"]).spawn()?;
     workload.go()?;
-    let (cycles, mut objects, mut left) = (bench.scaled(500), Vec::new(), 0);
+    let (cycles, mut objects, mut set) = (bench.scaled(500), Vec::new(), 0);
     for cycle in 0..cycles {
         let watcher = bench.rig.gputrace(workload.pid(), &[])?;
         ensure!(breakpoints(workload.pid(), "libcuda")? > 0, "the target has no probes");
@@ -39,26 +39,27 @@ pub fn cycles(bench: &Bench, results: &mut Results) -> Result<()> {
             // Dropping it is `kill -9`.
             drop(watcher);
         }
-        left += breakpoints(workload.pid(), "")?;
+        set += breakpoints(workload.pid(), "")?;
     }
     let same = watchers::work(&mut workload)?["checksum"] == untraced["checksum"] && workload.finish()?.success();
     let deadline = Instant::now() + CLEAN_UP_TIME;
+    let mut held = 0;
     for object in objects {
         while object.exists()? && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(10));
         }
-        left += usize::from(object.exists()?);
+        held += usize::from(object.exists()?);
     }
     let files = fs::read_dir(&bench.rig.scratch)?.flatten();
-    left += files.filter(|file| file.file_name().to_string_lossy().starts_with(".gputrace")).count();
+    let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(".gputrace")).count();
     results.target(
         &format!("{cycles} cycles of attach, then detach or `kill -9`, on 16 busy threads"),
         "checksum unchanged, nothing left behind",
         format_args!(
-            "checksum {}; {left} breakpoints, BPF objects or files left",
+            "checksum {}; {set} breakpoints, {held} BPF objects and {files} files left",
             if same { "unchanged" } else { "changed" }
         ),
-        same && left == 0,
+        same && set + held + files == 0,
     );
     Ok(())
 }
