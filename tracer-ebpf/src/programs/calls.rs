@@ -39,7 +39,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     }
     let sp = registers.sp();
     let id = kernel::thread_id();
-    let Some(thread) = thread::find(id).or_else(|| thread::add(id)) else {
+    let Some(thread) = thread::find_or_add(id) else {
         debug!(context, "no room for the state of thread {}", id);
         output::count_lost(&LostKey { process: cookie.process(), row: cookie.row(), nested: 0 });
         return None;

@@ -33,7 +33,7 @@ pub fn enter(context: &RawTracePointContext) -> Option<()> {
     if matches!(context.arg(1), MMAP | MUNMAP | MREMAP) {
         live_process()?;
         let id = kernel::thread_id();
-        thread::find(id).or_else(|| thread::add(id))?.map_start_ns = kernel::now();
+        thread::find_or_add(id)?.map_start_ns = kernel::now();
     }
     None
 }
@@ -61,7 +61,7 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
     }
     let (id, sp, plan) = (kernel::thread_id(), system_call.sp()?, PLANS.get(row.into())?);
     let lose = || output::count_lost(&LostKey { process, row, nested: 0 }).and(None);
-    let Some(thread) = thread::find(id).or_else(|| thread::add(id)) else { return lose() };
+    let Some(thread) = thread::find_or_add(id) else { return lose() };
 
     let around = calls::open_families(thread, sp, calls::SYSTEM_CALL);
     let (mut flags, mut stack_id) = (Call::RETURNED, 0);

@@ -101,7 +101,7 @@ pub fn edge(context: &ProbeContext) -> Option<()> {
 #[inline(always)]
 fn enter(process: u16, function: u64, sp: u64) -> Option<()> {
     let id = kernel::thread_id();
-    let thread = thread::find(id).or_else(|| thread::add(id))?;
+    let thread = thread::find_or_add(id)?;
     if thread.watch.introduced == 0 {
         watch::introduce(thread, process);
     }

@@ -75,11 +75,13 @@ fn seat_of(id: u32) -> Option<*mut Seat> {
     SEATED.get_ptr_mut(id % SEATS).filter(|seat| unsafe { (&raw const (**seat).owner).read_volatile() } == id.into())
 }
 
-/// Gives the current thread, which has no state, a blank one.
+/// As [`find`], with a blank state for a thread that has none, if there is room.
 #[inline(always)]
-pub fn add(id: u32) -> Option<&'static mut Thread> {
-    add_thread(id.into());
-    find(id)
+pub fn find_or_add(id: u32) -> Option<&'static mut Thread> {
+    find(id).or_else(|| {
+        add_thread(id.into());
+        find(id)
+    })
 }
 
 once!(fn add_thread(id: u64) = seat_or_insert);

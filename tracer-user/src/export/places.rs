@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::report::{Frame, Sample, Shown};
+use crate::report::{Frame, Sample, Stack};
 
 /// A line of a function, the traced function, or a word on missing frames.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -25,11 +25,7 @@ impl Places {
     /// Indices into [`Self::all`], innermost first. The first is the traced function's.
     pub fn of(&mut self, sample: &Sample<'_>) -> Vec<usize> {
         let mut stack = vec![self.named(sample.function)];
-        for shown in sample.stack.map(|stack| stack.shown()).iter().flatten() {
-            if let Shown::Frame { frame, .. } = shown {
-                stack.push(self.frame(frame));
-            }
-        }
+        stack.extend(sample.stack.into_iter().flat_map(Stack::unfolded).map(|frame| self.frame(frame)));
         stack.extend(sample.missing_text().map(|text| self.named(text)));
         stack
     }

@@ -178,10 +178,10 @@ impl Merge for TaskStats {
         if self.timed == 0 {
             (self.min_ns, self.max_ns, self.spread) = (later.min_ns, later.max_ns, later.spread);
         } else if later.timed != 0 {
-            // Chan's formula, over one denominator. A sum of squares would lose a small deviation of long times.
+            // Chan's formula. A sum of squares would lose a small deviation of long times.
             let (ours, theirs) = (self.timed as f64, later.timed as f64);
-            let apart = later.total_ns as f64 * ours - self.total_ns as f64 * theirs;
-            self.spread += later.spread + apart * apart / (ours * theirs * (ours + theirs));
+            let apart = later.total_ns as f64 / theirs - self.total_ns as f64 / ours;
+            self.spread += later.spread + apart * apart * ours * theirs / (ours + theirs);
             (self.min_ns, self.max_ns) = (self.min_ns.min(later.min_ns), self.max_ns.max(later.max_ns));
         }
         merge_fields!(self, later: count, timed, cut, total_ns);

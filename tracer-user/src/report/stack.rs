@@ -75,7 +75,7 @@ impl Stack {
     }
 
     /// The frames among [`Self::shown`].
-    pub(super) fn unfolded(&self) -> impl DoubleEndedIterator<Item = &Frame> {
+    pub fn unfolded(&self) -> impl DoubleEndedIterator<Item = &Frame> {
         let folds = self.has_python();
         self.frames.iter().map(Arc::as_ref).filter(move |frame| !(folds && frame.interpreter))
     }
