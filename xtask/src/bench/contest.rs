@@ -47,17 +47,18 @@ impl Contest<'_> {
         let [mut floor, mut gputrace, mut bpftrace] = [(); 3].map(|()| Cost::default());
         let mut inside: Vec<_> = self.inside.iter().map(|_| Cost::default()).collect();
         let [mut over_floor, mut of_bpftrace] = [(); 2].map(|()| Samples::default());
+        let own_bytes = if self.inside.is_empty() { 0 } else { watchers::run_alone(&self.program)?.memory_bytes };
         for _ in 0..bench.rounds {
             let (first, second) =
                 (rig.isolate(&self.program, &self.probes)?, rig.isolate(&self.program, &self.probes)?);
             let (untraced, floor_ns, run) = self.race(rig, &first, &second)?;
             ensure!(floor_ns > MIN_FLOOR_NS, "the floor's probes did not fire: they cost {floor_ns:.0} ns");
-            let added = |run: &Run| Ok::<_, anyhow::Error>(self.ns(&run.totals)? - untraced);
             let measure = |cost: &mut Cost, run: &Run| -> Result<f64> {
-                cost.added_ns.push(added(run)?);
+                let added = self.ns(&run.totals)? - untraced;
+                cost.added_ns.push(added);
                 cost.tracer_ns.push(run.cpu_ns as f64 / self.units(&run.totals)?);
                 cost.tracer_megabytes.push(run.memory_bytes as f64 / 1e6);
-                added(run)
+                Ok(added)
             };
             floor.added_ns.push(floor_ns);
             let report = rig.report()?;
@@ -74,7 +75,7 @@ impl Contest<'_> {
             }
             for ((_, program), cost) in self.inside.iter().zip(&mut inside) {
                 let mut run = watchers::run_alone(program)?;
-                run.memory_bytes = run.memory_bytes.saturating_sub(watchers::run_alone(&self.program)?.memory_bytes);
+                run.memory_bytes = run.memory_bytes.saturating_sub(own_bytes);
                 measure(cost, &run)?;
             }
         }

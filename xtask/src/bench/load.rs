@@ -1,11 +1,11 @@
 //! Whether gputrace keeps up, and accounts for what it cannot.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use gputrace_testkit::{Driver, Program, host, real_driver, workloads};
 use serde_json::Value;
 
 use super::results::{Results, Samples, number};
-use super::{Bench, calls_of, events_of, watchers};
+use super::{Bench, calls_of, check_exact, watchers};
 
 pub fn cheap_calls() -> Result<Program> {
     Ok(workloads::bench_calls()?.arg("cheap").arg(real_driver(Driver::V595)?))
@@ -56,8 +56,7 @@ pub fn two_threads(bench: &Bench, results: &mut Results) -> Result<()> {
         |threads| number(&watchers::run(&on(threads), |pid| bench.rig.floor(pid, &probes))?.totals["ns_per_call"]);
     let gputrace = |threads| {
         let (totals, report) = traced(bench, &on(threads), &[])?;
-        let is_exact = report["quality"]["complete"] == true && events_of(&report)? == number(&totals["calls"])?;
-        ensure!(is_exact, "gputrace saw {} of {totals}", report["events"]);
+        check_exact(&report, &totals)?;
         number(&totals["ns_per_call"])
     };
     let [mut of_floor, mut of_gputrace] = [(); 2].map(|()| Samples::default());

@@ -164,3 +164,10 @@ fn libc() -> Result<PathBuf> {
 fn events_of(report: &Value) -> Result<f64> {
     Ok(number(&report["events"]["kept"])? + number(&report["events"]["dropped"])?)
 }
+
+/// A run counts only if nothing was lost, and it has every call that the workload made.
+fn check_exact(report: &Value, totals: &Value) -> Result<()> {
+    let is_exact = report["quality"]["complete"] == true && events_of(report)? == number(&totals["calls"])?;
+    ensure!(is_exact, "gputrace saw {} of {totals}: {}", report["events"], report["quality"]);
+    Ok(())
+}

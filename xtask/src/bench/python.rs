@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::contest::Contest;
 use super::results::{Results, Samples, number};
-use super::{Bench, busiest_site, events_of, libc, watchers};
+use super::{Bench, busiest_site, check_exact, libc, watchers};
 
 const WORK: &str = "30 Python frames added to a CUDA allocation";
 
@@ -19,8 +19,7 @@ pub fn frames(bench: &Bench, results: &mut Results) -> Result<()> {
         // What is added to an allocation and its free together.
         let added = |flags: &[&str]| -> Result<f64> {
             let run = watchers::run(&program, |pid| bench.rig.gputrace(pid, flags))?;
-            let report = bench.rig.report()?;
-            ensure!(events_of(&report)? == number(&run.totals["calls"])?, "gputrace saw {}", report["events"]);
+            check_exact(&bench.rig.report()?, &run.totals)?;
             Ok(2.0 * (number(&run.totals["ns_per_call"])? - untraced))
         };
         let one_call = added(&["--stacks", "none"])? / 2.0;

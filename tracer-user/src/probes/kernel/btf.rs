@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn the_kernel_lays_out_a_public_struct_as_its_header_does() {
-        let Ok(bytes) = std::fs::read(crate::probes::kernel::BTF_PATH) else { return };
+        let bytes = std::fs::read(crate::probes::kernel::BTF_PATH).unwrap();
         let btf = Btf::parse(&bytes).unwrap();
         assert_eq!(btf.offset("rusage", "ru_nvcsw"), Some(std::mem::offset_of!(libc::rusage, ru_nvcsw) as u32));
         assert_eq!(btf.size("rusage"), Some(size_of::<libc::rusage>() as u32));
