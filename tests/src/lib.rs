@@ -35,6 +35,7 @@ pub mod remains;
 mod standins;
 mod store;
 pub mod tool;
+pub mod torch;
 mod wheels;
 pub mod workloads;
 
@@ -44,7 +45,7 @@ pub use prepare::prepare;
 pub use process::Workload;
 pub use program::Program;
 pub use prometheus::prometheus;
-pub use python::{consumers, memray, mypy, python, pytorch};
+pub use python::{consumers, memray, mypy, python};
 pub use standins::{Standins, padded_standins, standins};
 pub use store::{build_dir, cache_dir, cached};
 pub use workloads::Linkage;

@@ -1,21 +1,20 @@
 //! The machine's Python, with pinned packages beside it.
 
+use std::ffi::OsStr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::{Program, store, tool, wheels};
 
-const PINNED_FOR: [&str; 4] = ["cpython-311", "cpython-312", "cpython-313", "cpython-314"];
+/// The minor versions of CPython 3 whose wheels are in the pins.
+const PINNED_FOR: RangeInclusive<u32> = 11..=14;
 
 /// A Python that can import `cuda.bindings` and `hdrh`.
 pub fn python() -> Result<Program> {
     with_packages("python", include_str!("../pins/python.txt"))
-}
-
-/// A Python that can import `torch`. The first call downloads 3 GB.
-pub fn pytorch() -> Result<Program> {
-    with_packages("pytorch", include_str!("../pins/pytorch.txt"))
 }
 
 /// A Python that can run the scripts in `tests/consumers/`.
@@ -34,14 +33,41 @@ pub fn mypy() -> Result<Program> {
 }
 
 fn with_packages(name: &str, requirements: &str) -> Result<Program> {
-    // `python3` may be a version manager's script, and a tracer should be given the interpreter itself.
-    let query = "import sys; print(sys.implementation.cache_tag, sys.executable)";
-    let answer = tool::run(Command::new("python3").args(["-c", query]))?;
-    let (tag, interpreter) = answer.trim_end().split_once(' ').context("python3 did not name its executable")?;
-    ensure!(PINNED_FOR.contains(&tag), "python3 is {tag}: put CPython 3.11 to 3.14 first on PATH");
-    let dir = store::entry(&store::cache_dir()?, &format!("{name}-{tag}"), requirements.as_bytes(), |dir| {
-        eprintln!("downloading the packages for {name}");
-        wheels::install(requirements, dir)
-    })?;
-    Ok(Program::new(interpreter).env("PYTHONPATH", dir).env("PYTHONNOUSERSITE", "1"))
+    let python = Interpreter::find()?;
+    Ok(python.program(python.packages(name, requirements)?))
+}
+
+/// The CPython that `python3` runs.
+pub(crate) struct Interpreter {
+    /// The 11 of 3.11.
+    pub(crate) minor: u32,
+    path: PathBuf,
+}
+
+impl Interpreter {
+    /// Fails unless the pins have wheels for it.
+    pub(crate) fn find() -> Result<Self> {
+        // `python3` may be a version manager's script, and a tracer should be given the interpreter itself.
+        let query = "import sys; print(sys.implementation.cache_tag, sys.executable)";
+        let answer = tool::run(Command::new("python3").args(["-c", query]))?;
+        let (tag, path) = answer.trim_end().split_once(' ').context("python3 did not name its executable")?;
+        let minor = tag.strip_prefix("cpython-3").and_then(|minor| minor.parse().ok());
+        let minor = minor.filter(|minor| PINNED_FOR.contains(minor));
+        let minor = minor.with_context(|| format!("python3 is {tag}: put CPython 3.11 to 3.14 first on PATH"))?;
+        Ok(Self { minor, path: path.into() })
+    }
+
+    /// The folder in which `requirements` are installed.
+    pub(crate) fn packages(&self, name: &str, requirements: &str) -> Result<PathBuf> {
+        let entry = format!("{name}-cpython-3{}", self.minor);
+        store::entry(&store::cache_dir()?, &entry, requirements.as_bytes(), |dir| {
+            eprintln!("downloading the packages for {name}");
+            wheels::install(requirements, dir)
+        })
+    }
+
+    /// The interpreter, importing from the folders in `search_path`.
+    pub(crate) fn program(&self, search_path: impl AsRef<OsStr>) -> Program {
+        Program::new(&self.path).env("PYTHONPATH", search_path).env("PYTHONNOUSERSITE", "1")
+    }
 }

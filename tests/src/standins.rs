@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use crate::build::Build;
 use crate::{Cuda, Driver, real_driver, tool, toolkit};
 
+const CUBLAS: &str = "libcublas-standin.so";
 const DRIVER: &str = "libcuda.so.1";
 const NVML: &str = "libnvidia-ml.so.1";
 
@@ -48,14 +49,39 @@ pub fn standins(cuda: Cuda) -> Result<Standins> {
 
 /// The CUDA 13 stand-ins with every other export of the real libraries as a function that does nothing and succeeds.
 pub fn padded_standins() -> Result<Standins> {
-    let plain = standins(Cuda::V13)?;
-    let mut build = Build::new("standins-padded");
+    padded(Cuda::V13)
+}
+
+/// As [`padded_standins`], with the runtime of CUDA 12 or 13.
+pub(crate) fn padded(cuda: Cuda) -> Result<Standins> {
+    let plain = standins(cuda)?;
+    let mut build = Build::new(format!("standins-padded-{cuda:?}"));
     let padding = build.generate("driver.c", missing_exports(&real_driver(Driver::V595)?, &plain.driver)?);
     add_driver(&mut build)?.arg(padding);
-    let padding = build.generate("runtime.c", missing_exports(&toolkit(Cuda::V13)?.cudart, &plain.runtime)?);
-    add_runtime(&mut build, Cuda::V13)?.arg(padding);
+    let padding = build.generate("runtime.c", missing_exports(&toolkit(cuda)?.cudart, &plain.runtime)?);
+    add_runtime(&mut build, cuda)?.arg(padding);
     build.step("cp").arg(plain.nvml).arg(".");
-    Ok(Standins::in_dir(build.finish()?, Cuda::V13))
+    Ok(Standins::in_dir(build.finish()?, cuda))
+}
+
+/// A library to preload, in which every export of cuBLAS and cuBLASLt succeeds and computes nothing. The real ones are in
+/// `dir`, under `include/` and `lib/`.
+pub(crate) fn cublas(dir: &Path, cuda: Cuda) -> Result<PathBuf> {
+    let mut build = Build::new("standins-cublas");
+    let sources = build.input_dir("standins/cublas")?;
+    let real = |name| exported_functions(&dir.join("lib").join(cuda.soname().replace("cudart", name)));
+    let names = &real("cublas")? | &real("cublasLt")?;
+    // The definitions are weak, so that those in the sources take their place.
+    let define = |name| format!("__attribute__((weak)) int {name}(void) {{ return 0; }}\n");
+    let padding = names.iter().filter(|name| name.starts_with("cublas")).map(define).collect();
+    let padding = build.generate("padding.c", padding);
+    build
+        .compile("gcc", &toolkit(cuda)?.include)
+        .arg("-isystem")
+        .arg(dir.join("include"))
+        .args(["-shared", "-fPIC", "-s", "-o", CUBLAS, padding])
+        .args(sources);
+    Ok(build.finish()?.join(CUBLAS))
 }
 
 /// The stand-in CUDA 13 runtime as an archive. As in the real one, its functions are hidden symbols.

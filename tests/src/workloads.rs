@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 
 use crate::build::Build;
 use crate::nvidia::real_cupti;
-use crate::standins::{padded_standins, static_runtime};
-use crate::{Cuda, Driver, Program, python, pytorch, real_driver, standins, store, toolkit};
+use crate::standins::static_runtime;
+pub use crate::torch::{growth as torch_growth, launches as torch_launches, pool as torch_pool, torchrun};
+use crate::{Cuda, Driver, Program, python, real_driver, standins, store, toolkit};
 
 /// How a program gets its CUDA runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -223,38 +224,9 @@ pub fn cuda_bindings() -> Result<Program> {
     Ok(python()?.arg("-B").arg(source("cuda_bindings.py")).library_dir(&standins(Cuda::V13)?.dir))
 }
 
-/// The real PyTorch on the stand-ins. The first call downloads 3 GB.
-pub fn torch_growth() -> Result<Program> {
-    torch_script("torch_growth.py")
-}
-
-/// The real PyTorch, keeping tensors in a pool that another line grows.
-pub fn torch_pool() -> Result<Program> {
-    torch_script("torch_pool.py")
-}
-
-/// The real PyTorch, launching one small kernel over and over.
-pub fn torch_launches() -> Result<Program> {
-    torch_script("torch_launches.py")
-}
-
 /// The machine's Python, making and dropping an object that is too large for its own allocator.
 pub fn bench_python_heap() -> Result<Program> {
     Ok(crate::memray()?.arg(source("bench_python_heap.py")))
-}
-
-/// The real torchrun, with two ranks that each keep some tensors.
-pub fn torchrun() -> Result<Program> {
-    let mut script = torch_script("torch_ranks.py")?;
-    let launcher =
-        ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29641"];
-    script.args.splice(..0, launcher.map(Into::into));
-    Ok(script)
-}
-
-fn torch_script(file: &str) -> Result<Program> {
-    let standins = padded_standins()?;
-    Ok(pytorch()?.arg(source(file)).library_dir(&standins.dir).env("LD_PRELOAD", standins.runtime))
 }
 
 /// The path of a file in `tests/workloads/`.

@@ -12,6 +12,9 @@
 #define DEVICE_NAME "Stand-in GPU"
 #define UUID_PREFIX "GPU-00000000-0000-0000-0000-"
 
+/* A device is in PCI domain 0, on this bus plus NVML's index of it. */
+#define FIRST_PCI_BUS 0x10
+
 /* The file named by STANDIN_STATE is MAX_PROCESSES of these. A process claims one, and only it writes there. */
 struct process_usage {
     int32_t pid;

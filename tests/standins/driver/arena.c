@@ -14,6 +14,7 @@
 struct block {
     size_t bytes; /* 0 while free */
     const struct object *context;
+    struct pool_usage *pool; /* null unless the block counts towards a pool */
     struct block *next;
 };
 
@@ -74,7 +75,7 @@ static struct place locate(CUdeviceptr address) {
 
 static bool uses_capacity(enum space space) { return space == DEVICE || space == DEVICE_32; }
 
-static CUdeviceptr take(enum space space, size_t bytes, const struct object *context) {
+static CUdeviceptr take(enum space space, size_t bytes, const struct object *context, struct pool_usage *pool) {
     struct arena *arena = &arenas[space];
     if (!arena->size)
         open_arena(space);
@@ -91,9 +92,11 @@ static CUdeviceptr take(enum space space, size_t bytes, const struct object *con
         block = &class->blocks[class->count++];
     else
         return 0;
-    *block = (struct block){.bytes = bytes, .context = context};
+    *block = (struct block){.bytes = bytes, .context = context, .pool = pool};
     if (uses_capacity(space))
         usage->bytes[context->device] += bytes;
+    if (pool && (pool->bytes += bytes) > pool->peak)
+        pool->peak = pool->bytes;
     return arena->base + offset_of(arena, shift - SMALLEST_SHIFT, block);
 }
 
@@ -101,17 +104,20 @@ static void give_back(enum space space, int class, struct block *block) {
     struct arena *arena = &arenas[space];
     if (uses_capacity(space))
         usage->bytes[block->context->device] -= block->bytes;
+    if (block->pool)
+        block->pool->bytes -= block->bytes;
     if (block->bytes >= RETURNED_TO_KERNEL)
         madvise(arena->contents + offset_of(arena, class, block), block->bytes, MADV_DONTNEED);
     *block = (struct block){.next = arena->classes[class].unused};
     arena->classes[class].unused = block;
 }
 
-static CUresult allocate(enum space space, size_t bytes, const struct object *context, CUdeviceptr *address) {
+static CUresult allocate(enum space space, size_t bytes, const struct object *context, struct pool_usage *pool,
+                         CUdeviceptr *address) {
     if (!address || !bytes)
         return CUDA_ERROR_INVALID_VALUE;
     pthread_mutex_lock(&lock);
-    CUdeviceptr taken = take(space, bytes, context);
+    CUdeviceptr taken = take(space, bytes, context, pool);
     pthread_mutex_unlock(&lock);
     if (!taken)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -121,17 +127,17 @@ static CUresult allocate(enum space space, size_t bytes, const struct object *co
 
 CUresult arena_allocate(enum space space, size_t bytes, CUdeviceptr *address) {
     TRY(check_context());
-    return allocate(space, bytes, current_context(), address);
+    return allocate(space, bytes, current_context(), NULL, address);
 }
 
 /* The block belongs to no context. */
-CUresult arena_allocate_at(CUmemLocation location, size_t bytes, CUdeviceptr *address) {
+CUresult arena_allocate_at(CUmemLocation location, size_t bytes, struct pool_usage *pool, CUdeviceptr *address) {
     static struct object owners[MAX_DEVICES];
     bool on_device = location.type == CU_MEM_LOCATION_TYPE_DEVICE;
     CUdevice device = on_device ? location.id : 0;
     TRY(check_device(device));
     owners[device].device = device;
-    return allocate(on_device ? DEVICE : PINNED, bytes, &owners[device], address);
+    return allocate(on_device ? DEVICE : PINNED, bytes, &owners[device], pool, address);
 }
 
 CUresult arena_free(CUdeviceptr address, bool pinned) {

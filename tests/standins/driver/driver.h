@@ -61,6 +61,7 @@ struct object {
     CUdeviceptr storage;           /* of an array or a global */
     size_t element, pitch, height; /* of an array */
     const struct captured *work;   /* of a graph, for the stand-in CUPTI */
+    size_t kernels;                /* of a graph: how many launches were captured into it */
 };
 struct object *object_new(enum kind kind);
 void object_delete(struct object *object);
@@ -77,7 +78,11 @@ CUresult check_context(void);
 /* arena.c */
 enum space { DEVICE, DEVICE_32, MANAGED, PINNED, SPACES };
 CUresult arena_allocate(enum space space, size_t bytes, CUdeviceptr *address);
-CUresult arena_allocate_at(CUmemLocation location, size_t bytes, CUdeviceptr *address);
+/* The bytes in the live blocks of a pool, and the most that there have been. */
+struct pool_usage {
+    _Atomic uint64_t bytes, peak;
+};
+CUresult arena_allocate_at(CUmemLocation location, size_t bytes, struct pool_usage *pool, CUdeviceptr *address);
 CUresult arena_free(CUdeviceptr address, bool pinned);
 void arena_release(const struct object *context);
 char *arena_contents(CUdeviceptr address, size_t bytes, bool host_allowed);
@@ -97,6 +102,9 @@ CUresult close_import(CUdeviceptr address);
 CUresult check_stream(CUstream stream);
 void queue_work(uint64_t duration_ns);
 CUresult synchronize(void);
+
+/* launch.c */
+CUresult check_function(CUfunction function);
 
 /* graphs.c */
 struct object *capturing_graph(CUstream stream);

@@ -8,7 +8,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct capture {
     CUstream stream;
     CUgraph graph;
+    cuuint64_t id;
 } captures[MAX_CAPTURES];
+static _Atomic cuuint64_t captures_begun;
 
 static CUresult begin_capture(CUstream stream, CUgraph graph) {
     TRY(check_stream(stream));
@@ -18,20 +20,25 @@ static CUresult begin_capture(CUstream stream, CUgraph graph) {
     while (capture < captures + MAX_CAPTURES && capture->graph)
         capture++;
     if (capture < captures + MAX_CAPTURES)
-        *capture = (struct capture){stream, graph};
+        *capture = (struct capture){stream, graph, ++captures_begun};
     pthread_mutex_unlock(&lock);
     return capture < captures + MAX_CAPTURES ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-struct object *capturing_graph(CUstream stream) {
-    CUgraph found = NULL;
+/* The graph is null unless the stream is being captured. */
+static struct capture capture_of(CUstream stream) {
+    struct capture found = {};
+    if (!captures_begun)
+        return found;
     pthread_mutex_lock(&lock);
     for (struct capture *capture = captures; capture < captures + MAX_CAPTURES; capture++)
         if (capture->graph && capture->stream == stream)
-            found = capture->graph;
+            found = *capture;
     pthread_mutex_unlock(&lock);
-    return object_of(found, GRAPH);
+    return found;
 }
+
+struct object *capturing_graph(CUstream stream) { return object_of(capture_of(stream).graph, GRAPH); }
 
 static CUresult copy_graph(void *result, enum kind kind, CUgraph graph) {
     void *copy;
@@ -73,6 +80,32 @@ DRIVER_PTSZ(cuStreamEndCapture, (CUstream stream, CUgraph *graph)) {
     }
     pthread_mutex_unlock(&lock);
     return result;
+}
+
+DRIVER_PTSZ(cuStreamGetCaptureInfo_v3,
+            (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph, const CUgraphNode **after,
+             const CUgraphEdgeData **edges, size_t *count)) {
+    TRY(check_stream(stream));
+    struct capture capture = capture_of(stream);
+    *status = capture.graph ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    if (id)
+        *id = capture.id;
+    if (graph)
+        *graph = capture.graph;
+    if (after)
+        *after = NULL;
+    if (edges)
+        *edges = NULL;
+    if (count)
+        *count = 0;
+    return CUDA_SUCCESS;
+}
+
+/* It counts the captured launches, and cannot list them. */
+DRIVER(cuGraphGetNodes, (CUgraph graph, CUgraphNode *nodes, size_t *count)) {
+    TRY(handle_check(graph, GRAPH));
+    *count = object_of(graph, GRAPH)->kernels;
+    return nodes ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
 DRIVER(cuGraphCreate, (CUgraph *graph, unsigned flags)) { return handle_create(graph, GRAPH); }

@@ -7,12 +7,18 @@
     CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,        \
         unsigned block_z, unsigned shared_bytes, CUstream stream, void **args
 
+CUresult check_function(CUfunction function) {
+    return object_of(function, KERNEL) ? CUDA_SUCCESS : handle_check(function, FUNCTION);
+}
+
 static CUresult launch(CUfunction function, uint64_t blocks, uint64_t threads, CUstream stream) {
     TRY(check_stream(stream));
-    if (!object_of(function, KERNEL))
-        TRY(handle_check(function, FUNCTION));
+    TRY(check_function(function));
     if (!blocks || !threads || threads > MAX_THREADS_PER_BLOCK)
         return CUDA_ERROR_INVALID_VALUE;
+    struct object *graph = capturing_graph(stream);
+    if (graph)
+        graph->kernels++;
     queue_work(blocks * settings.block_ns);
     return CUDA_SUCCESS;
 }

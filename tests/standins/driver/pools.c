@@ -6,6 +6,9 @@
 
 static CUmemoryPool defaults[MAX_DEVICES + 1], currents[MAX_DEVICES];
 
+/* Only the default pool of each device is metered, because a block can outlive any other pool. */
+static struct pool_usage default_usage[MAX_DEVICES];
+
 static CUresult create(CUmemoryPool *pool, CUmemLocation location) {
     bool on_device = location.type == CU_MEM_LOCATION_TYPE_DEVICE;
     TRY(on_device ? check_device(location.id) : check_initialized());
@@ -19,11 +22,20 @@ static CUmemLocation location_of(CUdevice device) {
                            .id = device};
 }
 
+static struct pool_usage *usage_of(CUmemoryPool pool) {
+    for (int device = 0; device < MAX_DEVICES; device++)
+        if (defaults[device] == pool)
+            return &default_usage[device];
+    return NULL;
+}
+
 /* Without a pool, from the current one of the thread's device. */
 CUresult pool_allocate(CUmemoryPool pool, size_t bytes, CUdeviceptr *address) {
     run_hook();
     TRY(pool ? handle_check(pool, POOL) : check_context());
-    return arena_allocate_at(location_of((pool ? object_of(pool, POOL) : current_context())->device), bytes, address);
+    CUdevice device = (pool ? object_of(pool, POOL) : current_context())->device;
+    pool = pool ?: currents[device];
+    return arena_allocate_at(location_of(device), bytes, pool ? usage_of(pool) : &default_usage[device], address);
 }
 
 DRIVER(cuMemPoolCreate, (CUmemoryPool *pool, const CUmemPoolProps *properties)) {
@@ -72,7 +84,22 @@ DRIVER(cuMemSetMemPool, (CUmemLocation *location, CUmemAllocationType type, CUme
 }
 
 DRIVER(cuMemPoolSetAttribute, (CUmemoryPool pool, CUmemPool_attribute attribute, void *value)) {
-    return handle_check(pool, POOL);
+    TRY(handle_check(pool, POOL));
+    struct pool_usage *used = usage_of(pool);
+    if (used && (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH || attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH))
+        used->peak = used->bytes;
+    return CUDA_SUCCESS;
+}
+
+DRIVER(cuMemPoolGetAttribute, (CUmemoryPool pool, CUmemPool_attribute attribute, void *value)) {
+    TRY(handle_check(pool, POOL));
+    struct pool_usage *used = usage_of(pool);
+    bool current = attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT || attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+    bool peak = attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH || attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH;
+    if (!used || !(current || peak))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    *(cuuint64_t *)value = current ? used->bytes : used->peak;
+    return CUDA_SUCCESS;
 }
 
 DRIVER(cuMemPoolTrimTo, (CUmemoryPool pool, size_t bytes)) { return handle_check(pool, POOL); }

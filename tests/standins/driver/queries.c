@@ -1,7 +1,12 @@
-/* What clients ask about devices, pointers and errors. */
+/* What clients ask about devices, kernels, pointers and errors. */
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "driver.h"
+
+#define BLOCKS_PER_MULTIPROCESSOR 32
+#define THREADS_PER_MULTIPROCESSOR 2048
+#define SHARED_BYTES_PER_MULTIPROCESSOR (164 << 10)
 
 DRIVER(cuDriverGetVersion, (int *version)) {
     *version = CUDA_VERSION;
@@ -48,17 +53,56 @@ DRIVER(cuDeviceGetAttribute, (int *value, CUdevice_attribute attribute, CUdevice
         [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
         [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 48 << 10,
+        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 163 << 10,
+        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = SHARED_BYTES_PER_MULTIPROCESSOR,
+        [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK] = 64 << 10,
+        [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 64 << 10,
+        [CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = BLOCKS_PER_MULTIPROCESSOR,
         [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
         [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 108,
-        [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = 2048,
+        [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = THREADS_PER_MULTIPROCESSOR,
         [CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING] = 1,
         [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
+        [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
+        [CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 8,
     };
     TRY(check_device(device));
     if ((unsigned)attribute >= CU_DEVICE_ATTRIBUTE_MAX)
         return CUDA_ERROR_INVALID_VALUE;
+    *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? FIRST_PCI_BUS + usage->gpus[device] : values[attribute];
+    return CUDA_SUCCESS;
+}
+
+DRIVER(cuDeviceCanAccessPeer, (int *can, CUdevice device, CUdevice peer)) {
+    *can = device != peer;
+    return check_device(device) ?: check_device(peer);
+}
+
+/* Images are not parsed, so every kernel is a small one that was compiled for this device. */
+DRIVER(cuFuncGetAttribute, (int *value, CUfunction_attribute attribute, CUfunction function)) {
+    static const int values[CU_FUNC_ATTRIBUTE_MAX] = {
+        [CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
+        [CU_FUNC_ATTRIBUTE_NUM_REGS] = 32,
+        [CU_FUNC_ATTRIBUTE_PTX_VERSION] = 80,
+        [CU_FUNC_ATTRIBUTE_BINARY_VERSION] = 80,
+        [CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = 48 << 10,
+    };
+    TRY(check_function(function));
+    if ((unsigned)attribute >= CU_FUNC_ATTRIBUTE_MAX)
+        return CUDA_ERROR_INVALID_VALUE;
     *value = values[attribute];
+    return CUDA_SUCCESS;
+}
+
+DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor,
+       (int *blocks, CUfunction function, int threads, size_t shared_bytes)) {
+    TRY(check_function(function));
+    if (threads <= 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    *blocks = MIN(BLOCKS_PER_MULTIPROCESSOR, THREADS_PER_MULTIPROCESSOR / threads);
+    if (shared_bytes)
+        *blocks = MIN((size_t)*blocks, SHARED_BYTES_PER_MULTIPROCESSOR / shared_bytes);
     return CUDA_SUCCESS;
 }
 

@@ -115,7 +115,7 @@ DRIVER(cuMemCreate, (CUmemGenericAllocationHandle *handle, size_t bytes, const C
                      unsigned long long flags)) {
     DEMAND(bytes % GRANULE == 0);
     CUdeviceptr storage;
-    TRY(arena_allocate_at(properties->location, bytes, &storage));
+    TRY(arena_allocate_at(properties->location, bytes, NULL, &storage));
     return add_physical(handle, storage, properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE);
 }
 

@@ -1,4 +1,5 @@
 /* The stand-in libnvidia-ml.so.1. Readings are fixed, plus the device's index; memory follows STANDIN_STATE. */
+#include <cuda.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -75,6 +76,11 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
     return answer("driver_version") ?: text(version, length, "595.00.00");
 }
 
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    *version = CUDA_VERSION;
+    return answer("driver_version");
+}
+
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     *count = machine_devices();
     return users ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
@@ -83,6 +89,15 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     *device = (nvmlDevice_t)((uintptr_t)handles + index);
     return check(*device, "handle");
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t *device) {
+    unsigned domain, bus, slot;
+    if (!address || sscanf(address, "%x:%x:%x", &domain, &bus, &slot) != 3)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    if (domain || slot || bus - FIRST_PCI_BUS >= (unsigned)machine_devices())
+        return NVML_ERROR_NOT_FOUND;
+    return nvmlDeviceGetHandleByIndex_v2(bus - FIRST_PCI_BUS, device);
 }
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) { return reading(device, "index", index, 0); }
@@ -189,6 +204,24 @@ nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *lanes
 
 #define NVLINKS 12
 
+/* Every link leads to one switch, which is on the bus before the first device's. */
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link, nvmlIntNvLinkDeviceType_t *type) {
+    *type = NVML_NVLINK_DEVICE_TYPE_SWITCH;
+    return link < NVLINKS ? check(device, "nvlink_links") : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link, nvmlPciInfo_t *pci) {
+    *pci = (nvmlPciInfo_t){.bus = FIRST_PCI_BUS - 1};
+    snprintf(pci->busId, sizeof pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, NVML_DEVICE_PCI_BUS_ID_FMT_ARGS(pci));
+    return link < NVLINKS ? check(device, "nvlink_links") : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+/* No fabric joins this machine to others. The field is at the same place in each version of the struct. */
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *fabric) {
+    fabric->state = NVML_GPU_FABRIC_STATE_NOT_SUPPORTED;
+    return check(device, "nvlink_links");
+}
+
 /* Each link sends 1 KiB and receives 2 KiB in a microsecond. */
 static nvmlReturn_t field_value(nvmlFieldValue_t *field) {
     field->timestamp = microseconds(CLOCK_REALTIME);
@@ -247,9 +280,14 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *p
     for (unsigned i = 0; i < *count; i++) {
         if (answer("process_memory"))
             found[i].usedGpuMemory = NVML_VALUE_NOT_AVAILABLE;
-        memcpy((char *)processes + i * stride, &found[i], sizeof *found);
+        memcpy((char *)processes + i * stride, &found[i], stride < sizeof *found ? stride : sizeof *found);
     }
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
+                                                  nvmlProcessInfo_v1_t *processes) {
+    return list_processes(device, count, processes, sizeof *processes);
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count,

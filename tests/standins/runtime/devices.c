@@ -73,11 +73,15 @@ RUNTIME(cudaDeviceGetAttribute, (int *value, enum cudaDeviceAttr attribute, int 
     return CALL(cuDeviceGetAttribute, value, (CUdevice_attribute)attribute, device);
 }
 
+RUNTIME(cudaDeviceCanAccessPeer, (int *can, int device, int peer)) {
+    return CALL(cuDeviceCanAccessPeer, can, device, peer);
+}
+
 RUNTIME(cudaGetDeviceProperties, (struct cudaDeviceProp * p, int device)) {
     memset(p, 0, sizeof *p);
     TRY(CALL(cuDeviceGetName, p->name, sizeof p->name, device));
     TRY(CALL(cuDeviceTotalMem_v2, &p->totalGlobalMem, device));
-    int shared_bytes;
+    int shared_bytes, most_shared_bytes, multiprocessor_shared_bytes;
     const struct {
         int *field;
         enum cudaDeviceAttr attribute;
@@ -95,10 +99,18 @@ RUNTIME(cudaGetDeviceProperties, (struct cudaDeviceProp * p, int device)) {
         {&p->maxGridSize[1], cudaDevAttrMaxGridDimY},
         {&p->maxGridSize[2], cudaDevAttrMaxGridDimZ},
         {&p->unifiedAddressing, cudaDevAttrUnifiedAddressing},
+        {&p->maxBlocksPerMultiProcessor, cudaDevAttrMaxBlocksPerMultiprocessor},
+        {&p->regsPerBlock, cudaDevAttrMaxRegistersPerBlock},
+        {&p->regsPerMultiprocessor, cudaDevAttrMaxRegistersPerMultiprocessor},
+        {&p->pciBusID, cudaDevAttrPciBusId},
         {&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlock},
+        {&most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin},
+        {&multiprocessor_shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor},
     };
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
         TRY(body_cudaDeviceGetAttribute(fields[i].field, fields[i].attribute, device));
     p->sharedMemPerBlock = shared_bytes;
+    p->sharedMemPerBlockOptin = most_shared_bytes;
+    p->sharedMemPerMultiprocessor = multiprocessor_shared_bytes;
     return cudaSuccess;
 }

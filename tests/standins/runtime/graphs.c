@@ -22,6 +22,33 @@ RUNTIME_PTSZ(cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t *graph)) {
     return IN_CONTEXT(cuStreamEndCapture, stream, graph);
 }
 
+#define CAPTURE_INFO                                                                                                   \
+    cudaStream_t stream, enum cudaStreamCaptureStatus *status, unsigned long long *id, cudaGraph_t *graph,             \
+        const cudaGraphNode_t **after
+
+static cudaError_t capture_info(CAPTURE_INFO, const cudaGraphEdgeData **edges, size_t *count) {
+    return IN_CONTEXT(cuStreamGetCaptureInfo_v3, stream, (CUstreamCaptureStatus *)status, (cuuint64_t *)id, graph, after,
+                      (const CUgraphEdgeData **)edges, count);
+}
+
+RUNTIME_PTSZ(cudaStreamIsCapturing, (cudaStream_t stream, enum cudaStreamCaptureStatus *status)) {
+    return capture_info(stream, status, NULL, NULL, NULL, NULL, NULL);
+}
+
+#if CUDA_VERSION >= 13000
+RUNTIME_PTSZ(cudaStreamGetCaptureInfo, (CAPTURE_INFO, const cudaGraphEdgeData **edges, size_t *count)) {
+    return capture_info(stream, status, id, graph, after, edges, count);
+}
+#else
+RUNTIME_PTSZ(cudaStreamGetCaptureInfo_v2, (CAPTURE_INFO, size_t *count)) {
+    return capture_info(stream, status, id, graph, after, NULL, count);
+}
+#endif
+
+RUNTIME(cudaGraphGetNodes, (cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count)) {
+    return CALL(cuGraphGetNodes, graph, nodes, count);
+}
+
 RUNTIME(cudaGraphCreate, (cudaGraph_t *graph, unsigned flags)) { return CALL(cuGraphCreate, graph, flags); }
 RUNTIME(cudaGraphClone, (cudaGraph_t *clone, cudaGraph_t graph)) { return CALL(cuGraphClone, clone, graph); }
 RUNTIME(cudaGraphDestroy, (cudaGraph_t graph)) { return CALL(cuGraphDestroy, graph); }

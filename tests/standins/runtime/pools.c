@@ -9,6 +9,9 @@ RUNTIME(cudaMemPoolTrimTo, (cudaMemPool_t pool, size_t bytes)) { return CALL(cuM
 RUNTIME(cudaMemPoolSetAttribute, (cudaMemPool_t pool, enum cudaMemPoolAttr attribute, void *value)) {
     return CALL(cuMemPoolSetAttribute, pool, (CUmemPool_attribute)attribute, value);
 }
+RUNTIME(cudaMemPoolGetAttribute, (cudaMemPool_t pool, enum cudaMemPoolAttr attribute, void *value)) {
+    return CALL(cuMemPoolGetAttribute, pool, (CUmemPool_attribute)attribute, value);
+}
 RUNTIME(cudaDeviceGetMemPool, (cudaMemPool_t *pool, int device)) { return CALL(cuDeviceGetMemPool, pool, device); }
 RUNTIME(cudaDeviceSetMemPool, (int device, cudaMemPool_t pool)) { return CALL(cuDeviceSetMemPool, device, pool); }
 

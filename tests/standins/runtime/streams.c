@@ -18,11 +18,6 @@ RUNTIME_PTSZ(cudaStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsig
     return IN_CONTEXT(cuStreamWaitEvent, stream, event, flags);
 }
 
-RUNTIME_PTSZ(cudaStreamIsCapturing, (cudaStream_t stream, enum cudaStreamCaptureStatus *status)) {
-    *status = cudaStreamCaptureStatusNone;
-    return cudaSuccess;
-}
-
 RUNTIME(cudaDeviceGetStreamPriorityRange, (int *least, int *greatest)) {
     if (least)
         *least = 0;

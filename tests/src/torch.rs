@@ -1,0 +1,153 @@
+//! Real releases of PyTorch on the stand-ins, and the workloads that run on them.
+//!
+//! The free functions use [`Release::current`]. The first use of a release downloads 3 GB.
+
+use std::env;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::python::Interpreter;
+use crate::workloads::source;
+use crate::{Cuda, Program, Standins, standins, store};
+
+/// A release of PyTorch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// 2.4.1, on CUDA 12.1. It has no wheel for a CPython after 3.12.
+    V2_4,
+    /// 2.9.1, on CUDA 12.8.
+    V2_9,
+    /// 2.16.0, on CUDA 13.2.
+    V2_16,
+}
+
+impl Release {
+    /// Every release, oldest first.
+    pub const ALL: [Self; 3] = [Self::V2_4, Self::V2_9, Self::V2_16];
+    /// The release that is used unless another is named.
+    pub const NEWEST: Self = Self::V2_16;
+
+    /// The release that `GPUTRACE_TORCH` names, as `2.9` or `2.9.1`, or else the newest.
+    pub fn current() -> Result<Self> {
+        let name = env::var_os("GPUTRACE_TORCH").unwrap_or_default();
+        if name.is_empty() {
+            return Ok(Self::NEWEST);
+        }
+        let prefix = format!("{}.", name.display());
+        let mut named = Self::ALL.into_iter().filter(|release| format!("{release}.").starts_with(&prefix));
+        let known = Self::ALL.map(Self::version).join(", ");
+        named.next_back().with_context(|| format!("GPUTRACE_TORCH is {}: set it to one of {known}", name.display()))
+    }
+
+    /// Its number, such as `2.9.1`.
+    pub fn version(self) -> &'static str {
+        match self {
+            Self::V2_4 => "2.4.1",
+            Self::V2_9 => "2.9.1",
+            Self::V2_16 => "2.16.0",
+        }
+    }
+
+    /// The runtime that it links.
+    pub fn cuda(self) -> Cuda {
+        match self {
+            Self::V2_4 | Self::V2_9 => Cuda::V12,
+            Self::V2_16 => Cuda::V13,
+        }
+    }
+
+    /// The stand-ins that it runs on.
+    pub fn standins(self) -> Result<Standins> {
+        standins::padded(self.cuda())
+    }
+
+    /// The folder in which it is installed. Its libraries are in `torch/lib` there.
+    pub fn packages(self) -> Result<PathBuf> {
+        let (name, pins, newest_python) = match self {
+            Self::V2_4 => ("pytorch-2.4", include_str!("../pins/pytorch-2.4.txt"), 12),
+            Self::V2_9 => ("pytorch-2.9", include_str!("../pins/pytorch-2.9.txt"), 14),
+            Self::V2_16 => ("pytorch", include_str!("../pins/pytorch.txt"), 14),
+        };
+        let python = Interpreter::find()?;
+        ensure!(
+            python.minor <= newest_python,
+            "PyTorch {self} has no wheel for CPython 3.{}: put CPython 3.11 to 3.{newest_python} first on PATH",
+            python.minor
+        );
+        python.packages(name, pins)
+    }
+
+    /// A Python with no arguments, which can import this release and run it on the stand-ins.
+    pub fn python(self) -> Result<Program> {
+        let (packages, standins) = (self.packages()?, self.standins()?);
+        let real_cublas = packages.join(if self.cuda() == Cuda::V13 { "nvidia/cu13" } else { "nvidia/cublas" });
+        let cublas = standins::cublas(&real_cublas, self.cuda())?;
+        Ok(Interpreter::find()?
+            .program(packages)
+            .library_dir(&standins.dir)
+            // PyTorch finds NVIDIA's libraries through its RPATH, which comes before LD_LIBRARY_PATH.
+            .env("LD_PRELOAD", env::join_paths([standins.runtime, cublas])?)
+            // Without a bytecode cache, each start compiles for 15 s.
+            .env("PYTHONPYCACHEPREFIX", store::cache_dir()?.join("bytecode"))
+            .env("PYTHONDONTWRITEBYTECODE", ""))
+    }
+
+    /// Runs a file in `tests/workloads/`, or one at an absolute path.
+    pub fn script(self, file: &str) -> Result<Program> {
+        Ok(self.python()?.arg(source(file)))
+    }
+
+    /// Trains transformers' GPT-2.
+    pub fn gpt2(self) -> Result<Program> {
+        let transformers = Interpreter::find()?.packages("transformers", include_str!("../pins/transformers.txt"))?;
+        importing_first(self.script("torch_gpt2.py")?, &transformers)
+    }
+}
+
+impl Display for Release {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.version())
+    }
+}
+
+/// Runs a file in `tests/workloads/`, or one at an absolute path.
+pub fn script(file: &str) -> Result<Program> {
+    Release::current()?.script(file)
+}
+
+/// Trains transformers' GPT-2.
+pub fn gpt2() -> Result<Program> {
+    Release::current()?.gpt2()
+}
+
+/// Grows the caching allocator by keeping tensors.
+pub fn growth() -> Result<Program> {
+    script("torch_growth.py")
+}
+
+/// Keeps tensors in a pool that another line grows.
+pub fn pool() -> Result<Program> {
+    script("torch_pool.py")
+}
+
+/// Launches one small kernel over and over.
+pub fn launches() -> Result<Program> {
+    // The benchmark swaps the runtime for a copy, and recognizes its path only as the whole of a variable.
+    Ok(script("torch_launches.py")?.env("LD_PRELOAD", Release::current()?.standins()?.runtime))
+}
+
+/// The real torchrun, with two ranks that each keep some tensors.
+pub fn torchrun() -> Result<Program> {
+    let launcher =
+        ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29641"];
+    Ok(Release::current()?.python()?.args(launcher).arg(source("torch_ranks.py")))
+}
+
+/// Puts a folder at the front of `PYTHONPATH`.
+fn importing_first(program: Program, dir: &Path) -> Result<Program> {
+    let rest = program.env.get("PYTHONPATH").into_iter().flat_map(env::split_paths);
+    let search = env::join_paths([dir.to_owned()].into_iter().chain(rest))?;
+    Ok(program.env("PYTHONPATH", search))
+}
