@@ -64,8 +64,8 @@ pub(crate) fn padded(cuda: Cuda) -> Result<Standins> {
     Ok(Standins::in_dir(build.finish()?, cuda))
 }
 
-/// A library to preload, in which every export of cuBLAS and cuBLASLt succeeds and computes nothing. The real ones are in
-/// `dir`, under `include/` and `lib/`.
+/// A library to preload, in which every export of cuBLAS and cuBLASLt succeeds and computes nothing. The real ones
+/// are in `dir`, under `include/` and `lib/`.
 pub(crate) fn cublas(dir: &Path, cuda: Cuda) -> Result<PathBuf> {
     let mut build = Build::new("standins-cublas");
     let sources = build.input_dir("standins/cublas")?;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::build::Build;
 use crate::python::Interpreter;
 use crate::workloads::source;
 use crate::{Cuda, Program, Standins, standins, store};
@@ -101,8 +102,19 @@ impl Release {
 
     /// Trains transformers' GPT-2.
     pub fn gpt2(self) -> Result<Program> {
-        let transformers = Interpreter::find()?.packages("transformers", include_str!("../pins/transformers.txt"))?;
-        importing_first(self.script("torch_gpt2.py")?, &transformers)
+        with_transformers(self.script("torch_gpt2.py")?)
+    }
+
+    /// Makes a program of this release import a copy of it whose `libc10.so` and `libc10_cuda.so` are stripped.
+    pub fn stripped(self, program: Program) -> Result<Program> {
+        let packages = self.packages()?;
+        let mut build = Build::new(format!("pytorch-{self}-stripped"));
+        build.step("cp").args(["--recursive", "--symbolic-link"]).arg(packages.join(".")).arg(".");
+        for library in ["torch/lib/libc10.so", "torch/lib/libc10_cuda.so"] {
+            build.step("rm").arg(library);
+            build.step("strip").args(["-o", library]).arg(packages.join(library));
+        }
+        importing_first(program, &build.finish()?)
     }
 }
 
@@ -120,6 +132,51 @@ pub fn script(file: &str) -> Result<Program> {
 /// Trains transformers' GPT-2.
 pub fn gpt2() -> Result<Program> {
     Release::current()?.gpt2()
+}
+
+/// Generates text with transformers' GPT-2.
+pub fn generate() -> Result<Program> {
+    with_transformers(script("torch_generate.py")?)
+}
+
+/// Keeps tensors on each visible device, with whichever allocator the environment chooses.
+pub fn allocators() -> Result<Program> {
+    script("torch_allocators.py")
+}
+
+/// The kinds of leak that [`leak`] knows.
+pub const LEAKS: [&str; 11] = [
+    "outputs",
+    "loss",
+    "hook",
+    "gradients",
+    "cache",
+    "concatenation",
+    "exceptions",
+    "cycles",
+    "view",
+    "thread",
+    "scratch",
+];
+
+/// Leaks in one of the ways in [`LEAKS`]. With the argument `--healthy`, it is the twin that does not.
+pub fn leak(kind: &str) -> Result<Program> {
+    Ok(script("torch_leaks.py")?.arg(kind))
+}
+
+/// Fills a device of 1 GiB. The kind is `leak`, `peak`, `fragmentation`, `repeats` or `recovers`.
+pub fn out_of_memory(kind: &str) -> Result<Program> {
+    Ok(script("torch_out_of_memory.py")?.arg(kind).env("STANDIN_CAPACITY", (1u64 << 30).to_string()))
+}
+
+/// Trains without a leak, on batches of varying length from a data loader with workers.
+pub fn healthy() -> Result<Program> {
+    script("torch_healthy.py")
+}
+
+/// Makes one of these programs import a PyTorch whose `libc10.so` and `libc10_cuda.so` are stripped.
+pub fn stripped(program: Program) -> Result<Program> {
+    Release::current()?.stripped(program)
 }
 
 /// Grows the caching allocator by keeping tensors.
@@ -143,6 +200,11 @@ pub fn torchrun() -> Result<Program> {
     let launcher =
         ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29641"];
     Ok(Release::current()?.python()?.args(launcher).arg(source("torch_ranks.py")))
+}
+
+fn with_transformers(program: Program) -> Result<Program> {
+    let packages = Interpreter::find()?.packages("transformers", include_str!("../pins/transformers.txt"))?;
+    importing_first(program, &packages)
 }
 
 /// Puts a folder at the front of `PYTHONPATH`.

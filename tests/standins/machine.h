@@ -18,7 +18,7 @@
 /* The file named by STANDIN_STATE is MAX_PROCESSES of these. A process claims one, and only it writes there. */
 struct process_usage {
     int32_t pid;
-    uint32_t devices; /* a bit for each ordinal on which the process has made a context */
+    uint32_t devices; /* a bit for each ordinal on which the process has made a context or allocated */
     uint64_t bytes[MAX_DEVICES];
     uint8_t gpus[MAX_DEVICES]; /* NVML's index of each ordinal */
 };

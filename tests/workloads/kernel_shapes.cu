@@ -60,7 +60,7 @@ FRAME static void launch_each(float *values, cudaStream_t stream) {
     CHECK(cudaDeviceSynchronize());
 }
 
-// The stand-ins have neither function, so they are looked up.
+// Only a real GPU's answers to these two are worth printing, so they are looked up when there is one.
 static void print_drivers_view(const Shape &shape) {
     auto attributes_of = (cudaError_t (*)(cudaFuncAttributes *, const void *))dlsym(RTLD_DEFAULT, "cudaFuncGetAttributes");
     auto occupancy_of = (cudaError_t (*)(int *, const void *, int, size_t))dlsym(

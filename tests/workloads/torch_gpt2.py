@@ -1,6 +1,7 @@
 """Trains transformers' GPT-2, with 4 layers of width 256 and batches of 4 x 128, after some steps before `ready`.
 
 Usage: torch_gpt2.py [STEPS | --seconds SECONDS | --forever] [--leak] [--pause SECONDS] [--record | --under-recorder]
+                     [--batch ROWS]
 
 Prints the figures of `torch_support.Meter` for the steps after `ready`, with {steps, line, leak_line, leaked_bytes,
 cpu_ns, calls, timed_calls, ns_per_call}. line runs the model, and so allocates the logits; leak_line appends them.
@@ -25,14 +26,14 @@ BENCHMARK_ENTRIES = 100_000
 
 
 class Trainer:
-    def __init__(self) -> None:
+    def __init__(self, batch: int) -> None:
         config = GPT2Config(n_layer=4, n_embd=256, n_head=4, n_positions=LENGTH, vocab_size=VOCABULARY)
         config._attn_implementation = "eager"
         config.bos_token_id = config.eos_token_id = 0
         self.model = GPT2LMHeadModel(config).cuda()
         self.model.loss_type = "ForCausalLM"
         self.optimizer = torch.optim.AdamW(self.model.parameters())
-        self.tokens = torch.randint(VOCABULARY, (BATCH, LENGTH))
+        self.tokens = torch.randint(VOCABULARY, (batch, LENGTH))
         self.kept: list[torch.Tensor] = []
 
     def step(self, leak: bool) -> None:
@@ -53,6 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     length.add_argument("--forever", action="store_const", dest="seconds", const=math.inf)
     parser.add_argument("--leak", action="store_true", help="append each step's logits to a list")
     parser.add_argument("--pause", type=float, default=0.0, help="sleep for this many seconds after each step")
+    parser.add_argument("--batch", type=int, default=BATCH, help="above 24, the embedding's backward pass sorts")
     recorder = parser.add_mutually_exclusive_group()
     recorder.add_argument("--record", action="store_true", help="run PyTorch's recorder, and print what it saw")
     recorder.add_argument("--under-recorder", action="store_true", help="run PyTorch's recorder, for its cost alone")
@@ -63,7 +65,7 @@ def main() -> None:
     arguments = parse_arguments()
     torch.set_num_threads(1)
     torch.backends.cudnn.enabled = False
-    trainer = Trainer()
+    trainer = Trainer(arguments.batch)
     for _ in range(WARMUP):
         trainer.step(leak=False)
     if arguments.record:

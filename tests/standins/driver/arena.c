@@ -93,8 +93,11 @@ static CUdeviceptr take(enum space space, size_t bytes, const struct object *con
     else
         return 0;
     *block = (struct block){.bytes = bytes, .context = context, .pool = pool};
-    if (uses_capacity(space))
+    if (uses_capacity(space)) {
         usage->bytes[context->device] += bytes;
+        if (!(usage->devices >> context->device & 1))
+            __sync_fetch_and_or(&usage->devices, 1u << context->device);
+    }
     if (pool && (pool->bytes += bytes) > pool->peak)
         pool->peak = pool->bytes;
     return arena->base + offset_of(arena, shift - SMALLEST_SHIFT, block);

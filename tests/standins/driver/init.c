@@ -44,9 +44,11 @@ void run_hook(void) {
         hook();
 }
 
-/* Also runs in a forked child, which inherits its parent's blocks. */
+/* Also runs in a forked child, which inherits its parent's blocks. NVML lists the child only once it allocates, so the
+ * workers of a data loader do not count their parent's memory again. */
 static void claim_usage(void) {
     private_usage = *usage;
+    private_usage.devices = 0;
     usage = &private_usage;
     for (struct process_usage *slot = shared_usage; slot < shared_usage + MAX_PROCESSES; slot++) {
         int32_t owner = slot->pid;

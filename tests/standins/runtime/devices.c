@@ -114,3 +114,7 @@ RUNTIME(cudaGetDeviceProperties, (struct cudaDeviceProp * p, int device)) {
     p->sharedMemPerMultiprocessor = multiprocessor_shared_bytes;
     return cudaSuccess;
 }
+
+#if CUDA_VERSION < 13000
+ENTRY(cudaGetDeviceProperties_v2, cudaGetDeviceProperties)
+#endif
