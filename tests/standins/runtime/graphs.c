@@ -27,8 +27,8 @@ RUNTIME_PTSZ(cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t *graph)) {
         const cudaGraphNode_t **after
 
 static cudaError_t capture_info(CAPTURE_INFO, const cudaGraphEdgeData **edges, size_t *count) {
-    return IN_CONTEXT(cuStreamGetCaptureInfo_v3, stream, (CUstreamCaptureStatus *)status, (cuuint64_t *)id, graph, after,
-                      (const CUgraphEdgeData **)edges, count);
+    return IN_CONTEXT(cuStreamGetCaptureInfo_v3, stream, (CUstreamCaptureStatus *)status, (cuuint64_t *)id, graph,
+                      after, (const CUgraphEdgeData **)edges, count);
 }
 
 RUNTIME_PTSZ(cudaStreamIsCapturing, (cudaStream_t stream, enum cudaStreamCaptureStatus *status)) {
