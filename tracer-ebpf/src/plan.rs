@@ -73,6 +73,23 @@ pub mod slot {
     pub const STATUS_AT: u8 = 9;
 }
 
+/// The reports of PyTorch's caching allocator: their slots, and what the programs must know of their arguments.
+pub mod tensor {
+    pub const ADDRESS: u8 = 0;
+    /// Negative for a free.
+    pub const BYTES: u8 = 1;
+    pub const ALLOCATED: u8 = 2;
+    pub const RESERVED: u8 = 3;
+    /// A `c10::Device`, which is a byte for its type and then one for its index.
+    pub const DEVICE: u8 = 4;
+
+    /// The arguments that hold the size and the device in the report of a block.
+    pub const SIZE_WORD: u8 = 1;
+    pub const DEVICE_WORD: u8 = 4;
+    /// `c10::DeviceType::CUDA`.
+    pub const CUDA: u8 = 1;
+}
+
 /// Where one value comes from.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -147,6 +164,8 @@ pub mod family {
     pub const ALLOCATING: u8 = 8;
     /// Apart from the heap's: a `malloc` inside `operator new` may be for its result, or for an exception.
     pub const NEW: u8 = 16;
+    /// PyTorch's report of a block, which is never nested.
+    pub const TENSOR: u8 = 32;
     /// An NVTX function may pass its call on to a tool's, and calls itself again after its first use.
     pub const NVTX: u8 = 128;
 }

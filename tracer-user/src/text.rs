@@ -52,6 +52,13 @@ pub fn bytes(bytes: u64) -> String {
     format!("{value:.1} EiB")
 }
 
+/// Without its sign, such as `8.0 MiB/s`. Below a byte a second, such as `360 B/h`.
+pub(crate) fn rate(bytes_per_second: f64) -> String {
+    let rate = bytes_per_second.abs();
+    let (amount, period) = if rate < 1.0 { (rate * 3600.0, "h") } else { (rate, "s") };
+    format!("{}/{period}", bytes(amount.round() as u64))
+}
+
 /// To three significant digits, such as `1.23 ms`. From a minute up, such as `2m 05s` or `3h 20m`.
 pub fn duration(ns: u64) -> String {
     if ns < 1000 {

@@ -5,7 +5,7 @@ use aya_log_ebpf::debug;
 use gputrace_ebpf::{
     control::{Cookie, LostKey, ProcessControl},
     meter::STACKS,
-    plan::{Plan, family, returns, slot},
+    plan::{Plan, family, returns, slot, tensor},
     record::{Call, Header, OpenCall, kind},
     unwind::{StackMemory, is_trampoline},
 };
@@ -34,7 +34,10 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     let plan = PLANS.get(cookie.row().into())?;
     let registers = kernel::registers(context);
     let is_small = plan.family == family::COPY && registers.arguments()[2] < config!(min_copy_bytes);
-    if is_small || meter::is_shed(plan.family.into()) {
+    let is_tensor = plan.family == family::TENSOR;
+    // PyTorch reports the host memory that it shares between processes in the same way.
+    let is_elsewhere = is_tensor && registers.arguments()[tensor::DEVICE_WORD as usize] as u8 != tensor::CUDA;
+    if is_small || is_elsewhere || meter::is_shed(plan.family.into()) {
         return None;
     }
     let sp = registers.sp();
@@ -63,15 +66,19 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
 
     let mut flags = if cookie.has(Cookie::STEPPED) { Call::STEPPED } else { 0 };
     let (mut caller, mut stack_id) = (0, 0);
+    let frees_tensor = is_tensor && (registers.arguments()[tensor::SIZE_WORD as usize] as i64) < 0;
     let wants_stack = !nested
+        && !frees_tensor
         && (cookie.has(Cookie::STACK)
             || (cookie.has(Cookie::FIRST_STACK) && launches::is_first(cookie, plan, &registers.arguments())));
     let stack_words = if nested && plan.flags & Plan::OUTER_ONLY != 0 { 0 } else { plan.stack_words };
     let mut is_stack_read = false;
     if wants_stack {
-        // The read that serves the walk's first frames. It also sees past the trampoline of a tail call's caller.
         thread.close_window();
-        caller = thread.word(sp).unwrap_or(0);
+        if !cookie.has(Cookie::PYTHON_ALONE) {
+            // The read that serves the walk's first frames. It also sees past the trampoline of a tail call's caller.
+            caller = thread.word(sp).unwrap_or(0);
+        }
     } else if cookie.has(Cookie::CALLER) {
         // A read of the target costs more than all else here, so this one serves the arguments too.
         let read = arguments::read_stack(&mut thread.window, sp, stack_words);
@@ -84,7 +91,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     } else if wants_stack && !meter::is_shed(STACKS) {
         thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process: cookie.process(), thread: id };
         thread.stack.head.resume = registers.caller(caller);
-        flags |= stack::record(thread);
+        flags |= stack::record(thread, cookie);
         stack_id = thread.stack.head.id;
     }
 

@@ -4,6 +4,7 @@
 
 use aya_ebpf::programs::RawTracePointContext;
 use gputrace_ebpf::{
+    control::Cookie,
     control::LostKey,
     meter::STACKS,
     plan::{family, slot},
@@ -74,7 +75,7 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
         thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process, thread: id };
         thread.stack.head.resume = system_call.frame()?;
         thread.close_window();
-        flags |= stack::record(thread);
+        flags |= stack::record(thread, Cookie(0));
         stack_id = thread.stack.head.id;
     }
     // 0 if tracing began during the call.

@@ -111,15 +111,35 @@ fn thread(id: u32) -> Option<&'static mut Thread> {
     thread.map(|thread| unsafe { &mut *thread })
 }
 
+impl Thread {
+    /// The current thread, if its process has an interpreter. It is made ready for [`walk`].
+    #[inline(always)]
+    pub fn current(header: Header) -> Option<(&'static mut Self, &'static Interpreter)> {
+        let interpreter = INTERPRETERS.get(header.process.into()).filter(|interpreter| interpreter.runtime != 0)?;
+        let thread = thread(header.thread)?;
+        let is_new = core::mem::replace(&mut thread.pointer, kernel::thread_pointer()) == 0;
+        thread.next_frame = innermost_frame(thread, &interpreter.layout);
+        if is_new {
+            search_first(thread, interpreter);
+        }
+        Some((thread, interpreter))
+    }
+
+    /// Whether it is known to have Python frames, before its native stack has been looked at.
+    #[inline(always)]
+    pub fn is_in_python(&self) -> bool {
+        self.next_frame != 0
+    }
+}
+
 /// Folds the thread's Python frames into the id of its native stack. If there are any, returns them for [`send`].
 #[inline(always)]
-pub fn walk(native: &mut record::Stack) -> Option<&'static mut Thread> {
-    let header = native.head.header;
-    let interpreter = INTERPRETERS.get(header.process.into()).filter(|interpreter| interpreter.runtime != 0)?;
-    let thread = thread(header.thread)?;
-    let layout = &interpreter.layout;
-    thread.pointer = kernel::thread_pointer();
-    thread.next_frame = innermost_frame(thread, layout);
+pub fn walk<'a>(
+    thread: &'a mut Thread,
+    interpreter: &Interpreter,
+    native: &mut record::Stack,
+) -> Option<&'a mut Thread> {
+    let (header, layout) = (native.head.header, &interpreter.layout);
     if thread.next_frame == 0 {
         search(thread, interpreter, native);
     }
@@ -161,6 +181,13 @@ fn search(thread: &mut Thread, interpreter: &Interpreter, native: &record::Stack
     } else {
         begin_search(thread, interpreter);
     }
+    Search { thread, layout: &interpreter.layout }.run(MAX_SEARCH);
+}
+
+/// As [`search`], for a thread's first stack.
+#[inline(never)]
+fn search_first(thread: &mut Thread, interpreter: &Interpreter) {
+    begin_search(thread, interpreter);
     Search { thread, layout: &interpreter.layout }.run(MAX_SEARCH);
 }
 

@@ -2,11 +2,13 @@
 
 use aya_ebpf::bindings::BPF_ANY;
 use gputrace_ebpf::{
+    control::Cookie,
     record::{CHUNK_BYTES, Call, Header, MAX_COPY_BYTES, OpenCall, StackChunk, StackHead, kind},
     unwind::{End, MAX_FRAMES, PAGE_BYTES, Rule, RuleBucket, StackMemory, mix, space_key},
 };
 
 use crate::{
+    arch::RETURN_ADDRESS_BYTES,
     kernel::{self, Loop},
     maps::{self, RULES, SENT, config},
     meter,
@@ -23,19 +25,17 @@ const FRAMES_PER_ROUND: u32 = 8;
 const FIRST_READ_BYTES: u64 = 1024;
 
 /// Walks from `thread.stack.head.resume`, and leaves the stack's id in that head. Returns flags for the call.
-/// The thread's window must be of this call, or closed.
+/// The thread's window must be of this call, or closed. With [`Cookie::PYTHON_ALONE`] the return address need not have
+/// been read.
 #[inline(always)]
-pub fn record(thread: &mut Thread) -> u8 {
-    meter::walk(|| record_stack(thread))
+pub fn record(thread: &mut Thread, cookie: Cookie) -> u8 {
+    meter::walk(|| record_stack(thread, cookie))
 }
 
-once!(fn record_stack(thread: &mut Thread) -> u8 = walk_and_send);
+once!(fn record_stack(thread: &mut Thread, cookie: Cookie) -> u8 = walk_and_send);
 
 #[inline(always)]
-fn walk_and_send(thread: &mut Thread) -> u8 {
-    let head = &mut thread.stack.head;
-    head.generation = maps::generation(head.header.process);
-    let space = space_key(config!(seed), head.header.process, head.generation);
+fn walk_native(thread: &mut Thread, space: u64) {
     if repeat::is_same_stack(thread, space) {
         (thread.stack.head.id, thread.stack.head.end) = (thread.trail.id, End::Complete as u16);
     } else {
@@ -48,7 +48,25 @@ fn walk_and_send(thread: &mut Thread) -> u8 {
             thread.trail.space = 0;
         }
     }
-    let python = python::walk(&mut thread.stack);
+}
+
+#[inline(always)]
+fn walk_and_send(thread: &mut Thread, cookie: Cookie) -> u8 {
+    let head = &mut thread.stack.head;
+    head.generation = maps::generation(head.header.process);
+    let space = space_key(config!(seed), head.header.process, head.generation);
+    let python = python::Thread::current(head.header);
+    let is_alone = cookie.has(Cookie::PYTHON_ALONE) && python.as_ref().is_some_and(|it| it.0.is_in_python());
+    if is_alone {
+        (head.id, head.frame_count, head.end, thread.trail.space) = (space, 0, End::Complete as u16, 0);
+    } else {
+        if cookie.has(Cookie::PYTHON_ALONE) {
+            let at = head.resume.sp.wrapping_sub(RETURN_ADDRESS_BYTES);
+            thread.stack.head.resume.pc = thread.word(at).unwrap_or(0).wrapping_sub(1);
+        }
+        walk_native(thread, space);
+    }
+    let python = python.and_then(|(it, interpreter)| python::walk(it, interpreter, &mut thread.stack));
 
     let open = (&thread.open, thread.depth);
     let head = &mut thread.stack.head;

@@ -21,4 +21,4 @@ pub use self::{
 
 pub(crate) const MAGIC: [u8; 8] = *b"\x89GTRACE\n";
 /// The format that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;

@@ -176,7 +176,13 @@ mod tests {
             let (mut bytes, ends) = capture(&deltas, TARGET_BYTES);
             for at in 0..bytes.len() {
                 bytes[at] ^= 1 << ((at + bit) % 8);
-                assert_opens_up_to(&bytes, &deltas, ends.partition_point(|end| *end <= at));
+                // The version has no checksum. The reader is the same for all, so an earlier number loses nothing.
+                let version = u32::from_le_bytes(bytes[MAGIC.len()..][..4].try_into().unwrap());
+                if (1..VERSION).contains(&version) {
+                    prop_assert_eq!(read_from(&bytes[..]).unwrap(), recording(&deltas));
+                } else {
+                    assert_opens_up_to(&bytes, &deltas, ends.partition_point(|end| *end <= at));
+                }
                 bytes[at] ^= 1 << ((at + bit) % 8);
             }
         }

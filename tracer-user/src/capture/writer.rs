@@ -249,6 +249,7 @@ mod tests {
             churn: Default::default(),
             at_peak: Default::default(),
             has_exited: false,
+            shutdown: None,
             ledger: LedgerKey { process: ProcessId(0), space: Space::Device, device: None },
             allocator: "cudaMalloc".into(),
             stack: None,

@@ -162,6 +162,9 @@ pub struct Trace {
     /// No probes on kernel launches, for a job that launches constantly. Kernels and their counts are then unknown
     #[arg(long)]
     no_launches: bool,
+    /// No probe on PyTorch's caching allocator. Only what makes its cache grow is then seen
+    #[arg(long)]
+    pub no_tensors: bool,
     /// Do not trace child processes
     #[arg(long)]
     no_children: bool,

@@ -1,48 +1,85 @@
-//! `report --fail-on-leak`: a verdict for a CI job.
+//! `report --fail-on-leak` and `--fail-on-growth`: a verdict for a CI job.
 
 use anyhow::{Result, bail};
-use clap::Args;
+use clap::{ArgGroup, Args};
 
 use super::{arguments::size, say};
 use crate::{
-    report::{Class, Report},
+    model::{Recording, Trend},
+    probes::api::Space,
+    report::{Class, Leak, Report, floor},
     text,
 };
 
 const LEAKED: u8 = 3;
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("gate").multiple(true))]
 pub struct Gate {
     /// Exit with 3 if more than SIZE was never freed, leaving out what is suppressed or was found reachable
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = size, group = "gate")]
     fail_on_leak: Option<u64>,
-    /// Let --fail-on-leak pass although calls were, or may have been, missed
-    #[arg(long, requires = "fail_on_leak")]
+    /// Exit with 3 if the floor of live memory rose by more than SIZE, from --from or the start
+    #[arg(long, value_name = "SIZE", value_parser = size, group = "gate")]
+    fail_on_growth: Option<u64>,
+    /// Let --fail-on-leak and --fail-on-growth pass although calls were, or may have been, missed
+    #[arg(long, requires = "gate")]
     allow_incomplete: bool,
 }
 
 impl Gate {
     /// The status to exit with.
-    pub fn judge(&self, report: &Report) -> Result<u8> {
-        let Some(allowed) = self.fail_on_leak else { return Ok(0) };
-        let leaks = report.leaks.iter().filter(|leak| !matches!(leak.class, Class::Reachable | Class::Uncertain));
-        let leaked = leaks.map(|leak| leak.bytes).fold(0, u64::saturating_add);
-        if leaked > allowed {
+    pub fn judge(&self, recording: &Recording, report: &Report) -> Result<u8> {
+        if self.fail_on_leak.is_none() && self.fail_on_growth.is_none() {
+            return Ok(0);
+        }
+        let (mut status, mut is_conclusive) = (0, true);
+        let leaked = report.leak_rows().iter().map(leaked_bytes).fold(0, u64::saturating_add);
+        if let Some(allowed) = self.fail_on_leak.filter(|allowed| leaked > *allowed) {
             let [leaked, allowed] = [leaked, allowed].map(|bytes| text::counted(bytes, "byte"));
             say(format_args!("never freed: {leaked}, and --fail-on-leak allows {allowed}"));
-            return Ok(LEAKED);
+            status = LEAKED;
+        }
+        if let Some(allowed) = self.fail_on_growth {
+            let rise = floor::rise(recording, report);
+            is_conclusive = rise.is_conclusive;
+            if rise.bytes > allowed {
+                let [risen, allowed] = [rise.bytes, allowed].map(text::bytes);
+                let place = rise.largest.map(|row| format!(", most at {}", text::printable(&row.place_text())));
+                let place = place.unwrap_or_default();
+                say(format_args!(
+                    "the floor of live memory rose by {risen}{place}, and --fail-on-growth allows {allowed}"
+                ));
+                status = LEAKED;
+            }
         }
         let doubts = [
             (!report.quality.complete, "the capture is incomplete"),
             (report.processes.iter().any(|process| process.entry_only), "a process had no return probes"),
-            (report.leaks.iter().any(|leak| leak.class == Class::Uncertain), "the fate of some blocks is uncertain"),
+            (
+                report.leak_rows().iter().any(|leak| leak.class == Class::Uncertain),
+                "the fate of some blocks is uncertain",
+            ),
             (report.quality.counters.unsized_blocks != 0, "the size of some blocks is unknown"),
             (!report.has_cuda() && !report.run.host, "no process loaded CUDA"),
+            (report.has_untraced_tensors(), "PyTorch's tensors were not traced"),
+            (!is_conclusive, "growth shows only over 2 s or more, and not within a region"),
         ];
-        if let Some((_, doubt)) = doubts.into_iter().find(|(holds, _)| *holds && !self.allow_incomplete) {
-            bail!("a leak cannot be ruled out: {doubt}. See the report's notes, or give --allow-incomplete");
+        match doubts.into_iter().find(|(holds, _)| *holds && status == 0 && !self.allow_incomplete) {
+            Some((_, doubt)) => {
+                bail!("a leak cannot be ruled out: {doubt}. See the report's notes, or give --allow-incomplete")
+            }
+            None => Ok(status),
         }
-        Ok(0)
+    }
+}
+
+/// What the interpreter's shutdown freed counts only if it had been growing until then.
+fn leaked_bytes(row: &Leak) -> u64 {
+    match row.class {
+        Class::Reachable | Class::Uncertain => 0,
+        _ if row.space != Space::Tensor || row.trend == Some(Trend::Growing) => row.bytes,
+        _ => row.bytes.saturating_sub(row.freed_in_shutdown_bytes),
     }
 }
 
@@ -53,8 +90,9 @@ mod tests {
 
     #[test]
     fn a_run_that_traced_only_copies_rules_out_no_leak() {
-        let (gate, mut copies) = (Gate { fail_on_leak: Some(0), allow_incomplete: false }, waiting());
+        let (gate, mut copies) =
+            (Gate { fail_on_leak: Some(0), fail_on_growth: None, allow_incomplete: false }, waiting());
         copies.meta.run.host_copies_min = Some(0);
-        assert_eq!([copies, host()].map(|run| gate.judge(&Report::new(&run)).ok()), [None, Some(0)]);
+        assert_eq!([copies, host()].map(|run| gate.judge(&run, &Report::new(&run)).ok()), [None, Some(0)]);
     }
 }

@@ -38,7 +38,13 @@ pub fn start<T>(
 
     let path = capture_path(trace.output.as_deref(), pid, rank);
     let writer = Writer::create(&path, trace.force, Invoker::from_sudo().map(|user| (user.uid, user.gid)))?;
-    match Session::prepare(trace.settings(suppressions)).and_then(|mut session| Ok((attach(&mut session)?, session))) {
+    let started = Session::prepare(trace.settings(suppressions)).and_then(|mut session| {
+        if trace.no_tensors {
+            session.leave_out_tensors();
+        }
+        Ok((attach(&mut session)?, session))
+    });
+    match started {
         Ok((attached, session)) => {
             session
                 .metrics_address()

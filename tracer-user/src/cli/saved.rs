@@ -24,11 +24,12 @@ pub fn report(
     output: Option<&Path>,
 ) -> Result<u8> {
     let suppressions = suppress.load()?;
-    let report = Report::suppressing(&source.load()?, &suppressions);
+    let recording = source.load()?;
+    let report = Report::suppressing(&recording, &suppressions);
     deliver(output.unwrap_or(Path::new("-")), &source.captures, "reporting", |out, _| {
         Ok(report::write(&report, format, out)?)
     })?;
-    gate.judge(&report)
+    gate.judge(&recording, &report)
 }
 
 pub fn export(

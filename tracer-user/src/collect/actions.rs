@@ -85,6 +85,7 @@ impl Slots<'_> {
             Kind::HostCopy => Action::Fill { bytes: self.get(slot::WIDTH) },
             Kind::Map => Action::Map(self.remap()),
             Kind::Region(_) => return None,
+            Kind::Tensor | Kind::TensorFailure => Action::Tensor(self.tensor()?),
             Kind::Graph(op @ (GraphOp::RecordEvent | GraphOp::WaitEvent)) => {
                 let external = self.get(slot::EVENT_FLAGS).is_some_and(|flags| flags & 1 != 0);
                 Action::Graph(GraphCall { op, handle, source: None, external })

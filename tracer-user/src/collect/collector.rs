@@ -96,6 +96,10 @@ impl Collector {
         self.tidy(batch.complete_to_ns);
     }
 
+    pub(crate) fn leave_out_tensors(&mut self) {
+        self.tracer.traces_tensors = false;
+    }
+
     pub fn missing_regions(&self) -> impl Iterator<Item = &str> {
         self.tracer.missing_regions()
     }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::memory::{Home, Location as MemoryLocation, MemoryAction, PoolAction};
 pub use super::task_event::{Flight, Happening, Opener, TaskEvent};
+pub use super::tensors::{PyTorch, TensorAction, TensorChange, TensorTracing};
 pub use crate::symbols::KernelId;
 use crate::{
     probes::api::{Direction, GraphOp, Layer, Row, Space},
@@ -142,6 +143,7 @@ pub enum Action<'a> {
         bytes: Option<u64>,
     },
     Map(Remap),
+    Tensor(TensorAction),
     Graph(GraphCall),
     SetDevice(u32),
     NewContext {
@@ -279,6 +281,9 @@ pub struct Process {
     pub libraries: Vec<Library>,
     /// With `--host`, the files whose heap functions have probes.
     pub allocators: Vec<String>,
+    /// If it has mapped PyTorch's CUDA allocator.
+    #[serde(default)]
+    pub pytorch: Option<PyTorch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

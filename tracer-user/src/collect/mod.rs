@@ -17,6 +17,7 @@ mod reader;
 mod regions;
 mod stacks;
 mod task_event;
+mod tensors;
 mod tracee;
 mod unseen;
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Sink,
     event::Event,
-    python::{Step, marker},
+    python::{Packages, Step, marker},
     tracee::Tracee,
 };
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     symbols::{
         self, Cut, ElfCache, FileId, Frame, Location, LocationId, Namer, PYTHON_MODULE, Question, Stack, StackId,
     },
+    target::Process,
 };
 
 /// Distinct stacks kept. At 30 frames each, these take about 200 MB.
@@ -43,6 +44,7 @@ pub struct Stacks {
     ids: FxHashMap<Stack, StackId>,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
+    packages: Packages,
     /// Copies under way, by thread.
     copies: FxHashMap<u32, StackCopy>,
 }
@@ -95,7 +97,7 @@ impl Stacks {
         let steps = tracee.python.interleave(&head, &frames, end);
         let locate = |step| match step {
             Step::Native(pc) => self.location(tracee, pc, helpers),
-            Step::Python(frame) => self.python_line(frame, helpers.sink),
+            Step::Python(frame) => self.python_line(&tracee.process, frame, helpers.sink),
         };
         let locations = steps.into_iter().map(locate).collect();
         let id = self.number(Stack { locations, cut: cut_for(end) }, helpers.sink);
@@ -152,13 +154,15 @@ impl Stacks {
         LocationId((self.locations.len() + self.python_lines.len()) as u32)
     }
 
-    fn python_line(&mut self, mut frame: Frame, sink: &mut impl Sink) -> LocationId {
+    fn python_line(&mut self, process: &Process, mut frame: Frame, sink: &mut impl Sink) -> LocationId {
         if self.python_lines.len() >= MAX_PYTHON_LINES && !self.python_lines.contains_key(&frame) {
             frame = marker("[Python frame: the run has more distinct lines than gputrace keeps]");
         }
         let next = self.next_location();
         *self.python_lines.entry(frame).or_insert_with_key(|frame| {
-            let location = Location { module: Some(PYTHON_MODULE.into()), offset: 0, frames: vec![frame.clone()] };
+            let package = frame.file.as_deref().and_then(|file| self.packages.of(process, file));
+            let location =
+                Location { module: Some(PYTHON_MODULE.into()), offset: 0, frames: vec![frame.clone()], package };
             sink(Event::Location(next, location));
             next
         })
@@ -173,7 +177,7 @@ impl Stacks {
         let next = self.next_location();
         let id = *self.locations.entry((module.as_ref().map(|module| module.elf.id), offset)).or_insert_with(|| {
             let path = module.as_ref().map(|module| module.elf.path.clone());
-            (helpers.sink)(Event::Location(next, Location { module: path, offset, frames: Vec::new() }));
+            (helpers.sink)(Event::Location(next, Location { module: path, offset, ..Location::default() }));
             if let Some(module) = &module {
                 helpers.namer.ask(&tracee.process, module, Question::Location(next, offset));
             }

@@ -20,8 +20,8 @@ pub struct Choice {
 }
 
 fn spaces() -> impl TypedValueParser<Value = Space> {
-    PossibleValuesParser::new(Space::ALL.map(Space::name))
-        .try_map(|name| Space::ALL.into_iter().find(|space| space.name() == name).ok_or("no such space"))
+    PossibleValuesParser::new(Space::WITH_TENSORS.map(Space::name))
+        .try_map(|name| Space::WITH_TENSORS.into_iter().find(|space| space.name() == name).ok_or("no such space"))
 }
 
 #[derive(Clone, Copy, PartialEq)]

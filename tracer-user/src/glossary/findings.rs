@@ -16,8 +16,8 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["out_of_memory"],
-        "A call failed for want of memory. The report has the ledger of that moment.",
-        "It need not be fatal: a caching allocator may empty its cache and try again.",
+        "A call failed for want of memory, or PyTorch raised OutOfMemoryError. The report has the holders of that moment.",
+        "It need not be fatal: an allocator may empty its cache and try again, and a program may catch the error.",
     ),
     term(
         &["bad_free", "bad_frees"],
@@ -26,8 +26,19 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["growing_leak"],
-        "A site whose live bytes keep setting new highs, with the time until the device is full at that rate.",
+        "A site whose floor of live bytes keeps rising, with the time until the device is full at that rate.",
         "It is not yet told apart from a cache that has still to fill.",
+    ),
+    term(
+        &["growing_tensors"],
+        "More and more of the tensors that one line allocates are kept. Where a whole model's are, the line is the one \
+         that ran the model.",
+        "It is not the line that keeps them, which may come later: look for where the result goes.",
+    ),
+    term(
+        &["fragmentation"],
+        "PyTorch ran out of memory with more free in its cache than it asked for, but not in one piece.",
+        "It is not cured by empty_cache(), which PyTorch has already tried.",
     ),
     term(
         &["growing_pool"],
@@ -37,7 +48,7 @@ pub const TERMS: &[Term] = &[
     term(
         &["levelled_pool"],
         "A pool or caching allocator holds memory, and has stopped growing.",
-        "It is no leak, although its blocks are listed as never freed.",
+        "It does not rule out a leak inside the pool.",
     ),
     term(
         &["hot_allocation"],

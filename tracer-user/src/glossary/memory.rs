@@ -5,7 +5,7 @@ use super::{Term, term};
 pub const TERMS: &[Term] = &[
     term(
         &["space", "heap", "managed"],
-        "The kind of memory: device, managed, pinned, or with --host the heap and anonymous mappings.",
+        "The kind of memory: device, managed, pinned, PyTorch's tensors, or with --host the heap and anonymous mappings.",
         "Managed memory is not counted as device memory, wherever its pages are.",
     ),
     term(
@@ -47,8 +47,8 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["allocated at", "stack", "place", "stack_end", "site", "from", "most from", "called at", "called from"],
-        "The calls that led there, innermost first. A row is named after the first frame of the program's own, and \
-         stack_end says why a stack is not whole.",
+        "The calls that led there, innermost first. A row is named after its place, the first frame of the program's own, \
+         and stack_end says why a stack is not whole.",
         "For memory it shows who allocated, not who keeps the pointer.",
     ),
     term(
@@ -71,7 +71,7 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["trend", "growing", "steady", "shrinking"],
-        "Where a site's live bytes are heading. Growing means a new high in each third of a window of 2 s or more.",
+        "Where a site's live bytes are heading. Growing means that their floor has kept rising for 2 s or more, by more than it has ever fallen or evenly throughout.",
         "Growing is not proof of a leak, since a cache grows until it is full.",
     ),
     term(
@@ -121,8 +121,9 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["reserved", "mapped", "mappings"],
-        "Of the virtual memory calls: the addresses that are set aside, and those that have memory behind them.",
-        "Neither is memory in use: a reservation takes none, and a block that is mapped twice counts twice here.",
+        "Of the virtual memory calls: the addresses that are set aside, and those that have memory behind them. Of \
+         PyTorch's allocator, reserved is the device memory that its cache holds, in tensors or free.",
+        "A reservation of addresses takes no memory, and a block that is mapped twice counts twice here.",
     ),
     term(
         &["kept by a mapping", "kept_by_mapping"],

@@ -9,6 +9,7 @@ mod findings;
 mod memory;
 mod run;
 mod tasks;
+mod tensors;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Term {
@@ -37,6 +38,7 @@ const fn term(names: &'static [&'static str], means: &'static str, is_not: &'sta
 pub const TOPICS: &[(&str, &[Term])] = &[
     ("Calls, copies and kernels", calls::TERMS),
     ("Memory", memory::TERMS),
+    ("PyTorch", tensors::TERMS),
     ("Regions and waits", tasks::TERMS),
     ("Devices and processes", devices::TERMS),
     ("Findings", findings::TERMS),

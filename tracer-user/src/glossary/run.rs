@@ -4,7 +4,7 @@ use super::{Term, term};
 
 pub const TERMS: &[Term] = &[
     term(
-        &["pid", "process", "command", "processes"],
+        &["pid", "pid, device", "process", "command", "processes"],
         "The process, by its id in gputrace's own PID namespace.",
         "It is not the id that the process has inside a container.",
     ),

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     CallRun, CallStats, Function, FunctionId, Interval, Merge, ProbeCost, SingleCall, Tables, TimeSpent,
-    latency::bucket_of, singles::Quota,
+    latency::bucket_of, place, singles::Quota,
 };
 use crate::{
     collect::event::{Call, Happening, Opener, Outcome, TaskEvent, ThreadId},
@@ -155,13 +155,13 @@ impl Calls {
     fn open(&mut self, process: ProcessId, row: &'static Row) -> &mut OpenStats {
         let new =
             || Box::new(OpenStats { row, stats: CallStats::default(), buckets: FxHashMap::default(), used: true });
-        let open = place(place(&mut self.open, process.0), row.id.0).get_or_insert_with(new);
+        let open = place(place(&mut self.open, process.0.into()), row.id.0.into()).get_or_insert_with(new);
         open.used = true;
         open
     }
 
     /// Adds the call's probes to its thread's overhead. Returns the cost of the calls nested in it.
-    fn charge(&mut self, call: &Call) -> u64 {
+    pub fn charge(&mut self, call: &Call) -> u64 {
         let probes_ns = self.cost.call_ns.filter(|_| call.outcome != Outcome::Unobserved).unwrap_or(self.cost.entry_ns);
         let ns = probes_ns + if call.stepped { self.cost.step_ns } else { 0 };
         let thread = self.threads.entry(call.thread).or_default();
@@ -225,14 +225,4 @@ impl Calls {
         self.latest.rotate_left(std::mem::take(&mut self.oldest));
         [CallRun::all(0, self.first.drain(..)), CallRun::all(dropped, self.latest.drain(..))].concat()
     }
-}
-
-/// An element of a list that grows to have it.
-#[inline(always)]
-fn place<T: Default>(list: &mut Vec<T>, index: u16) -> &mut T {
-    let index = usize::from(index);
-    if index >= list.len() {
-        list.resize_with(index + 1, T::default);
-    }
-    &mut list[index]
 }

@@ -2,12 +2,13 @@
 
 mod launches;
 mod marks;
+mod tensors;
 
 use rustc_hash::FxHashMap;
 
 use self::launches::OpenLaunches;
 use super::{
-    Delta, Interval, LaunchKey, Launches, LiveBlock, Meta, Run, ScanSummary, Snapshot, Tables, Verdict,
+    Delta, Interval, LaunchKey, Launches, LiveBlock, Meta, Quality, Run, ScanSummary, Snapshot, Tables, Verdict,
     calls::{Calls, Size},
     copies::Copies,
     gpu_timing::GpuFold,
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     collect::event::{Action, Call, Event, Mapped, Note, Outcome, Remap},
-    probes::api::{Layer, Space},
+    probes::api::{GraphOp, Kind, Layer, Space},
     samplers::{GpuEvent, ProcEvent},
     symbols::Cut,
     target::ProcessId,
@@ -126,15 +127,19 @@ impl Fold {
                 for state in self.processes.values_mut() {
                     state.knows_every_block = false;
                     state.graphs.lose(None, until_ns);
-                    Space::ALL.into_iter().for_each(|space| state.doubt_all(space, until_ns, &mut self.sites));
+                    Space::WITH_TENSORS.into_iter().for_each(|space| state.doubt_all(space, until_ns, &mut self.sites));
                 }
             }
             Event::Stack(id, stack) => {
                 self.cuts.resize(self.cuts.len().max(id.0 as usize + 1), None);
                 self.cuts[id.0 as usize] = stack.cut;
+                self.sites.work.stack(id, &stack);
                 self.tables.stacks.insert(id, stack);
             }
-            Event::Location(id, location) => drop(self.tables.locations.insert(id, location)),
+            Event::Location(id, location) => {
+                self.sites.work.location(id, &location);
+                self.tables.locations.insert(id, location);
+            }
             Event::Kernel(id, name) => drop(self.tables.kernels.insert(id, name)),
             Event::KernelCode(id, code) => self.learn_of_kernel(id, |facts| facts.code = Some(code)),
             Event::KernelStack(id, stack) => self.learn_of_kernel(id, |facts| facts.stack = Some(stack)),
@@ -159,6 +164,7 @@ impl Fold {
                 }
             }
             Event::Exit(process) if self.processes.contains_key(&process) => {
+                self.shut_down(process);
                 self.sites.exit(process);
                 self.gpu_timing.iter_mut().for_each(|gpu| gpu.exit(process));
             }
@@ -261,6 +267,7 @@ impl Fold {
         interval.end_ns = end_ns;
         self.lost_events |= interval.quality.lost_events != 0;
         self.note_exited_blocks();
+        self.close_tensors(&mut interval);
         self.copies.close(&mut interval);
         self.incidents.close(&mut interval);
         self.launches.close(&mut interval);
@@ -310,6 +317,12 @@ impl Fold {
         self.sampled.call(call, &self.meta, &self.sites, &mut self.interval);
         self.calls.region = self.tasks.call(call);
         self.sites.regions.enter(self.calls.region);
+        if call.row.reports_tensors() {
+            return self.tensor(call);
+        }
+        if matches!(call.row.kind, Kind::Launch | Kind::Copy(_) | Kind::Graph(GraphOp::Launch)) {
+            self.sites.work.queued(call.process, call.start_ns);
+        }
         if let Some(gpu) = self.gpu_timing.as_mut().filter(|_| !call.nested) {
             gpu.call(call);
         }
@@ -334,9 +347,7 @@ impl Fold {
             self.incidents.failed(call, status, self.origin_ns, state, &self.sites);
         }
         quality.abandoned_calls += u64::from(call.outcome == Outcome::Abandoned);
-        if let Some(cut) = call.stack.and_then(|stack| *self.cuts.get(stack.0 as usize)?) {
-            *quality.short_stacks.entry(cut).or_default() += 1;
-        }
+        count_short_stack(call, &self.cuts, quality);
         let known = |bytes: Option<u64>| Some(Size { bytes: bytes.unwrap_or(0), whole: bytes.is_some() });
         let size = match call.action {
             Action::Alloc(alloc) => known(alloc.bytes),
@@ -363,6 +374,13 @@ impl Fold {
             _ => None,
         };
         self.calls.count(call, size, self.origin_ns);
+    }
+}
+
+#[inline]
+fn count_short_stack(call: &Call, cuts: &[Option<Cut>], quality: &mut Quality) {
+    if let Some(cut) = call.stack.and_then(|stack| *cuts.get(stack.0 as usize)?) {
+        *quality.short_stacks.entry(cut).or_default() += 1;
     }
 }
 

@@ -87,11 +87,14 @@ type Misuse<Who> = (Who, BadFreeKind, Option<SiteId>);
 pub struct Incidents {
     pub out_of_memory: BTreeMap<Caller, Repeated<Shortage>>,
     pub bad_frees: BTreeMap<Misuse<Caller>, Repeated<RefusedFree>>,
+    /// PyTorch's own failures, numbered within each process.
+    #[serde(default)]
+    pub tensor_failures: BTreeMap<(ProcessId, u32), Repeated<super::TensorFailure>>,
 }
 
 impl Merge for Incidents {
     fn absorb(&mut self, later: &Self) {
-        super::merge_fields!(self, later: out_of_memory, bad_frees);
+        super::merge_fields!(self, later: out_of_memory, bad_frees, tensor_failures);
     }
 }
 

@@ -34,6 +34,9 @@ pub struct Interval {
     pub graphs: BTreeMap<ProcessId, GraphWork>,
     /// Live bytes over all processes. A space that has had no allocation yet is left out.
     pub memory: BTreeMap<Space, Level>,
+    /// PyTorch's allocators, by CUDA ordinal, from their first report until their process exits.
+    #[serde(default)]
+    pub allocators: BTreeMap<(ProcessId, u32), super::AllocatorStats>,
     /// By [`Gpu::index`](crate::samplers::Gpu::index).
     pub gpus: BTreeMap<(u32, Metric), Gauge>,
     #[serde(default)]
@@ -82,6 +85,8 @@ impl Interval {
         let buckets = buckets + 32 * (self.incidents.out_of_memory.len() + self.incidents.bad_frees.len());
         let buckets = buckets + self.graphs.values().map(|work| 10 * work.replays.len()).sum::<usize>();
         let buckets = buckets + self.slow_calls.values().map(|call| 8 + 20 * call.gpus.len()).sum::<usize>();
+        let failures = self.incidents.tensor_failures.values().map(|failed| 16 + 5 * failed.last.holders.len());
+        let buckets = buckets + 16 * self.allocators.len() + failures.sum::<usize>();
         let buckets = buckets + 32 * self.residency.len() + 80 * self.counters.len();
         buckets + 4 * (self.call_stacks.len() + self.launches.len() + self.gpus.len())
     }
@@ -93,7 +98,7 @@ impl Merge for Interval {
         merge_fields!(self, later: tasks, waits, region_counts);
         self.graphs.absorb(&later.graphs);
         self.gpu_timing.absorb(&later.gpu_timing);
-        merge_fields!(self, later: transfers, holdings, incidents);
+        merge_fields!(self, later: transfers, holdings, incidents, allocators);
         merge_fields!(self, later: residency, slow_calls, counters, load);
         merge_fields!(self, later: calls, call_stacks, copies, launches, memory, gpus, quality, overhead);
     }

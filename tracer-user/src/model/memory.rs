@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Merge, PoolUsage, VirtualMemory, merge_fields};
+use super::{History, Merge, PoolUsage, Shutdown, VirtualMemory, merge_fields};
 use crate::{probes::api::Space, symbols::StackId, target::ProcessId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +97,9 @@ pub struct Site {
     /// Its process has exited, and left blocks behind.
     #[serde(default)]
     pub has_exited: bool,
+    /// If its process has exited, and it held something when the shutdown of that process began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shutdown: Option<Shutdown>,
 }
 
 impl Site {

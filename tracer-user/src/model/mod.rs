@@ -10,6 +10,7 @@ mod fold;
 mod gpu_timing;
 mod graphs;
 mod handles;
+mod history;
 mod incidents;
 mod interval;
 mod kernels;
@@ -29,12 +30,14 @@ mod residency;
 mod rounds;
 mod sampled;
 mod shed;
+mod shutdown;
 mod singles;
 mod sites;
 mod slow;
 mod snapshot;
 mod stores;
 mod tasks;
+mod tensors;
 mod tree;
 mod trend;
 
@@ -47,6 +50,7 @@ pub use self::{
     fold::Fold,
     gpu_timing::{Durations, FIRST_SPANS, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork},
     handles::VirtualMemory,
+    history::History,
     incidents::{BadFreeKind, Caller, Incidents, RefusedFree, Repeated, Shortage},
     interval::{
         CallStats, Function, Gauge, Interval, LaunchKey, Launches, Level, Overhead, Quality, TimeSpent, Traffic,
@@ -64,12 +68,15 @@ pub use self::{
         RegionKind, RegionTables, Span, TaskKey, TaskStats, Underway, Waited,
     },
     residency::{Parts, Residency},
+    shutdown::Shutdown,
     singles::{CallRun, DEFAULT_KEPT_CALLS, MAX_KEPT_CALLS, SingleCalls},
     slow::{DeviceState, SLOW_CALL_NS, STATE_METRICS, SlowCall},
     snapshot::{LiveBlock, Snapshot, Verdict},
-    trend::{History, Trend},
+    tensors::{AllocatorStats, AllocatorTotals, TensorFailure, TensorHolder},
+    trend::Trend,
 };
 
+pub(crate) use self::trend::MIN_AGE_NS;
 pub use crate::{
     collect::event::{Children, LateLibrary, Library, Note, Pids, Process},
     probes::ProbeCost,
@@ -111,4 +118,13 @@ macro_rules! merge_fields {
         $($earlier.$field.absorb(&$later.$field);)+
     };
 }
-use merge_fields;
+pub(crate) use merge_fields;
+
+/// An element of a list that grows to have it.
+#[inline(always)]
+fn place<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= list.len() {
+        list.resize_with(index + 1, T::default);
+    }
+    &mut list[index]
+}

@@ -13,6 +13,7 @@ use super::{
     pools::{Pool, Pools},
     sites::{Entry, Fate, Sites},
     stores::{CudaBlock, CudaBlocks, HeapBlocks, Store},
+    tensors::Tensors,
 };
 use crate::{
     collect::event::{
@@ -25,6 +26,7 @@ pub struct ProcessState {
     pub ledger: Ledger<CudaBlocks>,
     pub heap: Ledger<HeapBlocks>,
     pub mappings: Mappings,
+    pub(super) tensors: Tensors,
     pub devices: Devices,
     pub graphs: Graphs,
     /// Every heap call of the current program was seen.
@@ -51,6 +53,7 @@ impl ProcessState {
             ledger: Ledger::default(),
             heap: Ledger::default(),
             mappings: Mappings::default(),
+            tensors: Tensors::default(),
             devices: Devices::new(process.from_start),
             graphs: Graphs::default(),
             whole_life: process.held,
@@ -70,6 +73,7 @@ impl ProcessState {
         self.ledger.release("exec", sites, |_| Survival::Goes);
         self.heap.release("exec", sites, |_| Survival::Goes);
         self.mappings.release("exec", sites);
+        self.tensors.exec(sites);
         self.freed.iter_mut().for_each(FxHashMap::clear);
         self.devices = Devices::new(true);
         self.holdings_changed |= self.holdings() != Holdings::default();
@@ -113,6 +117,7 @@ impl ProcessState {
         match space {
             Space::Heap => self.heap.doubt_all(until_ns, sites),
             Space::Mapped => self.mappings.doubt_all(until_ns, sites),
+            Space::Tensor => self.tensors.ledger.doubt_all(until_ns, sites),
             Space::Device | Space::Managed | Space::Pinned => self.ledger.doubt_all(until_ns, sites),
         }
     }

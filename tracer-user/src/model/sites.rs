@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Amount, Churn, Class, History, Interval, LedgerKey, Level, Merge, Site, SiteId, Tables, Totals,
+    Amount, Churn, Class, History, Interval, LedgerKey, Level, Merge, Shutdown, Site, SiteId, Tables, Totals, Trend,
     births::Births,
     region_sites::{RegionSites, RegionTag},
+    shutdown::Work,
 };
 use crate::{
     probes::api::{Row, RowId, Space},
@@ -64,6 +65,7 @@ pub enum Fate {
 #[derive(Default)]
 pub struct Sites {
     pub regions: RegionSites,
+    pub(super) work: Work,
     /// The site that each stack led to last, after that of the calls with no stack.
     by_stack: Vec<Option<(LedgerKey, RowId, SiteId)>>,
     by_row: FxHashMap<(LedgerKey, RowId, Option<StackId>), SiteId>,
@@ -72,7 +74,7 @@ pub struct Sites {
     sites: Vec<OpenSite>,
     changed: Vec<SiteId>,
     ledgers: Vec<(LedgerKey, Tally)>,
-    spaces: [Tally; Space::ALL.len()],
+    spaces: [Tally; Space::WITH_TENSORS.len()],
 }
 
 struct OpenSite {
@@ -83,9 +85,19 @@ struct OpenSite {
     births: Births,
     /// The size of each, and the time that it took.
     recent_frees: Vec<(u64, u64)>,
+    /// As it stood after some work of its process, whose time is on the events' clock. It is noted at its first change
+    /// after that work, so that work touches no site.
+    after_work: Shutdown,
 }
 
 impl OpenSite {
+    fn after(&self, work_ns: u64) -> Shutdown {
+        match self.after_work.at_ns == work_ns {
+            true => self.after_work,
+            false => Shutdown { at_ns: work_ns, held: self.tally.totals.live(), oldest_ns: self.site.oldest_ns },
+        }
+    }
+
     /// Where blocks of a standing are added up. The unscanned are what is left.
     fn share(&mut self, standing: Standing) -> Option<&mut Amount> {
         match standing {
@@ -173,6 +185,7 @@ impl Sites {
             churn: Churn::default(),
             at_peak: (0, Amount::default()),
             has_exited: false,
+            shutdown: None,
         };
         let ledger = self.ledgers.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
             self.ledgers.push((key, Tally::default()));
@@ -184,6 +197,7 @@ impl Sites {
             tally: Tally::default(),
             births: Births::default(),
             recent_frees: Vec::new(),
+            after_work: Shutdown::default(),
         });
     }
 
@@ -209,6 +223,24 @@ impl Sites {
             space.exited_bytes.absorb(&live.bytes);
             self.touch(id);
         }
+    }
+
+    /// Notes how the sites of a process stood when its shutdown began. Both times are on the events' clock.
+    pub fn shut_down(&mut self, process: ProcessId, exit_ns: u64, origin_ns: u64) {
+        for id in (0..self.sites.len() as u32).map(SiteId) {
+            let open = &self.sites[id.0 as usize];
+            let work_ns =
+                self.work.shutdown_ns(open.site.ledger, exit_ns).filter(|_| open.site.ledger.process == process);
+            if let Some(then) = work_ns.map(|work_ns| open.after(work_ns)).filter(|then| then.held.blocks != 0) {
+                self.touch(id).site.shutdown = Some(Shutdown { at_ns: then.at_ns.saturating_sub(origin_ns), ..then });
+            }
+        }
+    }
+
+    /// A site's bytes per second, if it was growing at a time of the run.
+    pub fn growth(&self, id: SiteId, at_ns: u64) -> Option<u64> {
+        let (trend, rate) = self.sites[id.0 as usize].site.history.trend(at_ns)?;
+        (trend == Trend::Growing).then_some(rate as u64)
     }
 
     /// Whether a space has more on its books than it ever held at once.
@@ -242,6 +274,8 @@ impl Sites {
             churn.repeats.absorb(&entry.amount());
             churn.repeats_ns += took_ns + open.recent_frees.remove(at).1;
         }
+        let (ledger, stack) = (open.site.ledger, open.site.stack);
+        self.work.allocated(ledger, stack, entry.born_ns);
     }
 
     #[inline]
@@ -324,6 +358,7 @@ impl Sites {
         if open.site.at_peak.0 != space.totals.peak_bytes {
             open.site.at_peak = (space.totals.peak_bytes, open.tally.totals.live());
         }
+        open.after_work = open.after(self.work.latest_ns(open.site.ledger));
         space.change(total, amount);
         self.ledgers[open.ledger].1.change(total, amount);
         open.tally.change(total, amount);
@@ -351,7 +386,7 @@ impl Sites {
             tally.close();
             tables.ledgers.insert(*key, tally.totals);
         }
-        for (space, tally) in Space::ALL.into_iter().zip(&mut self.spaces) {
+        for (space, tally) in Space::WITH_TENSORS.into_iter().zip(&mut self.spaces) {
             if tally.changed {
                 tables.spaces.insert(space, tally.totals);
             }

@@ -90,6 +90,7 @@ pub(super) fn classify(
         let id = if block.is_handle { BlockId::Array(block.address) } else { BlockId::Address(block.address) };
         let entry = match block.space {
             Space::Heap => state.heap.blocks.get_mut(block.address),
+            Space::Tensor => None,
             Space::Mapped => state.mappings.entry_at(block.address),
             _ => state.ledger.blocks.get_mut(id).map(AsMut::as_mut),
         };

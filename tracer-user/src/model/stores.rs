@@ -37,8 +37,13 @@ pub struct CudaBlocks(pub BTreeMap<BlockId, CudaBlock>);
 
 impl CudaBlocks {
     pub fn locate(&self, address: u64) -> Option<&Entry> {
+        self.around(address).map(|(_, entry)| entry)
+    }
+
+    /// The block that holds an address, and where it starts.
+    pub fn around(&self, address: u64) -> Option<(u64, &Entry)> {
         match self.0.range(..=BlockId::Address(address)).next_back()? {
-            (BlockId::Address(start), block) if address - start < block.entry.bytes => Some(&block.entry),
+            (BlockId::Address(start), block) if address - start < block.entry.bytes => Some((*start, &block.entry)),
             _ => None,
         }
     }

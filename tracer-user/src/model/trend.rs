@@ -1,13 +1,19 @@
-//! Whether a site's outstanding bytes are growing.
+//! Whether outstanding bytes are growing.
+//!
+//! The judgement is of the floor: the least that was held in each part of a window. Blocks that come and go do not move
+//! the floor, so a leak shows even through the stack of a much larger scratch block.
 
-use serde::{Deserialize, Serialize};
+#[cfg(test)]
+mod tests;
 
-use super::{Level, Merge};
+use serde::Serialize;
+
+use super::history::{History, Part, Past};
 
 /// A site younger than this has no trend.
 pub const MIN_AGE_NS: u64 = 2_000_000_000;
-/// Stretches kept of a site's history.
-const MAX_STRETCHES: usize = 24;
+/// With fewer stretches than this in a window, the floors of random sizes could rise by chance.
+const FEW_STRETCHES: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,152 +23,112 @@ pub enum Trend {
     Shrinking,
 }
 
-/// The stretches of time in which a site's bytes changed. Between them the bytes stayed as they were.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History(Vec<Stretch>);
-
-/// Start, end, and the lowest, highest and last bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Stretch(u64, u64, u64, u64, u64);
-
-impl Stretch {
-    fn level(self) -> Level {
-        Level { low: self.2, high: self.3, last: self.4 }
-    }
-}
-
 impl History {
-    #[must_use]
-    pub(super) fn later_by(&self, ns: u64) -> Self {
-        Self(
-            self.0
-                .iter()
-                .map(|it| Stretch(it.0.saturating_add(ns), it.1.saturating_add(ns), it.2, it.3, it.4))
-                .collect(),
+    /// The trend at `now_ns`, with the change in bytes per second.
+    pub fn trend(&self, now_ns: u64) -> Option<(Trend, f64)> {
+        Self::joint_trend([self], now_ns)
+    }
+
+    /// The trend of several sites together.
+    ///
+    /// The window is their whole life, then its later half, and so on, so that a leak that starts late is seen too.
+    pub(crate) fn joint_trend<'a>(all: impl IntoIterator<Item = &'a Self>, now_ns: u64) -> Option<(Trend, f64)> {
+        let pasts: Vec<_> = all.into_iter().filter_map(|history| history.until(now_ns)).collect();
+        let end_ns = pasts.iter().map(|past| past.end_ns).min()?;
+        let (born_ns, start_ns) = pasts.iter().map(|past| past.birth()).min()?;
+        now_ns.checked_sub(born_ns).filter(|age| *age >= MIN_AGE_NS)?;
+        // The floor of the first stretch is 0 whatever follows, so that stretch is left out.
+        let life = end_ns.saturating_sub(start_ns);
+        let halves = std::iter::successors(Some(life / 2), |length| Some(length / 2));
+        let lengths = [life].into_iter().chain(halves.take_while(|length| *length >= MIN_AGE_NS.max(life / 16)));
+        let verdict = lengths.map(|length| Window::<3>::new(&pasts, end_ns, length)).find_map(|window| {
+            let growing = window.rises_clearly().then(|| (Trend::Growing, window.rate()));
+            growing.or_else(|| window.drain_rate().map(|rate| (Trend::Shrinking, rate)))
+        });
+        let persistent = || {
+            let window = Window::<6>::new(&pasts, end_ns, life - life / 7);
+            window.rises_evenly().then(|| (Trend::Growing, window.rate()))
+        };
+        Some(
+            verdict.filter(|it| it.0 == Trend::Growing).or_else(persistent).or(verdict).unwrap_or((Trend::Steady, 0.0)),
         )
     }
-
-    /// The end of each stretch, and by how much the bytes changed in it.
-    pub(super) fn changes(&self) -> impl Iterator<Item = (u64, i128)> {
-        let before = std::iter::once(0).chain(self.0.iter().map(|stretch| stretch.4));
-        self.0.iter().zip(before).map(|(stretch, before)| (stretch.1, i128::from(stretch.4) - i128::from(before)))
-    }
-
-    pub fn push(&mut self, start_ns: u64, end_ns: u64, level: Level) {
-        self.0.push(Stretch(start_ns, end_ns, level.low, level.high, level.last));
-        if self.0.len() <= MAX_STRETCHES {
-            return;
-        }
-        // Join the two that together are shortest for their age, so that recent history stays finer.
-        let coarseness = |at: &usize| {
-            let (start, end) = (self.0[*at].0, self.0[*at + 1].1);
-            u128::from(end.saturating_sub(start)) * 1024 / u128::from(end_ns.saturating_sub(start) + 1)
-        };
-        let at = (0..MAX_STRETCHES).min_by_key(coarseness).unwrap_or(0);
-        let later = self.0.remove(at + 1);
-        let mut level = self.0[at].level();
-        level.absorb(&later.level());
-        self.0[at] = Stretch(self.0[at].0, later.1, level.low, level.high, level.last);
-    }
-
-    /// The trend at `now_ns`, with the change in bytes per second.
-    ///
-    /// A window that ends now is cut in three. The site grows if each third sets a new high, and the last stays above
-    /// all of the first: that tells a leak from a sawtooth, and from a cache that has filled. The window is the
-    /// site's whole life, then its later half, and so on, so that a leak that starts late is seen too.
-    pub fn trend(&self, now_ns: u64) -> Option<(Trend, f64)> {
-        let mut window = now_ns.checked_sub(self.0.first()?.0).filter(|age| *age >= MIN_AGE_NS)?;
-        let mut verdict = (Trend::Steady, 0.0);
-        // Below a sixteenth of its life, a site that goes up and down in long waves would flicker between verdicts.
-        let shortest = MIN_AGE_NS.max(window / 16);
-        while window >= shortest {
-            let third = window / 3;
-            let [first, middle, last] =
-                [3, 2, 1].map(|back| self.level(now_ns - back * third, now_ns - (back - 1) * third));
-            let rate = (last.last as f64 - first.last as f64) / (2 * third) as f64 * 1e9;
-            if first.high < middle.high && middle.high < last.high && first.high <= last.low {
-                verdict = (Trend::Growing, rate);
-            } else if first.last > middle.low && middle.low > last.low && first.last >= last.high {
-                verdict = (Trend::Shrinking, rate);
-            }
-            if verdict.0 != Trend::Steady {
-                break;
-            }
-            window /= 2;
-        }
-        Some(verdict)
-    }
-
-    /// By when the bytes had reached their highest.
-    pub fn last_high_ns(&self) -> Option<u64> {
-        self.0.iter().rev().max_by_key(|stretch| stretch.3).map(|stretch| stretch.1)
-    }
-
-    /// The course of the bytes between two times. A stretch belongs to the part that holds its middle.
-    fn level(&self, from_ns: u64, to_ns: u64) -> Level {
-        let mut level = Level::flat(0);
-        for stretch in &self.0 {
-            let middle = stretch.0.midpoint(stretch.1);
-            if middle < from_ns {
-                level = Level::flat(stretch.4);
-            } else if middle < to_ns {
-                level.absorb(&stretch.level());
-            }
-        }
-        level
-    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// A stretch of time that ends now, cut into `N` equal parts.
+struct Window<'a, const N: usize> {
+    part_ns: u64,
+    /// The sites whose floor is not the same in the first part and the last, or that are new in the last. The others
+    /// only add a constant.
+    moving: Vec<(Past<'a>, [Part; N])>,
+}
 
-    const TICK_NS: u64 = 500_000_000;
-
-    /// The trend after `ticks` ticks, of bytes given as a function of tenths of a tick.
-    fn trend_of(ticks: u64, bytes: impl Fn(u64) -> u64) -> Option<Trend> {
-        let (mut history, mut level) = (History::default(), Level::flat(0));
-        for tick in 0..ticks {
-            level = Level::flat(level.last);
-            (0..10).for_each(|tenth| level.absorb(&Level::flat(bytes(tick * 10 + tenth))));
-            if level.low != level.high {
-                history.push(tick * TICK_NS, (tick + 1) * TICK_NS, level);
-            }
-        }
-        assert!(history.0.len() <= MAX_STRETCHES);
-        history.trend(ticks * TICK_NS).map(|(trend, _)| trend)
+impl<'a, const N: usize> Window<'a, N> {
+    fn new(pasts: &[Past<'a>], end_ns: u64, length_ns: u64) -> Self {
+        let part_ns = length_ns / N as u64;
+        let start = |at: usize| end_ns - (N - at) as u64 * part_ns;
+        let parts = pasts.iter().map(|past| (*past, std::array::from_fn(|at| past.part(start(at), start(at + 1)))));
+        let has_moved = |(past, parts): &(Past, [Part; N])| {
+            part_ns != 0 && (parts[0].level.low != parts[N - 1].level.low || past.birth().0 >= start(N - 1))
+        };
+        Self { part_ns, moving: parts.filter(has_moved).collect() }
     }
 
-    #[test]
-    fn shapes_get_their_verdicts_at_every_length_of_run() {
-        for ticks in [6, 7, 20, 100, 5000] {
-            let end = ticks * 10;
-            let check = |what: &str, expected, bytes: &dyn Fn(u64) -> u64| {
-                assert_eq!(trend_of(ticks, bytes), Some(expected), "{what} after {ticks} ticks");
-            };
-            check("a steady leak", Trend::Growing, &|time| 1 + time);
-            check("a leak under churn", Trend::Growing, &|time| 1 + 10 * time + time % 3 * 20);
-            check("one block", Trend::Steady, &|_| 100);
-            check("a sawtooth", Trend::Steady, &|time| 1 + time % 7);
-            check("a cache that has filled", Trend::Steady, &|time| 1 + time.min(end / 6));
-            check("a draining queue", Trend::Shrinking, &|time| 1 + end - time);
-        }
+    fn sum(&self, figure: impl Fn(Past, &[Part; N]) -> u64) -> i128 {
+        self.moving.iter().map(|(past, parts)| i128::from(figure(*past, parts))).sum()
     }
 
-    #[test]
-    fn a_leak_that_starts_late_is_growing() {
-        assert_eq!(trend_of(1000, |time| 100 + time % 3 + time.saturating_sub(8500)), Some(Trend::Growing));
+    fn floor(&self, at: usize) -> i128 {
+        self.sum(|_, parts| parts[at].level.low)
     }
 
-    #[test]
-    fn one_late_step_is_not_growth() {
-        for step in [300, 500, 700, 990] {
-            assert_eq!(trend_of(100, |time| if time < step { 100 } else { 200 }), Some(Trend::Steady), "at {step}");
-        }
+    fn high(&self, at: usize) -> i128 {
+        self.sum(|_, parts| parts[at].level.high)
     }
 
-    #[test]
-    fn a_young_site_has_no_trend() {
-        assert_eq!(trend_of(3, |time| 1 + time), None);
+    /// The least by which the floor rose from one part to the next.
+    fn least_step(&self) -> i128 {
+        (1..N).map(|at| self.floor(at) - self.floor(at - 1)).min().unwrap_or(0)
+    }
+
+    fn is_well_sampled(&self) -> bool {
+        self.moving.iter().any(|(_, parts)| parts.iter().map(|part| part.stretches).sum::<usize>() >= FEW_STRETCHES)
+    }
+
+    /// Each step of the floor is larger than any fall in the whole history. That rules out noise, and the latest
+    /// filling of something that has been emptied before.
+    fn rises_clearly(&self) -> bool {
+        let goes_on =
+            self.sum(|past, _| past.latest_floor()) > self.floor(N - 1) || self.high(N - 1) > self.high(N - 2);
+        self.least_step() > self.sum(|past, _| past.drawdown())
+            && goes_on
+            && (self.is_well_sampled() || self.high(0) <= self.floor(N - 1))
+    }
+
+    /// The floor rises by much the same in every part, however far it swings within each.
+    fn rises_evenly(&self) -> bool {
+        let mean_step = (self.floor(N - 1) - self.floor(0)) / (N as i128 - 1);
+        self.is_well_sampled() && self.least_step() > 0 && 2 * self.least_step() >= mean_step
+    }
+
+    /// Of the floor, in bytes per second. The first part may hold a warm-up or a late start, so it is left out where
+    /// the rest is enough.
+    fn rate(&self) -> f64 {
+        let first = usize::from(self.is_well_sampled());
+        let nominal_ns = (N - 1 - first) as u64 * self.part_ns;
+        let rates = self.moving.iter().map(|(_, parts)| {
+            let (from, to) = (parts[first], parts[N - 1]);
+            let measured = to.lowest_ns.zip(from.lowest_ns).map(|(to, from)| to.saturating_sub(from));
+            let ns = measured.filter(|ns| *ns > nominal_ns / 2).unwrap_or(nominal_ns);
+            (to.level.low as f64 - from.level.low as f64) / ns as f64 * 1e9
+        });
+        rates.sum()
+    }
+
+    /// The rate, if each part sets a new low and the last stays below where the first ended.
+    fn drain_rate(&self) -> Option<f64> {
+        let [first, last] = [0, N - 1].map(|at| self.sum(|_, parts| parts[at].level.last));
+        let drains = first > self.floor(1) && self.floor(1) > self.floor(N - 1) && first >= self.high(N - 1);
+        drains.then(|| (last - first) as f64 / ((N - 1) as u64 * self.part_ns) as f64 * 1e9)
     }
 }

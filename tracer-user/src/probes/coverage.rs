@@ -156,6 +156,7 @@ impl Coverage {
     fn point(&self, tracer: &Tracer, site: &Site) -> Option<Point> {
         let row = site.row;
         let stack = match tracer.options.stacks {
+            StackPolicy::Alloc | StackPolicy::All if row.reports_tensors() => true,
             StackPolicy::Alloc => row.allocates(),
             StackPolicy::All => !row.is_internal() && row.kind != Kind::HeapFree,
             StackPolicy::None => false,
@@ -175,6 +176,8 @@ impl Coverage {
             (Cookie::STEPPED, site.is_stepped()),
             (Cookie::STACK, stack),
             (Cookie::FIRST_STACK, first_stack),
+            // A training step allocates hundreds of tensors, each under a hundred native frames that name no line.
+            (Cookie::PYTHON_ALONE, row.reports_tensors() && tracer.options.stacks == StackPolicy::Alloc),
             (Cookie::CALLER, caller),
             (Cookie::WAITS, row.synchronises() && tracer.kernel.scheduler.is_some()),
         ];

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Hazard, Options, Site,
-    api::{self, Kind, Layer, Row, RowId},
+    api::{self, Kind, Layer, Row, RowId, pytorch},
     exits,
     functions::RegionFunctions,
     sites,
@@ -33,7 +33,7 @@ pub struct LoaderHook {
 pub struct Survey {
     /// Of CUDA functions.
     pub sites: Vec<Site>,
-    /// Of NVTX, and of heap and copy functions if those are wanted.
+    /// Of NVTX and of PyTorch's allocator, and of heap and copy functions if those are wanted.
     pub host_sites: Vec<Site>,
     /// The `ret` instructions of the functions that get no return probe, each with a row that it ends.
     pub exits: BTreeMap<u64, RowId>,
@@ -47,6 +47,8 @@ pub struct Survey {
     /// Why a process that maps this file should have no return probes.
     pub hazard: Option<Hazard>,
     pub regions: RegionFunctions,
+    /// Of the file that has PyTorch's CUDA allocator: whether it reports its blocks to the function in the table.
+    pub(crate) reports_tensors: Option<bool>,
 }
 
 impl Survey {
@@ -58,7 +60,9 @@ impl Survey {
         let is_opencl_loader = elf.soname().is_some_and(|name| name.starts_with(api::OPENCL_LOADER));
         // Reading a name misses the cache, and large libraries have a million symbols, nearly all of them C++.
         let functions = elf.symbols().filter(|symbol| symbol.is_function() || symbol.is_resolver());
-        for symbol in functions.filter(|symbol| options.host || !symbol.name_starts_with(b"_Z")) {
+        let is_wanted =
+            |it: &Symbol| options.host || !it.name_starts_with(b"_Z") || it.name_starts_with(pytorch::PREFIX);
+        for symbol in functions.filter(is_wanted) {
             let row = traced_row(&symbol, options).filter(|row| row.layer != Layer::OpenCl || is_opencl_loader);
             match row {
                 Some(row) if found.len() >= MAX_SITES => drop(survey.uncovered.insert(row.name)),
@@ -109,6 +113,8 @@ impl Survey {
         let distance = |address: u64| i32::try_from(r_debug()?.address().wrapping_sub(address) as i64).ok();
         survey.loader = hook.map(|address| LoaderHook { address, to_r_debug: distance(address).unwrap_or(0) });
         survey.hazard = Hazard::of_file(elf, !survey.sites.is_empty(), options);
+        let reports_tensors = || elf.imports().any(|name| name == pytorch::USAGE.as_bytes());
+        survey.reports_tensors = elf.file_name().starts_with(pytorch::ALLOCATOR_FILE).then(reports_tensors);
         elf.release_pages();
         survey
     }
@@ -138,14 +144,15 @@ impl Survey {
 
 fn traced_row(symbol: &Symbol, options: &Options) -> Option<&'static Row> {
     let may_be_cuda = || api::CUDA_PREFIXES.iter().any(|prefix| symbol.name_starts_with(prefix));
-    let is_wanted = || options.traces_host() || may_be_cuda() || symbol.name_starts_with(api::NVTX_PREFIX);
-    if !is_wanted() {
+    let is_always_probed = || [api::NVTX_PREFIX, pytorch::PREFIX].iter().any(|prefix| symbol.name_starts_with(prefix));
+    if !(options.traces_host() || may_be_cuda() || is_always_probed()) {
         return None;
     }
     api::row_for_symbol(symbol.short_name()).filter(|row| match (row.layer, row.kind) {
         (_, Kind::Map) => false,
         (layer, _) if !options.layers.includes(layer) => false,
         (_, Kind::Region(op)) => op != api::RegionOp::Function,
+        (_, Kind::Tensor | Kind::TensorFailure) => true,
         (_, Kind::HostCopy) => options.host_copies.is_some(),
         (Layer::Runtime, _) => true,
         // The driver is never linked statically. A private function with one of its names is a stub that calls it.

@@ -98,6 +98,8 @@ pub struct Tracer {
     pub returns: Returns,
     /// The names given to `--region`. They must be set before any file is surveyed.
     pub region_functions: Vec<String>,
+    /// False with `--no-tensors`. It too must be set before any file is surveyed.
+    pub(crate) traces_tensors: bool,
     surveys: FxHashMap<FileId, Arc<Survey>>,
     /// The bits of the work that has been shed.
     shed: u64,
@@ -151,6 +153,7 @@ impl Tracer {
                 programs,
                 maps,
                 region_functions: Vec::new(),
+                traces_tensors: true,
                 surveys: FxHashMap::default(),
                 returns: Returns::default(),
                 shed: 0,
@@ -163,7 +166,8 @@ impl Tracer {
     /// Each file is surveyed once, however many processes map it.
     pub fn survey(&mut self, elf: &Elf) -> Arc<Survey> {
         let survey = || {
-            let survey = Survey::of(elf, &self.options);
+            let mut survey = Survey::of(elf, &self.options);
+            survey.host_sites.retain(|site| self.traces_tensors || !site.row.reports_tensors());
             Arc::new(Survey { regions: RegionFunctions::of(elf, &self.region_functions, &survey), ..survey })
         };
         self.surveys.entry(elf.id).or_insert_with(survey).clone()

@@ -5,11 +5,11 @@ use std::{cmp::Reverse, sync::Arc};
 use serde::Serialize;
 
 use super::{
-    Frame, Stack, StackCache,
+    Frame, Place, Stack, StackCache,
     run::{knows_own_times, pid},
 };
 use crate::{
-    model::{Amount, Log2Histogram, Recording, Site},
+    model::{Amount, LedgerKey, Log2Histogram, Merge, Recording, Site},
     probes::api::Space,
     symbols::Cut,
     target::Pid,
@@ -19,6 +19,9 @@ use crate::{
 /// Where and by whom a site's blocks were allocated.
 #[derive(Clone, Debug, Serialize)]
 pub struct Origin {
+    #[serde(skip)]
+    pub(crate) ledger: LedgerKey,
+    pub place: Option<Arc<Place>>,
     pub pid: Option<Pid>,
     pub space: Space,
     pub device: Option<u32>,
@@ -32,6 +35,8 @@ impl Origin {
     pub(super) fn new(recording: &Recording, site: &Site, stacks: &mut StackCache) -> Self {
         let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
         Self {
+            ledger: site.ledger,
+            place: stack.as_ref().and_then(|stack| stack.place.clone()),
             pid: pid(recording, site.ledger.process),
             space: site.ledger.space,
             device: site.ledger.device,
@@ -97,6 +102,20 @@ pub struct Churn {
 }
 
 impl Churn {
+    /// Adds the figures of another site.
+    pub(super) fn add(&mut self, other: &Self) {
+        crate::model::merge_fields!(self, other: allocs, frees, bytes_allocated, bytes_freed, repeats, repeated_bytes);
+        crate::model::merge_fields!(self, other: repeats_ns, allocs_ns);
+        for (own, other) in [(&mut self.sizes, &other.sizes), (&mut self.lifetimes_ns, &other.lifetimes_ns)] {
+            for bucket in other {
+                match own.binary_search_by_key(&bucket.min, |it| it.min) {
+                    Ok(at) => own[at].count.absorb(&bucket.count),
+                    Err(at) => own.insert(at, *bucket),
+                }
+            }
+        }
+    }
+
     /// Such as `9 allocations (9.0 KiB) repeated a size just freed, taking about 1.20 ms`.
     pub fn repeats_text(&self) -> Option<String> {
         let time = self.repeats_ns.filter(|ns| *ns > 0).map(|ns| format!(", taking about {}", text::duration(ns)));
@@ -114,8 +133,9 @@ pub(super) fn churn(recording: &Recording, stacks: &mut StackCache) -> Vec<Churn
         bytes_freed: site.totals.freed.bytes,
         repeats: site.churn.repeats.blocks,
         repeated_bytes: site.churn.repeats.bytes,
-        repeats_ns: measured.then_some(site.churn.repeats_ns),
-        allocs_ns: site.churn.allocs_ns,
+        // PyTorch's allocator is not timed.
+        repeats_ns: (measured && site.ledger.space != Space::Tensor).then_some(site.churn.repeats_ns),
+        allocs_ns: site.churn.allocs_ns.filter(|_| site.ledger.space != Space::Tensor),
         sizes: Bucket::all(&site.churn.sizes),
         lifetimes_ns: Bucket::all(&site.churn.lifetimes),
         origin: Origin::new(recording, site, stacks),

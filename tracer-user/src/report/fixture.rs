@@ -77,7 +77,7 @@ pub fn add_stack(recording: &mut Recording, locations: &[&str], cut: Option<Cut>
         });
         let id = LocationId(tables.locations.len() as u32);
         let module = Some(format!("/opt/{}", parts[0]).into());
-        tables.locations.insert(id, Location { module, offset: 0x1a2b, frames: Vec::from_iter(frame) });
+        tables.locations.insert(id, Location { module, offset: 0x1a2b, frames: Vec::from_iter(frame), package: None });
         id
     });
     let stack = Stack { locations: ids.collect(), cut };
@@ -116,6 +116,7 @@ pub fn add_site_in(
         churn: Default::default(),
         at_peak: Default::default(),
         has_exited: false,
+        shutdown: None,
         ledger,
         allocator: if space.is_host() { "malloc" } else { "cudaMalloc" }.into(),
         stack,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{owner::Owner, pools::Role};
+use super::{owner::Owner, place, pools::Role};
 use crate::{
     probes::api,
     symbols::{self, Location},
@@ -39,6 +39,8 @@ const INTERPRETER_FUNCTIONS: [&str; 4] = ["_Py", "PyEval_", "PyObject_", "PyRun_
 const SYSTEM_FUNCTIONS: [&str; 6] =
     ["std::", "__gnu_cxx::", "operator new", "cudart::", "__cudart", "libcudart_static"];
 const SYSTEM_SOURCES: [&str; 2] = ["/include/c++/", "/cuda_runtime.h"];
+/// Parts of the file names of the Python code that `torch.compile` and `torch.fx` generate.
+const GENERATED_SOURCES: [&str; 2] = ["/torchinductor_", "<eval_with_key>"];
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Frame {
@@ -67,6 +69,9 @@ pub struct Frame {
     /// Of the module.
     #[serde(skip)]
     pub(super) path: Option<Arc<str>>,
+    /// Of a line of Python: the package that it was installed with, outside `site-packages`.
+    #[serde(skip)]
+    package: Option<String>,
 }
 
 impl Frame {
@@ -96,6 +101,7 @@ impl Frame {
             owner: None,
             symbol: frame.symbol.clone(),
             path: location.module.clone(),
+            package: location.package.clone(),
         };
         new.owner = Owner::of(&new);
         new
@@ -108,8 +114,24 @@ impl Frame {
     /// The installed package that a Python frame is in.
     pub(super) fn python_package(&self) -> Option<&str> {
         let file = self.file.as_deref().filter(|_| self.is_python())?;
-        let (_, inside) = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"))?;
-        inside.split(['/', '.']).next()
+        let inside = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"));
+        inside.and_then(|(_, inside)| inside.split(['/', '.']).next()).or(self.package.as_deref())
+    }
+
+    /// Whether it is a line of Python that the user wrote: one that was neither installed nor generated.
+    pub(super) fn is_users_line(&self) -> bool {
+        let Some(file) = self.file.as_deref().filter(|_| self.is_python()) else { return false };
+        // An installer writes such a script to start a package's command.
+        let is_launcher =
+            file.rsplit_once('/').is_some_and(|(folder, name)| folder.ends_with("/bin") && !name.contains('.'))
+                && self.function.as_deref() == Some("<module>");
+        let is_generated = GENERATED_SOURCES.iter().any(|part| file.contains(part));
+        !(is_launcher || is_generated || self.is_python_library() || self.python_package().is_some())
+    }
+
+    /// The node of PyTorch's backward pass that a native frame runs.
+    pub(super) fn autograd_node(&self) -> Option<&str> {
+        place::autograd_node(self.function.as_deref().filter(|_| !self.is_python())?)
     }
 
     /// Whether it is in Python's standard library.
@@ -159,6 +181,9 @@ impl Frame {
 
     /// Such as `load_batch (train.c:12)`.
     pub fn brief(&self) -> String {
+        if let Some(node) = self.autograd_node() {
+            return format!("{} (backward pass)", text::elide(node, BRIEF_NAME));
+        }
         let source = self.short_source().map(|source| format!(" ({source})")).unwrap_or_default();
         format!("{}{source}", text::elide(&self.short_name(), BRIEF_NAME))
     }

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use super::{Holder, Origin, StackCache};
+use super::{Holder, Origin, StackCache, incidents::join_holders};
 use crate::model::{Amount, Merge, Recording, SiteId};
 
 /// By the name of a region, the sites that allocated in it or in one inside it. What still holds most comes first.
@@ -23,7 +23,7 @@ pub fn holders_by_region(recording: &Recording, stacks: &mut StackCache) -> BTre
         });
         let mut holders: Vec<_> = holders.collect();
         holders.sort_by_cached_key(|holder| Reverse(holder.bytes));
-        (name, holders)
+        (name, join_holders(holders))
     });
     holders.collect()
 }

@@ -4,13 +4,22 @@ use std::{cmp::Reverse, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Origin, Stack, StackCache, or_unknown, run::pid};
+use super::{
+    Diagnosis, Origin, Place, Stack, StackCache,
+    by_place::groups,
+    or_unknown,
+    run::pid,
+    tensors::{self, Use},
+};
 use crate::{
-    model::{BadFreeKind, Caller, Recording, Repeated, SiteId},
+    model::{BadFreeKind, Caller, LedgerKey, Recording, Repeated, Shortage, SiteId},
     probes::api::{self, Space},
     target::Pid,
     text,
 };
+
+/// The places that are named for one failure.
+const MAX_HOLDERS: usize = 10;
 
 /// The failed calls of one function from one stack.
 #[derive(Clone, Debug, Serialize)]
@@ -22,6 +31,7 @@ pub struct Failures {
     pub count: u64,
     pub first_ns: u64,
     pub last_ns: u64,
+    pub place: Option<Arc<Place>>,
     pub stack: Option<Arc<Stack>>,
 }
 
@@ -33,6 +43,7 @@ impl Failures {
         seen: &Repeated<T>,
         status: i32,
     ) -> Self {
+        let stack = caller.stack.and_then(|stack| stacks.get(&recording.tables, stack));
         Self {
             pid: pid(recording, caller.process),
             name: caller.function.name.clone(),
@@ -40,7 +51,8 @@ impl Failures {
             count: seen.count,
             first_ns: seen.first_ns,
             last_ns: seen.last_ns,
-            stack: caller.stack.and_then(|stack| stacks.get(&recording.tables, stack)),
+            place: stack.as_ref().and_then(|stack| stack.place.clone()),
+            stack,
         }
     }
 
@@ -65,8 +77,11 @@ pub struct OutOfMemory {
     /// What the process's ledger held there.
     pub live_bytes: u64,
     pub live_blocks: u64,
-    /// The largest sites among that, largest first.
+    /// The largest places among that, largest first.
     pub holders: Vec<Holder>,
+    /// Of PyTorch's own failure.
+    #[serde(flatten)]
+    pub diagnosis: Option<Diagnosis>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -82,6 +97,13 @@ impl OutOfMemory {
     pub fn headline(&self) -> String {
         let wanted = self.requested_bytes.map(|bytes| format!("{} of ", text::bytes(bytes))).unwrap_or_default();
         let device = self.device.map(|device| format!(" on device {device}")).unwrap_or_default();
+        if let Some(Diagnosis { allocated_bytes, reserved_bytes, .. }) = self.diagnosis {
+            let [requested, allocated, reserved] =
+                [self.requested_bytes.unwrap_or(0), allocated_bytes, reserved_bytes].map(text::bytes);
+            return format!(
+                "PyTorch could not get {requested}{device}, with {allocated} allocated and {reserved} reserved"
+            );
+        }
         format!(
             "{} could not get {wanted}{} memory{device}, with {} traced in {}",
             self.failures.name,
@@ -129,14 +151,56 @@ fn origin(recording: &Recording, stacks: &mut StackCache, site: SiteId) -> Optio
     Some(Origin::new(recording, recording.tables.sites.get(&site)?, stacks))
 }
 
+/// Joins the sites that have one place. They must come largest first.
+pub(super) fn join_holders(sites: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
+    let places = groups(sites, |site| site.origin.place_key()).into_iter().map(|sites| {
+        let sum = |part: fn(&Holder) -> u64| sites.iter().map(part).fold(0, u64::saturating_add);
+        Holder { bytes: sum(|site| site.bytes), blocks: sum(|site| site.blocks), origin: sites[0].origin.clone() }
+    });
+    let mut places: Vec<_> = places.collect();
+    places.sort_by_key(|place| Reverse(place.bytes));
+    places
+}
+
+/// The largest of [`join_holders`].
+pub(super) fn holders_by_place(sites: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
+    join_holders(sites).into_iter().take(MAX_HOLDERS).collect()
+}
+
+/// Whether PyTorch's cache made the call. It then gives back its free segments and tries again, and reports a failure
+/// of its own if that does not help.
+fn is_retried(recording: &Recording, stacks: &mut StackCache, caller: &Caller, shortage: &Shortage) -> bool {
+    let ledger = LedgerKey { process: caller.process, space: shortage.space, device: shortage.device };
+    let stack = caller.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+    Use::of(recording, ledger, &caller.function.name, stack.as_deref()) == Some(Use::Segment)
+}
+
+/// Says so if PyTorch's cache has had to retry, and has always recovered.
+pub(super) fn retries_note(recording: &Recording, stacks: &mut StackCache) -> Option<String> {
+    let incidents = &recording.total.incidents;
+    let retried =
+        incidents.out_of_memory.iter().filter(|(caller, seen)| is_retried(recording, stacks, caller, &seen.last));
+    let count = retried
+        .map(|(_, seen)| seen.count)
+        .reduce(u64::saturating_add)
+        .filter(|_| incidents.tensor_failures.is_empty())?;
+    Some(format!(
+        "CUDA refused PyTorch's cache more memory {}. It recovered by giving back its free segments, which is slow.",
+        text::counted(count, "time")
+    ))
+}
+
 /// Latest first: an allocator may recover from the earlier ones.
 pub(super) fn out_of_memory(recording: &Recording, stacks: &mut StackCache) -> Vec<OutOfMemory> {
-    let rows = recording.total.incidents.out_of_memory.iter().map(|(caller, seen)| {
+    let all = recording.total.incidents.out_of_memory.iter();
+    let own: Vec<_> = all.filter(|(caller, seen)| !is_retried(recording, stacks, caller, &seen.last)).collect();
+    let rows = own.into_iter().map(|(caller, seen)| {
         let holders = seen.last.holders.iter().filter_map(|(site, held)| {
             Some(Holder { bytes: held.bytes, blocks: held.blocks, origin: origin(recording, stacks, *site)? })
         });
         OutOfMemory {
-            holders: holders.collect(),
+            holders: holders_by_place(holders),
+            diagnosis: None,
             failures: Failures::new(recording, stacks, caller, seen, seen.last.status),
             requested_bytes: seen.last.requested_bytes,
             space: seen.last.space,
@@ -146,6 +210,7 @@ pub(super) fn out_of_memory(recording: &Recording, stacks: &mut StackCache) -> V
         }
     });
     let mut rows: Vec<_> = rows.collect();
+    rows.extend(tensors::out_of_memory(recording, stacks));
     rows.sort_by_key(|row| Reverse(row.failures.last_ns));
     rows
 }

@@ -4,9 +4,9 @@ use std::{cmp::Reverse, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Class, Pool, Stack, StackCache, Suppressed, churn, suppress::Hidden};
+use super::{Class, Place, Pool, Stack, StackCache, Suppressed, churn, suppress::Hidden, tensors::Use};
 use crate::{
-    model::{self, Amount, Recording, Site, SiteId, Trend},
+    model::{self, Amount, LedgerKey, Recording, Site, SiteId, Trend},
     probes::api::Space,
     symbols::Cut,
     target::Pid,
@@ -15,13 +15,16 @@ use crate::{
 
 /// Names a row from one report of a run to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct LeakId(SiteId, Class, Option<Arc<str>>);
+pub struct LeakId(Result<SiteId, (LedgerKey, Option<Arc<Place>>)>, Class, Option<Arc<str>>);
 
-/// Blocks of one site that were never freed, and that share a class and a fate.
+/// Blocks of one site, or of all the sites of one place, that were never freed and that share a class and a fate.
 #[derive(Clone, Debug, Serialize)]
 pub struct Leak {
     #[serde(skip)]
-    pub(super) site: SiteId,
+    pub(crate) site: SiteId,
+    #[serde(skip)]
+    pub(crate) ledger: LedgerKey,
+    pub place: Option<Arc<Place>>,
     pub pid: Option<Pid>,
     pub rank: Option<u32>,
     pub space: Space,
@@ -39,6 +42,11 @@ pub struct Leak {
     pub trend: Option<Trend>,
     pub bytes_per_second: Option<f64>,
     pub released_by: Option<Arc<str>>,
+    /// The part of `bytes` that the shutdown of its process went on to free.
+    pub freed_in_shutdown_bytes: u64,
+    /// Its tensors are steady because they only take the place of those from before the attach.
+    #[serde(skip)]
+    pub replaces_earlier: bool,
     /// Of the site's oldest live block.
     pub age_ns: Option<u64>,
     /// This and the next four are of the whole site.
@@ -53,11 +61,32 @@ pub struct Leak {
     /// Of the whole site.
     #[serde(skip)]
     pub churn: Arc<model::Churn>,
+    /// Of device memory that PyTorch's allocator asked for.
+    #[serde(skip)]
+    pub(crate) tensor_use: Option<Use>,
+    /// Of the row of a place: those of its sites, the growing first and then the largest. Its own `stack` is the first's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<Leak>,
 }
 
 impl Leak {
     pub fn id(&self) -> LeakId {
-        LeakId(self.site, self.class, self.released_by.clone())
+        let subject = if self.stacks.is_empty() { Ok(self.site) } else { Err((self.ledger, self.place.clone())) };
+        LeakId(subject, self.class, self.released_by.clone())
+    }
+
+    pub(super) fn with_stacks(self, stacks: Vec<Self>) -> Self {
+        Self { stacks, ..self }
+    }
+
+    /// The rows of single sites that it stands for, which may be itself.
+    pub fn sites(&self) -> impl Iterator<Item = &Self> {
+        self.stacks.iter().chain(self.stacks.is_empty().then_some(self))
+    }
+
+    /// Whether it is of PyTorch's cache while the tensors inside that are traced, which then say more.
+    pub(crate) fn stands_back(&self) -> bool {
+        self.tensor_use == Some(Use::Segment)
     }
 
     /// Where it was allocated, in one line.
@@ -98,13 +127,20 @@ impl Leak {
     /// Such as `+1.0 MiB/s`, for a site that grows or shrinks.
     pub fn rate_text(&self) -> Option<String> {
         let rate = self.bytes_per_second.filter(|rate| *rate != 0.0)?;
-        let (amount, period) = if rate.abs() < 1.0 { (rate.abs() * 3600.0, "h") } else { (rate.abs(), "s") };
-        Some(format!("{}{}/{period}", if rate < 0.0 { '-' } else { '+' }, text::bytes(amount.round() as u64)))
+        Some(format!("{}{}", if rate < 0.0 { '-' } else { '+' }, text::rate(rate)))
     }
 
     /// What qualifies its bytes, such as `pool growth (PyTorch), growing +1.0 MiB/s`.
     pub fn status_text(&self) -> String {
         let mut parts = Vec::from_iter(self.pool.map(|pool| format!("pool growth ({})", pool.name())));
+        parts.push(self.trend_text());
+        parts.extend((self.freed_in_shutdown_bytes != 0).then(|| "as it was before the shutdown".into()));
+        parts.join(", ")
+    }
+
+    /// Such as `growing +1.0 MiB/s`.
+    pub(crate) fn trend_text(&self) -> String {
+        let mut parts = Vec::new();
         if self.class == Class::Uncertain {
             parts.push("uncertain: its free may have been missed".into());
         }
@@ -113,6 +149,7 @@ impl Leak {
             (Some(cause), _) => format!("never freed, released by {cause}"),
             (None, Some(Trend::Growing)) => moving("growing"),
             (None, Some(Trend::Shrinking)) => moving("shrinking"),
+            (None, Some(Trend::Steady)) if self.replaces_earlier => "replacing earlier tensors".into(),
             (None, Some(Trend::Steady)) => "steady".into(),
             (None, None) => "too new for a trend".into(),
         });
@@ -144,9 +181,14 @@ impl Leak {
     }
 }
 
-/// A site's live blocks by class. The unscanned are what the others leave.
-fn by_class(site: &Site) -> impl Iterator<Item = (Amount, Class)> {
-    let mut left = site.totals.live();
+/// The moment at which a site is judged: when its process began to shut down, or else when its own capture ended.
+pub(super) fn judged_at_ns(recording: &Recording, site: &Site) -> u64 {
+    let seen_until_ns = || recording.meta.processes.get(&site.ledger.process)?.seen_until_ns;
+    site.shutdown.map(|then| then.at_ns).or_else(seen_until_ns).unwrap_or(recording.elapsed_ns())
+}
+
+/// The blocks that a site holds, by class. The unscanned are what the others leave.
+fn by_class(site: &Site, mut left: Amount) -> impl Iterator<Item = (Amount, Class)> {
     let classed = site.classes.iter().map(|(class, amount)| (*amount, Class::from(*class)));
     let claims = [(site.uncertain, Class::Uncertain)].into_iter().chain(classed).chain([(left, Class::Unscanned)]);
     claims.map(move |(claim, class)| {
@@ -161,20 +203,30 @@ pub(super) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
     let (mut leaks, mut hidden) = (Vec::new(), Hidden::default());
     for (id, site) in &recording.tables.sites {
         let live = site.totals.live();
-        if live == Amount::default() && site.released_by.is_empty() {
+        if live == Amount::default() && site.released_by.is_empty() && site.shutdown.is_none() {
             continue;
         }
-        let process = recording.meta.processes.get(&site.ledger.process);
-        let now_ns = process.and_then(|process| process.seen_until_ns).unwrap_or(recording.elapsed_ns());
-        let held = by_class(site).map(|(amount, class)| (amount, class, None));
+        let (process, now_ns) = (recording.meta.processes.get(&site.ledger.process), judged_at_ns(recording, site));
+        let trend = site.history.trend(now_ns);
+        // Outside PyTorch's allocator, what a shutdown frees is no leak, unless it had been growing until then.
+        let is_kept = site.ledger.space == Space::Tensor || matches!(trend, Some((Trend::Growing, _)));
+        let before =
+            site.shutdown.filter(|then| is_kept && then.held.bytes > live.bytes && site.released_by.is_empty());
+        let (shown, oldest_ns) = before.map_or((live, site.oldest_ns), |then| (then.held, then.oldest_ns));
+        let held = by_class(site, shown).map(|(amount, class)| (amount, class, None));
         let released = site.released_by.iter().map(|(cause, amount)| (*amount, Class::Unscanned, Some(cause)));
         let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
         let (rules, churn) = (stacks.rules_matching(site), stacks.churn(*id, site));
-        let trend = site.history.trend(now_ns);
+        let tensor_use = Use::of(recording, site.ledger, &site.allocator, stack.as_deref());
+        // What a pool takes from the heap is its bookkeeping.
+        let is_pooled =
+            !site.ledger.space.is_host() && site.ledger.space != Space::Tensor && tensor_use != Some(Use::Tensor);
         for (amount, class, cause) in held.chain(released).filter(|row| row.0 != Amount::default()) {
             let trend = trend.filter(|_| cause.is_none());
             let leak = Leak {
                 site: *id,
+                ledger: site.ledger,
+                place: stack.as_ref().and_then(|stack| stack.place.clone()),
                 pid: process.map(|process| process.pid),
                 rank: process.and_then(|process| process.rank),
                 space: site.ledger.space,
@@ -189,17 +241,20 @@ pub(super) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
                 trend: trend.map(|(trend, _)| trend),
                 bytes_per_second: trend.map(|(_, rate)| rate),
                 released_by: cause.cloned(),
-                age_ns: site.oldest_ns.filter(|_| cause.is_none()).map(|oldest| now_ns.saturating_sub(oldest)),
+                freed_in_shutdown_bytes: if class == Class::Unscanned { shown.less(live).bytes } else { 0 },
+                replaces_earlier: false,
+                age_ns: oldest_ns.filter(|_| cause.is_none()).map(|oldest| now_ns.saturating_sub(oldest)),
                 peak_bytes: site.totals.peak_bytes,
                 allocs: site.totals.allocated.blocks,
                 frees: site.totals.freed.blocks,
                 bytes_allocated: site.totals.allocated.bytes,
                 bytes_freed: site.totals.freed.bytes,
-                // What a pool takes from the heap is its bookkeeping.
-                pool: stack.as_ref().and_then(|stack| stack.pool).filter(|_| !site.ledger.space.is_host()),
+                pool: stack.as_ref().and_then(|stack| stack.pool).filter(|_| is_pooled),
                 stack_end: stack.as_ref().and_then(|stack| stack.cut),
                 stack: stack.clone(),
                 churn: churn.clone(),
+                tensor_use,
+                stacks: Vec::new(),
             };
             match stacks.suppressions.reason(&leak, site, rules.as_deref().unwrap_or_default()) {
                 Some(reason) => hidden.add(reason, leak),

@@ -78,11 +78,8 @@ pub struct Ledger {
 }
 
 pub(super) fn ledgers(recording: &Recording) -> Vec<Ledger> {
-    let rows = recording.tables.ledgers.iter().map(|(key, totals)| Ledger {
-        pid: pid(recording, key.process),
-        space: key.space,
-        device: key.device,
-        usage: (*totals).into(),
+    let rows = recording.tables.ledgers.iter().filter(|(key, _)| key.space != Space::Tensor).map(|(key, totals)| {
+        Ledger { pid: pid(recording, key.process), space: key.space, device: key.device, usage: (*totals).into() }
     });
     rows.collect()
 }

@@ -3,6 +3,8 @@
 //! Sizes are bytes and times nanoseconds. What is unknown is `None`, never 0. Names are as the target gave them:
 //! whatever shows them passes them through [`crate::text::printable`].
 
+mod blame;
+mod by_place;
 mod cache;
 mod calls;
 mod caveats;
@@ -16,6 +18,7 @@ mod findings;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod flame;
+pub(crate) mod floor;
 mod frame;
 mod gpu_timing;
 mod gpus;
@@ -30,6 +33,7 @@ mod marks;
 mod memory;
 mod ordinals;
 mod owner;
+mod place;
 mod plain;
 mod pools;
 mod profile;
@@ -43,6 +47,7 @@ mod series;
 mod stack;
 mod suppress;
 mod table;
+mod tensors;
 #[cfg(test)]
 mod tests;
 mod transfers;
@@ -79,6 +84,7 @@ pub use self::{
     marks::{Growth, Mark, grown_since_mark},
     memory::{Ledger, Memory, Usage},
     ordinals::CudaDevice,
+    place::Place,
     pools::Pool,
     profile::{Measure, Sample},
     quality::Quality,
@@ -90,6 +96,7 @@ pub use self::{
     series::{Point, Series, Subject, Unit, json_name},
     stack::{Shown, Stack},
     suppress::{Suppressed, Suppressions},
+    tensors::{Allocator, Backend, Cause, Diagnosis, Picture, Tensors},
     transfers::{Transfer, bandwidth_text},
     tree::{Durations, Task, TaskKind},
     waits::{InFlight, Wait},
@@ -97,7 +104,7 @@ pub use self::{
 };
 use crate::{
     model::{Children, Interval, Recording},
-    probes::api::Layer,
+    probes::api::{Layer, Space},
 };
 
 /// Raised when a name in the JSON goes, or changes its meaning.
@@ -145,6 +152,13 @@ pub struct Report {
     pub suppressed: Vec<Suppressed>,
     /// Largest first; in a live report, lost rows come before the others.
     pub leaks: Vec<Leak>,
+    /// `None` if no framework's allocator was probed.
+    pub tensors: Option<Tensors>,
+    /// See [`Self::leak_rows`]. `None` where they are `leaks`.
+    #[serde(skip)]
+    by_place: Option<Vec<Leak>>,
+    #[serde(skip)]
+    has_untraced_tensors: bool,
     /// Most bytes allocated first. Empty in a live report, like the next two.
     pub churn: Vec<Churn>,
     /// Largest first.
@@ -188,13 +202,11 @@ impl Report {
         let mut report = Self::build(recording, stacks, recording.meta.run.ending.is_none());
         // The rows are large, and this sort moves each only once. It is stable, so ties stay in the order of their sites.
         report.leaks.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
+        report.by_place.iter_mut().for_each(|rows| rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks))));
         Self {
-            churn: churn::churn(recording, stacks),
-            peak: churn::peak(recording, stacks),
-            call_stacks: calls::call_stacks(recording, stacks),
             reconciliation: correlation::reconciliation(recording, true),
             process_counters: counters::process_counters(recording, true),
-            ..report
+            ..report.with_every_site(recording, stacks)
         }
     }
 
@@ -210,8 +222,9 @@ impl Report {
     }
 
     /// Adds to [`Self::live`] the tables that have a row for every site or stack.
-    pub fn with_every_site(self, recording: &Recording, stacks: &mut StackCache) -> Self {
-        let (churn, peak) = (churn::churn(recording, stacks), churn::peak(recording, stacks));
+    pub fn with_every_site(mut self, recording: &Recording, stacks: &mut StackCache) -> Self {
+        let (mut churn, mut peak) = (churn::churn(recording, stacks), churn::peak(recording, stacks));
+        self.tensors.iter_mut().for_each(|tensors| tensors.take_from(&mut churn, &mut peak));
         Self { churn, peak, call_stacks: calls::call_stacks(recording, stacks), ..self }
     }
 
@@ -221,6 +234,8 @@ impl Report {
         let copies = work::copies(recording);
         let (mut leaks, suppressed) = leaks::leaks(recording, stacks);
         leaks.sort_by_cached_key(Leak::urgency);
+        let cuda_devices = ordinals::cuda_devices(recording);
+        let (tensors, by_place) = by_place::tensors_and_rows(recording, &mut leaks, &cuda_devices, stacks);
         let mut report = Self {
             schema: SCHEMA,
             run: Run::new(recording),
@@ -246,7 +261,10 @@ impl Report {
             scans: scan::scans(recording),
             leak_summary: scan::leak_summary(&leaks),
             suppressed,
+            has_untraced_tensors: tensors::are_untraced(recording, &leaks),
             leaks,
+            tensors,
+            by_place,
             churn: Vec::new(),
             peak: Vec::new(),
             call_stacks: Vec::new(),
@@ -257,7 +275,7 @@ impl Report {
             marks: marks::marks(recording, stacks),
             gpus: gpus::gpus(recording),
             nvml_absent: recording.meta.nvml_absent.clone(),
-            cuda_devices: ordinals::cuda_devices(recording),
+            cuda_devices,
             reconciliation: correlation::reconciliation(recording, false),
             process_counters: counters::process_counters(recording, false),
             load_average: counters::load_average(recording),
@@ -269,8 +287,34 @@ impl Report {
         if let Some(timing) = &report.gpu_timing {
             report.quality.notes.extend(timing.annotate(recording, &mut report.kernels));
         }
+        report.quality.notes.extend(incidents::retries_note(recording, stacks));
         report.findings = findings::findings(recording, &report, stacks);
         report
+    }
+
+    /// The live blocks as people are shown them: the tensors and the leaks together, the sites of one line of Python
+    /// joined, and without the segments of a cache whose tensors are traced. They are in the order of `leaks`.
+    pub fn leak_rows(&self) -> &[Leak] {
+        self.by_place.as_deref().unwrap_or(&self.leaks)
+    }
+
+    /// Whether some process has a PyTorch cache inside which nothing was seen.
+    pub(crate) fn has_untraced_tensors(&self) -> bool {
+        self.has_untraced_tensors
+    }
+
+    /// Why there is no row of tensors, if there is none.
+    pub(crate) fn why_no_tensors(&self) -> &'static str {
+        match &self.tensors {
+            None => "No framework's allocator was probed.",
+            Some(_) if self.suppressed.iter().any(|row| row.space == Space::Tensor) => {
+                "None but those that are suppressed."
+            }
+            Some(it) if it.allocators.is_empty() => {
+                "No tensor was allocated or freed, so PyTorch's totals are unknown too."
+            }
+            Some(_) => "None: every tensor whose allocation was seen has been freed.",
+        }
     }
 
     /// Whether any process has mapped a file with CUDA functions.
@@ -291,6 +335,8 @@ impl Report {
             "Unknown: without return probes, allocations cannot be matched with frees."
         } else if !self.suppressed.is_empty() {
             "None but those that are suppressed."
+        } else if self.tensors.as_ref().is_some_and(|tensors| !tensors.allocators.is_empty()) {
+            "None outside PyTorch's allocator."
         } else if usages().all(|usage| usage.allocs == 0) {
             "No allocation was recorded."
         } else {

@@ -59,7 +59,7 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
         .map(|site| site.ledger)
         .collect();
     let on_gpus = recording.tables.ledgers.keys().filter(|key| !elsewhere.contains(*key));
-    for key in on_gpus.filter(|key| key.space == Space::Device && !gpus.is_empty()) {
+    for key in on_gpus.filter(|key| matches!(key.space, Space::Device | Space::Tensor) && !gpus.is_empty()) {
         used.entry(key.process).or_default().insert(key.device);
     }
     // A missed free leaves the ledger too high.
@@ -67,7 +67,10 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
     let mut rows = Vec::new();
     for (process, ordinals) in used {
         let residency = recording.total.residency.get(&process);
-        let possible = |ordinal| (ordinal, possible(gpus, residency, ordinal, sizes_hold));
+        let possible = |ordinal| {
+            let traced = residency.and_then(|it| it.ordinals.get(&ordinal)).map_or(0, |level| level.high);
+            (ordinal, possible(gpus, residency, ordinal, traced.max(reserved(recording, process, ordinal)), sizes_hold))
+        };
         for (device, candidates) in eliminate(ordinals.into_iter().map(possible).collect()) {
             let index = candidates.first().copied().filter(|_| candidates.len() == 1);
             rows.push(CudaDevice {
@@ -85,11 +88,27 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
     rows
 }
 
-fn possible(gpus: &[Gpu], residency: Option<&Residency>, ordinal: Option<u32>, sizes_hold: bool) -> BTreeSet<u32> {
+/// The most that PyTorch's cache held on an ordinal throughout an interval in which NVML listed the process.
+fn reserved(recording: &Recording, process: ProcessId, ordinal: Option<u32>) -> u64 {
+    let Some(key) = ordinal.map(|it| (process, it)).filter(|key| recording.total.allocators.contains_key(key)) else {
+        return 0;
+    };
+    let sampled = recording.intervals.iter().filter(|interval| interval.residency.contains_key(&process));
+    // The first interval may have its sample from before the first report.
+    sampled.filter_map(|interval| Some(interval.allocators.get(&key)?.reserved.low)).skip(1).max().unwrap_or(0)
+}
+
+/// `held` is what the process is known to have had on the ordinal while NVML looked.
+fn possible(
+    gpus: &[Gpu],
+    residency: Option<&Residency>,
+    ordinal: Option<u32>,
+    held: u64,
+    sizes_hold: bool,
+) -> BTreeSet<u32> {
     let all = gpus.iter().map(|gpu| gpu.index);
-    let held = residency.and_then(|residency| Some((residency, residency.ordinals.get(&ordinal)?.high)));
     // NVML may never have looked while the ordinal was in use.
-    let Some((residency, held @ 1..)) = held else { return all.collect() };
+    let Some(residency) = residency.filter(|_| held != 0) else { return all.collect() };
     // An unknown ordinal can stand for several.
     let needed = if sizes_hold && ordinal.is_some() { held } else { 0 };
     let has_room = |gpu: &u32| residency.gpus.get(gpu).is_some_and(|bytes| bytes.is_none_or(|it| it.high >= needed));
@@ -142,7 +161,7 @@ mod tests {
                 residency.ordinals.insert(Some(ordinal as u32), Level::flat(*bytes));
                 residency.gpus.insert(order[ordinal], Some(Level::flat(bytes + context)));
             }
-            let each = residency.ordinals.keys().map(|it| (*it, possible(&gpus, Some(&residency), *it, true)));
+            let each = residency.ordinals.iter().map(|(it, held)| (*it, possible(&gpus, Some(&residency), *it, held.high, true)));
             let is_clear = held.iter().all(|one| held.iter().filter(|other| one.abs_diff(**other) <= context).count() == 1);
             for (ordinal, candidates) in eliminate(each.collect()) {
                 prop_assert!(candidates.contains(&order[ordinal.unwrap() as usize]));

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use super::Frame;
+use crate::probes::api::Space;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Pool {
     PyTorch,
     Bfc,
@@ -28,11 +29,19 @@ impl Pool {
 
     /// What its rows mean, and how to see past it.
     pub fn advice(self) -> String {
+        self.advice_in(Space::Device)
+    }
+
+    /// [`Self::advice`] for its rows in one space.
+    pub(crate) fn advice_in(self, space: Space) -> String {
         let (held, remedy) = match self {
+            Self::PyTorch if space == Space::Pinned => {
+                ("pinned tensors", "look for what keeps the results of pin_memory(), or a data loader's batches")
+            }
             Self::PyTorch => (
                 "tensors",
-                "run with PYTORCH_NO_CUDA_MEMORY_CACHING=1, or call torch.cuda.memory._record_memory_history() and \
-                 read its snapshot",
+                "trace its tensors, as gputrace does unless a note says why not, or else run with \
+                 PYTORCH_NO_CUDA_MEMORY_CACHING=1",
             ),
             Self::Bfc => {
                 ("tensors", "run with TF_GPU_ALLOCATOR=cuda_malloc, or XLA_PYTHON_CLIENT_ALLOCATOR=platform for JAX")

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Class, Leak, Report, Stack};
+use super::{Class, Leak, Report, Stack, Tensors};
 use crate::{probes::api::Space, target::Pid, text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -64,13 +64,21 @@ impl Measure {
         }
     }
 
-    /// Of every space, or of one. The report must not be a live one.
+    /// Of one space, or of all but the tensors, which lie inside device memory. The report must not be a live one.
     pub fn samples(self, report: &Report, space: Option<Space>) -> Vec<Sample<'_>> {
+        let tensors = report.tensors.as_ref().filter(|_| space == Some(Space::Tensor));
         let mut samples = match self {
-            Self::Outstanding | Self::Unfreed => unfreed(report, self == Self::Unfreed),
-            Self::Peak => report.peak.iter().map(|row| of_site(&row.origin, row.bytes, row.blocks)).collect(),
+            Self::Outstanding | Self::Unfreed => {
+                let rows = tensors.into_iter().flat_map(Tensors::stacks).chain(&report.leaks);
+                rows.filter(|leak| self == Self::Unfreed || leak.released_by.is_none()).map(Sample::from).collect()
+            }
+            Self::Peak => {
+                let rows = tensors.into_iter().flat_map(|it| &it.peak_by_stack).chain(&report.peak);
+                rows.map(|row| of_site(&row.origin, row.bytes, row.blocks)).collect()
+            }
             Self::Allocated => {
-                report.churn.iter().map(|row| of_site(&row.origin, row.bytes_allocated, row.allocs)).collect()
+                let rows = tensors.into_iter().flat_map(|it| &it.churn_by_stack).chain(&report.churn);
+                rows.map(|row| of_site(&row.origin, row.bytes_allocated, row.allocs)).collect()
             }
             Self::Time => time(report),
         };
@@ -112,10 +120,6 @@ impl Measure {
         }
         caveats
     }
-}
-
-fn unfreed(report: &Report, released_too: bool) -> Vec<Sample<'_>> {
-    report.leaks.iter().filter(|leak| released_too || leak.released_by.is_none()).map(Sample::from).collect()
 }
 
 impl<'a> From<&'a Leak> for Sample<'a> {

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Call, Copies, Leak, children};
+use super::{Call, Copies, Leak, children, tensors};
 use crate::{
-    model::{self, Recording},
+    model::{self, Recording, Trend},
+    probes::api::Space,
     text::counted,
 };
 
@@ -55,11 +56,18 @@ impl Quality {
             notes.push(format!("The size of {transfers} is unknown, and missing from the bytes of copies."));
         }
         notes.extend(meta.nvml_absent.iter().map(|reason| format!("GPU metrics are missing: {reason}")));
-        let pools: BTreeSet<_> = leaks.iter().filter_map(|leak| leak.pool).collect();
-        notes.extend(pools.into_iter().map(|pool| pool.advice()));
+        let (tensor_notes, lacks_tensors): (Vec<_>, Vec<_>) = tensors::notes(recording).into_iter().unzip();
+        notes.extend(tensor_notes);
+        // Every data loader has a pool of pinned memory, which needs no remark until it grows.
+        let is_remarkable =
+            |it: &&Leak| !it.stands_back() && (it.space != Space::Pinned || it.trend == Some(Trend::Growing));
+        let pools: BTreeSet<_> =
+            leaks.iter().filter(is_remarkable).filter_map(|it| Some(it.pool?.advice_in(it.space))).collect();
+        notes.extend(pools);
 
         let missed = [counters.lost_events, counters.unreadable_allocs, counters.missed_frees] != [0; 3]
             || children::missed_calls(meta)
+            || lacks_tensors.contains(&true)
             || meta.notes.iter().any(|note| note.missed_calls);
         Self { complete: !missed && !cut_short, counters, notes }
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     model::{Merge, Recording},
-    probes::api::Layer,
+    probes::api::{Layer, Space},
     target::{Pid, ProcessId},
     text,
 };
@@ -86,7 +86,8 @@ impl Ranks {
             errors.absorb(&stats.errors);
             call_ns.absorb(&stats.total_ns);
         }
-        for (ledger, held) in recording.tables.ledgers.iter().filter(|(ledger, _)| !ledger.space.is_host()) {
+        let is_counted = |space: Space| !space.is_host() && space != Space::Tensor;
+        for (ledger, held) in recording.tables.ledgers.iter().filter(|(ledger, _)| is_counted(ledger.space)) {
             totals.entry(ledger.process).or_default()[3].absorb(&held.live().bytes);
         }
         // A launcher makes no call, and is no rank, even if it has been given the variables of one.

@@ -30,6 +30,8 @@ pub struct Region {
     pub calls_ns: Option<u64>,
     /// `None` for a space that was not traced.
     pub memory: BTreeMap<Space, Option<RegionMemory>>,
+    /// They lie inside device memory. `None` if no allocator has reported any.
+    pub tensors: Option<RegionMemory>,
 }
 
 /// Of the blocks that were allocated in a region, wherever they were freed.
@@ -41,6 +43,14 @@ pub struct RegionMemory {
     pub bytes_freed: u64,
     pub released_bytes: u64,
     pub live_bytes: u64,
+}
+
+impl Region {
+    /// Its memory in each space that was traced, tensors included.
+    pub fn spaces(&self) -> impl Iterator<Item = (Space, RegionMemory)> {
+        let all = self.memory.iter().map(|(space, memory)| (*space, *memory)).chain([(Space::Tensor, self.tensors)]);
+        all.filter_map(|(space, memory)| Some((space, memory?)))
+    }
 }
 
 impl RegionMemory {
@@ -119,6 +129,8 @@ pub(super) fn regions(recording: &Recording) -> Vec<Region> {
         memory: (memory.spaces())
             .map(|(space, usage)| (space, usage.map(|_| sums.memory.get(&space).copied().unwrap_or_default())))
             .collect(),
+        tensors: (!recording.total.allocators.is_empty())
+            .then(|| sums.memory.get(&Space::Tensor).copied().unwrap_or_default()),
     };
     let mut rows: Vec<_> = sums.into_iter().map(row).collect();
     rows.sort_by_key(|row| Reverse((row.total_ns, row.count)));

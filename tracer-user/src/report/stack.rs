@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{
-    Frame,
+    Frame, Place,
     owner::{self, Owner},
-    pools::{self, Pool, Role},
+    place,
+    pools::{self, Pool},
 };
-use crate::{symbols::Cut, text};
+use crate::{probes::api::pytorch, symbols::Cut, text};
 
 #[derive(Debug, Serialize)]
 #[serde(transparent)]
@@ -24,44 +25,63 @@ pub struct Stack {
     pub(super) owner: Option<Owner>,
     #[serde(skip)]
     pub(super) entry_point: Option<Arc<str>>,
+    #[serde(skip)]
+    pub(super) place_index: usize,
+    /// `None` if it has no frames.
+    #[serde(skip)]
+    pub(crate) place: Option<Arc<Place>>,
 }
 
 impl Stack {
     pub(super) fn new(frames: Vec<Arc<Frame>>, cut: Option<Cut>) -> Self {
         let (owner, entry_point) = owner::blame(&frames, cut.is_none());
-        Self { pool: pools::pool_of(&frames), frames, cut, owner, entry_point }
+        let place_index = place::index(&frames);
+        let place = frames.get(place_index).map(|frame| Arc::new(Place::of(frame)));
+        Self { pool: pools::pool_of(&frames), frames, cut, owner, entry_point, place_index, place }
     }
 
     pub(super) fn owner_name(&self) -> Option<Arc<str>> {
         self.owner.as_ref().map(|owner| owner.name.clone())
     }
 
-    /// The frame to look at first: the user's own Python line, or else the first frame that is not inside CUDA, the C
-    /// or C++ library, or a caching allocator. Failing that, the first.
+    /// The frame to look at first: the user's own Python line, or an autograd node, or else the first frame that is not
+    /// inside CUDA, the C or C++ library, or a caching allocator. Failing that, the first.
     pub fn place(&self) -> Option<&Frame> {
-        self.frames.get(self.place_index()).map(Arc::as_ref)
+        self.frames.get(self.place_index).map(Arc::as_ref)
     }
 
     fn has_python(&self) -> bool {
         self.frames.iter().any(|frame| frame.is_python())
     }
 
-    fn place_index(&self) -> usize {
-        let users =
-            |frame: &Arc<Frame>| frame.is_python() && !frame.is_python_library() && frame.python_package().is_none();
-        if let Some(at) = self.frames.iter().position(users) {
-            return at;
-        }
-        let folds = self.has_python();
-        let hidden = |frame: &Frame| frame.is_plumbing() || (folds && frame.interpreter);
-        // Whatever a pool calls on its way to CUDA is the pool's too.
-        let start = self.frames.iter().position(|frame| matches!(frame.role, Role::Pool(_))).unwrap_or(0);
-        (start..self.frames.len()).find(|at| !hidden(&self.frames[*at])).unwrap_or(0)
+    /// Whether its place is a line of Python or an autograd node.
+    pub(super) fn is_named_by_line_or_node(&self) -> bool {
+        self.place().is_some_and(Frame::is_python) || self.is_backward()
+    }
+
+    /// Whether its place is an autograd node.
+    pub(super) fn is_backward(&self) -> bool {
+        self.place().is_some_and(|frame| frame.autograd_node().is_some())
+    }
+
+    /// Whether it passes through PyTorch's allocator of device memory.
+    pub(super) fn is_in_pytorch_allocator(&self) -> bool {
+        self.frames.iter().any(|frame| frame.module.as_ref().is_some_and(|it| it.starts_with(pytorch::ALLOCATOR_FILE)))
+            || self.pool == Some(Pool::PyTorch)
+    }
+
+    /// Innermost first.
+    pub(super) fn users_lines(&self) -> impl Iterator<Item = Place> {
+        self.frames.iter().filter(|frame| frame.is_users_line()).map(|frame| Place::of(frame))
+    }
+
+    pub(super) fn passes_through(&self, line: &Place) -> bool {
+        self.frames.iter().any(|frame| frame.is_python() && (&frame.file, frame.line) == (&line.file, line.line))
     }
 
     /// Where there are Python frames, they say what the interpreter's own frames would.
     pub fn shown(&self) -> Vec<Shown<'_>> {
-        let (folds, place, mut next) = (self.has_python(), self.place_index(), 0);
+        let (folds, place, mut next) = (self.has_python(), self.place_index, 0);
         let runs = self.frames.chunk_by(|inner, outer| folds && inner.interpreter && outer.interpreter);
         runs.map(|run| {
             let at = next;
@@ -83,7 +103,7 @@ impl Stack {
     /// The place, and the callers that are worth a line of a digest.
     pub fn place_and_callers(&self) -> impl Iterator<Item = &Frame> {
         let folds = self.has_python();
-        self.frames.iter().skip(self.place_index()).map(Arc::as_ref).filter(move |frame| !(folds && frame.interpreter))
+        self.frames.iter().skip(self.place_index).map(Arc::as_ref).filter(move |frame| !(folds && frame.interpreter))
     }
 
     /// Why it is not whole.

@@ -145,19 +145,20 @@ fn kernels_merge_by_name_and_shape() {
 fn a_site_splits_by_class_and_by_what_released_it() {
     let mut recording = waiting();
     recording.total.end_ns = 12 * TICK_NS;
-    let site = add_site(&mut recording, None, 12, 100);
-    (site.totals.freed, site.totals.released, site.uncertain) = (amount(2, 200), amount(5, 500), amount(3, 300));
-    site.released_by = [("cudaDeviceReset".into(), amount(4, 400)), ("exec".into(), amount(1, 100))].into();
+    let site = add_site(&mut recording, None, 12, MIB);
+    let [two, five, three] = [2, 5, 3].map(|blocks| amount(blocks, blocks * MIB));
+    (site.totals.freed, site.totals.released, site.uncertain) = (two, five, three);
+    site.released_by = [("cudaDeviceReset".into(), amount(4, 4 * MIB)), ("exec".into(), amount(1, MIB))].into();
     add_site(&mut recording, None, 1, 7).totals.freed = amount(1, 7);
     let report = Report::new(&recording);
     let rows = report.leaks.iter().map(|leak| (leak.bytes, leak.class, leak.released_by.as_deref(), leak.age_ns));
     assert_eq!(
         rows.collect::<Vec<_>>(),
         [
-            (400, Class::Unscanned, Some("cudaDeviceReset"), None),
-            (300, Class::Uncertain, None, Some(12 * TICK_NS)),
-            (1200 - 200 - 500 - 300, Class::Unscanned, None, Some(12 * TICK_NS)),
-            (100, Class::Unscanned, Some("exec"), None),
+            (4 * MIB, Class::Unscanned, Some("cudaDeviceReset"), None),
+            (3 * MIB, Class::Uncertain, None, Some(12 * TICK_NS)),
+            ((12 - 2 - 5 - 3) * MIB, Class::Unscanned, None, Some(12 * TICK_NS)),
+            (MIB, Class::Unscanned, Some("exec"), None),
         ]
     );
     assert_eq!(report.findings.len(), 1, "only the certain, live row is a finding");

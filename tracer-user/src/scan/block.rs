@@ -37,7 +37,7 @@ impl Block {
                 Space::Heap => Kind::Heap,
                 Space::Mapped => Kind::Mapped,
                 Space::Pinned => Kind::Pinned,
-                Space::Device | Space::Managed => Kind::Device,
+                Space::Device | Space::Managed | Space::Tensor => Kind::Device,
             };
             Self { address: live.address, bytes: live.bytes, kind, uncertain: live.uncertain, space: live.space }
         };

@@ -180,6 +180,11 @@ impl Session {
         })
     }
 
+    /// Leaves PyTorch's allocator unprobed. It must be called before any process is attached.
+    pub(crate) fn leave_out_tensors(&mut self) {
+        self.collector.leave_out_tensors();
+    }
+
     /// Every probe is live when this returns. `held` says that none of the process's code has run yet.
     pub fn attach(&mut self, process: Process, held: bool) -> Result<event::Process> {
         let description = self.collector.attach(process, held, &mut |event: Event| self.fold.event(event))?;

@@ -16,6 +16,9 @@ pub struct Location {
     pub offset: u64,
     /// Inlined functions first, then the function that holds them. Empty if nothing has a name here.
     pub frames: Vec<Frame>,
+    /// Of a line of Python: the package that it was installed with, if that lies outside `site-packages`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package: Option<String>,
 }
 
 impl Location {

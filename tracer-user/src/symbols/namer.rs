@@ -129,7 +129,8 @@ fn answer(
 ) -> Option<Vec<Answer>> {
     let (kernel, symbol) = match question {
         Question::Location(id, offset) => {
-            let location = Location { module: Some(module.elf.path.clone()), offset, frames: names.frames(offset) };
+            let location =
+                Location { module: Some(module.elf.path.clone()), offset, frames: names.frames(offset), package: None };
             return Some(vec![Answer::Location(id, location)]);
         }
         Question::KernelAt(kernel, address) => {

@@ -2,6 +2,7 @@
 
 mod interleave;
 mod interpreter;
+mod packages;
 mod records;
 
 use gputrace_ebpf::{
@@ -9,7 +10,7 @@ use gputrace_ebpf::{
     unwind::End,
 };
 
-pub use self::interleave::Step;
+pub use self::{interleave::Step, packages::Packages};
 use self::{interpreter::Search, records::Records};
 use super::Sink;
 use crate::{

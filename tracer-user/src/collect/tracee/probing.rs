@@ -9,7 +9,7 @@ use crate::{
     collect::{
         Sink, ahead,
         detacher::detach_now,
-        event::{Event, LateLibrary, Library, Note},
+        event::{Event, LateLibrary, Library, Note, PyTorch, TensorTracing},
         now_ns, regions,
     },
     probes::{Hazard, Survey, Tracer, api::Layer},
@@ -51,6 +51,9 @@ impl Tracee {
         }
         self.armed = files.iter().any(|elf| tracer.survey(elf).has_sites());
         files.iter().for_each(|elf| self.list_file(elf, tracer, sink));
+        if self.description.pytorch.as_ref().is_none_or(|known| known.tensors == TensorTracing::Unsupported) {
+            self.description.pytorch = PyTorch::find(files.iter().map(Arc::as_ref), &self.process, tracer);
+        }
         if !self.stopped {
             self.python.follow(self.id, &self.process, &self.space, tracer, sink);
         }

@@ -146,6 +146,8 @@ impl Recording {
         self.change_intervals(|interval| {
             interval.gpu_timing.work.retain(|key, _| is_kept(key.device));
             interval.incidents.out_of_memory.retain(|_, shortage| is_kept(shortage.last.device));
+            interval.incidents.tensor_failures.retain(|_, failed| is_kept(Some(failed.last.device)));
+            interval.allocators.retain(|(_, device), _| is_kept(Some(*device)));
             interval.holdings.values_mut().for_each(|held| held.pools.retain(|pool| is_kept(pool.device)));
         });
         self.add_up_ledgers();
@@ -294,6 +296,7 @@ fn part_of(site: &Site, held: Amount) -> Site {
         released_by: BTreeMap::new(),
         oldest_ns: None,
         history: History::default(),
+        shutdown: None,
         churn: Default::default(),
         at_peak: (0, Amount::default()),
         ..site.clone()

@@ -7,11 +7,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::{
     collect::event::KernelId,
     model::{
-        BadFreeKind, Caller, Counters, Function, FunctionId, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork, GraphWork,
-        Holdings, Incidents, Interval, KernelFacts, LaunchKey, Launches, LedgerKey, Mark, OpenCall, OpenRegion,
-        Recording, RefusedFree, RegionId, RegionTables, Repeated, Residency, ScanSummary, Shortage, SingleCall, Site,
-        SiteId, SlowCall, Span, Tables, TaskKey, TaskStats, TimeSpent, Totals, Traffic, TransferKey, Transfers,
-        Underway, Waited, {Amount, CallStats, Meta},
+        AllocatorStats, BadFreeKind, Caller, Counters, Function, FunctionId, GpuKey, GpuSpan, GpuStats, GpuTiming,
+        GpuWork, GraphWork, Holdings, Incidents, Interval, KernelFacts, LaunchKey, Launches, LedgerKey, Mark, OpenCall,
+        OpenRegion, Recording, RefusedFree, RegionId, RegionTables, Repeated, Residency, ScanSummary, Shortage,
+        Shutdown, SingleCall, Site, SiteId, SlowCall, Span, Tables, TaskKey, TaskStats, TensorFailure, TensorHolder,
+        TimeSpent, Totals, Traffic, TransferKey, Transfers, Underway, Waited, {Amount, CallStats, Meta},
     },
     probes::api::Direction,
     symbols::{Location, LocationId, Stack, StackId},
@@ -102,7 +102,7 @@ impl Numbers {
     }
 
     fn interval(&self, interval: &Interval) -> Interval {
-        let Incidents { out_of_memory, bad_frees } = &interval.incidents;
+        let Incidents { out_of_memory, bad_frees, tensor_failures } = &interval.incidents;
         let GpuTiming { work, lost } = &interval.gpu_timing;
         Interval {
             start_ns: self.time(interval.start_ns),
@@ -112,7 +112,12 @@ impl Numbers {
             copies: self.map(&interval.copies),
             transfers: self.map(&interval.transfers),
             holdings: self.map(&interval.holdings),
-            incidents: Incidents { out_of_memory: self.map(out_of_memory), bad_frees: self.map(bad_frees) },
+            incidents: Incidents {
+                out_of_memory: self.map(out_of_memory),
+                bad_frees: self.map(bad_frees),
+                tensor_failures: self.map(tensor_failures),
+            },
+            allocators: self.map(&interval.allocators),
             launches: self.map(&interval.launches),
             graphs: self.map(&interval.graphs),
             tasks: self.map(&interval.tasks),
@@ -175,6 +180,9 @@ renumber_fields! {
     TransferKey: [process, stack] [];
     Caller: [process, stack] [];
     Shortage: [holders] [];
+    TensorFailure: [stack, holders] [];
+    TensorHolder: [site] [];
+    Repeated<TensorFailure>: [last] [first_ns, last_ns];
     TaskKey: [process, region] [];
     GpuKey: [process, work, stack, launched] [];
     ScanSummary: [process] [at_ns];
@@ -201,7 +209,17 @@ renumber! {
         stack: site.stack.renumber(numbers)?,
         oldest_ns: site.oldest_ns.map(|ns| numbers.time(ns)),
         history: site.history.later_by(numbers.time_ns),
+        shutdown: site.shutdown.renumber(numbers)?,
         ..site.clone()
+    };
+    Shutdown: |it, numbers| Shutdown {
+        at_ns: numbers.time(it.at_ns),
+        oldest_ns: it.oldest_ns.map(|ns| numbers.time(ns)),
+        ..*it
+    };
+    AllocatorStats: |it, numbers| AllocatorStats {
+        shutdown: it.shutdown.map(|(ns, totals)| (numbers.time(ns), totals)),
+        ..*it
     };
     RefusedFree: |free, numbers| RefusedFree {
         first_free: free.first_free.and_then(|(ns, stack)| Some((numbers.time(ns), stack.renumber(numbers)?))),

@@ -9,6 +9,7 @@ mod memory;
 mod nvtx;
 mod opencl;
 mod plan;
+pub(crate) mod pytorch;
 pub mod slots;
 mod table;
 
@@ -57,10 +58,16 @@ pub enum Space {
     Heap,
     /// Anonymous mappings.
     Mapped,
+    /// Blocks of PyTorch's caching allocator. They lie inside device memory, and must never be added to it.
+    Tensor,
 }
 
 impl Space {
+    /// The spaces of CUDA and of the host, which leaves out [`Self::Tensor`].
     pub const ALL: [Self; 5] = [Self::Device, Self::Managed, Self::Pinned, Self::Heap, Self::Mapped];
+    /// In the order of their numbers.
+    pub(crate) const WITH_TENSORS: [Self; 6] =
+        [Self::Device, Self::Managed, Self::Pinned, Self::Heap, Self::Mapped, Self::Tensor];
 
     /// Whether it is traced with `--host` only.
     pub fn is_host(self) -> bool {
@@ -74,6 +81,7 @@ impl Space {
             Self::Pinned => "pinned",
             Self::Heap => "heap",
             Self::Mapped => "mapped",
+            Self::Tensor => "tensor",
         }
     }
 }
@@ -161,6 +169,10 @@ pub enum Kind {
     Map,
     /// An NVTX function, which is in no table of calls.
     Region(RegionOp),
+    /// PyTorch's caching allocator has handed out a block, or taken one back.
+    Tensor,
+    /// It is about to raise `OutOfMemoryError`.
+    TensorFailure,
 }
 
 /// What a function hands its work to.
@@ -205,6 +217,7 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     opencl::declare(&mut declare);
     host::declare(&mut declare);
     nvtx::declare(&mut declare);
+    pytorch::declare(&mut declare);
     rows
 });
 
@@ -233,6 +246,7 @@ impl Row {
         let bare = symbol.trim_start_matches('_');
         let (layer, name) = match kind {
             Kind::Region(_) => (Layer::Host, symbol),
+            Kind::Tensor | Kind::TensorFailure => (Layer::Host, pytorch::ALLOCATOR),
             Kind::Map => (Layer::Host, symbol.trim_start_matches("sys_")),
             Kind::HeapAlloc | Kind::HeapFree | Kind::New | Kind::HostCopy => (
                 Layer::Host,
@@ -266,7 +280,12 @@ impl Row {
 
     /// Left out of the table of calls: only compiler-generated code calls it, or only some of its calls are recorded.
     pub fn is_internal(&self) -> bool {
-        self.name.starts_with('_') || matches!(self.kind, Kind::Map | Kind::Region(_))
+        self.name.starts_with('_') || matches!(self.kind, Kind::Map | Kind::Region(_)) || self.reports_tensors()
+    }
+
+    /// Whether PyTorch's caching allocator reports through it.
+    pub(crate) fn reports_tensors(&self) -> bool {
+        matches!(self.kind, Kind::Tensor | Kind::TensorFailure)
     }
 
     /// Whether it does nothing but wait for the device.
@@ -292,7 +311,7 @@ impl Row {
 
     /// Whether its return is worth a second trap.
     pub fn needs_return(&self) -> bool {
-        !matches!(self.kind, Kind::Register | Kind::HeapFree)
+        !matches!(self.kind, Kind::Register | Kind::HeapFree) && !self.reports_tensors()
     }
 
     pub fn allocates(&self) -> bool {
@@ -305,6 +324,7 @@ impl Row {
             Kind::Free | Kind::FreeArray | Kind::DestroyContext | Kind::Reset => Some(Space::Device),
             Kind::HeapAlloc | Kind::HeapFree if self.fetches(slot::OLD) => Some(Space::Heap),
             Kind::Map => Some(Space::Mapped),
+            Kind::Tensor => Some(Space::Tensor),
             Kind::Memory(kind) if kind.releases() => Some(Space::Device),
             _ => None,
         }

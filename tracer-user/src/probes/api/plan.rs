@@ -47,6 +47,8 @@ pub(super) fn compile(layer: Layer, kind: Kind, arguments: &[Argument]) -> Plan 
         Kind::HeapFree => (family::HEAP, family::HEAP),
         Kind::HostCopy => (family::COPY, family::COPY),
         Kind::Map => (family::ALLOCATING, 0),
+        Kind::Tensor => (family::TENSOR, 0),
+        Kind::TensorFailure => (0, 0),
         Kind::Region(_) => (family::NVTX, family::NVTX),
         _ => (family::CUDA, family::CUDA),
     };

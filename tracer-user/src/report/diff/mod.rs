@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap, io, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Call, Class, Frame, Leak, Report, SCHEMA, Stack};
+use super::{Call, Class, Frame, Leak, Place, Report, SCHEMA, Stack};
 use crate::{
     model::{Amount, Merge},
     probes::api::{self, Layer, Space},
@@ -24,6 +24,8 @@ pub struct Diff {
     pub between_marks: bool,
     /// The sites whose outstanding blocks changed, most grown first.
     pub leaks: Vec<SiteChange>,
+    /// The same for the places of tensors, which lie inside device memory.
+    pub tensors: Vec<SiteChange>,
     /// Every function but those that `--no-launches` left out of a side, the largest change of time first.
     pub calls: Vec<CallChange>,
 }
@@ -46,6 +48,7 @@ pub struct SiteChange {
     pub change_bytes: Option<i128>,
     /// The free of some of its blocks may have been missed.
     pub uncertain: bool,
+    pub place: Option<Arc<Place>>,
     /// From the later report, if that has the site.
     pub stack: Option<Arc<Stack>>,
 }
@@ -79,7 +82,15 @@ impl Diff {
             notes: report.quality.notes.clone(),
         });
         let (leaks, calls) = (sites(reports), calls(reports, between));
-        Self { schema: SCHEMA, before, after, between_marks: between.is_some(), leaks, calls }
+        Self {
+            schema: SCHEMA,
+            before,
+            after,
+            between_marks: between.is_some(),
+            leaks,
+            tensors: tensors(reports),
+            calls,
+        }
     }
 
     pub fn write(&self, format: Format, out: &mut dyn io::Write) -> io::Result<()> {
@@ -98,15 +109,37 @@ fn name(frame: &Frame) -> &str {
 
 /// The built-in suppressions go by a site's trend and classes, which differ from run to run, and which a mark lacks.
 /// So a site is left out only if neither side lists it.
-fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
-    let mut sites = BTreeMap::new();
-    for (side, report) in reports.into_iter().enumerate() {
+fn sites<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
+    let rows = reports.map(|report| {
         let hidden = report.suppressed.iter().flat_map(|rule| &rule.one_time).map(|leak| (leak, false));
-        for (leak, is_listed) in report.leaks.iter().map(|leak| (leak, true)).chain(hidden) {
+        report.leaks.iter().map(|leak| (leak, true)).chain(hidden)
+    });
+    let names =
+        |leak: &'a Leak| leak.stack.iter().flat_map(|it| &it.frames).map(|frame| name(frame)).collect::<Vec<_>>();
+    changes(rows, names, |side, space| reports[side].memory.spaces().any(|(it, usage)| it == space && usage.is_some()))
+}
+
+/// Tensors are matched by their line, in a file of the same name.
+fn tensors<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
+    let rows = reports.map(|report| report.tensors.iter().flat_map(|it| &it.sites).map(|row| (row, true)));
+    let line = |row: &'a Leak| {
+        row.place.as_ref().map(|it| (&it.function, it.file.as_ref().and_then(|file| file.rsplit('/').next()), it.line))
+    };
+    changes(rows, line, |side, _| reports[side].tensors.is_some())
+}
+
+/// Each row of a side comes with whether it is listed there. Rows with one `key` are compared.
+fn changes<'a, K: Ord>(
+    sides: [impl Iterator<Item = (&'a Leak, bool)>; 2],
+    key: impl Fn(&'a Leak) -> K,
+    is_traced: impl Fn(usize, Space) -> bool,
+) -> Vec<SiteChange> {
+    let mut sites = BTreeMap::new();
+    for (side, rows) in sides.into_iter().enumerate() {
+        for (leak, is_listed) in rows {
             let Leak { space, allocator, bytes, blocks, .. } = leak;
-            let names: Vec<_> = leak.stack.iter().flat_map(|stack| &stack.frames).map(|frame| name(frame)).collect();
             let (amounts, uncertain, stack, listed) =
-                sites.entry((*space, allocator, names)).or_insert(([Amount::default(); 2], false, None, false));
+                sites.entry((*space, allocator, key(leak))).or_insert(([Amount::default(); 2], false, None, false));
             if amounts[side] == Amount::default() {
                 stack.clone_from(&leak.stack);
             }
@@ -118,12 +151,11 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
     let changed = sites.into_iter().filter(|(_, ([before, after], .., listed))| *listed && before != after);
     let mut changes: Vec<_> = changed
         .map(|((space, allocator, _), (amounts, uncertain, stack, _))| {
-            let is_traced =
-                |side: usize| reports[side].memory.spaces().any(|(it, usage)| it == space && usage.is_some());
-            let [before, after] = [0, 1].map(|side| is_traced(side).then_some(amounts[side]));
+            let [before, after] = [0, 1].map(|side| is_traced(side, space).then_some(amounts[side]));
             let change_bytes =
                 before.zip(after).map(|(before, after)| i128::from(after.bytes) - i128::from(before.bytes));
-            SiteChange { space, allocator: allocator.clone(), before, after, change_bytes, uncertain, stack }
+            let place = stack.as_ref().and_then(|stack: &Arc<Stack>| stack.place.clone());
+            SiteChange { space, allocator: allocator.clone(), before, after, change_bytes, uncertain, place, stack }
         })
         .collect();
     changes.sort_by_key(|site| Reverse(site.change_bytes));

@@ -22,20 +22,28 @@ pub(super) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
             writeln!(out, "        - {}", printable(note))?;
         }
     }
-    writeln!(out, "\nOutstanding blocks, matched by the names in their stacks")?;
-    if diff.leaks.is_empty() {
-        writeln!(out, "  No site changed.")?;
+    if !diff.tensors.is_empty() {
+        sites("Tensors, matched by their lines; they lie inside device memory", &diff.tensors, out)?;
     }
-    for site in diff.leaks.iter().take(MAX_SITES) {
-        writeln!(out, "  {}", printable(&headline(site)))?;
-        plain::write_stack(site.stack.as_deref(), out)?;
-    }
-    if let more @ 1.. = diff.leaks.len().saturating_sub(MAX_SITES) {
-        writeln!(out, "  … and {} more: --format json lists them all", count(more as u64))?;
-    }
+    sites("Outstanding blocks, matched by the names in their stacks", &diff.leaks, out)?;
     let remark = if diff.between_marks { "; the later percentiles are of the calls in between" } else { "" };
     writeln!(out, "\nCalls, before -> after (host time{remark})")?;
     table::write(out, ["<function", "count", "change", "errors", "p50", "p99", "total"], diff.calls.iter().map(cells))
+}
+
+fn sites(heading: &str, sites: &[SiteChange], out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "\n{heading}")?;
+    if sites.is_empty() {
+        writeln!(out, "  No site changed.")?;
+    }
+    for site in sites.iter().take(MAX_SITES) {
+        writeln!(out, "  {}", printable(&headline(site)))?;
+        plain::write_stack(site.stack.as_deref(), out)?;
+    }
+    match sites.len().saturating_sub(MAX_SITES) {
+        0 => Ok(()),
+        more => writeln!(out, "  … and {} more: --format json lists them all", count(more as u64)),
+    }
 }
 
 fn signed(change: i128, show: fn(u64) -> String) -> String {

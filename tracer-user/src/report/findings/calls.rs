@@ -42,7 +42,12 @@ fn churn_ns(site: &Site) -> u64 {
 }
 
 pub(super) fn hot_allocation(case: &mut Case) -> Vec<Finding> {
-    let sites = case.recording.tables.sites.values().filter(|site| !is_stream_ordered(&site.allocator));
+    let sites = case
+        .recording
+        .tables
+        .sites
+        .values()
+        .filter(|site| !is_stream_ordered(&site.allocator) && site.ledger.space != Space::Tensor);
     // A site's time is that of the whole run, so it is no share of a part that --from or --to chose.
     let is_whole = |site: &&Site| {
         let until_ns = case.recording.meta.processes.get(&site.ledger.process).and_then(|it| it.seen_until_ns);

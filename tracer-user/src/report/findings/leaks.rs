@@ -2,11 +2,16 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{Case, Finding, FindingKind, Stake};
+use super::{Case, Finding, FindingKind, LEAST_GROWTH_BYTES, Stake, is_under_all};
 use crate::{
-    model::Trend,
+    model::{Amount, LedgerKey, Trend},
     probes::api::Space,
-    report::{Class, Leak},
+    report::{
+        Class, CudaDevice, Frame, Leak, Stack,
+        blame::{self, Culprit, Suspect},
+        by_place::groups,
+        churn::place_text,
+    },
     samplers::Metric,
     text::{self, bytes, counted},
 };
@@ -15,6 +20,11 @@ use crate::{
 const MOST: usize = 3;
 /// A growing site has at stake what it holds, and this many seconds of its growth.
 const HORIZON_SECONDS: f64 = 3600.0;
+/// Growth that is slower than this, which is 14 MiB an hour, is worth a finding only once it has come to much.
+const LEAST_BYTES_PER_SECOND: f64 = 4096.0;
+const MUCH_BYTES: u64 = 64 << 20;
+/// Places that the evidence lists for a caller.
+const LISTED_PLACES: usize = 3;
 
 pub(super) fn lost(case: &mut Case) -> Vec<Finding> {
     let leaks = &case.report.leaks;
@@ -38,85 +48,193 @@ pub(super) fn grows(leak: &Leak) -> bool {
     leak.trend == Some(Trend::Growing) && leak.class != Class::Uncertain
 }
 
-/// A site that grows. Its trend is that of all its rows.
-pub(super) struct Growth {
+/// Whether growth is worth anyone's attention.
+pub(super) fn matters(held: u64, bytes_per_second: f64) -> bool {
+    held >= LEAST_GROWTH_BYTES && (bytes_per_second >= LEAST_BYTES_PER_SECOND || held >= MUCH_BYTES)
+}
+
+/// What follows if memory goes on growing.
+pub(super) struct Outlook {
     pub stake: Stake,
     /// Such as ` by 8.0 MiB/s; GPU 0 will be full in about 5m 00s`.
-    pub outlook: String,
+    pub text: String,
+    /// Sentences that begin with a space, or nothing.
     pub evidence: String,
 }
 
-impl Growth {
-    pub fn of(case: &Case, leak: &Leak, held: u64) -> Self {
-        let rate = leak.rate_text().map(|rate| format!(" by {}", rate.trim_start_matches('+'))).unwrap_or_default();
-        let mut coming = (leak.bytes_per_second.unwrap_or(0.0) * HORIZON_SECONDS) as u64;
-        let mut evidence = format!("Its bytes keep setting new highs: {}.", leak.site_text());
-        let mut outlook = rate;
-        match room(case, leak) {
+impl Outlook {
+    pub fn of(case: &Case, ledger: LedgerKey, held: u64, bytes_per_second: f64) -> Self {
+        let mut coming = (bytes_per_second * HORIZON_SECONDS) as u64;
+        let (mut text, mut evidence) = (format!(" by {}", text::rate(bytes_per_second)), String::new());
+        match room(case, ledger) {
             Some(Room { gpu, free, bytes_per_second }) => {
-                let left = text::duration((free as f64 / bytes_per_second * 1e9) as u64);
-                outlook += &format!("; GPU {gpu} will be full in about {left}");
-                let (free_text, rate) = (bytes(free), bytes(bytes_per_second as u64));
-                evidence += &format!(" GPU {gpu} has {free_text} free, and its growing sites take {rate}/s.");
+                text += &match free as f64 / bytes_per_second {
+                    ..1.0 => format!("; GPU {gpu} is full"),
+                    seconds => format!("; GPU {gpu} will be full in about {}", text::duration((seconds * 1e9) as u64)),
+                };
+                let (free_text, rate) = (bytes(free), text::rate(bytes_per_second));
+                evidence = format!(" GPU {gpu} has {free_text} free, and its growing sites take {rate}.");
                 coming = coming.min(free);
             }
-            None if leak.space == Space::Device => {
+            None if is_on_device(ledger) => {
                 evidence += " When the device will be full is unknown, for want of its identity or its free memory.";
             }
             None => {}
         }
-        Self { stake: Stake::Bytes(held.saturating_add(coming)), outlook, evidence }
+        Self { stake: Stake::Bytes(held.saturating_add(coming)), text, evidence }
     }
 }
 
 struct Room {
     gpu: u32,
+    /// For tensors, with what is free in their cache.
     free: u64,
     /// Of all the growing sites on the device.
     bytes_per_second: f64,
 }
 
-fn gpu_of(case: &Case, leak: &Leak) -> Option<u32> {
-    let ledger = case.recording.tables.sites.get(&leak.site)?.ledger;
-    let is_its = |row: &&crate::report::CudaDevice| (row.process, row.device) == (ledger.process, ledger.device);
-    case.report.cuda_devices.iter().find(is_its).filter(|_| ledger.space == Space::Device)?.index
+fn is_on_device(ledger: LedgerKey) -> bool {
+    matches!(ledger.space, Space::Device | Space::Tensor)
 }
 
-fn room(case: &Case, leak: &Leak) -> Option<Room> {
-    let gpu = gpu_of(case, leak)?;
+fn gpu_of(case: &Case, ledger: LedgerKey) -> Option<u32> {
+    let is_its = |row: &&CudaDevice| (row.process, row.device) == (ledger.process, ledger.device);
+    case.report.cuda_devices.iter().find(is_its).filter(|_| is_on_device(ledger))?.index
+}
+
+fn room(case: &Case, ledger: LedgerKey) -> Option<Room> {
+    let gpu = gpu_of(case, ledger)?;
+    // A process that has exited has given its memory back.
+    let mut own = case.recording.tables.sites.values().filter(|site| site.ledger == ledger);
+    if own.any(|site| site.shutdown.is_some()) {
+        return None;
+    }
     let readings = case.report.gpus.iter().find(|it| it.index == gpu)?;
     let last = |metric| readings.reading(metric).map(|reading| reading.last);
     let unused = || Some(last(Metric::MemoryTotalBytes)? - last(Metric::MemoryUsedBytes)?);
-    let free = last(Metric::MemoryFreeBytes).or_else(unused)? as u64;
+    let cached = case.cache_free_bytes(ledger.process, ledger.device).filter(|_| ledger.space == Space::Tensor);
+    let free = (last(Metric::MemoryFreeBytes).or_else(unused)? as u64).saturating_add(cached.unwrap_or(0));
     let mut sites = BTreeSet::new();
-    let rivals =
-        case.report.leaks.iter().filter(|it| grows(it) && gpu_of(case, it) == Some(gpu) && sites.insert(it.site));
+    let rows = case.report.leak_rows().iter();
+    let rivals = rows.filter(|it| grows(it) && gpu_of(case, it.ledger) == Some(gpu) && sites.insert(it.site));
     let bytes_per_second: f64 = rivals.filter_map(|it| it.bytes_per_second).sum();
     (bytes_per_second > 0.0).then_some(Room { gpu, free, bytes_per_second })
 }
 
-pub(super) fn growing(case: &mut Case) -> Vec<Finding> {
-    let mut rows: Vec<_> = case.report.leaks.iter().filter(|leak| grows(leak) && leak.pool.is_none()).collect();
-    rows.sort_by_key(|leak| Reverse(leak.bytes));
-    let mut seen = BTreeSet::new();
-    let findings = rows.iter().filter(|leak| seen.insert(leak.site)).take(MOST).map(|leak| {
-        let sum = |part: fn(&Leak) -> u64| {
-            rows.iter().filter(|row| row.site == leak.site).map(|row| part(row)).fold(0, u64::saturating_add)
-        };
-        let (held, blocks) = (sum(|row| row.bytes), counted(sum(|row| row.blocks), "block"));
-        let Growth { stake, outlook, evidence } = Growth::of(case, leak, held);
-        let (place, space) = (leak.place_text() + &case.in_pid(leak.pid), leak.space.name());
-        let message = format!("{place} holds {} of {space} memory in {blocks}, growing{outlook}.", bytes(held));
-        let advice = match leak.class {
-            Class::Unscanned => {
-                "Free these blocks, or bound what keeps them. --scan tells whether anything still points to them."
-            }
-            Class::Reachable => {
-                "The program still points to these blocks: look for a list or cache that is never emptied."
-            }
-            _ => "Free each block before its last pointer is dropped.",
-        };
-        Finding::new(FindingKind::GrowingLeak, stake, message, evidence, advice).at(leak.pid, leak.stack.clone())
+/// The sites that make the growing rows of one ledger grow. A site has a row for each class of its blocks.
+fn suspects(rows: &[&Leak]) -> Vec<Suspect> {
+    let suspect = |site: &Leak, bytes_per_second| Suspect {
+        site: site.site,
+        stack: site.stack.clone(),
+        held: Amount { blocks: site.blocks, bytes: site.bytes },
+        bytes_per_second,
+    };
+    let all = rows.iter().flat_map(|row| {
+        let rate = row.bytes_per_second.unwrap_or(0.0);
+        let own_rates: f64 = row.sites().filter(|site| grows(site)).filter_map(|site| site.bytes_per_second).sum();
+        // Unless some of its stacks account for the growth of a place, all of them share it.
+        let are_singled_out = own_rates >= rate / 2.0;
+        row.sites().filter_map(move |site| match are_singled_out {
+            true => grows(site).then(|| suspect(site, site.bytes_per_second.unwrap_or(0.0))),
+            false => Some(suspect(site, rate * site.bytes as f64 / row.bytes.max(1) as f64)),
+        })
     });
-    findings.collect()
+    let by_site = groups(all, |suspect| Some(suspect.site)).into_iter().map(|classes| {
+        let sum = |part: fn(&Suspect) -> u64| classes.iter().map(part).fold(0, u64::saturating_add);
+        Suspect {
+            held: Amount { blocks: sum(|it| it.held.blocks), bytes: sum(|it| it.held.bytes) },
+            ..classes[0].clone()
+        }
+    });
+    by_site.collect()
+}
+
+pub(super) fn growing(case: &mut Case) -> Vec<Finding> {
+    let rows = case.report.leak_rows().iter().filter(|leak| grows(leak) && leak.pool.is_none());
+    let mut found = Vec::new();
+    for rows in groups(rows, |row| Some(row.ledger)) {
+        let ledger = rows[0].ledger;
+        let culprits = blame::culprits(suspects(&rows), |line| is_under_all(case.recording, ledger, line, case.stacks));
+        for culprit in culprits.into_iter().filter(|it| matters(it.held().bytes, it.bytes_per_second())).take(MOST) {
+            let is_its = |row: &&&Leak| row.sites().any(|site| site.site == culprit.sites[0].site);
+            found.extend(rows.iter().filter(is_its).max_by_key(|row| row.bytes).map(|row| (*row, culprit)));
+        }
+    }
+    found.sort_by_cached_key(|(_, culprit)| Reverse(culprit.held().bytes));
+    found.iter().take(MOST).map(|(row, culprit)| finding(case, row, culprit)).collect()
+}
+
+/// `row` has the largest site of the culprit.
+fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
+    let held = culprit.held();
+    let outlook = Outlook::of(case, row.ledger, held.bytes, culprit.bytes_per_second());
+    let place = place_text(&row.allocator, culprit.stack.as_deref()) + &case.in_pid(row.pid);
+    let (size, blocks, growing) = (bytes(held.bytes), counted(held.blocks, "block"), &outlook.text);
+    let (kind, message, advice) = if row.space == Space::Tensor {
+        let verb = if culprit.is_caller { "under" } else { "by" };
+        let message = format!("Tensors allocated {verb} {place} are kept: {size} in {blocks}, growing{growing}.");
+        // Without a cache they have always been plain leaks of device memory.
+        let is_uncached = row.ledger.space == Space::Device && !row.allocator.ends_with("Async");
+        (
+            if is_uncached { FindingKind::GrowingLeak } else { FindingKind::GrowingTensors },
+            message,
+            tensor_advice(culprit),
+        )
+    } else {
+        let message = format!("{place} holds {size} of {} memory in {blocks}, growing{growing}.", row.space.name());
+        (FindingKind::GrowingLeak, message, advice(row.class))
+    };
+    let evidence = match culprit.sites.len() {
+        1 => format!("The floor of its bytes keeps rising: {}.{}", site_text(row, culprit), made_in(culprit)),
+        sites => format!("The floors of {sites} stacks keep rising. {}", places_text(culprit)),
+    };
+    Finding::new(kind, outlook.stake, message, evidence + &outlook.evidence, advice).at(row.pid, culprit.stack.clone())
+}
+
+fn site_text(row: &Leak, culprit: &Culprit) -> String {
+    row.sites().find(|site| site.site == culprit.sites[0].site).unwrap_or(row).site_text()
+}
+
+/// Names the innermost line of the installed package that allocated for the user, other than PyTorch.
+fn made_in(culprit: &Culprit) -> String {
+    let inner = culprit.sites[0].stack.iter().flat_map(|stack| &stack.frames[..stack.place_index]);
+    let line = inner.into_iter().find(|frame| frame.python_package().is_some_and(|package| package != "torch"));
+    line.map(|frame| format!(" They are made in {}.", frame.brief())).unwrap_or_default()
+}
+
+/// Such as `Most are at forward (model.py:13), 8.0 MiB, and …`.
+fn places_text(culprit: &Culprit) -> String {
+    let place = |site: &&Suspect| site.stack.as_ref()?.place.clone();
+    let places = groups(&culprit.sites, place).into_iter().map(|sites| {
+        let name = sites[0].stack.as_deref().and_then(Stack::place).map(Frame::brief).unwrap_or_default();
+        (sites.iter().map(|site| site.held.bytes).fold(0, u64::saturating_add), name)
+    });
+    let mut places: Vec<_> = places.collect();
+    places.sort_by_key(|(held, _)| Reverse(*held));
+    let mut named: Vec<_> =
+        places.iter().take(LISTED_PLACES).map(|(held, name)| format!("{} at {name}", bytes(*held))).collect();
+    named.extend((places.len() > LISTED_PLACES).then(|| format!("more at {} others", places.len() - LISTED_PLACES)));
+    format!("They have {}.{}", named.join(", "), made_in(culprit))
+}
+
+fn advice(class: Class) -> &'static str {
+    match class {
+        Class::Unscanned => {
+            "Free these blocks, or bound what keeps them. --scan tells whether anything still points to them."
+        }
+        Class::Reachable => "The program still points to these blocks: look for a list or cache that is never emptied.",
+        _ => "Free each block before its last pointer is dropped.",
+    }
+}
+
+fn tensor_advice(culprit: &Culprit) -> &'static str {
+    if culprit.stack.as_deref().is_some_and(Stack::is_backward) {
+        "These are gradients. Look for a hook, or a list of .grad, that keeps them from one step to the next."
+    } else if culprit.is_caller {
+        "Many operations under this line are kept, as by a result that is stored with its autograd graph, or by a hook. \
+         Store result.item() or result.detach(), or run it under torch.no_grad()."
+    } else {
+        "Look for the list, dict, cache or closure that keeps what this line returns, or a view of it. Keep .item() or a \
+         .cpu() copy in its place, or bound it."
+    }
 }

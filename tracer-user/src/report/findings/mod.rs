@@ -12,9 +12,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Report, Stack, StackCache, run::pid};
+use super::{Place, Report, Stack, StackCache, run::pid};
 use crate::{
-    model::Recording,
+    model::{LedgerKey, Recording},
     samplers::Metric,
     symbols::{Cut, StackId},
     target::{Pid, ProcessId},
@@ -24,6 +24,8 @@ use crate::{
 const MAX_FINDINGS: usize = 5;
 /// What bytes are weighed against where NVML gives no device's size.
 const NOMINAL_BYTES: f64 = (16u64 << 30) as f64;
+/// Memory that has grown to less than this is no finding.
+pub(super) const LEAST_GROWTH_BYTES: u64 = 1 << 20;
 /// The least time for which a state must have lasted.
 const SETTLED_NS: u64 = 2_000_000_000;
 
@@ -43,6 +45,8 @@ pub enum FindingKind {
     UnexplainedMemory,
     OutOfMemory,
     BadFree,
+    GrowingTensors,
+    Fragmentation,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -58,6 +62,7 @@ pub struct Finding {
     pub bytes_at_stake: Option<u64>,
     pub ns_at_stake: Option<u64>,
     pub pid: Option<Pid>,
+    pub place: Option<Arc<Place>>,
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
 }
@@ -76,11 +81,23 @@ impl Finding {
             Stake::Nothing => (None, None),
         };
         let advice = advice.into();
-        Self { kind, message, evidence, advice, bytes_at_stake, ns_at_stake, pid: None, stack: None, stack_end: None }
+        Self {
+            kind,
+            message,
+            evidence,
+            advice,
+            bytes_at_stake,
+            ns_at_stake,
+            pid: None,
+            place: None,
+            stack: None,
+            stack_end: None,
+        }
     }
 
     fn at(self, pid: Option<Pid>, stack: Option<Arc<Stack>>) -> Self {
-        Self { pid, stack_end: stack.as_ref().and_then(|stack| stack.cut), stack, ..self }
+        let place = stack.as_ref().and_then(|stack| stack.place.clone());
+        Self { pid, place, stack_end: stack.as_ref().and_then(|stack| stack.cut), stack, ..self }
     }
 }
 
@@ -105,6 +122,16 @@ impl Case<'_> {
         pid.filter(|_| self.report.processes.len() > 1).map(|pid| format!(" in pid {pid}")).unwrap_or_default()
     }
 
+    /// What PyTorch's cache on a device has reserved beyond its tensors. A device that is unknown can be its only one.
+    fn cache_free_bytes(&self, process: ProcessId, device: Option<u32>) -> Option<u64> {
+        let mut own = self.report.tensors.as_ref()?.gpu_memory.iter().filter(|row| row.process == process);
+        let picture = match device {
+            Some(device) => own.find(|row| row.devices == [device]),
+            None => own.next().filter(|_| own.next().is_none()),
+        };
+        picture?.cache_free_bytes
+    }
+
     /// From 0 to 1 for one thread.
     fn share_of_run(&self, ns: u64) -> f64 {
         ns as f64 / self.report.run.elapsed_ns.max(1) as f64
@@ -114,6 +141,13 @@ impl Case<'_> {
     fn time_text(&self, ns: u64) -> String {
         format!("{}, {} of the run", text::duration(ns), text::percent(100.0 * self.share_of_run(ns)))
     }
+}
+
+/// Whether every site of a ledger that has freed a block, and has lines of the user's, passes through this line.
+pub(super) fn is_under_all(recording: &Recording, ledger: LedgerKey, line: &Place, stacks: &mut StackCache) -> bool {
+    let working = recording.tables.sites.values().filter(|site| site.ledger == ledger && site.totals.freed.blocks != 0);
+    let mut all = working.filter_map(|site| stacks.get(&recording.tables, site.stack?));
+    all.all(|stack| stack.passes_through(line) || stack.users_lines().next().is_none())
 }
 
 /// At most [`MAX_FINDINGS`], the most at stake first. `report` has all else that a live view has.

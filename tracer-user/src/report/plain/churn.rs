@@ -19,8 +19,9 @@ fn commonest(buckets: &[Bucket], show: fn(u64) -> String) -> String {
 
 impl Page<'_> {
     pub(super) fn peak(&mut self) -> io::Result<()> {
-        for space in Space::ALL {
-            let rows: Vec<_> = self.report.peak.iter().filter(|row| row.origin.space == space).collect();
+        let all = || self.report.tensors.iter().flat_map(|tensors| &tensors.peak).chain(&self.report.peak);
+        for space in Space::WITH_TENSORS {
+            let rows: Vec<_> = all().filter(|row| row.origin.space == space).collect();
             let Some(peak) = rows.first().map(|row| row.space_peak_bytes) else { continue };
             self.heading(&format!("Live at the peak of {} memory ({})", space.name(), bytes(peak)))?;
             let cells = rows.iter().take(ROWS).map(|row| {
@@ -34,9 +35,9 @@ impl Page<'_> {
     }
 
     pub(super) fn churn(&mut self) -> io::Result<()> {
-        for space in Space::ALL {
-            let mut rows: Vec<_> =
-                self.report.churn.iter().filter(|row| row.origin.space == space && row.bytes_freed > 0).collect();
+        let all = || self.report.tensors.iter().flat_map(|tensors| &tensors.churn).chain(&self.report.churn);
+        for space in Space::WITH_TENSORS {
+            let mut rows: Vec<_> = all().filter(|row| row.origin.space == space && row.bytes_freed > 0).collect();
             if rows.is_empty() {
                 continue;
             }
@@ -59,6 +60,8 @@ impl Page<'_> {
                 cells,
             )?;
             self.more(rows.len(), ROWS, SEE_JSON)?;
+            // Repeating a size is what a cache is for.
+            rows.retain(|_| space != Space::Tensor);
             rows.sort_by_key(|row| Reverse((row.repeats_ns, row.repeats)));
             for (row, repeats) in rows.iter().filter_map(|row| Some((row, row.repeats_text()?))).take(ROWS) {
                 self.paragraph("  - ", &format!("{}: {repeats}.", row.origin.place_text()))?;

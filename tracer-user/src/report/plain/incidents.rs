@@ -25,11 +25,13 @@ impl Page<'_> {
                 }
             }
             self.more(shortages.len(), ROWS, SEE_JSON)?;
-            self.paragraph(
-                "  ",
-                "The ledger lacks other processes, blocks from before the attach, the reserves of pools, and the \
-                 driver's own memory. A caching allocator may recover from such a failure by emptying its cache.",
-            )?;
+            if shortages.iter().any(|row| row.diagnosis.is_none()) {
+                self.paragraph(
+                    "  ",
+                    "The ledger lacks other processes, blocks from before the attach, the reserves of pools, and the \
+                     driver's own memory. A caching allocator may recover from such a failure by emptying its cache.",
+                )?;
+            }
         }
         if !bad_frees.is_empty() {
             self.heading("Refused frees")?;

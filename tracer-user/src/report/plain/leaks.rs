@@ -4,6 +4,7 @@ use std::io;
 
 use super::{Page, SEE_JSON, SEE_REPORT};
 use crate::{
+    probes::api::Space,
     report::{Leak, Report, Suppressed},
     text::{bytes, counted},
 };
@@ -12,11 +13,18 @@ use crate::{
 const LEAKS: usize = 20;
 const SUMMARY_LEAKS: usize = 3;
 const SUMMARY_FRAMES: usize = 3;
+/// Stacks shown of a row that joins several.
+const STACKS: usize = 3;
 const RULES: usize = 10;
+
+/// Tensors have a section of their own.
+fn rows(report: &Report) -> impl Iterator<Item = &Leak> {
+    report.leak_rows().iter().filter(|leak| leak.space != Space::Tensor)
+}
 
 /// The rows to show, lost ones first, and the rest. Many small lost rows do not push out a large one that is not lost.
 fn choose(report: &Report, each: usize) -> (Vec<&Leak>, Vec<&Leak>) {
-    let (mut shown, mut others): (Vec<_>, Vec<_>) = report.leaks.iter().partition(|leak| leak.class.is_lost());
+    let (mut shown, mut others): (Vec<_>, Vec<_>) = rows(report).partition(|leak| leak.class.is_lost());
     shown.sort_by_cached_key(|leak| leak.urgency());
     let mut rest = shown.split_off(each.min(shown.len()));
     rest.extend(others.split_off(each.min(others.len())));
@@ -27,7 +35,7 @@ fn choose(report: &Report, each: usize) -> (Vec<&Leak>, Vec<&Leak>) {
 impl Page<'_> {
     fn leaks_heading(&mut self) -> io::Result<()> {
         self.heading("Leaks (blocks never freed, by allocating stack)")?;
-        if self.report.leaks.is_empty() { self.paragraph("  ", self.report.why_no_leaks()) } else { Ok(()) }
+        if rows(self.report).next().is_none() { self.paragraph("  ", self.report.why_no_leaks()) } else { Ok(()) }
     }
 
     pub(super) fn leaks(&mut self) -> io::Result<()> {
@@ -40,7 +48,7 @@ impl Page<'_> {
             let lead = format!("  {:4}", format!("#{}", at + 1));
             if let Some(verdict) = leak.verdict_text() {
                 self.paragraph(&lead, &verdict)?;
-                self.stack(leak.stack.as_deref())?;
+                self.stacks_of(leak, STACKS)?;
                 self.paragraph("      ", &format!("{}; {}", leak.origin_text(), leak.status_text()))?;
                 self.site(leak)?;
             } else {
@@ -48,11 +56,11 @@ impl Page<'_> {
                 self.paragraph(&lead, &format!("{} in {blocks}: {}", bytes(leak.bytes), leak.status_text()))?;
                 self.paragraph("      ", &leak.origin_text())?;
                 self.site(leak)?;
-                self.stack(leak.stack.as_deref())?;
+                self.stacks_of(leak, STACKS)?;
             }
         }
         let rest = rest.iter().map(|leak| leak.bytes).fold(0, u64::saturating_add);
-        self.more(self.report.leaks.len(), shown.len(), &format!("{} together; {SEE_JSON}", bytes(rest)))
+        self.more(rows(self.report).count(), shown.len(), &format!("{} together; {SEE_JSON}", bytes(rest)))
     }
 
     fn site(&mut self, leak: &Leak) -> io::Result<()> {
@@ -76,7 +84,7 @@ impl Page<'_> {
                 self.line(&format!("      {}", frame.brief()))?;
             }
         }
-        self.more(self.report.leaks.len(), shown.len(), SEE_REPORT)
+        self.more(rows(self.report).count(), shown.len(), SEE_REPORT)
     }
 
     pub(super) fn leak_summary(&mut self) -> io::Result<()> {

@@ -14,6 +14,7 @@ mod memory;
 mod ranks;
 mod regions;
 mod run;
+mod tensors;
 mod transfers;
 
 use std::io::{self, Write};
@@ -34,6 +35,8 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     page.findings()?;
     page.quality()?;
     page.incidents()?;
+    page.gpu_memory()?;
+    page.tensors()?;
     page.ranks()?;
     page.in_flight(true)?;
     page.calls()?;
@@ -73,6 +76,8 @@ pub(super) fn write_summary(report: &Report, out: &mut dyn Write) -> io::Result<
     page.title()?;
     page.standouts()?;
     page.top_findings()?;
+    page.gpu_memory()?;
+    page.top_tensors()?;
     page.top_calls()?;
     page.in_flight(false)?;
     page.top_gpu_timing()?;
@@ -86,7 +91,11 @@ pub(super) fn write_summary(report: &Report, out: &mut dyn Write) -> io::Result<
 }
 
 fn has_memory(report: &Report) -> bool {
-    report.run.host || !report.calls.is_empty() || !report.leaks.is_empty() || !report.scans.is_empty()
+    report.run.host
+        || !report.calls.is_empty()
+        || !report.leaks.is_empty()
+        || !report.scans.is_empty()
+        || report.tensors.is_some()
 }
 
 struct Page<'a> {

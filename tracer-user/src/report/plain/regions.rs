@@ -88,9 +88,8 @@ impl Page<'_> {
         table::write(self.out, ["<region", "<kind", "count", "total", "mean", "max", "CUDA calls", "in CUDA"], cells)?;
         self.more(regions.len(), ROWS, SEE_JSON)?;
 
-        let spaces = regions.iter().flat_map(|region| {
-            region.memory.iter().filter_map(move |(space, memory)| Some((region, space, memory.as_ref()?)))
-        });
+        let spaces =
+            regions.iter().flat_map(|region| region.spaces().map(move |(space, memory)| (region, space, memory)));
         let mut rows: Vec<_> = spaces.filter(|(.., memory)| memory.allocs != 0).collect();
         if rows.is_empty() {
             return Ok(());
@@ -157,16 +156,17 @@ impl Page<'_> {
             let this = format!("mark {} ({})", mark.number, duration(mark.at_ns));
             self.heading(&format!("What grew from {since} to {this}"))?;
             since = this;
-            if mark.grew.is_empty() {
+            if mark.grew.is_empty() && mark.tensors.is_empty() {
                 self.line("  Nothing that was traced.")?;
                 continue;
             }
-            let cells = mark.grew.iter().take(FEW).map(|row| {
+            let cells = mark.tensors.iter().take(FEW).chain(mark.grew.iter().take(FEW)).map(|row| {
                 let (space, place) = (row.origin.space.name().into(), row.origin.place_text());
                 [format!("+{}", bytes(row.bytes)), format!("{:+}", row.blocks), bytes(row.live_bytes), space, place]
             });
             table::write(self.out, ["growth", "blocks", "held", "<space", "<allocated at"], cells)?;
-            self.more(mark.grew.len().saturating_add(mark.unlisted as usize), FEW, "see --format json")?;
+            let all = (mark.tensors.len() + mark.grew.len()).saturating_add(mark.unlisted as usize);
+            self.more(all, mark.tensors.len().min(FEW) + mark.grew.len().min(FEW), "see --format json")?;
         }
         Ok(())
     }

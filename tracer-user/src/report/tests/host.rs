@@ -19,7 +19,8 @@ fn a_scan_splits_sites_into_classes_largest_first() {
     );
     assert_has(&report["leak_summary"][2], json!({"space": "heap", "class": "possible", "bytes": 0}));
     assert_has(&report["suppressed"][0], json!({"source": null, "bytes": 64, "blocks": 1}));
-    assert_has(&report["findings"][1], json!({"kind": "lost_memory", "bytes_at_stake": 40}));
+    assert_has(&report["findings"][0], json!({"kind": "lost_memory", "bytes_at_stake": 40}));
+    assert!(report["findings"][1].is_null(), "4 KB of growth is no finding");
     assert_has(&report["scans"][0], json!({"pid": 4242, "pause_ns": 3_000_000, "failure": null}));
 }
 

@@ -1,0 +1,235 @@
+//! PyTorch's caching allocator: its blocks, its own totals, and the requests that it could not serve.
+//!
+//! Each of its reports carries the device's totals, so the first one also tells what was held before the attach.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Amount, Interval, LedgerKey, Level, Merge, Repeated, SiteId,
+    ledger::{Ledger, Survival},
+    merge_fields,
+    sites::{Entry, Sites},
+    stores::{CudaBlocks, HeapBlocks},
+};
+use crate::{
+    collect::event::{Call, TensorAction, TensorChange},
+    probes::api::Space,
+    symbols::StackId,
+    target::ProcessId,
+};
+
+/// Failures of one process that are kept one by one. Later ones are counted with the last of these, and replace it.
+const MAX_FAILURES: u32 = 32;
+/// Sites that are kept of one failure. A line of the user's can stand for hundreds.
+const MAX_HOLDERS: usize = 2000;
+
+/// What the allocator of one device did in a stretch of time. Its totals are absolute.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AllocatorStats {
+    pub allocs: u64,
+    /// Those of blocks from before the attach too.
+    pub frees: u64,
+    pub allocated: Level,
+    pub reserved: Level,
+    /// The part of `allocated` that is in blocks whose allocation was not seen.
+    pub before_attach: Level,
+    /// If its process has exited: when its shutdown began, and the totals then.
+    pub shutdown: Option<(u64, AllocatorTotals)>,
+}
+
+impl Merge for AllocatorStats {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: allocs, frees, allocated, reserved, before_attach);
+        self.shutdown = later.shutdown.or(self.shutdown);
+    }
+}
+
+impl AllocatorStats {
+    fn flat(totals: AllocatorTotals) -> Self {
+        let [allocated, reserved, before_attach] =
+            [totals.allocated, totals.reserved, totals.before_attach].map(Level::flat);
+        Self { allocated, reserved, before_attach, ..Self::default() }
+    }
+
+    pub(crate) fn last(&self) -> AllocatorTotals {
+        let (allocated, reserved) = (self.allocated.last, self.reserved.last);
+        AllocatorTotals { allocated, reserved, before_attach: self.before_attach.last }
+    }
+}
+
+/// The bytes of one device's allocator at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AllocatorTotals {
+    pub allocated: u64,
+    pub reserved: u64,
+    pub before_attach: u64,
+}
+
+/// A request for which PyTorch raised `OutOfMemoryError`, and its allocator at that moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TensorFailure {
+    pub device: u32,
+    pub requested_bytes: u64,
+    pub totals: AllocatorTotals,
+    pub stack: Option<StackId>,
+    /// Of the blocks whose allocation was seen.
+    pub live: Amount,
+    /// Largest first.
+    pub holders: Vec<TensorHolder>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TensorHolder {
+    pub site: SiteId,
+    pub held: Amount,
+    /// The free bytes of the segments in which it has the oldest block, and which so cannot go back to the driver.
+    pub stranded_bytes: u64,
+    /// Its bytes per second, if it was growing. This is kept because a history grows coarser with age.
+    pub growth: Option<u64>,
+}
+
+/// The allocators of one process.
+#[derive(Default)]
+pub(super) struct Tensors {
+    pub ledger: Ledger<HeapBlocks>,
+    /// By CUDA ordinal.
+    devices: BTreeMap<u32, Device>,
+    failures: Vec<(u32, u64, TensorFailure)>,
+    failure_count: u32,
+    /// The allocator's total has moved by more or less than its reports account for.
+    pub is_out_of_step: bool,
+    has_ended: bool,
+}
+
+struct Device {
+    stats: AllocatorStats,
+    /// The bytes of the blocks that are in the ledger.
+    seen_bytes: u64,
+    /// The time of some work of its process, and the totals just after it. See [`super::shutdown`].
+    after_work: (u64, AllocatorTotals),
+}
+
+impl Tensors {
+    /// `segments` are the process's own blocks of device memory, among which are those that the cache cuts up.
+    #[inline]
+    pub fn apply(
+        &mut self,
+        call: &Call,
+        action: TensorAction,
+        origin_ns: u64,
+        segments: &CudaBlocks,
+        sites: &mut Sites,
+    ) {
+        let TensorAction { change, device: ordinal, allocated, reserved } = action;
+        let allocated_before = match change {
+            TensorChange::Alloc { bytes, .. } => allocated.saturating_sub(bytes),
+            TensorChange::Free { bytes, .. } => allocated.saturating_add(bytes),
+            TensorChange::OutOfMemory { .. } => allocated,
+        };
+        let device = self.devices.entry(ordinal).or_insert_with(|| {
+            let totals = AllocatorTotals { allocated: allocated_before, reserved, before_attach: allocated_before };
+            Device { stats: AllocatorStats::flat(totals), seen_bytes: 0, after_work: (0, totals) }
+        });
+        self.is_out_of_step |= device.stats.allocated.last != allocated_before;
+        let key = LedgerKey { process: call.process, space: Space::Tensor, device: Some(ordinal) };
+        let work_ns = sites.work.latest_ns(key);
+        if device.after_work.0 != work_ns {
+            device.after_work = (work_ns, device.stats.last());
+        }
+        match change {
+            TensorChange::Alloc { address, bytes } => {
+                let entry = Entry::new(sites.site(key, call.row, call.stack), bytes, call.start_ns);
+                // Reports come in the allocator's own order, so a block is still here only if its free was lost.
+                let stale = self.ledger.take(address, call.start_ns, 0, sites).map_or(0, |stale| stale.bytes);
+                self.ledger.allocate(address, entry, 0, sites);
+                device.seen_bytes = device.seen_bytes.saturating_sub(stale).saturating_add(bytes);
+                device.stats.allocs += 1;
+            }
+            TensorChange::Free { address, .. } => {
+                let freed = self.ledger.take(address, call.start_ns, 0, sites).map_or(0, |entry| entry.bytes);
+                device.seen_bytes = device.seen_bytes.saturating_sub(freed);
+                device.stats.frees += 1;
+            }
+            TensorChange::OutOfMemory { .. } => {}
+        }
+        let totals =
+            AllocatorTotals { allocated, reserved, before_attach: allocated.saturating_sub(device.seen_bytes) };
+        device.stats.absorb(&AllocatorStats::flat(totals));
+        if let TensorChange::OutOfMemory { bytes } = change {
+            let at_ns = call.start_ns.saturating_sub(origin_ns);
+            let (live, holders) = self.holders(key, at_ns, segments, sites);
+            self.fail(
+                at_ns,
+                TensorFailure { device: ordinal, requested_bytes: bytes, totals, stack: call.stack, live, holders },
+            );
+        }
+    }
+
+    fn fail(&mut self, at_ns: u64, failure: TensorFailure) {
+        self.failure_count = (self.failure_count + 1).min(MAX_FAILURES);
+        self.failures.push((self.failure_count, at_ns, failure));
+    }
+
+    #[cold]
+    fn holders(&self, key: LedgerKey, at_ns: u64, segments: &CudaBlocks, sites: &Sites) -> (Amount, Vec<TensorHolder>) {
+        let (stranded, mut live) = (self.stranded(key, segments, sites), Amount::default());
+        let mut held: Vec<_> = sites.live(|ledger| ledger == key).collect();
+        held.iter().for_each(|(_, amount)| live.absorb(amount));
+        held.sort_by_key(|(_, amount)| Reverse(amount.bytes));
+        let holders = held.into_iter().take(MAX_HOLDERS).map(|(site, held)| TensorHolder {
+            site,
+            held,
+            stranded_bytes: stranded.get(&site).copied().unwrap_or(0),
+            growth: sites.growth(site, at_ns),
+        });
+        (live, holders.collect())
+    }
+
+    /// See [`TensorHolder::stranded_bytes`]. Only the segments that were allocated while tracing are known.
+    fn stranded(&self, key: LedgerKey, segments: &CudaBlocks, sites: &Sites) -> BTreeMap<SiteId, u64> {
+        let mut by_segment = BTreeMap::<u64, (u64, Entry)>::new();
+        for (address, block) in self.ledger.blocks.iter().filter(|(_, block)| sites.ledger_of(block) == key) {
+            let Some((start, segment)) = segments.around(*address) else { continue };
+            let (free, oldest) = by_segment.entry(start).or_insert((segment.bytes, *block));
+            *free = free.saturating_sub(block.bytes);
+            *oldest = std::cmp::min_by_key(*oldest, *block, |block| block.born_ns);
+        }
+        let mut by_site = BTreeMap::<SiteId, u64>::new();
+        by_segment.into_values().for_each(|(free, oldest)| by_site.entry(oldest.site).or_default().absorb(&free));
+        by_site
+    }
+
+    pub fn exec(&mut self, sites: &mut Sites) {
+        self.ledger.release("exec", sites, |_| Survival::Goes);
+        for device in self.devices.values_mut() {
+            device.seen_bytes = 0;
+            device.stats.absorb(&AllocatorStats::default());
+        }
+    }
+
+    /// `shutdown_ns` is when its shutdown began, on the events' clock, if it had one.
+    pub fn exit(&mut self, shutdown_ns: Option<u64>, origin_ns: u64) {
+        self.has_ended = true;
+        for Device { stats, after_work, .. } in self.devices.values_mut() {
+            let totals = |work_ns| if after_work.0 == work_ns { after_work.1 } else { stats.last() };
+            stats.shutdown = shutdown_ns.map(|work_ns| (work_ns.saturating_sub(origin_ns), totals(work_ns)));
+        }
+    }
+
+    /// Moves the interval's figures out.
+    pub fn close(&mut self, process: ProcessId, interval: &mut Interval) {
+        for (ordinal, Device { stats, .. }) in &mut self.devices {
+            let next = AllocatorStats::flat(stats.last());
+            interval.allocators.insert((process, *ordinal), std::mem::replace(stats, next));
+        }
+        if self.has_ended {
+            self.devices.clear();
+        }
+        for (number, at_ns, last) in self.failures.drain(..) {
+            let once = Repeated { count: 1, first_ns: at_ns, last_ns: at_ns, last };
+            interval.incidents.tensor_failures.absorb(&[((process, number), once)].into());
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The frame that a row is named after: the user's own line, wherever a stack has one.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Frame, pools::Role};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Place {
+    /// On PyTorch's backward thread, the autograd node. Without a name, `module+0xOFFSET`.
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+impl Place {
+    pub(super) fn of(frame: &Frame) -> Self {
+        match frame.autograd_node() {
+            Some(node) => Self { function: node.into(), file: None, line: None },
+            None => Self { function: frame.name(), file: frame.file.clone(), line: frame.line },
+        }
+    }
+}
+
+/// The index of the place among frames that are innermost first.
+pub(super) fn index(frames: &[Arc<Frame>]) -> usize {
+    let first = |is_it: fn(&Frame) -> bool| frames.iter().position(|frame| is_it(frame));
+    let has_python = first(Frame::is_python).is_some();
+    // A program that was itself installed has no line outside the packages. Its own is the first that is not PyTorch's.
+    let is_installed_program = |frame: &Frame| frame.python_package().is_some_and(|package| package != "torch");
+    let named = first(Frame::is_users_line)
+        .or_else(|| first(is_installed_program))
+        .or_else(|| first(|frame| frame.autograd_node().is_some()));
+    named.unwrap_or_else(|| {
+        let hidden = |frame: &Frame| frame.is_plumbing() || (has_python && frame.interpreter);
+        // Whatever a pool calls on its way to CUDA is the pool's too.
+        let start = first(|frame| matches!(frame.role, Role::Pool(_))).unwrap_or(0);
+        (start..frames.len()).find(|at| !hidden(&frames[*at])).unwrap_or(0)
+    })
+}
+
+/// The name of the autograd node that a native function runs, such as `AddmmBackward0`.
+pub(super) fn autograd_node(function: &str) -> Option<&str> {
+    let inside = function.strip_prefix("torch::autograd::")?;
+    if inside.starts_with("Engine::evaluate_function") {
+        // The engine allocates for itself when it adds up the gradients that reach one input.
+        return Some("autograd engine");
+    }
+    let (class, _) = inside.split_once("::apply")?;
+    Some(class.strip_prefix("generated::").unwrap_or(class))
+        .filter(|class| !class.contains("::") || class.contains('<'))
+}

@@ -1,0 +1,255 @@
+//! PyTorch's tensors. They lie inside device memory, so they have members of their own and are in no other total.
+
+mod failures;
+mod picture;
+mod turnover;
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use serde::Serialize;
+
+pub(super) use self::failures::out_of_memory;
+pub use self::{
+    failures::{Cause, Diagnosis},
+    picture::Picture,
+};
+use super::{Churn, CudaDevice, Leak, Peak, Pool, Stack, StackCache, Usage, by_place, pools::Role, run::pid};
+use crate::{
+    collect::event::TensorTracing,
+    model::{AllocatorStats, AllocatorTotals, LedgerKey, Recording, Site, Totals},
+    probes::api::{Space, pytorch},
+    target::{Pid, ProcessId},
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Tensors {
+    /// Empty until an allocator has reported a block.
+    pub allocators: Vec<Allocator>,
+    /// What each process's memory on each GPU is made of.
+    pub gpu_memory: Vec<Picture>,
+    /// Of the blocks that were allocated while tracing, over all allocators.
+    pub totals: Usage,
+    /// The live blocks by place, largest first.
+    pub sites: Vec<Leak>,
+    /// By place. These two are empty in a live report.
+    pub churn: Vec<Churn>,
+    pub peak: Vec<Peak>,
+    /// The same by stack.
+    #[serde(skip)]
+    pub churn_by_stack: Vec<Churn>,
+    #[serde(skip)]
+    pub peak_by_stack: Vec<Peak>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Backend {
+    #[serde(rename = "native")]
+    Caching,
+    /// Each tensor is a `cudaMalloc` of its own.
+    #[serde(rename = "uncached")]
+    Uncached,
+    #[serde(rename = "cudaMallocAsync")]
+    StreamOrdered,
+}
+
+/// The allocator of one device in one process. Of a process that has exited, its bytes are from before its shutdown.
+#[derive(Clone, Debug, Serialize)]
+pub struct Allocator {
+    #[serde(skip)]
+    pub(crate) process: ProcessId,
+    pub pid: Option<Pid>,
+    /// The CUDA ordinal.
+    pub device: Option<u32>,
+    pub framework: &'static str,
+    pub backend: Backend,
+    /// Since the attach. The frees include those of earlier blocks.
+    pub allocs: u64,
+    pub frees: u64,
+    /// Absolute if `allocated_before_bytes` is known, and otherwise since the attach.
+    pub allocated_bytes: u64,
+    /// As of the allocator's latest allocation or free.
+    pub reserved_bytes: Option<u64>,
+    pub peak_allocated_bytes: u64,
+    /// The part of `allocated_bytes` that is from before the attach.
+    pub allocated_before_bytes: Option<u64>,
+    /// When the bytes were so, if that is not the end of the run.
+    #[serde(skip)]
+    pub(super) at_ns: Option<u64>,
+}
+
+/// What a block of device memory that PyTorch's allocator asked for is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Use {
+    /// A segment of a cache whose tensors are traced. Its row stands back for theirs.
+    Segment,
+    /// One tensor, since no cache is in between.
+    Tensor,
+}
+
+impl Use {
+    pub(super) fn of(recording: &Recording, ledger: LedgerKey, allocator: &str, stack: Option<&Stack>) -> Option<Self> {
+        let stack = stack.filter(|stack| ledger.space == Space::Device && stack.is_in_pytorch_allocator())?;
+        let has_reported = allocators_of(recording, ledger.process).next().is_some();
+        // A stripped build has no names to go by, but a cache reports a block as soon as it has a segment.
+        let is_silent = || {
+            tracing(recording, ledger.process) == Some(TensorTracing::Traced)
+                && !has_reported
+                && stack.frames.iter().all(|frame| frame.role != Role::Pool(Pool::PyTorch))
+        };
+        if stack.pool.is_none() || allocator.ends_with("Async") || is_silent() {
+            return Some(Self::Tensor);
+        }
+        has_reported.then_some(Self::Segment)
+    }
+
+    pub(super) fn of_site(recording: &Recording, site: &Site, stacks: &mut StackCache) -> Option<Self> {
+        let stack =
+            site.stack.filter(|_| site.ledger.space == Space::Device).and_then(|id| stacks.get(&recording.tables, id));
+        Self::of(recording, site.ledger, &site.allocator, stack.as_deref())
+    }
+}
+
+/// `None` for a process without PyTorch's CUDA allocator, and in a capture from before tensors were traced.
+pub(super) fn tracing(recording: &Recording, process: ProcessId) -> Option<TensorTracing> {
+    Some(recording.meta.processes.get(&process)?.pytorch.as_ref()?.tensors)
+}
+
+/// By CUDA ordinal.
+pub(super) fn allocators_of(recording: &Recording, process: ProcessId) -> impl Iterator<Item = (u32, &AllocatorStats)> {
+    recording.total.allocators.range((process, 0)..=(process, u32::MAX)).map(|((_, device), stats)| (*device, stats))
+}
+
+/// The totals that a report shows, and their time if that is not its end.
+pub(super) fn shown_totals(stats: &AllocatorStats) -> (Option<u64>, AllocatorTotals) {
+    stats.shutdown.map_or((None, stats.last()), |(at_ns, totals)| (Some(at_ns), totals))
+}
+
+impl Tensors {
+    /// `sites` are the rows of tensors, by place. `None` if no framework's allocator was probed.
+    pub(super) fn new(
+        recording: &Recording,
+        mut sites: Vec<Leak>,
+        cuda_devices: &[CudaDevice],
+        stacks: &mut StackCache,
+    ) -> Option<Self> {
+        let is_traced = |process: &ProcessId| tracing(recording, *process) == Some(TensorTracing::Traced);
+        recording.meta.processes.keys().find(|process| is_traced(process))?;
+        sites.sort_by_key(|row| Reverse((row.bytes, row.blocks)));
+        turnover::mark(recording, &mut sites);
+        let mut allocators: Vec<_> = recording.total.allocators.iter().map(|it| caching(recording, it)).collect();
+        let mut totals = recording.tables.spaces.get(&Space::Tensor).copied().unwrap_or_default();
+        for (allocator, own) in without_cache(recording, &sites, stacks) {
+            totals.add(&own);
+            allocators.push(allocator);
+        }
+        Some(Self {
+            gpu_memory: picture::pictures(recording, &allocators, cuda_devices, stacks),
+            allocators,
+            totals: totals.into(),
+            sites,
+            churn: Vec::new(),
+            peak: Vec::new(),
+            churn_by_stack: Vec::new(),
+            peak_by_stack: Vec::new(),
+        })
+    }
+
+    /// Takes the rows of tensors out of tables that have one for every site.
+    pub(super) fn take_from(&mut self, churn: &mut Vec<Churn>, peak: &mut Vec<Peak>) {
+        self.churn_by_stack = churn.extract_if(.., |row| row.origin.space == Space::Tensor).collect();
+        self.peak_by_stack = peak.extract_if(.., |row| row.origin.space == Space::Tensor).collect();
+        (self.churn, self.peak) = (by_place::churn(&self.churn_by_stack), by_place::peak(&self.peak_by_stack));
+    }
+
+    /// The rows of the single stacks, of all places.
+    pub fn stacks(&self) -> impl Iterator<Item = &Leak> {
+        self.sites.iter().flat_map(|row| &row.stacks)
+    }
+}
+
+fn caching(recording: &Recording, (&(process, device), stats): (&(ProcessId, u32), &AllocatorStats)) -> Allocator {
+    let (at_ns, totals) = shown_totals(stats);
+    Allocator {
+        process,
+        pid: pid(recording, process),
+        device: Some(device),
+        framework: pytorch::ALLOCATOR,
+        backend: Backend::Caching,
+        allocs: stats.allocs,
+        frees: stats.frees,
+        allocated_bytes: totals.allocated,
+        reserved_bytes: Some(totals.reserved),
+        peak_allocated_bytes: stats.allocated.high,
+        allocated_before_bytes: Some(totals.before_attach),
+        at_ns,
+    }
+}
+
+/// The allocators that ask CUDA for each tensor, and so report nothing themselves, with the totals of their sites.
+fn without_cache(recording: &Recording, rows: &[Leak], stacks: &mut StackCache) -> Vec<(Allocator, Totals)> {
+    let mut ledgers = BTreeMap::<LedgerKey, (Totals, &Site)>::new();
+    for site in
+        recording.tables.sites.values().filter(|site| Use::of_site(recording, site, stacks) == Some(Use::Tensor))
+    {
+        ledgers.entry(site.ledger).or_insert((Totals::default(), site)).0.add(&site.totals);
+    }
+    let allocators = ledgers.into_iter().map(|(ledger, (mut totals, site))| {
+        totals.peak_bytes =
+            totals.peak_bytes.min(recording.tables.ledgers.get(&ledger).map_or(0, |all| all.peak_bytes));
+        let own = || rows.iter().filter(|row| row.ledger == ledger);
+        let freed_in_shutdown = own().map(|row| row.freed_in_shutdown_bytes).fold(0, u64::saturating_add);
+        let from_start = recording.meta.processes.get(&ledger.process).is_some_and(|process| process.from_start);
+        let allocator = Allocator {
+            process: ledger.process,
+            pid: pid(recording, ledger.process),
+            device: ledger.device,
+            framework: pytorch::ALLOCATOR,
+            backend: if site.allocator.ends_with("Async") { Backend::StreamOrdered } else { Backend::Uncached },
+            allocs: totals.allocated.blocks,
+            frees: totals.freed.blocks,
+            allocated_bytes: totals.live().bytes.saturating_add(freed_in_shutdown),
+            reserved_bytes: None,
+            peak_allocated_bytes: totals.peak_bytes,
+            allocated_before_bytes: from_start.then_some(0),
+            at_ns: own().find_map(|row| Some(recording.tables.sites.get(&row.site)?.shutdown?.at_ns)),
+        };
+        (allocator, totals)
+    });
+    allocators.collect()
+}
+
+/// How the tensors of a run fall short. With each note, whether it leaves the run incomplete.
+pub(super) fn notes(recording: &Recording) -> Vec<(String, bool)> {
+    let pids = |is_wanted: &dyn Fn(ProcessId, TensorTracing) -> bool| {
+        let all = recording.meta.processes.iter();
+        let wanted = all.filter(|(id, _)| tracing(recording, **id).is_some_and(|tracing| is_wanted(**id, tracing)));
+        Some(wanted.map(|(_, it)| it.pid.to_string()).collect::<Vec<_>>().join(", ")).filter(|pids| !pids.is_empty())
+    };
+    let unsupported = pids(&|_, tracing| tracing == TensorTracing::Unsupported).map(|pids| {
+        let text = format!(
+            "The PyTorch of PID {pids} is not one whose allocator gputrace can follow. Its tensors are not traced, so a \
+             leak inside its cache would not show."
+        );
+        (text, true)
+    });
+    let not_wanted = pids(&|_, tracing| tracing == TensorTracing::NotWanted).map(|pids| {
+        (
+            format!(
+                "Tensors were not traced in PID {pids} (--no-tensors), so a leak inside PyTorch's cache would not show."
+            ),
+            false,
+        )
+    });
+    let shut_down = pids(&|id, _| allocators_of(recording, id).any(|(_, stats)| stats.shutdown.is_some())).map(|pids| {
+        (format!("PID {pids} has exited. Its tensors are shown as they were after its last work, before its shutdown."), false)
+    });
+    [unsupported, not_wanted, shut_down].into_iter().flatten().collect()
+}
+
+/// Whether some process has PyTorch's cache, and no probe on it. In older captures only its segments show that.
+pub(super) fn are_untraced(recording: &Recording, leaks: &[Leak]) -> bool {
+    let is_untraced = |process: &ProcessId| tracing(recording, *process) != Some(TensorTracing::Traced);
+    let is_cache = |leak: &&Leak| leak.pool == Some(Pool::PyTorch) && leak.space == Space::Device;
+    let mut with_pytorch = recording.meta.processes.keys().filter(|process| tracing(recording, **process).is_some());
+    with_pytorch.any(is_untraced) || leaks.iter().filter(is_cache).any(|leak| is_untraced(&leak.ledger.process))
+}
