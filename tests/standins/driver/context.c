@@ -24,6 +24,7 @@ static CUresult create(CUcontext *context, CUdevice device) {
     TRY(handle_create(context, CONTEXT));
     object_of(*context, CONTEXT)->device = device;
     __sync_fetch_and_or(&usage->devices, 1u << device);
+    map_device();
     return CUDA_SUCCESS;
 }
 

@@ -29,6 +29,7 @@ extern struct process_usage *usage;
 int choose_devices(uint8_t gpus[MAX_DEVICES]);
 CUresult check_initialized(void);
 CUresult check_device(CUdevice device);
+void map_device(void);
 void run_hook(void);
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration);

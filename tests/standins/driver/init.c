@@ -12,7 +12,8 @@ int driver_state;
 struct settings settings;
 static struct process_usage private_usage, *shared_usage;
 struct process_usage *usage = &private_usage;
-static bool initialized;
+static bool initialized, is_fork;
+static int device_file = -1;
 static void (*hook)(void);
 
 uint64_t now_ns(void) {
@@ -44,7 +45,6 @@ void run_hook(void) {
         hook();
 }
 
-/* Also runs in a forked child, which inherits its parent's blocks. */
 static void claim_usage(void) {
     private_usage = *usage;
     usage = &private_usage;
@@ -69,7 +69,27 @@ static void share_usage(const char *path) {
     }
     close(file);
     claim_usage();
-    pthread_atfork(NULL, NULL, claim_usage);
+}
+
+/* As with the real driver, a fork of an initialised process can make no call, and NVML does not list it. */
+static void disable_in_fork(void) {
+    initialized = false;
+    is_fork = true;
+    usage = &private_usage;
+}
+
+/* The real driver opens /dev/nvidia-uvm in cuInit, and maps it for each context. Forks inherit only the descriptor. */
+void map_device(void) {
+    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, device_file, 0);
+    if (page != MAP_FAILED)
+        madvise(page, 4096, MADV_DONTFORK);
+}
+
+static void open_device(void) {
+    device_file = memfd_create("/dev/nvidia-uvm", MFD_CLOEXEC);
+    if (device_file < 0 || ftruncate(device_file, 4096))
+        perror("stand-in driver: cannot make its device file");
+    pthread_atfork(NULL, NULL, disable_in_fork);
 }
 
 static void initialize(void) {
@@ -85,6 +105,8 @@ static void initialize(void) {
     if (state)
         share_usage(state);
     initialized = settings.devices > 0;
+    if (initialized)
+        open_device();
     load_tool();
 }
 
@@ -99,6 +121,8 @@ DRIVER(cuInit, (unsigned flags)) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (flags)
         return CUDA_ERROR_INVALID_VALUE;
+    if (is_fork)
+        return CUDA_ERROR_NOT_INITIALIZED;
     pthread_once(&once, initialize);
     return initialized ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
