@@ -28,6 +28,7 @@ mod killed;
 mod leaks;
 mod libraries;
 mod listen;
+mod loaders;
 mod loss;
 mod manual;
 mod memory;

@@ -66,7 +66,7 @@ pub fn bench_heap() -> Result<Program> {
     program("bench_heap.c", Allocator::Glibc)
 }
 
-fn program(source: &str, allocator: Allocator) -> Result<Program> {
+pub(crate) fn program(source: &str, allocator: Allocator) -> Result<Program> {
     let (name, extension) = source.split_once('.').unwrap_or((source, ""));
     let mut build = Build::new(name);
     build.input("workloads/workload.h")?;

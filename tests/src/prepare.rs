@@ -63,6 +63,8 @@ pub fn prepare() -> Result<()> {
         workloads::burst,
         workloads::execs,
         workloads::workers,
+        workloads::loaders,
+        workloads::bench_forks,
         workloads::inlined_stubs,
         workloads::awkward_sites,
         workloads::late_load,

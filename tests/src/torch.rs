@@ -138,6 +138,11 @@ pub fn launches() -> Result<Program> {
     Ok(script("torch_launches.py")?.env("LD_PRELOAD", Release::current()?.standins()?.runtime))
 }
 
+/// Feeds the GPU from a `DataLoader` whose workers restart each epoch.
+pub fn loader() -> Result<Program> {
+    script("torch_loader.py")
+}
+
 /// The real torchrun, with two ranks that each keep some tensors.
 pub fn torchrun() -> Result<Program> {
     let launcher =

@@ -109,6 +109,16 @@ pub fn workers() -> Result<Program> {
     standin_program("workers")
 }
 
+/// Uses CUDA, and then forks workers for each epoch.
+pub fn loaders() -> Result<Program> {
+    standin_program("loaders")
+}
+
+/// Times its own forks, and makes no CUDA call.
+pub fn bench_forks() -> Result<Program> {
+    crate::host::program("bench_forks.c", crate::host::Allocator::Glibc)
+}
+
 /// Many distinct call paths that allocate once each, then one large leak.
 pub fn many_stacks() -> Result<Program> {
     standin_program("many_stacks")

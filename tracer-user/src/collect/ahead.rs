@@ -47,7 +47,7 @@ pub fn expected(process: &Process, space: &AddressSpace, files: &mut ElfCache) -
             found.extend(search::candidates(process, &askers, name).iter().find_map(|path| open(path)));
         }
     }
-    let nvtx = process.variable(helpers::NVTX.variable).filter(|path| Path::new(path).ends_with(helpers::NVTX.file));
+    let nvtx = helpers::NVTX.path_in(process);
     found.extend(nvtx.and_then(|path| open(Path::new(&path))).filter(|elf| elves().all(|other| other.id != elf.id)));
     let packaged = if is_python { python::libraries(process, &IN_PACKAGES) } else { Vec::new() };
     for elf in packaged.iter().filter_map(|path| open(path)) {

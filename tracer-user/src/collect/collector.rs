@@ -2,6 +2,7 @@
 
 mod children;
 mod roster;
+mod workers;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -12,7 +13,7 @@ use gputrace_ebpf::{
 };
 use rustc_hash::FxHashMap;
 
-use self::children::Children;
+use self::{children::Children, workers::Workers};
 use super::{
     Batch, Budget, Sink,
     actions::Slots,
@@ -54,6 +55,7 @@ pub struct Collector {
     /// When the last poll that has been finished began.
     polled_ns: u64,
     children: Children,
+    workers: Workers,
     /// The processes that have forked since breakpoints were last cleared from children.
     forked: BTreeSet<ProcessId>,
     detacher: Detacher,
@@ -77,6 +79,7 @@ impl Collector {
             budget: None,
             polled_ns: now_ns(),
             children: Children::default(),
+            workers: Workers::default(),
             forked: BTreeSet::new(),
             detacher: Detacher::default(),
             stopped: false,
@@ -152,6 +155,7 @@ impl Collector {
         } else {
             Outcome::Unobserved
         };
+        tracee.learn_cuda_use(row, &action, outcome);
         let mut stack = self.stacks.of_call(call, sink);
         if let (Action::Launch { kernel, .. }, Some(first)) = (action, stack) {
             self.kernels.launched_from(kernel, first, sink);

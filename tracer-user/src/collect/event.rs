@@ -279,6 +279,12 @@ pub struct Process {
     pub libraries: Vec<Library>,
     /// With `--host`, the files whose heap functions have probes.
     pub allocators: Vec<String>,
+    /// It is a fork of a process that had used CUDA, and so has no probes. It is only sampled.
+    #[serde(default)]
+    pub worker: bool,
+    /// The workers that had this row before it. Their samples are among its own.
+    #[serde(default)]
+    pub earlier_workers: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -310,6 +316,9 @@ pub struct Children {
     pub doubtful: Pids,
     /// With `--no-children`.
     pub untraced: Pids,
+    /// The forks that could not use CUDA, and so needed no probes.
+    #[serde(default)]
+    pub workers: u64,
 }
 
 /// Any number of processes, of which the first few are named.
@@ -323,7 +332,7 @@ impl Pids {
     pub const NAMED: usize = 8;
 
     pub fn add(&mut self, pid: Pid) {
-        self.count += 1;
+        self.count = self.count.saturating_add(1);
         self.first.extend((self.first.len() < Self::NAMED).then_some(pid));
     }
 }

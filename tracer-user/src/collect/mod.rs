@@ -19,6 +19,7 @@ mod stacks;
 mod task_event;
 mod tracee;
 mod unseen;
+mod worker_rows;
 
 pub use self::{
     budget::{Budget, Shed},

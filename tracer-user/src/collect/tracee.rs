@@ -1,5 +1,6 @@
 //! One traced process, from its first probe to its last.
 
+mod cuda_use;
 mod mappings;
 mod probing;
 
@@ -8,6 +9,7 @@ use std::{io, path::PathBuf, sync::Arc};
 use anyhow::{Result, bail, ensure};
 use gputrace_ebpf::record;
 
+use self::cuda_use::CudaUse;
 use super::{
     Sink,
     event::{self, Event, Note},
@@ -70,6 +72,9 @@ pub struct Tracee {
     /// Why it has no return probes, until that is told. A note on every child of a script would crowd out the others.
     hazard_note: Option<Note>,
     armed: bool,
+    cuda_use: Option<CudaUse>,
+    /// It was started with `run --nvtx`.
+    has_nvtx_helper: bool,
     /// What it has exec'd, until its mappings have been read.
     unread_program: Option<PathBuf>,
     /// Probes that do not fire any more.
@@ -101,6 +106,7 @@ impl Tracee {
         Self {
             id,
             coverage: Coverage::new(id, process.pid()),
+            has_nvtx_helper: target::helpers::NVTX.path_in(&process).is_some(),
             process,
             space: AddressSpace::default(),
             addresses: Addresses::default(),
@@ -116,6 +122,7 @@ impl Tracee {
             introduced: false,
             hazard_note: None,
             armed: false,
+            cuda_use: None,
             unread_program: None,
             old_links: Links::default(),
             generation,
@@ -130,6 +137,9 @@ impl Tracee {
         let pid = self.process.pid();
         tracer.maps.watch(pid, self.id)?;
         self.program = self.process.executable();
+        if matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
+            self.look_for_cuda_use(tracer);
+        }
         // The second look finds what was mapped before the loader's probe was in place.
         for _ in 0..2 {
             let was_read = self.look(tracer, files, sink)?;

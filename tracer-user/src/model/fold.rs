@@ -210,7 +210,7 @@ impl Fold {
 
     /// The latest process to have had this PID.
     pub fn process_of(&self, pid: crate::target::Pid) -> Option<ProcessId> {
-        self.meta.processes.iter().rev().find(|(_, process)| process.pid == pid).map(|(id, _)| *id)
+        self.meta.probed_processes().rev().find(|(_, process)| process.pid == pid).map(|(id, _)| *id)
     }
 
     /// Keeps where freed heap blocks lay, for processes that are added from now on.

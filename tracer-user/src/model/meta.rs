@@ -29,6 +29,14 @@ pub struct Meta {
     pub scans: BTreeMap<ProcessId, ScanSummary>,
 }
 
+impl Meta {
+    /// The processes that have probes, which leaves out workers. Several workers may share a number, and a worker that
+    /// execs is listed again under the same PID.
+    pub(crate) fn probed_processes(&self) -> impl DoubleEndedIterator<Item = (&ProcessId, &Process)> {
+        self.processes.iter().filter(|(_, process)| !process.worker)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     /// The wall-clock time of time 0. All other times count from it.

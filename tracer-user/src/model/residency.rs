@@ -126,7 +126,7 @@ impl Reconciler {
 
     fn book(&mut self, round: &Round, meta: &Meta, sites: Option<&Sites>, interval: &mut Interval) {
         let lives = |id| self.accounts.get(id).and_then(|it| it.gone_ns).is_none_or(|gone_ns| round.time_ns < gone_ns);
-        let living: Vec<_> = meta.processes.iter().filter(|(id, _)| lives(*id)).collect();
+        let living: Vec<_> = meta.probed_processes().filter(|(id, _)| lives(*id)).collect();
         let silent: Vec<u32> =
             meta.gpus.iter().map(|gpu| gpu.index).filter(|it| !round.lists.contains_key(it)).collect();
         let mut together = BTreeMap::<u32, Option<u64>>::new();

@@ -18,7 +18,7 @@ impl Report {
     /// Such as `./train --epochs 3 (pid 4242) and 3 more processes`, printable.
     pub fn subject_text(&self) -> String {
         let Some((first, others)) = self.processes.split_first() else { return "no process".into() };
-        let more = match others.len() {
+        let more = match others.iter().filter(|process| !process.worker).count() {
             0 => String::new(),
             1 => " and 1 more process".into(),
             more => format!(" and {more} more processes"),

@@ -30,6 +30,9 @@ impl From<Level> for Extent {
 #[derive(Clone, Debug, Serialize)]
 pub struct ProcessCounters {
     pub pid: Option<Pid>,
+    /// The workers before this one whose samples are included.
+    #[serde(skip)]
+    pub earlier_workers: u64,
     /// Each `Vm` and `Rss` line of its status, in bytes.
     pub memory: BTreeMap<Arc<str>, Extent>,
     pub threads: Option<Extent>,
@@ -116,6 +119,7 @@ fn points(recording: &Recording, process: ProcessId) -> Vec<CountersPoint> {
 pub(super) fn process_counters(recording: &Recording, with_points: bool) -> Vec<ProcessCounters> {
     let rows = recording.total.counters.iter().map(|(process, counters)| ProcessCounters {
         pid: pid(recording, *process),
+        earlier_workers: recording.meta.processes.get(process).map_or(0, |it| it.earlier_workers),
         memory: counters.memory.iter().map(|(name, level)| (name.clone(), (*level).into())).collect(),
         threads: counters.threads.map(Extent::from),
         activity: Activity::of(counters),

@@ -33,11 +33,11 @@ impl Quality {
     ) -> Self {
         let (meta, counters) = (&recording.meta, recording.total.quality.clone());
         let mut notes: Vec<String> = meta.notes.iter().map(|note| note.text.clone()).collect();
-        notes.extend(children::notes(&meta.children));
+        notes.extend(children::notes(meta));
         if cut_short {
             notes.push("The capture was cut short: whatever happened after its last interval is missing.".into());
         }
-        notes.extend(counter_notes(&counters, meta.processes.values().all(|process| process.held)));
+        notes.extend(counter_notes(&counters, meta.probed_processes().all(|(_, process)| process.held)));
         notes.extend(meta.run.host_copies_min.map(host_copies_note));
         notes.extend(meta.run.no_launches.then(|| NO_LAUNCHES.into()));
         notes.extend(entry_only_note(recording));

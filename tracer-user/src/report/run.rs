@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::{
     model::{self, Interval, LateLibrary, Library, ProbeCost, Recording},
     target::{Pid, ProcessId},
+    text,
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -73,6 +74,10 @@ pub struct Process {
     pub late_libraries: Vec<LateLibrary>,
     /// The files whose heap functions have probes.
     pub allocators: Vec<String>,
+    /// It is a fork of a process that had used CUDA, and so has no probes. It is only sampled.
+    pub worker: bool,
+    /// The workers that had this row before it. Their samples are among its own.
+    pub earlier_workers: u64,
     /// It was probed before any of its code ran.
     #[serde(skip)]
     pub held: bool,
@@ -81,7 +86,7 @@ pub struct Process {
 impl Process {
     /// Whether it can have blocks from before the attach in the spaces that `run` traces.
     pub fn is_late(&self, run: &Run) -> bool {
-        !self.from_start || (run.host && !self.held)
+        !self.worker && (!self.from_start || (run.host && !self.held))
     }
 
     pub(super) fn new(process: &model::Process) -> Self {
@@ -100,6 +105,8 @@ impl Process {
             libraries: process.libraries,
             late_libraries: process.late_libraries,
             allocators: process.allocators,
+            worker: process.worker,
+            earlier_workers: process.earlier_workers,
             held: process.held,
         }
     }
@@ -111,6 +118,10 @@ impl Process {
             self.namespace_pid.map(|pid| format!("pid {pid} in its container")),
             self.host_pid.map(|pid| format!("pid {pid} on the host")),
             self.parent.map(|pid| format!("child of {pid}")),
+            self.worker.then(|| match self.earlier_workers {
+                0 => "forked worker".into(),
+                earlier => format!("forked worker, sampled with {} before it", text::count(earlier)),
+            }),
         ];
         remarks.into_iter().flatten().collect()
     }

@@ -1,7 +1,7 @@
 //! Reads the traced processes' counters from `/proc`.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, VecDeque},
     io,
     sync::{
         Arc, Weak,
@@ -18,6 +18,8 @@ use crate::target::{Process, ProcessId, clock::now_ns};
 
 /// Each process adds this to the least time between two rounds, which bounds the sampler's cost.
 const PAUSE_PER_PROCESS: Duration = Duration::from_millis(15);
+/// Workers take turns, this many in a round, so that any number of them cannot slow the rounds down.
+const WORKERS_PER_ROUND: usize = 8;
 /// How long the end of a run waits for the last round.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Linux 7 has 15.
@@ -82,9 +84,13 @@ impl ProcSampler {
     /// Samples the process from now on, unless it already does. It does not keep the process open.
     pub fn add(&mut self, id: ProcessId, process: &Arc<Process>) {
         if self.known.insert(id) {
-            let watched = Watched { id, process: Arc::downgrade(process), spent: None, threads: Threads::default() };
-            let _ = self.added.send(watched);
+            let _ = self.added.send(Watched::new(id, process, false));
         }
+    }
+
+    /// Likewise for a new worker, whose number may have been that of earlier ones.
+    pub(crate) fn add_worker(&mut self, id: ProcessId, process: &Arc<Process>) {
+        let _ = self.added.send(Watched::new(id, process, true));
     }
 
     /// What has come since the last call.
@@ -102,12 +108,15 @@ impl ProcSampler {
 
 fn poll(period: Duration, arrivals: &Receiver<Watched>, out: &Sender<ProcEvent>) {
     let (mut all, mut round, mut ends) = (Vec::<Watched>::new(), Instant::now(), false);
+    let mut workers = VecDeque::new();
     while !ends {
         let pause = period.max(PAUSE_PER_PROCESS.saturating_mul(all.len() as u32));
         match arrivals.recv_timeout(pause.saturating_sub(round.elapsed())) {
             Ok(mut new) => {
-                if new.report(false, out) {
-                    all.push(new);
+                match new.report(false, out) {
+                    true if new.is_worker => workers.push_back(new),
+                    true => all.push(new),
+                    false => {}
                 }
                 if round.elapsed() < pause {
                     continue;
@@ -117,14 +126,28 @@ fn poll(period: Duration, arrivals: &Receiver<Watched>, out: &Sender<ProcEvent>)
         }
         round = Instant::now();
         all.retain_mut(|watched| watched.report(ends, out));
+        take_turns(&mut workers, ends, out);
         if let Ok(load) = LoadAverage::current() {
             let _ = out.send(ProcEvent::Load((load.one * 100.0).round() as u64));
         }
     }
 }
 
+/// Samples the workers that have waited longest, or in the last round all of them.
+fn take_turns(workers: &mut VecDeque<Watched>, is_last: bool, out: &Sender<ProcEvent>) {
+    workers.retain(|worker| worker.process.strong_count() != 0);
+    for _ in 0..workers.len().min(if is_last { usize::MAX } else { WORKERS_PER_ROUND }) {
+        if let Some(mut worker) = workers.pop_front()
+            && worker.report(is_last, out)
+        {
+            workers.push_back(worker);
+        }
+    }
+}
+
 struct Watched {
     id: ProcessId,
+    is_worker: bool,
     process: Weak<Process>,
     /// Over its whole life.
     spent: Option<Spent>,
@@ -132,6 +155,10 @@ struct Watched {
 }
 
 impl Watched {
+    fn new(id: ProcessId, process: &Arc<Process>, is_worker: bool) -> Self {
+        Self { id, is_worker, process: Arc::downgrade(process), spent: None, threads: Threads::default() }
+    }
+
     /// False once it has exited.
     fn report(&mut self, is_last: bool, out: &Sender<ProcEvent>) -> bool {
         let process = self.process.upgrade();
@@ -192,6 +219,26 @@ mod tests {
         assert!(sampler.events.iter().take(1000).any(has_spent));
         child.wait().unwrap();
         assert_eq!(sampler.finish().filter(|event| matches!(event, ProcEvent::Gone(of, _) if *of == id)).count(), 1);
+    }
+
+    #[test]
+    fn many_workers_take_turns() {
+        let (process, (out, events)) = (Arc::new(Process::myself().unwrap()), mpsc::channel());
+        let all = 0..2 * WORKERS_PER_ROUND as u16;
+        let mut workers = all.clone().map(|id| Watched::new(ProcessId(id), &process, true)).collect();
+        let mut sampled = Vec::new();
+        for round in 1..=2 {
+            take_turns(&mut workers, false, &out);
+            sampled.extend(events.try_iter().filter_map(|event| match event {
+                ProcEvent::Sample(id, _) => Some(id.0),
+                _ => None,
+            }));
+            assert_eq!(sampled.len(), round * WORKERS_PER_ROUND);
+        }
+        assert!(sampled.into_iter().eq(all));
+        drop(process);
+        take_turns(&mut workers, false, &out);
+        assert!(workers.is_empty());
     }
 
     proptest! {

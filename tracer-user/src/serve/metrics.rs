@@ -47,7 +47,8 @@ fn quality(report: &Report, page: &mut Page) {
     let counters = &report.quality.counters;
     page.single("complete", "0 if calls were, or may have been, missed.", number(report.quality.complete.into()));
     page.single("elapsed_seconds", "How long the run has lasted.", Some(seconds(report.run.elapsed_ns)));
-    page.single("processes", "Processes that have been traced.", number(report.processes.len() as u64));
+    let traced = report.processes.iter().filter(|process| !process.worker).count();
+    page.single("processes", "Processes that have been traced.", number(traced as u64));
     for (name, help, value) in [
         ("lost_events_total", "Calls that found no room in the buffer.", counters.lost_events),
         ("unknown_frees_total", "Frees of blocks that are in no ledger.", counters.unknown_frees),

@@ -260,6 +260,7 @@ impl Session {
     /// Has new processes sampled, and takes the samples so far.
     fn sample_processes(&mut self) {
         self.collector.processes().for_each(|(id, process)| self.counters.add(id, process));
+        self.collector.new_workers().for_each(|(id, process)| self.counters.add_worker(id, &process));
         self.counters.events().for_each(|event| self.fold.proc(event));
     }
 

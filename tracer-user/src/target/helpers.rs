@@ -5,6 +5,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     fs::{self, File, Permissions},
     io::{self, Write},
     os::{
@@ -17,7 +18,7 @@ use std::{
 use anyhow::{Result, bail};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatVfsMountFlags};
 
-use super::{Invoker, path_of};
+use super::{Invoker, Process, path_of};
 
 /// Where a package has the helpers, under the prefix of `bin/gputrace`.
 pub const INSTALLED: &str = "lib/gputrace";
@@ -47,6 +48,11 @@ impl Helper {
     /// The library of another tool that the variable already names.
     pub fn rival(&self) -> Option<PathBuf> {
         env::var_os(self.variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    /// The path by which a process was told to load it, if it was.
+    pub(crate) fn path_in(&self, process: &Process) -> Option<OsString> {
+        process.variable(self.variable).filter(|path| Path::new(path).ends_with(self.file))
     }
 
     /// A path from which `user`, or else gputrace's own user, can load it.

@@ -14,6 +14,6 @@ impl fmt::Display for Pid {
     }
 }
 
-/// A traced process's number within one run. Unlike a PID, it is never reused.
+/// A traced process's number within one run. Unlike a PID, it is never reused, except among workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId(pub u16);

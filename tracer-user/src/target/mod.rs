@@ -1,6 +1,7 @@
 //! Finds or launches processes, and reads their mappings and files.
 
 pub mod clock;
+mod driver;
 pub mod find;
 pub mod helpers;
 mod ids;

@@ -1,4 +1,5 @@
-//! Follows forks, execs and exits. A child does not inherit its parent's probes, so it is given its own.
+//! Follows forks, execs and exits. A child does not inherit its parent's probes, so it is given its own, unless
+//! it is a [worker](super::workers).
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +11,7 @@ use std::{
 
 use gputrace_ebpf::record::{Kin, kind};
 
-use super::Collector;
+use super::{Collector, workers::Worker};
 use crate::{
     collect::{
         Sink,
@@ -34,6 +35,8 @@ struct Newborn {
     parent: Pid,
     /// Its nearest ancestor with probes, through which its files are found.
     relative: Arc<Process>,
+    /// Itself, if it was opened while it was a worker.
+    process: Option<Arc<Process>>,
     id: Option<ProcessId>,
     sighting: Option<Sighting>,
 }
@@ -41,7 +44,7 @@ struct Newborn {
 #[derive(Default)]
 pub(super) struct Children {
     newborn: BTreeMap<Pid, Newborn>,
-    summary: event::Children,
+    pub summary: event::Children,
     summary_sent: event::Children,
     pub last_fork_ns: u64,
 }
@@ -52,28 +55,30 @@ impl Collector {
         let mut tried = Vec::new();
         loop {
             let is_new = |(pid, parent): &(Pid, Pid)| {
-                self.running(*parent).is_some()
+                (self.running(*parent).is_some() || self.workers.live.contains_key(parent))
                     && self.running(*pid).is_none()
+                    && !self.workers.live.contains_key(pid)
                     && !self.children.newborn.contains_key(pid)
                     && !tried.contains(pid)
             };
             let found: Vec<_> = find::with_parents().into_iter().filter(is_new).collect();
-            let probed_before = self.children.summary.probed;
+            let followed = |this: &Self| this.children.summary.probed + this.children.summary.workers;
+            let followed_before = followed(self);
             for (pid, parent) in found {
                 tried.push(pid);
                 let process = Process::open(pid).ok().filter(|process| process.parent() == Some(parent));
                 // Word of its fork is on the way.
                 let Some(process) = process.filter(|_| self.tracer.maps.born_ns(pid).is_none()) else { continue };
                 self.children.summary.count += 1;
-                if self.tracer.options.children {
-                    self.adopt(process, Arrival::Found { parent }, sink);
-                } else {
+                if !self.tracer.options.children {
                     self.children.summary.untraced.add(pid);
+                } else if let Some(process) = self.add_found_worker(process, parent, sink) {
+                    self.adopt(process, Arrival::Found { parent }, sink);
                 }
             }
             // Only a process that was adopted just now can have children of which no word comes. A job that keeps
             // forking has new ones at every look.
-            if self.children.summary.probed == probed_before {
+            if followed(self) == followed_before {
                 return;
             }
         }
@@ -92,7 +97,7 @@ impl Collector {
             self.close_gap(pid);
         }
         match kin.header.kind {
-            kind::FORK => self.forked(kin),
+            kind::FORK => self.forked(kin, sink),
             kind::EXEC => self.execed(kin, sink),
             _ => {
                 if let Some(tracee) = self.tracees.get_mut(usize::from(kin.header.process)) {
@@ -102,19 +107,24 @@ impl Collector {
                     sink(Event::Exit(tracee.id));
                 }
                 self.end_gap(pid, kin.time_ns, Kin::trapped(kin.header.flags));
+                self.end_worker(pid, sink);
             }
         }
     }
 
-    fn forked(&mut self, kin: &Kin) {
+    fn forked(&mut self, kin: &Kin, sink: &mut impl Sink) {
         let (pid, parent) = (Pid(kin.pid), Pid(kin.parent));
         let tracee = self.tracees.get(usize::from(kin.header.process));
+        let worker = self.worker_of(kin);
         self.children.last_fork_ns = kin.time_ns;
         self.children.summary.count += 1;
         if !self.tracer.options.children {
             self.tracer.maps.forget_newborn(pid);
-            self.forked.extend(tracee.map(|tracee| tracee.id));
+            self.forked.extend(tracee.filter(|_| worker.is_none()).map(|tracee| tracee.id));
             return self.children.summary.untraced.add(pid);
+        }
+        if let Some(worker) = worker {
+            return self.add_worker(pid, worker, sink);
         }
         let (armed, relative) = match (self.children.newborn.get(&parent), tracee) {
             (Some(Newborn { gap, relative, sighting: None, .. }), _) => {
@@ -137,12 +147,21 @@ impl Collector {
             Some(Newborn { gap, .. }) => gap.program.clone().or_else(|| gap.copy_of.clone()),
             None => tracee.and_then(|tracee| tracee.program.clone()),
         };
-        self.children.newborn.insert(pid, Newborn { gap, parent, relative, id: None, sighting: None });
+        self.children.newborn.insert(pid, Newborn { gap, parent, relative, process: None, id: None, sighting: None });
+    }
+
+    /// A worker that execs can use CUDA again. Its gap begins here, since it could make no call before.
+    fn worker_execed(&mut self, kin: &Kin) {
+        let Some(Worker { parent, ancestor, process, .. }) = self.remove_worker(Pid(kin.pid)) else { return };
+        let gap = Gap::new(Birth { time_ns: kin.time_ns, ..Birth::default() });
+        let child = Newborn { gap, parent, relative: ancestor.process, process, id: None, sighting: None };
+        self.children.newborn.insert(Pid(kin.pid), child);
     }
 
     fn execed(&mut self, kin: &Kin, sink: &mut impl Sink) {
         let path = CStr::from_bytes_until_nul(&kin.path).unwrap_or_default().to_bytes();
         let program = PathBuf::from(OsStr::from_bytes(path));
+        self.worker_execed(kin);
         let (tracer, files) = (&mut self.tracer, &mut self.files);
         if let Some(Newborn { gap, relative, .. }) = self.children.newborn.get_mut(&Pid(kin.pid)) {
             gap.exec(program.clone(), |before| unseen::could_call(before, relative, tracer, files));
@@ -157,6 +176,7 @@ impl Collector {
 
     /// Probes the children that wait for it, and closes the gaps of which all is known by `complete_to_ns`.
     pub(super) fn tend_children(&mut self, complete_to_ns: u64, sink: &mut impl Sink) {
+        self.tend_workers(complete_to_ns, sink);
         for pid in self.children.newborn.keys().copied().collect::<Vec<_>>() {
             let child = &self.children.newborn[&pid];
             let age_ns = complete_to_ns.saturating_sub(child.gap.birth.time_ns);
@@ -174,13 +194,22 @@ impl Collector {
     fn probe_newborn(&mut self, pid: Pid, age_ns: u64, sink: &mut impl Sink) {
         let child = &self.children.newborn[&pid];
         let (born_ns, parent) = (child.gap.birth.time_ns, child.parent);
-        // The kernel drops its entry when the child exits, so an older one that is still there is of this very process.
-        let is_alive = |this: &Self| this.tracer.maps.born_ns(pid).is_some_and(|time| time <= born_ns);
+        let is_alive = |this: &Self| match &child.process {
+            Some(process) => !process.has_exited(),
+            None => this.still_runs(pid, born_ns),
+        };
         let process = match Process::open(pid) {
             Ok(process) if is_alive(self) => process,
             _ if age_ns > EXIT_PATIENCE_NS && is_alive(self) => return self.give_up(pid),
             _ => return,
         };
+        let Birth { armed, shares_memory, .. } = child.gap.birth;
+        let may_be_worker = armed && !shares_memory && child.gap.program.is_none() && self.running(pid).is_none();
+        let relative = self.running(child.relative.pid()).filter(|_| may_be_worker);
+        if let Some(ancestor) = relative.and_then(|id| self.ancestor_by_proc(&process, id)) {
+            self.children.newborn.remove(&pid);
+            return self.add_worker(pid, Worker::new(parent, ancestor, born_ns), sink);
+        }
         let id = self.running(pid).or_else(|| self.adopt(process, Arrival::Forked { parent, born_ns }, sink));
         let Some(id) = id else { return drop(self.children.newborn.remove(&pid)) };
         let undisturbed = self.detacher.was_idle_since(born_ns);
@@ -193,6 +222,12 @@ impl Collector {
         }
         let summary = &mut self.children.summary;
         summary.longest_gap_ns = summary.longest_gap_ns.max(Some(tracee.live_ns.saturating_sub(born_ns)));
+    }
+
+    /// Whether the child that had this PID at `time_ns` still has it. The kernel drops a child's entry when it exits, so
+    /// an older one that is still there is of this very process.
+    pub(super) fn still_runs(&self, pid: Pid, time_ns: u64) -> bool {
+        self.tracer.maps.born_ns(pid).is_some_and(|born_ns| born_ns <= time_ns)
     }
 
     fn adopt(&mut self, process: Process, arrival: Arrival, sink: &mut impl Sink) -> Option<ProcessId> {
@@ -236,7 +271,9 @@ impl Collector {
         let unsighted = self.children.newborn.iter().filter(|(_, child)| child.sighting.is_none()).map(|(pid, _)| *pid);
         let gone: Vec<_> = unsighted.filter(|pid| self.tracer.maps.born_ns(*pid).is_none()).collect();
         gone.into_iter().for_each(|pid| self.give_up(pid));
-        self.tracer.maps.forget_newborn_but(|pid| self.children.newborn.contains_key(&pid));
+        self.check_workers(sink);
+        let is_followed = |pid| self.children.newborn.contains_key(&pid) || self.workers.live.contains_key(&pid);
+        self.tracer.maps.forget_newborn_but(is_followed);
         if self.tracer.options.children && !self.stopped {
             self.attach_descendants(sink);
         }
@@ -244,6 +281,9 @@ impl Collector {
 
     /// With `last`, the gaps that are still open end now.
     pub(super) fn report_children(&mut self, last: bool, sink: &mut impl Sink) {
+        if last {
+            self.tend_workers(u64::MAX, sink);
+        }
         while last && let Some((pid, child)) = self.children.newborn.first_key_value() {
             match (*pid, child.sighting) {
                 (pid, Some(_)) => self.close_gap(pid),

@@ -110,7 +110,7 @@ fn refuse_repeats(parts: &[Recording]) -> Result<(), MergeError> {
     for part in parts {
         let start = part.meta.run.started_unix_ns;
         let end = start.saturating_add_unsigned(part.elapsed_ns());
-        let processes = part.meta.processes.values();
+        let processes = part.meta.probed_processes().map(|(_, process)| process);
         for key in processes.map(|it| (&it.hostname, it.host_pid.unwrap_or(it.pid))).collect::<BTreeSet<_>>() {
             let times = seen.entry(key).or_default();
             if times.iter().any(|(from, to)| *from <= end && start <= *to) {
@@ -144,6 +144,7 @@ fn add_meta(whole: &mut Meta, part: Meta) {
     whole.processes.extend(processes);
     whole.children.count.absorb(&children.count);
     whole.children.probed.absorb(&children.probed);
+    whole.children.workers.absorb(&children.workers);
     whole.children.longest_gap_ns = whole.children.longest_gap_ns.max(children.longest_gap_ns);
     for (all, more) in
         [(&mut whole.children.doubtful, children.doubtful), (&mut whole.children.untraced, children.untraced)]

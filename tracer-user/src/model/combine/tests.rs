@@ -80,6 +80,18 @@ fn one_process_is_not_counted_twice() {
 }
 
 #[test]
+fn ranks_merge_even_if_their_workers_had_the_same_pid_in_turn() {
+    let parts = [7, 8].map(|pid| {
+        let mut part = recorded(pid, 0, &[1]);
+        part.meta.processes.insert(ProcessId(4096), Process { pid: Pid(9), worker: true, ..Process::default() });
+        part.meta.children.workers = 1;
+        part
+    });
+    let meta = Recording::merged(parts.into(), drop).unwrap().meta;
+    assert_eq!((meta.processes.len(), meta.children.workers), (4, 2));
+}
+
+#[test]
 fn threads_and_times_narrow_the_calls_and_say_what_stays_whole() {
     let recording = recorded(7, 0, &[10, 20, 10, 40]);
     let part =

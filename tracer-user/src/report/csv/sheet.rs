@@ -16,7 +16,7 @@ const COLUMNS: &str = "
     replayed streams architecture registers static_shared_bytes stack_bytes local_bytes occupancy_percent limited_by
     graph replays unknown_replays kernels copies copy_bytes memsets memset_bytes
     start_ns end_ns command rank entry_only from_start message subject
-    namespace_pid host_pid parent hostname gap_ns
+    namespace_pid host_pid parent hostname gap_ns worker earlier_workers
     calls call_ns outstanding_bytes
     thread duration_ns peak_nvml_bytes ambiguous visible_devices resources_note
     index uuid metric mean max last value note

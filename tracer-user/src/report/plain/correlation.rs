@@ -98,7 +98,7 @@ impl Page<'_> {
         table::write(self.out, headings, all.iter().take(PROCESSES).map(|row| activity(row)))?;
         self.more(all.len(), PROCESSES, SEE_JSON)?;
         for row in all.iter().filter(|row| !row.memory.is_empty()).take(DETAILED) {
-            self.heading(&format!("Memory of pid {}", or_unknown(row.pid, |pid| pid.to_string())))?;
+            self.heading(&format!("Memory of pid {}", whose(row)))?;
             let lines = row
                 .memory
                 .iter()
@@ -109,12 +109,17 @@ impl Page<'_> {
     }
 }
 
+fn whose(row: &ProcessCounters) -> String {
+    let pid = or_unknown(row.pid, |pid| pid.to_string());
+    if row.earlier_workers == 0 { pid } else { format!("{pid} +{}", count(row.earlier_workers)) }
+}
+
 fn activity(row: &ProcessCounters) -> [String; 8] {
     let it = row.activity;
     let pair =
         |first: Option<u64>, second| or_unknown(first.zip(second), |(a, b)| format!("{} / {}", count(a), count(b)));
     [
-        or_unknown(row.pid, |pid| pid.to_string()),
+        whose(row),
         or_unknown(it.cpu_percent, text::percent),
         or_unknown(it.user_ns, duration),
         or_unknown(it.system_ns, duration),

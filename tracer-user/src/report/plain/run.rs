@@ -4,7 +4,8 @@ use std::io;
 
 use super::Page;
 use crate::{
-    report::or_unknown,
+    model::Pids,
+    report::{children, or_unknown},
     text::{self, counted, duration},
 };
 
@@ -19,7 +20,7 @@ impl Page<'_> {
 
     pub(super) fn processes(&mut self) -> io::Result<()> {
         let has_machines = self.report.processes.windows(2).any(|pair| pair[0].hostname != pair[1].hostname);
-        for process in &self.report.processes {
+        for process in self.report.processes.iter().filter(|process| !process.worker) {
             let mut remarks = process.remarks();
             remarks.extend(process.hostname.iter().filter(|_| has_machines).map(|name| format!("on {name}")));
             remarks.push(match process.gap_ns {
@@ -39,7 +40,18 @@ impl Page<'_> {
             }
             process.allocators.iter().try_for_each(|path| self.line(&format!("    heap     {path}")))?;
         }
-        Ok(())
+        self.workers()
+    }
+
+    /// A data loader can have any number of workers, so they share a line.
+    fn workers(&mut self) -> io::Result<()> {
+        let rows = self.report.processes.iter().filter(|process| process.worker);
+        let mut pids = Pids::default();
+        for row in rows {
+            pids.add(row.pid);
+            pids.count = pids.count.saturating_add(row.earlier_workers);
+        }
+        if pids.count == 0 { Ok(()) } else { self.paragraph("  forked workers  ", &children::named(&pids)) }
     }
 
     pub(super) fn quality(&mut self) -> io::Result<()> {

@@ -26,7 +26,7 @@ pub fn notes(canvas: &mut Canvas, area: Rect, state: &mut State) {
     report.quality.notes.iter().for_each(|note| add(span("• ", MAGENTA), note, PLAIN));
     report.run.label.iter().for_each(|label| add(span("  ", DIM), label, DIM));
     report.run.ending.iter().for_each(|ending| add(span("  ", DIM), &format!("The run ended because {ending}."), DIM));
-    for process in &report.processes {
+    for process in report.processes.iter().filter(|process| !process.worker) {
         add(span("  ", DIM), &format!("pid {}: {}", process.pid, process.command), DIM);
         for library in &process.libraries {
             add(span("    ", DIM), &format!("{} in {}", counted(library.probes.into(), "probe"), library.path), DIM);

@@ -42,6 +42,16 @@ fn a_sample_is_set_against_the_ledger_of_its_own_time() {
 }
 
 #[test]
+fn a_pid_means_the_probed_process_and_not_the_worker_that_it_was() {
+    let mut scene = Scene::with_gpus(true, 1);
+    scene.fold.event(Event::Process(ProcessId(4096), Process { pid: Pid(1), worker: true, ..Process::default() }));
+    scene.list(0, &[(1, 130)]);
+    assert_eq!(scene.balance(), Some([130, 0, 0, 130, 0]));
+    assert_eq!(Report::new(&scene.recording).reconciliation.len(), 1);
+    assert_eq!(scene.fold.process_of(Pid(1)), Some(PROCESS));
+}
+
+#[test]
 fn nvml_is_absent_only_until_it_answers() {
     let mut scene = Scene::with_gpus(true, 1);
     scene.fold.gpu(GpuEvent::Absent("no answer".into()));

@@ -25,8 +25,10 @@ pub fn fill(page: &mut Page<'_>) {
         .maybe("host", |process| process.hostname.clone())
         .optional()
         .code("command", |process| process.command.clone())
-        .text("traced", |process| {
-            if process.is_late(&report.run) { "attached while running" } else { "from its start" }.into()
+        .text("traced", |process| match process.is_late(&report.run) {
+            _ if process.worker => "forked worker, only sampled".into(),
+            true => "attached while running".into(),
+            false => "from its start".into(),
         })
         .details(|process| {
             let libraries = process.libraries.iter().map(|library| {
