@@ -5,6 +5,7 @@ mod contest;
 mod costs;
 mod exports;
 mod footprint;
+mod forks;
 mod launches;
 mod load;
 mod production;
@@ -48,6 +49,8 @@ const CASES: &[(&str, Case)] = &[
     ("crowds", production::crowds),
     ("endurance", production::endurance),
     ("neighbour", production::neighbour),
+    ("forks", forks::plain_loader),
+    ("pytorch-forks", forks::pytorch_loader),
     ("vector", footprint::vector),
     ("pytorch", footprint::pytorch),
     ("registrations", launches::registrations),
@@ -63,7 +66,7 @@ const CASES: &[(&str, Case)] = &[
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only these. `pytorch`, `pytorch-launch` and `registrations` need a download of 3 GB
+    /// Run only these. `pytorch`, `pytorch-forks`, `pytorch-launch` and `registrations` need a download of 3 GB
     #[arg(value_name = "CASE", value_parser = CASES.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
     cases: Vec<String>,
     /// How often each tracer takes its turn
@@ -86,7 +89,9 @@ pub struct Bench {
 pub fn run(options: &Options) -> Result<()> {
     let wanted = |name: &str| options.cases.is_empty() || options.cases.iter().any(|case| case == name);
     let [gputrace, floor] = &options.built[..] else {
-        return build_and_raise(["pytorch", "pytorch-launch", "registrations"].into_iter().any(wanted));
+        return build_and_raise(
+            ["pytorch", "pytorch-forks", "pytorch-launch", "registrations"].into_iter().any(wanted),
+        );
     };
     let rig = Rig { gputrace: gputrace.clone(), floor: floor.clone(), scratch: tempfile::tempdir()? };
     let (bench, mut results) = (Bench { rig, rounds: options.rounds, seconds: options.seconds }, Results::default());

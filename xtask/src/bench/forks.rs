@@ -1,0 +1,73 @@
+//! What following a data loader's workers costs gputrace, and the rest of the machine.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use gputrace_testkit::{Program, torch, workloads};
+
+use super::results::{Results, Samples, number};
+use super::{Bench, usage, watchers};
+
+const WORKERS: u32 = 8;
+
+/// With PyTorch's own `DataLoader`.
+pub fn pytorch_loader(bench: &Bench, results: &mut Results) -> Result<()> {
+    let program = torch::loader()?.args([WORKERS, epochs(bench)].map(|number| number.to_string()));
+    measure(bench, results, "PyTorch's DataLoader", &program)
+}
+
+/// With workers that do next to nothing, so that little but gputrace can hold a fork up.
+pub fn plain_loader(bench: &Bench, results: &mut Results) -> Result<()> {
+    let counts = ["--workers", &WORKERS.to_string(), "--epochs", &epochs(bench).to_string(), "--epoch-ms", "500"];
+    measure(bench, results, "a loader in C", &workloads::loaders()?.args(counts))
+}
+
+fn epochs(bench: &Bench) -> u32 {
+    bench.seconds.min(10)
+}
+
+fn measure(bench: &Bench, results: &mut Results, loader: &str, program: &Program) -> Result<()> {
+    let [mut alone, mut traced, mut ratios, mut cpu]: [Samples; 4] = Default::default();
+    let workers = WORKERS * epochs(bench);
+    for _ in 0..bench.rounds {
+        let mut workload = program.spawn()?;
+        let alone_ms = fork_p99_ms(bench, || watchers::work(&mut workload).map(drop))?;
+        workload.finish()?;
+
+        let mut workload = program.spawn()?;
+        let watcher = bench.rig.gputrace(workload.pid(), &[])?;
+        let before_ns = usage::cpu_ns(watcher.pid())?;
+        let traced_ms = fork_p99_ms(bench, || watchers::work(&mut workload).map(drop))?;
+        cpu.push(usage::cpu_ns(watcher.pid())?.saturating_sub(before_ns) as f64 / 1e6 / f64::from(workers));
+        watcher.stop()?;
+        workload.finish()?;
+        let report = bench.rig.report()?;
+        let is_right = report["quality"]["complete"] == true && report["children"]["workers"] == workers;
+        ensure!(is_right, "of {workers} workers, gputrace says {}: {}", report["children"], report["quality"]);
+
+        alone.push(alone_ms);
+        traced.push(traced_ms);
+        ratios.push(traced_ms / alone_ms);
+    }
+    results.target(
+        &format!("An unrelated process's `fork` while {WORKERS} workers of {loader} restart each epoch"),
+        "p99 within twice its own without gputrace",
+        format_args!("{ratios:.2} times: {traced:.2} ms against {alone:.2} ms"),
+        ratios.median() <= 2.0,
+    );
+    results
+        .figure(&format!("All of gputrace's CPU time in that run of {loader}"), format_args!("{cpu:.2} ms a worker"));
+    Ok(())
+}
+
+/// The 99th percentile of an unrelated process's forks while `work` goes on.
+fn fork_p99_ms(bench: &Bench, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let folder = tempfile::tempdir_in(&bench.rig.scratch)?;
+    let over = folder.path().join("over");
+    let mut unrelated = workloads::bench_forks()?.arg("--until").arg(&over).spawn()?;
+    unrelated.go()?;
+    work()?;
+    fs::write(over, "")?;
+    unrelated.wait_done()?;
+    Ok(number(&unrelated.totals::<serde_json::Value>()?["p99_ns"])? / 1e6)
+}
