@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gputrace_testkit::{Program, workloads};
+use gputrace_testkit::{Cuda, Program, Workload, standins, workloads};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -54,6 +54,10 @@ fn links(pid: u32) -> Result<usize> {
     Ok(targets
         .filter(|it| ["bpf_link", "bpf-link", "perf_event"].iter().any(|kind| it.to_string_lossy().contains(kind)))
         .count())
+}
+
+fn children(pid: u32) -> Result<Vec<String>> {
+    Ok(fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?.split_whitespace().map(Into::into).collect())
 }
 
 #[track_caller]
@@ -156,6 +160,24 @@ fn calls_between_a_workers_exec_and_its_probes_make_the_run_incomplete() -> Resu
 }
 
 #[test]
+fn a_worker_is_probed_even_if_word_of_its_exec_was_lost() -> Result<()> {
+    let gates = Gates::new()?;
+    let mut workload = gates.loaders(&["--workers", "20", "--before", "--exec"])?.spawn()?;
+    let tracer = Tracer::attach(&[workload.pid()], &["--buffer", "4KiB"])?;
+    tracer.process.freeze()?;
+    fs::write(gates.workers(), "")?;
+    let has_execed =
+        |pid: &String| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains("--leaker"));
+    harness::wait_until("the workers to exec", || Ok(children(workload.pid())?.iter().all(has_execed)))?;
+    tracer.signal(Signal::CONT)?;
+    tracer.wait_saved("the new programs to be probed", |report| report["children"]["probed"] == 20)?;
+    fs::write(gates.leakers(), "")?;
+    harness::work(&mut workload)?;
+    assert!(tracer.stop()?.report.notes("no room for word of"));
+    Ok(())
+}
+
+#[test]
 fn a_fork_from_before_its_parent_used_cuda_is_traced() -> Result<()> {
     let gates = Gates::new()?;
     let mut workload = gates.loaders(&["--early", "--before"])?.spawn()?;
@@ -200,10 +222,17 @@ fn thousands_of_workers_take_few_rows_and_leave_room_for_other_children() -> Res
     Ok(())
 }
 
+/// It has a copy of the runtime, since any tracer that detaches from the shared one clears the workers' breakpoints.
+fn watching_breakpoints() -> Result<(Workload, TempDir)> {
+    let dir = harness::scratch()?;
+    harness::copy_into(&standins(Cuda::V13)?.runtime, dir.path())?;
+    Ok((workloads::loaders()?.library_dir(dir.path()).arg("--restored").spawn()?, dir))
+}
+
 #[test]
 fn the_breakpoints_that_workers_inherit_go_with_gputrace() -> Result<()> {
     for signal in [Signal::INT, Signal::KILL] {
-        let mut workload = workloads::loaders()?.arg("--restored").spawn()?;
+        let (mut workload, _runtime) = watching_breakpoints()?;
         let tracer = Tracer::attach(&[workload.pid()], &[])?;
         workload.go()?;
         tracer.wait_saved("the workers to be listed", |report| listed(report).len() == 2)?;
@@ -213,4 +242,19 @@ fn the_breakpoints_that_workers_inherit_go_with_gputrace() -> Result<()> {
         assert!(workload.finish()?.success());
     }
     Ok(())
+}
+
+#[test]
+fn no_children_removes_no_probe_for_a_worker() -> Result<()> {
+    let (mut workload, _runtime) = watching_breakpoints()?;
+    let tracer = Tracer::attach(&[workload.pid()], &["--no-children"])?;
+    workload.go()?;
+    tracer.wait_saved("word of the workers", |report| report["children"]["untraced"]["count"] == 2)?;
+    let run = Report::of(&tracer.capture)?["run"].clone();
+    let later_ns = number(&run["elapsed_ns"]) + 700_000_000;
+    tracer.wait_saved("the run to go on", |report| number(&report["run"]["elapsed_ns"]) > later_ns)?;
+    // The workers end when they lose their breakpoints. On perf links the kernel takes those out by itself.
+    assert!(run["links"] == "perf" || children(workload.pid())?.len() == 2);
+    assert!(listed(&tracer.stop()?.report).is_empty());
+    workload.wait_done()
 }

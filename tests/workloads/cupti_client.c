@@ -5,7 +5,7 @@
  *   status       what cuInit gave
  *   helper       whether gputrace's helper is mapped
  *   cupti        whether a CUPTI is
- *   descriptors  how many of them are sockets or memory files */
+ *   descriptors  how many of them are sockets or memory files, other than the stand-in driver's device */
 #include <dirent.h>
 #include <dlfcn.h>
 #include <unistd.h>
@@ -29,7 +29,7 @@ static int descriptors(void) {
     for (struct dirent *entry; (entry = readdir(folder));) {
         char target[256] = "";
         if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0)
-            count += strstr(target, "socket:") || strstr(target, "memfd:");
+            count += strstr(target, "socket:") || (strstr(target, "memfd:") && !strstr(target, "/dev/nvidia-uvm"));
     }
     closedir(folder);
     return count;

@@ -7,6 +7,7 @@ Prints {workers}: the PID of each, as it gave it itself.
 import os
 import sys
 import time
+import warnings
 
 import torch
 import workload
@@ -23,6 +24,7 @@ class Samples(torch.utils.data.Dataset):  # type: ignore[misc]
         return torch.zeros(1024), os.getpid()
 
 
+warnings.filterwarnings("ignore", "This DataLoader will create")  # It may have more workers than there are processors.
 workers, epochs = map(int, sys.argv[1:])
 weights = torch.ones(1024, device="cuda")
 loader = torch.utils.data.DataLoader(Samples(), BATCH, num_workers=workers, multiprocessing_context="fork")

@@ -62,6 +62,12 @@ pub const TERMS: &[Term] = &[
     ),
     term(&["gap"], "The time from a child's fork until its probes were live.", "Calls made in it were not seen."),
     term(
+        &["worker", "earlier_workers"],
+        "A fork of a process that had used CUDA, such as a data loader's, and how many of them had its row before. It \
+         cannot use CUDA, so it is sampled but not probed.",
+        "The counters of a row are those of all its workers, not only of the latest PID.",
+    ),
+    term(
         &["from_start", "entry_only"],
         "Whether the process's CUDA calls were seen from the first, and whether it had no return probes.",
         "Without return probes, its latency, errors and memory are unknown, not zero.",

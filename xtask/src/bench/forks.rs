@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use gputrace_testkit::{Program, torch, workloads};
 
 use super::results::{Results, Samples, number};
-use super::{Bench, usage, watchers};
+use super::watchers::{self, Watcher};
+use super::{Bench, usage};
 
 const WORKERS: u32 = 8;
 
@@ -36,9 +37,9 @@ fn measure(bench: &Bench, results: &mut Results, loader: &str, program: &Program
 
         let mut workload = program.spawn()?;
         let watcher = bench.rig.gputrace(workload.pid(), &[])?;
-        let before_ns = usage::cpu_ns(watcher.pid())?;
+        let before_ns = cpu_ns(&watcher)?;
         let traced_ms = fork_p99_ms(bench, || watchers::work(&mut workload).map(drop))?;
-        cpu.push(usage::cpu_ns(watcher.pid())?.saturating_sub(before_ns) as f64 / 1e6 / f64::from(workers));
+        cpu.push(cpu_ns(&watcher)?.saturating_sub(before_ns) as f64 / 1e6 / f64::from(workers));
         watcher.stop()?;
         workload.finish()?;
         let report = bench.rig.report()?;
@@ -55,9 +56,16 @@ fn measure(bench: &Bench, results: &mut Results, loader: &str, program: &Program
         format_args!("{ratios:.2} times: {traced:.2} ms against {alone:.2} ms"),
         ratios.median() <= 2.0,
     );
-    results
-        .figure(&format!("All of gputrace's CPU time in that run of {loader}"), format_args!("{cpu:.2} ms a worker"));
+    results.figure(
+        &format!("gputrace's CPU time in that run of {loader}, less looking up names"),
+        format_args!("{cpu:.2} ms a worker"),
+    );
     Ok(())
+}
+
+/// Names are looked up once, for the parent's first stacks, however many workers there are.
+fn cpu_ns(watcher: &Watcher) -> Result<u64> {
+    usage::threads_cpu_ns(watcher.pid(), |name| name != "names")
 }
 
 /// The 99th percentile of an unrelated process's forks while `work` goes on.
