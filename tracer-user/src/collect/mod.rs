@@ -20,6 +20,7 @@ mod task_event;
 mod tensors;
 mod tracee;
 mod unseen;
+mod worker_rows;
 
 pub use self::{
     budget::{Budget, Shed},
