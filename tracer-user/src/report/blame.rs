@@ -5,8 +5,8 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
-use super::{Frame, Place, Stack, by_place::groups};
-use crate::model::{Amount, Merge, SiteId};
+use super::{Frame, Place, Stack, StackCache, by_place::groups};
+use crate::model::{Amount, LedgerKey, Merge, Recording, SiteId};
 
 /// Distinct operations that must grow inside one call of a PyTorch module for that call to be blamed.
 const MANY_OPERATIONS: usize = 3;
@@ -69,13 +69,20 @@ impl Culprit {
     }
 }
 
-/// The sites must be of one ledger. `is_under_all` says whether all of the program's work passes through a line, as
-/// through the one that calls `main`, which then says nothing. The largest culprit comes first.
-pub(super) fn culprits(sites: Vec<Suspect>, is_under_all: impl FnMut(&Place) -> bool) -> Vec<Culprit> {
+/// `sites` grow in one ledger at `now_ns`. The largest culprit comes first.
+pub(super) fn culprits(
+    recording: &Recording,
+    stacks: &mut StackCache,
+    (ledger, now_ns): (LedgerKey, u64),
+    sites: Vec<Suspect>,
+) -> Vec<Culprit> {
+    let has_lines = sites.iter().flat_map(|site| &site.stack).any(|stack| stack.users_lines().next().is_some());
+    let innocent = if has_lines { innocent(recording, stacks, (ledger, now_ns), &sites) } else { Vec::new() };
     let (mut culprits, mut others) = (Vec::new(), Vec::new());
-    for sites in groups(sites, |site| model_caller(site.stack.as_deref()?)) {
-        let operations: BTreeSet<Vec<_>> = sites.iter().flat_map(|site| &site.stack).map(|it| operation(it)).collect();
-        match sites[0].stack.as_deref().and_then(model_caller).filter(|_| operations.len() >= MANY_OPERATIONS) {
+    let line = |stack: &Stack| model_caller(stack).or_else(|| stack.users_lines().next());
+    for sites in groups(sites, |site| line(site.stack.as_deref()?)) {
+        let caller = sites.iter().find_map(|site| model_caller(site.stack.as_deref()?));
+        match caller.filter(|caller| keeps_the_model(caller, &sites, &innocent)) {
             Some(caller) => culprits.push(Culprit::at(sites, &caller)),
             None => others.extend(sites),
         }
@@ -88,9 +95,38 @@ pub(super) fn culprits(sites: Vec<Suspect>, is_under_all: impl FnMut(&Place) -> 
     };
     culprits.extend(groups(others, |site| Some(key(site))).into_iter().map(Culprit::new));
     culprits.sort_by_cached_key(|culprit| Reverse(culprit.held().bytes));
-    let mut culprits = with_neighbours(under_common_caller(culprits, is_under_all));
+    let mut culprits = with_neighbours(under_common_caller(culprits, &innocent));
     culprits.sort_by_cached_key(|culprit| Reverse(culprit.held().bytes));
     culprits
+}
+
+/// The stacks with lines of the user's that do not grow, and that were still freeing blocks in the later half of the run.
+fn innocent(
+    recording: &Recording,
+    stacks: &mut StackCache,
+    (ledger, now_ns): (LedgerKey, u64),
+    suspects: &[Suspect],
+) -> Vec<Arc<Stack>> {
+    let suspects: BTreeSet<_> = suspects.iter().map(|suspect| suspect.site).collect();
+    let own = || recording.tables.sites.iter().filter(|(_, site)| site.ledger == ledger);
+    let first_ns = own().filter_map(|(_, site)| Some(site.history.until(now_ns)?.birth().0)).min().unwrap_or(0);
+    let working = own().filter(|(id, site)| {
+        let is_active =
+            site.history.until(now_ns).is_some_and(|it| it.part(first_ns.midpoint(now_ns), now_ns).stretches != 0);
+        is_active && site.totals.freed.blocks != 0 && !suspects.contains(id)
+    });
+    let all = working.filter_map(|(_, site)| stacks.get(&recording.tables, site.stack?));
+    all.filter(|stack| stack.users_lines().next().is_some()).collect()
+}
+
+/// Whether the call of a model is to blame for the sites under it: they are many operations, or ones that do not grow
+/// where another line calls the model.
+fn keeps_the_model(caller: &Place, sites: &[Suspect], innocent: &[Arc<Stack>]) -> bool {
+    let operations: BTreeSet<_> = sites.iter().flat_map(|site| &site.stack).map(|stack| operation(stack)).collect();
+    let is_twin = |stack: &Arc<Stack>| {
+        model_caller(stack).is_some_and(|other| other != *caller) && operations.contains(&operation(stack))
+    };
+    operations.len() >= MANY_OPERATIONS || innocent.iter().any(is_twin)
 }
 
 /// The user's line that made the outermost call of a `torch.nn.Module`.
@@ -106,13 +142,13 @@ fn operation(stack: &Stack) -> Vec<Place> {
     stack.frames[..=stack.place_index].iter().filter(|frame| frame.is_python()).map(|frame| Place::of(frame)).collect()
 }
 
-/// Joins many culprits under the innermost line that leads to them, as when a model is plain functions.
-fn under_common_caller(culprits: Vec<Culprit>, mut is_under_all: impl FnMut(&Place) -> bool) -> Vec<Culprit> {
+/// Joins many culprits under the innermost line that leads to them, as when a model is plain functions. A line that all
+/// of the program's work passes through, such as the call of `main`, says nothing.
+fn under_common_caller(culprits: Vec<Culprit>, innocent: &[Arc<Stack>]) -> Vec<Culprit> {
     let callers: Vec<Vec<_>> = culprits.iter().map(|culprit| culprit.callers().collect()).collect();
     let leads_to_many = |line: &&Place| callers.iter().filter(|lines| lines.contains(line)).count() >= MANY_PLACES;
-    let Some(caller) =
-        callers.first().and_then(|lines| lines.iter().find(leads_to_many)).filter(|it| !is_under_all(it))
-    else {
+    let is_telling = |line: &&Place| innocent.iter().any(|stack| !stack.passes_through(line));
+    let Some(caller) = callers.first().and_then(|lines| lines.iter().find(leads_to_many)).filter(is_telling) else {
         return culprits;
     };
     let (under, others): (Vec<_>, Vec<_>) = culprits.into_iter().zip(&callers).partition(|(_, it)| it.contains(caller));

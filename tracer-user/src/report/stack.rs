@@ -102,8 +102,9 @@ impl Stack {
 
     /// The place, and the callers that are worth a line of a digest.
     pub fn place_and_callers(&self) -> impl Iterator<Item = &Frame> {
-        let folds = self.has_python();
-        self.frames.iter().skip(self.place_index).map(Arc::as_ref).filter(move |frame| !(folds && frame.interpreter))
+        let (folds, is_users) = (self.has_python(), self.place().is_some_and(Frame::is_users_line));
+        let outer = self.frames.iter().skip(self.place_index).map(Arc::as_ref);
+        outer.filter(move |frame| if is_users { frame.is_users_line() } else { !(folds && frame.interpreter) })
     }
 
     /// Why it is not whole.

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{Case, Finding, FindingKind, LEAST_GROWTH_BYTES, Stake, is_under_all};
+use super::{Case, Finding, FindingKind, LEAST_GROWTH_BYTES, Stake};
 use crate::{
     model::{Amount, LedgerKey, Trend},
     probes::api::Space,
@@ -11,6 +11,7 @@ use crate::{
         blame::{self, Culprit, Suspect},
         by_place::groups,
         churn::place_text,
+        leaks::judged_at_ns,
     },
     samplers::Metric,
     text::{self, bytes, counted},
@@ -66,6 +67,10 @@ impl Outlook {
     pub fn of(case: &Case, ledger: LedgerKey, held: u64, bytes_per_second: f64) -> Self {
         let mut coming = (bytes_per_second * HORIZON_SECONDS) as u64;
         let (mut text, mut evidence) = (format!(" by {}", text::rate(bytes_per_second)), String::new());
+        // A process that has shut down takes no more, and has given its memory back.
+        if case.recording.tables.sites.values().any(|site| site.ledger == ledger && site.shutdown.is_some()) {
+            return Self { stake: Stake::Bytes(held), text, evidence };
+        }
         match room(case, ledger) {
             Some(Room { gpu, free, bytes_per_second }) => {
                 text += &match free as f64 / bytes_per_second {
@@ -104,11 +109,6 @@ fn gpu_of(case: &Case, ledger: LedgerKey) -> Option<u32> {
 
 fn room(case: &Case, ledger: LedgerKey) -> Option<Room> {
     let gpu = gpu_of(case, ledger)?;
-    // A process that has exited has given its memory back.
-    let mut own = case.recording.tables.sites.values().filter(|site| site.ledger == ledger);
-    if own.any(|site| site.shutdown.is_some()) {
-        return None;
-    }
     let readings = case.report.gpus.iter().find(|it| it.index == gpu)?;
     let last = |metric| readings.reading(metric).map(|reading| reading.last);
     let unused = || Some(last(Metric::MemoryTotalBytes)? - last(Metric::MemoryUsedBytes)?);
@@ -153,8 +153,9 @@ pub(super) fn growing(case: &mut Case) -> Vec<Finding> {
     let rows = case.report.leak_rows().iter().filter(|leak| grows(leak) && leak.pool.is_none());
     let mut found = Vec::new();
     for rows in groups(rows, |row| Some(row.ledger)) {
-        let ledger = rows[0].ledger;
-        let culprits = blame::culprits(suspects(&rows), |line| is_under_all(case.recording, ledger, line, case.stacks));
+        let site = case.recording.tables.sites.get(&rows[0].site);
+        let now_ns = site.map_or(0, |site| judged_at_ns(case.recording, site));
+        let culprits = blame::culprits(case.recording, case.stacks, (rows[0].ledger, now_ns), suspects(&rows));
         for culprit in culprits.into_iter().filter(|it| matters(it.held().bytes, it.bytes_per_second())).take(MOST) {
             let is_its = |row: &&&Leak| row.sites().any(|site| site.site == culprit.sites[0].site);
             found.extend(rows.iter().filter(is_its).max_by_key(|row| row.bytes).map(|row| (*row, culprit)));
@@ -234,7 +235,7 @@ fn tensor_advice(culprit: &Culprit) -> &'static str {
         "Many operations under this line are kept, as by a result that is stored with its autograd graph, or by a hook. \
          Store result.item() or result.detach(), or run it under torch.no_grad()."
     } else {
-        "Look for the list, dict, cache or closure that keeps what this line returns, or a view of it. Keep .item() or a \
-         .cpu() copy in its place, or bound it."
+        "Look for the list, dict, cache or closure that keeps what this line returns, a view of it, or a result that \
+         still has its autograd graph. Keep .item() or .detach().cpu() in its place, or bound it."
     }
 }

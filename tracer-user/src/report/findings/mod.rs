@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::{Place, Report, Stack, StackCache, run::pid};
 use crate::{
-    model::{LedgerKey, Recording},
+    model::Recording,
     samplers::Metric,
     symbols::{Cut, StackId},
     target::{Pid, ProcessId},
@@ -141,13 +141,6 @@ impl Case<'_> {
     fn time_text(&self, ns: u64) -> String {
         format!("{}, {} of the run", text::duration(ns), text::percent(100.0 * self.share_of_run(ns)))
     }
-}
-
-/// Whether every site of a ledger that has freed a block, and has lines of the user's, passes through this line.
-pub(super) fn is_under_all(recording: &Recording, ledger: LedgerKey, line: &Place, stacks: &mut StackCache) -> bool {
-    let working = recording.tables.sites.values().filter(|site| site.ledger == ledger && site.totals.freed.blocks != 0);
-    let mut all = working.filter_map(|site| stacks.get(&recording.tables, site.stack?));
-    all.all(|stack| stack.passes_through(line) || stack.users_lines().next().is_none())
 }
 
 /// At most [`MAX_FINDINGS`], the most at stake first. `report` has all else that a live view has.

@@ -11,7 +11,7 @@ use crate::{
         Bucket, Failures, Holder, Origin, OutOfMemory, Place, Stack, StackCache,
         blame::{self, Suspect},
         by_place::groups,
-        findings::{LEAST_GROWTH_BYTES, is_under_all},
+        findings::LEAST_GROWTH_BYTES,
         incidents::holders_by_place,
         run::pid,
     },
@@ -20,6 +20,8 @@ use crate::{
 
 /// Fragmentation is blamed only if this part of the cache is free. Some always is, between the last blocks.
 const FRAGMENTED_PART: u64 = 20;
+/// Nor is it blamed beside a leak that is this many times as large.
+const DWARFED: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,7 +68,8 @@ fn row(
     let origin = |it: &TensorHolder| Some((*it, Origin::new(recording, recording.tables.sites.get(&it.site)?, stacks)));
     let holders: Vec<_> = failure.holders.iter().filter_map(origin).collect();
     let ledger = LedgerKey { process, space: Space::Tensor, device: Some(failure.device) };
-    let (cause, culprit) = Case { recording, ledger, failure, holders: &holders }.judge(stack.clone(), stacks);
+    let (cause, culprit) =
+        Case { recording, ledger, at_ns: seen.last_ns, failure, holders: &holders }.judge(stack.clone(), stacks);
     let culprit_stack = culprit.as_ref().and_then(|(stack, _)| stack.clone());
     let sites = holders.into_iter().map(|(it, origin)| Holder { bytes: it.held.bytes, blocks: it.held.blocks, origin });
     OutOfMemory {
@@ -113,6 +116,7 @@ type Blamed = (Option<Arc<Stack>>, u64);
 struct Case<'a> {
     recording: &'a Recording,
     ledger: LedgerKey,
+    at_ns: u64,
     failure: &'a TensorFailure,
     holders: &'a [(TensorHolder, Origin)],
 }
@@ -124,7 +128,7 @@ impl Case<'_> {
         let free = totals.reserved.saturating_sub(totals.allocated);
         let grower = self.grower(stacks);
         let grown = grower.as_ref().map_or(0, |(_, bytes)| *bytes);
-        if free >= requested && free >= totals.reserved / FRAGMENTED_PART && free > grown {
+        if free >= requested && free >= totals.reserved / FRAGMENTED_PART && free > grown / DWARFED {
             let strander = self.largest(|holder| holder.stranded_bytes).filter(|(_, bytes)| *bytes >= free / 4);
             return (Cause::Fragmentation, strander);
         }
@@ -148,8 +152,7 @@ impl Case<'_> {
                 bytes_per_second: it.growth? as f64,
             })
         });
-        let culprits =
-            blame::culprits(growing.collect(), |line| is_under_all(self.recording, self.ledger, line, stacks));
+        let culprits = blame::culprits(self.recording, stacks, (self.ledger, self.at_ns), growing.collect());
         culprits.first().map(|culprit| (culprit.stack.clone(), culprit.held().bytes))
     }
 
