@@ -107,7 +107,7 @@ impl Cookie {
     pub const WAITS: u64 = 1 << 48;
     /// The first outermost launch of each kernel records its stack.
     pub const FIRST_STACK: u64 = 1 << 44;
-    /// A stack that has Python frames is recorded without its native ones.
+    /// A thread that runs Python throughout records its stack without the native frames.
     pub const PYTHON_ALONE: u64 = 1 << 49;
 
     pub const fn call(process: u16, row: u16, flags: u64) -> Self {

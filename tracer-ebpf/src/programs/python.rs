@@ -39,6 +39,8 @@ pub struct Thread {
     state: u64,
     /// Its `pthread_t`.
     pointer: u64,
+    /// Nonzero once [`Self::lives_in_python`] has found it without Python frames.
+    was_native: u64,
     next_interpreter: u64,
     next_frame: u64,
     /// The frames that were read last, and where they lie.
@@ -125,10 +127,12 @@ impl Thread {
         Some((thread, interpreter))
     }
 
-    /// Whether it is known to have Python frames, before its native stack has been looked at.
+    /// Whether Python frames will do for its stack: it has some now, and had whenever this was asked before. On a
+    /// thread that only visits Python, as PyTorch's backward thread does, they do not say where it came from.
     #[inline(always)]
-    pub fn is_in_python(&self) -> bool {
-        self.next_frame != 0
+    pub fn lives_in_python(&mut self) -> bool {
+        self.was_native |= u64::from(self.next_frame == 0);
+        self.was_native == 0
     }
 }
 

@@ -55,8 +55,8 @@ fn walk_and_send(thread: &mut Thread, cookie: Cookie) -> u8 {
     let head = &mut thread.stack.head;
     head.generation = maps::generation(head.header.process);
     let space = space_key(config!(seed), head.header.process, head.generation);
-    let python = python::Thread::current(head.header);
-    let is_alone = cookie.has(Cookie::PYTHON_ALONE) && python.as_ref().is_some_and(|it| it.0.is_in_python());
+    let mut python = python::Thread::current(head.header);
+    let is_alone = cookie.has(Cookie::PYTHON_ALONE) && python.as_mut().is_some_and(|it| it.0.lives_in_python());
     if is_alone {
         (head.id, head.frame_count, head.end, thread.trail.space) = (space, 0, End::Complete as u16, 0);
     } else {
