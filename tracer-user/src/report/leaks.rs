@@ -61,7 +61,7 @@ pub struct Leak {
     /// Of the whole site.
     #[serde(skip)]
     pub churn: Arc<model::Churn>,
-    /// Of device memory that PyTorch's allocator asked for.
+    /// Of a block that PyTorch's allocator asked CUDA for.
     #[serde(skip)]
     pub(crate) tensor_use: Option<Use>,
     /// Of the row of a place: those of its sites, the growing first and then the largest. Its own `stack` is the first's.
@@ -209,7 +209,8 @@ pub(super) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
         let (process, now_ns) = (recording.meta.processes.get(&site.ledger.process), judged_at_ns(recording, site));
         let trend = site.history.trend(now_ns);
         // Outside PyTorch's allocator, what a shutdown frees is no leak, unless it had been growing until then.
-        let is_kept = site.ledger.space == Space::Tensor || matches!(trend, Some((Trend::Growing, _)));
+        let grows = matches!(trend, Some((Trend::Growing, _)));
+        let is_kept = site.ledger.space == Space::Tensor || grows;
         let before =
             site.shutdown.filter(|then| is_kept && then.held.bytes > live.bytes && site.released_by.is_empty());
         let (shown, oldest_ns) = before.map_or((live, site.oldest_ns), |then| (then.held, then.oldest_ns));
@@ -217,7 +218,8 @@ pub(super) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
         let released = site.released_by.iter().map(|(cause, amount)| (*amount, Class::Unscanned, Some(cause)));
         let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
         let (rules, churn) = (stacks.rules_matching(site), stacks.churn(*id, site));
-        let tensor_use = Use::of(recording, site.ledger, &site.allocator, stack.as_deref());
+        let tensor_use = Use::of(recording, site.ledger, &site.allocator, stack.as_deref())
+            .or_else(|| Use::of_pinned(recording, site, stack.as_deref(), grows));
         // What a pool takes from the heap is its bookkeeping.
         let is_pooled =
             !site.ledger.space.is_host() && site.ledger.space != Space::Tensor && tensor_use != Some(Use::Tensor);

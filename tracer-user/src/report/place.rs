@@ -6,6 +6,11 @@ use serde::Serialize;
 
 use super::{Frame, pools::Role};
 
+/// What stands for the autograd engine's own allocations, and the node that runs any function written in Python.
+/// Neither says much, so a package's line is preferred to them.
+const ENGINE: &str = "autograd engine";
+const PYTHON_NODE: &str = "PyNode";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Place {
     /// On PyTorch's backward thread, the autograd node. Without a name, `module+0xOFFSET`.
@@ -30,6 +35,7 @@ pub(super) fn index(frames: &[Arc<Frame>]) -> usize {
     // A program that was itself installed has no line outside the packages. Its own is the first that is not PyTorch's.
     let is_installed_program = |frame: &Frame| frame.python_package().is_some_and(|package| package != "torch");
     let named = first(Frame::is_users_line)
+        .or_else(|| first(|frame| frame.autograd_node().is_some_and(|node| ![ENGINE, PYTHON_NODE].contains(&node))))
         .or_else(|| first(is_installed_program))
         .or_else(|| first(|frame| frame.autograd_node().is_some()));
     named.unwrap_or_else(|| {
@@ -45,7 +51,7 @@ pub(super) fn autograd_node(function: &str) -> Option<&str> {
     let inside = function.strip_prefix("torch::autograd::")?;
     if inside.starts_with("Engine::evaluate_function") {
         // The engine allocates for itself when it adds up the gradients that reach one input.
-        return Some("autograd engine");
+        return Some(ENGINE);
     }
     let (class, _) = inside.split_once("::apply")?;
     Some(class.strip_prefix("generated::").unwrap_or(class))

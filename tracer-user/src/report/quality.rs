@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use super::{Call, Copies, Leak, children, tensors};
 use crate::{
-    model::{self, Recording, Trend},
-    probes::api::Space,
+    model::{self, Recording},
     text::counted,
 };
 
@@ -58,11 +57,8 @@ impl Quality {
         notes.extend(meta.nvml_absent.iter().map(|reason| format!("GPU metrics are missing: {reason}")));
         let (tensor_notes, lacks_tensors): (Vec<_>, Vec<_>) = tensors::notes(recording).into_iter().unzip();
         notes.extend(tensor_notes);
-        // Every data loader has a pool of pinned memory, which needs no remark until it grows.
-        let is_remarkable =
-            |it: &&Leak| !it.stands_back() && (it.space != Space::Pinned || it.trend == Some(Trend::Growing));
-        let pools: BTreeSet<_> =
-            leaks.iter().filter(is_remarkable).filter_map(|it| Some(it.pool?.advice_in(it.space))).collect();
+        let shown = leaks.iter().filter(|leak| !leak.stands_back());
+        let pools: BTreeSet<_> = shown.filter_map(|leak| Some(leak.pool?.advice_in(leak.space))).collect();
         notes.extend(pools);
 
         let missed = [counters.lost_events, counters.unreadable_allocs, counters.missed_frees] != [0; 3]

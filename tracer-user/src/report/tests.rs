@@ -1,4 +1,5 @@
 mod host;
+mod places;
 
 use proptest::prelude::*;
 use serde_json::{Value, json};

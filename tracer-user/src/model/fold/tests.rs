@@ -1,5 +1,6 @@
 mod memory;
 mod sampled;
+mod tensors;
 
 use std::collections::{BTreeMap, BTreeSet};
 

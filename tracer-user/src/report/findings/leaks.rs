@@ -67,8 +67,12 @@ impl Outlook {
     pub fn of(case: &Case, ledger: LedgerKey, held: u64, bytes_per_second: f64) -> Self {
         let mut coming = (bytes_per_second * HORIZON_SECONDS) as u64;
         let (mut text, mut evidence) = (format!(" by {}", text::rate(bytes_per_second)), String::new());
-        // A process that has shut down takes no more, and has given its memory back.
-        if case.recording.tables.sites.values().any(|site| site.ledger == ledger && site.shutdown.is_some()) {
+        // There is nothing to foresee for a process that has shut down, or whose device has already been full.
+        let mut failures = case.recording.total.incidents.tensor_failures.iter();
+        let was_full =
+            failures.any(|((process, _), it)| (*process, Some(it.last.device)) == (ledger.process, ledger.device));
+        if was_full || case.recording.tables.sites.values().any(|site| site.ledger == ledger && site.shutdown.is_some())
+        {
             return Self { stake: Stake::Bytes(held), text, evidence };
         }
         match room(case, ledger) {

@@ -7,10 +7,9 @@ use super::{
     leaks::{Outlook, grows, matters},
 };
 use crate::{
-    collect::event::TensorTracing,
     model::LedgerKey,
     probes::api::Space,
-    report::{Class, Leak, Pool, tensors::tracing},
+    report::{Class, Leak, Pool, leaks::judged_at_ns},
     text::{bytes, counted, duration},
 };
 
@@ -79,24 +78,21 @@ fn growing(case: &Case, pooled: &Pooled) -> Option<Finding> {
 }
 
 fn levelled(case: &Case, pooled: &Pooled) -> Option<Finding> {
-    let Pooled { ledger, pool, rows } = pooled;
+    let Pooled { pool, rows, .. } = pooled;
     let is_doubtful = |leak: &&Leak| grows(leak) || leak.class == Class::Uncertain || leak.class.is_lost();
     // Of CUDA's pools the ledger has the blocks in use, which are a pool's only if they go back to it.
     if rows.iter().any(is_doubtful) || (pool.is_none() && rows.iter().all(|leak| leak.frees == 0)) {
         return None;
     }
     // A pool also stops growing when the device is full.
-    let has_failed = case.report.out_of_memory.iter().any(|row| row.failures.pid == rows[0].pid);
-    if has_failed
-        || (*pool == Some(Pool::PyTorch) && tracing(case.recording, ledger.process) == Some(TensorTracing::Traced))
-    {
+    if case.report.out_of_memory.iter().any(|row| row.failures.pid == rows[0].pid) {
         return None;
     }
     let sites: Vec<_> = rows.iter().filter_map(|leak| case.recording.tables.sites.get(&leak.site)).collect();
     // The part of a site that --region chose has no history.
     let highs: Vec<u64> = sites.iter().map(|site| site.history.last_high_ns()).collect::<Option<_>>()?;
     // A pool is not quiet for the time of a shutdown, nor among merged captures for the time after its own has ended.
-    let elapsed_ns = crate::report::leaks::judged_at_ns(case.recording, sites.first()?);
+    let elapsed_ns = judged_at_ns(case.recording, sites.first()?);
     let quiet_ns = elapsed_ns.checked_sub(highs.into_iter().max()?)?;
     if quiet_ns < SETTLED_NS.max(elapsed_ns / QUIET_PART) || case.recording.total.quality.lost_events > 0 {
         return None;

@@ -21,6 +21,8 @@ use crate::{
     target::{Pid, ProcessId},
 };
 
+const MANY_PINNED_BLOCKS: u64 = 32;
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Tensors {
     /// Empty until an allocator has reported a block.
@@ -77,7 +79,7 @@ pub struct Allocator {
     pub(super) at_ns: Option<u64>,
 }
 
-/// What a block of device memory that PyTorch's allocator asked for is.
+/// What a block that PyTorch's allocator asked CUDA for is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Use {
     /// A segment of a cache whose tensors are traced. Its row stands back for theirs.
@@ -100,6 +102,15 @@ impl Use {
             return Some(Self::Tensor);
         }
         has_reported.then_some(Self::Segment)
+    }
+
+    /// PyTorch also caches pinned memory, and reports none of it. That cache takes a few more blocks whenever it meets a
+    /// larger batch, so it stands back unless it grows by many.
+    pub(super) fn of_pinned(recording: &Recording, site: &Site, stack: Option<&Stack>, grows: bool) -> Option<Self> {
+        let is_cache = site.ledger.space == Space::Pinned && stack?.pool == Some(Pool::PyTorch);
+        let is_quiet = !grows || site.totals.allocated.blocks < MANY_PINNED_BLOCKS;
+        (is_cache && is_quiet && tracing(recording, site.ledger.process) == Some(TensorTracing::Traced))
+            .then_some(Self::Segment)
     }
 
     pub(super) fn of_site(recording: &Recording, site: &Site, stacks: &mut StackCache) -> Option<Self> {
