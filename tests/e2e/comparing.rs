@@ -41,6 +41,22 @@ fn diff_matches_a_site_across_builds_and_shows_a_new_leak() -> Result<()> {
 }
 
 #[test]
+fn an_unknown_pytorch_gets_a_note_and_no_clean_verdict() -> Result<()> {
+    // Any library will do that has the name of PyTorch's allocator, and does not report to the known function.
+    let dir = harness::scratch()?;
+    let allocator = dir.path().join("libc10_cuda.so");
+    std::fs::rename(harness::copy_into(&gputrace_testkit::standins(Cuda::V13)?.nvml, dir.path())?, &allocator)?;
+    let program = workloads::vector(Linkage::Shared(Cuda::V13))?;
+    for (program, status) in [(program.clone(), 0), (program.env("LD_PRELOAD", allocator), 1)] {
+        let Trace { report, capture, dir: _kept, .. } = harness::attach(&program, &[])?;
+        assert_eq!(report.notes("is not one whose allocator gputrace can follow"), status == 1);
+        assert!(report["tensors"].is_null());
+        assert_eq!(gputrace("report", &[&capture], &["--fail-on-leak", "1GiB"])?.status.code(), Some(status));
+    }
+    Ok(())
+}
+
+#[test]
 fn diff_between_marks_has_only_what_grew_in_between() -> Result<()> {
     let spawn = |blocks: &str| workloads::deep_stack()?.args(["--repeat", blocks]).spawn();
     let mut all = [spawn("2")?, spawn("3")?, spawn("7")?];

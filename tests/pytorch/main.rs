@@ -1,8 +1,13 @@
 //! The real PyTorch on the stand-ins, attached while it runs. It needs root, and downloads 3 GB the first time.
 
+mod allocators;
+mod gpt2;
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
+mod leaks;
+mod out_of_memory;
 mod python;
+mod support;
 
 use anyhow::Result;
 use gputrace_testkit::workloads;
@@ -32,7 +37,7 @@ fn assert_work(Trace { report, totals, .. }: &Trace) {
 
 #[test]
 fn device_bytes_equal_the_growth_of_the_pool() -> Result<()> {
-    let trace = harness::attach(&workloads::torch_growth()?, &[])?;
+    let trace = harness::attach(&workloads::torch_growth()?, &["--no-tensors"])?;
     let Trace { report, totals, .. } = &trace;
     let growth = &totals["reserved_growth"];
     let device = json!({"allocs": totals["segments"], "bytes_allocated": growth, "live_bytes": growth});

@@ -6,6 +6,7 @@ use gputrace_testkit::workloads::{self, source, source_line};
 use serde_json::{Value, json};
 
 use crate::harness::{self, Trace, assert_fields, frames, number, rows, text};
+use crate::support::only_finding;
 
 const SCRIPT: &str = "torch_pool.py";
 
@@ -39,6 +40,8 @@ fn a_line_that_only_grows_the_pool_is_not_blamed() -> Result<()> {
     assert_made_by(top, "scratch", "grows the pool")?;
     assert_fields(top, &json!({"pool": "PyTorch", "trend": "growing"}));
     assert_eq!(number(&top["bytes"]), number(&totals["reserved_growth"]));
-    assert!(rows(&report["findings"]).iter().all(|finding| finding["kind"] != "growing_leak"));
+    let finding = only_finding(&report);
+    assert_eq!(finding["kind"], "growing_tensors");
+    assert_eq!(finding["place"]["line"], source_line(SCRIPT, "keeps the memory")?);
     Ok(())
 }
