@@ -31,8 +31,8 @@ enum Task {
     Demo,
     /// Run the tests of the workspace
     Test(test::Options),
-    /// Run the tests on the real PyTorch, which is a download of 3 GB
-    PytorchTest(test::Options),
+    /// Run the tests on three releases of the real PyTorch, each a download of 3 GB
+    PytorchTest(test::PyTorchOptions),
     /// Run end-to-end tests on older kernels, under QEMU
     VmTest(vm::Options),
     /// Check gputrace on a real GPU, and print a table for a bug report

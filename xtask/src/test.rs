@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 use std::{env, iter, thread};
 
 use anyhow::{Context, Result, ensure};
-use gputrace_testkit::{Program, build_dir, cache_dir, python, tool, workloads};
+use gputrace_testkit::{Program, build_dir, cache_dir, python, tool, torch::Release};
 
 use crate::cargo::{self, Artifact};
 use crate::{privilege, system};
+
+/// It tells the tests which PyTorch to run on.
+const RELEASE_VARIABLE: &str = "GPUTRACE_TORCH";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,22 +41,49 @@ pub fn build_and_prepare() -> Result<Vec<Artifact>> {
 
 pub fn workspace(options: &Options) -> Result<()> {
     let artifacts = build_and_prepare()?;
-    let mut failed = run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, options)?;
+    let mut failed = run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, options, &[])?;
     if options.filters.is_empty() && !cargo::command("test").args(["--workspace", "--doc"]).status()?.success() {
         failed.push("the examples in the documentation".into());
     }
     conclude(&failed)
 }
 
-pub fn pytorch(options: &Options) -> Result<()> {
+#[derive(clap::Args)]
+pub struct PyTorchOptions {
+    /// Only on the newest release, as CI does
+    #[arg(long)]
+    newest: bool,
+    #[command(flatten)]
+    tests: Options,
+}
+
+/// On every release, or on the one that `GPUTRACE_TORCH` names.
+pub fn pytorch(options: &PyTorchOptions) -> Result<()> {
     system::require(&[system::DOWNLOADS, system::COMPILERS])?;
     let artifacts = cargo::build(&["--workspace", "--bins", "--test", "pytorch"])?;
-    workloads::torch_growth()?;
-    conclude(&run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, options)?)
+    let releases = match env::var_os(RELEASE_VARIABLE) {
+        _ if options.newest => vec![Release::NEWEST],
+        Some(_) => vec![Release::current()?],
+        None => Release::ALL.into(),
+    };
+    let mut failed = Vec::new();
+    for release in releases {
+        eprintln!("on PyTorch {release}");
+        release.stripped(release.gpt2()?)?;
+        let variables = [(RELEASE_VARIABLE, release.version())];
+        let suites = run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, &options.tests, &variables)?;
+        failed.extend(suites.into_iter().map(|suite| format!("{suite} on PyTorch {release}")));
+    }
+    conclude(&failed)
 }
 
 /// Runs every test executable that has a test to run, and names those that failed.
-fn run_all(artifacts: &[Artifact], gputrace: &Path, options: &Options) -> Result<Vec<String>> {
+fn run_all(
+    artifacts: &[Artifact],
+    gputrace: &Path,
+    options: &Options,
+    variables: &[(&str, &str)],
+) -> Result<Vec<String>> {
     let mut suites: Vec<_> = artifacts.iter().filter(|artifact| artifact.profile.test).collect();
     suites.sort_by_key(|suite| (needs_root(suite), &suite.executable));
     let (mut failed, mut ran) = (Vec::new(), false);
@@ -67,7 +97,8 @@ fn run_all(artifacts: &[Artifact], gputrace: &Path, options: &Options) -> Result
         eprintln!("running {name}");
         let mut command = if needs_root(suite) {
             privilege::obtain("run tests that load BPF programs")?;
-            privilege::as_root(&for_root(&program, gputrace)?)
+            let as_root = variables.iter().fold(for_root(&program, gputrace)?, |it, (name, value)| it.env(name, value));
+            privilege::as_root(&as_root)
         } else {
             program.command()
         };

@@ -13,6 +13,7 @@ mod python;
 mod results;
 mod sampling;
 mod scan;
+mod training;
 mod ui;
 mod usage;
 mod watchers;
@@ -22,7 +23,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use gputrace_testkit::{Program, tool, workloads};
+use gputrace_testkit::{Program, tool};
 use serde_json::Value;
 
 use self::results::{Results, number};
@@ -36,6 +37,8 @@ const CASES: &[(&str, Case)] = &[
     ("allocation", costs::allocation),
     ("launch", launches::launch),
     ("pytorch-launch", launches::pytorch_launch),
+    ("pytorch-step", training::step),
+    ("pytorch-sustained", training::sustained),
     ("heap", costs::heap_pair),
     ("python-heap", python::heap_pair),
     ("python", python::frames),
@@ -66,7 +69,7 @@ const CASES: &[(&str, Case)] = &[
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only these. `pytorch`, `pytorch-forks`, `pytorch-launch` and `registrations` need a download of 3 GB
+    /// Run only these. `registrations`, and those whose names begin with `pytorch`, need a download of 3 GB
     #[arg(value_name = "CASE", value_parser = CASES.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
     cases: Vec<String>,
     /// How often each tracer takes its turn
@@ -89,9 +92,8 @@ pub struct Bench {
 pub fn run(options: &Options) -> Result<()> {
     let wanted = |name: &str| options.cases.is_empty() || options.cases.iter().any(|case| case == name);
     let [gputrace, floor] = &options.built[..] else {
-        return build_and_raise(
-            ["pytorch", "pytorch-forks", "pytorch-launch", "registrations"].into_iter().any(wanted),
-        );
+        let needs_pytorch = |name: &str| name.starts_with("pytorch") || name == "registrations";
+        return build_and_raise(CASES.iter().any(|(name, _)| needs_pytorch(name) && wanted(name)));
     };
     let rig = Rig { gputrace: gputrace.clone(), floor: floor.clone(), scratch: tempfile::tempdir()? };
     let (bench, mut results) = (Bench { rig, rounds: options.rounds, seconds: options.seconds }, Results::default());
@@ -124,7 +126,7 @@ fn build_and_raise(pytorch: bool) -> Result<()> {
     gputrace_testkit::prepare()?;
     gputrace_testkit::memray()?;
     if pytorch {
-        workloads::torch_growth()?;
+        gputrace_testkit::torch::gpt2()?;
     }
     let again = Program::new(env::current_exe()?)
         .args(env::args_os().skip(1))
