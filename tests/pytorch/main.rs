@@ -1,5 +1,6 @@
 //! The real PyTorch on the stand-ins, attached while it runs. It needs root, and downloads 3 GB the first time.
 
+mod exports;
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
 mod python;

@@ -65,7 +65,8 @@ fn save(trace: &Trace, words: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// The words of [`command`] for each format that gputrace itself lists, so that no new one is missed.
+/// The words of [`command`] for each format that gputrace itself lists, so that no new one is missed. PyTorch's snapshot
+/// needs tensors, so `tests/pytorch/exports.rs` tries it.
 fn every_format() -> Result<Vec<String>> {
     let mut all = Vec::new();
     for verb in ["report", "export"] {
@@ -75,6 +76,7 @@ fn every_format() -> Result<Vec<String>> {
             listed.with_context(|| refusal.clone())?.0.split(',').map(|format| format!("{verb} {}", format.trim())),
         );
     }
+    all.retain(|words| words != "export torch-snapshot");
     Ok(all)
 }
 

@@ -41,8 +41,12 @@ pub fn export(
 ) -> Result<()> {
     refuse_terminal(format, output)?;
     let (suppressions, recording) = (suppress.load()?, source.load()?);
+    let mut notices = Vec::new();
     deliver(output, &source.captures, "exporting", |out, progress| {
         let options = export::Options { choice, suppressions, progress: Some(progress) };
-        Ok(export::write(&recording, format, &options, out)?)
-    })
+        notices = export::write_with_notices(&recording, format, &options, out)?;
+        Ok(())
+    })?;
+    notices.iter().for_each(super::say);
+    Ok(())
 }

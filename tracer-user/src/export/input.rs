@@ -1,13 +1,13 @@
 //! What a format is given.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
 use super::{Choice, Error};
 use crate::{
     model::{Recording, SingleCall},
     probes::api::Space,
     progress::Progress,
-    report::{Measure, Report, Sample, Suppressions},
+    report::{Backend, Measure, Report, SEGMENTS, Sample, Suppressions, Tensors},
     text,
 };
 
@@ -26,11 +26,26 @@ pub(super) struct Input<'a> {
     pub choice: &'a Choice,
     options: &'a Options<'a>,
     report: OnceCell<Report>,
+    notices: RefCell<Vec<String>>,
 }
 
 impl<'a> Input<'a> {
     pub fn new(recording: &'a Recording, options: &'a Options<'a>) -> Self {
-        Self { recording, choice: &options.choice, options, report: OnceCell::new() }
+        Self { recording, choice: &options.choice, options, report: OnceCell::new(), notices: RefCell::default() }
+    }
+
+    /// Keeps a caveat to be printed too, and returns it.
+    pub fn notice(&self, caveat: String) -> String {
+        self.notices.borrow_mut().push(caveat.clone());
+        caveat
+    }
+
+    pub fn into_notices(self) -> Vec<String> {
+        self.notices.into_inner()
+    }
+
+    pub fn tensors(&self) -> Result<&Tensors, Error> {
+        self.report().tensors.as_ref().ok_or(Error::NoTensors)
     }
 
     pub fn report(&self) -> &Report {
@@ -70,8 +85,32 @@ impl<'a> Input<'a> {
     pub fn space(&self) -> Result<Option<Space>, Error> {
         match self.choice.space {
             Some(space) if space.is_host() && !self.recording.meta.run.host => Err(Error::UntracedSpace(space.name())),
+            Some(Space::Tensor) => self.tensors().map(|_| Some(Space::Tensor)),
             space => Ok(space),
         }
+    }
+
+    /// What the reader of an export of memory must know of the chosen space. `is_empty` says that it has no bytes.
+    pub fn space_caveats(&self, is_empty: bool) -> Vec<String> {
+        let (report, space) = (self.report(), self.choice.space);
+        let mut notices = Vec::new();
+        if report.has_cached_tensors() && matches!(space, None | Some(Space::Device)) {
+            notices.push(format!("{SEGMENTS} --space tensor has the lines that hold the tensors."));
+        }
+        if let Some(space) = space.filter(|_| is_empty) {
+            notices
+                .push(format!("The export has no bytes: no stack has any of this measure in {} memory.", space.name()));
+        }
+        let is_uncached = report.tensors.iter().flat_map(|it| &it.allocators).any(|it| it.backend != Backend::Caching);
+        if is_uncached
+            && space == Some(Space::Tensor)
+            && matches!(self.choice.measure, Some(Measure::Peak | Measure::Allocated))
+        {
+            notices
+                .push("Without PyTorch's cache, the peak and the allocated bytes are only in --space device.".into());
+        }
+        let tensors = report.tensors.as_ref().filter(|_| space == Some(Space::Tensor));
+        notices.into_iter().map(|it| self.notice(it)).chain(tensors.map(Tensors::caveat)).collect()
     }
 
     /// The chosen measure, its samples in the chosen space, and all of its caveats.
@@ -84,6 +123,9 @@ impl<'a> Input<'a> {
             return Err(Error::SpaceOfTime);
         }
         let own = measure.caveats(report).into_iter().map(|caveat| text::printable(&caveat).into_owned());
-        Ok((measure, measure.samples(report, space), self.caveats().into_iter().chain(own).collect()))
+        let samples = measure.samples(report, space);
+        let is_empty = samples.iter().all(|sample| sample.value == 0);
+        let of_space = if measure == Measure::Time { Vec::new() } else { self.space_caveats(is_empty) };
+        Ok((measure, samples, of_space.into_iter().chain(self.caveats()).chain(own).collect()))
     }
 }

@@ -15,6 +15,9 @@ mod latencies;
 mod perfetto;
 mod places;
 mod pprof;
+#[cfg(test)]
+mod tensor_tests;
+mod torch_snapshot;
 
 use std::io::{self, BufWriter, Write};
 
@@ -67,6 +70,8 @@ formats! {
     Dot: dot, "dot", Text, [];
     /// The single calls that the capture keeps, as CSV
     Calls: calls, "calls.csv", Text, [Function];
+    /// PyTorch's tensors as its own memory snapshot, for torch.cuda._memory_viz
+    TorchSnapshot: torch_snapshot, "pickle", Binary, [];
 }
 
 struct Row {
@@ -92,6 +97,10 @@ impl Format {
     pub fn is_binary(self) -> bool {
         self.row().encoding == Encoding::Binary
     }
+
+    pub(crate) fn takes_space(self) -> bool {
+        self.row().flags.contains(&Flag::Space)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -110,6 +119,17 @@ pub enum Error {
     NoReturns,
     #[error("{0} memory was not traced; record again with --host")]
     UntracedSpace(&'static str),
+    #[error(
+        "the capture has no tensors; record a program that uses PyTorch on a GPU, without --no-tensors, and see the \
+         notes of `gputrace report`"
+    )]
+    NoTensors,
+    #[error("no tensor was allocated or freed, so PyTorch's totals are unknown; record while the program is working")]
+    NoAllocator,
+    #[error("a snapshot is of one process, and PIDs {} have tensors; choose one with --pid or --rank", .0.join(", "))]
+    SeveralProcesses(Vec<String>),
+    #[error("the device of some tensors is unknown; choose one with --device")]
+    UnknownDevice,
     #[error("time is in no space; leave out --space, or choose another --measure")]
     SpaceOfTime,
     #[error("the capture has no calls of {name}; choose one of: {}", present.join(", "))]
@@ -132,11 +152,23 @@ pub fn write(
     options: &Options<'_>,
     output: &mut dyn Write,
 ) -> Result<(), Error> {
+    write_with_notices(recording, format, options, output).map(drop)
+}
+
+/// [`write`], which also returns the caveats of the file that its maker should be told at once.
+pub(crate) fn write_with_notices(
+    recording: &Recording,
+    format: Format,
+    options: &Options<'_>,
+    output: &mut dyn Write,
+) -> Result<Vec<String>, Error> {
     let row = format.row();
     if let Some(flag) = options.choice.flags().find(|flag| !row.flags.contains(flag)) {
         return Err(Error::Inapplicable { flag: flag.name(), formats: flag.formats() });
     }
     let mut output = BufWriter::with_capacity(BUFFER_BYTES, output);
-    (row.write)(&Input::new(recording, options), &mut output)?;
-    Ok(output.flush()?)
+    let input = Input::new(recording, options);
+    (row.write)(&input, &mut output)?;
+    output.flush()?;
+    Ok(input.into_notices())
 }

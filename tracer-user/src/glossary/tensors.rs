@@ -31,6 +31,11 @@ pub const TERMS: &[Term] = &[
         "Without PyTorch's cache no total is reported, and the figure is then of the traced tensors alone.",
     ),
     term(
+        &["devices", "gpus"],
+        "The CUDA ordinals, and NVML's indices, of the memory that a row of gpu_memory divides into its parts.",
+        "There are several only where it is unknown which device is which GPU.",
+    ),
+    term(
         &["backend", "framework"],
         "Whose allocator it is, and how that gets memory: native is PyTorch's cache, uncached has a cudaMalloc for \
          each tensor, and cudaMallocAsync uses CUDA's pool.",

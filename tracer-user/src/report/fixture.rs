@@ -1,7 +1,10 @@
 //! Recordings for the tests of the report and of the terminal UI.
 
+mod pytorch;
+
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use self::pytorch::*;
 use crate::{
     collect::event::{KernelId, Shape},
     model::*,

@@ -44,6 +44,7 @@ mod resources;
 mod run;
 mod scan;
 mod series;
+mod shown;
 mod stack;
 mod suppress;
 mod table;
@@ -63,6 +64,7 @@ use std::{
 
 use serde::Serialize;
 
+pub(crate) use self::shown::SEGMENTS;
 pub use self::{
     cache::StackCache,
     calls::{Call, CallStack, ErrorCode, Event, Events},

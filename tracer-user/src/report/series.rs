@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Balance, Report, metric_label};
 use crate::{
     model::{Interval, Level},
+    probes::api::Space,
     samplers::Metric,
     target::{Pid, ProcessId},
 };
@@ -58,6 +59,10 @@ pub enum Subject {
     /// Merged captures can have one PID twice.
     Process(Pid, ProcessId),
     Run,
+    /// The tensors whose allocation was seen, over all processes. They lie inside device memory.
+    Tensors,
+    /// PyTorch's cache in one process, on one CUDA ordinal. Its figures are absolute.
+    Allocator(Pid, ProcessId, u32),
 }
 
 #[derive(Clone, Debug)]
@@ -88,15 +93,23 @@ impl Series {
         Unit::of(&self.metric)
     }
 
+    /// Whether it is of memory that comes and goes within an interval, so that a chart should show its highs too.
+    pub(crate) fn has_peaks(&self) -> bool {
+        matches!(self.subject, Subject::Memory(_) | Subject::Tensors) || self.metric == "allocated_bytes"
+    }
+
     pub fn all(report: &Report) -> Vec<Self> {
         let mut all = Collected::default();
         let intervals = || report.intervals.iter().filter(|interval| interval.duration_ns() > 0);
         for interval in intervals() {
             for (space, level) in &interval.memory {
-                let series =
-                    all.series(Subject::Memory(space.name()), "live_bytes", &format!("{} memory", space.name()));
-                series.push_level(interval, *level, 1.0);
+                let (subject, label) = match space {
+                    Space::Tensor => (Subject::Tensors, "tensors seen".into()),
+                    _ => (Subject::Memory(space.name()), format!("{} memory", space.name())),
+                };
+                all.series(subject, "live_bytes", &label).push_level(interval, *level, 1.0);
             }
+            all.allocators(report, interval);
             all.processes(report, interval);
             for ((index, metric), gauge) in &interval.gpus {
                 let label = format!("GPU {index} {}", metric_label(*metric));
@@ -155,6 +168,22 @@ pub fn json_name<T: Serialize>(variant: &T) -> String {
 struct Collected(BTreeMap<(Subject, String), Series>);
 
 impl Collected {
+    fn allocators(&mut self, report: &Report, interval: &Interval) {
+        let are_several = report.tensors.as_ref().is_some_and(|tensors| tensors.allocators.len() > 1);
+        for (&(id, device), stats) in &interval.allocators {
+            let Some(&pid) = report.pids.get(&id) else { continue };
+            let who = if are_several { format!("pid {pid} device {device} ") } else { String::new() };
+            for (metric, name, level) in [
+                ("allocated_bytes", "PyTorch allocated", stats.allocated),
+                ("reserved_bytes", "PyTorch reserved", stats.reserved),
+                ("allocated_before_bytes", "earlier tensors", stats.before_attach),
+            ] {
+                let series = self.series(Subject::Allocator(pid, id, device), metric, &format!("{who}{name}"));
+                series.push_level(interval, level, 1.0);
+            }
+        }
+    }
+
     fn processes(&mut self, report: &Report, interval: &Interval) {
         if let Some(load) = interval.load {
             self.series(Subject::Run, "load_average", "load average").push_level(interval, load, 100.0);

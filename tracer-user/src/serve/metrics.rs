@@ -31,6 +31,7 @@ pub fn page(report: &Report) -> String {
     quality(report, &mut page);
     calls(report, &mut page);
     memory(report, &mut page);
+    super::tensors::write(report, &mut page);
     gpus(report, &mut page);
     page.0
 }

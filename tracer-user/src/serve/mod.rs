@@ -3,6 +3,7 @@
 mod exposition;
 mod http;
 mod metrics;
+mod tensors;
 
 use std::{
     io,

@@ -67,6 +67,7 @@ fn counters(input: &Input<'_>, trace: &mut Trace<'_>) -> io::Result<()> {
             Subject::Gpu(index) => format!("GPU {index} (NVML)"),
             Subject::Process(pid, _) => format!("Process {pid}"),
             Subject::Run => "Run".into(),
+            Subject::Tensors | Subject::Allocator(..) => "Tensors (inside device memory)".into(),
         };
         let parent_uuid = groups.entry(group).or_insert_with_key(|name| trace.named_track(name, None)).0;
         let track = |trace: &mut Trace<'_>, name: String| {
@@ -82,7 +83,7 @@ fn counters(input: &Input<'_>, trace: &mut Trace<'_>) -> io::Result<()> {
         for point in &series.points {
             trace.counter(values, if series.is_level { point.end_ns } else { point.start_ns }, point.value)?;
         }
-        if let Subject::Memory(_) = series.subject {
+        if series.has_peaks() {
             let highs = track(trace, format!("{}, highest in interval", series.label));
             for point in &series.points {
                 trace.counter(highs, point.start_ns, point.max.unwrap_or(point.value))?;

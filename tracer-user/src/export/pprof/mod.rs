@@ -40,7 +40,9 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     builder.profile.duration_nanos = signed(report.run.elapsed_ns);
 
     let own = types.iter().flat_map(|(measure, ..)| measure.caveats(report));
-    for caveat in input.caveats().into_iter().chain(own) {
+    let memory = types.iter().filter(|(measure, ..)| *measure != Measure::Time);
+    let is_empty = space.is_some() && memory.flat_map(|(it, ..)| it.samples(report, space)).all(|it| it.value == 0);
+    for caveat in input.space_caveats(is_empty).into_iter().chain(input.caveats()).chain(own) {
         let comment = builder.string(&caveat);
         if !builder.profile.comment.contains(&comment) {
             builder.profile.comment.push(comment);

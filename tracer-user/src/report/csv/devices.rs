@@ -33,7 +33,7 @@ pub(super) fn write(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
     }
     for call in &report.slow_calls {
         let cells = json!({"pid": call.pid, "name": call.name, "layer": call.layer, "at_ns": call.start_ns,
-                           "total_ns": call.duration_ns, "stack": stack_text(call.stack.as_deref())});
+                           "total_ns": call.duration_ns, "gpus": null, "stack": stack_text(call.stack.as_deref())});
         sheet.row("slow_calls", SlowCall { stack: None, ..call.clone() }, cells.clone())?;
         for gpu in &call.gpus {
             for (metric, mean) in &gpu.metrics {

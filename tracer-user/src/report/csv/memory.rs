@@ -32,23 +32,31 @@ fn write_sites(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
     report.scans.iter().try_for_each(|scan| sheet.row("scans", scan, json!({"skipped": scan.skipped_text()})))?;
     report.leak_summary.iter().try_for_each(|total| sheet.row("leak_summary", total, Value::Null))?;
     report.suppressed.iter().try_for_each(|total| sheet.row("suppressed", total, Value::Null))?;
-    for leak in &report.leaks {
-        let texts = json!({"name": leak.place_text(), "stack": stack_text(leak.stack.as_deref())});
-        sheet.row("leaks", Leak { stack: None, ..leak.clone() }, texts)?;
-    }
-    let without_stack = |origin: &Origin| Origin { stack: None, ..origin.clone() };
-    for row in &report.churn {
-        let texts = json!({
-            "name": row.origin.place_text(),
-            "stack": stack_text(row.origin.stack.as_deref()),
-            "sizes": histogram_text(&row.sizes),
-            "lifetimes_ns": histogram_text(&row.lifetimes_ns),
-        });
-        sheet.row("churn", Churn { origin: without_stack(&row.origin), ..row.clone() }, texts)?;
-    }
-    for row in &report.peak {
-        let texts = json!({"name": row.origin.place_text(), "stack": stack_text(row.origin.stack.as_deref())});
-        sheet.row("peak", Peak { origin: without_stack(&row.origin), ..*row }, texts)?;
-    }
-    Ok(())
+    report.leaks.iter().try_for_each(|row| leak(sheet, "leaks", row))?;
+    report.churn.iter().try_for_each(|row| churn(sheet, "churn", row))?;
+    report.peak.iter().try_for_each(|row| peak(sheet, "peak", row))
+}
+
+pub(super) fn leak(sheet: &mut Sheet<'_>, table: &str, row: &Leak) -> io::Result<()> {
+    let texts = json!({"name": row.place_text(), "stack": stack_text(row.stack.as_deref())});
+    sheet.row(table, Leak { stack: None, ..row.clone() }, texts)
+}
+
+pub(super) fn churn(sheet: &mut Sheet<'_>, table: &str, row: &Churn) -> io::Result<()> {
+    let texts = json!({
+        "name": row.origin.place_text(),
+        "stack": stack_text(row.origin.stack.as_deref()),
+        "sizes": histogram_text(&row.sizes),
+        "lifetimes_ns": histogram_text(&row.lifetimes_ns),
+    });
+    sheet.row(table, Churn { origin: without_stack(&row.origin), ..row.clone() }, texts)
+}
+
+pub(super) fn peak(sheet: &mut Sheet<'_>, table: &str, row: &Peak) -> io::Result<()> {
+    let texts = json!({"name": row.origin.place_text(), "stack": stack_text(row.origin.stack.as_deref())});
+    sheet.row(table, Peak { origin: without_stack(&row.origin), ..*row }, texts)
+}
+
+fn without_stack(origin: &Origin) -> Origin {
+    Origin { stack: None, ..origin.clone() }
 }

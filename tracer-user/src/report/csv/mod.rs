@@ -5,6 +5,7 @@ mod memory;
 mod regions;
 mod run;
 mod sheet;
+mod tensors;
 mod work;
 
 use std::io::{self, Write};
@@ -18,6 +19,7 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let parts = [
         work::write,
         memory::write,
+        tensors::write,
         regions::write,
         devices::write_gpus,
         run::write,

@@ -23,6 +23,13 @@ pub(super) fn write(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
         for (space, memory) in region.memory.iter().filter(|(_, memory)| memory.is_some_and(|it| it.allocs != 0)) {
             sheet.row("region_memory", memory, json!({"name": region.name, "kind": region.kind, "space": space}))?;
         }
+        if let Some(tensors) = region.tensors.filter(|it| it.allocs != 0) {
+            sheet.row(
+                "region_tensors",
+                tensors,
+                json!({"name": region.name, "kind": region.kind, "space": "tensor"}),
+            )?;
+        }
     }
     report.waits.iter().try_for_each(|wait| sheet.row("waits", wait, Value::Null))?;
     for call in &report.in_flight {
@@ -31,10 +38,11 @@ pub(super) fn write(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
     }
     for mark in &report.marks {
         sheet.row("marks", (), json!({"index": mark.number, "at_ns": mark.at_ns}))?;
-        for row in &mark.grew {
+        let tensors = mark.tensors.iter().map(|row| ("tensor_growth", row));
+        for (table, row) in mark.grew.iter().map(|row| ("growth", row)).chain(tensors) {
             let stack = stack_text(row.origin.stack.as_deref());
             let texts = json!({"index": mark.number, "name": row.origin.place_text(), "stack": stack});
-            sheet.row("growth", Growth { origin: Origin { stack: None, ..row.origin.clone() }, ..*row }, texts)?;
+            sheet.row(table, Growth { origin: Origin { stack: None, ..row.origin.clone() }, ..*row }, texts)?;
         }
     }
     Ok(())

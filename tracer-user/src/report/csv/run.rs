@@ -36,6 +36,8 @@ pub(super) fn write(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
             Subject::Gpu(index) => json!({"subject": "gpu", "index": index}),
             Subject::Process(pid, _) => json!({"subject": "process", "pid": pid}),
             Subject::Run => json!({"subject": "run"}),
+            Subject::Tensors => json!({"subject": "tensors"}),
+            Subject::Allocator(pid, _, device) => json!({"subject": "allocator", "pid": pid, "device": device}),
         };
         cells["metric"] = series.metric.into();
         series.points.iter().try_for_each(|point| sheet.row("series", point, cells.clone()))?;

@@ -28,7 +28,10 @@ const COLUMNS: &str = "
     kept_by_mapping_bytes exports imports open_imports imported_bytes error first_ns last_ns requested_bytes address
     free_kind first_free_ns
     node depth path open cut processes inclusive_ns exclusive_ns stddev_ns share_percent calls_ns
-    cpu_ns asleep_ns preempted_ns thread_name before_attach running region";
+    cpu_ns asleep_ns preempted_ns thread_name before_attach running region
+    place freed_in_shutdown_bytes framework backend allocated_bytes peak_allocated_bytes allocated_before_bytes
+    devices gpus tensor_bytes tensor_before_attach_bytes cache_free_bytes outside_bytes
+    cause culprit culprit_bytes expandable_segments";
 
 pub struct Sheet<'a>(csv::Writer<&'a mut dyn Write>);
 

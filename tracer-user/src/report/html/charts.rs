@@ -56,12 +56,7 @@ impl Page<'_> {
         let aligned = self.intervals.iter().map(|interval| points.next_if(|point| point.start_ns == interval.start_ns));
         let (values, highs) =
             aligned.map(|point| (point.map(|it| rounded(it.value)), point.and_then(|it| it.max))).unzip();
-        Line {
-            label: series.label.clone(),
-            level: series.is_level,
-            values,
-            highs: matches!(series.subject, Subject::Memory(_)).then_some(highs),
-        }
+        Line { label: series.label.clone(), level: series.is_level, values, highs: series.has_peaks().then_some(highs) }
     }
 }
 

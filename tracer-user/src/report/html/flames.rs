@@ -6,7 +6,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::page::{Block, Page};
-use crate::report::{Flame, FrameKind, Measure, Unit};
+use crate::{
+    probes::api::Space,
+    report::{Flame, FrameKind, Measure, SEGMENTS, Unit},
+};
 
 /// In each graph. The smallest frames past this many are left out, and counted.
 const MAX_FRAMES: usize = 5000;
@@ -21,7 +24,7 @@ pub struct Flames {
 
 #[derive(Serialize)]
 struct Graph {
-    title: &'static str,
+    title: String,
     unit: Unit,
     noun: &'static str,
     /// The label, depth, offset, value and count.
@@ -30,11 +33,22 @@ struct Graph {
 }
 
 impl Page<'_> {
-    /// A measure that is 0 is left out.
+    /// A measure that is 0 is left out. Tensors lie inside device memory, so they have graphs of their own, which lead.
     pub fn flames(&mut self, measures: &[Measure]) {
         let (mut flames, mut known) = (Flames::default(), FxHashMap::default());
-        for measure in measures {
-            let flame = Flame::new(&measure.samples(self.report, None));
+        let of_tensors = measures
+            .iter()
+            .filter(|it| **it != Measure::Time)
+            .filter_map(|it| Some((it, self.report.tensors.as_ref()?)));
+        for (measure, tensors) in
+            of_tensors.map(|(it, tensors)| (it, Some(tensors))).chain(measures.iter().map(|it| (it, None)))
+        {
+            let flame = Flame::new(&measure.samples(self.report, tensors.map(|_| Space::Tensor)));
+            let has_segments = *measure != Measure::Time && self.report.has_cached_tensors();
+            let (title, caveat) = match tensors {
+                Some(tensors) => (format!("Tensors: {}", measure.title().to_lowercase()), Some(tensors.caveat())),
+                None => (measure.title().into(), has_segments.then(|| SEGMENTS.into())),
+            };
             let threshold = flame.threshold(MAX_FRAMES);
             let nodes = flame.nodes(threshold).map(|node| {
                 let label = *known.entry((node.label, node.kind)).or_insert_with_key(|label: &Label| {
@@ -44,11 +58,15 @@ impl Page<'_> {
                 (label, node.depth, node.offset, node.value, node.count)
             });
             let graph = Graph {
-                title: measure.title(),
+                title,
                 unit: if *measure == Measure::Time { Unit::Nanoseconds } else { Unit::Bytes },
                 noun: measure.noun(),
                 nodes: nodes.collect(),
-                notes: measure.caveats(self.report).into_iter().chain(flame.hidden_text(threshold, *measure)).collect(),
+                notes: caveat
+                    .into_iter()
+                    .chain(measure.caveats(self.report))
+                    .chain(flame.hidden_text(threshold, *measure))
+                    .collect(),
             };
             flames.graphs.extend((flame.total() > 0).then_some(graph));
         }

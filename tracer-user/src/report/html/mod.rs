@@ -27,6 +27,7 @@ const SCRIPT: &str = concat!(
     include_str!("assets/chart.js"),
     include_str!("assets/latency.js"),
     include_str!("assets/flame.js"),
+    include_str!("assets/picture.js"),
     include_str!("assets/page.js"),
 );
 

@@ -25,6 +25,10 @@ pub enum Block {
     Findings {
         findings: Vec<Finding>,
     },
+    Pictures {
+        bars: Vec<Bar>,
+        notes: Vec<String>,
+    },
     List {
         title: String,
         items: Vec<String>,
@@ -40,6 +44,14 @@ pub struct Finding {
     pub message: String,
     pub details: Vec<String>,
     pub stack: Option<usize>,
+}
+
+/// One [`Picture`](crate::report::Picture).
+#[derive(Serialize)]
+pub struct Bar {
+    pub title: String,
+    /// The name, the size as text, the bytes, and the glossary's entry.
+    pub parts: [(&'static str, String, u64, Option<String>); 5],
 }
 
 #[derive(Serialize)]

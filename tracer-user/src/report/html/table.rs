@@ -7,6 +7,8 @@ use crate::{glossary, report::Stack, text};
 
 const MAX_ROWS: usize = 500;
 const SHOWN_ROWS: usize = 15;
+/// Of one row.
+const MAX_STACKS: usize = 10;
 
 #[derive(Serialize)]
 pub struct Table {
@@ -41,6 +43,8 @@ struct Row {
     cells: Vec<Cell>,
     details: Vec<String>,
     stack: Option<usize>,
+    /// Of a row that joins several, in place of `stack`. Each has a caption.
+    stacks: Vec<(String, usize)>,
 }
 
 #[must_use]
@@ -165,6 +169,24 @@ impl<'p, 'a, T> TableBuilder<'p, 'a, T> {
     pub fn stack(mut self, stack: impl Fn(&T) -> Option<&Stack>) -> Self {
         for (row, source) in self.table.rows.iter_mut().zip(self.sources) {
             row.stack = stack(source).map(|stack| self.page.stacks.add(stack));
+        }
+        self
+    }
+
+    /// Lets a row open into its stacks, the most telling first. A caption is shown only if there are several.
+    pub fn stacks<'s>(mut self, stacks: impl Fn(&'p T) -> Vec<(String, &'s Stack)>) -> Self {
+        for (row, source) in self.table.rows.iter_mut().zip(self.sources) {
+            let all = stacks(source);
+            if let [(_, only)] = all[..] {
+                row.stack = Some(self.page.stacks.add(only));
+                continue;
+            }
+            if all.len() > MAX_STACKS {
+                row.details
+                    .push(format!("These are the first {MAX_STACKS} of {} stacks.", text::count(all.len() as u64)));
+            }
+            let listed = all.into_iter().take(MAX_STACKS);
+            row.stacks = listed.map(|(caption, stack)| (caption, self.page.stacks.add(stack))).collect();
         }
         self
     }

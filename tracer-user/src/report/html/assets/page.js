@@ -23,6 +23,7 @@ const listBlock = ({ title, items }) => card(title, null, html("ul", {}, items.m
 const BLOCKS = {
   tiles: tilesBlock,
   findings: findingsBlock,
+  pictures: picturesBlock,
   list: listBlock,
   table: tableBlock,
   chart: chartBlock,

@@ -14,7 +14,8 @@ function tableBlock({ title, columns, rows, notes, shown }) {
   }
 
   function searched(row) {
-    const frames = (report.stacks[row.stack]?.frames ?? []).flatMap((frame) => report.frames[frame].slice(0, 2));
+    const stacks = [row.stack, ...row.stacks.map(([, stack]) => stack)];
+    const frames = stacks.flatMap((stack) => report.stacks[stack]?.frames ?? []).flatMap((frame) => report.frames[frame].slice(0, 2));
     return (row.searched ??= [...row.cells.map((cell) => cell?.[0]), ...frames].join("\n").toLowerCase());
   }
 
@@ -27,10 +28,11 @@ function tableBlock({ title, columns, rows, notes, shown }) {
 
   function rowNode(row) {
     const node = html("tr", { class: "row" }, row.cells.map(cellNode));
-    if (row.stack === null && row.details.length === 0) return node;
+    if (row.stack === null && row.stacks.length + row.details.length === 0) return node;
     let detail = null;
     const toggle = () => {
-      const content = [row.details.map((text) => html("p", {}, text)), row.stack !== null && stackList(row.stack)];
+      const folded = ([caption, stack], at) => html("details", { open: at === 0 ? "" : null }, html("summary", {}, caption), stackList(stack));
+      const content = [row.details.map((text) => html("p", {}, text)), row.stack !== null && stackList(row.stack), row.stacks.map(folded)];
       detail ??= html("tr", { class: "detail" }, html("td", { colspan: columns.length }, content));
       if (detail.isConnected) detail.remove();
       else node.after(detail);

@@ -1,8 +1,10 @@
 //! Who holds memory, who held it at the peak, and who churns it.
 
+use super::tensors;
 use crate::{
+    probes::api::Space,
     report::{
-        Bucket, Leak, Measure, Origin, Subject, Suppressed, Usage,
+        Bucket, Diagnosis, Leak, Measure, Origin, Stack, Subject, Suppressed, Usage,
         html::{charts::Width, page::Page, table::TableBuilder},
         series::json_name,
     },
@@ -14,8 +16,11 @@ pub fn fill(page: &mut Page<'_>) {
     let released = report.leaks.iter().any(|leak| leak.released_by.is_some());
     let measures = [Measure::Outstanding, Measure::Unfreed, Measure::Peak, Measure::Allocated];
     page.flames(&measures.into_iter().filter(|measure| released || *measure != Measure::Unfreed).collect::<Vec<_>>());
+    tensors::lines(page, usize::MAX);
+    tensors::chart(page);
+    tensors::allocators(page);
     chart(page);
-    leaks(page, "Never freed", &report.leaks);
+    leaks(page, "Never freed", usize::MAX);
     page.table("Reachability", if report.scans.is_empty() { &[] } else { &report.leak_summary[..] })
         .text("space", |total| total.space.name().into())
         .text("class", |total| total.class.words().into())
@@ -38,13 +43,13 @@ pub fn fill(page: &mut Page<'_>) {
     });
     usage(ledgers, |ledger| ledger.usage).add();
     holdings(page);
-    origin(page.table("Held at the peak", &report.peak), |row| &row.origin)
+    origin(page.table("Held at the peak", &report.peak_rows()), |row| &row.origin)
         .bytes("bytes", |row| row.bytes)
         .bar()
         .count("blocks", |row| row.blocks)
         .percent("of the peak", |row| Some(100.0 * row.bytes as f64 / row.space_peak_bytes.max(1) as f64))
         .add();
-    origin(page.table("Allocated over the run", &report.churn), |row| &row.origin)
+    origin(page.table("Allocated over the run", &report.churn_rows()), |row| &row.origin)
         .bytes("allocated", |row| row.bytes_allocated)
         .bar()
         .count("allocs", |row| row.allocs)
@@ -74,11 +79,19 @@ pub fn failures(page: &mut Page<'_>) {
         .count("times", |row| row.failures.count)
         .time("last at", |row| row.failures.last_ns)
         .bytes("asked for", |row| row.requested_bytes)
-        .bytes("held then", |row| row.live_bytes)
+        .bytes("held then", |row| row.diagnosis.as_ref().map_or(row.live_bytes, |it| it.allocated_bytes))
+        .maybe("cause", |row| Some(json_name(&row.diagnosis.as_ref()?.cause)))
+        .optional()
+        .code("culprit", |row| row.diagnosis.as_ref().and_then(Diagnosis::culprit_text).unwrap_or_default())
+        .optional()
         .details(|row| {
             let holders =
                 row.holders.iter().map(|it| format!("{} held {}.", it.origin.place_text(), text::bytes(it.bytes)));
-            [row.headline()].into_iter().chain(holders).collect::<Vec<_>>()
+            [row.headline()]
+                .into_iter()
+                .chain(row.diagnosis.as_ref().map(Diagnosis::text))
+                .chain(holders)
+                .collect::<Vec<_>>()
         })
         .stack(|row| row.failures.stack.as_deref())
         .add();
@@ -114,10 +127,12 @@ fn holdings(page: &mut Page<'_>) {
         .add();
 }
 
-pub fn leaks(page: &mut Page<'_>, title: &str, leaks: &[Leak]) {
+/// At most `most` rows. Tensors have a table of their own.
+pub fn leaks(page: &mut Page<'_>, title: &str, most: usize) {
     let why = page.report.why_no_leaks();
-    page.table(title, leaks)
-        .code("site", Leak::place_text)
+    let leaks: Vec<_> = page.report.leak_rows().iter().filter(|leak| leak.space != Space::Tensor).take(most).collect();
+    page.table(title, &leaks)
+        .code("site", |leak| leak.place_text())
         .pid(|leak| leak.pid)
         .text("space", |leak| leak.space.name().into())
         .bytes("bytes", |leak| leak.bytes)
@@ -125,7 +140,7 @@ pub fn leaks(page: &mut Page<'_>, title: &str, leaks: &[Leak]) {
         .count("blocks", |leak| leak.blocks)
         .text("class", |leak| if leak.class.is_verdict() { leak.class.words().into() } else { String::new() })
         .optional()
-        .text("trend", Leak::status_text)
+        .text("trend", |leak| leak.status_text())
         .maybe("owner", |leak| leak.owner.clone())
         .time("age", |leak| leak.age_ns)
         .details(|leak| {
@@ -133,8 +148,16 @@ pub fn leaks(page: &mut Page<'_>, title: &str, leaks: &[Leak]) {
                 .into_iter()
                 .flatten()
         })
-        .stack(|leak| leak.stack.as_deref())
+        .stacks(|leak| stacks(leak))
         .add_or(why);
+}
+
+/// The stacks that a row opens into, each with what it holds.
+pub fn stacks(row: &Leak) -> Vec<(String, &Stack)> {
+    let caption = |site: &Leak| {
+        format!("{} in {}: {}", text::bytes(site.bytes), text::counted(site.blocks, "block"), site.trend_text())
+    };
+    row.sites().filter_map(|site| Some((caption(site), site.stack.as_deref()?))).collect()
 }
 
 pub fn origin<'p, 'a, T>(table: TableBuilder<'p, 'a, T>, origin: fn(&T) -> &Origin) -> TableBuilder<'p, 'a, T> {

@@ -6,6 +6,7 @@ mod memory;
 mod overview;
 mod run;
 mod tasks;
+mod tensors;
 mod work;
 
 use super::page::Page;

@@ -40,6 +40,8 @@ pub fn fill(page: &mut Page<'_>) {
         .bytes("live", |region| {
             region.memory.values().flatten().map(|memory| memory.live_bytes).reduce(u64::saturating_add)
         })
+        .bytes("tensors held", |region| region.tensors.map(|tensors| tensors.live_bytes))
+        .optional()
         .details(spaces)
         .add();
     page.table("Waits", &report.waits)
@@ -53,7 +55,8 @@ pub fn fill(page: &mut Page<'_>) {
         .percent("awake", |wait| wait.awake_percent())
         .add();
 
-    let growth = report.marks.iter().rev().flat_map(|mark| mark.grew.iter().map(move |row| (mark, row)));
+    let growth =
+        report.marks.iter().rev().flat_map(|mark| report.grown_rows(mark).into_iter().map(move |row| (mark, row)));
     let (growth, unlisted): (Vec<_>, _) =
         (growth.collect(), report.marks.iter().map(|mark| mark.unlisted).sum::<u64>());
     origin(page.table("What grew up to each mark", &growth), |(_, row)| &row.origin)
@@ -71,7 +74,7 @@ pub fn fill(page: &mut Page<'_>) {
 }
 
 fn spaces(region: &Region) -> Vec<String> {
-    let used = region.memory.iter().filter_map(|(space, memory)| Some((space, memory.filter(|it| it.allocs > 0)?)));
+    let used = region.spaces().filter(|(_, memory)| memory.allocs > 0);
     let lines = used.map(|(space, memory)| {
         let [allocated, freed, live] = [memory.bytes_allocated, memory.bytes_freed, memory.live_bytes].map(bytes);
         format!("{} memory: {allocated} allocated, {freed} freed, {live} still held", space.name())
