@@ -12,6 +12,7 @@ use super::errand::Errand;
 use crate::{
     export,
     model::Recording,
+    probes::api::Space,
     report::{self, Report, Suppressions},
 };
 
@@ -57,7 +58,11 @@ pub fn start(recording: Recording, suppressions: Suppressions, format: Format) -
                 report::write(&Report::suppressing(&recording, &suppressions), format, &mut bytes)?;
             }
             Format::Export(format) => {
-                let options = export::Options { suppressions, ..export::Options::default() };
+                // The screen shows tensors in place of the segments of PyTorch's cache, and so does its export.
+                let has_tensors = format.takes_space() && !recording.total.allocators.is_empty();
+                let choice =
+                    export::Choice { space: has_tensors.then_some(Space::Tensor), ..export::Choice::default() };
+                let options = export::Options { choice, suppressions, ..export::Options::default() };
                 export::write(&recording, format, &options, &mut bytes).map_err(io::Error::other)?;
             }
         }

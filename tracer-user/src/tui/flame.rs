@@ -9,7 +9,8 @@ use super::{
     lists::{self, Detail, Needle},
 };
 use crate::{
-    report::{self, FrameKind, Label, Report, Sample},
+    probes::api::Space,
+    report::{self, FrameKind, Label, Leak, Report, Sample},
     target::clock::thread_cpu_ns,
 };
 
@@ -34,23 +35,32 @@ pub struct Flame {
 pub struct Graph {
     pub tree: report::Flame,
     report: Arc<Report>,
-    /// Each sample's row in the leaks.
-    rows: Vec<usize>,
+    /// Each sample's row in [`Report::leak_rows`], and which of that row's sites it is.
+    sites: Vec<(usize, usize)>,
     /// CPU time.
     pub cost: Duration,
     pub selected: usize,
     pub zoomed: usize,
 }
 
+fn site(report: &Report, (row, at): (usize, usize)) -> &Leak {
+    let row = &report.leak_rows()[row];
+    row.stacks.get(at).unwrap_or(row)
+}
+
 impl Graph {
-    fn new(report: Arc<Report>, mut rows: Vec<usize>) -> Self {
+    fn new(report: Arc<Report>, rows: Vec<usize>) -> Self {
         let start_ns = thread_cpu_ns();
-        rows.retain(|row| report.leaks[*row].released_by.is_none());
+        // Device memory without a stack may be a segment of PyTorch's cache, whose tensors are in the graph already.
+        let has_tensors = report.has_cached_tensors();
+        let may_be_segment = |leak: &Leak| has_tensors && leak.space == Space::Device && leak.stack.is_none();
+        let held = rows.into_iter().map(|row| (row, &report.leak_rows()[row]));
+        let held = held.filter(|(_, leak)| leak.released_by.is_none() && !may_be_segment(leak));
+        let sites: Vec<_> = held.flat_map(|(row, leak)| (0..leak.sites().count()).map(move |at| (row, at))).collect();
         // Processes lie on top of each other, since the user can choose one.
-        let samples: Vec<_> =
-            rows.iter().map(|row| Sample { pid: None, ..Sample::from(&report.leaks[*row]) }).collect();
+        let samples: Vec<_> = sites.iter().map(|at| Sample { pid: None, ..Sample::from(site(&report, *at)) }).collect();
         let tree = report::Flame::by_function(&samples);
-        Self { tree, report, rows, cost: Duration::from_nanos(thread_cpu_ns() - start_ns), selected: 0, zoomed: 0 }
+        Self { tree, report, sites, cost: Duration::from_nanos(thread_cpu_ns() - start_ns), selected: 0, zoomed: 0 }
     }
 
     fn labels_to(&self, at: usize) -> Vec<Label> {
@@ -116,8 +126,8 @@ impl Flame {
 
     /// What is held under the selected frame.
     pub fn detail(&self) -> Option<Detail> {
-        let Graph { tree, report, rows, selected, .. } = self.graph.as_ref().filter(|graph| graph.tree.total() > 0)?;
-        let leaks = tree.samples(*selected).iter().map(|sample| &report.leaks[rows[*sample]]);
+        let Graph { tree, report, sites, selected, .. } = self.graph.as_ref().filter(|graph| graph.tree.total() > 0)?;
+        let leaks = tree.samples(*selected).iter().map(|sample| site(report, sites[*sample]));
         Some(lists::held_under(&tree.label(*selected).text, leaks))
     }
 

@@ -1,4 +1,5 @@
 mod regions;
+mod tensors;
 mod terminal;
 
 use proptest::prelude::*;

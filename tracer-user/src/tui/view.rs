@@ -6,10 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use super::lists::{Failure, GrowthRow, ProcessRow, TaskRow};
+use super::lists::{Failure, GrowthRow, ProcessRow, TaskRow, ledgers};
 use crate::{
     model::{Filter, FilterError, Recording},
-    report::{self, Holder, Report, StackCache},
+    report::{self, Churn, Holder, Ledger, Peak, Report, StackCache},
     target::{Pid, ProcessId},
 };
 
@@ -109,7 +109,11 @@ pub struct View {
     pub processes: Vec<ProcessRow>,
     pub failures: Vec<Failure>,
     pub tasks: Vec<TaskRow>,
-    /// This and the next are empty without [`Request::every_site`].
+    /// Those of the report, and then those of tensors.
+    pub ledgers: Vec<Ledger>,
+    /// This and the next three are empty without [`Request::every_site`].
+    pub peak: Vec<Peak>,
+    pub churn: Vec<Churn>,
     pub growth: Vec<GrowthRow>,
     pub region_holders: BTreeMap<Arc<str>, Vec<Holder>>,
     pub whole: Whole,
@@ -156,6 +160,9 @@ impl View {
             processes: ProcessRow::all(&part, &report),
             failures: Failure::all(&report),
             tasks: TaskRow::all(&report),
+            ledgers: ledgers(&part, &report),
+            peak: report.peak_rows(),
+            churn: report.churn_rows(),
             growth,
             region_holders,
             report: Arc::new(report),

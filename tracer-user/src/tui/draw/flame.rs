@@ -18,7 +18,7 @@ use crate::{
     tui::{
         action::Action,
         flame::Graph,
-        lists::Needle,
+        lists::{Needle, why_no_rows},
         pages::Page,
         state::State,
         style::{ACCENT, BLUE, BOLD, DIM, GREEN, MAGENTA, ORANGE, PLAIN, RED, elided, reversed, space, span},
@@ -31,8 +31,12 @@ pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
         table::filter_badge(canvas, area, cursor, list.rows(&state.view));
     }
     let needle = Needle::new(&state.search);
-    let why_empty =
-        if state.view.report.leaks.is_empty() { state.view.report.why_no_leaks() } else { "No bytes are held." };
+    let why_empty = if state.view.report.leak_rows().is_empty() {
+        why_no_rows(&state.view.report)
+    } else {
+        "No bytes are held.".into()
+    };
+    let scope = state.view.report.has_cached_tensors().then(|| span("device: only outside PyTorch", DIM));
     let flame = state.flame();
     let building = flame.is_building().then(|| span("updating", MAGENTA));
     let Some(&Graph { ref tree, selected, zoomed, .. }) = flame.graph.as_ref().filter(|graph| graph.tree.total() > 0)
@@ -40,7 +44,7 @@ pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
         let why = match (&building, &flame.graph) {
             (Some(_), _) => "Adding up the stacks…",
             (None, None) => "The graph is not shown: its thread could not be started.",
-            (None, Some(_)) => why_empty,
+            (None, Some(_)) => &why_empty,
         };
         return canvas.message(inner, why);
     };
@@ -82,5 +86,5 @@ pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
         elided(&span(&tree.label(selected).text, BOLD), usize::from(caption.width).saturating_sub(figures.width()));
     canvas.line(caption, 0, vec![figures, name]);
     let zoomed = (zoomed != 0).then(|| span("zoomed", ORANGE));
-    canvas.footer(area, [building, zoomed, beyond(&window, levels)].into_iter().flatten());
+    canvas.footer(area, [building, zoomed, beyond(&window, levels), scope].into_iter().flatten());
 }

@@ -1,9 +1,9 @@
-//! Memory over time: the spaces stacked, against NVML's line.
+//! Memory over time: the spaces stacked, or the tensors in PyTorch's cache, against NVML's line.
 
 use ratatui::{
     layout::{
         Constraint::{Fill, Length},
-        Rect,
+        Layout, Rect,
     },
     style::Style,
     text::Line,
@@ -11,9 +11,9 @@ use ratatui::{
 
 use super::{canvas::Canvas, columns, rows, scale::TimeScale, strips::latest_samples};
 use crate::{
-    model::{Gauge, Interval},
+    model::{AllocatorStats, Gauge, Interval, Level},
     probes::api::Space,
-    report::{Report, or_unknown},
+    report::{Allocator, Backend, Report, or_unknown},
     samplers::Metric,
     text::bytes,
     tui::{
@@ -39,23 +39,77 @@ fn used(report: &Report, spaces: &[(Space, Style)]) -> Vec<(Space, Style)> {
     spaces.iter().copied().filter(|(space, _)| expected(*space) || is_used(*space)).collect()
 }
 
-/// The device's and the host's, side by side if both have any.
-pub fn charts(canvas: &mut Canvas, area: Rect, view: &View) {
-    let on_host = used(&view.report, &ON_HOST);
-    if on_host.is_empty() || used(&view.report, &ON_DEVICE).is_empty() {
-        return chart(canvas, area, view);
-    }
-    let [device, host] = columns(area, [Fill(3), Fill(2)]);
-    chart(canvas, device, view);
-    stacked(canvas, host, view, ("Host memory", &on_host), false);
+/// The height of a layer's upper edge in an interval.
+type Edge = dyn Fn(&Interval) -> Option<f64>;
+
+/// One area of a chart, which lies on those before it.
+struct Layer {
+    name: &'static str,
+    now: Option<u64>,
+    pattern: char,
+    style: Style,
+    top: Box<Edge>,
 }
 
-/// The device's, or the host's if there is no CUDA.
-pub fn chart(canvas: &mut Canvas, area: Rect, view: &View) {
-    match &used(&view.report, &ON_DEVICE)[..] {
-        [] => stacked(canvas, area, view, ("Host memory", &used(&view.report, &ON_HOST)), false),
-        spaces => stacked(canvas, area, view, ("GPU memory", spaces), !view.report.gpus.is_empty()),
+struct Chart {
+    title: &'static str,
+    layers: Vec<Layer>,
+    with_nvml: bool,
+    /// Its figures include what was allocated before the attach.
+    is_absolute: bool,
+}
+
+impl Chart {
+    /// `None` if none of the spaces is used.
+    fn of_spaces(report: &Report, title: &'static str, spaces: &[(Space, Style)], with_nvml: bool) -> Option<Self> {
+        let spaces = used(report, spaces);
+        let layers = spaces.iter().zip(LAYERS).enumerate().map(|(at, (&(space, style), pattern))| {
+            let usage = report.memory.spaces().find(|(own, _)| *own == space).and_then(|(_, usage)| usage);
+            let under = spaces[..=at].to_vec();
+            let top = move |interval: &Interval| {
+                let levels = under.iter().filter_map(|(space, _)| interval.memory.get(space));
+                levels.map(|level| level.high as f64).reduce(|sum, bytes| sum + bytes)
+            };
+            Layer { name: space.name(), now: usage.map(|usage| usage.live_bytes), pattern, style, top: Box::new(top) }
+        });
+        (!spaces.is_empty()).then(|| Self { title, layers: layers.collect(), with_nvml, is_absolute: false })
     }
+
+    /// The tensors within what PyTorch has reserved. They lie inside device memory, so they share no chart with it.
+    fn of_cache(report: &Report) -> Option<Self> {
+        let allocators = &report.tensors.as_ref().filter(|_| report.has_cached_tensors())?.allocators;
+        let layer = |name, pattern, style, now: fn(&Allocator) -> Option<u64>, level: fn(&AllocatorStats) -> Level| {
+            let top = move |interval: &Interval| {
+                interval.allocators.values().map(|stats| level(stats).high as f64).reduce(|sum, bytes| sum + bytes)
+            };
+            let caches = allocators.iter().filter(|it| it.backend == Backend::Caching);
+            Layer { name, now: caches.filter_map(now).reduce(u64::saturating_add), pattern, style, top: Box::new(top) }
+        };
+        let layers = vec![
+            layer("in tensors", '█', GREEN, |it| Some(it.allocated_bytes), |it| it.allocated),
+            layer("reserved", '░', CYAN, |it| it.reserved_bytes, |it| it.reserved),
+        ];
+        Some(Self { title: "PyTorch's cache", layers, with_nvml: !report.gpus.is_empty(), is_absolute: true })
+    }
+
+    /// Those that have something to show, the most telling first.
+    fn all(report: &Report) -> Vec<Self> {
+        let device = Self::of_spaces(report, "GPU memory", &ON_DEVICE, !report.gpus.is_empty());
+        let host = Self::of_spaces(report, "Host memory", &ON_HOST, false);
+        [Self::of_cache(report), device, host].into_iter().flatten().collect()
+    }
+}
+
+/// PyTorch's cache, the device's ledgers and the host's, side by side.
+pub fn charts(canvas: &mut Canvas, area: Rect, view: &View) {
+    let charts = Chart::all(&view.report);
+    let areas = Layout::horizontal([Fill(3), Fill(2), Fill(2)].into_iter().take(charts.len())).split(area);
+    charts.iter().zip(areas.iter()).for_each(|(chart, area)| stacked(canvas, *area, view, chart));
+}
+
+/// The first of [`charts`].
+pub fn chart(canvas: &mut Canvas, area: Rect, view: &View) {
+    Chart::all(&view.report).iter().take(1).for_each(|chart| stacked(canvas, area, view, chart));
 }
 
 fn nvml(interval: &Interval, part: fn(&Gauge) -> f64) -> Option<f64> {
@@ -63,42 +117,40 @@ fn nvml(interval: &Interval, part: fn(&Gauge) -> f64) -> Option<f64> {
     gauges.map(|(_, gauge)| part(gauge)).reduce(|sum, bytes| sum + bytes)
 }
 
-fn stacked(canvas: &mut Canvas, area: Rect, view: &View, (title, spaces): (&str, &[(Space, Style)]), with_nvml: bool) {
+fn stacked(canvas: &mut Canvas, area: Rect, view: &View, chart: &Chart) {
+    let &Chart { title, ref layers, with_nvml, is_absolute } = chart;
     let (inner, report) = (canvas.frame(area, title), &view.report);
-    let mut legend = Vec::from_iter(spaces.iter().zip(LAYERS).map(|(&(space, style), pattern)| {
-        let usage = report.memory.spaces().find(|(own, _)| *own == space).and_then(|(_, usage)| usage);
-        span(format!("{pattern} {} {}", space.name(), or_unknown(usage, |usage| bytes(usage.live_bytes))), style)
-    }));
+    let entry = |it: &Layer| span(format!("{} {} {}", it.pattern, it.name, or_unknown(it.now, bytes)), it.style);
+    let mut legend: Vec<_> = layers.iter().map(entry).collect();
     if with_nvml {
         let now = latest_samples(report).and_then(|interval| nvml(interval, |gauge| gauge.last));
-        legend.insert(1, span(format!("─ NVML {}", or_unknown(now, |now| bytes(now as u64))), ORANGE));
+        legend.insert(
+            if is_absolute { layers.len() } else { 1 },
+            span(format!("─ NVML {}", or_unknown(now, |now| bytes(now as u64))), ORANGE),
+        );
     }
     let mut lines = Vec::new();
     while let Some(line) = Some(fitted(legend.clone(), inner.width)).filter(|line| line.width() > 0) {
         legend.retain(|part| !line.spans.contains(part));
         lines.push(line);
     }
+    // A small box leaves the figures to the picture above it, and keeps its rows for the chart.
+    lines.truncate(if is_absolute { usize::from(inner.height / 3).max(1) } else { usize::MAX });
     let [above, below] = rows(inner, [Length(lines.len() as u16), Fill(1)]);
     let [gutter, plot] = columns(below, [Length(if inner.width >= 4 * GUTTER { GUTTER } else { 0 }), Fill(1)]);
     canvas.lines(above, lines);
 
     let time = TimeScale::new(report, plot.width);
-    let top_of = |layers: usize| {
-        time.series(report, &|interval| {
-            let levels = spaces[..layers].iter().filter_map(|(space, _)| interval.memory.get(space));
-            levels.map(|level| level.high as f64).reduce(|sum, bytes| sum + bytes)
-        })
-    };
-    let tops: Vec<_> = (1..=spaces.len()).map(top_of).collect();
+    let tops: Vec<_> = layers.iter().map(|layer| time.series(report, &*layer.top)).collect();
     let line = time.series(report, &|interval| nvml(interval, |gauge| gauge.max).filter(|_| with_nvml));
     let ceiling = tops.iter().chain([&line]).flatten().flatten().copied().fold(1.0, f64::max);
     let height = usize::from(plot.height);
     for (layer, tops) in tops.iter().enumerate().rev() {
         for (column, share) in tops.iter().map(|top| top.unwrap_or(0.0) / ceiling).enumerate() {
             match layer {
-                0 => canvas.bar(plot, column as u16, share, spaces[0].1),
+                0 => canvas.bar(plot, column as u16, share, layers[0].style),
                 _ => (height - ((share * height as f64).round() as usize).min(height)..height)
-                    .for_each(|row| canvas.cell(plot, (column, row), LAYERS[layer], spaces[layer].1)),
+                    .for_each(|row| canvas.cell(plot, (column, row), layers[layer].pattern, layers[layer].style)),
             }
         }
     }
@@ -110,7 +162,7 @@ fn stacked(canvas: &mut Canvas, area: Rect, view: &View, (title, spaces): (&str,
         let label = bytes((ceiling * (height - row) as f64 / height as f64) as u64);
         canvas.line(gutter, row, Line::from(span(format!("{label}┤"), DIM)).right_aligned());
     }
-    let late = report.processes.iter().any(|process| process.is_late(&report.run));
+    let late = !is_absolute && report.processes.iter().any(|process| process.is_late(&report.run));
     let scope = late.then(|| span("ledger since attach", DIM));
     canvas.footer(area, scope.into_iter().chain([time.text()]));
 }

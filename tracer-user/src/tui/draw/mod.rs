@@ -9,6 +9,7 @@ mod memory;
 mod notes;
 mod overlays;
 mod overview;
+mod picture;
 mod scale;
 mod stack;
 mod strips;
@@ -97,14 +98,14 @@ fn table_and_more(canvas: &mut Canvas, area: Rect, state: &mut State, row: usize
         Page::Leaks => {
             let [lower, chart] = if tall { [chart, rest] } else { [lower, Rect::default()] };
             let [stack, side] = columns(lower, [Fill(1), Length(if wide { histograms::WIDTH } else { 0 })]);
-            let churn = &report.leaks[row].churn;
+            let churn = &report.leak_rows()[row].churn;
             histograms::site(canvas, side, &Bucket::all(&churn.sizes), &Bucket::all(&churn.lifetimes));
             memory::charts(canvas, chart, &state.view);
             stack
         }
         Page::Churn => {
             let [stack, side] = columns(lower, [Fill(1), Length(histograms::WIDTH)]);
-            histograms::site(canvas, side, &report.churn[row].sizes, &report.churn[row].lifetimes_ns);
+            histograms::site(canvas, side, &state.view.churn[row].sizes, &state.view.churn[row].lifetimes_ns);
             stack
         }
         Page::Copies => {
@@ -118,6 +119,13 @@ fn table_and_more(canvas: &mut Canvas, area: Rect, state: &mut State, row: usize
         }
         Page::Processes if state.view.processes[row].counters.is_some() => {
             strips::process(canvas, chart, report, &state.view.processes[row]);
+            rest
+        }
+        Page::Ledgers if report.tensors.is_some() => {
+            let ledger = &state.view.ledgers[row];
+            let lower = picture::top(canvas, lower, report, ledger.pid, ledger.device);
+            let [chart, rest] = if tall { rows(lower, [Fill(1), Fill(1)]) } else { [lower, Rect::default()] };
+            memory::charts(canvas, chart, &state.view);
             rest
         }
         Page::Ledgers | Page::Balances => {

@@ -11,7 +11,7 @@ use ratatui::{
 use super::{
     TALL, WIDE,
     canvas::{Canvas, beyond},
-    columns, memory, rows, stack, strips, table,
+    columns, memory, picture, rows, stack, strips, table,
 };
 use crate::report::{BadFree, OutOfMemory, Report};
 use crate::tui::{
@@ -44,10 +44,27 @@ pub fn overview(canvas: &mut Canvas, area: Rect, state: &mut State) {
     if state.zoomed {
         return;
     }
-    let [_, upper, lower, charts] =
-        rows(area, [Length(taken), Fill(8), Fill(7), if tall { Fill(8) } else { Length(0) }]);
+    let area = Rect { y: area.y + taken, height: area.height - taken, ..area };
+    let (report, selected) =
+        (&state.view.report, state.cursors.of(Page::Overview, &state.view).and_then(|(_, it)| it.row()));
+    let below = picture::top(canvas, area, report, selected.and_then(|row| report.findings[row].pid), None);
+    canvas.targets.push((Rect { height: area.height - below.height, ..area }, Action::Page(Page::Ledgers)));
+    let title = if report.tensors.is_some() { "Tensors and other memory (not freed)" } else { "Leaks (not freed)" };
+    if below != area && !tall {
+        // The picture takes the room of the calls, and lines of Python need the whole width.
+        let [leaks, lower] = rows(
+            below,
+            [Length((report.leak_rows().len().clamp(2, 4) as u16 + 3).min(below.height.div_ceil(2))), Fill(1)],
+        );
+        let [stack, memory] = beside(lower);
+        table::beside(canvas, leaks, state, Page::Leaks, title);
+        stack::preview(canvas, stack, state);
+        memory::chart(canvas, memory, &state.view);
+        return canvas.targets.push((memory, Action::Page(Page::Ledgers)));
+    }
+    let [upper, lower, charts] = rows(below, [Fill(8), Fill(7), if tall { Fill(8) } else { Length(0) }]);
     let ([leaks, stack], [calls, corner]) = (beside(upper), beside(lower));
-    table::beside(canvas, leaks, state, Page::Leaks, "Leaks (not freed)");
+    table::beside(canvas, leaks, state, Page::Leaks, title);
     table::beside(canvas, calls, state, Page::Calls, "Calls (host time, not GPU time)");
     let [memory, gpu] = if tall { beside(charts) } else { [corner, Rect::default()] };
     stack::preview(canvas, if tall { stack.union(corner) } else { stack }, state);

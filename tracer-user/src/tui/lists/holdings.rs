@@ -3,9 +3,9 @@
 use super::{Detail, Table, Value, key_of, memory::holding, stack_key};
 use crate::{
     model::PoolOrigin,
-    report::{BadFree, Failures, Holder, OutOfMemory, Report, StreamPool, VirtualMemory},
+    report::{BadFree, Diagnosis, Failures, Holder, OutOfMemory, Report, StreamPool, VirtualMemory, json_name},
     text::{bytes, counted},
-    tui::style::DIM,
+    tui::style::{ALERT, DIM},
 };
 
 pub static POOLS: Table<StreamPool> = Table {
@@ -94,6 +94,13 @@ impl Failure {
         }
     }
 
+    fn diagnosis(&self) -> Option<&Diagnosis> {
+        match self {
+            Self::OutOfMemory(failure) => failure.diagnosis.as_ref(),
+            Self::BadFree(_) => None,
+        }
+    }
+
     fn headline(&self) -> String {
         match self {
             Self::OutOfMemory(failure) => failure.headline(),
@@ -109,6 +116,9 @@ pub static FAILURES: Table<Failure> =
         why_empty: |_| "No allocation or free has failed.".into(),
         columns: &[
             ("what failed", 0, |failure| Value::text(failure.headline())),
+            ("cause", 1, |failure| {
+                failure.diagnosis().map_or(Value::Blank, |it| Value::Text(json_name(&it.cause).into(), ALERT))
+            }),
             ("count", 1, |failure| Value::Count(Some(failure.calls().count))),
         ],
         main: "count",
@@ -120,10 +130,13 @@ pub static FAILURES: Table<Failure> =
         stack: |failure| failure.calls().stack.as_deref(),
         detail: |failure, _| {
             let calls = failure.calls();
+            let subject = if failure.diagnosis().is_some() { "request" } else { &calls.name };
             let detail = Detail::new(&*calls.name)
+                .facts(failure.diagnosis().map(Diagnosis::text), ALERT)
                 .fact(failure.headline())
                 .facts([calls.when_text()], DIM)
-                .stack(calls.stack.as_ref(), calls.pid, format!("The {} that failed", calls.name))
+                .stack(calls.stack.as_ref(), calls.pid, format!("The {subject} that failed"))
+                .stack(failure.diagnosis().and_then(|it| it.culprit_stack.as_ref()), calls.pid, "The culprit")
                 .or_else("No stack was recorded.");
             match failure {
                 Failure::OutOfMemory(OutOfMemory { holders, .. }) => {

@@ -55,11 +55,9 @@ fn gpu(gpu: &Gpu, view: &View) -> Detail {
         .facts(["The stacks are those of the CUDA devices that can be this GPU.".into()], DIM);
     let others = view.report.cuda_devices.iter().filter(|device| !device.candidates.contains(&gpu.index));
     let others: Vec<_> = others.map(|device| (device.pid, device.device)).collect();
-    let on_a_device = view
-        .report
-        .leaks
-        .iter()
-        .filter(|leak| leak.space == Space::Device && !others.contains(&(leak.pid, leak.device)));
+    let on_a_device = view.report.leak_rows().iter().filter(|leak| {
+        matches!(leak.space, Space::Device | Space::Tensor) && !others.contains(&(leak.pid, leak.device))
+    });
     holding(readings.fold(detail, Detail::fact), on_a_device)
 }
 
@@ -73,6 +71,8 @@ pub struct ProcessRow {
     total_ns: u64,
     /// Live bytes, in the spaces that have a ledger.
     held: BTreeMap<Space, u64>,
+    /// In tensors allocated while tracing, on all devices. Without a cache they have no ledger of their own.
+    tensor_bytes: Option<u64>,
 }
 
 impl ProcessRow {
@@ -82,7 +82,19 @@ impl ProcessRow {
         let mut rows: BTreeMap<_, _> = processes
             .map(|(&id, process)| {
                 let counters = counters.remove(&id).cloned();
-                (id, Self { id, process, counters, calls: 0, errors: 0, total_ns: 0, held: BTreeMap::new() })
+                (
+                    id,
+                    Self {
+                        id,
+                        process,
+                        counters,
+                        calls: 0,
+                        errors: 0,
+                        total_ns: 0,
+                        held: BTreeMap::new(),
+                        tensor_bytes: None,
+                    },
+                )
             })
             .collect();
         for ((process, _), stats) in &recording.total.calls {
@@ -95,6 +107,12 @@ impl ProcessRow {
         for (ledger, totals) in &recording.tables.ledgers {
             if let Some(row) = rows.get_mut(&ledger.process) {
                 row.held.entry(ledger.space).or_default().absorb(&totals.live().bytes);
+            }
+        }
+        for allocator in report.tensors.iter().flat_map(|tensors| &tensors.allocators) {
+            if let Some(row) = rows.get_mut(&allocator.process) {
+                let seen = allocator.allocated_bytes.saturating_sub(allocator.allocated_before_bytes.unwrap_or(0));
+                row.tensor_bytes.get_or_insert(0).absorb(&seen);
             }
         }
         rows.into_values().collect()
@@ -129,6 +147,7 @@ pub static PROCESSES: Table<ProcessRow> = Table {
             row.counters.as_ref().map_or(Value::Blank, |it| Value::Bytes(it.memory.get("VmRSS").map(|it| it.last)))
         }),
         ("device held", 3, |row| row.held(Space::Device)),
+        ("tensors held", 3, |row| row.tensor_bytes.map_or(Value::Blank, |bytes| Value::Bytes(Some(bytes)))),
         ("managed held", 6, |row| row.held(Space::Managed)),
         ("pinned held", 7, |row| row.held(Space::Pinned)),
         ("heap held", 6, |row| row.held(Space::Heap)),
@@ -141,19 +160,21 @@ pub static PROCESSES: Table<ProcessRow> = Table {
     detail: process,
 };
 
-fn process(ProcessRow { process, counters, .. }: &ProcessRow, view: &View) -> Detail {
+fn process(ProcessRow { id, process, counters, .. }: &ProcessRow, view: &View) -> Detail {
     let (report, pid) = (&view.report, process.pid);
     let standouts =
         report.ranks.standouts.iter().filter(|standout| (standout.pid, standout.rank) == (pid, process.rank));
+    let pictures = report.tensors.iter().flat_map(|tensors| &tensors.gpu_memory).filter(|it| it.process == *id);
     let libraries = process.libraries.iter().map(|it| format!("{} in {}", counted(it.probes.into(), "probe"), it.path));
     let detail = Detail::new(format!("pid {pid}"))
         .headline(&process.command)
         .facts(standouts.map(|standout| standout.message.clone()), MAGENTA)
+        .facts(pictures.map(|it| format!("{}: {}", it.device_text(), it.sum_text())), PLAIN)
         .facts(report.reconciliation.iter().filter(|row| row.pid == Some(pid)).map(balance_text), PLAIN)
         .facts(counters.iter().flat_map(counters_text), PLAIN)
         .facts(process.remarks(), DIM)
         .facts(libraries.chain(process.allocators.iter().map(|path| format!("heap probes in {path}"))), DIM);
-    holding(detail, report.leaks.iter().filter(|leak| leak.pid == Some(pid)))
+    holding(detail, report.leak_rows().iter().filter(|leak| leak.pid == Some(pid)))
 }
 
 fn counters_text(ProcessCounters { activity, memory, .. }: &ProcessCounters) -> [String; 2] {

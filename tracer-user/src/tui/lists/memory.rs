@@ -6,8 +6,9 @@ use ratatui::style::Style;
 
 use super::{Detail, Table, Value, key_of, stack_key};
 use crate::{
-    model::Trend,
-    report::{Churn, Class, Leak, Ledger, Origin, Peak, UNKNOWN, or_unknown},
+    model::{Recording, Trend},
+    probes::api::Space,
+    report::{Churn, Class, Leak, Ledger, Origin, Peak, Report, UNKNOWN, Usage, or_unknown},
     text::{bytes, counted},
     tui::style::{ALERT, DIM, GREEN, MAGENTA, PLAIN},
 };
@@ -16,8 +17,8 @@ const NO_STACK: &str = "No stack was recorded.";
 
 pub static LEAKS: Table<Leak> = Table {
     caption: "not freed",
-    rows: |view| &view.report.leaks,
-    why_empty: |view| view.report.why_no_leaks().into(),
+    rows: |view| view.report.leak_rows(),
+    why_empty: |view| why_no_rows(&view.report),
     columns: &[
         ("allocated at", 0, |leak| Value::text(leak.place_text())),
         ("space", 3, |leak| Value::dim(leak.space.name())),
@@ -40,10 +41,25 @@ pub static LEAKS: Table<Leak> = Table {
             .fact(format!("{}: {}", held_text(leak), leak.status_text()))
             .facts(leak.pool.map(|pool| pool.advice()), MAGENTA)
             .facts(leak.owner_text().into_iter().chain([leak.origin_text(), leak.site_text()]), DIM)
-            .stack(leak.stack.as_ref(), leak.pid, format!("Stack of {}", leak.allocator))
+            .stacks(
+                leak.sites(),
+                |site| (site.stack.as_ref(), site.pid),
+                |site| match leak.stacks.is_empty() {
+                    true => format!("Stack of {}", site.allocator),
+                    false => format!("{}: {}", held_text(site), site.trend_text()),
+                },
+            )
             .or_else(NO_STACK)
     },
 };
+
+/// Why [`LEAKS`] has no rows.
+pub fn why_no_rows(report: &Report) -> String {
+    match report.tensors {
+        Some(_) => format!("Tensors: {} Other memory: {}", report.why_no_tensors(), report.why_no_leaks()),
+        None => report.why_no_leaks().into(),
+    }
+}
 
 fn class_style(class: Class) -> Style {
     match class {
@@ -72,6 +88,7 @@ fn trend(leak: &Leak) -> Value<'_> {
         _ if leak.pool.is_some() => ("pool growth".into(), MAGENTA),
         Some(Trend::Growing) => (moving("growing"), ALERT),
         Some(Trend::Shrinking) => (moving("shrinking"), GREEN),
+        Some(Trend::Steady) if leak.replaces_earlier => ("replacing".into(), DIM),
         Some(Trend::Steady) => ("steady".into(), DIM),
         None => (UNKNOWN.into(), DIM),
     };
@@ -85,7 +102,7 @@ fn held_text(leak: &Leak) -> String {
 /// Adds the stacks of those `leaks` that are still held.
 pub fn holding<'a>(detail: Detail, leaks: impl Iterator<Item = &'a Leak>) -> Detail {
     let caption = |leak: &Leak| format!("{} of {}", held_text(leak), leak.origin_text());
-    let held = leaks.filter(|leak| leak.released_by.is_none());
+    let held = leaks.flat_map(Leak::sites).filter(|leak| leak.released_by.is_none());
     detail.stacks(held, |leak| (leak.stack.as_ref(), leak.pid), caption).or_else("No stack holds memory here.")
 }
 
@@ -99,6 +116,10 @@ pub fn held_under<'a>(name: &str, leaks: impl Iterator<Item = &'a Leak>) -> Deta
 }
 
 pub fn origin_key(origin: &Origin) -> u64 {
+    // A row of tensors is of a place, and its stack is whichever is the largest at the moment.
+    if origin.space == Space::Tensor {
+        return key_of((origin.pid, origin.device, &origin.place));
+    }
     key_of((origin.pid, origin.space.name(), origin.device, &origin.allocator, stack_key(origin.stack.as_ref())))
 }
 
@@ -111,9 +132,23 @@ pub fn site(origin: &Origin, fact: String) -> Detail {
         .or_else(NO_STACK)
 }
 
+/// Gives a row of tensors the stacks of its place, each with its bytes, in place of the largest alone.
+fn by_stack<'a>(mut detail: Detail, origin: &Origin, all: impl Iterator<Item = (&'a Origin, u64)>) -> Detail {
+    if origin.space != Space::Tensor {
+        return detail;
+    }
+    detail.traces.clear();
+    let own = all.filter(|(stack, _)| origin.includes(stack));
+    detail.stacks(
+        own,
+        |(it, _)| (it.stack.as_ref(), it.pid),
+        |(_, share)| format!("{} through this stack", bytes(share)),
+    )
+}
+
 pub static PEAK: Table<Peak> = Table {
     caption: "held when its space was fullest",
-    rows: |view| &view.report.peak,
+    rows: |view| &view.peak,
     why_empty: |view| view.report.why_no_leaks().into(),
     columns: &[
         ("allocated at", 0, |peak| Value::text(peak.origin.place_text())),
@@ -127,9 +162,11 @@ pub static PEAK: Table<Peak> = Table {
     key: |peak| origin_key(&peak.origin),
     depth: None,
     stack: |peak| peak.origin.stack.as_deref(),
-    detail: |peak, _| {
+    detail: |peak, view| {
         let (held, blocks) = (bytes(peak.bytes), counted(peak.blocks, "block"));
-        site(&peak.origin, format!("{held} in {blocks}, of a peak of {}", bytes(peak.space_peak_bytes)))
+        let detail = site(&peak.origin, format!("{held} in {blocks}, of a peak of {}", bytes(peak.space_peak_bytes)));
+        let stacks = view.report.tensors.iter().flat_map(|tensors| &tensors.peak_by_stack);
+        by_stack(detail, &peak.origin, stacks.map(|row| (&row.origin, row.bytes)))
     },
 };
 
@@ -139,7 +176,7 @@ fn share(part: u64, whole: u64) -> Option<f64> {
 
 pub static CHURN: Table<Churn> = Table {
     caption: "freed or not",
-    rows: |view| &view.report.churn,
+    rows: |view| &view.churn,
     why_empty: |view| view.report.why_no_leaks().into(),
     columns: &[
         ("allocated at", 0, |site| Value::text(site.origin.place_text())),
@@ -155,19 +192,46 @@ pub static CHURN: Table<Churn> = Table {
     key: |site| origin_key(&site.origin),
     depth: None,
     stack: |site| site.origin.stack.as_deref(),
-    detail: |churn, _| {
+    detail: |churn, view| {
         let (allocs, frees) = (counted(churn.allocs, "alloc"), counted(churn.frees, "free"));
         let fact = format!("{allocs} ({}), {frees} ({})", bytes(churn.bytes_allocated), bytes(churn.bytes_freed));
-        site(&churn.origin, fact).facts(churn.repeats_text(), PLAIN)
+        let detail = site(&churn.origin, fact).facts(churn.repeats_text(), PLAIN);
+        let stacks = view.report.tensors.iter().flat_map(|tensors| &tensors.churn_by_stack);
+        by_stack(detail, &churn.origin, stacks.map(|row| (&row.origin, row.bytes_allocated)))
     },
 };
 
+/// The report's ledgers, and then those of tensors. Like their rows, these are from before any shutdown.
+pub fn ledgers(recording: &Recording, report: &Report) -> Vec<Ledger> {
+    let tensors = recording.tables.ledgers.iter().filter(|(key, _)| key.space == Space::Tensor).map(|(key, totals)| {
+        let mut usage = Usage::from(*totals);
+        let rows = || report.leak_rows().iter().filter(|row| row.ledger == *key && row.released_by.is_none());
+        usage.live_bytes = rows().map(|row| row.freed_in_shutdown_bytes).fold(usage.live_bytes, u64::saturating_add);
+        usage.live_blocks = rows().map(|row| row.blocks).fold(0, u64::saturating_add).max(usage.live_blocks);
+        Ledger { pid: report.pids.get(&key.process).copied(), space: key.space, device: key.device, usage }
+    });
+    report.ledgers.iter().cloned().chain(tensors).collect()
+}
+
+/// PyTorch's own totals, for a ledger of tensors.
+fn allocator_text(ledger: &Ledger, report: &Report) -> Option<String> {
+    let mut allocators = report.tensors.iter().flat_map(|tensors| &tensors.allocators);
+    let own = allocators.find(|it| (it.pid, Space::Tensor, it.device) == (ledger.pid, ledger.space, ledger.device))?;
+    let [before, reserved] = [own.allocated_before_bytes, own.reserved_bytes].map(|it| or_unknown(it, bytes));
+    let allocated = bytes(own.allocated_bytes);
+    Some(format!(
+        "In all, PyTorch has {allocated} in tensors ({before} from before the attach), and {reserved} reserved."
+    ))
+}
+
 pub static LEDGERS: Table<Ledger> = Table {
     caption: "by process, space and device",
-    rows: |view| &view.report.ledgers,
+    rows: |view| &view.ledgers,
     why_empty: |view| view.report.why_no_leaks().into(),
     columns: &[
-        ("space", 0, |ledger| Value::text(ledger.space.name())),
+        ("space", 0, |ledger| {
+            Value::text(if ledger.space == Space::Tensor { "tensors, inside device" } else { ledger.space.name() })
+        }),
         ("pid", 2, |ledger| Value::id(ledger.pid.map(|pid| pid.0))),
         ("device", 2, |ledger| if ledger.space.is_host() { Value::Blank } else { Value::id(ledger.device) }),
         ("live", 1, |ledger| Value::Bytes(Some(ledger.usage.live_bytes))),
@@ -185,8 +249,10 @@ pub static LEDGERS: Table<Ledger> = Table {
     detail: |ledger, view| {
         let (live, blocks) = (bytes(ledger.usage.live_bytes), counted(ledger.usage.live_blocks, "block"));
         let detail = Detail::new(format!("{} memory", ledger.space.name()))
-            .fact(format!("{live} in {blocks}, peak {}", bytes(ledger.usage.peak_bytes)));
+            .fact(format!("{live} in {blocks}, peak {}", bytes(ledger.usage.peak_bytes)))
+            .facts(allocator_text(ledger, &view.report), PLAIN);
         let is_its = |leak: &&Leak| (leak.pid, leak.space, leak.device) == (ledger.pid, ledger.space, ledger.device);
-        holding(detail, view.report.leaks.iter().filter(is_its))
+        let rows = if ledger.space == Space::Tensor { view.report.leak_rows() } else { &view.report.leaks };
+        holding(detail, rows.iter().filter(is_its))
     },
 };

@@ -14,6 +14,7 @@ mod waits;
 mod work;
 
 use std::{
+    any::Any,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
@@ -25,7 +26,7 @@ pub use self::{
     findings::FINDINGS,
     holdings::{FAILURES, Failure, POOLS, VIRTUAL},
     machine::{GPUS, PROCESSES, ProcessRow},
-    memory::{CHURN, LEAKS, LEDGERS, PEAK, held_under},
+    memory::{CHURN, LEAKS, LEDGERS, PEAK, held_under, ledgers, why_no_rows},
     needle::Needle,
     tasks::{GROWTH, GrowthRow, REGIONS, TASKS, TaskRow},
     value::{Rank, Value},
@@ -33,7 +34,7 @@ pub use self::{
     work::{COPIES, DIRECTIONS, GPU_TIME, GRAPHS, KERNELS},
 };
 use super::view::View;
-use crate::report::Stack;
+use crate::report::{Leak, Stack};
 
 #[derive(Clone, Copy)]
 pub struct Heading {
@@ -123,7 +124,10 @@ impl<R> List for Table<R> {
 
     fn matches(&self, view: &View, row: usize, needle: &mut Needle) -> bool {
         let row = &(self.rows)(view)[row];
-        (self.stack)(row).is_some_and(|stack| stack.frames.iter().any(|frame| needle.is_in_frame(frame)))
+        // The row of a place stands for all of its stacks.
+        let joined = (row as &dyn Any).downcast_ref::<Leak>().into_iter().flat_map(|leak| &leak.stacks);
+        let mut stacks = (self.stack)(row).into_iter().chain(joined.filter_map(|site| site.stack.as_deref()));
+        stacks.any(|stack| stack.frames.iter().any(|frame| needle.is_in_frame(frame)))
             || self.columns.iter().any(|(.., value)| value(row).word().is_some_and(|word| needle.is_in(word)))
     }
 

@@ -92,7 +92,7 @@ fn spread(durations: &Durations) -> String {
 
 fn allocated_in(detail: Detail, region: &str, view: &View) -> Detail {
     let detail = detail.stacks(
-        view.region_holders.get(region).into_iter().flatten(),
+        view.region_holders.get(region).into_iter().flatten().filter(|holder| !view.report.is_segment(&holder.origin)),
         |holder| (holder.origin.stack.as_ref(), holder.origin.pid),
         |holder| format!("Still holds {} of {} memory", bytes(holder.bytes), holder.origin.space.name()),
     );
@@ -111,6 +111,7 @@ pub static REGIONS: Table<Region> = Table {
         ("mean", 6, |region| Value::Time(region.durations.mean_ns)),
         ("calls", 5, |region| Value::Count(Some(region.calls))),
         ("device held", 2, |region| held(region, Space::Device)),
+        ("tensors held", 2, |region| held(region, Space::Tensor)),
         ("managed held", 4, |region| held(region, Space::Managed)),
         ("pinned held", 4, |region| held(region, Space::Pinned)),
         ("heap held", 4, |region| held(region, Space::Heap)),
@@ -121,7 +122,7 @@ pub static REGIONS: Table<Region> = Table {
     depth: None,
     stack: |_| None,
     detail: |region, view| {
-        let spaces = Space::ALL.into_iter().filter_map(|space| {
+        let spaces = Space::WITH_TENSORS.into_iter().filter_map(|space| {
             let memory = used(region, space)?;
             let [allocated, freed, live] = [memory.bytes_allocated, memory.bytes_freed, memory.live_bytes].map(bytes);
             Some(format!("{} memory: {allocated} allocated, {freed} freed, {live} still held", space.name()))
@@ -132,8 +133,8 @@ pub static REGIONS: Table<Region> = Table {
     },
 };
 
-fn used(region: &Region, space: Space) -> Option<&RegionMemory> {
-    region.memory.get(&space)?.as_ref().filter(|memory| memory.allocs > 0)
+fn used(region: &Region, space: Space) -> Option<RegionMemory> {
+    region.spaces().find(|(own, memory)| *own == space && memory.allocs > 0).map(|(_, memory)| memory)
 }
 
 fn held<'a>(region: &Region, space: Space) -> Value<'a> {
@@ -154,12 +155,17 @@ impl GrowthRow {
     /// The latest stretch first.
     pub fn all(report: &Report, since_mark: Vec<Growth>) -> Vec<Self> {
         let last = report.marks.last().map_or(0, |mark| mark.number);
-        let mut rows: Vec<_> =
-            since_mark.into_iter().map(|growth| Self { from: last, to: None, unlisted: 0, growth }).collect();
+        let since_mark = since_mark.into_iter().filter(|growth| !report.is_segment(&growth.origin));
+        let mut rows: Vec<_> = since_mark.map(|growth| Self { from: last, to: None, unlisted: 0, growth }).collect();
         for (at, mark) in report.marks.iter().enumerate().rev() {
             let from = report.marks[..at].last().map_or(0, |before| before.number);
             let (to, unlisted) = (Some(mark.number), mark.unlisted);
-            rows.extend(mark.grew.iter().map(|growth| Self { from, to, unlisted, growth: growth.clone() }));
+            rows.extend(report.grown_rows(mark).into_iter().map(|growth| Self {
+                from,
+                to,
+                unlisted,
+                growth: growth.clone(),
+            }));
         }
         rows
     }
