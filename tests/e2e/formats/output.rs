@@ -23,7 +23,9 @@ fn every_format_goes_to_standard_output_and_minds_a_full_disk_but_not_a_closed_p
         assert!(piped.stdout == fs::read(save(&trace, &words)?)?, "{words} differs on standard output");
         assert!(words == "export pprof" || String::from_utf8_lossy(&piped.stdout).contains("travels"), "{words}");
 
-        let closed = to_stdout().stdout(io::pipe()?.1).output()?;
+        let (reader, writer) = io::pipe()?;
+        drop(reader);
+        let closed = to_stdout().stdout(writer).output()?;
         assert!(closed.status.success() && closed.stderr.is_empty(), "{words}: {closed:?}");
         let full = to_stdout().stdout(File::options().write(true).open("/dev/full")?).output()?;
         let said = String::from_utf8_lossy(&full.stderr);
