@@ -30,3 +30,17 @@ fn a_capture_of_every_version_opens_whole() -> Result<()> {
     }
     Ok(())
 }
+
+/// Real PyTorch kept a tensor of 2 MiB at line 5, ten times a second, until its stand-in device of 80 MiB was full.
+#[test]
+fn a_capture_with_tensors_opens_whole() -> Result<()> {
+    let report = Report::of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("captures/version-3-tensors.gtrace"))?;
+    report.assert_complete();
+    let (place, full) = (json!({"function": "<module>", "file": "/opt/job/train.py", "line": 5}), 80 << 20);
+    let tensors = &report["tensors"];
+    assert_fields(&tensors["allocators"][0], &json!({"allocs": 40, "allocated_bytes": full, "reserved_bytes": full}));
+    assert_fields(&tensors["gpu_memory"][0], &json!({"nvml_bytes": full, "tensor_bytes": full}));
+    assert_fields(&tensors["sites"][0], &json!({"place": place, "bytes": full, "blocks": 40, "trend": "growing"}));
+    assert_fields(&report["out_of_memory"][0], &json!({"requested_bytes": 2 << 20, "cause": "leak", "culprit": place}));
+    Ok(())
+}
