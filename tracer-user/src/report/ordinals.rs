@@ -9,9 +9,8 @@ use serde::Serialize;
 
 use super::{UNKNOWN, run::pid};
 use crate::{
-    model::{Recording, Residency},
+    model::{Interval, Recording, Residency},
     probes::api::{self, Layer, Space},
-    samplers::Gpu,
     target::{Pid, ProcessId},
 };
 
@@ -69,7 +68,13 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
         let residency = recording.total.residency.get(&process);
         let possible = |ordinal| {
             let traced = residency.and_then(|it| it.ordinals.get(&ordinal)).map_or(0, |level| level.high);
-            (ordinal, possible(gpus, residency, ordinal, traced.max(reserved(recording, process, ordinal)), sizes_hold))
+            let held = |gpu: u32| {
+                let was_silent = residency.is_some_and(|it| it.silent_gpus.contains_key(&gpu));
+                let traced = if was_silent { held_while_answering(recording, process, ordinal, gpu) } else { traced };
+                traced.max(reserved(recording, process, ordinal, gpu))
+            };
+            let all = gpus.iter().map(|gpu| gpu.index);
+            (ordinal, all.filter(|gpu| is_possible(*gpu, residency, ordinal, held(*gpu), sizes_hold)).collect())
         };
         for (device, candidates) in eliminate(ordinals.into_iter().map(possible).collect()) {
             let index = candidates.first().copied().filter(|_| candidates.len() == 1);
@@ -88,31 +93,35 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
     rows
 }
 
-/// The most that PyTorch's cache held on an ordinal throughout an interval in which NVML listed the process.
-fn reserved(recording: &Recording, process: ProcessId, ordinal: Option<u32>) -> u64 {
+/// The intervals in which NVML listed a process, and a GPU missed no sample.
+fn answered(recording: &Recording, process: ProcessId, gpu: u32) -> impl Iterator<Item = (&Interval, &Residency)> {
+    let listed = recording.intervals.iter().filter_map(move |it| Some((&**it, it.residency.get(&process)?)));
+    listed.filter(move |(_, residency)| !residency.silent_gpus.contains_key(&gpu))
+}
+
+/// The most that PyTorch's cache held on an ordinal throughout an interval in which a GPU answered.
+fn reserved(recording: &Recording, process: ProcessId, ordinal: Option<u32>, gpu: u32) -> u64 {
     let Some(key) = ordinal.map(|it| (process, it)).filter(|key| recording.total.allocators.contains_key(key)) else {
         return 0;
     };
-    let sampled = recording.intervals.iter().filter(|interval| interval.residency.contains_key(&process));
+    let sampled = answered(recording, process, gpu).map(|(interval, _)| interval);
     // The first interval may have its sample from before the first report.
     sampled.filter_map(|interval| Some(interval.allocators.get(&key)?.reserved.low)).skip(1).max().unwrap_or(0)
 }
 
-/// `held` is what the process is known to have had on the ordinal while NVML looked.
-fn possible(
-    gpus: &[Gpu],
-    residency: Option<&Residency>,
-    ordinal: Option<u32>,
-    held: u64,
-    sizes_hold: bool,
-) -> BTreeSet<u32> {
-    let all = gpus.iter().map(|gpu| gpu.index);
+/// The most that the ledger held on an ordinal, in the intervals in which a GPU answered.
+fn held_while_answering(recording: &Recording, process: ProcessId, ordinal: Option<u32>, gpu: u32) -> u64 {
+    let held = answered(recording, process, gpu).filter_map(|(_, residency)| residency.ordinals.get(&ordinal));
+    held.map(|level| level.high).max().unwrap_or(0)
+}
+
+/// Whether an ordinal can be this GPU. `held` is what the process is known to have had on it while NVML looked there.
+fn is_possible(gpu: u32, residency: Option<&Residency>, ordinal: Option<u32>, held: u64, sizes_hold: bool) -> bool {
     // NVML may never have looked while the ordinal was in use.
-    let Some(residency) = residency.filter(|_| held != 0) else { return all.collect() };
+    let Some(residency) = residency.filter(|_| held != 0) else { return true };
     // An unknown ordinal can stand for several.
     let needed = if sizes_hold && ordinal.is_some() { held } else { 0 };
-    let has_room = |gpu: &u32| residency.gpus.get(gpu).is_some_and(|bytes| bytes.is_none_or(|it| it.high >= needed));
-    all.filter(|gpu| has_room(gpu) || residency.silent_gpus.contains_key(gpu)).collect()
+    residency.gpus.get(&gpu).is_some_and(|bytes| bytes.is_none_or(|it| it.high >= needed))
 }
 
 /// No two ordinals of a process are one device.
@@ -138,12 +147,38 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::Level;
+    use crate::{
+        model::{LedgerKey, Level, Merge},
+        samplers::Gpu,
+    };
 
     #[test]
     fn two_ordinals_that_both_need_the_only_device_are_neither() {
         let left = eliminate([(Some(0), [0].into()), (Some(1), [0].into())].into());
         assert!(left.values().all(BTreeSet::is_empty));
+    }
+
+    #[test]
+    fn a_gpu_that_misses_a_sample_is_ruled_out_by_those_that_it_answers() {
+        let process = ProcessId(0);
+        let candidates = |silences: [bool; 2]| {
+            let mut recording = Recording::default();
+            recording.meta.gpus = (0..2).map(|index| Gpu { index, ..Gpu::default() }).collect();
+            recording.tables.ledgers.entry(LedgerKey { process, space: Space::Device, device: Some(0) }).or_default();
+            for is_silent in silences {
+                let residency = Residency {
+                    gpus: [(1, Some(Level::flat(10)))].into(),
+                    silent_gpus: is_silent.then_some((0, 1)).into_iter().collect(),
+                    ordinals: [(Some(0), Level::flat(10))].into(),
+                    ..Residency::default()
+                };
+                let interval = Interval { residency: [(process, residency)].into(), ..Interval::default() };
+                recording.total.absorb(&interval);
+                recording.intervals.push(interval.into());
+            }
+            cuda_devices(&recording).remove(0).candidates
+        };
+        assert_eq!([candidates([true, false]), candidates([true, true])], [vec![1], vec![0, 1]]);
     }
 
     proptest! {
@@ -155,13 +190,13 @@ mod tests {
             held in prop::collection::vec(1..6u64, 1..5),
             context in 0..3u64,
         ) {
-            let gpus: Vec<_> = (0..4).map(|index| Gpu { index, ..Gpu::default() }).collect();
             let mut residency = Residency::default();
             for (ordinal, bytes) in held.iter().enumerate() {
                 residency.ordinals.insert(Some(ordinal as u32), Level::flat(*bytes));
                 residency.gpus.insert(order[ordinal], Some(Level::flat(bytes + context)));
             }
-            let each = residency.ordinals.iter().map(|(it, held)| (*it, possible(&gpus, Some(&residency), *it, held.high, true)));
+            let possible = |it, held| (0..4).filter(|gpu| is_possible(*gpu, Some(&residency), it, held, true)).collect();
+            let each = residency.ordinals.iter().map(|(it, held)| (*it, possible(*it, held.high)));
             let is_clear = held.iter().all(|one| held.iter().filter(|other| one.abs_diff(**other) <= context).count() == 1);
             for (ordinal, candidates) in eliminate(each.collect()) {
                 prop_assert!(candidates.contains(&order[ordinal.unwrap() as usize]));
