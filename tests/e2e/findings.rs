@@ -81,7 +81,7 @@ fn findings_about_memory_and_throttling() -> Result<()> {
     let report =
         raising.raises(&["growing_leak", "levelled_pool", "hot_allocation", "unexplained_memory", "throttling"])?;
     check(&report, "growing_leak", "GPU 0 will be full in about", Some("leak"));
-    check(&report, "levelled_pool", "levelled off at 512.0 KiB, which is no leak", Some("fill_pool"));
+    check(&report, "levelled_pool", "levelled off at 512.0 KiB; what is held inside it is not seen", Some("fill_pool"));
     check(&report, "hot_allocation", "allocate_often (habits.c:", Some("allocate_often"));
     check(&report, "unexplained_memory", "2.0 GiB", None);
     check(&report, "throttling", "100% of the time, mostly by its power cap", None);

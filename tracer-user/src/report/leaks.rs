@@ -117,9 +117,11 @@ impl Leak {
         self.class.is_verdict().then(|| format!("{bytes} in {blocks} {verb} {}", self.class.words()))
     }
 
-    /// Such as `allocated by cuBLAS, entered through cublasCreate_v2`, unless it is the application's own.
+    /// Such as `allocated by cuBLAS, entered through cublasCreate_v2`, unless it is the application's own, as
+    /// tensors are.
     pub fn owner_text(&self) -> Option<String> {
-        let owner = self.stack.as_ref()?.owner.as_ref().filter(|owner| !owner.is_application())?;
+        let stack = self.stack.as_ref().filter(|_| self.space != Space::Tensor)?;
+        let owner = stack.owner.as_ref().filter(|owner| !owner.is_application())?;
         let entry = self.entry_point.as_ref().map(|entry| format!(", entered through {entry}")).unwrap_or_default();
         Some(format!("allocated by {}{entry}", owner.name))
     }
