@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gputrace_testkit::{Program, torch};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{self, Trace, assert_fields, number, rows};
 use crate::support::{self, is_at, only_finding, tensors_at};
@@ -57,10 +57,13 @@ fn the_private_pool_of_a_graph() -> Result<()> {
 
 #[test]
 fn two_devices_have_a_picture_each() -> Result<()> {
-    let Trace { report, totals, .. } = assert_cached(torch::allocators()?.env("STANDIN_DEVICES", "2"))?;
+    let trace = assert_cached(torch::allocators()?.env("STANDIN_DEVICES", "2"))?;
+    let Trace { report, totals, .. } = &trace;
     for (device, figures) in rows(&totals["devices"]).iter().enumerate() {
         let expected = json!({"devices": [device], "gpus": [device], "nvml_bytes": figures["reserved_after"]});
         assert_fields(&report["tensors"]["gpu_memory"][device], &expected);
+        let filtered = support::report(&trace, &["--format", "json", "--device", &device.to_string()])?.stdout;
+        assert_fields(&serde_json::from_str::<Value>(&filtered)?["tensors"]["gpu_memory"][0], &expected);
     }
     Ok(())
 }
@@ -112,6 +115,14 @@ fn without_caching_a_run_has_the_rows_from_before_the_shutdown() -> Result<()> {
     assert!(is_at(&only_finding(&report)["place"], SCRIPT, &totals["line"]));
     let kept = &totals["devices"][0]["kept_bytes"];
     assert_fields(&report.leaks()[0], &json!({"trend": "growing", "bytes": kept, "freed_in_shutdown_bytes": kept}));
+
+    // Too few steps for a trend: the blocks are tensors of the program's last moment, and no leak.
+    let brief = torch::allocators()?.args(["--steps", "3"]).env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1");
+    let Trace { report, totals, .. } = harness::run(&brief, &[])?;
+    // One more step comes before `ready`.
+    let kept = number(&totals["devices"][0]["kept_bytes"]) / 3 * 4;
+    assert_eq!(tensors_at(&report, SCRIPT, &totals["line"], 0)["bytes"], kept);
+    assert!(!report.leaks().iter().any(|leak| is_at(&leak["place"], SCRIPT, &totals["line"])));
     Ok(())
 }
 

@@ -7,6 +7,7 @@ mod gpt2;
 mod harness;
 mod leaks;
 mod out_of_memory;
+mod phases;
 mod python;
 mod support;
 

@@ -52,6 +52,11 @@ fn a_peak_is_no_leak() -> Result<()> {
 }
 
 #[test]
+fn a_pile_that_is_too_young_for_a_trend_is_named_and_not_called_a_peak() -> Result<()> {
+    assert_diagnosed(&torch::out_of_memory("piles")?, "out_of_memory", "unknown").map(drop)
+}
+
+#[test]
 fn each_failure_is_one_row() -> Result<()> {
     assert_diagnosed(&torch::out_of_memory("repeats")?, "out_of_memory", "peak").map(drop)
 }

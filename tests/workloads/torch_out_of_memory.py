@@ -1,6 +1,6 @@
 """Fills the device in one of several ways, and catches each OutOfMemoryError. Sizes scale with the device's capacity.
 
-Usage: torch_out_of_memory.py leak|peak|fragmentation|repeats|recovers
+Usage: torch_out_of_memory.py leak|piles|peak|fragmentation|repeats|recovers
 
 Prints the figures of `torch_support.Meter`, with {capacity, line, num_ooms, num_alloc_retries, failures}. line is the
 guilty one. Each failure has {requested, allocated, reserved, line}, in bytes, with the line that asked.
@@ -61,6 +61,13 @@ def leak(job: Job) -> None:
         job.kept.append(torch.empty(job.size(2), **BYTES))  # guilty of leak
 
 
+def piles(job: Job) -> None:
+    """Keeps so much in each step that the device is full at once."""
+    job.work(0.5)
+    for _ in range(256):
+        job.kept.append(torch.empty(job.size(5), **BYTES))  # guilty of piles
+
+
 def peak(job: Job) -> None:
     """Frees all its activations in each step, until it meets a batch whose activations do not fit."""
 
@@ -105,7 +112,7 @@ def recovers(job: Job) -> None:
 
 def main() -> None:
     cases: dict[str, Callable[[Job], None]] = {
-        case.__name__: case for case in (leak, peak, fragmentation, repeats, recovers)
+        case.__name__: case for case in (leak, piles, peak, fragmentation, repeats, recovers)
     }
     parser = argparse.ArgumentParser()
     parser.add_argument("kind", choices=cases)

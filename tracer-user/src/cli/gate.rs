@@ -47,8 +47,12 @@ impl Gate {
                 let [risen, allowed] = [rise.bytes, allowed].map(text::bytes);
                 let place = rise.largest.map(|row| format!(", most at {}", text::printable(&row.place_text())));
                 let place = place.unwrap_or_default();
+                let hint = match rise.largest.is_some_and(|row| row.trend != Some(Trend::Growing)) {
+                    true => ". That line has stopped growing; if it is set-up, give --from a later time",
+                    false => "",
+                };
                 say(format_args!(
-                    "the floor of live memory rose by {risen}{place}, and --fail-on-growth allows {allowed}"
+                    "the floor of live memory rose by {risen}{place}, and --fail-on-growth allows {allowed}{hint}"
                 ));
                 status = LEAKED;
             }

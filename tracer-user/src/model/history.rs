@@ -94,6 +94,11 @@ impl Past<'_> {
         (self.stretches[0].0, self.stretches[0].1)
     }
 
+    /// The start of the last stretch in which the bytes changed.
+    pub fn last_start_ns(self) -> u64 {
+        self.stretches[self.stretches.len() - 1].0
+    }
+
     /// A stretch belongs to the part that holds its middle, and to any part that lies mostly inside it.
     pub fn part(self, from_ns: u64, to_ns: u64) -> Part {
         let mut part = Part { level: Level::flat(0), lowest_ns: None, stretches: 0 };

@@ -130,7 +130,7 @@ fn keeps_the_model(caller: &Place, sites: &[Suspect], innocent: &[Arc<Stack>]) -
 }
 
 /// The user's line that made the outermost call of a `torch.nn.Module`.
-fn model_caller(stack: &Stack) -> Option<Place> {
+pub(super) fn model_caller(stack: &Stack) -> Option<Place> {
     let is_module_call =
         |frame: &Arc<Frame>| frame.file.as_ref().is_some_and(|it| it.ends_with("nn/modules/module.py"));
     let outer = &stack.frames[stack.frames.iter().rposition(is_module_call)?..];

@@ -81,6 +81,14 @@ pub(super) fn tensors_and_rows(
     }
     let mut rows: Vec<_> = leaks.iter().filter(|leak| !leak.stands_back()).cloned().collect();
     leaks.retain(|leak| leak.space != Space::Tensor);
+    // Among the leaks, what a shutdown freed counts only if it had been growing.
+    let is_freed = |leak: &Leak| leak.trend != Some(Trend::Growing) && leak.freed_in_shutdown_bytes != 0;
+    for leak in leaks.iter_mut().filter(|leak| is_freed(leak)) {
+        let live = recording.tables.sites.get(&leak.site).map(|site| site.totals.live()).unwrap_or_default();
+        leak.bytes = leak.bytes.saturating_sub(std::mem::take(&mut leak.freed_in_shutdown_bytes));
+        leak.blocks = if leak.bytes == 0 { 0 } else { leak.blocks.min(live.blocks) };
+    }
+    leaks.retain(|leak| leak.blocks != 0 || leak.bytes != 0);
     // A block of device memory that is one tensor stays among the leaks, and is a tensor too.
     let is_traced = |row: &Leak| tensors::tracing(recording, row.ledger.process) == Some(TensorTracing::Traced);
     let uncached = rows.iter_mut().filter(|row| row.tensor_use == Some(Use::Tensor) && is_traced(row));

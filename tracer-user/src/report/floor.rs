@@ -4,11 +4,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Leak, Report, leaks::judged_at_ns, tensors::shown_totals};
+use super::{
+    Leak, Report,
+    leaks::judged_at_ns,
+    tensors::{HarmlessRise, shown_totals},
+};
 use crate::{
-    model::{LedgerKey, MIN_AGE_NS, Recording, Site, SiteId, Trend},
+    model::{Amount, LedgerKey, MIN_AGE_NS, Recording, Site, SiteId, Trend},
     probes::api::Space,
 };
+
+/// The frees that show a site to be in a loop.
+const REPEATS: u64 = 8;
+/// A single step up is a floor once it has been held for this last part of the time.
+const LASTING: u64 = 6;
 
 /// The rise of the floor, over all processes and spaces.
 pub(crate) struct Rise<'a> {
@@ -32,14 +41,18 @@ pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
         let grows = row.is_some_and(|row| row.trend == Some(Trend::Growing));
         let from_ns =
             recording.total.start_ns.max(set_up_ns.get(&site.ledger).copied().filter(|_| !grows).unwrap_or(0));
-        let (start, end) = floors(recording, site, from_ns);
+        let is_collected = row.is_some_and(|row| row.harmless_rise == Some(HarmlessRise::FinalEvaluation));
+        let (start, end) = if is_collected { (0, 0) } else { floors(recording, site, from_ns, grows) };
         // A site that holds something and has no row is suppressed.
         let rise = if row.is_none() && end != 0 { 0 } else { i128::from(end) - i128::from(start) };
         let sum = ledgers.entry(site.ledger).or_default();
         (sum.start, sum.rise) = (sum.start + i128::from(start), sum.rise + rise);
+        sum.growth += if grows { rise } else { 0 };
         row.into_iter().for_each(|row| by_row.entry(row.site).or_insert((0, row)).0 += rise);
     }
-    let rises = ledgers.iter().map(|(ledger, sum)| (sum.rise - replaced(recording, *ledger, sum.start)).max(0));
+    // What one line releases does not make up for another that keeps growing.
+    let rises =
+        ledgers.iter().map(|(ledger, sum)| (sum.rise - replaced(recording, *ledger, sum.start)).max(sum.growth).max(0));
     let has_history = |site: &Site| site.totals.allocated.blocks == 0 || site.history.last_high_ns().is_some();
     Rise {
         bytes: rises.sum::<i128>().try_into().unwrap_or(u64::MAX),
@@ -48,44 +61,56 @@ pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
     }
 }
 
-/// Of the sites of one ledger: the sum of their floors at the start, and how far that rose.
+/// Of the sites of one ledger: the sum of their floors at the start, how far that rose, and the growing rows' part.
 #[derive(Default)]
 struct Floors {
     start: i128,
     rise: i128,
+    growth: i128,
 }
 
 /// A process that was traced from its start begins by loading its model and the like. For each of its ledgers, this is
-/// the end of the first third of the time in which it was in use. Until then, only growing sites count.
+/// the end of the first third of the time from when its allocations began to repeat. Until then, only growing sites count.
 fn set_up_ends(recording: &Recording) -> BTreeMap<LedgerKey, u64> {
-    let mut lives = BTreeMap::<LedgerKey, (u64, u64)>::new();
+    // A site that has freed blocks again and again belongs to a loop. Where there is none, the first site will do.
+    let mut lives = BTreeMap::<LedgerKey, ((bool, u64), u64)>::new();
     let from_start = |site: &&Site| recording.meta.processes.get(&site.ledger.process).is_some_and(|it| it.from_start);
     for site in recording.tables.sites.values().filter(from_start) {
         let Some((born_ns, _)) = site.history.until(u64::MAX).map(|past| past.birth()) else { continue };
-        let (first_ns, last_ns) = lives.entry(site.ledger).or_insert((born_ns, u64::MAX));
-        (*first_ns, *last_ns) = (born_ns.min(*first_ns), judged_at_ns(recording, site).min(*last_ns));
+        let birth = (site.totals.allocated.blocks.saturating_sub(held(site).blocks) < REPEATS, born_ns);
+        let (first, last_ns) = lives.entry(site.ledger).or_insert((birth, u64::MAX));
+        (*first, *last_ns) = (birth.min(*first), judged_at_ns(recording, site).min(*last_ns));
     }
-    let long = lives.into_iter().filter(|(_, (first_ns, last_ns))| last_ns.saturating_sub(*first_ns) >= MIN_AGE_NS);
+    let lives = lives.into_iter().map(|(ledger, ((_, first_ns), last_ns))| (ledger, (first_ns, last_ns)));
+    let long = lives.filter(|(_, (first_ns, last_ns))| last_ns.saturating_sub(*first_ns) >= MIN_AGE_NS);
     long.map(|(ledger, (first_ns, last_ns))| (ledger, first_ns + (last_ns - first_ns) / 3)).collect()
 }
 
-/// The floor of a site at `from_ns`, and at the end.
-fn floors(recording: &Recording, site: &Site, from_ns: u64) -> (u64, u64) {
+fn held(site: &Site) -> Amount {
+    site.shutdown.map_or(site.totals.live(), |then| then.held)
+}
+
+/// The floor of a site at `from_ns`, and at the end. `grows` is the trend of its row.
+fn floors(recording: &Recording, site: &Site, from_ns: u64, grows: bool) -> (u64, u64) {
     let (judged_ns, end_ns) = (judged_at_ns(recording, site), recording.elapsed_ns());
-    let held = site.shutdown.map_or(site.totals.live(), |then| then.held);
+    let held = held(site);
     let only_accumulates = judged_ns <= end_ns && held.blocks == site.totals.allocated.blocks;
     let Some(past) = site.history.until(judged_ns.min(end_ns)) else {
-        return (0, if only_accumulates { held.bytes } else { 0 });
+        // It may have begun too late to have a floor, or have lost its history to a filter.
+        return (0, if only_accumulates && site.history.last_high_ns().is_none() { held.bytes } else { 0 });
     };
     let middle_ns = from_ns.midpoint(past.end_ns);
     let (first, second) = (past.part(from_ns, middle_ns).level, past.part(middle_ns, past.end_ns).level);
     // A site that only drains has its floor of the start at the start.
     let at_start = past.part(from_ns, from_ns).level;
     let start = if first.high.max(second.high) <= at_start.high { at_start.low } else { first.low };
-    let end = match only_accumulates {
-        true => held.bytes,
+    let end = match (only_accumulates, grows) {
+        (true, true) => held.bytes,
+        // A block of the last moments may be a temporary, so a step counts once it has lasted.
+        (true, false) => past.part(past.end_ns - past.end_ns.saturating_sub(from_ns) / LASTING, past.end_ns).level.low,
         // The floor of the later half is safe, and the latest is too, as far as it has never fallen.
-        false => second.low.max(past.latest_floor().saturating_sub(past.swing())),
+        (false, true) => second.low.max(past.latest_floor().saturating_sub(past.swing())),
+        (false, false) => second.low,
     };
     (start, end)
 }

@@ -4,8 +4,14 @@ use std::{cmp::Reverse, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Class, Place, Pool, Stack, StackCache, Suppressed, churn, suppress::Hidden, tensors::Use};
+use super::{
+    Class, Place, Pool, Stack, StackCache, Suppressed, churn,
+    suppress::Hidden,
+    tensors::Use,
+    tensors::{self, HarmlessRise},
+};
 use crate::{
+    collect::event::TensorTracing,
     model::{self, Amount, LedgerKey, Recording, Site, SiteId, Trend},
     probes::api::Space,
     symbols::Cut,
@@ -44,9 +50,9 @@ pub struct Leak {
     pub released_by: Option<Arc<str>>,
     /// The part of `bytes` that the shutdown of its process went on to free.
     pub freed_in_shutdown_bytes: u64,
-    /// Its tensors are steady because they only take the place of those from before the attach.
+    /// Why its tensors are called steady, although their bytes rose.
     #[serde(skip)]
-    pub replaces_earlier: bool,
+    pub(crate) harmless_rise: Option<HarmlessRise>,
     /// Of the site's oldest live block.
     pub age_ns: Option<u64>,
     /// This and the next four are of the whole site.
@@ -151,8 +157,7 @@ impl Leak {
             (Some(cause), _) => format!("never freed, released by {cause}"),
             (None, Some(Trend::Growing)) => moving("growing"),
             (None, Some(Trend::Shrinking)) => moving("shrinking"),
-            (None, Some(Trend::Steady)) if self.replaces_earlier => "replacing earlier tensors".into(),
-            (None, Some(Trend::Steady)) => "steady".into(),
+            (None, Some(Trend::Steady)) => self.harmless_rise.map_or("steady", HarmlessRise::text).into(),
             (None, None) => "too new for a trend".into(),
         });
         parts.join(", ")
@@ -210,18 +215,19 @@ pub(super) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
         }
         let (process, now_ns) = (recording.meta.processes.get(&site.ledger.process), judged_at_ns(recording, site));
         let trend = site.history.trend(now_ns);
-        // Outside PyTorch's allocator, what a shutdown frees is no leak, unless it had been growing until then.
         let grows = matches!(trend, Some((Trend::Growing, _)));
-        let is_kept = site.ledger.space == Space::Tensor || grows;
+        let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        let tensor_use = Use::of(recording, site.ledger, &site.allocator, stack.as_deref())
+            .or_else(|| Use::of_pinned(recording, site, stack.as_deref(), grows));
+        // Other than tensors, what a shutdown frees is no leak, unless it had been growing until then.
+        let is_traced = tensors::tracing(recording, site.ledger.process) == Some(TensorTracing::Traced);
+        let is_kept = site.ledger.space == Space::Tensor || (tensor_use == Some(Use::Tensor) && is_traced) || grows;
         let before =
             site.shutdown.filter(|then| is_kept && then.held.bytes > live.bytes && site.released_by.is_empty());
         let (shown, oldest_ns) = before.map_or((live, site.oldest_ns), |then| (then.held, then.oldest_ns));
         let held = by_class(site, shown).map(|(amount, class)| (amount, class, None));
         let released = site.released_by.iter().map(|(cause, amount)| (*amount, Class::Unscanned, Some(cause)));
-        let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
         let (rules, churn) = (stacks.rules_matching(site), stacks.churn(*id, site));
-        let tensor_use = Use::of(recording, site.ledger, &site.allocator, stack.as_deref())
-            .or_else(|| Use::of_pinned(recording, site, stack.as_deref(), grows));
         // What a pool takes from the heap is its bookkeeping.
         let is_pooled =
             !site.ledger.space.is_host() && site.ledger.space != Space::Tensor && tensor_use != Some(Use::Tensor);
@@ -246,7 +252,7 @@ pub(super) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
                 bytes_per_second: trend.map(|(_, rate)| rate),
                 released_by: cause.cloned(),
                 freed_in_shutdown_bytes: if class == Class::Unscanned { shown.less(live).bytes } else { 0 },
-                replaces_earlier: false,
+                harmless_rise: None,
                 age_ns: oldest_ns.filter(|_| cause.is_none()).map(|oldest| now_ns.saturating_sub(oldest)),
                 peak_bytes: site.totals.peak_bytes,
                 allocs: site.totals.allocated.blocks,

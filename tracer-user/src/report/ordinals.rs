@@ -61,6 +61,9 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
     for key in on_gpus.filter(|key| matches!(key.space, Space::Device | Space::Tensor) && !gpus.is_empty()) {
         used.entry(key.process).or_default().insert(key.device);
     }
+    for (process, device) in recording.total.allocators.keys().filter(|_| !gpus.is_empty()) {
+        used.entry(*process).or_default().insert(Some(*device));
+    }
     // A missed free leaves the ledger too high.
     let sizes_hold = recording.total.quality.lost_events == 0;
     let mut rows = Vec::new();
@@ -76,7 +79,10 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
             let all = gpus.iter().map(|gpu| gpu.index);
             (ordinal, all.filter(|gpu| is_possible(*gpu, residency, ordinal, held(*gpu), sizes_hold)).collect())
         };
-        for (device, candidates) in eliminate(ordinals.into_iter().map(possible).collect()) {
+        // An ordinal that a filter has left out still takes a GPU.
+        let rivals = residency.iter().flat_map(|it| it.ordinals.keys());
+        let all = eliminate(ordinals.iter().chain(rivals).copied().map(possible).collect());
+        for (device, candidates) in all.into_iter().filter(|(device, _)| ordinals.contains(device)) {
             let index = candidates.first().copied().filter(|_| candidates.len() == 1);
             rows.push(CudaDevice {
                 process,

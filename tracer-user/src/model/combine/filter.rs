@@ -9,7 +9,7 @@ use std::{
 
 use super::renumber::Numbers;
 use crate::{
-    model::{Amount, History, Interval, Level, Note, Process, Recording, RegionId, Site, Totals},
+    model::{Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, Site, Totals},
     probes::api::Space,
     target::{Pid, ProcessId},
     text,
@@ -143,6 +143,7 @@ impl Recording {
         self.tables.ledgers.retain(|ledger, _| is_kept(ledger.device));
         self.tables.sites.retain(|_, site| is_kept(site.ledger.device));
         self.gpu_spans.retain(|span| is_kept(Some(span.device)));
+        self.keep_sizes_of_caches(|device| !is_kept(Some(device)));
         self.change_intervals(|interval| {
             interval.gpu_timing.work.retain(|key, _| is_kept(key.device));
             interval.incidents.out_of_memory.retain(|_, shortage| is_kept(shortage.last.device));
@@ -158,6 +159,20 @@ impl Recording {
             listed(devices)
         ));
         Ok(())
+    }
+
+    /// GPUs are told apart by what every ordinal held, so that is kept of the caches that are about to be left out.
+    fn keep_sizes_of_caches(&mut self, is_left_out: impl Fn(u32) -> bool) {
+        let mut reported = BTreeSet::new();
+        for interval in self.intervals.iter_mut().map(Arc::make_mut) {
+            // The first interval of a cache may have its sample from before the first report.
+            let caches = interval.allocators.iter().filter(|(key, _)| is_left_out(key.1) && !reported.insert(**key));
+            for ((process, device), stats) in caches {
+                let held = [(Some(*device), Level::flat(stats.reserved.low))].into();
+                let both = interval.residency.get_mut(process).zip(self.total.residency.get_mut(process));
+                both.into_iter().flat_map(<[_; 2]>::from).for_each(|residency| residency.ordinals.absorb(&held));
+            }
+        }
     }
 
     fn keep_region(&mut self, name: &str) -> Result<(), FilterError> {

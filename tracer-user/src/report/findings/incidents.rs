@@ -54,7 +54,10 @@ fn of_pytorch(case: &Case, row: &OutOfMemory, diagnosis: &Diagnosis) -> Finding 
         (Cause::Peak, Some((line, _))) if is_asker => format!("It is a peak: {line} asks for more than is left"),
         (Cause::Peak, Some((line, held))) => format!("It is a peak, in which {line} holds the most, {held}"),
         (Cause::Peak, None) => "It is a peak".into(),
-        (Cause::Unknown, _) => {
+        (Cause::Unknown, Some((line, held))) => {
+            format!("Tensors from {line} piled up to {held} in under 2 s, too fast to tell a leak from a peak")
+        }
+        (Cause::Unknown, None) => {
             format!(
                 "The cause is unknown, as {} is in tensors from before the attach",
                 bytes(diagnosis.allocated_before_bytes)
@@ -78,11 +81,15 @@ fn of_pytorch(case: &Case, row: &OutOfMemory, diagnosis: &Diagnosis) -> Finding 
              the large ones that come and go."
         }
         Cause::Leak => {
-            "Find what keeps the results of that line, and drop them or keep .item() or a .cpu() copy in their place."
+            "Find what keeps the results of that line, and drop them or keep .item() or a .cpu() copy in their place. \
+             If they are all needed at once, as when a model is loaded, they do not fit on this GPU."
         }
         Cause::Peak => {
             "Use a smaller batch or shorter sequences, activation checkpointing or lower precision, or torch.no_grad() \
              where no gradient is needed. Other processes on the GPU take memory too."
+        }
+        Cause::Unknown if diagnosis.culprit_bytes.is_some() => {
+            "If a loop keeps the results of that line, drop them. If they are all needed at once, make them smaller."
         }
         Cause::Unknown => "Attach earlier, or start the job under `gputrace run`, to see which lines allocate them.",
     };

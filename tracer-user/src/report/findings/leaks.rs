@@ -76,14 +76,14 @@ impl Outlook {
             return Self { stake: Stake::Bytes(held), text, evidence };
         }
         match room(case, ledger) {
-            Some(Room { gpu, free, bytes_per_second }) => {
-                text += &match free as f64 / bytes_per_second {
+            Some(Room { gpu, free, bytes_per_second: all }) => {
+                text += &match free as f64 / all {
                     ..1.0 => format!("; GPU {gpu} is full"),
                     seconds => format!("; GPU {gpu} will be full in about {}", text::duration((seconds * 1e9) as u64)),
                 };
-                let (free_text, rate) = (bytes(free), text::rate(bytes_per_second));
+                let (free_text, rate) = (bytes(free), text::rate(all));
                 evidence = format!(" GPU {gpu} has {free_text} free, and its growing sites take {rate}.");
-                coming = coming.min(free);
+                coming = coming.min((free as f64 * (bytes_per_second / all).min(1.0)) as u64);
             }
             None if is_on_device(ledger) => {
                 evidence += " When the device will be full is unknown, for want of its identity or its free memory.";

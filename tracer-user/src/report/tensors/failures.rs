@@ -22,6 +22,8 @@ use crate::{
 const FRAGMENTED_PART: u64 = 20;
 /// Nor is it blamed beside a leak that is this many times as large.
 const DWARFED: u64 = 4;
+/// This many blocks through one stack suggest a loop that keeps them.
+const MANY_BLOCKS: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,7 +34,7 @@ pub enum Cause {
     Peak,
     /// The cache has enough free bytes, but not in one piece.
     Fragmentation,
-    /// Most of the memory is in tensors from before the attach, and nothing was seen to grow.
+    /// Nothing was seen to grow, but most of the memory is from before the attach, or piled up too fast to be judged.
     Unknown,
 }
 
@@ -140,6 +142,9 @@ impl Case<'_> {
         if totals.before_attach / 3 > self.failure.live.bytes.saturating_add(requested) {
             return (Cause::Unknown, None);
         }
+        if let Some(pile) = self.young_pile() {
+            return (Cause::Unknown, Some(pile));
+        }
         (Cause::Peak, holder.or(Some((asker, requested))))
     }
 
@@ -154,6 +159,16 @@ impl Case<'_> {
         });
         let culprits = blame::culprits(self.recording, stacks, (self.ledger, self.at_ns), growing.collect());
         culprits.first().map(|culprit| (culprit.stack.clone(), culprit.held().bytes))
+    }
+
+    /// The largest holder, if it has kept many blocks in too short a time for a trend. Inside a module those are the
+    /// activations or weights of its layers.
+    fn young_pile(&self) -> Option<Blamed> {
+        let (holder, origin) = self.holders.first()?;
+        let is_young = self.recording.tables.sites.get(&holder.site)?.history.trend(self.at_ns).is_none();
+        let is_in_module = origin.stack.as_deref().and_then(blame::model_caller).is_some();
+        let is_pile = holder.held.blocks >= MANY_BLOCKS && holder.held.bytes >= self.failure.requested_bytes;
+        (is_young && is_pile && !is_in_module).then(|| (origin.stack.clone(), holder.held.bytes))
     }
 
     /// The place with the most of something.

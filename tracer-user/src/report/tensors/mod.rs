@@ -1,14 +1,15 @@
 //! PyTorch's tensors. They lie inside device memory, so they have members of their own and are in no other total.
 
 mod failures;
+mod harmless;
 mod picture;
-mod turnover;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
 
 pub(super) use self::failures::out_of_memory;
+pub(crate) use self::harmless::HarmlessRise;
 pub use self::{
     failures::{Cause, Diagnosis},
     picture::Picture,
@@ -146,7 +147,7 @@ impl Tensors {
         let is_traced = |process: &ProcessId| tracing(recording, *process) == Some(TensorTracing::Traced);
         recording.meta.processes.keys().find(|process| is_traced(process))?;
         sites.sort_by_key(|row| Reverse((row.bytes, row.blocks)));
-        turnover::mark(recording, &mut sites);
+        harmless::mark(recording, &mut sites, stacks);
         let mut allocators: Vec<_> = recording.total.allocators.iter().map(|it| caching(recording, it)).collect();
         let mut totals = recording.tables.spaces.get(&Space::Tensor).copied().unwrap_or_default();
         for (allocator, own) in without_cache(recording, &sites, stacks) {

@@ -88,7 +88,7 @@ fn trend(leak: &Leak) -> Value<'_> {
         _ if leak.pool.is_some() => ("pool growth".into(), MAGENTA),
         Some(Trend::Growing) => (moving("growing"), ALERT),
         Some(Trend::Shrinking) => (moving("shrinking"), GREEN),
-        Some(Trend::Steady) if leak.replaces_earlier => ("replacing".into(), DIM),
+        Some(Trend::Steady) if let Some(rise) = leak.harmless_rise => (rise.word().into(), DIM),
         Some(Trend::Steady) => ("steady".into(), DIM),
         None => (UNKNOWN.into(), DIM),
     };
