@@ -38,6 +38,7 @@ const CASES: &[(&str, Case)] = &[
     ("launch", launches::launch),
     ("pytorch-launch", launches::pytorch_launch),
     ("pytorch-step", training::step),
+    ("pytorch-step-floor", training::floor),
     ("pytorch-sustained", training::sustained),
     ("heap", costs::heap_pair),
     ("python-heap", python::heap_pair),
