@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{self, Report, Trace, Tracer, assert_fields, frames, number, rows, text};
-use crate::support::{self, assert_silent, gate, is_at, only_finding, tensors_at};
+use crate::support::{self, assert_silent, gate, is_at, only_finding, tensors_at, without_workspaces};
 
 const SCRIPT: &str = "torch_gpt2.py";
 
@@ -74,7 +74,7 @@ fn a_leak_is_named_and_every_figure_is_pytorchs_own() -> Result<()> {
 
 #[test]
 fn under_run_the_rows_are_from_before_the_shutdown() -> Result<()> {
-    let trace = harness::run(&torch::gpt2()?.args(["60", "--leak", "--pause", "0.1"]), &[])?;
+    let trace = harness::run(&without_workspaces(torch::gpt2()?).args(["60", "--leak", "--pause", "0.1"]), &[])?;
     let Trace { report, totals, .. } = &trace;
     report.assert_complete();
     assert!(is_at(&only_finding(report)["place"], SCRIPT, &totals["line"]));

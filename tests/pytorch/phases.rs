@@ -4,13 +4,13 @@ use anyhow::Result;
 use gputrace_testkit::torch;
 
 use crate::harness::{self, Trace, number};
-use crate::support::{self, assert_silent, gate, is_at, only_finding};
+use crate::support::{self, assert_silent, gate, is_at, only_finding, without_workspaces};
 
 const SCRIPT: &str = "torch_phases.py";
 
 #[test]
 fn a_late_optimizer_and_a_final_evaluation_are_no_leak() -> Result<()> {
-    let trace = harness::run(&torch::script(SCRIPT)?.arg("evaluates"), &[])?;
+    let trace = harness::run(&without_workspaces(torch::script(SCRIPT)?).arg("evaluates"), &[])?;
     assert_silent(&trace.report);
     assert_eq!(gate(&trace, &["--fail-on-growth", "16MiB", "--fail-on-leak", "16MiB"])?, Some(0));
     assert!(support::report(&trace, &[])?.stdout.contains("collected after training, then freed"));

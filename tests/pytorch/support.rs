@@ -90,3 +90,8 @@ pub fn suppressing(trace: &Trace, script: &str, line: &Value) -> Result<String> 
     fs::write(&file, format!("{{\n known\n Memcheck:Leak\n ...\n src:{script}:{line}\n}}\n"))?;
     Ok(format!("--suppressions={}", file.display()))
 }
+
+/// Some releases never free cuBLAS's workspaces, not even at exit. With this a program has none.
+pub fn without_workspaces(program: gputrace_testkit::Program) -> gputrace_testkit::Program {
+    program.env("CUBLAS_WORKSPACE_CONFIG", ":0:0")
+}

@@ -10,13 +10,15 @@ use crate::{
 
 const DRIVER: &str = "libcuda.so.1";
 const RUNTIMES: [&str; 3] = ["libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"];
-/// How the names of the files to probe in a Python environment begin. Wheels add a hash to their own copies. NCCL and
-/// NVSHMEM have a runtime linked in, `libc10` hears of PyTorch's tensors, and the last three have NVTX.
-const IN_PACKAGES: [&str; 8] = [
+/// How the names of the files to probe in a Python environment begin. Wheels add a hash to their own copies. NCCL,
+/// NVSHMEM and PyTorch 2.9's binding to that have a runtime linked in, `libc10` hears of PyTorch's tensors, and the last
+/// three have NVTX.
+const IN_PACKAGES: [&str; 9] = [
     "libcudart.so",
     "libcudart-",
     "libnccl.so",
     "libnvshmem_host.so",
+    "libtorch_nvshmem.so",
     "libc10.so",
     "libtorch_python.so",
     "libnvToolsExt",
