@@ -54,7 +54,9 @@ impl Btf<'_> {
             task_signal: self.offset("task_struct", "signal")?,
             signal_live: self.offset("signal_struct", "live")?,
             signal_flags: self.offset("signal_struct", "flags")?,
-            signal_exec_task: self.offset("signal_struct", "group_exec_task")?,
+            // Before Linux 5.17, and so in RHEL 9, it has the other name.
+            signal_exec_task: (self.offset("signal_struct", "group_exec_task"))
+                .or_else(|| self.offset("signal_struct", "group_exit_task"))?,
             task_mm: self.offset("task_struct", "mm")?,
             task_utask: self.offset("task_struct", "utask")?,
             utask_returns: self.offset("uprobe_task", "return_instances")?,
@@ -86,5 +88,23 @@ impl Btf<'_> {
             cpu_clock: self.offset("rq", "clock")?,
             cpu_task_clock: self.offset("rq", "clock_task")?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_task_that_execs_is_found_under_its_older_name() {
+        let bytes = std::fs::read(BTF_PATH).unwrap();
+        let offset_as = |name: &[u8; 15]| {
+            let mut renamed = bytes.clone();
+            let at = memchr::memmem::find(&bytes, b"\0group_exec_task\0").unwrap() + 1;
+            renamed[at..at + name.len()].copy_from_slice(name);
+            Btf::parse(&renamed).unwrap().layout().map(|layout| layout.signal_exec_task)
+        };
+        assert_eq!(offset_as(b"group_exit_task"), Some(offset_as(b"group_exec_task").unwrap()));
+        assert_eq!(offset_as(b"group_none_task"), None);
     }
 }
