@@ -25,6 +25,24 @@ fn assert_refuses(command: &mut Command, status: i32, words: &[&str]) {
 }
 
 #[test]
+fn a_mark_that_is_asked_for_before_the_probes_are_live_is_set() -> Result<()> {
+    let (dir, workload) = (harness::scratch()?, gputrace_testkit::workloads::leaks()?.spawn()?);
+    // gputrace waits for the writer of this file, long before it loads a program.
+    let suppressions = dir.path().join("fifo");
+    gputrace_testkit::tool::run(std::process::Command::new("mkfifo").arg(&suppressions))?;
+    let mut command = harness::gputrace();
+    command.args(["attach", &format!("--pid={}", workload.pid()), "--suppressions"]).arg(&suppressions);
+    let mut tracer = harness::Running::spawn(command.current_dir(&dir))?;
+    let writer = std::fs::File::create(&suppressions)?;
+    harness::send(tracer.pid(), Signal::USR1)?;
+    drop(writer);
+    tracer.wait_stderr("gputrace: mark 1 at")?;
+    harness::send(tracer.pid(), Signal::INT)?;
+    assert!(!tracer.wait()?.success()?.stderr.contains("mark 2"));
+    Ok(())
+}
+
+#[test]
 fn run_exits_as_its_command_does() -> Result<()> {
     for (script, status) in [("exit 0", 0), ("exit 42", 42), ("kill -USR1 $$", 128 + 10), ("kill -KILL $$", 128 + 9)] {
         assert_eq!(Tracer::run(&shell(script), &[])?.wait()?.output.status.code(), Some(status), "{script}");

@@ -72,6 +72,20 @@ fn an_exec_by_another_thread_than_the_main_one_is_followed() -> Result<()> {
 }
 
 #[test]
+fn after_such_execs_each_call_still_counts_once() -> Result<()> {
+    let mut workload = gputrace_testkit::hazards::thread_execs()?.arg("3").spawn()?;
+    let tracer = Tracer::attach(&[workload.pid()], &[])?;
+    for left in [" 2", " 1"] {
+        workload.go()?;
+        tracer.wait_saved("the exec", |report| harness::text(&report["processes"][0]["command"]).ends_with(left))?;
+    }
+    harness::work(&mut workload)?;
+    let each = number(&workload.totals::<Value>()?["allocations"]);
+    assert_eq!(tracer.stop()?.report.counts(), [("cudaMalloc", 3 * each)].into());
+    Ok(())
+}
+
+#[test]
 fn a_program_started_by_a_wrapper_script_is_traced() -> Result<()> {
     let vector = workloads::vector(Linkage::Shared(Cuda::V13))?;
     let wrapper = Program { env: vector.env, ..Program::new("sh") }.args(["-c", "exec \"$0\""]).arg(vector.path);

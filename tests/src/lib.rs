@@ -15,6 +15,7 @@
 
 mod build;
 pub mod conda;
+pub mod copied_code;
 mod cpython;
 pub mod cupti;
 pub mod debian;

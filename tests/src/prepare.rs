@@ -29,6 +29,7 @@ pub fn prepare() -> Result<()> {
     crate::memory::prepare()?;
     crate::kernels::prepare()?;
     crate::hazards::prepare()?;
+    crate::copied_code::prepare()?;
     crate::devices::prepare()?;
     host::new_delete(Allocator::Glibc)?;
     for minor in 9..=14 {

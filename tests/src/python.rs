@@ -12,7 +12,7 @@ use crate::{Program, store, tool, wheels};
 /// The minor versions of CPython 3 whose wheels are in the pins.
 const PINNED_FOR: RangeInclusive<u32> = 11..=14;
 
-/// A Python that can import `cuda.bindings` and `hdrh`.
+/// A Python that can import `cuda.bindings`, `hdrh` and `setproctitle`.
 pub fn python() -> Result<Program> {
     with_packages("python", include_str!("../pins/python.txt"))
 }

@@ -19,6 +19,8 @@ pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 pub const RELATIVE_RELOCATION: u32 = object::elf::R_X86_64_RELATIVE;
 /// Where the dynamic loader looks last.
 pub const LIBRARY_FOLDERS: &str = "/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib64:/usr/lib64:/lib:/usr/lib";
+/// What marks a library for this processor in `ld.so.cache`: `FLAG_ELF_LIBC6` and `FLAG_X8664_LIB64`.
+pub const LOADER_CACHE_FLAGS: u32 = 0x0303;
 
 /// As unwind tables number them.
 pub const RETURN_ADDRESS: Register = X86_64::RA;

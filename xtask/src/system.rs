@@ -31,6 +31,8 @@ pub const TEST_TOOLS: &[Package] = &[
     Package("openmpi-bin", || on_path("mpirun")),
     Package("graphviz", || on_path("dot")),
     Package("valgrind", || on_path("valgrind")),
+    Package("gdb", || on_path("gdb")),
+    Package("strace", || on_path("strace")),
 ];
 pub const OPENCL: &[Package] = &[
     Package("pocl-opencl-icd", || Path::new("/etc/OpenCL/vendors/pocl.icd").exists()),

@@ -13,6 +13,8 @@ const KEPT_BY_CALLS: [Register; 6] =
 pub struct Constants {
     /// The first four arguments of each call.
     pub calls: Vec<[Option<u64>; 4]>,
+    /// The address of each call.
+    call_addresses: Vec<u64>,
     pub loaded: Vec<u64>,
 }
 
@@ -24,6 +26,7 @@ impl Constants {
             let flow = instruction.flow_control();
             if !matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch) {
                 found.calls.push(std::array::from_fn(|word| registers.get(&ARGUMENT_REGISTERS[word]).copied()));
+                found.call_addresses.push(instruction.ip());
                 let returns = matches!(flow, FlowControl::Call | FlowControl::IndirectCall);
                 registers.retain(|register, _| returns && KEPT_BY_CALLS.contains(register));
                 continue;
@@ -43,6 +46,11 @@ impl Constants {
             }
         }
         found
+    }
+
+    /// The arguments of the call at an address, if there is one.
+    pub fn of_call_at(&self, address: u64) -> Option<[Option<u64>; 4]> {
+        Some(self.calls[self.call_addresses.binary_search(&address).ok()?])
     }
 }
 

@@ -161,6 +161,23 @@ pub fn possible_branches(code: &[u8], address: u64, ranges: &[Range<u64>], mut f
     }
 }
 
+/// The address of each byte of `code` that may start a call or jump through a slot in memory, and that of the slot.
+pub(crate) fn through_slots(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)> {
+    const LENGTH: u64 = 6;
+    memchr::memchr_iter(0xff, code).filter_map(move |at| {
+        let [_, 0x15 | 0x25, displacement @ ..] = *code[at..].first_chunk::<{ LENGTH as usize }>()? else {
+            return None;
+        };
+        let from = address.wrapping_add(at as u64);
+        Some((from, from.wrapping_add(LENGTH).wrapping_add_signed(i32::from_le_bytes(displacement).into())))
+    })
+}
+
+/// Where the stub of a linkage table may begin whose jump is at `jump`: `endbr64` and a `bnd` prefix can come first.
+pub(crate) fn stub_entries(jump: u64) -> Range<u64> {
+    jump.saturating_sub(5)..jump.saturating_add(1)
+}
+
 /// Whether a function has a direct branch into `range`. One that does not decode is taken to have one.
 pub fn branches_into(function: &[u8], address: u64, range: &Range<u64>) -> bool {
     decode(function, address).any(|instruction| {

@@ -165,6 +165,9 @@ pub struct Trace {
     /// No probe on PyTorch's caching allocator. Only what makes its cache grow is then seen
     #[arg(long)]
     pub no_tensors: bool,
+    /// Probe a program even if it looks as if it moves its own code, as to huge pages. If it does, it dies of SIGTRAP
+    #[arg(long)]
+    pub probe_copied_code: bool,
     /// Do not trace child processes
     #[arg(long)]
     no_children: bool,

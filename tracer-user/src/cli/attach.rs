@@ -11,7 +11,12 @@ use super::{
     live, say,
 };
 
-pub fn attach(choice: &Choice, trace: &Trace, allow_ui: bool) -> Result<()> {
+/// # Safety
+///
+/// The process must have one thread.
+pub unsafe fn attach(choice: &Choice, trace: &Trace, allow_ui: bool) -> Result<()> {
+    // SAFETY: by this function's contract.
+    unsafe { live::start_holder() }?;
     let chosen = choice.processes()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // From here on a signal is kept until the session looks at it.

@@ -14,7 +14,7 @@ use crate::{
     probes::{self, Hazard, Kernel, Links, Placement, Survey, Tracer},
     samplers,
     symbols::{AddressSpace, Elf, ElfCache},
-    target::{Pid, Process},
+    target::{Pid, Process, Ptracer},
     text::{self, printable},
 };
 
@@ -91,6 +91,13 @@ fn check_process(page: &mut Page, process: &Process, host: bool) {
             Err(error) => format!("unknown: {error}"),
         },
     );
+    if let Some(debugger) = Ptracer::of(process.pid()).filter(Ptracer::is_debugger) {
+        page.line("debugger", format_args!("{debugger}: attach would set no probe until it detaches"));
+    }
+    let is_program = |elf: &Elf| process.executable().is_some_and(|program| program.as_os_str() == &*elf.path);
+    for (elf, _) in surveys.iter().filter(|(elf, _)| probes::copied::moves_itself(elf, is_program(elf))) {
+        page.line("copied code", format_args!("{} can move its code, and gets no probes until it has", elf.path));
+    }
     if surveys.iter().all(|(_, survey)| survey.sites.is_empty()) {
         page.line("CUDA", "no library with CUDA functions is loaded yet; attach would wait for one");
     }

@@ -7,21 +7,32 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{arguments::Trace, say};
 use crate::{
     capture::Writer,
     collect::event::Process,
+    probes::{Links, holder},
     report::{self, Report},
     session::{Finished, Session},
-    target::{self, Invoker, Pid},
+    target::{self, Invoker, Pid, Ptracer},
     text,
 };
 
 /// Roughly how long the kernel takes to close one perf link.
 const PERF_DETACH_NS: u64 = 80_000_000;
+
+/// Starts the process that keeps the probes in place while a debugger is attached.
+///
+/// # Safety
+///
+/// The process must have one thread.
+pub unsafe fn start_holder() -> Result<()> {
+    // SAFETY: by this function's contract.
+    unsafe { holder::start() }.context("cannot start a process. Raise the limit on their number")
+}
 
 /// Creates the capture, loads the programs, and calls `attach`. A failure leaves no capture behind.
 pub fn start<T>(
@@ -41,6 +52,9 @@ pub fn start<T>(
     let started = Session::prepare(trace.settings(suppressions)).and_then(|mut session| {
         if trace.no_tensors {
             session.leave_out_tensors();
+        }
+        if trace.probe_copied_code {
+            session.probe_copied_code();
         }
         Ok((attach(&mut session)?, session))
     });
@@ -93,6 +107,14 @@ pub fn announce(processes: &[Process], children: usize, path: &Path, hint: &str)
     for process in processes.iter().filter(is_waiting) {
         say(format_args!("PID {} has loaded no CUDA library yet; waiting for one", process.pid));
     }
+    for process in processes {
+        if let Some(debugger) = Ptracer::of(process.pid).filter(Ptracer::is_debugger) {
+            say(format_args!(
+                "PID {} is under a debugger ({debugger}), and gets its probes when that detaches",
+                process.pid
+            ));
+        }
+    }
     let name = |process: &Process| match process.namespace_pid {
         Some(inner) => format!("{} ({inner} in its container)", process.pid),
         None => process.pid.to_string(),
@@ -126,6 +148,12 @@ pub fn conclude(finished: Finished, path: &Path, out: &mut dyn Write) -> Result<
         say(format_args!("the probes are switched off; this kernel can take {wait} to detach them"));
     }
     drop(finished.links);
+    if let Some((ptracer, pid)) = holder::ptracer(None).filter(|_| Links::are_parked(None)) {
+        say(format_args!(
+            "the probes are switched off, and stay until the debugger ({ptracer}) detaches from PID {pid}. A process named \
+             probe-holder removes them then; killing it sooner can end the target"
+        ));
+    }
     Ok(finished.saved?)
 }
 

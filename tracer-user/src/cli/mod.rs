@@ -26,7 +26,7 @@ use std::{
 use clap::Parser;
 
 use self::arguments::{Cli, Command};
-use crate::text;
+use crate::{target::signals, text};
 
 const BAD_USAGE: u8 = 2;
 
@@ -34,8 +34,9 @@ const BAD_USAGE: u8 = 2;
 ///
 /// # Safety
 ///
-/// The process must have one thread, since `run` forks.
+/// The process must have one thread, since `attach` and `run` fork.
 pub unsafe fn main() -> ExitCode {
+    signals::count_early_marks();
     let Cli { command, debug } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -51,8 +52,9 @@ pub unsafe fn main() -> ExitCode {
     }
     let failed = if matches!(command, Command::Run { .. }) { run::FAILED } else { 1 };
     let status = match command {
-        Command::Attach { choice, trace } => attach::attach(&choice, &trace, !debug).map(|()| 0),
         // SAFETY: by this function's contract.
+        Command::Attach { choice, trace } => unsafe { attach::attach(&choice, &trace, !debug) }.map(|()| 0),
+        // SAFETY: likewise.
         Command::Run { trace, inject, command } => unsafe { run::run(&trace, &inject, &command) },
         Command::Report { source, format, gate, suppress, output } => {
             saved::report(&source, format, &gate, &suppress, output.as_deref())

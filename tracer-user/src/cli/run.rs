@@ -31,6 +31,8 @@ pub unsafe fn run(trace: &Trace, inject: &Inject, command: &[OsString]) -> Resul
     let child = waiting.child();
     // SAFETY: likewise.
     unsafe { signals::pass_on(child.pid()) }?;
+    // SAFETY: likewise.
+    unsafe { live::start_holder() }?;
 
     let mut ended = None;
     let rank = Process::myself()?.rank();

@@ -103,6 +103,10 @@ impl Collector {
         self.tracer.traces_tensors = false;
     }
 
+    pub(crate) fn probe_copied_code(&mut self) {
+        self.tracer.probes_copied_code = true;
+    }
+
     pub fn missing_regions(&self) -> impl Iterator<Item = &str> {
         self.tracer.missing_regions()
     }
@@ -231,6 +235,7 @@ impl Collector {
             self.find_children_again(sink);
         }
         self.report_children(false, sink);
+        self.detacher.detach(Links::unpark());
         for tracee in self.tracees.iter_mut().filter(|tracee| !tracee.is_retired) {
             tracee.learn_host_pid(&self.tracer, sink);
             if tracee.process.has_exited() {
@@ -240,6 +245,7 @@ impl Collector {
             if notices_lost {
                 tracee.resynchronise(since_ns, &mut self.tracer, &mut self.files, sink);
             }
+            tracee.follow_debugger(&mut self.tracer, &mut self.files, !self.detacher.is_idle(), sink);
             tracee.check_confinement(&mut self.tracer, sink);
         }
         if let Some(budget) = &mut self.budget {

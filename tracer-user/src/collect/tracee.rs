@@ -1,6 +1,8 @@
 //! One traced process, from its first probe to its last.
 
+mod copied_code;
 mod cuda_use;
+mod debugger;
 mod mappings;
 mod probing;
 
@@ -9,7 +11,7 @@ use std::{io, path::PathBuf, sync::Arc};
 use anyhow::{Result, bail, ensure};
 use gputrace_ebpf::record;
 
-use self::cuda_use::CudaUse;
+use self::{copied_code::CopiedCode, cuda_use::CudaUse, debugger::Debugging};
 use super::{
     Sink,
     event::{self, Event, Note},
@@ -73,11 +75,13 @@ pub struct Tracee {
     hazard_note: Option<Note>,
     armed: bool,
     cuda_use: Option<CudaUse>,
+    debugging: Debugging,
+    copied_code: CopiedCode,
     /// It was started with `run --nvtx`.
     has_nvtx_helper: bool,
     /// What it has exec'd, until its mappings have been read.
     unread_program: Option<PathBuf>,
-    /// Probes that do not fire any more.
+    /// Perf links that do not fire any more. They are too slow to close during the run.
     old_links: Links,
     /// The generation that the events have reached. The process itself may be further on.
     generation: u32,
@@ -123,6 +127,8 @@ impl Tracee {
             hazard_note: None,
             armed: false,
             cuda_use: None,
+            debugging: Debugging::default(),
+            copied_code: CopiedCode::default(),
             unread_program: None,
             old_links: Links::default(),
             generation,
@@ -140,12 +146,15 @@ impl Tracee {
         if matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
             self.look_for_cuda_use(tracer);
         }
+        if self.arrival == Arrival::Held {
+            self.look_for_preloaded_copier(files);
+        }
         // The second look finds what was mapped before the loader's probe was in place.
         for _ in 0..2 {
             let was_read = self.look(tracer, files, sink)?;
             ensure!(was_read || self.arrival.parent().is_some(), "PID {pid} exited before it could be traced");
         }
-        self.cover_ahead(tracer, files)?;
+        self.cover_ahead(tracer, files, sink)?;
         self.switch_on(tracer)?;
         self.live_ns = now_ns();
         // The third shows whether it was in time for what was probed ahead.
@@ -161,7 +170,14 @@ impl Tracee {
         if self.armed && matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
             self.note_unprobeable(tracer, sink);
         }
-        self.description.from_start |= self.description.libraries.is_empty();
+        if (self.armed || self.arrival == Arrival::Chosen) && self.process.has_lost_environment() {
+            let text = format!(
+                "PID {pid} has overwritten its environment, as setproctitle does, and no copy of it was found. Its \
+                 rank, its CUDA_VISIBLE_DEVICES and where it will look for libraries are unknown."
+            );
+            sink(Event::Note(Note { text, missed_calls: false }));
+        }
+        self.description.from_start |= self.description.libraries.is_empty() && !self.has_postponed_probes();
         match self.arrival {
             Arrival::Chosen | Arrival::Held => self.introduced = true,
             Arrival::Found { .. } => self.introduced = self.armed,
@@ -263,14 +279,13 @@ impl Tracee {
 
     /// Gives up its probes and files. No record of its may be left in the buffer.
     pub fn retire(&mut self) -> Links {
-        self.take_links_off();
+        let links = [self.take_links(), std::mem::take(&mut self.old_links)].into_iter().collect();
         (self.space, self.addresses, self.handles) = Default::default();
         self.is_retired = true;
-        std::mem::take(&mut self.old_links)
+        links
     }
 
-    fn take_links_off(&mut self) {
-        self.old_links.append(self.coverage.take_links());
-        self.old_links.append(std::mem::take(&mut self.python).take_links());
+    fn take_links(&mut self) -> Links {
+        [self.coverage.take_links(), std::mem::take(&mut self.python).take_links()].into_iter().collect()
     }
 }

@@ -60,6 +60,10 @@ impl Coverage {
         self.take_links()
     }
 
+    pub(crate) fn has_probes(&self) -> bool {
+        !self.points.is_empty()
+    }
+
     pub fn covers(&self, elf: &Elf) -> bool {
         self.files.contains_key(&elf.id)
     }
@@ -71,8 +75,7 @@ impl Coverage {
 
     /// Probes a file, unless that has been tried or it has nothing to probe.
     pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, survey: &Survey) -> Result<()> {
-        let has_nothing = !survey.has_sites() && survey.loader.is_none() && survey.long_jumps.is_empty();
-        if has_nothing || self.files.insert(elf.id, elf.clone()).is_some() {
+        if !survey.needs_probes() || self.files.insert(elf.id, elf.clone()).is_some() {
             return Ok(());
         }
         let mut sites: Vec<_> = self.probed(tracer, survey).collect();

@@ -2,13 +2,16 @@
 
 pub mod api;
 mod calibrate;
+pub(crate) mod copied;
 mod cost;
 mod coverage;
 mod exits;
 mod functions;
 mod hazards;
+pub(crate) mod holder;
 pub mod kernel;
 mod layers;
+mod links;
 mod maps;
 mod multi;
 mod optional;
@@ -26,9 +29,10 @@ pub use self::{
     hazards::Hazard,
     kernel::Kernel,
     layers::Layers,
+    links::Links,
     maps::Maps,
     optional::Optional,
-    programs::{LinkKind, LinkPolicy, Links, Point, Program, Programs},
+    programs::{LinkKind, LinkPolicy, Point, Program, Programs},
     sites::{Placement, Site, SitePolicy, choose_offsets},
     survey::Survey,
     tracer::{DEFAULT_BUFFER_BYTES, Options, Ring, StackPolicy, Tracer},

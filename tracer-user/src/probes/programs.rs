@@ -3,7 +3,6 @@
 use std::{
     num::NonZeroU32,
     os::fd::{AsFd, AsRawFd, OwnedFd},
-    thread,
 };
 
 use anyhow::{Context, Result};
@@ -11,13 +10,13 @@ use aya::{
     Ebpf,
     programs::{
         RawTracePoint, RawTracePointRunOptions, TestRun, UProbe,
-        uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope},
+        uprobe::{UProbeAttachPoint, UProbeScope},
     },
 };
 use gputrace_ebpf::{control::Cookie, record::Kin, regions::Watch};
 use rustc_hash::FxHashMap;
 
-use super::multi;
+use super::{Links, holder, links::Handle, multi};
 use crate::{
     symbols::Elf,
     target::{Pid, path_of},
@@ -37,9 +36,6 @@ const SYSTEM_CALLS: [(&str, &str); 2] = [("map_entry", "sys_enter"), ("map_retur
 /// The programs that user space runs itself.
 const HAS_TRAPPED: &str = "has_trapped";
 const CALLER_OF: &str = "caller_of";
-
-/// Closing a link waits for the kernel's grace periods, and several can wait for the same one.
-const DETACH_THREADS: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum LinkPolicy {
@@ -101,51 +97,6 @@ impl Program {
 
 /// A probe's address in its file, and its cookie.
 pub type Point = (u64, Cookie);
-
-/// Attached probes. Dropping it detaches them, and so does gputrace's death.
-#[derive(Default)]
-pub struct Links(Vec<Link>);
-
-#[expect(dead_code, reason = "held to be dropped")]
-enum Link {
-    Multi(OwnedFd),
-    Perf(UProbeLink),
-}
-
-impl Links {
-    pub fn append(&mut self, mut other: Self) {
-        self.0.append(&mut other.0);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// The number of perf links, each of which takes tens of milliseconds to close.
-    pub fn slow(&self) -> usize {
-        self.0.iter().filter(|link| matches!(link, Link::Perf(_))).count()
-    }
-}
-
-impl FromIterator<Self> for Links {
-    fn from_iter<T: IntoIterator<Item = Self>>(parts: T) -> Self {
-        Self(parts.into_iter().flat_map(|mut part| std::mem::take(&mut part.0)).collect())
-    }
-}
-
-impl Drop for Links {
-    fn drop(&mut self) {
-        let share = self.0.len().div_ceil(DETACH_THREADS);
-        thread::scope(|scope| {
-            while self.0.len() > share {
-                let some = self.0.split_off(self.0.len() - share);
-                // If there is no thread to be had, the closure is dropped here, and the links with it.
-                let _ = thread::Builder::new().spawn_scoped(scope, move || drop(some));
-            }
-            self.0.clear();
-        });
-    }
-}
 
 pub struct Programs {
     ebpf: Ebpf,
@@ -250,20 +201,20 @@ impl Programs {
         let offsets = points.iter().map(|(address, _)| elf.file_offset(*address)).collect::<Option<Vec<_>>>();
         let offsets = offsets.context("a function lies outside the file")?;
         let cookies: Vec<u64> = points.iter().map(|(_, cookie)| cookie.0).collect();
-        let mut links = Links::default();
+        let (mut links, on_return) = (Links::default(), matches!(program, Program::Return | Program::EmptyReturn));
+        holder::add_carrier(pid, pid);
         match &self.multi {
             _ if points.is_empty() => {}
             Some(programs) => {
-                let on_return = matches!(program, Program::Return | Program::EmptyReturn);
                 let link = multi::link(programs[&program].as_fd(), &path, scope.get(), &offsets, &cookies, on_return)?;
-                links.0.push(Link::Multi(link));
+                links.push(Handle::Multi(link), pid, on_return);
             }
             None => {
                 let uprobe = self.uprobe(program)?;
                 for (offset, cookie) in offsets.into_iter().zip(cookies) {
                     let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
                     let id = uprobe.attach(point, &path, UProbeScope::OneProcess(scope)).map_err(explain_refusal)?;
-                    links.0.push(Link::Perf(uprobe.take_link(id)?));
+                    links.push(Handle::Perf(uprobe.take_link(id)?), pid, on_return);
                 }
             }
         }

@@ -123,6 +123,11 @@ impl Survey {
         !self.sites.is_empty() || !self.host_sites.is_empty() || !self.regions.is_empty()
     }
 
+    /// Whether the file gets any probe, be it only one that follows the loader or a `longjmp`.
+    pub(crate) fn needs_probes(&self) -> bool {
+        self.has_sites() || self.loader.is_some() || !self.long_jumps.is_empty()
+    }
+
     pub fn is_allocator(&self) -> bool {
         self.host_sites.iter().any(|site| site.row.kind == Kind::HeapAlloc)
     }

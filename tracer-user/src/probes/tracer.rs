@@ -12,7 +12,7 @@ use gputrace_ebpf::control::Config;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Hazard, Kernel, LinkPolicy, Maps, Optional, Programs, SitePolicy, Survey, api,
+    Hazard, Kernel, LinkPolicy, Maps, Optional, Programs, SitePolicy, Survey, api, copied,
     functions::RegionFunctions,
     kernel,
     maps::{self, Shared},
@@ -100,7 +100,11 @@ pub struct Tracer {
     pub region_functions: Vec<String>,
     /// False with `--no-tensors`. It too must be set before any file is surveyed.
     pub(crate) traces_tensors: bool,
+    /// True with `--probe-copied-code`.
+    pub(crate) probes_copied_code: bool,
     surveys: FxHashMap<FileId, Arc<Survey>>,
+    /// The answers of [`Self::moves_itself`].
+    movers: FxHashMap<(FileId, bool), bool>,
     /// The bits of the work that has been shed.
     shed: u64,
     /// Present if debug messages are wanted.
@@ -154,7 +158,9 @@ impl Tracer {
                 maps,
                 region_functions: Vec::new(),
                 traces_tensors: true,
+                probes_copied_code: false,
                 surveys: FxHashMap::default(),
+                movers: FxHashMap::default(),
                 returns: Returns::default(),
                 shed: 0,
                 log,
@@ -171,6 +177,11 @@ impl Tracer {
             Arc::new(Survey { regions: RegionFunctions::of(elf, &self.region_functions, &survey), ..survey })
         };
         self.surveys.entry(elf.id).or_insert_with(survey).clone()
+    }
+
+    /// [`copied::moves_itself`], worked out once for each file.
+    pub(crate) fn moves_itself(&mut self, elf: &Elf, is_program: bool) -> bool {
+        *self.movers.entry((elf.id, is_program)).or_insert_with(|| copied::moves_itself(elf, is_program))
     }
 
     /// The names given to `--region` that no file has had so far.

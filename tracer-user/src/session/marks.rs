@@ -10,13 +10,15 @@ use tokio::{
 use super::{Input, Session, keeper::Keeper};
 use crate::{
     collect::{event::Event, now_ns},
+    target::signals::early_marks,
     text,
 };
 
-/// From now on SIGUSR1 asks for a mark. A handler that was there before still runs.
+/// From now on SIGUSR1 asks for a mark, as do those that came before. A handler that was there before still runs.
 pub(super) fn listen(send: mpsc::UnboundedSender<Input>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut signals = runtime.block_on(async { signal(SignalKind::user_defined1()) })?;
+    (0..early_marks()).for_each(|_| drop(send.send(Input::Mark)));
     let pass_on = async move { while signals.recv().await.is_some() && send.send(Input::Mark).is_ok() {} };
     thread::Builder::new().name("marks".into()).spawn(move || runtime.block_on(pass_on)).map(drop)
 }

@@ -185,6 +185,11 @@ impl Session {
         self.collector.leave_out_tensors();
     }
 
+    /// Probes even a program that looks as if it copies its code. It too must be called before any is attached.
+    pub(crate) fn probe_copied_code(&mut self) {
+        self.collector.probe_copied_code();
+    }
+
     /// Every probe is live when this returns. `held` says that none of the process's code has run yet.
     pub fn attach(&mut self, process: Process, held: bool) -> Result<event::Process> {
         let description = self.collector.attach(process, held, &mut |event: Event| self.fold.event(event))?;

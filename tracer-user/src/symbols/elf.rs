@@ -303,6 +303,21 @@ impl Elf {
         })
     }
 
+    /// The slots that the loader fills with the address of an imported symbol, each with that symbol's short name.
+    pub(crate) fn bound_slots(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let sections = self.sections();
+        let table = sections.symbols(LE, self.data(), elf::SHT_DYNSYM).unwrap_or_default();
+        let strings = sections.section(table.string_section()).and_then(|section| section.data(LE, self.data()));
+        let strings = strings.unwrap_or_default();
+        let relocations = sections.iter().filter_map(|section| section.rela(LE, self.data()).ok()?);
+        let dynamic = relocations.filter(move |(_, symbols)| *symbols == table.section()).flat_map(|(list, _)| list);
+        dynamic.filter_map(move |relocation| {
+            let entry = table.symbols().get(relocation.r_sym(LE, false) as usize).filter(|it| it.is_undefined(LE))?;
+            let name = strings.get(entry.st_name(LE) as usize..)?;
+            Some((relocation.r_offset.get(LE), Symbol { entry, name, exported: false }.short_name()))
+        })
+    }
+
     fn dynamic_strings(&self, tag: u32) -> impl Iterator<Item = &[u8]> {
         let entries = self.segments.iter().find_map(|segment| segment.dynamic(LE, self.data()).ok()?);
         let values = move |tag| {

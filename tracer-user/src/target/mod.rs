@@ -2,13 +2,16 @@
 
 pub mod clock;
 mod driver;
+mod environment;
 pub mod find;
 pub mod helpers;
 mod ids;
 pub mod launch;
+mod loader_cache;
 pub mod proc_file;
 mod process;
 pub mod ptrace;
+mod ptracer;
 pub mod python;
 mod rank;
 mod sampler;
@@ -17,6 +20,7 @@ pub mod signals;
 mod threads;
 mod user;
 
+pub(crate) use self::ptracer::Ptracer;
 pub use self::{
     ids::{Pid, ProcessId},
     process::{Confinement, Mapping, Memory, Process, path_of, require_own_proc},

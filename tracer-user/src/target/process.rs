@@ -115,9 +115,9 @@ impl Process {
         (!line.is_empty()).then_some(line)
     }
 
-    /// A variable of the environment that it was started with.
+    /// A variable of the environment that it was started with, or of the present one if that has been overwritten.
     pub fn variable(&self, name: &str) -> Option<OsString> {
-        self.proc.environ().ok()?.remove(std::ffi::OsStr::new(name))
+        self.environment().remove(std::ffi::OsStr::new(name))
     }
 
     /// One of its small files in `/proc`, such as `status`.
@@ -159,7 +159,7 @@ impl Process {
     }
 
     pub fn rank(&self) -> Option<u32> {
-        rank::rank(&self.proc.environ().ok()?)
+        rank::rank(&self.environment())
     }
 
     /// Filters are per thread, so every thread is looked at.

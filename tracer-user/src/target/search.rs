@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Process;
+use super::{Process, loader_cache};
 
 const DEFAULT_FOLDERS: &str = crate::arch::LIBRARY_FOLDERS;
 /// A real `ld.so.cache` has some hundred kilobytes.
@@ -39,7 +39,7 @@ pub fn candidates(process: &Process, askers: &[(&Path, BuiltInPath)], name: &str
     if let Ok(file) = process.open_path(Path::new("/etc/ld.so.cache")) {
         let _ = file.take(MAX_CACHE_BYTES).read_to_end(&mut cache);
     }
-    paths.extend(in_cache(&cache, name));
+    paths.extend(loader_cache::paths(&cache, name));
     paths.extend(DEFAULT_FOLDERS.split(':').map(|folder| Path::new(folder).join(name)));
     paths
 }
@@ -53,12 +53,6 @@ fn folders<'a>(list: &'a [u8], origin: &'a Path) -> impl Iterator<Item = PathBuf
     })
 }
 
-/// Every format of the cache ends in a table of terminated paths, which is all that is needed of it.
-fn in_cache(cache: &[u8], name: &str) -> Vec<PathBuf> {
-    let paths = cache.split(|byte| *byte == 0).map(|text| Path::new(OsStr::from_bytes(text)));
-    paths.filter(|path| path.is_absolute() && path.ends_with(name)).map(Into::into).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -67,14 +61,5 @@ mod tests {
     fn origin_is_expanded_and_empty_entries_are_dropped() {
         let found: Vec<_> = folders(b"$ORIGIN/../lib::/opt/cuda:${ORIGIN}", Path::new("/app/bin")).collect();
         assert_eq!(found, ["/app/bin/../lib", "/opt/cuda", "/app/bin"].map(PathBuf::from));
-    }
-
-    #[test]
-    fn the_cache_gives_what_ldconfig_lists() {
-        let listing = std::process::Command::new("/sbin/ldconfig").arg("-p").output().unwrap().stdout;
-        let listing = String::from_utf8(listing).unwrap();
-        let listed = listing.lines().find(|line| line.contains("libc.so.6 (libc6,x86-64")).unwrap();
-        let expected = PathBuf::from(listed.rsplit(' ').next().unwrap());
-        assert!(in_cache(&std::fs::read("/etc/ld.so.cache").unwrap(), "libc.so.6").contains(&expected));
     }
 }

@@ -1,4 +1,4 @@
-//! Leaves signals to the command of `gputrace run`.
+//! Keeps a SIGUSR1 that comes early, and leaves signals to the command of `gputrace run`.
 
 use std::{
     fs::File,
@@ -9,7 +9,10 @@ use std::{
         unix::{fs::FileExt, net::UnixStream},
     },
     ptr,
-    sync::OnceLock,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
 };
 
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -19,6 +22,27 @@ use super::{Pid, check};
 const PASSED_ON: [i32; 6] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
 
 static RELAY: OnceLock<Relay> = OnceLock::new();
+
+static EARLY_MARKS: AtomicU32 = AtomicU32::new(0);
+
+/// SIGUSR1 asks for a mark, and a script may send it as soon as gputrace has a PID. From now on it is counted, and ends
+/// nothing. If it was ignored it stays so, since the command of `run` must inherit that.
+pub(crate) fn count_early_marks() {
+    extern "C" fn count(_signal: i32) {
+        EARLY_MARKS.fetch_add(1, Relaxed);
+    }
+    // SAFETY: the handler only adds to an atomic.
+    unsafe {
+        if libc::signal(libc::SIGUSR1, count as *const () as libc::sighandler_t) == libc::SIG_IGN {
+            libc::signal(libc::SIGUSR1, libc::SIG_IGN);
+        }
+    }
+}
+
+/// How often SIGUSR1 has come so far.
+pub(crate) fn early_marks() -> u32 {
+    EARLY_MARKS.load(Relaxed)
+}
 
 /// What the signal handler needs. Its methods neither allocate nor lock.
 struct Relay {
@@ -127,6 +151,7 @@ impl Relay {
 
 extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _context: *mut libc::c_void) {
     let Some(relay) = RELAY.get() else { return };
+    EARLY_MARKS.fetch_add((signal == libc::SIGUSR1).into(), Relaxed);
     // SAFETY: the kernel passes a valid `siginfo_t`, and `errno` is this thread's.
     unsafe {
         let errno = *libc::__errno_location();

@@ -21,6 +21,7 @@ use crate::{
         tracee::Arrival,
         unseen,
     },
+    probes::holder,
     target::{Pid, Process, ProcessId, find},
 };
 
@@ -116,6 +117,7 @@ impl Collector {
         let (pid, parent) = (Pid(kin.pid), Pid(kin.parent));
         let tracee = self.tracees.get(usize::from(kin.header.process));
         let worker = self.worker_of(kin);
+        holder::note_fork(parent, pid);
         self.children.last_fork_ns = kin.time_ns;
         self.children.summary.count += 1;
         if !self.tracer.options.children {

@@ -13,6 +13,7 @@ use super::Tracee;
 use crate::{
     collect::{
         Sink,
+        detacher::detach_now,
         event::{Event, Note},
         kernels::Handles,
         now_ns,
@@ -68,8 +69,10 @@ impl Tracee {
         self.listed.clear();
         self.python.exec();
         if kin.header.flags & Kin::NEW_LEADER != 0 {
-            // The kernel tied the probes to the main thread, which is gone.
-            self.take_links_off();
+            // The kernel tied the probes to the main thread, which is gone, so they set no breakpoints any more. But a
+            // multi link would still fire on those of the new probes, and count each call twice.
+            let old = self.take_links();
+            if old.slow() == 0 { detach_now(old) } else { self.old_links.append(old) }
         }
         sink(Event::Exec(self.id));
         if let Some(command) = self.process.command() {
@@ -81,9 +84,10 @@ impl Tracee {
             self.description.from_start = true;
         }
         self.unread_program = Some(program.into());
+        self.look_for_preloaded_copier(files);
         self.read_mappings(tracer, files, sink);
         self.follow(tracer, kin.time_ns, sink);
-        let ahead = self.cover_ahead(tracer, files).inspect_err(|error| self.note_failure(error, sink));
+        let ahead = self.cover_ahead(tracer, files, sink).inspect_err(|error| self.note_failure(error, sink));
         if let Some(ahead) = ahead.ok().filter(|ahead| !ahead.is_empty()) {
             self.unread_program = Some(program.into());
             self.read_mappings(tracer, files, sink);

@@ -41,6 +41,7 @@ impl Tracee {
         sink: &mut impl Sink,
     ) -> Result<()> {
         let files: Vec<_> = self.space.modules().map(|module| module.elf.clone()).collect();
+        self.look_for_debugger(sink);
         self.avoid_hazards(&files, tracer);
         // A large library takes tens of milliseconds to survey, and no other should wait for that.
         let mut by_urgency: Vec<_> = files.iter().collect();
@@ -54,7 +55,7 @@ impl Tracee {
         if self.description.pytorch.as_ref().is_none_or(|known| known.tensors == TensorTracing::Unsupported) {
             self.description.pytorch = PyTorch::find(files.iter().map(Arc::as_ref), &self.process, tracer);
         }
-        if !self.stopped {
+        if !self.stopped && !self.has_postponed_probes() && !self.interpreter_may_be_copied(&files, tracer, sink) {
             self.python.follow(self.id, &self.process, &self.space, tracer, sink);
         }
         outcome
@@ -84,7 +85,10 @@ impl Tracee {
             self.tell_of_hazard(sink);
             detach_now(tracer.returns.give_up());
         }
-        if self.coverage.covers(elf) {
+        if self.coverage.covers(elf) || !survey.needs_probes() {
+            return Ok(());
+        }
+        if !self.stopped && (self.postpones_probes(sink) || self.may_be_copied(elf, tracer, sink)) {
             return Ok(());
         }
         let over = self.stopped || self.process.has_exited();
@@ -112,6 +116,9 @@ impl Tracee {
 
     /// Adds a file to the description, and says which of its functions have no probes.
     fn list_file(&mut self, elf: &Elf, tracer: &mut Tracer, sink: &mut impl Sink) {
+        if self.copied_code.has(elf) {
+            return;
+        }
         let survey = tracer.survey(elf);
         for layer in [Layer::Runtime, Layer::Driver, Layer::OpenCl] {
             let sites: Vec<_> = self.coverage.probed(tracer, &survey).filter(|site| site.row.layer == layer).collect();
@@ -138,9 +145,17 @@ impl Tracee {
     }
 
     /// Probes the libraries that it is likely to load. Returns those that had no probes before.
-    pub(super) fn cover_ahead(&mut self, tracer: &mut Tracer, files: &mut ElfCache) -> Result<Vec<Arc<Elf>>> {
+    pub(super) fn cover_ahead(
+        &mut self,
+        tracer: &mut Tracer,
+        files: &mut ElfCache,
+        sink: &mut impl Sink,
+    ) -> Result<Vec<Arc<Elf>>> {
         let mut expected = if self.stopped { Vec::new() } else { ahead::expected(&self.process, &self.space, files) };
         expected.retain(|elf| !self.coverage.covers(elf) && tracer.survey(elf).has_sites());
+        if !expected.is_empty() && self.postpones_probes(sink) {
+            return Ok(Vec::new());
+        }
         for elf in &expected {
             self.attach_to(elf, &tracer.survey(elf), tracer)?;
         }

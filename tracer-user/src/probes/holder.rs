@@ -1,0 +1,153 @@
+//! Keeps probes in place for as long as a debugger may have copied their breakpoints.
+//!
+//! A debugger saves the byte under each of its own breakpoints, and puts it back later. Where a probe was there first,
+//! that byte is the probe's `int3`. The kernel handles it while the probe exists, and once the probe is gone it ends
+//! the process with SIGTRAP. gdb has such a breakpoint in the dynamic loader from the moment that it attaches, so there
+//! is no time to remove the probes first. Instead, no probe is removed from a process while another traces it.
+//!
+//! That must outlast gputrace, even after `kill -9`. So a second process, the holder, shares gputrace's table of file
+//! descriptors. When gputrace is gone it closes all but the probes, and closes those once no debugger is left.
+
+use std::{
+    fs, io, mem,
+    os::fd::{OwnedFd, RawFd},
+    ptr,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::{self, PidfdFlags},
+};
+
+use crate::target::{Pid, Ptracer};
+
+/// Several for each of the processes that a run can trace.
+const MAX_CARRIERS: usize = 1 << 15;
+/// How often the holder looks whether the debuggers have left.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The processes that carry breakpoints, in memory that gputrace shares with the holder. An entry has the PID of a
+/// carrier in its low half, and in its high half the PID that the probes were set for. The list ends at the first 0.
+static CARRIERS: OnceLock<&'static [AtomicU64]> = OnceLock::new();
+
+/// The entries, with their owner and carrier.
+fn carriers() -> impl Iterator<Item = (&'static AtomicU64, Pid, Pid)> {
+    let entries = CARRIERS.get().copied().unwrap_or_default().iter().map(|slot| (slot, slot.load(Relaxed)));
+    entries
+        .take_while(|(_, entry)| *entry != 0)
+        .map(|(slot, entry)| (slot, Pid((entry >> 32) as u32), Pid(entry as u32)))
+}
+
+/// Notes that `carrier` has the breakpoints of the probes that were set for `owner`. Only one thread may call it.
+pub(super) fn add_carrier(owner: Pid, carrier: Pid) {
+    if carriers().any(|(_, its_owner, its_carrier)| (its_owner, its_carrier) == (owner, carrier)) {
+        return;
+    }
+    let is_gone = |pid: Pid| {
+        process::Pid::from_raw(pid.0 as i32)
+            .is_some_and(|pid| process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+    };
+    let reusable = carriers().find(|(_, _, carrier)| is_gone(*carrier)).map(|(slot, ..)| slot);
+    if let Some(slot) = reusable.or_else(|| CARRIERS.get()?.get(carriers().count())) {
+        slot.store(u64::from(owner.0) << 32 | u64::from(carrier.0), Relaxed);
+    }
+}
+
+/// A forked child inherits every breakpoint that its parent carries.
+pub(crate) fn note_fork(parent: Pid, child: Pid) {
+    let owners: Vec<_> = carriers().filter(|(_, _, carrier)| *carrier == parent).map(|(_, owner, _)| owner).collect();
+    owners.into_iter().for_each(|owner| add_carrier(owner, child));
+}
+
+/// A process that may have copied the breakpoints of the probes for `owner`, or of any probes, and the one it traces.
+pub(crate) fn ptracer(owner: Option<Pid>) -> Option<(Ptracer, Pid)> {
+    let mut wanted = carriers().filter(|(_, its_owner, _)| owner.is_none_or(|owner| owner == *its_owner));
+    wanted.find_map(|(_, _, carrier)| Some((Ptracer::of(carrier)?, carrier)))
+}
+
+/// Starts the holder. Without it, probes are removed whoever traces their process.
+///
+/// # Safety
+///
+/// The process must have one thread, since the holder goes on to run ordinary code.
+pub(crate) unsafe fn start() -> io::Result<()> {
+    let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+    // SAFETY: it is a new mapping, wherever the kernel has room.
+    let table = unsafe { libc::mmap(ptr::null_mut(), MAX_CARRIERS * size_of::<AtomicU64>(), access, sharing, -1, 0) };
+    if table == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the mapping is zeroed and never unmapped, and both processes use it only through these atomics.
+    CARRIERS.get_or_init(|| unsafe { std::slice::from_raw_parts(table.cast(), MAX_CARRIERS) });
+    // The holder has the very same descriptor, so gputrace must never close it.
+    let tracer = mem::ManuallyDrop::new(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
+    // SAFETY: without `CLONE_VM` this is a fork, which is sound by this function's contract. The children never return.
+    unsafe {
+        let fork = || libc::syscall(libc::SYS_clone, libc::CLONE_FILES | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize);
+        // The holder keeps every signal blocked, so that only SIGKILL ends it.
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&raw mut all);
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+        let parent = fork();
+        if parent == 0 {
+            // It goes through a parent that exits at once, so that gputrace's only child is the command of `run`.
+            match fork() {
+                0 => hold(&tracer),
+                holder => libc::_exit(i32::from(holder < 0)),
+            }
+            libc::_exit(0);
+        }
+        let (error, mut status) = (io::Error::last_os_error(), 0);
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
+        if parent < 0 {
+            return Err(error);
+        }
+        libc::waitpid(parent as libc::pid_t, &raw mut status, 0);
+        if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EAGAIN)) }
+    }
+}
+
+/// The holder's whole life.
+fn hold(tracer: &OwnedFd) {
+    // With a name and a session of its own, it escapes `pkill -9 gputrace` and a signal to the process group.
+    let _ = rustix::thread::set_name(c"probe-holder");
+    let _ = process::setsid();
+    let _ = process::chdir("/");
+    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(tracer, PollFlags::IN)], None));
+    let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let descriptors: Vec<RawFd> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let mut descriptors: Vec<_> = descriptors.into_iter().map(|fd| (Descriptor::of(fd), fd)).collect();
+    descriptors.sort_unstable();
+    for (descriptor, fd) in descriptors {
+        while descriptor == Descriptor::Probe && ptracer(None).is_some() {
+            thread::sleep(POLL_INTERVAL);
+        }
+        // SAFETY: gputrace is gone, and the holder uses none of its descriptors again.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// In the order in which they are closed. A link takes tens of milliseconds, so pipes, locks and ports go first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Descriptor {
+    Plain,
+    Tracepoint,
+    Probe,
+}
+
+impl Descriptor {
+    fn of(fd: RawFd) -> Self {
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
+        match info.lines().find_map(|line| line.strip_prefix("link_type:")).map(str::trim) {
+            None => Self::Plain,
+            Some("raw_tracepoint") => Self::Tracepoint,
+            Some(_) => Self::Probe,
+        }
+    }
+}
