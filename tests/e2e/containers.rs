@@ -132,12 +132,15 @@ fn a_python_program_that_loads_its_environments_runtime_is_complete() -> Result<
     tool::run(Command::new(gputrace_testkit::python()?.path).args(["-m", "venv", "--without-pip"]).arg(dir.path()))?;
     let python = dir.path().join("bin/python");
     let site = tool::run(Command::new(&python).args(["-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]))?;
-    let folder = std::path::Path::new(site.trim()).join("nvidia/cu13/lib");
-    fs::create_dir_all(&folder)?;
-    harness::copy_into(&standins.runtime, &folder)?;
     let program = Program::new(python).arg(workloads::source("python_environment.py")).library_dir(&standins.dir);
-    let Trace { report, totals, .. } = harness::run(&program, &[])?;
-    report.assert_complete();
-    assert_eq!(report.call("cudaMalloc")["count"], totals["allocations"]);
+    // The second is where CuPy 13 has a runtime linked in.
+    for file in ["nvidia/cu13/lib/libcudart.so.13", "cupy_backends/cuda/api/runtime.cpython-311-x86_64-linux-gnu.so"] {
+        let path = std::path::Path::new(site.trim()).join(file);
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::copy(&standins.runtime, path)?;
+        let Trace { report, totals, .. } = harness::run(&program.clone().arg(file), &[])?;
+        report.assert_complete();
+        assert_eq!(report.call("cudaMalloc")["count"], totals["allocations"]);
+    }
     Ok(())
 }

@@ -11,21 +11,26 @@ use crate::{
 const DRIVER: &str = "libcuda.so.1";
 const RUNTIMES: [&str; 3] = ["libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"];
 /// How the names of the files to probe in a Python environment begin. Wheels add a hash to their own copies. NCCL,
-/// NVSHMEM and PyTorch 2.9's binding to that have a runtime linked in, `libc10` hears of PyTorch's tensors, and the last
-/// three have NVTX.
-const IN_PACKAGES: [&str; 9] = [
+/// NVSHMEM, PyTorch 2.9's binding to that, and five of CuPy 13's modules have a runtime linked in. `libc10` hears of
+/// PyTorch's tensors, and the last three have NVTX.
+const IN_PACKAGES: [&str; 14] = [
     "libcudart.so",
     "libcudart-",
     "libnccl.so",
     "libnvshmem_host.so",
     "libtorch_nvshmem.so",
+    "runtime.cpython-",
+    "cub.cpython-",
+    "thrust.cpython-",
+    "jitify.cpython-",
+    "_generator_api.cpython-",
     "libc10.so",
     "libtorch_python.so",
     "libnvToolsExt",
     "libnvtx3interop",
 ];
 /// Files of a Python environment that are probed ahead. An environment has a handful.
-const MAX_FILES: usize = 16;
+const MAX_FILES: usize = 24;
 
 /// Those of them that it has not mapped yet.
 pub fn expected(process: &Process, space: &AddressSpace, files: &mut ElfCache) -> Vec<Arc<Elf>> {

@@ -23,7 +23,7 @@ pub fn libraries(process: &Process, names: &[&str]) -> Vec<PathBuf> {
     }
     for site in &sites {
         folders.extend(below(&site.join("nvidia"), &|_| true).iter().map(|package| package.join("lib")));
-        folders.push(site.join("torch/lib"));
+        folders.extend(["torch/lib", "cupy_backends/cuda/api", "cupy/cuda", "cupy/random"].map(|it| site.join(it)));
         folders.extend(below(site, &|name| name.ends_with(b".libs")));
     }
     let is_wanted = |file: &[u8]| names.iter().any(|name| file.starts_with(name.as_bytes()));
