@@ -93,5 +93,5 @@ pub fn suppressing(trace: &Trace, script: &str, line: &Value) -> Result<String> 
 
 /// Some releases never free cuBLAS's workspaces, not even at exit. With this a program has none.
 pub fn without_workspaces(program: gputrace_testkit::Program) -> gputrace_testkit::Program {
-    program.env("CUBLAS_WORKSPACE_CONFIG", ":0:0")
+    program.env("CUBLAS_WORKSPACE_CONFIG", ":0:0").env("CUBLASLT_WORKSPACE_SIZE", "0")
 }
