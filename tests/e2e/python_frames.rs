@@ -1,7 +1,9 @@
 //! Python frames, compared with what Python's own `traceback` sees at the same calls.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use gputrace::symbols::{PYTHON_MODULE, python::LAYOUTS};
+use gputrace::symbols::{PYTHON_MODULE, python::layouts};
 use gputrace_testkit::{CPython, Cuda, Program, standins};
 use serde_json::{Value, json};
 
@@ -49,10 +51,19 @@ fn assert_beside_evaluators(report: &Report) {
     }
 }
 
+#[track_caller]
+fn assert_nobody_is_blamed(report: &Report) {
+    for leak in report.leaks() {
+        harness::assert_fields(leak, &json!({"place": {"function": "[Python code that was not read]"}, "owner": null}));
+    }
+}
+
 #[test]
 fn the_layouts_are_those_of_the_headers() -> Result<()> {
-    for layout in LAYOUTS {
-        let headers: Value = CPython::get(layout.minor)?.layout()?.run()?;
+    for layout in layouts() {
+        let python = CPython::get(layout.minor)?;
+        let headers: Value =
+            if layout.header_extra == 0 { python.layout() } else { python.free_threaded_layout() }?.run()?;
         let table = format!("{layout:?}");
         for (name, offset) in table.split(['{', ',', '}']).filter_map(|field| field.trim().split_once(": ")) {
             // The table has 0 for a field that a version lacks.
@@ -64,8 +75,8 @@ fn the_layouts_are_those_of_the_headers() -> Result<()> {
 
 #[test]
 fn every_version_gives_the_frames_of_its_own_traceback() -> Result<()> {
-    for minor in 9..=14 {
-        let trace = harness::attach(&CPython::get(minor)?.frames()?, &[])?;
+    for python in (9..=15).map(CPython::get).chain([13, 14].map(CPython::without_gil)) {
+        let trace = harness::attach(&python?.frames()?, &[])?;
         trace.report.assert_complete();
         assert_stacks(&trace);
         assert_interleaved(&trace.report);
@@ -108,11 +119,27 @@ fn a_stack_that_is_too_deep_says_so() -> Result<()> {
 
 #[test]
 fn an_unknown_interpreter_gets_native_stacks_and_a_note() -> Result<()> {
-    for (python, words) in [(CPython::get(8)?, "older than 3.9"), (CPython::free_threaded()?, "free-threaded")] {
-        let report = harness::attach(&python.frames()?, &[])?.report;
-        assert!(report.notes(words), "{}", report["quality"]);
-        assert!(!report.leaks_through("ffi_call").is_empty());
-        assert!(report.leaks().iter().all(|leak| python_frames(leak).is_empty()));
+    let report = harness::attach(&CPython::get(8)?.frames()?, &[])?.report;
+    assert!(report.notes("older than 3.9"), "{}", report["quality"]);
+    assert!(!report.leaks_through("ffi_call").is_empty());
+    assert!(report.leaks().iter().all(|leak| python_frames(leak).is_empty()));
+    assert_nobody_is_blamed(&report);
+    Ok(())
+}
+
+/// Without the GIL, each of the threads runs a copy of the bytecode of its own.
+#[test]
+fn two_leaks_on_many_threads_get_their_two_lines() -> Result<()> {
+    for python in [CPython::without_gil(13)?, CPython::without_gil(14)?, CPython::get(15)?] {
+        let Trace { report, totals, .. } = harness::attach(&python.frames()?.arg("threads"), &[])?;
+        // A line has several native stacks, since the interpreter specialises a call that it has made often.
+        let mut blocks = BTreeMap::new();
+        for leak in report.leaks() {
+            let place = (harness::text(&leak["place"]["function"]), number(&leak["place"]["line"]));
+            *blocks.entry(place).or_insert(0) += number(&leak["blocks"]);
+        }
+        let found: Value = blocks.iter().map(|((function, line), blocks)| (*function, json!([line, blocks]))).collect();
+        assert_eq!((&found, blocks.len()), (&totals["places"], 2));
     }
     Ok(())
 }
@@ -121,6 +148,7 @@ fn an_unknown_interpreter_gets_native_stacks_and_a_note() -> Result<()> {
 fn python_frames_can_be_left_out() -> Result<()> {
     let report = harness::attach(&CPython::get(12)?.frames()?, &["--no-python"])?.report;
     assert!(!report.leaks().is_empty() && report.leaks().iter().all(|leak| python_frames(leak).is_empty()));
+    assert_nobody_is_blamed(&report);
     Ok(())
 }
 

@@ -20,14 +20,19 @@ pub struct CPython {
 }
 
 impl CPython {
-    /// Python 3.`minor`, from 8 to 14: one position-independent executable, with its symbols.
+    /// Python 3.`minor`, from 8 to 15: one position-independent executable, with its symbols.
     pub fn get(minor: u16) -> Result<Self> {
         Self::unpack(&format!("3.{minor}"), |pin| pin.contains(&format!("/python-3.{minor}.")) && !is_threaded(pin))
     }
 
     /// Python 3.14 without the GIL.
     pub fn free_threaded() -> Result<Self> {
-        Self::unpack("3.14t", is_threaded)
+        Self::without_gil(14)
+    }
+
+    /// Python 3.13 or 3.14 without the GIL.
+    pub fn without_gil(minor: u16) -> Result<Self> {
+        Self::unpack(&format!("3.{minor}t"), |pin| pin.contains(&format!("/python-3.{minor}.")) && is_threaded(pin))
     }
 
     /// Python 3.14 as `libpython3.14.so`, under a small program.
@@ -61,9 +66,19 @@ impl CPython {
 
     /// Prints the struct offsets that its headers give.
     pub fn layout(&self) -> Result<Program> {
+        self.layout_with(&[])
+    }
+
+    /// As [`Self::layout`], for a build of the same version without the GIL.
+    pub fn free_threaded_layout(&self) -> Result<Program> {
+        self.layout_with(&["-DPy_GIL_DISABLED=1"])
+    }
+
+    fn layout_with(&self, flags: &[&str]) -> Result<Program> {
         let mut build = Build::new("python_layout");
         let main = build.input("workloads/python_layout.c")?;
-        let gcc = build.step("gcc").args(["-o", "layout"]).arg(main);
+        let gcc = build.step("gcc").args(["-o", "layout"]).args(flags).arg(main);
+        gcc.arg("-isystem").arg(self.include.join("internal/mimalloc"));
         gcc.arg("-isystem").arg(&self.include).arg("-isystem").arg(self.include.join("internal"));
         Ok(Program::new(build.finish()?.join("layout")))
     }

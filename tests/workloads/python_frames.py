@@ -1,9 +1,11 @@
-"""python_frames.py LIBCUDA [deep]
+"""python_frames.py LIBCUDA [deep|threads]
 
 Leaks device memory from many kinds of Python frame, each block with a size of its own. ctypes releases the GIL for
 every call. With `deep`, it leaks only one block, under 400 frames.
 
 Prints {stacks}: for each size, the [function, file, line] of every frame as Python itself sees them, innermost first.
+
+With `threads`, two functions leak on several threads at once, and it prints {places}: the [line, blocks] of each.
 """
 
 from __future__ import annotations
@@ -18,6 +20,8 @@ import python_driver
 import workload
 
 GENERATED_FUNCTIONS = 40
+THREADS = 4
+ROUNDS = 50
 
 driver = python_driver.load(sys.argv[1])
 stacks: dict[int, list[tuple[str, str, int | None]]] = {}
@@ -107,6 +111,32 @@ def recurse(depth: int) -> int:
     return recurse(depth - 1) if depth else leak()
 
 
+def leak_weights() -> int:
+    return driver.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(4096)) or sys._getframe().f_lineno
+
+
+def leak_cache() -> int:
+    return driver.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(512)) or sys._getframe().f_lineno
+
+
+def on_many_threads() -> dict[str, tuple[int, int]]:
+    places = {}
+    all_running = threading.Barrier(THREADS)
+
+    def work() -> None:
+        python_driver.bind(driver)
+        all_running.wait()
+        for function in [leak_weights, leak_cache] * ROUNDS:
+            places[function.__name__] = (function(), THREADS * ROUNDS)
+
+    threads = [threading.Thread(target=work) for _ in range(THREADS)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return places
+
+
 def every_kind() -> None:
     two_lines()
     list(delegating())
@@ -128,6 +158,9 @@ def every_kind() -> None:
 
 
 workload.ready()
+if sys.argv[2:] == ["threads"]:
+    workload.done({"places": on_many_threads()})
+    sys.exit()
 if sys.argv[2:] == ["deep"]:
     recurse(400)
 else:

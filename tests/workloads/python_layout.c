@@ -17,11 +17,15 @@
 #define VALUE(name, value) printf("\"%s\": %zu, ", #name, (size_t)(value))
 #define FIELD(name, type, field) VALUE(name, offsetof(type, field))
 
-_Static_assert(offsetof(PyTypeObject, tp_basicsize) == 32 && offsetof(PyTypeObject, tp_dealloc) == 48, "types");
-_Static_assert(offsetof(PyBytesObject, ob_base.ob_size) == 16 && offsetof(PyBytesObject, ob_sval) == 32, "bytes");
-_Static_assert(offsetof(PyASCIIObject, length) == 16 && offsetof(PyASCIIObject, state) == 32, "strings");
+#define HEADER_EXTRA (sizeof(PyObject) - 16)
+#define IS_AT(type, field, offset) (offsetof(type, field) == (offset) + HEADER_EXTRA)
+
+_Static_assert(IS_AT(PyTypeObject, tp_basicsize, 32) && IS_AT(PyTypeObject, tp_dealloc, 48), "types");
+_Static_assert(IS_AT(PyBytesObject, ob_base.ob_size, 16) && IS_AT(PyBytesObject, ob_sval, 32), "bytes");
+_Static_assert(IS_AT(PyASCIIObject, length, 16) && IS_AT(PyASCIIObject, state, 32), "strings");
 #if PY_MINOR_VERSION >= 13
-_Static_assert(offsetof(_PyRuntimeState, debug_offsets.runtime_state.interpreters_head) == 40 &&
+_Static_assert(offsetof(_PyRuntimeState, debug_offsets.free_threaded) == 16 &&
+                   offsetof(_PyRuntimeState, debug_offsets.runtime_state.interpreters_head) == 40 &&
                    offsetof(_PyRuntimeState, debug_offsets.interpreter_state.next) == 64 &&
                    offsetof(_PyRuntimeState, debug_offsets.interpreter_state.threads_head) == 72,
                "published offsets");
@@ -91,13 +95,27 @@ static void code(void) {
 #endif
 }
 
+static void thread_local_bytecode(void) {
+#if PY_MINOR_VERSION >= 14 && defined(Py_GIL_DISABLED)
+    _Static_assert(offsetof(_PyCodeArray, entries) == 8, "copies of the bytecode");
+    FIELD(frame_tlbc_index, _PyInterpreterFrame, tlbc_index);
+    FIELD(code_tlbc, PyCodeObject, co_tlbc);
+#endif
+}
+
 int main(void) {
     PyASCIIObject text = {.state = {.kind = 1, .compact = 1, .ascii = 1}};
-    if (*(unsigned char *)&text.state != (1 << 2 | 1 << 5 | 1 << 6)) return 1;
+    unsigned state;
+    memcpy(&state, &text.state, sizeof state);
+    int shift = __builtin_ctz(state) - 2;
+    if (state >> shift != (1 << 2 | 1 << 5 | 1 << 6)) return 1;
     printf("{");
     threads();
     frames();
     code();
+    thread_local_bytecode();
+    VALUE(header_extra, HEADER_EXTRA);
+    VALUE(state_shift, shift);
     VALUE(ascii_size, sizeof(PyASCIIObject));
     VALUE(unicode_size, sizeof(PyCompactUnicodeObject));
     printf("\"minor\": %d}\n", PY_MINOR_VERSION);

@@ -44,6 +44,14 @@ pub struct Layout {
     /// Where the characters of an ASCII string begin, and those of any other.
     pub ascii_size: u16,
     pub unicode_size: u16,
+    /// How much longer than 16 bytes the header of every object is. This and the rest are 0 in a build with the GIL.
+    pub header_extra: u16,
+    /// How many bits further up than usual a string's flags lie.
+    pub state_shift: u16,
+    /// From 3.14 each thread runs a copy of the bytecode of its own. This is which copy a frame runs.
+    pub frame_tlbc_index: u16,
+    /// The array of those copies. The first is the one that follows the code object.
+    pub code_tlbc: u16,
 }
 
 /// The word that holds the byte at `offset`, shifted so that this byte is its lowest.
@@ -56,6 +64,12 @@ impl Layout {
     #[inline(always)]
     pub const fn has_cframe(&self) -> bool {
         matches!(self.minor, 11 | 12)
+    }
+
+    /// Whether every thread's frames end in one that runs nothing, and that is there even when no Python code runs.
+    #[inline(always)]
+    pub const fn has_base_frame(&self) -> bool {
+        self.minor >= 15
     }
 
     /// How much of a frame [`Self::frame`] needs.
@@ -94,12 +108,11 @@ impl Layout {
         const BYTES_START: u64 = 32;
         const COMPACT: u64 = 1 << 5;
         const ASCII: u64 = 1 << 6;
+        let state = head.state >> (self.state_shift % 64);
         let (start, width) = match part {
-            Part::Lines => (BYTES_START, 1),
-            _ if head.state & COMPACT == 0 => return None,
-            _ => {
-                (if head.state & ASCII == 0 { self.unicode_size } else { self.ascii_size }.into(), head.state >> 2 & 7)
-            }
+            Part::Lines => (BYTES_START + u64::from(self.header_extra), 1),
+            _ if state & COMPACT == 0 => return None,
+            _ => (if state & ASCII == 0 { self.unicode_size } else { self.ascii_size }.into(), state >> 2 & 7),
         };
         Some(Contents { start, end: start + head.length.min(part.max_length()) * width, width })
     }
@@ -126,7 +139,7 @@ impl Part {
     }
 }
 
-/// The start of a `str` or `bytes` object.
+/// The start of a `str` or `bytes` object, after [`Layout::header_extra`] bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ObjectHead {
@@ -160,7 +173,7 @@ pub struct Interpreter {
 pub struct Frame {
     /// The address of an earlier [`Code`] record, or 0 for a frame that only marks an entry.
     pub code: u64,
-    /// The low half of the field at [`Layout::frame_position`].
+    /// The low half of the field at [`Layout::frame_position`], as if the frame ran the first copy of the bytecode.
     pub position: u32,
     /// Nonzero if this is the outermost frame that its call of `_PyEval_EvalFrameDefault` runs.
     pub entry: u32,

@@ -11,7 +11,9 @@ use aya_ebpf::{
 };
 use gputrace_ebpf::{
     control::{MAX_PROCESSES, MAX_THREADS},
-    python::{Code, FRAME_WORDS, Interpreter, Layout, MAX_FRAMES, ObjectHead, PIECE_BYTES, Part, Piece, Stack, field},
+    python::{
+        Code, FRAME_WORDS, Frame, Interpreter, Layout, MAX_FRAMES, ObjectHead, PIECE_BYTES, Part, Piece, Stack, field,
+    },
     record::{self, Header, kind},
     unwind::{End, PAGE_BYTES, mix, space_key},
 };
@@ -167,7 +169,21 @@ fn innermost_frame(thread: &Thread, layout: &Layout) -> u64 {
         return 0;
     }
     let frame = word(thread.state, layout.thread_frame);
+    if layout.has_base_frame() && word(frame, layout.frame_previous) == 0 {
+        return 0;
+    }
     if layout.has_cframe() { word(frame, layout.cframe_frame) } else { frame }
+}
+
+/// Moves a position in a thread's own copy of the bytecode to the first copy, which the line table describes. All threads
+/// then share their stacks. If the copy cannot be found, the position is one that has no line.
+#[inline(always)]
+fn in_first_copy(frame: Frame, copy: u32, layout: &Layout) -> u32 {
+    const ENTRIES: u16 = 8;
+    const PAST_ANY_CODE: u32 = 1 << 30;
+    let start = word(word(frame.code, layout.code_tlbc).wrapping_add(8 * u64::from(copy)), ENTRIES);
+    let offset = if start == 0 { PAST_ANY_CODE } else { frame.position.wrapping_sub(start as u32) };
+    (frame.code as u32).wrapping_add(layout.code_size.into()).wrapping_add(offset)
 }
 
 /// 0 if it cannot be read.
@@ -265,16 +281,23 @@ impl Loop for Walk<'_> {
         let Some(words) = thread.window[kernel::opaque(offset / 8) as usize % WINDOW_WORDS..].first_chunk() else {
             return false;
         };
-        let frame = layout.frame(words);
+        thread.next_frame = field(words, layout.frame_previous);
+        if thread.next_frame == 0 {
+            head.end = End::Complete as u32;
+            if layout.has_base_frame() {
+                return false;
+            }
+        }
+        let mut frame = layout.frame(words);
+        let copy = field(words, layout.frame_tlbc_index) as u32;
+        if layout.code_tlbc != 0 && copy != 0 && frame.code != 0 {
+            frame.position = in_first_copy(frame, copy, layout);
+        }
         let Some(slot) = thread.stack.frames.get_mut(kernel::opaque(index.into()) as usize) else { return false };
         *slot = frame;
         head.frame_count = index + 1;
         let place = u64::from(frame.position) << 1 | u64::from(frame.entry);
         head.id = mix(head.id, identity(head.header.process, frame.code) ^ place);
-        thread.next_frame = field(words, layout.frame_previous);
-        if thread.next_frame == 0 {
-            head.end = End::Complete as u32;
-        }
         thread.next_frame != 0
     }
 }
@@ -327,7 +350,7 @@ fn send_part(thread: &mut Thread, layout: &Layout, part: Part) {
     piece.header = Header { kind: kind::PYTHON_PIECE, flags: part as u8, ..thread.stack.head.header };
     (piece.object, piece.offset) = (field(&thread.code.words, layout.part(part)), 0);
     // A read that fails leaves zeros.
-    kernel::read_user_into(&mut thread.head, piece.object);
+    kernel::read_user_into(&mut thread.head, piece.object.wrapping_add(layout.header_extra.into()));
     thread.part_end = layout.contents(part, &thread.head).map_or(0, |contents| contents.end);
     SendPieces { thread }.run(MAX_PIECES);
 }

@@ -1,6 +1,6 @@
 //! One frame of a stack, and what kind of code it is.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::Serialize;
 
@@ -33,7 +33,7 @@ const RUNTIME_MODULES: [&str; 15] = [
     "libmimalloc",
 ];
 /// CPython, and the glue through which it calls C.
-const INTERPRETER_MODULES: [&str; 5] = ["python", "libpython", "_ctypes.", "_cffi_backend.", "libffi"];
+const INTERPRETER_MODULES: [&str; 6] = ["python", "libpython", "libpypy", "_ctypes.", "_cffi_backend.", "libffi"];
 const INTERPRETER_FUNCTIONS: [&str; 4] = ["_Py", "PyEval_", "PyObject_", "PyRun_"];
 /// Of code that is linked or inlined into the program's own file.
 const SYSTEM_FUNCTIONS: [&str; 6] =
@@ -105,6 +105,20 @@ impl Frame {
         };
         new.owner = Owner::of(&new);
         new
+    }
+
+    /// The place of a call that Python code made, when the stack has none of its frames.
+    pub(super) fn unread_python() -> &'static Self {
+        static FRAME: LazyLock<Frame> =
+            LazyLock::new(|| Frame { function: Some("[Python code that was not read]".into()), ..Frame::default() });
+        &FRAME
+    }
+
+    /// Whether it is the native frame of an interpreter that is running Python code. PyPy's have no names.
+    pub(super) fn runs_python(&self) -> bool {
+        let starts = |name: &Option<String>, prefix| name.as_ref().is_some_and(|name| name.starts_with(prefix));
+        ["_PyEval_EvalFrame", "PyEval_Eval"].iter().any(|name| starts(&self.function, *name))
+            || starts(&self.module, "libpypy")
     }
 
     pub fn is_python(&self) -> bool {

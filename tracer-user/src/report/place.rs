@@ -46,6 +46,16 @@ pub(super) fn index(frames: &[Arc<Frame>]) -> usize {
     })
 }
 
+/// The index of the interpreter's frame, if Python code made the call and the stack has no Python frames. The frames
+/// inside that one only pass the call on, so none of them is to blame.
+pub(super) fn unread_python(frames: &[Arc<Frame>], place: usize) -> Option<usize> {
+    if !frames.get(place)?.interpreter || frames.iter().any(|frame| frame.is_python()) {
+        return None;
+    }
+    let mut glue = frames.iter().enumerate().skip(place).take_while(|(_, it)| it.interpreter || it.is_plumbing());
+    glue.find(|(_, frame)| frame.runs_python()).map(|(at, _)| at)
+}
+
 /// The name of the autograd node that a native function runs, such as `AddmmBackward0`.
 pub(super) fn autograd_node(function: &str) -> Option<&str> {
     let inside = function.strip_prefix("torch::autograd::")?;

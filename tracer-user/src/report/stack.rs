@@ -27,6 +27,9 @@ pub struct Stack {
     pub(super) entry_point: Option<Arc<str>>,
     #[serde(skip)]
     pub(super) place_index: usize,
+    /// Python code made the call, and its frames were not read. `place_index` is then the interpreter's frame.
+    #[serde(skip)]
+    is_unread_python: bool,
     /// `None` if it has no frames.
     #[serde(skip)]
     pub(crate) place: Option<Arc<Place>>,
@@ -34,10 +37,16 @@ pub struct Stack {
 
 impl Stack {
     pub(super) fn new(frames: Vec<Arc<Frame>>, cut: Option<Cut>) -> Self {
-        let (owner, entry_point) = owner::blame(&frames, cut.is_none());
-        let place_index = place::index(&frames);
-        let place = frames.get(place_index).map(|frame| Arc::new(Place::of(frame)));
-        Self { pool: pools::pool_of(&frames), frames, cut, owner, entry_point, place_index, place }
+        let (mut owner, mut entry_point) = owner::blame(&frames, cut.is_none());
+        let named = place::index(&frames);
+        let unread = place::unread_python(&frames, named);
+        let (place_index, is_unread_python) = (unread.unwrap_or(named), unread.is_some());
+        if is_unread_python && owner == frames[named].owner {
+            (owner, entry_point) = (None, None);
+        }
+        let pool = pools::pool_of(&frames);
+        let stack = Self { pool, frames, cut, owner, entry_point, place_index, is_unread_python, place: None };
+        Self { place: stack.place().map(|frame| Arc::new(Place::of(frame))), ..stack }
     }
 
     pub(super) fn owner_name(&self) -> Option<Arc<str>> {
@@ -47,7 +56,7 @@ impl Stack {
     /// The frame to look at first: the user's own Python line, or an autograd node, or else the first frame that is not
     /// inside CUDA, the C or C++ library, or a caching allocator. Failing that, the first.
     pub fn place(&self) -> Option<&Frame> {
-        self.frames.get(self.place_index).map(Arc::as_ref)
+        self.is_unread_python.then(Frame::unread_python).or_else(|| self.frames.get(self.place_index).map(Arc::as_ref))
     }
 
     fn has_python(&self) -> bool {
@@ -102,8 +111,9 @@ impl Stack {
 
     /// The place, and the callers that are worth a line of a digest.
     pub fn place_and_callers(&self) -> impl Iterator<Item = &Frame> {
-        let (folds, is_users) = (self.has_python(), self.place().is_some_and(Frame::is_users_line));
-        let outer = self.frames.iter().skip(self.place_index).map(Arc::as_ref);
+        let folds = self.has_python() || self.is_unread_python;
+        let is_users = self.place().is_some_and(Frame::is_users_line);
+        let outer = self.place().into_iter().chain(self.frames.iter().skip(self.place_index + 1).map(Arc::as_ref));
         outer.filter(move |frame| if is_users { frame.is_users_line() } else { !(folds && frame.interpreter) })
     }
 

@@ -76,7 +76,7 @@ impl Search {
             let problem = match build {
                 None => continue,
                 Some(Err(unsupported)) => {
-                    format!("{path} is {unsupported}, and gputrace reads ordinary builds of CPython 3.9 to 3.14")
+                    format!("{path} is {unsupported}, and gputrace reads ordinary builds of CPython 3.9 to 3.15")
                 }
                 Some(Ok(build)) => {
                     let interpreter = Interpreter { module: module.clone(), build };

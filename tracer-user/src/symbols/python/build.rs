@@ -6,13 +6,14 @@ use gputrace_ebpf::python::Layout;
 use object::{LittleEndian as LE, elf::Rela64};
 use rustc_hash::FxHashMap;
 
-use super::{LAYOUTS, evaluator};
+use super::{evaluator, layouts};
 use crate::symbols::Elf;
 
-// In `PyTypeObject`.
+// In `PyTypeObject`, in a build with the GIL.
 const TYPE_BASIC_SIZE: u64 = 32;
 const TYPE_DESTRUCTOR: u64 = 48;
 // In the `_Py_DebugOffsets` with which `_PyRuntime` begins from 3.13.
+const PUBLISHED_FREE_THREADED: u64 = 16;
 const PUBLISHED_INTERPRETERS: u64 = 40;
 const PUBLISHED_NEXT: u64 = 64;
 const PUBLISHED_THREADS: u64 = 72;
@@ -39,7 +40,7 @@ pub enum Unsupported {
     Version(u8, u8),
     #[error("a pre-release of Python 3.{0}")]
     PreRelease(u8),
-    #[error("a free-threaded or otherwise unusual build of Python 3.{0}")]
+    #[error("an unusual build of Python 3.{0}")]
     Unusual(u8),
 }
 
@@ -65,9 +66,11 @@ impl Build {
     }
 
     fn inspect(elf: &Elf, minor: u8, address: impl Fn(&str) -> Option<u64>) -> Option<Self> {
-        let mut layout = *LAYOUTS.iter().find(|layout| layout.minor == u16::from(minor))?;
         let (runtime, code_type) = (address("_PyRuntime")?, address("PyCode_Type")?);
-        // Builds without the GIL, and those that trace references, have longer object headers, which move this field.
+        let is_free_threaded = minor >= 13 && word(elf, runtime.checked_add(PUBLISHED_FREE_THREADED)?)? == 1;
+        let mut layout = layouts().find(|it| (it.minor, it.header_extra != 0) == (minor.into(), is_free_threaded))?;
+        let code_type = code_type.checked_add(layout.header_extra.into())?;
+        // Builds that trace references have longer object headers still, which move this field.
         if word(elf, code_type.checked_add(TYPE_BASIC_SIZE)?)? != u64::from(layout.code_size) {
             return None;
         }
@@ -96,7 +99,7 @@ fn minor_version(elf: &Elf, address: impl Fn(&str) -> Option<u64>) -> Result<u8,
         return known.map(|(_, minor)| minor).ok_or(Unsupported::Old);
     };
     let [major, minor, _, release] = (version as u32).to_be_bytes();
-    if major != 3 || !LAYOUTS.iter().any(|layout| layout.minor == u16::from(minor)) {
+    if major != 3 || !layouts().any(|layout| layout.minor == u16::from(minor)) {
         return Err(Unsupported::Version(major, minor));
     }
     if release >> 4 < RELEASE_CANDIDATE { Err(Unsupported::PreRelease(minor)) } else { Ok(minor) }

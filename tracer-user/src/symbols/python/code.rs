@@ -25,7 +25,8 @@ impl Code {
     pub fn read<'a>(layout: &Layout, code: &python::Code, object: impl Fn(Part, u64) -> &'a [u8]) -> Self {
         let contents = |part| {
             let bytes = object(part, field(&code.words, layout.part(part)));
-            let contents = layout.contents(part, &record::read::<ObjectHead>(bytes))?;
+            let head: ObjectHead = record::read(bytes.get(layout.header_extra.into()..)?);
+            let contents = layout.contents(part, &head)?;
             Some((bytes.get(contents.start as usize..contents.end as usize)?, contents.width as usize))
         };
         let text = |part| contents(part).and_then(|(bytes, width)| decode(bytes, width));

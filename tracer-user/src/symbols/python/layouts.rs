@@ -23,6 +23,10 @@ const V3_9: Layout = Layout {
     code_size: 176,
     ascii_size: 48,
     unicode_size: 72,
+    header_extra: 0,
+    state_shift: 0,
+    frame_tlbc_index: 0,
+    code_tlbc: 0,
 };
 
 const V3_10: Layout = Layout { minor: 10, frame_position: 96, ..V3_9 };
@@ -84,4 +88,40 @@ const V3_14: Layout = Layout {
     ..V3_13
 };
 
+const V3_15: Layout = Layout {
+    minor: 15,
+    runtime_interpreters: 936,
+    interpreter_next: 7264,
+    interpreter_threads: 7336,
+    thread_id: 176,
+    ..V3_14
+};
+
+/// The same version without the GIL. Its objects have longer headers, which move all their fields.
+const fn free_threaded(usual: Layout) -> Layout {
+    const EXTRA: u16 = 16;
+    let moved = Layout {
+        header_extra: EXTRA,
+        code_name: usual.code_name + EXTRA,
+        code_file: usual.code_file + EXTRA,
+        code_lines: usual.code_lines + EXTRA,
+        code_first_line: usual.code_first_line + EXTRA,
+        code_first_traceable: usual.code_first_traceable + EXTRA,
+        code_size: usual.code_size + EXTRA,
+        ascii_size: usual.ascii_size + EXTRA,
+        unicode_size: usual.unicode_size + EXTRA,
+        ..usual
+    };
+    match usual.minor {
+        13 => moved,
+        _ => Layout { state_shift: 6, frame_tlbc_index: 72, frame_entry: 78, code_tlbc: 224, code_size: 232, ..moved },
+    }
+}
+
+/// The builds with the GIL, up to 3.14. [`layouts`] has every build.
 pub const LAYOUTS: [Layout; 6] = [V3_9, V3_10, V3_11, V3_12, V3_13, V3_14];
+
+/// The layout of every build that gputrace reads.
+pub fn layouts() -> impl Iterator<Item = Layout> {
+    LAYOUTS.into_iter().chain([V3_15]).chain([V3_13, V3_14, V3_15].map(free_threaded))
+}

@@ -9,5 +9,5 @@ mod lines;
 pub use self::{
     build::{Build, Unsupported},
     code::Code,
-    layouts::LAYOUTS,
+    layouts::{LAYOUTS, layouts},
 };
