@@ -35,6 +35,7 @@ pub mod regions;
 pub mod remains;
 mod standins;
 mod store;
+pub mod symbols;
 pub mod tool;
 pub mod torch;
 mod wheels;

@@ -32,7 +32,7 @@ pub fn prepare() -> Result<()> {
     crate::copied_code::prepare()?;
     crate::devices::prepare()?;
     host::new_delete(Allocator::Glibc)?;
-    for minor in 9..=14 {
+    for minor in 9..=15 {
         CPython::get(minor)?.layout()?;
     }
     for minor in [9, 12] {
@@ -40,7 +40,12 @@ pub fn prepare() -> Result<()> {
     }
     CPython::get(8)?;
     crate::consumers()?;
+    for minor in 13..=15 {
+        CPython::get(minor)?.free_threaded_layout()?;
+    }
+    CPython::without_gil(13)?;
     CPython::free_threaded()?;
+    crate::symbols::prepare()?;
     CPython::shared()?;
     crate::prometheus()?;
     crate::cupti::prepare()?;

@@ -32,6 +32,11 @@ pub fn mypy() -> Result<Program> {
     with_packages("mypy", include_str!("../pins/mypy.txt"))
 }
 
+/// A Python that can import `numba`.
+pub(crate) fn numba() -> Result<Program> {
+    with_packages("numba", include_str!("../pins/numba.txt"))
+}
+
 fn with_packages(name: &str, requirements: &str) -> Result<Program> {
     let python = Interpreter::find()?;
     Ok(python.program(python.packages(name, requirements)?))

@@ -34,6 +34,13 @@ pub const TEST_TOOLS: &[Package] = &[
     Package("gdb", || on_path("gdb")),
     Package("strace", || on_path("strace")),
 ];
+/// What makes each layout of debug data.
+pub const DEBUG_DATA: &[Package] = &[
+    Package("clang", || on_path("clang")),
+    Package("llvm", || on_path("llvm-dwp")),
+    Package("dwz", || on_path("dwz")),
+    Package("xz-utils", || on_path("xz")),
+];
 pub const OPENCL: &[Package] = &[
     Package("pocl-opencl-icd", || Path::new("/etc/OpenCL/vendors/pocl.icd").exists()),
     Package("ocl-icd-opencl-dev", || Path::new("/usr/include/CL/cl.h").exists()),

@@ -28,6 +28,7 @@ pub fn build_and_prepare() -> Result<Vec<Artifact>> {
         system::ALLOCATORS,
         system::GO,
         system::TEST_TOOLS,
+        system::DEBUG_DATA,
         system::OPENCL,
         system::CONSUMERS,
     ])?;

@@ -265,6 +265,7 @@ impl Collector {
                 Answer::Location(id, location) => Event::Location(id, location),
                 Answer::Kernel(id, name) => Event::Kernel(id, name),
                 Answer::Code(id, code) => Event::KernelCode(id, code),
+                Answer::Note(text) => Event::Note(super::event::Note { text, missed_calls: false }),
             });
         })
     }

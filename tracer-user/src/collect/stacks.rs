@@ -16,14 +16,17 @@ use crate::{
     probes::Tracer,
     symbols::{
         self, Cut, ElfCache, FileId, Frame, Location, LocationId, Namer, PYTHON_MODULE, Question, Stack, StackId,
+        jit::{Descriptors, Generated, Jit},
     },
-    target::Process,
+    target::{Process, ProcessId},
 };
 
 /// Distinct stacks kept. At 30 frames each, these take about 200 MB.
 const MAX_STACKS: usize = 500_000;
 /// Distinct lines of Python kept. A program that generates code has no end of them.
 const MAX_PYTHON_LINES: usize = 500_000;
+/// Distinct places in generated code that get names.
+const MAX_GENERATED: usize = 500_000;
 
 /// Ids remembered. The kernel stops remembering long before, and from then on sends a new stack with each call.
 const MAX_SENT: usize = 1 << 20;
@@ -33,6 +36,7 @@ const MAX_SENT: usize = 1 << 20;
 pub struct Addresses {
     rules: FxHashMap<u64, Rule>,
     locations: FxHashMap<u64, LocationId>,
+    jit: Jit,
 }
 
 #[derive(Default)]
@@ -44,6 +48,9 @@ pub struct Stacks {
     ids: FxHashMap<Stack, StackId>,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
+    /// By process, address and the checksum of the function's symbol, since other code can come to lie there.
+    generated: FxHashMap<(ProcessId, u64, u32), LocationId>,
+    descriptors: Descriptors,
     packages: Packages,
     /// Copies under way, by thread.
     copies: FxHashMap<u32, StackCopy>,
@@ -89,7 +96,7 @@ impl Stacks {
         let mut end = End::from_code(head.end);
         if head.header.flags & StackHead::COPIED != 0 {
             let mut copy = self.copies.remove(&head.header.thread).unwrap_or_default();
-            end = match finish(tracee, &head, &mut copy, &mut frames, helpers) {
+            end = match finish(tracee, &mut self.descriptors, &head, &mut copy, &mut frames, helpers) {
                 End::Unreadable if end == End::CopyBudget => end,
                 finished => finished,
             };
@@ -151,7 +158,7 @@ impl Stacks {
     }
 
     fn next_location(&self) -> LocationId {
-        LocationId((self.locations.len() + self.python_lines.len()) as u32)
+        LocationId((self.locations.len() + self.python_lines.len() + self.generated.len()) as u32)
     }
 
     fn python_line(&mut self, process: &Process, mut frame: Frame, sink: &mut impl Sink) -> LocationId {
@@ -173,6 +180,12 @@ impl Stacks {
             return *id;
         }
         let module = tracee.module_at(pc, helpers.tracer, helpers.files, helpers.sink);
+        if module.is_none()
+            && let Some(id) = self.generated_location(tracee, pc, helpers)
+        {
+            tracee.addresses.locations.insert(pc, id);
+            return id;
+        }
         let offset = pc.wrapping_sub(module.as_ref().map_or(0, |module| module.bias));
         let next = self.next_location();
         let id = *self.locations.entry((module.as_ref().map(|module| module.elf.id), offset)).or_insert_with(|| {
@@ -186,11 +199,34 @@ impl Stacks {
         tracee.addresses.locations.insert(pc, id);
         id
     }
+
+    fn generated_location(
+        &mut self,
+        tracee: &mut Tracee,
+        pc: u64,
+        helpers: &mut Helpers<impl Sink>,
+    ) -> Option<LocationId> {
+        let code =
+            (self.generated.len() < MAX_GENERATED).then(|| generated_at(tracee, &mut self.descriptors, pc))??;
+        let (key, next) = ((tracee.id, pc, code.symbol(pc).map_or(0, crc32fast::hash)), self.next_location());
+        Some(*self.generated.entry(key).or_insert_with(|| {
+            (helpers.sink)(Event::Location(next, Generated::unnamed(pc)));
+            helpers.namer.ask_for_generated(&tracee.process, next, code, pc);
+            next
+        }))
+    }
+}
+
+/// What the process has made known of the code at an address that is in none of its files.
+fn generated_at(tracee: &mut Tracee, descriptors: &mut Descriptors, pc: u64) -> Option<Generated> {
+    let own_pid = tracee.description().namespace_pid.unwrap_or(tracee.process.pid());
+    tracee.addresses.jit.find(pc, (&tracee.process, own_pid), &tracee.space, descriptors)
 }
 
 /// Walks on from the frame that missed, which is the last of `frames`.
 fn finish(
     tracee: &mut Tracee,
+    descriptors: &mut Descriptors,
     head: &StackHead,
     copy: &mut StackCopy,
     frames: &mut Vec<u64>,
@@ -199,12 +235,12 @@ fn finish(
     let mut frame = head.resume;
     loop {
         let known = tracee.addresses.rules.get(&frame.pc).copied();
-        let rule = known.unwrap_or_else(|| {
-            let module = tracee.module_at(frame.pc, helpers.tracer, helpers.files, helpers.sink);
-            module.map_or(Rule::stop(End::UnknownCode), |module| {
-                symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias))
-            })
-        });
+        let rule =
+            known.unwrap_or_else(|| match tracee.module_at(frame.pc, helpers.tracer, helpers.files, helpers.sink) {
+                Some(module) => symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)),
+                None => generated_at(tracee, descriptors, frame.pc)
+                    .map_or(Rule::stop(End::UnknownCode), |code| code.rule(frame.pc)),
+            });
         // A rule that was installed and still missed may have been pushed out of the table.
         if known.is_none() || frame == head.resume {
             tracee.addresses.rules.insert(frame.pc, rule);

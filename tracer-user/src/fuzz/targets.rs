@@ -21,7 +21,8 @@ use crate::{
     symbols::{
         self, Elf, Names,
         device_code::{DeviceCode, fatbin},
-        python::{Build, Code, LAYOUTS},
+        jit::{Generated, JitObject},
+        python::{Build, Code, LAYOUTS, layouts},
     },
     target::{Process, path_of},
 };
@@ -47,16 +48,35 @@ fn library(flags: &[&str]) -> Vec<u8> {
 /// Headers, symbols, code, unwind tables, debug information, and CPython's type objects.
 #[test]
 fn elf() {
-    let samples = [&["-g"][..], &["-g", "-gz"], &["-s"], &["-Wl,--no-eh-frame-hdr"]].map(library);
+    let samples =
+        [&["-g"][..], &["-g", "-gz"], &["-g", "-gsplit-dwarf"], &["-s"], &["-Wl,--no-eh-frame-hdr"]].map(library);
     fuzz("elf", 300, &samples, mutate::bytes, |bytes| {
         let Ok(elf) = Elf::open(in_memory(bytes), "/sample").map(Arc::new) else { return false };
         let survey = Survey::of(&elf, &probes::Options { host: true, host_copies: Some(0), ..Default::default() });
-        let (python, names) = (Build::find(&elf, true), Names::load(&elf, &Process::myself().unwrap()));
+        let process = Process::myself().unwrap();
+        let (python, mut names) = (Build::find(&elf, true), Names::load(&elf, &process));
         let _ = (elf.built_in_path(), elf.imports().count(), DeviceCode::default().name_of_stub(&elf, 0));
         for address in elf.symbols().take(64).map(|symbol| symbol.address().wrapping_add(4)) {
-            let _ = (symbols::rule_at(&elf, address), names.frames(address), elf.string_at(address));
+            let _ = (symbols::rule_at(&elf, address), names.frames(address, &process), elf.string_at(address));
         }
         survey.is_allocator() && !survey.sites.is_empty() && python.is_some_and(|build| build.is_ok())
+    });
+}
+
+/// An object as a JIT compiler registers it: not yet relocated, and with an address for its code.
+#[test]
+fn jit_object() {
+    const CODE: u64 = 0x7f00_0000_0000;
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("sample.o");
+    fs::write(&path, library(&["-g", "-c", "-o", "a.out"])).unwrap();
+    let moved = format!("--change-section-address=.text={CODE}");
+    assert!(Command::new("objcopy").arg(moved).arg(&path).status().unwrap().success());
+    fuzz("jit_object", 300, &[fs::read(path).unwrap()], mutate::bytes, |bytes| {
+        let Some(object) = JitObject::link(bytes.into()).map(Arc::new) else { return false };
+        let (has_rule, code) = (object.rule(CODE).is_some(), Generated::Object(object));
+        let frames: Vec<_> = (CODE..CODE + 128).step_by(16).flat_map(|at| code.location(at).frames).collect();
+        has_rule && frames.iter().any(|frame| frame.function.as_deref() == Some("cudaMalloc") && frame.line.is_some())
     });
 }
 
@@ -68,8 +88,8 @@ fn python_code() {
     let object = [&[0; 16][..], &24u64.to_le_bytes(), &[0; 8], &[0x64; 96]].concat();
     fuzz("python_code", 2000, &[[&[0; CODE_BYTES][..], &object].concat()], mutate::bytes, |bytes| {
         let (code, object) = (record::read(bytes), bytes.get(CODE_BYTES..).unwrap_or_default());
-        let frames = LAYOUTS.iter().flat_map(|layout| {
-            let read = Code::read(layout, &code, |_: Part, _| object);
+        let frames = layouts().flat_map(|layout| {
+            let read = Code::read(&layout, &code, |_: Part, _| object);
             [0, 6, u32::from(layout.code_size) + 6, u32::MAX].map(|position| read.frame_at(position))
         });
         frames.flatten().filter(|frame| frame.file.is_some()).count() > 0

@@ -1,10 +1,12 @@
 //! Reads the target's files: unwind rules, names, source lines and kernel names.
 
 mod address_space;
+mod debug;
 mod demangle;
 pub(crate) mod device_code;
 mod elf;
 mod frame;
+pub(crate) mod jit;
 mod mapped;
 mod namer;
 mod names;

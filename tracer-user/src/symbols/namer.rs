@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Code, Elf, FileId, Image, Location, LocationId, Module, demangle, demangle::kernel_of_stub,
-    device_code::DeviceCode, names::Names,
+    device_code::DeviceCode, jit::Generated, names::Names,
 };
 use crate::{progress::Progress, target::Process};
 
@@ -33,12 +33,16 @@ pub enum Answer {
     Location(LocationId, Location),
     Kernel(KernelId, String),
     Code(KernelId, Code),
+    /// A sentence on debug data that is missing or cannot be read.
+    Note(String),
 }
 
 enum Job {
     Question(Module, Question),
     /// With the kernel's mangled name.
     Code(KernelId, Image, Vec<u8>),
+    /// With the address in memory.
+    Generated(LocationId, Generated, u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -66,6 +70,10 @@ impl Namer {
     /// Asks what a kernel uses, according to the cubins of its image.
     pub fn ask_for_code(&mut self, process: &Arc<Process>, kernel: KernelId, image: Image, symbol: Vec<u8>) {
         self.send(process, Job::Code(kernel, image, symbol));
+    }
+
+    pub(crate) fn ask_for_generated(&mut self, process: &Arc<Process>, id: LocationId, code: Generated, address: u64) {
+        self.send(process, Job::Generated(id, code, address));
     }
 
     fn send(&mut self, process: &Arc<Process>, job: Job) {
@@ -105,6 +113,7 @@ fn work(asked: &mpsc::Receiver<(Arc<Process>, Job)>, answers: &mpsc::Sender<Vec<
                     used.insert(module.elf.id, module.elf.clone());
                     answer(names, &mut device_code, &process, &module, question).unwrap_or_default()
                 }
+                Job::Generated(id, code, address) => vec![Answer::Location(id, code.location(address))],
                 Job::Code(kernel, image, symbol) => {
                     vec![Answer::Code(kernel, device_code.code(&process, &image, &symbol))]
                 }
@@ -121,7 +130,7 @@ fn work(asked: &mpsc::Receiver<(Arc<Process>, Job)>, answers: &mpsc::Sender<Vec<
 }
 
 fn answer(
-    names: &Names,
+    names: &mut Names,
     device_code: &mut DeviceCode,
     process: &Process,
     module: &Module,
@@ -129,9 +138,10 @@ fn answer(
 ) -> Option<Vec<Answer>> {
     let (kernel, symbol) = match question {
         Question::Location(id, offset) => {
-            let location =
-                Location { module: Some(module.elf.path.clone()), offset, frames: names.frames(offset), package: None };
-            return Some(vec![Answer::Location(id, location)]);
+            let (path, frames) = (&module.elf.path, names.frames(offset, process));
+            let location = Location { module: Some(path.clone()), offset, frames, package: None };
+            let notes = names.new_problems().map(|problem| Answer::Note(problem.text(path)));
+            return Some(notes.chain([Answer::Location(id, location)]).collect());
         }
         Question::KernelAt(kernel, address) => {
             let by_symbol = || Some(names.function(address).filter(|(start, _)| *start == address)?.1.to_vec());

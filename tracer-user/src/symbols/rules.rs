@@ -28,10 +28,8 @@ fn entry_for(elf: &Elf, address: u64) -> Option<Entry<'_>> {
     let bases = BaseAddresses::default();
     let Some(index_at) = elf.segment_address(object::elf::PT_GNU_EH_FRAME) else {
         // A static executable may have no index.
-        let (at, bytes) = elf.section(".eh_frame").filter(|(_, bytes)| bytes.len() <= MAX_UNINDEXED_BYTES)?;
-        let (section, bases) = (EhFrame::new(bytes, LittleEndian), bases.set_eh_frame(at));
-        let entry = section.fde_for_address(&bases, address, EhFrame::cie_from_offset).ok()?;
-        return Some(Entry { section, bases, entry });
+        let (at, bytes) = elf.section(".eh_frame")?;
+        return entry_without_index(bytes, bases.set_eh_frame(at), address);
     };
     let bases = bases.set_eh_frame_hdr(index_at);
     let index = EhFrameHdr::new(elf.bytes_at(index_at)?, LittleEndian).parse(&bases, 8).ok()?;
@@ -42,6 +40,17 @@ fn entry_for(elf: &Elf, address: u64) -> Option<Entry<'_>> {
     table.lookup(address, &bases).ok()?.direct().ok()?.checked_sub(at)?;
     let entry = table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;
     Some(Entry { section, bases, entry })
+}
+
+fn entry_without_index(bytes: &[u8], bases: BaseAddresses, address: u64) -> Option<Entry<'_>> {
+    let section = (bytes.len() <= MAX_UNINDEXED_BYTES).then(|| EhFrame::new(bytes, LittleEndian))?;
+    let entry = section.fde_for_address(&bases, address, EhFrame::cie_from_offset).ok()?;
+    Some(Entry { section, bases, entry })
+}
+
+/// The rule that the bytes of an `.eh_frame` give for an address, if they cover it.
+pub(super) fn rule_in_section(bytes: &[u8], bases: BaseAddresses, address: u64) -> Option<Rule> {
+    Some(entry_without_index(bytes, bases, address)?.rule(address).unwrap_or(Rule::stop(End::UnsupportedRule)))
 }
 
 /// The extent of the function that holds an address, whether or not it has a name.
