@@ -1,5 +1,6 @@
 //! `--scan`: the pause, and blocks on the device.
 
+mod driver_records;
 mod heap;
 mod verdicts;
 
@@ -29,6 +30,11 @@ fn worked(program: &Program, flags: &[&str]) -> Result<(Workload, Tracer)> {
     Ok((workload, tracer))
 }
 
+/// The workload on a driver that keeps no address, so that the program's own pointers alone decide.
+fn without_records() -> Result<Program> {
+    Ok(workloads::lost_on_device()?.env("STANDIN_RECORDS", "0"))
+}
+
 fn assert_device_classes(trace: &Trace) -> Result<()> {
     let verdicts = Verdicts::of(trace)?;
     let device = [
@@ -50,17 +56,17 @@ fn assert_device_classes(trace: &Trace) -> Result<()> {
 
 #[test]
 fn device_blocks_are_classed_at_the_exit() -> Result<()> {
-    assert_device_classes(&harness::run(&workloads::lost_on_device()?, &["--scan"])?)
+    assert_device_classes(&harness::run(&without_records()?, &["--scan"])?)
 }
 
 #[test]
 fn device_blocks_are_classed_after_an_attach() -> Result<()> {
-    assert_device_classes(&harness::attach(&workloads::lost_on_device()?, &["--scan"])?)
+    assert_device_classes(&harness::attach(&without_records()?, &["--scan"])?)
 }
 
 #[test]
 fn a_target_that_exits_first_is_not_scanned() -> Result<()> {
-    let (mut workload, tracer) = worked(&workloads::lost_on_device()?, &["--scan"])?;
+    let (mut workload, tracer) = worked(&without_records()?, &["--scan"])?;
     assert!(workload.finish()?.success());
     let trace = tracer.finish()?;
     assert!(Verdicts::of(&trace)?.failure().contains("exited first"));
@@ -70,7 +76,7 @@ fn a_target_that_exits_first_is_not_scanned() -> Result<()> {
 
 #[test]
 fn a_thread_that_will_not_stop_times_out() -> Result<()> {
-    let program = workloads::lost_on_device()?.arg("--stuck");
+    let program = without_records()?.arg("--stuck");
     let trace = harness::attach(&program, &["--scan", "--scan-timeout=300ms"])?;
     assert!(Verdicts::of(&trace)?.failure().contains("had not stopped by --scan-timeout"));
     Ok(())
@@ -86,7 +92,7 @@ fn a_slow_scan_times_out() -> Result<()> {
 
 #[test]
 fn the_target_resumes_if_gputrace_is_killed() -> Result<()> {
-    let program = workloads::lost_on_device()?.arg("--stuck");
+    let program = without_records()?.arg("--stuck");
     let (mut workload, tracer) = worked(&program, &["--scan", "--scan-timeout=10m"])?;
     tracer.signal(Signal::INT)?;
     wait_until("the pause", || Ok(state(workload.pid())? == 't'))?;
@@ -97,7 +103,7 @@ fn the_target_resumes_if_gputrace_is_killed() -> Result<()> {
 
 #[test]
 fn a_stopped_target_stays_stopped() -> Result<()> {
-    let (mut workload, tracer) = worked(&workloads::lost_on_device()?, &["--scan"])?;
+    let (mut workload, tracer) = worked(&without_records()?, &["--scan"])?;
     send(workload.pid(), Signal::STOP)?;
     wait_until("the stop", || Ok(state(workload.pid())? == 'T'))?;
     assert_device_classes(&tracer.stop()?)?;
@@ -139,7 +145,7 @@ fn an_exec_that_ends_other_threads_is_not_the_exit() -> Result<()> {
 
 #[test]
 fn the_command_runs_on_after_the_scan_at_the_end_of_duration() -> Result<()> {
-    let program = workloads::lost_on_device()?.env("WORKLOAD_GATED", "1");
+    let program = without_records()?.env("WORKLOAD_GATED", "1");
     let mut tracer = Tracer::run(&program, &["--scan", "--duration=3s"])?;
     tracer.process.write("go\n")?;
     tracer.process.wait_stderr("gputrace: saved")?;

@@ -15,6 +15,7 @@ struct block {
     size_t bytes; /* 0 while free */
     const struct object *context;
     struct pool_usage *pool; /* null unless the block counts towards a pool */
+    volatile CUdeviceptr *record;
     struct block *next;
 };
 
@@ -100,7 +101,9 @@ static CUdeviceptr take(enum space space, size_t bytes, const struct object *con
     }
     if (pool && (pool->bytes += bytes) > pool->peak)
         pool->peak = pool->bytes;
-    return arena->base + offset_of(arena, shift - SMALLEST_SHIFT, block);
+    CUdeviceptr address = arena->base + offset_of(arena, shift - SMALLEST_SHIFT, block);
+    block->record = record_new(address);
+    return address;
 }
 
 static void give_back(enum space space, int class, struct block *block) {
@@ -111,6 +114,7 @@ static void give_back(enum space space, int class, struct block *block) {
         block->pool->bytes -= block->bytes;
     if (block->bytes >= RETURNED_TO_KERNEL)
         madvise(arena->contents + offset_of(arena, class, block), block->bytes, MADV_DONTNEED);
+    record_delete(block->record);
     *block = (struct block){.next = arena->classes[class].unused};
     arena->classes[class].unused = block;
 }
@@ -120,7 +124,7 @@ static CUresult allocate(enum space space, size_t bytes, const struct object *co
     if (!address || !bytes)
         return CUDA_ERROR_INVALID_VALUE;
     pthread_mutex_lock(&lock);
-    CUdeviceptr taken = take(space, bytes, context, pool);
+    CUdeviceptr taken = take(space, settings.doubles_blocks ? 2 * bytes : bytes, context, pool);
     pthread_mutex_unlock(&lock);
     if (!taken)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -189,5 +193,14 @@ bool arena_find(CUdeviceptr address, enum space *space, CUdevice *device) {
         return false;
     *space = place.space;
     *device = place.block->context->device;
+    return true;
+}
+
+bool arena_extent(CUdeviceptr address, CUdeviceptr *start, size_t *bytes) {
+    struct place place = locate(address);
+    if (!place.block)
+        return false;
+    *start = address - place.offset;
+    *bytes = place.block->bytes;
     return true;
 }

@@ -21,7 +21,8 @@
 
 /* init.c */
 extern struct settings {
-    int devices;
+    int devices, records;
+    bool doubles_blocks;
     uint64_t capacity, sync_ns, free_ns, block_ns, copy_bytes_per_us;
 } settings;
 extern struct process_usage *usage;
@@ -88,6 +89,15 @@ CUresult arena_free(CUdeviceptr address, bool pinned);
 void arena_release(const struct object *context);
 char *arena_contents(CUdeviceptr address, size_t bytes, bool host_allowed);
 bool arena_find(CUdeviceptr address, enum space *space, CUdevice *device);
+bool arena_extent(CUdeviceptr address, CUdeviceptr *start, size_t *bytes);
+
+/* records.c */
+volatile CUdeviceptr *record_new(CUdeviceptr address);
+void record_delete(volatile CUdeviceptr *record);
+
+/* lies.c */
+bool lies_about(const char *topic);
+void *private_function(const char *name);
 
 /* memory.c */
 bool is_registered(CUdeviceptr address);

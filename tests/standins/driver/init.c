@@ -95,6 +95,8 @@ static void open_device(void) {
 static void initialize(void) {
     settings = (struct settings){
         .devices = choose_devices(usage->gpus),
+        .records = env_number("STANDIN_RECORDS", 1),
+        .doubles_blocks = lies_about("size"),
         .capacity = machine_capacity(),
         .sync_ns = env_number("STANDIN_SYNC_US", 0) * 1000,
         .free_ns = env_number("STANDIN_FREE_US", 0) * 1000,
@@ -145,7 +147,7 @@ static int introduced_in(const char *name, int revision) {
 
 static void *find_export(const char *name, int release, cuuint64_t flags) {
     static const char *const revisions[] = {"", "_v2", "_v3", "_v4"}, *const streams[] = {"_ptds", "_ptsz", ""};
-    void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), *found = NULL;
+    void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), *found = private_function(name);
     for (int revision = 4; revision >= 1 && !found; revision--) {
         if (release < introduced_in(name, revision))
             continue;

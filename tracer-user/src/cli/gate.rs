@@ -64,6 +64,10 @@ impl Gate {
                 report.leak_rows().iter().any(|leak| leak.class == Class::Uncertain),
                 "the fate of some blocks is uncertain",
             ),
+            (
+                self.rests_on_unverified(report),
+                "device, managed or pinned blocks may be reachable only from the driver",
+            ),
             (report.quality.counters.unsized_blocks != 0, "the size of some blocks is unknown"),
             (!report.has_cuda() && !report.run.host, "no process loaded CUDA"),
             (report.has_untraced_tensors(), "PyTorch's tensors were not traced"),
@@ -75,6 +79,13 @@ impl Gate {
             }
             None => Ok(status),
         }
+    }
+
+    /// Whether `--fail-on-leak` would fail if the blocks that are reachable only by a guess about the driver were lost.
+    fn rests_on_unverified(&self, report: &Report) -> bool {
+        let at_worst = |row: &Leak| if row.is_unverified() { row.bytes } else { leaked_bytes(row) };
+        let at_worst = report.leak_rows().iter().map(at_worst).fold(0, u64::saturating_add);
+        self.fail_on_leak.is_some_and(|allowed| at_worst > allowed)
     }
 }
 

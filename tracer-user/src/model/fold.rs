@@ -43,6 +43,7 @@ pub struct Fold {
     launches: OpenLaunches,
     /// By stack id.
     cuts: Vec<Option<Cut>>,
+    driver_stacks: super::driver_stacks::DriverStacks,
     processes: FxHashMap<ProcessId, ProcessState>,
     sites: Sites,
     tasks: Tasks,
@@ -73,6 +74,7 @@ impl Fold {
             incidents: OpenIncidents::default(),
             launches: OpenLaunches::default(),
             cuts: Vec::new(),
+            driver_stacks: Default::default(),
             processes: FxHashMap::default(),
             sites: Sites::default(),
             tasks: Tasks::default(),
@@ -134,10 +136,12 @@ impl Fold {
                 self.cuts.resize(self.cuts.len().max(id.0 as usize + 1), None);
                 self.cuts[id.0 as usize] = stack.cut;
                 self.sites.work.stack(id, &stack);
+                self.driver_stacks.stack(id, &stack);
                 self.tables.stacks.insert(id, stack);
             }
             Event::Location(id, location) => {
                 self.sites.work.location(id, &location);
+                self.driver_stacks.location(id, &location);
                 self.tables.locations.insert(id, location);
             }
             Event::Kernel(id, name) => drop(self.tables.kernels.insert(id, name)),
@@ -237,7 +241,10 @@ impl Fold {
     }
 
     pub fn snapshot(&self, process: ProcessId) -> Snapshot {
-        self.processes.get(&process).map(|state| Snapshot::of(state, &self.sites)).unwrap_or_default()
+        self.processes
+            .get(&process)
+            .map(|state| Snapshot::of(state, &self.sites, &self.driver_stacks))
+            .unwrap_or_default()
     }
 
     /// Replaces the verdicts of any earlier scan, unless this one failed. `at_ns` is on the events' clock.

@@ -6,6 +6,7 @@ mod combine;
 mod copies;
 mod counters;
 mod devices;
+mod driver_stacks;
 mod fold;
 mod gpu_timing;
 mod graphs;

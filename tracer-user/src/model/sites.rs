@@ -253,6 +253,10 @@ impl Sites {
         self.sites[entry.site.0 as usize].site.ledger
     }
 
+    pub fn stack_of(&self, entry: &Entry) -> Option<StackId> {
+        self.sites[entry.site.0 as usize].site.stack
+    }
+
     pub fn totals(&self, space: Space) -> Totals {
         self.spaces[space as usize].totals
     }

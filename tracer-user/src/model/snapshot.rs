@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{
     Class,
+    driver_stacks::DriverStacks,
     process::ProcessState,
     sites::{Entry, Sites, Standing},
     stores::Store,
@@ -31,6 +32,8 @@ pub struct Snapshot {
     pub allocator: Vec<Range<u64>>,
     /// The process has no blocks but these.
     pub from_start: bool,
+    /// The addresses of the heap blocks that NVIDIA's driver allocated, in no order.
+    pub drivers_own: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +44,7 @@ pub struct Verdict {
 }
 
 impl Snapshot {
-    pub(super) fn of(state: &ProcessState, sites: &Sites) -> Self {
+    pub(super) fn of(state: &ProcessState, sites: &Sites, driver_stacks: &DriverStacks) -> Self {
         let live = |address, entry: &Entry| LiveBlock {
             address,
             bytes: entry.bytes,
@@ -66,6 +69,8 @@ impl Snapshot {
         }
         snapshot.blocks.reserve_exact(state.heap.blocks.count());
         snapshot.blocks.extend(state.heap.blocks.iter().map(|(address, entry)| live(*address, entry)));
+        let own = state.heap.blocks.iter().filter(|(_, entry)| driver_stacks.contains(sites.stack_of(entry)));
+        snapshot.drivers_own.extend(own.map(|(address, _)| *address));
         snapshot
             .freed
             .extend(state.freed.iter().flatten().map(|(address, bytes)| *address..address.saturating_add(*bytes)));

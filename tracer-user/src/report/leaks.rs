@@ -120,7 +120,8 @@ impl Leak {
             _ => text::counted(self.bytes, "byte"),
         };
         let (blocks, verb) = (text::counted(self.blocks, "block"), if self.total_bytes() == 1 { "is" } else { "are" });
-        self.class.is_verdict().then(|| format!("{bytes} in {blocks} {verb} {}", self.class.words()))
+        let caveat = if self.is_unverified() { " (unverified)" } else { "" };
+        self.class.is_verdict().then(|| format!("{bytes} in {blocks} {verb} {}{caveat}", self.class.words()))
     }
 
     /// Such as `allocated by cuBLAS, entered through cublasCreate_v2`, unless it is the application's own, as

@@ -43,6 +43,7 @@ impl Quality {
         notes.extend(entry_only_note(recording));
         notes.extend(super::regions::notes(recording));
         notes.extend(super::graphs::notes(recording));
+        notes.extend(super::scan::note(leaks));
 
         let unsized_calls = calls.iter().map(|call| call.unsized_calls).fold(0, u64::saturating_add);
         if unsized_calls > 0 {

@@ -62,6 +62,27 @@ impl Class {
     }
 }
 
+impl Leak {
+    /// Whether it is called reachable although the pointer that was found may be the driver's own.
+    pub(crate) fn is_unverified(&self) -> bool {
+        self.class == Class::Reachable && !self.space.is_host()
+    }
+}
+
+/// The caveat of the rows that are [unverified](Leak::is_unverified).
+pub(super) fn note(leaks: &[Leak]) -> Option<String> {
+    let unverified = leaks.iter().filter(|leak| leak.is_unverified() && !leak.stands_back());
+    let blocks = unverified.map(|leak| leak.blocks).fold(0, u64::saturating_add);
+    (blocks != 0).then(|| {
+        format!(
+            "`reachable` is unverified for device, managed and pinned memory ({}): the driver keeps each block's address \
+             too, so a lost block can look reachable. `run --host --scan` leaves out the records in the driver's heap, \
+             and `gputrace selftest` shows whether that is enough on a GPU.",
+            text::counted(blocks, "block")
+        )
+    })
+}
+
 /// The live blocks of one class in one space, less those that are suppressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct ClassTotal {

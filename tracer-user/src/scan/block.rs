@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::ranges::Ranges;
 use crate::{model::LiveBlock, probes::api::Space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub struct Block {
     /// It may have been freed unseen, so it gets no verdict, and counts as held.
     pub uncertain: bool,
     pub space: Space,
+    /// The driver keeps its records in this heap block, so a pointer in it holds none of CUDA's blocks.
+    pub is_record: bool,
 }
 
 impl Block {
@@ -39,7 +42,8 @@ impl Block {
                 Space::Pinned => Kind::Pinned,
                 Space::Device | Space::Managed | Space::Tensor => Kind::Device,
             };
-            Self { address: live.address, bytes: live.bytes, kind, uncertain: live.uncertain, space: live.space }
+            let LiveBlock { address, bytes, uncertain, space, .. } = live;
+            Self { address, bytes, kind, uncertain, space, is_record: false }
         };
         let mut blocks: Vec<_> = live.into_iter().map(block).collect();
         blocks.sort_unstable_by_key(|block| block.address);
@@ -47,7 +51,7 @@ impl Block {
     }
 
     pub fn live(&self) -> LiveBlock {
-        let Self { address, bytes, kind, uncertain, space } = *self;
+        let Self { address, bytes, kind, uncertain, space, .. } = *self;
         LiveBlock { address, bytes, space, is_handle: kind == Kind::Handle, uncertain }
     }
 
@@ -59,6 +63,17 @@ impl Block {
     pub fn targets(&self) -> Range<u64> {
         let span = if self.kind == Kind::Handle { 1 } else { self.bytes.max(1) };
         self.address..self.address.saturating_add(span)
+    }
+}
+
+/// Marks the heap blocks at `addresses`, which the driver allocated. One that has pinned memory in it is left out,
+/// since the driver has handed that memory to the program.
+pub fn mark_records(blocks: &mut [Block], mut addresses: Vec<u64>) {
+    addresses.sort_unstable();
+    let pinned: Ranges = ranges_of(blocks, Kind::Pinned).collect();
+    for block in blocks.iter_mut().filter(|block| block.kind == Kind::Heap) {
+        block.is_record = addresses.binary_search(&block.address).is_ok()
+            && pinned.at_or_after(block.address).is_none_or(|pinned| pinned.start >= block.range().end);
     }
 }
 

@@ -53,8 +53,11 @@ impl Graph {
         }
         roots.extend(blocks.iter().zip(0..).filter(|(block, _)| block.uncertain).map(|(_, n)| Edge::new(n, true)));
         let (mut edges, mut bounds, mut start) = (Vec::new(), vec![0], 0);
-        for &end in &survey.ends {
-            survey.in_blocks[start..end].iter().for_each(|word| edges.extend(resolve(*word)));
+        for (holder, &end) in blocks.iter().zip(&survey.ends) {
+            // The driver also keeps data for the program, such as a callback's argument, which is on the host.
+            let holds =
+                |edge: &Edge| !holder.is_record || matches!(blocks[edge.block()].kind, Kind::Heap | Kind::Mapped);
+            survey.in_blocks[start..end].iter().for_each(|word| edges.extend(resolve(*word).filter(holds)));
             bounds.push(edges.len());
             start = end;
         }

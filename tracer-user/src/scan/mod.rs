@@ -50,7 +50,8 @@ impl Reading {
     /// The snapshot must be of the process as it is in this pause.
     pub fn take(process: &Process, pause: &Pause, snapshot: Snapshot, calls_missed: bool) -> Result<Self, Failure> {
         let mut remote = Remote::open(pause.threads.first().ok_or(Failure::Exited)?.id, pause.deadline)?;
-        let blocks = Block::sorted(snapshot.blocks);
+        let mut blocks = Block::sorted(snapshot.blocks);
+        block::mark_records(&mut blocks, snapshot.drivers_own);
         let sees_heap = !snapshot.freed.is_empty() || blocks.iter().any(|block| block.kind == Kind::Heap);
         let (heap, caveat) = if !sees_heap {
             (Heap::Partly { blockless: Ranges::default() }, Some(Caveat::HeapNotTraced))

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::{
     Failure,
-    block::{Block, Kind, ranges_of},
+    block::{Block, Kind, mark_records, ranges_of},
     classify::classify,
     ranges::Ranges,
     survey::{Memory, Plan, survey},
@@ -42,7 +42,7 @@ impl Memory for Words {
 }
 
 fn block(address: u64, bytes: u64, kind: Kind) -> Block {
-    Block { address, bytes, kind, uncertain: false, space: Space::Heap }
+    Block { address, bytes, kind, uncertain: false, space: Space::Heap, is_record: false }
 }
 
 fn scan(blocks: &[Block], words: impl IntoIterator<Item = (u64, u64)>) -> Vec<(Class, u64)> {
@@ -98,6 +98,24 @@ fn handles_match_exactly_and_mappings_anywhere() {
 fn an_uncertain_block_holds_what_it_points_to() {
     let blocks = [Block { uncertain: true, ..block(HEAP, 16, Kind::Heap) }, block(HEAP + 32, 16, Kind::Heap)];
     assert_eq!(scan(&blocks, [(HEAP, HEAP + 32)])[1], (Reachable, 0));
+}
+
+#[test]
+fn the_drivers_record_holds_host_blocks_and_no_device_block() {
+    let mut blocks = [block(HEAP, 32, Kind::Heap), block(HEAP + 64, 16, Kind::Heap), block(DEVICE, 512, Kind::Device)];
+    let words = [(ROOTS, HEAP), (HEAP, DEVICE), (HEAP + 8, HEAP + 64)];
+    assert_eq!(scan(&blocks, words), [(Reachable, 0); 3]);
+    mark_records(&mut blocks, vec![HEAP]);
+    assert_eq!(scan(&blocks, words), [(Reachable, 0), (Reachable, 0), (Definite, 0)]);
+    assert_eq!(scan(&blocks, words.into_iter().chain([(HEAP + 64, DEVICE)])), [(Reachable, 0); 3]);
+}
+
+#[test]
+fn pinned_memory_from_the_drivers_heap_is_the_programs() {
+    let mut blocks =
+        [block(HEAP, 256, Kind::Heap), block(HEAP + 64, 64, Kind::Pinned), block(DEVICE, 512, Kind::Device)];
+    mark_records(&mut blocks, vec![HEAP]);
+    assert_eq!(scan(&blocks, [(ROOTS, HEAP), (ROOTS + 8, HEAP + 64), (HEAP + 72, DEVICE)]), [(Reachable, 0); 3]);
 }
 
 #[test]

@@ -187,7 +187,7 @@ fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
         )
     } else {
         let message = format!("{place} holds {size} of {} memory in {blocks}, growing{growing}.", row.space.name());
-        (FindingKind::GrowingLeak, message, advice(row.class))
+        (FindingKind::GrowingLeak, message, advice(row))
     };
     let evidence = match culprit.sites.len() {
         1 => format!("The floor of its bytes keeps rising: {}.{}", site_text(row, culprit), made_in(culprit)),
@@ -222,8 +222,11 @@ fn places_text(culprit: &Culprit) -> String {
     format!("They have {}.{}", named.join(", "), made_in(culprit))
 }
 
-fn advice(class: Class) -> &'static str {
-    match class {
+fn advice(row: &Leak) -> &'static str {
+    match row.class {
+        _ if row.is_unverified() => {
+            "Free these blocks, or bound what keeps them. The scan found pointers to them, which may be the driver's own."
+        }
         Class::Unscanned => {
             "Free these blocks, or bound what keeps them. --scan tells whether anything still points to them."
         }
