@@ -47,6 +47,7 @@ mod python_frames;
 mod real_libraries;
 mod regions;
 mod scan;
+mod selftest;
 mod shedding;
 mod sites;
 mod stacks;

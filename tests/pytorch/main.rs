@@ -9,6 +9,7 @@ mod leaks;
 mod out_of_memory;
 mod phases;
 mod python;
+mod selftest;
 mod support;
 
 use anyhow::Result;

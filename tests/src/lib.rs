@@ -33,6 +33,7 @@ mod prometheus;
 mod python;
 pub mod regions;
 pub mod remains;
+pub mod selftest;
 mod standins;
 mod store;
 pub mod symbols;

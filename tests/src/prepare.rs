@@ -50,6 +50,7 @@ pub fn prepare() -> Result<()> {
     crate::prometheus()?;
     crate::cupti::prepare()?;
     crate::regions::prepare()?;
+    crate::selftest::on_standins("gputrace".as_ref())?;
     let plain = [
         host::bench_heap,
         host::bystanders,

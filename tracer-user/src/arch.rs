@@ -27,6 +27,16 @@ pub const RETURN_ADDRESS: Register = X86_64::RA;
 pub const SP: Register = X86_64::RSP;
 pub const BP: Register = X86_64::RBP;
 
+/// The instruction `int3`.
+pub const BREAKPOINT: u8 = 0xcc;
+
+/// Has a thread that hit a [`BREAKPOINT`] return from its signal handler to that address, which it gives.
+pub fn back_to_breakpoint(context: &mut libc::ucontext_t) -> usize {
+    let next = &mut context.uc_mcontext.gregs[libc::REG_RIP as usize];
+    *next -= 1;
+    *next as usize
+}
+
 pub const SYS_URETPROBE: c_long = 335;
 /// The kernel's function for that system call, under the names that it may have.
 pub const URETPROBE_FUNCTIONS: [&str; 2] = ["__x64_sys_uretprobe", "__do_sys_uretprobe"];

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! arch, mutex, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture, report,
-//! export, tui, serve, session, cli
+//! export, tui, serve, session, selftest, cli
 //! ```
 
 mod arch;
@@ -20,6 +20,7 @@ pub mod progress;
 pub mod report;
 pub mod samplers;
 pub mod scan;
+mod selftest;
 pub mod serve;
 pub mod session;
 pub mod symbols;

@@ -42,13 +42,6 @@ impl Gpu {
         }
     }
 
-    pub fn linked_in(self) -> Linkage {
-        match self {
-            Self::Real(cuda) => Linkage::RealStatic(cuda),
-            Self::StandIn => Linkage::Static,
-        }
-    }
-
     /// Has a workload run on this GPU. The stand-ins keep their state in `scratch`.
     pub fn workload(self, program: Program, scratch: &Path) -> Result<Program> {
         match self {

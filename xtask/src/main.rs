@@ -15,7 +15,6 @@ mod report;
 mod shell;
 mod system;
 mod test;
-mod tracer;
 mod vm;
 
 use std::process::ExitCode;
@@ -35,7 +34,7 @@ enum Task {
     PytorchTest(test::PyTorchOptions),
     /// Run end-to-end tests on older kernels, under QEMU
     VmTest(vm::Options),
-    /// Check gputrace on a real GPU, and print a table for a bug report
+    /// Build gputrace and run `gputrace selftest`, which checks it on a real GPU
     GpuCheck(gpu_check::Options),
     /// Measure overhead against the floor and other tracers, and check the targets
     Bench(bench::Options),

@@ -19,6 +19,11 @@ pub const DOWNLOADS: &[Package] = &[
     Package("zstd", || on_path("zstd")),
 ];
 pub const COMPILERS: &[Package] = &[Package("g++", || on_path("g++")), Package("binutils", || on_path("nm"))];
+/// Triton compiles an extension module at its first use.
+pub const PYTHON_HEADERS: &[Package] = &[Package("python3-dev", || {
+    let query = "import os, sysconfig; os.stat(sysconfig.get_path('include') + '/Python.h')";
+    tool::run(Command::new("python3").args(["-c", query])).is_ok()
+})];
 pub const ALLOCATORS: &[Package] = &[
     Package("musl-tools", || on_path("musl-gcc")),
     Package("libjemalloc2", || is_installed(Allocator::Jemalloc)),

@@ -60,7 +60,7 @@ pub struct PyTorchOptions {
 
 /// On every release, or on the one that `GPUTRACE_TORCH` names.
 pub fn pytorch(options: &PyTorchOptions) -> Result<()> {
-    system::require(&[system::DOWNLOADS, system::COMPILERS])?;
+    system::require(&[system::DOWNLOADS, system::COMPILERS, system::PYTHON_HEADERS])?;
     let artifacts = cargo::build(&["--workspace", "--bins", "--test", "pytorch"])?;
     let releases = match env::var_os(RELEASE_VARIABLE) {
         _ if options.newest => vec![Release::NEWEST],

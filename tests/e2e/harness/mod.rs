@@ -4,6 +4,7 @@
 
 mod process;
 mod report;
+mod selftest;
 mod tracer;
 
 use std::fs::{self, Permissions};
@@ -18,6 +19,7 @@ use tempfile::TempDir;
 
 pub use self::process::{Output, Running, output, send};
 pub use self::report::{Report, assert_fields, assert_same_entries, entries, frames, functions, number, rows, text};
+pub use self::selftest::Selftest;
 pub use self::tracer::{Trace, Tracer, attach, attach_frozen, attach_to, run, work};
 
 /// The limit of every wait. Only a failing test reaches it.

@@ -102,6 +102,14 @@ pub enum Command {
         #[arg(long, value_name = "PATH")]
         nvml_lib: Option<PathBuf>,
     },
+    /// Check gputrace against this machine's GPU, and print a table for a bug report
+    Selftest(super::selftest::Arguments),
+    /// Run one of the selftest's workloads
+    #[command(name = crate::selftest::workload::COMMAND, hide = true)]
+    SelftestWorkload {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<OsString>,
+    },
 }
 
 /// Which leaks a report folds away. The capture keeps them all.

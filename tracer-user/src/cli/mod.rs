@@ -14,6 +14,7 @@ mod live;
 mod output;
 mod run;
 mod saved;
+mod selftest;
 mod source;
 mod view;
 
@@ -68,6 +69,8 @@ pub unsafe fn main() -> ExitCode {
         Command::Explain { term } => explain::explain(&term.join(" ")).map(|()| 0),
         Command::View(options) => view::view(&options).map(|()| 0),
         Command::Doctor { pid, host, nvml_lib } => doctor::doctor(pid, host, nvml_lib).map(|()| 0),
+        Command::Selftest(arguments) => selftest::selftest(arguments).map(|()| 0),
+        Command::SelftestWorkload { words } => crate::selftest::workload::main(&words),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         say(format_args!("error: {error:#}"));

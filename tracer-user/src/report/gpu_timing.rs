@@ -15,7 +15,7 @@ use crate::{
 };
 
 const UNVERIFIED: &str = "GPU timing is unverified on hardware: it has met NVIDIA's driver and CUPTI only without a \
-                          GPU. `cargo xtask gpu-check` checks it on one.";
+                          GPU. `gputrace selftest` checks it on one.";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct GpuTiming {

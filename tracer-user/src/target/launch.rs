@@ -139,7 +139,12 @@ impl Child {
 }
 
 /// Returns only on failure, with the status that a shell would give.
-fn exec(program: &OsStr, arguments: &[OsString], user: Option<&Invoker>, environment: &[(&str, OsString)]) -> i32 {
+pub(crate) fn exec(
+    program: &OsStr,
+    arguments: &[OsString],
+    user: Option<&Invoker>,
+    environment: &[(&str, OsString)],
+) -> i32 {
     let mut command = Command::new(program);
     command.args(arguments).envs(environment.iter().cloned());
     if let Some(user) = user

@@ -14,8 +14,7 @@ pub struct Checks {
 
 struct Row {
     cells: [String; 4],
-    /// `None` for a fact that is only recorded.
-    passed: Option<bool>,
+    passed: bool,
 }
 
 impl Checks {
@@ -31,18 +30,9 @@ impl Checks {
         self.holds(what, &expected, &found, expected == found);
     }
 
-    pub fn near(&mut self, what: &str, expected: i64, tolerance: u64, found: i64) {
-        self.holds(what, format!("{expected} ± {tolerance}"), found, expected.abs_diff(found) <= tolerance);
-    }
-
     pub fn holds(&mut self, what: &str, expected: impl Display, found: impl Display, passed: bool) {
         let cells = [self.subject.clone(), what.to_owned(), expected.to_string(), found.to_string()];
-        self.rows.push(Row { cells, passed: Some(passed) });
-    }
-
-    pub fn note(&mut self, what: &str, found: impl Display) {
-        let cells = [self.subject.clone(), what.to_owned(), String::new(), found.to_string()];
-        self.rows.push(Row { cells, passed: None });
+        self.rows.push(Row { cells, passed });
     }
 
     /// Prints the table, and fails if a row did.
@@ -53,7 +43,7 @@ impl Checks {
     }
 
     fn count(&self, passed: bool) -> usize {
-        self.rows.iter().filter(|row| row.passed == Some(passed)).count()
+        self.rows.iter().filter(|row| row.passed == passed).count()
     }
 }
 
@@ -61,7 +51,7 @@ impl Display for Checks {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "| Result | Subject | Check | Expected | Found |\n|---|---|---|---|---|")?;
         for row in &self.rows {
-            let result = row.passed.map_or("noted", |passed| if passed { "ok" } else { "**FAILED**" });
+            let result = if row.passed { "ok" } else { "**FAILED**" };
             let cells = row.cells.each_ref().map(|cell| cell.trim().replace('|', "\\|").replace('\n', " "));
             writeln!(out, "| {result} | {} |", cells.join(" | "))?;
         }
@@ -78,17 +68,14 @@ mod tests {
         let mut checks = Checks::default();
         checks.of("first", |checks| {
             checks.equal("same", 1, 1);
-            checks.near("close", 10, 2, 8);
-            checks.note("fact", true);
             Ok(())
         });
         assert!(checks.conclude().is_ok());
         checks.of("second", |checks| {
             checks.equal("other", 1, 2);
-            checks.near("far", 10, 2, 13);
             anyhow::bail!("a|b\nc")
         });
         assert!(checks.conclude().is_err());
-        assert!(checks.to_string().ends_with("| to its end | a\\|b c |\n\n2 passed, 3 failed"), "{checks}");
+        assert!(checks.to_string().ends_with("| to its end | a\\|b c |\n\n1 passed, 2 failed"), "{checks}");
     }
 }

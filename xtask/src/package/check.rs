@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use gputrace_testkit::{Program, tool, workloads};
+use gputrace_testkit::{Cuda, Program, regions, tool, workloads};
 
 use super::{Packages, binary};
 use crate::checks::{Checks, totals};
 use crate::gpu::Gpu;
-use crate::gpu_check::{gpu_timing, nvtx_helper};
-use crate::privilege;
 use crate::report::Report;
-use crate::tracer::Tracer;
+use crate::{gpu_check, privilege};
 
 const HELPERS: [&str; 2] = ["lib/gputrace/libgputrace-nvtx.so", "lib/gputrace/libgputrace-cupti.so"];
 
@@ -30,9 +28,12 @@ pub fn run(packages: &Packages) -> Result<()> {
             let scratch = tempfile::tempdir()?;
             let prefix = install(package, &scratch.path().canonicalize()?)?;
             let gputrace = prefix.join("bin/gputrace");
-            let tracer = Tracer::new(&gputrace, Gpu::StandIn)?;
-            gpu_timing::check(checks, &tracer, Gpu::StandIn)?;
-            nvtx_helper::check(checks, &tracer, Gpu::StandIn)?;
+            checks.equal(
+                "the selftest of --gpu-timing passes",
+                true,
+                gpu_check::subject(&gputrace, "gpu-timing").is_ok(),
+            );
+            inlined_ranges(checks, &gputrace, scratch.path())?;
             helpers(checks, &prefix, scratch.path())?;
             manual(checks, &prefix)?;
             // The binary is the same in all three.
@@ -67,6 +68,21 @@ fn pip(package: &Path, dir: &Path) -> Result<PathBuf> {
     pip.args(["-m", "pip", "--python"]).arg(dir.join("bin/python"));
     tool::run(pip.args(["install", "--quiet", "--no-index"]).arg(package))?;
     Ok(dir.into())
+}
+
+/// `run --nvtx`, on a program in which NVTX is inlined.
+fn inlined_ranges(checks: &mut Checks, gputrace: &Path, scratch: &Path) -> Result<()> {
+    let (workload, capture) = (regions::nvtx_ranges_inlined(Cuda::V13)?, scratch.join("nvtx.gtrace"));
+    let mut run =
+        Program::new(gputrace).args(["run", "--nvtx", "-o"]).arg(&capture).arg(workload.path).args(workload.args);
+    run.env.extend(workload.env);
+    tool::run(&mut privilege::as_root(&run))?;
+    let report = Report::read(gputrace, &capture)?;
+    for (name, passes) in [("step", 3), ("net:registered", 1)] {
+        let region = report.regions.iter().find(|region| region.name == name);
+        checks.equal(&format!("passes of {name}"), passes, region.map_or(0, |region| region.count));
+    }
+    Ok(())
 }
 
 fn helpers(checks: &mut Checks, prefix: &Path, scratch: &Path) -> Result<()> {

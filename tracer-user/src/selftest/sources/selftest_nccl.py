@@ -1,0 +1,30 @@
+"""Repeats one NCCL collective, over two GPUs if there are two, in one process."""
+
+from __future__ import annotations
+
+import selftest_gate as gate
+import torch
+import torch.cuda.nccl
+
+# This is ncclAvg. A sum over one rank would launch no kernel.
+AVERAGE = 4
+REPEATS = 5
+
+gate.use_devices(2)
+tensors = [torch.ones(1 << 16, device=f"cuda:{device}") for device in range(torch.cuda.device_count())]
+
+
+def reduce() -> None:
+    torch.cuda.nccl.all_reduce(tensors, op=AVERAGE)
+    for tensor in tensors:
+        torch.cuda.synchronize(tensor.device)
+
+
+def work() -> dict[str, object]:
+    for _ in range(REPEATS):
+        reduce()
+    return {"kernel": "nccl" if len(tensors) > 1 else "oneRankReduce", "launches": REPEATS * len(tensors)}
+
+
+reduce()
+gate.serve(f"{'.'.join(map(str, torch.cuda.nccl.version()))}, on {len(tensors)} of the GPUs", work)
