@@ -35,6 +35,9 @@ fn assert_totals(Trace { report, totals, .. }: &Trace) {
         assert_fields(&report["memory"][space], &usage);
     }
     assert_fields(report, &json!({"leaks": [], "quality": {"unknown_frees": 0}}));
+    // The workload leaves some of its graphs, and destroys every other handle.
+    let handles = rows(&report["handles"]).iter();
+    assert_eq!(handles.map(|row| text(&row["kind"])).collect::<BTreeSet<_>>(), ["graph", "graph_exec"].into());
 }
 
 #[test]

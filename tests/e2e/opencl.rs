@@ -21,6 +21,16 @@ fn every_row_is_counted_once_with_its_memory_copies_and_kernels() -> Result<()> 
         let table = api::rows().iter().filter(|row| row.layer == Layer::OpenCl).map(|row| row.symbol);
         assert_eq!(table.collect::<BTreeSet<_>>(), entries(&trace.totals["calls"]).keys().map(|it| &**it).collect());
 
+        let mut handles = BTreeMap::<_, u64>::new();
+        for row in rows(&trace.report["handles"]) {
+            *handles.entry(text(&row["kind"])).or_default() += harness::number(&row["count"]);
+        }
+        assert_eq!(json!(handles), trace.totals["handles"]);
+        let unnamed =
+            |call: &&serde_json::Value| rows(&call["error_codes"]).iter().any(|error| error["name"] == "NULL");
+        let unnamed: Vec<_> = rows(&trace.report["calls"]).iter().filter(unnamed).map(|call| &call["name"]).collect();
+        assert_eq!(unnamed, ["clCreateBuffer"], "every other function was given a place for its code");
+
         let create = trace.report.call("clCreateBuffer");
         assert_fields(create, &json!({"layer": "opencl", "errors": 2}));
         let errors: BTreeSet<_> = rows(&create["error_codes"]).iter().map(|error| text(&error["name"])).collect();

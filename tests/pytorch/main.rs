@@ -3,6 +3,7 @@
 mod allocators;
 mod exports;
 mod gpt2;
+mod handles;
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
 mod leaks;

@@ -8,8 +8,10 @@ use serde_json::Value;
 
 use crate::harness::{self, Output, Report, Trace, Tracer, rows, text};
 
-/// The kinds of finding that are about memory.
-const MEMORY_FINDINGS: [&str; 9] = [
+/// The kinds of finding that are about memory, or that its allocator could raise.
+const MEMORY_FINDINGS: [&str; 11] = [
+    "growing_handles",
+    "failing_calls",
     "growing_tensors",
     "growing_leak",
     "growing_pool",

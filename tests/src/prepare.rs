@@ -28,6 +28,7 @@ pub fn prepare() -> Result<()> {
     }
     crate::memory::prepare()?;
     crate::kernels::prepare()?;
+    crate::handles::prepare()?;
     crate::hazards::prepare()?;
     crate::copied_code::prepare()?;
     crate::devices::prepare()?;

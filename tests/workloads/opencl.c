@@ -3,6 +3,7 @@
  * Calls every traced function of OpenCL on the machine's first platform, and checks what its kernels computed. Prints:
  *
  *   calls   {function: count}, of those made after `ready`
+ *   handles {kind: count}, of those that it made after `ready` and never released
  *   report  the fields that a tracer's report must have; a stack is given as a function that it passes through */
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
@@ -13,7 +14,8 @@
 
 #define ITEMS 1024
 #define BYTES (ITEMS * sizeof(int))
-#define NO_EVENTS 0, NULL, NULL
+/* A command waits for nothing, and returns an event that is never released. */
+#define KEPT_EVENT 0, NULL, (kept_events++, &(cl_event){0})
 /* Prints JSON that is written with single quotes. */
 #define SAY(...) ({ char text_[4096]; snprintf(text_, sizeof text_, __VA_ARGS__); say(text_); })
 
@@ -26,10 +28,11 @@ static const char *source = "kernel void scale(global int *v) { v[get_global_id(
                             "kernel void bump(global int *v) { atomic_inc(v); }";
 static cl_context context;
 static cl_command_queue queue;
+static int kept_events;
 static struct {
     const char *name;
     int count;
-} calls[64];
+} calls[128];
 
 static void called(const char *name) {
     int at = 0;
@@ -93,23 +96,23 @@ static void references(void) {
 static void copies(cl_mem buffer, int *host) {
     cl_mem other = MAKE(clCreateBuffer, context, CL_MEM_READ_WRITE, BYTES, NULL);
     size_t origin[3] = {0}, region[3] = {16, 4, 2};
-    DO(clEnqueueFillBuffer, queue, other, host, sizeof *host, 0, BYTES, NO_EVENTS);
-    DO(clEnqueueCopyBuffer, queue, buffer, other, 8, 4, 2000, NO_EVENTS);
-    DO(clEnqueueCopyBufferRect, queue, buffer, other, origin, origin, region, 0, 0, 0, 0, NO_EVENTS);
-    DO(clEnqueueWriteBufferRect, queue, other, CL_FALSE, origin, origin, region, 0, 0, 0, 0, host, NO_EVENTS);
+    DO(clEnqueueFillBuffer, queue, other, host, sizeof *host, 0, BYTES, KEPT_EVENT);
+    DO(clEnqueueCopyBuffer, queue, buffer, other, 8, 4, 2000, KEPT_EVENT);
+    DO(clEnqueueCopyBufferRect, queue, buffer, other, origin, origin, region, 0, 0, 0, 0, KEPT_EVENT);
+    DO(clEnqueueWriteBufferRect, queue, other, CL_FALSE, origin, origin, region, 0, 0, 0, 0, host, KEPT_EVENT);
     region[2] = 1;
-    DO(clEnqueueReadBufferRect, queue, other, CL_FALSE, origin, origin, region, 0, 0, 0, 0, host, NO_EVENTS);
-    void *mapped = MAKE(clEnqueueMapBuffer, queue, other, CL_TRUE, CL_MAP_READ, 0, BYTES, NO_EVENTS);
-    DO(clEnqueueUnmapMemObject, queue, other, mapped, NO_EVENTS);
+    DO(clEnqueueReadBufferRect, queue, other, CL_FALSE, origin, origin, region, 0, 0, 0, 0, host, KEPT_EVENT);
+    void *mapped = MAKE(clEnqueueMapBuffer, queue, other, CL_TRUE, CL_MAP_READ, 0, BYTES, KEPT_EVENT);
+    DO(clEnqueueUnmapMemObject, queue, other, mapped, KEPT_EVENT);
     DO(clReleaseMemObject, other);
 
     void *first = CL(clSVMAlloc, context, CL_MEM_READ_WRITE, BYTES, 0);
     void *second = CL(clSVMAlloc, context, CL_MEM_READ_WRITE, BYTES, 0);
-    DO(clEnqueueSVMMemFill, queue, first, host, sizeof *host, BYTES, NO_EVENTS);
-    DO(clEnqueueSVMMemcpy, queue, CL_FALSE, second, first, 1000, NO_EVENTS);
-    DO(clEnqueueSVMMap, queue, CL_TRUE, CL_MAP_READ, second, BYTES, NO_EVENTS);
-    DO(clEnqueueSVMUnmap, queue, second, NO_EVENTS);
-    DO(clEnqueueSVMFree, queue, 1, &second, NULL, NULL, NO_EVENTS);
+    DO(clEnqueueSVMMemFill, queue, first, host, sizeof *host, BYTES, KEPT_EVENT);
+    DO(clEnqueueSVMMemcpy, queue, CL_FALSE, second, first, 1000, KEPT_EVENT);
+    DO(clEnqueueSVMMap, queue, CL_TRUE, CL_MAP_READ, second, BYTES, KEPT_EVENT);
+    DO(clEnqueueSVMUnmap, queue, second, KEPT_EVENT);
+    DO(clEnqueueSVMFree, queue, 1, &second, NULL, NULL, KEPT_EVENT);
     DO(clFinish, queue);
     CL(clSVMFree, context, first);
 }
@@ -123,11 +126,11 @@ static void launches(cl_program program, cl_mem buffer) {
     bind(scale, buffer);
     bind(clone, buffer);
     size_t global[] = {ITEMS, 77, 77}, local[] = {64, 7, 7};
-    DO(clEnqueueNDRangeKernel, queue, scale, 1, NULL, global, local, NO_EVENTS);
-    DO(clEnqueueNDRangeKernel, queue, scale, 1, NULL, global, local, NO_EVENTS);
+    DO(clEnqueueNDRangeKernel, queue, scale, 1, NULL, global, local, KEPT_EVENT);
+    DO(clEnqueueNDRangeKernel, queue, scale, 1, NULL, global, local, KEPT_EVENT);
     DO(clReleaseKernel, scale);
-    DO(clEnqueueNDRangeKernel, queue, clone, 1, NULL, global, local, NO_EVENTS);
-    DO(clEnqueueNDRangeKernel, queue, clone, 1, NULL, global, local, NO_EVENTS);
+    DO(clEnqueueNDRangeKernel, queue, clone, 1, NULL, global, local, KEPT_EVENT);
+    DO(clEnqueueNDRangeKernel, queue, clone, 1, NULL, global, local, KEPT_EVENT);
     DO(clFinish, queue);
     DO(clReleaseKernel, clone);
 
@@ -142,12 +145,44 @@ static void launches(cl_program program, cl_mem buffer) {
     bind(bump, buffer);
     cl_event done;
     for (int i = 0; i < 3; i++)
-        DO(clEnqueueNDRangeKernel, queue, bump, 2, NULL, (size_t[]){8, 6}, (size_t[]){4, 2}, NO_EVENTS);
+        DO(clEnqueueNDRangeKernel, queue, bump, 2, NULL, (size_t[]){8, 6}, (size_t[]){4, 2}, KEPT_EVENT);
     for (int i = 0; i < 2; i++)
-        DO(clEnqueueNDRangeKernel, queue, bump, 1, NULL, (size_t[]){1}, NULL, NO_EVENTS);
+        DO(clEnqueueNDRangeKernel, queue, bump, 1, NULL, (size_t[]){1}, NULL, 0, NULL, NULL);
     DO(clEnqueueTask, queue, bump, 0, NULL, &done);
     DO(clFlush, queue);
     DO(clWaitForEvents, 1, &done);
+    DO(clReleaseEvent, done);
+}
+
+/* Leaves one queue, one program and one kernel, each by a release too few. */
+static void handles(cl_device_id device, cl_program built) {
+    DO(clReleaseCommandQueue, MAKE(clCreateCommandQueue, context, device, 0));
+    cl_command_queue other = MAKE(clCreateCommandQueueWithProperties, context, device, NULL);
+    DO(clRetainCommandQueue, other);
+    DO(clReleaseCommandQueue, other);
+
+    cl_event event = MAKE(clCreateUserEvent, context);
+    CHECK(clSetUserEventStatus(event, CL_COMPLETE));
+    DO(clRetainEvent, event);
+    DO(clReleaseEvent, event);
+    DO(clReleaseEvent, event);
+    DO(clEnqueueMarkerWithWaitList, queue, KEPT_EVENT);
+    DO(clEnqueueBarrierWithWaitList, queue, KEPT_EVENT);
+    DO(clFinish, queue);
+
+    cl_program program = MAKE(clCreateProgramWithSource, context, 1, &source, NULL);
+    DO(clRetainProgram, program);
+    DO(clReleaseProgram, program);
+    cl_kernel kernel = MAKE(clCreateKernel, built, "bump");
+    DO(clRetainKernel, kernel);
+    DO(clReleaseKernel, kernel);
+
+    /* Not every device can make programs in these ways, so each is given nothing and refuses. */
+    cl_int codes[4];
+    REQUIRE(!CL(clCreateProgramWithBinary, context, 0, NULL, NULL, NULL, NULL, &codes[0]));
+    REQUIRE(!CL(clCreateProgramWithIL, context, NULL, 0, &codes[1]));
+    REQUIRE(!CL(clCreateProgramWithBuiltInKernels, context, 0, NULL, NULL, &codes[2]));
+    REQUIRE(!CL(clLinkProgram, context, 0, NULL, NULL, 0, NULL, NULL, NULL, &codes[3]));
 }
 
 int main(void) {
@@ -157,25 +192,28 @@ int main(void) {
     CHECK(clGetPlatformIDs(1, &platform, NULL));
     CHECK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
     REQUIRE(context = clCreateContext(NULL, 1, &device, NULL, NULL, &code));
-    REQUIRE(queue = clCreateCommandQueueWithProperties(context, device, NULL, &code));
-    cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, &code);
     workload_ready();
 
+    queue = MAKE(clCreateCommandQueueWithProperties, context, device, NULL);
+    cl_program program = MAKE(clCreateProgramWithSource, context, 1, &source, NULL);
     static int host[ITEMS];
     for (int i = 0; i < ITEMS; i++)
         host[i] = i;
     DO(clBuildProgram, program, 1, &device, NULL, NULL, NULL);
     cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_READ_WRITE, BYTES, NULL);
-    DO(clEnqueueWriteBuffer, queue, buffer, CL_TRUE, 0, BYTES, host, NO_EVENTS);
+    DO(clEnqueueWriteBuffer, queue, buffer, CL_TRUE, 0, BYTES, host, KEPT_EVENT);
     launches(program, buffer);
-    DO(clEnqueueReadBuffer, queue, buffer, CL_TRUE, 0, BYTES - 4, host, NO_EVENTS);
+    DO(clEnqueueReadBuffer, queue, buffer, CL_TRUE, 0, BYTES - 4, host, KEPT_EVENT);
     EXPECT(3 * 48 + 2 + 1, host[0]);
     EXPECT(81 * 1000, host[1000]);
     copies(buffer, host);
     DO(clReleaseMemObject, buffer);
     references();
+    handles(device, program);
+    DO(clReleaseProgram, program);
+    DO(clReleaseCommandQueue, queue);
 
-    say("{'calls':{");
+    SAY("{'handles':{'queue':1,'program':1,'kernel':1,'event':%d},'calls':{", kept_events);
     for (int at = 0; calls[at].name; at++)
         SAY("%s'%s':%d", at ? "," : "", calls[at].name, calls[at].count);
     SAY("},'report':{'quality':{'lost_events':0,'unknown_frees':0,'missed_frees':0,'unsized_blocks':4},"

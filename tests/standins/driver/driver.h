@@ -40,6 +40,7 @@ void *reserve(size_t bytes, int protection, int flags);
 enum kind {
     UNUSED,
     CONTEXT,
+    GREEN_CONTEXT,
     STREAM,
     EVENT,
     MODULE,

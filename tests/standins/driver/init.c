@@ -92,7 +92,11 @@ static void open_device(void) {
     pthread_atfork(NULL, NULL, disable_in_fork);
 }
 
+/* From here on every export returns CUDA_ERROR_DEINITIALIZED, also to the exit handlers that run later. */
+static void shut_down(void) { driver_state = 0x321cba00; }
+
 static void initialize(void) {
+    atexit(shut_down);
     settings = (struct settings){
         .devices = choose_devices(usage->gpus),
         .records = env_number("STANDIN_RECORDS", 1),
@@ -137,7 +141,7 @@ static int introduced_in(const char *name, int revision) {
     } later[] = {
         {"cuCtxCreate", 3, 11040},          {"cuCtxCreate", 4, 12050},      {"cuCtxSynchronize", 2, 13000},
         {"cuCtxGetDevice", 2, 13000},       {"cuGetProcAddress", 2, 12000}, {"cuMemcpyBatchAsync", 2, 13000},
-        {"cuMemcpy3DBatchAsync", 2, 13000},
+        {"cuMemcpy3DBatchAsync", 2, 13000}, {"cuLaunchHostFunc", 2, 13010},
     };
     for (size_t i = 0; i < sizeof later / sizeof *later; i++)
         if (later[i].revision == revision && !strcmp(later[i].name, name))

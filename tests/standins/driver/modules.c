@@ -1,4 +1,5 @@
 /* Modules and libraries. Images are not parsed: each has a kernel, and a global, of whatever name is asked for. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "driver.h"
@@ -81,6 +82,37 @@ DRIVER(cuLibraryGetKernel, (CUkernel *kernel, CUlibrary library, const char *nam
 DRIVER(cuKernelGetFunction, (CUfunction *function, CUkernel kernel)) {
     return find_member(function, FUNCTION, kernel, KERNEL, "");
 }
+
+DRIVER(cuLibraryGetModule, (CUmodule *module, CUlibrary library)) {
+    return find_member(module, MODULE, library, LIBRARY, "");
+}
+
+/* There are as many kernels as are asked for, named by their number. */
+static CUresult enumerate(void *results, enum kind kind, unsigned count, void *owner, enum kind owner_kind) {
+    for (unsigned i = 0; i < count; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "enumerated_%u", i);
+        TRY(find_member((void **)results + i, kind, owner, owner_kind, name));
+    }
+    return CUDA_SUCCESS;
+}
+
+DRIVER(cuLibraryEnumerateKernels, (CUkernel *kernels, unsigned count, CUlibrary library)) {
+    return enumerate(kernels, KERNEL, count, library, LIBRARY);
+}
+
+DRIVER(cuModuleEnumerateFunctions, (CUfunction *functions, unsigned count, CUmodule module)) {
+    return enumerate(functions, FUNCTION, count, module, MODULE);
+}
+
+static CUresult get_name(const char **name, void *handle, enum kind kind) {
+    TRY(handle_check(handle, kind));
+    *name = object_of(handle, kind)->name;
+    return CUDA_SUCCESS;
+}
+
+DRIVER(cuKernelGetName, (const char **name, CUkernel kernel)) { return get_name(name, kernel, KERNEL); }
+DRIVER(cuFuncGetName, (const char **name, CUfunction function)) { return get_name(name, function, FUNCTION); }
 
 DRIVER(cuLibraryGetGlobal, (CUdeviceptr *address, size_t *bytes, CUlibrary library, const char *name)) {
     void *handle;

@@ -54,3 +54,41 @@ DRIVER_PTSZ(cuEventRecord, (CUevent event, CUstream stream)) {
 DRIVER_PTSZ(cuEventRecordWithFlags, (CUevent event, CUstream stream, unsigned flags)) {
     return body_cuEventRecord(event, stream);
 }
+
+DRIVER(cuIpcOpenEventHandle, (CUevent *event, CUipcEventHandle token)) { return body_cuEventCreate(event, 0); }
+
+/* Host functions run at once, on the caller's thread. */
+DRIVER_PTSZ(cuLaunchHostFunc, (CUstream stream, CUhostFn function, void *data)) {
+    TRY(check_stream(stream));
+    function(data);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_PTSZ(cuLaunchHostFunc_v2, (CUstream stream, CUhostFn function, void *data, unsigned mode)) {
+    return body_cuLaunchHostFunc(stream, function, data);
+}
+
+DRIVER_PTSZ(cuStreamAddCallback, (CUstream stream, CUstreamCallback callback, void *data, unsigned flags)) {
+    TRY(check_stream(stream));
+    callback(stream, CUDA_SUCCESS, data);
+    return CUDA_SUCCESS;
+}
+
+/* These only check their stream. */
+#define QUEUES(name, ...)                                                                                              \
+    DRIVER_PTSZ(name, (__VA_ARGS__)) { return check_stream(stream); }
+#define OPERATES(name, ...)                                                                                            \
+    QUEUES(name, CUstream stream, __VA_ARGS__, unsigned flags)                                                         \
+    QUEUES(name##_v2, CUstream stream, __VA_ARGS__, unsigned flags)
+
+OPERATES(cuStreamWriteValue32, CUdeviceptr address, cuuint32_t value)
+OPERATES(cuStreamWriteValue64, CUdeviceptr address, cuuint64_t value)
+OPERATES(cuStreamWaitValue32, CUdeviceptr address, cuuint32_t value)
+OPERATES(cuStreamWaitValue64, CUdeviceptr address, cuuint64_t value)
+OPERATES(cuStreamBatchMemOp, unsigned count, CUstreamBatchMemOpParams *operations)
+
+#define RANGES CUdeviceptr *addresses, size_t *sizes, size_t count
+#define PLACES CUmemLocation *places, size_t *firsts, size_t place_count
+QUEUES(cuMemPrefetchBatchAsync, RANGES, PLACES, unsigned long long flags, CUstream stream)
+QUEUES(cuMemDiscardAndPrefetchBatchAsync, RANGES, PLACES, unsigned long long flags, CUstream stream)
+QUEUES(cuMemDiscardBatchAsync, RANGES, unsigned long long flags, CUstream stream)

@@ -123,6 +123,28 @@ DRIVER(cuMulticastCreate, (CUmemGenericAllocationHandle *handle, const CUmultica
     return add_physical(handle, 0, false);
 }
 
+/* These only check their multicast object. */
+#define MULTICAST(name, ...)                                                                                           \
+    DRIVER(name, (CUmemGenericAllocationHandle object, __VA_ARGS__)) {                                                 \
+        LOCKED;                                                                                                        \
+        DEMAND(physical_of(object));                                                                                   \
+        return CUDA_SUCCESS;                                                                                           \
+    }
+#define BOUND_HANDLE size_t at, CUmemGenericAllocationHandle memory, size_t from, size_t bytes, unsigned long long flags
+#define BOUND_ADDRESS size_t at, CUdeviceptr address, size_t bytes, unsigned long long flags
+MULTICAST(cuMulticastAddDevice, CUdevice device)
+MULTICAST(cuMulticastBindMem, BOUND_HANDLE)
+MULTICAST(cuMulticastBindMem_v2, CUdevice device, BOUND_HANDLE)
+MULTICAST(cuMulticastBindAddr, BOUND_ADDRESS)
+MULTICAST(cuMulticastBindAddr_v2, CUdevice device, BOUND_ADDRESS)
+MULTICAST(cuMulticastUnbind, CUdevice device, size_t at, size_t bytes)
+
+DRIVER(cuMulticastGetGranularity,
+       (size_t *bytes, const CUmulticastObjectProp *properties, CUmulticastGranularity_flags option)) {
+    *bytes = GRANULE;
+    return check_initialized();
+}
+
 DRIVER(cuMemRelease, (CUmemGenericAllocationHandle handle)) {
     LOCKED;
     struct physical *physical = physical_of(handle);

@@ -40,6 +40,10 @@ RUNTIME(cudaGetDevice, (int *device)) {
 
 RUNTIME(cudaGetDeviceCount, (int *count)) { return CALL(cuDeviceGetCount, count); }
 
+RUNTIME(cudaInitDevice, (int device, unsigned device_flags, unsigned flags)) {
+    return primary_context(device, &(CUcontext){0});
+}
+
 RUNTIME(cudaDeviceReset, (void)) {
     int device;
     TRY(body_cudaGetDevice(&device));

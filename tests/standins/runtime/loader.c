@@ -29,6 +29,8 @@ static void open_driver(void) {
     __typeof__(cuInit) *init = get_proc_address ? driver_function("cuInit") : NULL;
     if (init)
         load_error = (cudaError_t)init(0);
+    if (!load_error)
+        prepare_teardown();
 }
 
 cudaError_t load_driver(void) {

@@ -38,9 +38,11 @@ static struct symbol *find(const void *host_address) {
 }
 
 static cudaError_t load(struct binary *binary) {
-    return binary->library
-               ? cudaSuccess
-               : IN_CONTEXT(cuLibraryLoadData, &binary->library, binary->image, NULL, NULL, 0, NULL, NULL, 0);
+    if (!binary->library) {
+        TRY(IN_CONTEXT(cuLibraryLoadData, &binary->library, binary->image, NULL, NULL, 0, NULL, NULL, 0));
+        unload_at_exit(binary->library);
+    }
+    return cudaSuccess;
 }
 
 /* Whatever is not a registered stub is left for the driver to judge as a handle. */
@@ -116,4 +118,8 @@ RUNTIME(cudaLibraryUnload, (cudaLibrary_t library)) { return CALL(cuLibraryUnloa
 
 RUNTIME(cudaLibraryGetKernel, (cudaKernel_t *kernel, cudaLibrary_t library, const char *name)) {
     return CALL(cuLibraryGetKernel, kernel, library, name);
+}
+
+RUNTIME(cudaLibraryEnumerateKernels, (cudaKernel_t *kernels, unsigned count, cudaLibrary_t library)) {
+    return CALL(cuLibraryEnumerateKernels, kernels, count, library);
 }

@@ -34,6 +34,10 @@ cudaError_t load_driver(void);
 void *driver_function(const char *symbol);
 cudaError_t remember(cudaError_t error);
 
+/* teardown.c */
+void prepare_teardown(void);
+void unload_at_exit(CUlibrary library);
+
 /* devices.c */
 cudaError_t bind_context(void);
 cudaError_t primary_context(int device, CUcontext *context);

@@ -3,6 +3,7 @@
 
 #include "every_graph_call.h"
 #include "every_memory_call.h"
+#include "every_stream_call.h"
 
 struct buffers {
     char *host;
@@ -178,6 +179,12 @@ static void driver_launches(CUstream stream) {
     CALL(cuLibraryGetKernel, &kernel, library, "driver_node");
     CALL(cuKernelGetFunction, &function, kernel);
     driver_graphs(stream, function, kernel, "driver_node");
+    const char *name;
+    CALL(cuLibraryEnumerateKernels, &kernel, 1, library);
+    CALL(cuKernelGetName, &name, kernel);
+    CALL(cuLibraryGetModule, &module, library);
+    CALL(cuModuleEnumerateFunctions, &function, 1, module);
+    CALL(cuFuncGetName, &name, function);
     CALL(cuLibraryUnload, library);
 }
 
@@ -242,6 +249,7 @@ static void every_driver_call(void) {
     driver_unified_copies(b);
     driver_launches(b.stream);
     driver_streams_and_events(b);
+    driver_stream_work(b.stream, b.device);
 
     CALL(cuStreamDestroy_v2, b.stream);
     FREE(cuArrayDestroy, DEVICE, array_bytes, b.array);

@@ -87,6 +87,13 @@ static void driver_virtual_memory(void) {
     close(file);
     CALL(cuMemRelease, other);
     CALL(cuMulticastCreate, &other, &(CUmulticastObjectProp){.numDevices = 2, .size = bytes});
+    CALL(cuMulticastGetGranularity, &(size_t){0}, &(CUmulticastObjectProp){.numDevices = 2}, 0);
+    CALL(cuMulticastAddDevice, other, 0);
+    CALL(cuMulticastBindMem, other, 0, handle, 0, bytes, 0);
+    CALL(cuMulticastBindMem_v2, other, 0, 0, handle, 0, bytes, 0);
+    CALL(cuMulticastBindAddr, other, 0, address, bytes, 0);
+    CALL(cuMulticastBindAddr_v2, other, 0, 0, address, bytes, 0);
+    CALL(cuMulticastUnbind, other, 0, 0, bytes);
     CALL(cuMemRelease, other);
     CALL(cuMemRelease, handle);
     FREE(cuMemUnmap, DEVICE, bytes, address, bytes);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "every_graph_call.h"
+#include "every_stream_call.h"
 #include "tally.h"
 
 /* Host stubs, as nvcc names them: never called, but each has an address and a symbol. */
@@ -195,6 +196,7 @@ static void runtime_launches(void **binary, cudaStream_t stream) {
     CALL(cudaLibraryGetKernel, &kernel, library, "from_runtime_library");
     block.z++;
     LAUNCH(cudaLaunchKernel, "from_runtime_library", kernel, grid, block, NULL, 0, stream);
+    CALL(cudaLibraryEnumerateKernels, &kernel, 1, library);
     CALL(cudaLibraryUnload, library);
 
     REGISTER(_Z7as_nodePf);
@@ -247,6 +249,7 @@ static void every_runtime_call(void) {
     runtime_fills(device, stream);
     runtime_launches(binary, stream);
     runtime_streams_and_events();
+    runtime_stream_work(stream);
 
     CALL(cudaStreamDestroy, stream);
     FREE(cudaFreeHost, PINNED, host_bytes, host);

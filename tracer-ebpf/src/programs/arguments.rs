@@ -59,7 +59,9 @@ pub fn on_finish(plan: &Plan, call: &mut Call, scratch: &mut Window) {
     }
     for_each_fetch(plan, |fetch| {
         if fetch.mode == Fetch::OUT {
-            store(call, fetch, pointer(call, fetch.slot).and_then(|pointer| load(fetch, pointer)), 0);
+            // A result that is not wanted has a null pointer, and reading through that would cost a page fault.
+            let wanted = pointer(call, fetch.slot).filter(|pointer| *pointer != 0);
+            store(call, fetch, wanted.and_then(|pointer| load(fetch, pointer)), 0);
         }
     });
 }

@@ -7,19 +7,21 @@ use super::{arguments::size, say};
 use crate::{
     model::{Recording, Trend},
     probes::api::Space,
-    report::{Class, Leak, Report, floor},
+    report::{Class, Handles, Leak, Report, floor},
     text,
 };
 
 const LEAKED: u8 = 3;
+/// The sites of leaked handles that a verdict names.
+const NAMED_HANDLES: usize = 5;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("gate").multiple(true))]
 pub struct Gate {
-    /// Exit with 3 if more than SIZE was never freed, leaving out what is suppressed or was found reachable
+    /// Exit with 3 if more than SIZE was never freed, leaving out what is suppressed or was found reachable, or if handles leak
     #[arg(long, value_name = "SIZE", value_parser = size, group = "gate")]
     fail_on_leak: Option<u64>,
-    /// Exit with 3 if the floor of live memory rose by more than SIZE, from --from or the start
+    /// Exit with 3 if the floor of live memory rose by more than SIZE, from --from or the start, or if leaked handles did
     #[arg(long, value_name = "SIZE", value_parser = size, group = "gate")]
     fail_on_growth: Option<u64>,
     /// Let --fail-on-leak and --fail-on-growth pass although calls were, or may have been, missed
@@ -57,6 +59,13 @@ impl Gate {
                 status = LEAKED;
             }
         }
+        let fails = |row: &&Handles| {
+            (self.fail_on_leak.is_some() && row.leaking) || (self.fail_on_growth.is_some() && row.has_risen())
+        };
+        for row in report.handles.iter().filter(fails).take(NAMED_HANDLES) {
+            say(format_args!("never destroyed: {} from {}", row.count_text(), text::printable(&row.place_text())));
+            status = LEAKED;
+        }
         let doubts = [
             (!report.quality.complete, "the capture is incomplete"),
             (report.processes.iter().any(|process| process.entry_only), "a process had no return probes"),
@@ -67,6 +76,10 @@ impl Gate {
             (
                 self.rests_on_unverified(report),
                 "device, managed or pinned blocks may be reachable only from the driver",
+            ),
+            (
+                report.handles.iter().any(|row| !row.leaking && row.may_be_leaking()),
+                "the fate of many handles is uncertain",
             ),
             (report.quality.counters.unsized_blocks != 0, "the size of some blocks is unknown"),
             (!report.has_cuda() && !report.run.host, "no process loaded CUDA"),

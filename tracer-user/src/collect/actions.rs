@@ -68,6 +68,7 @@ impl Slots<'_> {
             Kind::SetDevice => Action::SetDevice(device()?),
             Kind::RetainPrimaryContext => Action::NewContext { context: handle?, device: device()?, primary: true },
             Kind::CreateContext => Action::NewContext { context: handle?, device: device()?, primary: false },
+            Kind::ConvertContext => Action::AliasContext { context: handle?, of: self.get(slots::GREEN_CONTEXT)? },
             Kind::DestroyContext => Action::DestroyContext(handle?),
             Kind::SetContext => Action::SetContext(handle?),
             Kind::PushContext => Action::PushContext(handle?),
@@ -93,7 +94,7 @@ impl Slots<'_> {
             Kind::Graph(op) => {
                 Action::Graph(GraphCall { op, handle, source: self.get(slot::SOURCE_GRAPH), external: false })
             }
-            Kind::LoadImage => return None,
+            Kind::LoadImage | Kind::Find(_) | Kind::Handle(..) | Kind::Poll => return None,
             Kind::Plain | Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register => return None,
         })
     }
@@ -167,6 +168,8 @@ impl Slots<'_> {
         let array = |array_slot, pointer_slot| match route {
             Route::Operands => self.get(pointer_slot).filter(|_| self.get(array_slot) == Some(2)),
             Route::MemoryTypes => None,
+            // OpenCL has no arrays, and keeps a command's event in one of their slots.
+            _ if self.row.layer == Layer::OpenCl => None,
             _ => self.get(array_slot).filter(|array| *array != 0),
         };
         let (from_array, to_array) = (array(slot::SRC_ARRAY, slot::SRC), array(slot::DST_ARRAY, slot::DST));

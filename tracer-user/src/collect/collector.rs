@@ -18,9 +18,9 @@ use super::{
     Batch, Budget, Sink,
     actions::Slots,
     detacher::Detacher,
-    event::{Action, Call, Copy, Event, Outcome, ThreadId},
+    event::{Action, Call, Copy, Event, HandleCall, Outcome, ThreadId},
     flights::Flights,
-    kernels::Kernels,
+    kernels::{Kernels, found},
     losses::Losses,
     now_ns,
     reader::Record,
@@ -126,7 +126,7 @@ impl Collector {
         let (single, elements);
         let action = match row.kind {
             Kind::Region(op) => return self.regions.nvtx(tracee, row, op, call, sink),
-            Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::LoadImage if nested => Action::None,
+            Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::LoadImage | Kind::Find(_) if nested => Action::None,
             Kind::Copy(_) if row.fetches(slot::COUNT) => {
                 elements = self.batches.remove(&call.header.thread).unwrap_or_default();
                 Action::Copy { copies: &elements, whole: call.value(slot::COUNT) == Some(elements.len() as u64) }
@@ -150,6 +150,10 @@ impl Collector {
                 self.kernels.bind(tracee, row.kind, call);
                 Action::None
             }
+            Kind::Find(what) => {
+                found::follow(tracee, what, call);
+                Action::None
+            }
             Kind::LoadImage => {
                 self.kernels.load(tracee, call);
                 Action::None
@@ -165,6 +169,29 @@ impl Collector {
         };
         tracee.learn_cuda_use(row, &action, outcome);
         let mut stack = self.stacks.of_call(call, sink);
+        if let Some(used) = row.handle {
+            if let Some(handle) = call.value(used.slot).filter(|handle| *handle != 0) {
+                let image = if row.kind == Kind::LoadImage { tracee.handles.image_id(handle) } else { None };
+                let (process, thread, start_ns) = (tracee.id, ThreadId(call.header.thread), call.start_ns);
+                sink(Event::Handle(HandleCall {
+                    process,
+                    thread,
+                    row,
+                    start_ns,
+                    outcome,
+                    nested,
+                    stack,
+                    handle,
+                    image,
+                }));
+            }
+            // The handle ledger has the stack, which would make a table of calls by stack that has only these.
+            stack = stack.filter(|_| self.tracer.options.stacks == StackPolicy::All || !row.creates_handle());
+        }
+        // These are the runtime's own calls, like the nested ones, and the driver has done nothing for them.
+        if call.status == api::DEINITIALIZED && row.tears_down() && tracee.has_probed_runtime() {
+            return;
+        }
         if let (Action::Launch { kernel, .. }, Some(first)) = (action, stack) {
             self.kernels.launched_from(kernel, first, sink);
             // Otherwise only first launches have one, which would make a wrong table of calls by stack.

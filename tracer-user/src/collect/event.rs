@@ -23,6 +23,8 @@ pub struct ThreadId(pub u32);
 #[derive(Debug)]
 pub enum Event<'a> {
     Call(Call<'a>),
+    /// Comes before the call's own event.
+    Handle(HandleCall),
     Task(TaskEvent<'a>),
     /// Replaces the earlier list. `None` says that the process has exited.
     InFlight(ProcessId, Option<Vec<Flight>>),
@@ -72,6 +74,21 @@ pub struct Call<'a> {
     pub stack: Option<StackId>,
     pub action: Action<'a>,
     pub queue: Queue,
+}
+
+/// A call that creates, retains or releases a stream, an event, a module or the like. Its row says which.
+#[derive(Clone, Copy, Debug)]
+pub struct HandleCall {
+    pub process: ProcessId,
+    pub thread: ThreadId,
+    pub row: &'static Row,
+    pub start_ns: u64,
+    pub outcome: Outcome,
+    pub nested: bool,
+    pub stack: Option<StackId>,
+    pub handle: u64,
+    /// Of a module or a library: the same number for those that are loaded from one image.
+    pub image: Option<u64>,
 }
 
 /// What a call hands its work to.
@@ -150,6 +167,11 @@ pub enum Action<'a> {
         context: u64,
         device: u32,
         primary: bool,
+    },
+    /// The context stands for another.
+    AliasContext {
+        context: u64,
+        of: u64,
     },
     DestroyContext(u64),
     SetContext(u64),

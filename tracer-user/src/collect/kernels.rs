@@ -1,5 +1,7 @@
 //! Finds out which kernel a launch's handle stands for, and where its code came from.
 
+pub(super) mod found;
+
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
 
 use gputrace_ebpf::{
@@ -30,6 +32,8 @@ enum Binding {
     /// Read only if the kernel is launched: PyTorch registers tens of thousands, on pages that are not yet mapped in.
     NameAt(u64),
     Alias(u64),
+    /// One of the kernels of this image.
+    Enumerated(Image),
 }
 
 /// One process's handles.
@@ -176,6 +180,7 @@ impl Kernels {
                     let image = tracee.space.holding(*address).map(|module| Image::Registered(module.elf.clone()));
                     return self.in_image(tracee, name, image, namer, sink);
                 }
+                Some(Binding::Enumerated(image)) => return self.enumerated(tracee, origin, image, namer, sink),
                 Some(Binding::Alias(other)) => origin = *other,
                 None => break,
             }

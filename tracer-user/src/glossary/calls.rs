@@ -31,6 +31,12 @@ pub const TERMS: &[Term] = &[
         "The call that returns an error need not have caused it: CUDA reports a kernel's fault at a later call.",
     ),
     term(
+        &["answers"],
+        "Statuses other than 0 that are no errors: a poll's \"not ready\", and \"deinitialized\" from a call that is \
+         made as the process exits.",
+        "They are not in errors.",
+    ),
+    term(
         &["bytes", "size"],
         "The size: asked for by calls, moved by copies, or held by blocks.",
         "It is what the program asked for, not what the driver rounded that up to.",

@@ -36,6 +36,16 @@ pub const TERMS: &[Term] = &[
         "It is not the line that keeps them, which may come later: look for where the result goes.",
     ),
     term(
+        &["growing_handles"],
+        "One stack creates streams, events, modules, graphs or the like and does not destroy them.",
+        "What they cost is unknown: the driver's memory for them is in NVML's figure, and in no ledger.",
+    ),
+    term(
+        &["failing_calls"],
+        "A function keeps failing with one status.",
+        "It is not raised by statuses that are answers, such as \"not ready\", nor by failed allocations.",
+    ),
+    term(
         &["fragmentation"],
         "PyTorch ran out of memory with more free in its cache than it asked for, but not in one piece.",
         "It is not cured by empty_cache(), which PyTorch has already tried.",

@@ -116,7 +116,7 @@ pub const TERMS: &[Term] = &[
     term(
         &["origin", "release threshold", "may keep", "destroyed"],
         "Of a stream-ordered pool: whether it is a device's default or was created, how much freed memory it may \
-         keep from the driver, and whether it is gone.",
+         keep from the driver, and whether it is gone. Of a site of handles, destroyed is how many the program destroyed.",
         "What the pool keeps is not in the ledger, though it is in NVML's figure.",
     ),
     term(

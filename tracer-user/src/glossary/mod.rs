@@ -6,6 +6,7 @@ mod calls;
 mod coverage;
 mod devices;
 mod findings;
+mod handles;
 mod memory;
 mod run;
 mod tasks;
@@ -38,6 +39,7 @@ const fn term(names: &'static [&'static str], means: &'static str, is_not: &'sta
 pub const TOPICS: &[(&str, &[Term])] = &[
     ("Calls, copies and kernels", calls::TERMS),
     ("Memory", memory::TERMS),
+    ("Handles", handles::TERMS),
     ("PyTorch", tensors::TERMS),
     ("Regions and waits", tasks::TERMS),
     ("Devices and processes", devices::TERMS),

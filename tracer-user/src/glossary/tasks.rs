@@ -40,6 +40,11 @@ pub const TERMS: &[Term] = &[
         "Time on the CPU here is not work.",
     ),
     term(
+        &["polling"],
+        "The function, such as cudaEventQuery, only asks whether work has finished. A run of such calls is a wait.",
+        "How its time is split is not measured, but estimated from the pauses between the calls.",
+    ),
+    term(
         &["mark", "marks", "grew", "growth"],
         "A moment that was marked with a key or SIGUSR1, and how much a site's live bytes rose since the mark \
          before.",

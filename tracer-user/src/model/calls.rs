@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     collect::event::{Call, Happening, Opener, Outcome, TaskEvent, ThreadId},
-    probes::api::{Row, RowId},
+    probes::api::{self, Kind, Row, RowId},
     symbols::StackId,
     target::ProcessId,
 };
@@ -91,7 +91,9 @@ impl Calls {
             stats.probe_ns += ns.min(inside_ns + nested_ns);
             stats.range_ns = Some(stats.range_ns.map_or((ns, ns), |(min, max)| (min.min(ns), max.max(ns))));
             *buckets.entry(bucket_of(ns)).or_default() += 1;
-            if status != 0 {
+            if api::is_answer(call.row.layer, status) {
+                *stats.answers.entry(status).or_default() += 1;
+            } else if status != 0 {
                 stats.errors += 1;
                 stats.failed_bytes.absorb(&size.map_or(0, |size| size.bytes));
                 *stats.error_codes.entry(status).or_default() += 1;
@@ -143,7 +145,8 @@ impl Calls {
             count: lost.count,
             lost: lost.count,
             returned: lost.returned,
-            errors: lost.errors,
+            // The kernel counts every status but 0, and of a poll that is nearly always "not ready".
+            errors: if row.kind == Kind::Poll { 0 } else { lost.errors },
             total_ns: lost.total_ns,
             bytes: row.has_size().then_some(lost.bytes),
             unsized_calls: if row.has_size() { lost.count.saturating_sub(lost.sized) } else { 0 },

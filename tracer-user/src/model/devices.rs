@@ -51,6 +51,14 @@ impl Devices {
         self.contexts.insert(context, Current { device: Some(device), context: (!primary).then_some(context) });
     }
 
+    /// Has a context stand for another, if that is known.
+    pub fn alias_context(&mut self, context: u64, of: u64) {
+        match self.contexts.get(&of).copied() {
+            Some(known) => self.contexts.insert(context, known),
+            None => self.contexts.remove(&context),
+        };
+    }
+
     pub fn destroy_context(&mut self, thread: ThreadId, context: u64) {
         if self.current(thread).context == Some(context) {
             self.pop(thread);

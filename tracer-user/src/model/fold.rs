@@ -101,6 +101,11 @@ impl Fold {
     fn rare_event(&mut self, event: Event) {
         match event {
             Event::Call(call) => self.call(&call),
+            Event::Handle(call) => {
+                if let Some(state) = self.processes.get_mut(&call.process) {
+                    state.handle_ledger.apply(&call, state.devices.current(call.thread));
+                }
+            }
             Event::Task(event) => {
                 self.calls.charge_edge(&event);
                 self.tasks.event(event);
@@ -112,6 +117,10 @@ impl Fold {
                 self.tasks.lose(process, row, &calls);
                 if let Some(state) = self.processes.get_mut(&process).filter(|_| row.layer != Layer::Host) {
                     state.lost(row);
+                    // A nested call of CUDA's repeats the one around it. One of OpenCL's comes from a callback.
+                    if !nested || row.layer == Layer::OpenCl {
+                        state.handle_ledger.lose(Some(row), calls.last_ns);
+                    }
                 }
                 if let Some(state) = self.processes.get_mut(&process).filter(|_| !nested) {
                     state.graphs.lose(Some(row), calls.last_ns);
@@ -129,6 +138,7 @@ impl Fold {
                 for state in self.processes.values_mut() {
                     state.knows_every_block = false;
                     state.graphs.lose(None, until_ns);
+                    state.handle_ledger.lose(None, until_ns);
                     Space::WITH_TENSORS.into_iter().for_each(|space| state.doubt_all(space, until_ns, &mut self.sites));
                 }
             }
@@ -170,6 +180,7 @@ impl Fold {
             Event::Exit(process) if self.processes.contains_key(&process) => {
                 self.shut_down(process);
                 self.sites.exit(process);
+                self.processes.get_mut(&process).into_iter().for_each(|state| state.handle_ledger.exit());
                 self.gpu_timing.iter_mut().for_each(|gpu| gpu.exit(process));
             }
             Event::Exit(_) => {}
@@ -280,6 +291,7 @@ impl Fold {
         self.launches.close(&mut interval);
         for (id, state) in &mut self.processes {
             state.settle(settle_ns, now_ns, &mut self.sites, &mut interval.quality);
+            state.handle_ledger.close(*id, &mut interval);
             interval.holdings.extend(state.changed_holdings().map(|holdings| (*id, holdings)));
         }
         self.sampled.close(self.origin_ns, now_ns, &self.meta, &self.sites, &mut interval);

@@ -1,4 +1,4 @@
-//! Calls that failed for want of memory, and frees that CUDA refused.
+//! Calls that failed for want of memory, frees that CUDA refused, and the stacks of other failures.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     collect::event::{Action, BlockId, Call},
-    probes::api::{Layer, Row, RowId, Space},
+    probes::api::{self, Layer, Row, RowId, Space},
     symbols::StackId,
     target::ProcessId,
 };
@@ -90,11 +90,14 @@ pub struct Incidents {
     /// PyTorch's own failures, numbered within each process.
     #[serde(default)]
     pub tensor_failures: BTreeMap<(ProcessId, u32), Repeated<super::TensorFailure>>,
+    /// How many calls with a stack failed otherwise, by status.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_calls: BTreeMap<(Caller, i32), u64>,
 }
 
 impl Merge for Incidents {
     fn absorb(&mut self, later: &Self) {
-        super::merge_fields!(self, later: out_of_memory, bad_frees, tensor_failures);
+        super::merge_fields!(self, later: out_of_memory, bad_frees, tensor_failures, failed_calls);
     }
 }
 
@@ -119,6 +122,7 @@ pub struct OpenIncidents {
     /// Each with the totals of its space, while which stay the same its holders do too.
     shortages: FxHashMap<OpenCaller, (&'static Row, Repeated<Shortage>, Totals)>,
     bad_frees: FxHashMap<Misuse<OpenCaller>, (&'static Row, Repeated<RefusedFree>)>,
+    failed_calls: FxHashMap<(OpenCaller, i32), (&'static Row, u64)>,
 }
 
 impl OpenIncidents {
@@ -137,6 +141,10 @@ impl OpenIncidents {
             // An invalid value, host pointer, device pointer or handle; or host memory that is not registered.
             (Layer::Runtime | Layer::Driver, 1 | 16 | 17 | 400 | 713, Action::Free(block)) => {
                 self.bad_free(call, block, status, origin_ns, state)
+            }
+            (layer, ..) if call.stack.is_some() && !api::is_answer(layer, status) => {
+                let key = ((call.process, call.row.id, call.stack), status);
+                self.failed_calls.entry(key).or_insert((call.row, 0)).1 += 1;
             }
             _ => {}
         }
@@ -199,6 +207,9 @@ impl OpenIncidents {
         // Variants of a function share a name, so these are merged.
         for (key, (row, seen, _)) in self.shortages.drain() {
             interval.incidents.out_of_memory.absorb(&[(caller(key, row), seen)].into());
+        }
+        for ((key, status), (row, count)) in self.failed_calls.drain() {
+            *interval.incidents.failed_calls.entry((caller(key, row), status)).or_default() += count;
         }
         for ((key, kind, site), (row, seen)) in self.bad_frees.drain() {
             interval.incidents.bad_frees.absorb(&[((caller(key, row), kind, site), seen)].into());

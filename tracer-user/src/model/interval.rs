@@ -29,6 +29,8 @@ pub struct Interval {
     pub holdings: BTreeMap<ProcessId, Holdings>,
     #[serde(default)]
     pub incidents: Incidents,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub handles: BTreeMap<super::HandleSite, super::HandleStats>,
     pub launches: BTreeMap<LaunchKey, Launches>,
     #[serde(default)]
     pub graphs: BTreeMap<ProcessId, GraphWork>,
@@ -87,6 +89,7 @@ impl Interval {
         let buckets = buckets + self.slow_calls.values().map(|call| 8 + 20 * call.gpus.len()).sum::<usize>();
         let failures = self.incidents.tensor_failures.values().map(|failed| 16 + 5 * failed.last.holders.len());
         let buckets = buckets + 16 * self.allocators.len() + failures.sum::<usize>();
+        let buckets = buckets + 20 * self.handles.len() + 8 * self.incidents.failed_calls.len();
         let buckets = buckets + 32 * self.residency.len() + 80 * self.counters.len();
         buckets + 4 * (self.call_stacks.len() + self.launches.len() + self.gpus.len())
     }
@@ -98,7 +101,7 @@ impl Merge for Interval {
         merge_fields!(self, later: tasks, waits, region_counts);
         self.graphs.absorb(&later.graphs);
         self.gpu_timing.absorb(&later.gpu_timing);
-        merge_fields!(self, later: transfers, holdings, incidents, allocators);
+        merge_fields!(self, later: transfers, holdings, incidents, allocators, handles);
         merge_fields!(self, later: residency, slow_calls, counters, load);
         merge_fields!(self, later: calls, call_stacks, copies, launches, memory, gpus, quality, overhead);
     }
@@ -121,6 +124,9 @@ pub struct CallStats {
     pub errors: u64,
     /// Of the errors that were not lost.
     pub error_codes: BTreeMap<i32, u64>,
+    /// The calls that were not lost, by a status other than 0 that is no error, such as "not ready".
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub answers: BTreeMap<i32, u64>,
     /// Bytes asked for, also by calls that failed. `None` for a function whose calls have no size.
     pub bytes: Option<u64>,
     pub failed_bytes: u64,
@@ -137,7 +143,7 @@ pub struct CallStats {
 impl Merge for CallStats {
     fn absorb(&mut self, later: &Self) {
         merge_fields!(self, later: count, lost, returned, errors, error_codes, bytes, failed_bytes, unsized_calls);
-        merge_fields!(self, later: total_ns, probe_ns, latency);
+        merge_fields!(self, later: total_ns, probe_ns, latency, answers);
         if let Some((min, max)) = later.range_ns {
             self.range_ns = Some(self.range_ns.map_or((min, max), |range| (range.0.min(min), range.1.max(max))));
         }

@@ -10,6 +10,7 @@ mod driver_stacks;
 mod fold;
 mod gpu_timing;
 mod graphs;
+mod handle_ledger;
 mod handles;
 mod history;
 mod incidents;
@@ -50,6 +51,7 @@ pub use self::{
     counters::Counters,
     fold::Fold,
     gpu_timing::{Durations, FIRST_SPANS, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork},
+    handle_ledger::{HandleSite, HandleStats, ReleasedHandles},
     handles::VirtualMemory,
     history::History,
     incidents::{BadFreeKind, Caller, Incidents, RefusedFree, Repeated, Shortage},

@@ -6,6 +6,7 @@ use super::{
     Holdings, LedgerKey, Quality,
     devices::{Current, Devices},
     graphs::Graphs,
+    handle_ledger::HandleLedger,
     handles::Handles,
     incidents::RecentFrees,
     ledger::{Ledger, Survival},
@@ -29,6 +30,7 @@ pub struct ProcessState {
     pub(super) tensors: Tensors,
     pub devices: Devices,
     pub graphs: Graphs,
+    pub handle_ledger: HandleLedger,
     /// Every heap call of the current program was seen.
     pub whole_life: bool,
     /// Every CUDA allocation since the attach is in the ledger.
@@ -56,6 +58,7 @@ impl ProcessState {
             tensors: Tensors::default(),
             devices: Devices::new(process.from_start),
             graphs: Graphs::default(),
+            handle_ledger: HandleLedger::default(),
             whole_life: process.held,
             knows_every_block: !process.entry_only,
             from_start: process.from_start,
@@ -74,6 +77,7 @@ impl ProcessState {
         self.heap.release("exec", sites, |_| Survival::Goes);
         self.mappings.release("exec", sites);
         self.tensors.exec(sites);
+        self.handle_ledger.release("exec", |_| Survival::Goes);
         self.freed.iter_mut().for_each(FxHashMap::clear);
         self.devices = Devices::new(true);
         self.holdings_changed |= self.holdings() != Holdings::default();
@@ -161,7 +165,10 @@ impl ProcessState {
             (Outcome::Abandoned, Action::Memory(_)) if call.row.releases().is_some() => {
                 self.ledger.doubt_all(call.start_ns, sites)
             }
-            (_, Action::Reset(_) | Action::DestroyContext(_)) => self.ledger.doubt_all(call.start_ns, sites),
+            (_, Action::Reset(_) | Action::DestroyContext(_)) => {
+                self.ledger.doubt_all(call.start_ns, sites);
+                self.handle_ledger.lose(Some(call.row), call.start_ns);
+            }
             _ => {}
         }
         Applied::Call
@@ -225,6 +232,7 @@ impl ProcessState {
             Action::SetDevice(device) => self.devices.set_device(thread, device),
             Action::SetContext(context) => self.devices.set_context(thread, context),
             Action::PushContext(context) => self.devices.push_context(thread, context),
+            Action::AliasContext { context, of } => self.devices.alias_context(context, of),
             Action::PopContext => self.devices.pop(thread),
             Action::DestroyContext(context) => {
                 self.devices.destroy_context(thread, context);
@@ -296,6 +304,7 @@ impl ProcessState {
     /// `survival` is given the context of a block, if it has one.
     fn end_context(&mut self, call: &Call, sites: &mut Sites, survival: impl Fn(Option<Current>) -> Survival) {
         self.ledger.release(call.row.name, sites, |block| survival(block.owner));
+        self.handle_ledger.release(call.row.name, &survival);
         self.handles.close_imports(|context| matches!(survival(Some(context)), Survival::Goes));
         self.holdings_changed = true;
     }

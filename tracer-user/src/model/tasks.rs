@@ -1,5 +1,6 @@
 //! Follows each thread's open regions, and places its calls in the task tree.
 
+mod polls;
 mod thread;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -134,6 +135,9 @@ impl Tasks {
         if call.row.layer == Layer::Host && !self.has_regions {
             return None;
         }
+        if call.row.kind == Kind::Poll && !call.nested {
+            self.poll(call);
+        }
         let (thread, books) = self.thread(call.process, call.thread, call.start_ns);
         let end_ns = if let Outcome::Returned { end_ns, .. } = call.outcome { Some(end_ns) } else { None };
         thread.last_ns = thread.last_ns.max(end_ns.unwrap_or(call.start_ns));
@@ -150,6 +154,12 @@ impl Tasks {
             }
         }
         thread.region()
+    }
+
+    fn poll(&mut self, call: &Call) {
+        if let Some(more) = self.thread(call.process, call.thread, call.start_ns).0.poll(call) {
+            self.waits.entry((call.process, call.row.id)).or_insert((call.row, Waited::default())).1.absorb(&more);
+        }
     }
 
     pub fn lose(&mut self, process: ProcessId, row: &Row, lost: &LostCalls) {

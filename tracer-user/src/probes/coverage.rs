@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Hazard, Links, Optional, Program, Site, StackPolicy, Survey, Tracer,
-    api::{Destination, Kind, Layer},
+    api::{Destination, HandleKind, HandleOp, Kind, Layer},
     programs::Point,
     returns::Revocable,
 };
@@ -160,7 +160,7 @@ impl Coverage {
         let row = site.row;
         let stack = match tracer.options.stacks {
             StackPolicy::Alloc | StackPolicy::All if row.reports_tensors() => true,
-            StackPolicy::Alloc => row.allocates(),
+            StackPolicy::Alloc => row.allocates() || (row.creates_handle() && !self.is_entry_only(tracer)),
             StackPolicy::All => !row.is_internal() && row.kind != Kind::HeapFree,
             StackPolicy::None => false,
         };
@@ -173,6 +173,9 @@ impl Coverage {
             (_, true) => true,
             (layer, false) => tracer.options.traces_host() || (layer, row.kind) == (Layer::Runtime, Kind::Launch),
         };
+        // PyTorch creates events all the time. With host probes, the caller is needed to see past the trampoline.
+        let is_frequent = row.reports_tensors()
+            || (row.kind == Kind::Handle(HandleKind::Event, HandleOp::Create) && !tracer.options.traces_host());
         let flags = [
             (Cookie::ENTRY_ONLY, entry_only),
             (Cookie::BY_EXITS, row.is_followed_by_exits() && !entry_only),
@@ -180,7 +183,7 @@ impl Coverage {
             (Cookie::STACK, stack),
             (Cookie::FIRST_STACK, first_stack),
             // A training step allocates hundreds of tensors, each under a hundred native frames that name no line.
-            (Cookie::PYTHON_ALONE, row.reports_tensors() && tracer.options.stacks == StackPolicy::Alloc),
+            (Cookie::PYTHON_ALONE, is_frequent && tracer.options.stacks == StackPolicy::Alloc),
             (Cookie::CALLER, caller),
             (Cookie::WAITS, row.synchronises() && tracer.kernel.scheduler.is_some()),
         ];

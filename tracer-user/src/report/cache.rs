@@ -38,6 +38,17 @@ impl StackCache {
         Some(known.or_insert_with(|| self.suppressions.matching(&site.allocator, stack.map(|(_, it)| it))).clone())
     }
 
+    /// The first suppression that covers the handles that a function created from a stack, which [`Self::get`] has given.
+    pub(super) fn rule_for_handles(&mut self, stack: Option<StackId>, function: &Arc<str>) -> Option<usize> {
+        if !self.suppressions.has_rules() {
+            return None;
+        }
+        let stack = stack.and_then(|id| Some((id, &*self.stacks.get(&id)?.1)));
+        let known = self.matches.entry((stack.map(|(id, _)| id), function.clone()));
+        let matching = known.or_insert_with(|| self.suppressions.matching(function, stack.map(|(_, it)| it)));
+        self.suppressions.first_for_unscanned(matching)
+    }
+
     /// Copied only when it has changed.
     pub(super) fn churn(&mut self, id: SiteId, site: &Site) -> Arc<Churn> {
         let known = self.churn.entry(id).or_default();

@@ -30,6 +30,8 @@ pub struct Call {
     pub lost: u64,
     pub errors: Option<u64>,
     pub error_codes: Vec<ErrorCode>,
+    /// The statuses other than 0 that are no errors: "not ready", and that the driver has shut down.
+    pub answers: Vec<ErrorCode>,
     /// Asked for, also by calls that failed.
     pub bytes: Option<u64>,
     pub failed_bytes: Option<u64>,
@@ -56,10 +58,12 @@ impl Call {
         let bytes = known_bytes(stats.bytes, stats.unsized_calls);
         // Each is the top of its bucket, as it is to whatever reads the exported histograms.
         let [p50_ns, p90_ns, p99_ns, p999_ns, max_ns] = quantiles(&stats.latency, [0.5, 0.9, 0.99, 0.999, 1.0]);
-        let mut error_codes: Vec<_> = (stats.error_codes.iter())
-            .map(|(&code, &count)| ErrorCode { code, name: api::error_name(function.layer, code), count })
-            .collect();
-        error_codes.sort_by_key(|error| Reverse(error.count));
+        let [error_codes, answers] = [&stats.error_codes, &stats.answers].map(|counts| {
+            let named = |(&code, &count)| ErrorCode { code, name: api::error_name(function.layer, code), count };
+            let mut codes: Vec<_> = counts.iter().map(named).collect();
+            codes.sort_by_key(|status| Reverse(status.count));
+            codes
+        });
         Self {
             bytes_per_second: bandwidth(&stats)
                 .filter(|_| probes_measured && is_host_copy(function.layer, &function.name)),
@@ -69,6 +73,7 @@ impl Call {
             lost: stats.lost,
             errors: if_returned(stats.errors),
             error_codes,
+            answers,
             bytes,
             failed_bytes: bytes.and(if_returned(stats.failed_bytes)),
             unsized_calls: stats.unsized_calls,
@@ -87,6 +92,11 @@ impl Call {
 
     pub fn is_host_copy(&self) -> bool {
         is_host_copy(self.layer, &self.name)
+    }
+
+    /// Such as `3 × cudaErrorNotReady (600), which is no error`.
+    pub(crate) fn answers_text(&self) -> impl Iterator<Item = String> {
+        self.answers.iter().map(|answer| format!("{}, which is no error", answer.text()))
     }
 
     /// Such as `9.3 GiB/s`; empty unless it is a host copy.

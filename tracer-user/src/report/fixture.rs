@@ -1,10 +1,11 @@
 //! Recordings for the tests of the report and of the terminal UI.
 
+mod handles;
 mod pytorch;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use self::pytorch::*;
+pub use self::{handles::*, pytorch::*};
 use crate::{
     collect::event::{KernelId, Shape},
     model::*,

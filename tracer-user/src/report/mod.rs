@@ -23,6 +23,7 @@ mod frame;
 mod gpu_timing;
 mod gpus;
 mod graphs;
+mod handles;
 mod holders;
 mod holdings;
 mod html;
@@ -79,6 +80,7 @@ pub use self::{
     gpu_timing::{GpuKind, GpuRow, GpuTiming},
     gpus::{Gpu, Reading, metric_label, metric_text},
     graphs::{Graph, Recorded, StreamCaptures},
+    handles::{Handles, SuppressedHandles},
     holders::holders_by_region,
     holdings::{StreamPool, VirtualMemory},
     incidents::{BadFree, Failures, Holder, OutOfMemory},
@@ -154,6 +156,9 @@ pub struct Report {
     pub suppressed: Vec<Suppressed>,
     /// Largest first; in a live report, lost rows come before the others.
     pub leaks: Vec<Leak>,
+    /// The leaking rows first, and then the largest.
+    pub handles: Vec<Handles>,
+    pub suppressed_handles: Vec<SuppressedHandles>,
     /// `None` if no framework's allocator was probed.
     pub tensors: Option<Tensors>,
     /// See [`Self::leak_rows`]. `None` where they are `leaks`.
@@ -238,6 +243,7 @@ impl Report {
         leaks.sort_by_cached_key(Leak::urgency);
         let cuda_devices = ordinals::cuda_devices(recording);
         let (tensors, by_place) = by_place::tensors_and_rows(recording, &mut leaks, &cuda_devices, stacks);
+        let (handles, suppressed_handles) = handles::handles(recording, stacks);
         let mut report = Self {
             schema: SCHEMA,
             run: Run::new(recording),
@@ -265,6 +271,8 @@ impl Report {
             suppressed,
             has_untraced_tensors: tensors::are_untraced(recording, &leaks),
             leaks,
+            handles,
+            suppressed_handles,
             tensors,
             by_place,
             churn: Vec::new(),
@@ -303,6 +311,18 @@ impl Report {
     /// Whether some process has a PyTorch cache inside which nothing was seen.
     pub(crate) fn has_untraced_tensors(&self) -> bool {
         self.has_untraced_tensors
+    }
+
+    /// Whether the handles that a function creates were counted. They are not without return probes, nor in a capture
+    /// from before the handle ledger, which has calls of such functions and no site.
+    fn counts_handles_of(&self, function: &str) -> bool {
+        let row = |name: &str| crate::probes::api::row_for_symbol(name.as_bytes());
+        let has_created =
+            |call: &Call| row(&call.name).is_some_and(|row| row.creates_handle()) && call.errors == Some(0);
+        let has_sites = self.intervals.iter().any(|interval| !interval.handles.is_empty());
+        self.processes.iter().all(|process| !process.entry_only)
+            && !(self.run.no_launches && row(function).is_some_and(|row| row.serves_launches()))
+            && (has_sites || !self.calls.iter().any(has_created))
     }
 
     /// Why there is no row of tensors, if there is none.

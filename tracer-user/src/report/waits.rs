@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Stack, StackCache, run::pid};
 use crate::{
     model::{Function, Merge, Recording, Waited},
-    probes::api::Layer,
+    probes::api::{self, Kind, Layer},
     symbols::Cut,
     target::Pid,
     text,
@@ -79,9 +79,24 @@ pub struct Wait {
     pub asleep_ns: u64,
     /// Ready to run, and without a CPU.
     pub preempted_ns: u64,
+    /// The function only polls. A wait is then a run of its calls, and the split is estimated from the pauses in that.
+    pub polling: bool,
+}
+
+/// Says how far to trust the rows of functions that poll.
+const POLLING: &str = "A polling function's waits are runs of calls that found the work unfinished. Pauses of \
+    50 µs or more between them are taken for sleep, though the thread may have worked or been preempted.";
+
+/// Whether the function of this name only asks whether work has finished.
+pub(super) fn polls(name: &str) -> bool {
+    api::row_for_symbol(name.as_bytes()).is_some_and(|row| row.kind == Kind::Poll)
 }
 
 impl Wait {
+    pub(crate) fn caveat(&self) -> Option<&'static str> {
+        self.polling.then_some(POLLING)
+    }
+
     /// The share of its time in which the thread held a CPU or asked for one.
     pub fn awake_percent(&self) -> Option<f64> {
         let awake_ns = self.total_ns.saturating_sub(self.asleep_ns);
@@ -102,6 +117,7 @@ pub(super) fn waits(recording: &Recording) -> Vec<Wait> {
         cpu_ns: total_ns.saturating_sub(asleep_ns).saturating_sub(preempted_ns),
         asleep_ns,
         preempted_ns,
+        polling: polls(&function.name),
     };
     let mut rows: Vec<_> = functions.into_iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.total_ns));

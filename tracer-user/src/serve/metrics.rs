@@ -32,6 +32,7 @@ pub fn page(report: &Report) -> String {
     calls(report, &mut page);
     memory(report, &mut page);
     super::tensors::write(report, &mut page);
+    super::handles::write(report, &mut page);
     gpus(report, &mut page);
     page.0
 }

@@ -1,6 +1,7 @@
 //! `--listen`: serves the run's figures to Prometheus, on a thread of its own.
 
 mod exposition;
+mod handles;
 mod http;
 mod metrics;
 mod tensors;

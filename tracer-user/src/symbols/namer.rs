@@ -43,6 +43,7 @@ enum Job {
     Code(KernelId, Image, Vec<u8>),
     /// With the address in memory.
     Generated(LocationId, Generated, u64),
+    OnlyKernel(KernelId, Image),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -74,6 +75,11 @@ impl Namer {
 
     pub(crate) fn ask_for_generated(&mut self, process: &Arc<Process>, id: LocationId, code: Generated, address: u64) {
         self.send(process, Job::Generated(id, code, address));
+    }
+
+    /// Asks for the name and the code of a kernel of an image, which are known if the image has no other.
+    pub(crate) fn ask_for_only_kernel(&mut self, process: &Arc<Process>, kernel: KernelId, image: Image) {
+        self.send(process, Job::OnlyKernel(kernel, image));
     }
 
     fn send(&mut self, process: &Arc<Process>, job: Job) {
@@ -114,6 +120,10 @@ fn work(asked: &mpsc::Receiver<(Arc<Process>, Job)>, answers: &mpsc::Sender<Vec<
                     answer(names, &mut device_code, &process, &module, question).unwrap_or_default()
                 }
                 Job::Generated(id, code, address) => vec![Answer::Location(id, code.location(address))],
+                Job::OnlyKernel(kernel, image) => match device_code.only_kernel(&process, &image) {
+                    Ok((symbol, code)) => vec![Answer::Kernel(kernel, demangle(&symbol)), Answer::Code(kernel, code)],
+                    Err(reason) => vec![Answer::Code(kernel, Code::Missing(reason))],
+                },
                 Job::Code(kernel, image, symbol) => {
                     vec![Answer::Code(kernel, device_code.code(&process, &image, &symbol))]
                 }

@@ -1,3 +1,4 @@
+mod handles;
 mod regions;
 mod tensors;
 mod terminal;

@@ -60,6 +60,11 @@ impl Tracee {
         self.cuda_use.is_some_and(|known| known.generation == generation && known.since_ns < time_ns)
     }
 
+    /// Whether it has a CUDA runtime with probes, whose own calls of the driver are then not counted.
+    pub fn has_probed_runtime(&self) -> bool {
+        self.description.libraries.iter().any(|library| library.layer == Layer::Runtime && library.probes != 0)
+    }
+
     /// Whether a fork of it has something to trace even if it cannot use CUDA.
     pub fn forks_need_probes(&self, tracer: &Tracer) -> bool {
         tracer.options.traces_host()

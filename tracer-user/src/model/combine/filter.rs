@@ -148,6 +148,7 @@ impl Recording {
             interval.gpu_timing.work.retain(|key, _| is_kept(key.device));
             interval.incidents.out_of_memory.retain(|_, shortage| is_kept(shortage.last.device));
             interval.incidents.tensor_failures.retain(|_, failed| is_kept(Some(failed.last.device)));
+            interval.handles.retain(|site, _| site.device.is_none() || is_kept(site.device));
             interval.allocators.retain(|(_, device), _| is_kept(Some(*device)));
             interval.holdings.values_mut().for_each(|held| held.pools.retain(|pool| is_kept(pool.device)));
         });
@@ -207,7 +208,7 @@ impl Recording {
         });
         self.say(format!(
             "the calls, tasks and allocations of the region {name}. The capture does not hold the rest by region: \
-             copies, kernels, waits and samples are those of the whole run, a peak is the sum of the sites' own, and \
+             copies, kernels, handles, waits and samples are those of the whole run, a peak is the sum of the sites' own, and \
              marks are left out."
         ));
         Ok(())
@@ -223,7 +224,7 @@ impl Recording {
             underway.regions.retain(|region| threads.contains(&region.thread));
         }
         self.say(format!(
-            "the calls of thread {}. The capture does not hold the rest by thread: memory, leaks, copies, kernels, \
+            "the calls of thread {}. The capture does not hold the rest by thread: memory, leaks, handles, copies, kernels, \
              waits and the task tree are those of all threads.",
             listed(threads)
         ));
@@ -292,6 +293,9 @@ impl Recording {
 fn inherit(first: &mut Interval, earlier: &Interval) {
     for (process, held) in &earlier.holdings {
         first.holdings.entry(*process).or_insert_with(|| held.clone());
+    }
+    for (site, stats) in &earlier.handles {
+        first.handles.entry(site.clone()).or_insert_with(|| stats.carried_over());
     }
     for process in earlier.gpu_timing.lost.keys() {
         first.gpu_timing.lost.entry(*process).or_default();

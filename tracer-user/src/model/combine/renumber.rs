@@ -102,7 +102,7 @@ impl Numbers {
     }
 
     fn interval(&self, interval: &Interval) -> Interval {
-        let Incidents { out_of_memory, bad_frees, tensor_failures } = &interval.incidents;
+        let Incidents { out_of_memory, bad_frees, tensor_failures, failed_calls } = &interval.incidents;
         let GpuTiming { work, lost } = &interval.gpu_timing;
         Interval {
             start_ns: self.time(interval.start_ns),
@@ -116,7 +116,9 @@ impl Numbers {
                 out_of_memory: self.map(out_of_memory),
                 bad_frees: self.map(bad_frees),
                 tensor_failures: self.map(tensor_failures),
+                failed_calls: self.map(failed_calls),
             },
+            handles: self.map(&interval.handles),
             allocators: self.map(&interval.allocators),
             launches: self.map(&interval.launches),
             graphs: self.map(&interval.graphs),
@@ -171,8 +173,10 @@ macro_rules! unchanged {
 
 unchanged!(u32, u64, String, Function, Direction, Location, BadFreeKind, Amount, Totals, CallStats, TimeSpent);
 unchanged!(Traffic, Transfers, Holdings, Launches, GraphWork, TaskStats, Waited, Counters, GpuStats);
+unchanged!(i32, crate::model::HandleStats);
 
 renumber_fields! {
+    crate::model::HandleSite: [caller] [];
     Stack: [locations] [];
     KernelFacts: [stack] [];
     LedgerKey: [process] [];

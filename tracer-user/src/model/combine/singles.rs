@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::model::{CallStats, Merge, Recording, TimeSpent, latency::bucket_of};
+use crate::{
+    model::{CallStats, Merge, Recording, TimeSpent, latency::bucket_of},
+    probes::api,
+};
 
 impl Recording {
     pub(super) fn recount_calls(&mut self) {
@@ -20,12 +23,14 @@ impl Recording {
             let at = intervals.partition_point(|it| it.end_ns < call.end_ns()).min(intervals.len().saturating_sub(1));
             let (Some(whole), Some(interval)) = (counted.get(&key), intervals.get_mut(at)) else { continue };
             let (ns, status) = call.returned.unzip();
-            let failure = status.filter(|status| *status != 0);
+            let answer = status.filter(|status| api::is_answer(key.1.layer, *status));
+            let failure = status.filter(|status| *status != 0 && answer.is_none());
             interval.calls.entry(key.clone()).or_default().absorb(&CallStats {
                 count: 1,
                 returned: ns.is_some().into(),
                 errors: failure.is_some().into(),
                 error_codes: failure.map(|status| (status, 1)).into_iter().collect(),
+                answers: answer.map(|status| (status, 1)).into_iter().collect(),
                 bytes: whole.bytes.map(|_| call.bytes.unwrap_or(0)),
                 failed_bytes: failure.and(call.bytes).unwrap_or(0),
                 unsized_calls: (whole.bytes.is_some() && call.bytes.is_none()).into(),

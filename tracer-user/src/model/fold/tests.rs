@@ -379,3 +379,30 @@ fn an_exited_process_adds_to_no_later_peak() {
         assert_eq!(meta.notes.iter().any(|note| note.text.contains("when they exited")), exits_first);
     }
 }
+
+#[test]
+fn a_run_of_polls_is_one_wait_and_not_ready_is_no_error() {
+    let mut scene = Scene::new(true);
+    // Each call begins 1 µs after the one before, plus the pause, and takes 1 ns.
+    let mut call = |symbol, pause_ns, status| {
+        scene.now_ns += pause_ns;
+        let call = scene.begin(symbol, Action::None);
+        scene
+            .fold
+            .event(Event::Call(Call { outcome: Outcome::Returned { end_ns: call.start_ns + 1, status }, ..call }));
+    };
+    for (pause_ns, status) in [(0, 600), (0, 600), (1_000_000, 600), (0, 0), (0, 0)] {
+        call("cudaEventQuery", pause_ns, status);
+    }
+    // Neither a thread that works between its polls nor a watchdog is waiting.
+    call("cudaEventQuery", 0, 600);
+    call("cudaEventRecord", 0, 0);
+    call("cudaEventQuery", 0, 600);
+    call("cudaEventQuery", 100_000_000, 700);
+    scene.recording.apply(scene.fold.tick(scene.now_ns + 10));
+    let report = Report::new(&scene.recording);
+    let waits: Vec<_> = report.waits.iter().map(|it| (it.polling, it.count, it.total_ns, it.asleep_ns)).collect();
+    assert_eq!(waits, [(true, 1, 1_003_001, 1_000_999)]);
+    let polls = report.calls.iter().find(|call| &*call.name == "cudaEventQuery").unwrap();
+    assert_eq!((polls.count, polls.errors, polls.answers[0].count), (8, Some(1), 5));
+}

@@ -1,6 +1,6 @@
 //! One thread's open regions, and the nested calls that wait for their outermost one.
 
-use super::Books;
+use super::{Books, polls::Unready};
 use crate::{
     collect::event::{Opener, ThreadId},
     model::{MAX_REGION_DEPTH, RegionId, RegionKind, tree::NodeId},
@@ -26,6 +26,8 @@ pub(super) struct Thread {
     pub last_ns: u64,
     /// The start of its latest outermost call that returned.
     pub returned_ns: u64,
+    /// Its latest poll, unless the work had finished.
+    pub unready: Option<Unready>,
     /// A beginning or an end may have been lost up to this time.
     pub doubt_until_ns: Option<u64>,
     /// It stays for the ranges that another thread may end.
@@ -63,6 +65,7 @@ impl Thread {
             latest_outermost: None,
             last_ns: 0,
             returned_ns: 0,
+            unready: None,
             doubt_until_ns: None,
             has_exited: false,
         }

@@ -58,6 +58,13 @@ pub const fn out(slot: u8, word: u8) -> Argument {
     Argument::new(slot, word, Fetch::OUT)
 }
 
+/// One element of an array of handles that the call fills.
+pub(super) const fn out_element(slot: u8, word: u8, index: u16) -> Argument {
+    let mut argument = out(slot, word);
+    argument.fetch.offset = 8 * index;
+    argument
+}
+
 /// What the call returns. No argument is read.
 pub const fn result(slot: u8) -> Argument {
     Argument::new(slot, 0, Fetch::RESULT)

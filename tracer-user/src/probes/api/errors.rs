@@ -4,6 +4,17 @@ use gputrace_ebpf::plan::returns;
 
 use super::{Layer, opencl};
 
+/// `CUDA_ERROR_DEINITIALIZED` and `cudaErrorCudartUnloading`: the process is exiting, and the driver has shut down.
+pub(crate) const DEINITIALIZED: i32 = 4;
+/// `CUDA_ERROR_NOT_READY` and `cudaErrorNotReady`: the work that was asked about has not finished.
+pub(crate) const NOT_READY: i32 = 600;
+
+/// Whether a status other than 0 tells of a state that every healthy program meets, and so is no error.
+#[inline]
+pub(crate) fn is_answer(layer: Layer, status: i32) -> bool {
+    matches!((layer, status), (Layer::Runtime | Layer::Driver, DEINITIALIZED | NOT_READY))
+}
+
 /// The name of an error code, such as `cudaErrorMemoryAllocation`.
 pub fn error_name(layer: Layer, code: i32) -> Option<String> {
     let (prefix, names) = match layer {

@@ -51,12 +51,16 @@ pub fn declare(row: Declare) {
     row("cuMemRetainAllocationHandle", Memory(Retain), &[made, long(ADDRESS, 1)]);
     row("cuMemRelease cudaIpcCloseMemHandle cuIpcCloseMemHandle", Memory(Release), &[given]);
     row("cuMulticastCreate", Memory(View), &[made]);
+    row("cuMulticastAddDevice cuMulticastUnbind cuMulticastGetGranularity", Plain, &[]);
+    row("cuMulticastBindMem cuMulticastBindMem_v2 cuMulticastBindAddr cuMulticastBindAddr_v2", Plain, &[]);
     row("cuMemMap", Memory(Map), &[long(ADDRESS, 0), long(WIDTH, 1), long(HANDLE, 3)]);
     row("cuMemUnmap", Memory(Unmap), &[long(ADDRESS, 0), long(WIDTH, 1)]);
     row("cuMemAddressReserve", Memory(Reserve), &[out(ADDRESS, 0), long(WIDTH, 1)]);
     row("cuMemAddressFree", Memory(Unreserve), &[long(ADDRESS, 0)]);
     row("cuMemSetAccess cudaMemPoolTrimTo cuMemPoolTrimTo", Plain, &[]);
     row("cudaMemPrefetchAsync cudaMemPrefetchAsync_v2 cuMemPrefetchAsync cuMemPrefetchAsync_v2", Plain, &[]);
+    row("cudaMemPrefetchBatchAsync cudaMemDiscardBatchAsync cudaMemDiscardAndPrefetchBatchAsync", Plain, &[]);
+    row("cuMemPrefetchBatchAsync cuMemDiscardBatchAsync cuMemDiscardAndPrefetchBatchAsync", Plain, &[]);
 
     row("cuMemExportToShareableHandle cudaIpcGetMemHandle cuIpcGetMemHandle", Memory(Export), &[]);
     row("cudaMemPoolExportPointer cuMemPoolExportPointer", Memory(Export), &[]);

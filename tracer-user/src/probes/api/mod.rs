@@ -3,6 +3,7 @@
 mod arguments;
 mod errors;
 mod graphs;
+mod handles;
 mod host;
 pub mod layouts;
 mod memory;
@@ -20,8 +21,13 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::{arguments::Argument, errors::error_name};
+pub(crate) use self::{
+    errors::{DEINITIALIZED, NOT_READY, is_answer},
+    handles::HandleUse,
+};
 pub use self::{
     graphs::GraphOp,
+    handles::{HandleKind, HandleOp},
     memory::MemoryKind,
     nvtx::{NVTX_PREFIX, REGION_FUNCTION, RegionOp},
     opencl::{KernelKind, LOADER as OPENCL_LOADER},
@@ -122,11 +128,26 @@ pub enum Route {
     Operands,
 }
 
+/// What a function returns about a library, a module or a kernel that it is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// The handles of its kernels, without their names.
+    Kernels,
+    /// The module of a library.
+    Module,
+    /// The name of a kernel.
+    Name,
+}
+
 /// What a function does, as far as the model cares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Counted and timed only.
     Plain,
+    /// Asks whether queued work has finished, and returns at once.
+    Poll,
+    /// Creates, retains or releases a handle, and does nothing else.
+    Handle(HandleKind, HandleOp),
     Alloc(Space),
     /// Device memory from a stream-ordered pool, which outlives a reset.
     AllocPooled,
@@ -148,11 +169,14 @@ pub enum Kind {
     LookUp,
     /// Returns the handle of a kernel, given its host stub or another handle.
     Alias,
+    Find(Found),
     /// Ties a host stub to a name that stays in the program's file. It returns nothing.
     Register,
     SetDevice,
     RetainPrimaryContext,
     CreateContext,
+    /// Returns a context that stands for a green context.
+    ConvertContext,
     DestroyContext,
     SetContext,
     PushContext,
@@ -203,6 +227,7 @@ pub struct Row {
     pub destination: Option<Destination>,
     /// It only queues its work on a stream.
     pub queues: bool,
+    pub(crate) handle: Option<HandleUse>,
 }
 
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
@@ -271,11 +296,13 @@ impl Row {
             arguments.iter().copied().filter(|it| !waits || it.fetch.slot != slot::STREAM).collect();
         let plan = plan::compile(layer, kind, &arguments);
         let destination = match plan.slots & 1 << slot::STREAM {
-            0 => name.ends_with("BatchAsync").then_some(Destination::UnreadStream),
+            0 if matches!(kind, Kind::Copy(_)) && name.ends_with("BatchAsync") => Some(Destination::UnreadStream),
+            0 => None,
             _ if name.contains("GraphAdd") => Some(Destination::Graph),
             _ => Some(Destination::Stream),
         };
-        Self { id, symbol, name, layer, kind, arguments, plan, queues, destination }
+        let handle = HandleUse::of(name, layer, kind, &arguments);
+        Self { id, symbol, name, layer, kind, arguments, plan, queues, destination, handle }
     }
 
     /// Left out of the table of calls: only compiler-generated code calls it, or only some of its calls are recorded.
@@ -293,9 +320,21 @@ impl Row {
         self.name.ends_with("Synchronize") || matches!(self.name, "clFinish" | "clWaitForEvents")
     }
 
+    /// Whether it is there to create a handle, so that its stack is recorded as an allocation's is. An OpenCL command can
+    /// return an event too, but is as frequent as a launch.
+    pub(crate) fn creates_handle(&self) -> bool {
+        self.handle.is_some_and(|it| it.op == HandleOp::Create && it.slot == slot::HANDLE)
+    }
+
+    /// Whether the runtime calls it as the process exits, from outside any function of its own that is traced.
+    pub(crate) fn tears_down(&self) -> bool {
+        matches!(self.name, "cuLibraryUnload" | "cuModuleUnload" | "cuDevicePrimaryCtxRelease")
+    }
+
     /// Whether `--no-launches` leaves it out: it launches a kernel, adds one to a graph, or only tells a kernel's name.
     pub fn serves_launches(&self) -> bool {
         matches!(self.kind, Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register | Kind::OpenClKernel(_))
+            || matches!(self.kind, Kind::Find(_))
     }
 
     /// Only passes its arguments on to the function of its documented name.

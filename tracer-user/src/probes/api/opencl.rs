@@ -4,6 +4,7 @@ use gputrace_ebpf::plan::slot::*;
 
 use super::{
     Direction::*,
+    HandleKind, HandleOp,
     Kind::*,
     MemoryKind::{FreeEach, Release, Retain, View},
     Route::*,
@@ -31,6 +32,8 @@ pub enum KernelKind {
 pub fn declare(row: Declare) {
     // A function that returns a handle stores its error code through its last argument.
     let (made, given, code) = (result(HANDLE), long(HANDLE, 0), |word| long(STATUS_AT, word));
+    // A command stores an event through a pointer, unless that is null.
+    let event = |word| out(EVENT, word);
     row("clCreateBuffer", AllocCounted, &[made, long(MEMORY_FLAGS, 1), long(WIDTH, 2), code(4)]);
     row("clCreateBufferWithProperties", AllocCounted, &[made, long(MEMORY_FLAGS, 2), long(WIDTH, 3), code(5)]);
     row("clCreateImage", AllocCounted, &[made, long(MEMORY_FLAGS, 1), code(5)]);
@@ -42,21 +45,38 @@ pub fn declare(row: Declare) {
     row("clReleaseMemObject", Memory(Release), &[given]);
     row("clSVMAlloc", Alloc(Managed), &[made, long(WIDTH, 2)]);
     row("clSVMFree", Free, &[long(HANDLE, 1)]);
-    row("clEnqueueSVMFree", Memory(FreeEach), &[int(WIDTH, 1), element(HANDLE, 2, 0), long(CALLBACK, 3)]);
+    row("clEnqueueSVMFree", Memory(FreeEach), &[int(WIDTH, 1), element(HANDLE, 2, 0), long(CALLBACK, 3), event(7)]);
 
     let blocking = int(BLOCKING, 2);
     let region = [element(WIDTH, 5, 0), element(HEIGHT, 5, 1), element(DEPTH, 5, 2)];
-    row("clEnqueueWriteBuffer", Copy(Fixed(HtoD)), &[blocking, long(WIDTH, 4)]);
-    row("clEnqueueReadBuffer", Copy(Fixed(DtoH)), &[blocking, long(WIDTH, 4)]);
-    row("clEnqueueCopyBuffer", Copy(Fixed(DtoD)), &[long(WIDTH, 5)]);
-    row("clEnqueueWriteBufferRect", Copy(Fixed(HtoD)), &[&region[..], &[blocking]].concat());
-    row("clEnqueueReadBufferRect", Copy(Fixed(DtoH)), &[&region[..], &[blocking]].concat());
-    row("clEnqueueCopyBufferRect", Copy(Fixed(DtoD)), &region);
-    row("clEnqueueSVMMemcpy", Copy(CopyKind), &[int(BLOCKING, 1), long(DST, 2), long(SRC, 3), long(WIDTH, 4)]);
-    row("clEnqueueFillBuffer", Fill(1), &[long(WIDTH, 5)]);
-    row("clEnqueueSVMMemFill", Fill(1), &[long(WIDTH, 4)]);
-    row("clEnqueueMapBuffer", Plain, &[made, code(9)]);
-    row("clEnqueueUnmapMemObject clEnqueueSVMMap clEnqueueSVMUnmap", Plain, &[]);
+    row("clEnqueueWriteBuffer", Copy(Fixed(HtoD)), &[blocking, long(WIDTH, 4), event(8)]);
+    row("clEnqueueReadBuffer", Copy(Fixed(DtoH)), &[blocking, long(WIDTH, 4), event(8)]);
+    row("clEnqueueCopyBuffer", Copy(Fixed(DtoD)), &[long(WIDTH, 5), event(8)]);
+    row("clEnqueueWriteBufferRect", Copy(Fixed(HtoD)), &[&region[..], &[blocking, event(13)]].concat());
+    row("clEnqueueReadBufferRect", Copy(Fixed(DtoH)), &[&region[..], &[blocking, event(13)]].concat());
+    row("clEnqueueCopyBufferRect", Copy(Fixed(DtoD)), &[&region[..], &[event(12)]].concat());
+    row("clEnqueueSVMMemcpy", Copy(CopyKind), &[int(BLOCKING, 1), long(DST, 2), long(SRC, 3), long(WIDTH, 4), event(7)]);
+    row("clEnqueueFillBuffer", Fill(1), &[long(WIDTH, 5), event(8)]);
+    row("clEnqueueSVMMemFill", Fill(1), &[long(WIDTH, 4), event(7)]);
+    row("clEnqueueMapBuffer", Plain, &[made, code(9), event(8)]);
+    row("clEnqueueUnmapMemObject", Plain, &[event(5)]);
+    row("clEnqueueSVMMap", Plain, &[event(7)]);
+    row("clEnqueueSVMUnmap", Plain, &[event(4)]);
+    row("clEnqueueMarkerWithWaitList clEnqueueBarrierWithWaitList", Plain, &[event(3)]);
+
+    let [create, retain, release] = [HandleOp::Create, HandleOp::Retain, HandleOp::Release];
+    row("clCreateCommandQueue clCreateCommandQueueWithProperties", Handle(HandleKind::Queue, create), &[made, code(3)]);
+    row("clRetainCommandQueue", Handle(HandleKind::Queue, retain), &[given]);
+    row("clReleaseCommandQueue", Handle(HandleKind::Queue, release), &[given]);
+    row("clCreateProgramWithIL", Handle(HandleKind::Program, create), &[made, code(3)]);
+    row("clCreateProgramWithSource clCreateProgramWithBuiltInKernels", Handle(HandleKind::Program, create), &[made, code(4)]);
+    row("clCreateProgramWithBinary", Handle(HandleKind::Program, create), &[made, code(6)]);
+    row("clLinkProgram", Handle(HandleKind::Program, create), &[made, code(8)]);
+    row("clRetainProgram", Handle(HandleKind::Program, retain), &[given]);
+    row("clReleaseProgram", Handle(HandleKind::Program, release), &[given]);
+    row("clCreateUserEvent", Handle(HandleKind::Event, create), &[made, code(1)]);
+    row("clRetainEvent", Handle(HandleKind::Event, retain), &[given]);
+    row("clReleaseEvent", Handle(HandleKind::Event, release), &[given]);
 
     row("clCreateKernel", OpenClKernel(KernelKind::Create), &[made, long(NAMED_BY, 1), code(2)]);
     row("clCloneKernel", OpenClKernel(KernelKind::Clone), &[made, long(PARENT, 0), code(1)]);
@@ -68,8 +88,9 @@ pub fn declare(row: Declare) {
         long(HANDLE, 1), int(DIMENSIONS, 2),
         element(GRID[0], 4, 0), element(GRID[1], 4, 1), element(GRID[2], 4, 2),
         element(BLOCK[0], 5, 0), element(BLOCK[1], 5, 1), element(BLOCK[2], 5, 2),
+        event(8),
     ]);
-    row("clEnqueueTask", Launch, &[long(HANDLE, 1)]);
+    row("clEnqueueTask", Launch, &[long(HANDLE, 1), event(4)]);
     row("clFinish clFlush clWaitForEvents clBuildProgram", Plain, &[]);
 }
 

@@ -26,7 +26,7 @@ pub(super) fn compile(layer: Layer, kind: Kind, arguments: &[Argument]) -> Plan 
         Kind::LookUp => Plan::NAME,
         Kind::OpenClKernel(_) if has(slot::NAMED_BY) => Plan::NAME,
         Kind::LoadImage if has(slot::NAMED_BY) => Plan::NAME,
-        Kind::Launch => Plan::OUTER_ONLY,
+        Kind::Launch | Kind::Poll => Plan::OUTER_ONLY,
         Kind::HeapAlloc if has(slot::OLD) => Plan::MOVES,
         _ => 0,
     };

@@ -25,3 +25,11 @@ pub const MEMORY_FLAGS: u8 = 5;
 pub const CALLBACK: u8 = 5;
 /// How many of an OpenCL launch's sizes count.
 pub const DIMENSIONS: u8 = 7;
+/// The event that an OpenCL command returns.
+pub const EVENT: u8 = 8;
+
+/// The first handles of an array of kernels that a call fills, and how many it has room for.
+pub const KERNELS: [u8; 8] = [0, 3, 4, 5, 6, 7, 8, 9];
+pub const ROOM: u8 = 1;
+/// The green context that another context is made from.
+pub const GREEN_CONTEXT: u8 = 1;

@@ -4,6 +4,7 @@ use gputrace_ebpf::plan::slot::*;
 
 use super::{
     Direction::*,
+    Found,
     Kind::{self, *},
     Route::*,
     Space::*,
@@ -23,6 +24,7 @@ pub fn declare(row: Declare) {
     fills(row);
     kernels(row);
     super::graphs::declare(row);
+    super::handles::declare(row);
     devices(row);
     plain(row);
 }
@@ -174,6 +176,12 @@ fn kernels(row: Declare) {
     row("__cudaRegisterFunction", Register, &[long(HANDLE, 1), long(NAMED_BY, 3)]);
     row("cuModuleGetFunction cuLibraryGetKernel cudaLibraryGetKernel", LookUp, &[out(HANDLE, 0), long(MODULE, 1), long(NAMED_BY, 2)]);
     row("__cudaGetKernel cudaGetKernel cudaGetFuncBySymbol cuKernelGetFunction", Alias, &[out(HANDLE, 0), long(NAMED_BY, 1)]);
+
+    let listed = KERNELS.into_iter().zip(0..).map(|(slot, index)| out_element(slot, 0, index));
+    let listed: Vec<_> = listed.chain([int(ROOM, 1), long(MODULE, 2)]).collect();
+    row("cuLibraryEnumerateKernels cudaLibraryEnumerateKernels cuModuleEnumerateFunctions", Find(Found::Kernels), &listed);
+    row("cuLibraryGetModule", Find(Found::Module), &[out(HANDLE, 0), long(MODULE, 1)]);
+    row("cuKernelGetName cuFuncGetName", Find(Found::Name), &[out(NAMED_BY, 0), long(HANDLE, 1)]);
 }
 
 #[rustfmt::skip]
@@ -185,6 +193,9 @@ fn devices(row: Declare) {
     row("cuCtxCreate cuCtxCreate_v2", CreateContext, &[out(HANDLE, 0), int(DEVICE, 2)]);
     row("cuCtxCreate_v3", CreateContext, &[out(HANDLE, 0), int(DEVICE, 4)]);
     row("cuCtxCreate_v4", CreateContext, &[out(HANDLE, 0), int(DEVICE, 3)]);
+    // A green context is a part of the primary one, which it retains.
+    row("cuGreenCtxCreate", RetainPrimaryContext, &[out(HANDLE, 0), int(DEVICE, 2)]);
+    row("cuCtxFromGreenCtx", ConvertContext, &[out(HANDLE, 0), long(GREEN_CONTEXT, 1)]);
     row("cuCtxDestroy cuCtxDestroy_v2", DestroyContext, &[long(HANDLE, 0)]);
     row("cuCtxSetCurrent", SetContext, &[long(HANDLE, 0)]);
     row("cuCtxPushCurrent cuCtxPushCurrent_v2", PushContext, &[long(HANDLE, 0)]);
@@ -193,15 +204,15 @@ fn devices(row: Declare) {
 
 fn plain(row: Declare) {
     for symbols in [
-        "cudaGetDeviceCount cuInit cuDeviceGetCount",
+        "cudaGetDeviceCount cudaInitDevice cuInit cuDeviceGetCount cuGreenCtxDestroy",
         "cudaDeviceSynchronize cudaThreadSynchronize cudaStreamSynchronize cudaEventSynchronize",
         "cudaExecutionCtxSynchronize cuCtxSynchronize cuCtxSynchronize_v2 cuStreamSynchronize cuEventSynchronize",
-        "cudaStreamCreate cudaStreamCreateWithFlags cudaStreamCreateWithPriority cudaStreamDestroy",
-        "cuStreamCreate cuStreamCreateWithPriority cuStreamDestroy cuStreamDestroy_v2",
-        "cudaEventCreate cudaEventCreateWithFlags cudaEventDestroy",
-        "cuEventCreate cuEventDestroy cuEventDestroy_v2",
-        "cuModuleUnload cuLibraryUnload cudaLibraryUnload",
+        "cudaLaunchHostFunc cudaLaunchHostFunc_v2 cudaStreamAddCallback",
+        "cuLaunchHostFunc cuLaunchHostFunc_v2 cuStreamAddCallback cuStreamBatchMemOp cuStreamBatchMemOp_v2",
+        "cuStreamWriteValue32 cuStreamWriteValue32_v2 cuStreamWriteValue64 cuStreamWriteValue64_v2",
+        "cuStreamWaitValue32 cuStreamWaitValue32_v2 cuStreamWaitValue64 cuStreamWaitValue64_v2",
     ] {
         row(symbols, Plain, &[]);
     }
+    row("cudaEventQuery cudaStreamQuery cuEventQuery cuStreamQuery", Poll, &[]);
 }

@@ -1,6 +1,7 @@
 //! The report as one rectangular table. Columns have the names and values of the JSON; what is unknown is empty.
 
 mod devices;
+mod handles;
 mod memory;
 mod regions;
 mod run;
@@ -20,6 +21,7 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         work::write,
         memory::write,
         tensors::write,
+        handles::write,
         regions::write,
         devices::write_gpus,
         run::write,

@@ -31,7 +31,8 @@ const COLUMNS: &str = "
     cpu_ns asleep_ns preempted_ns thread_name before_attach running region
     place freed_in_shutdown_bytes framework backend allocated_bytes peak_allocated_bytes allocated_before_bytes
     devices gpus tensor_bytes tensor_before_attach_bytes cache_free_bytes outside_bytes
-    cause culprit culprit_bytes expandable_segments";
+    cause culprit culprit_bytes expandable_segments
+    function per_second leaking images uncertain destroyed_in_shutdown created peak answers polling";
 
 pub struct Sheet<'a>(csv::Writer<&'a mut dyn Write>);
 

@@ -10,7 +10,8 @@ use crate::report::{GpuRow, Report, Transfer, UNKNOWN};
 pub(super) fn write(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
     for call in &report.calls {
         let codes: Vec<_> = call.error_codes.iter().map(|error| error.text()).collect();
-        sheet.row("calls", call, json!({"error_codes": codes.join("; ")}))?;
+        let answers: Vec<_> = call.answers.iter().map(|answer| answer.text()).collect();
+        sheet.row("calls", call, json!({"error_codes": codes.join("; "), "answers": answers.join("; ")}))?;
     }
     for copies in &report.copies {
         sheet.row("copies", copies, json!({"sizes": copies.sizes.as_deref().map(histogram_text)}))?;

@@ -1,11 +1,13 @@
 //! What changed from one report to another: leak sites, counts and percentiles.
 
+mod handles;
 mod plain;
 
 use std::{cmp::Reverse, collections::BTreeMap, io, sync::Arc};
 
 use serde::Serialize;
 
+pub use self::handles::HandleChange;
 use super::{Call, Class, Frame, Leak, Place, Report, SCHEMA, Stack};
 use crate::{
     model::{Amount, Merge},
@@ -26,6 +28,8 @@ pub struct Diff {
     pub leaks: Vec<SiteChange>,
     /// The same for the places of tensors, which lie inside device memory.
     pub tensors: Vec<SiteChange>,
+    /// The same for streams, events, modules and the like.
+    pub handles: Vec<HandleChange>,
     /// Every function but those that `--no-launches` left out of a side, the largest change of time first.
     pub calls: Vec<CallChange>,
 }
@@ -89,6 +93,7 @@ impl Diff {
             between_marks: between.is_some(),
             leaks,
             tensors: tensors(reports),
+            handles: handles::changes(reports),
             calls,
         }
     }

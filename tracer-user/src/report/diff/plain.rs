@@ -26,6 +26,7 @@ pub(super) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
         sites("Tensors, matched by their lines; they lie inside device memory", &diff.tensors, out)?;
     }
     sites("Outstanding blocks, matched by the names in their stacks", &diff.leaks, out)?;
+    super::handles::write(&diff.handles, out)?;
     let remark = if diff.between_marks { "; the later percentiles are of the calls in between" } else { "" };
     writeln!(out, "\nCalls, before -> after (host time{remark})")?;
     table::write(out, ["<function", "count", "change", "errors", "p50", "p99", "total"], diff.calls.iter().map(cells))
@@ -46,7 +47,7 @@ fn sites(heading: &str, sites: &[SiteChange], out: &mut dyn Write) -> io::Result
     }
 }
 
-fn signed(change: i128, show: fn(u64) -> String) -> String {
+pub(super) fn signed(change: i128, show: fn(u64) -> String) -> String {
     format!("{}{}", if change < 0 { '-' } else { '+' }, show(change.unsigned_abs() as u64))
 }
 

@@ -6,7 +6,7 @@ use super::{Case, Finding, FindingKind, Stake, devices::dearest_stack, pools::is
 use crate::{
     model::{HostMemory, Site, TransferKey, Transfers},
     probes::api::{Direction, Layer, Space},
-    report::{Bucket, Stack, churn::place_text, run::knows_own_times},
+    report::{Bucket, Stack, churn::place_text, run::knows_own_times, waits::polls},
     symbols::StackId,
     target::ProcessId,
     text::{bytes, count, counted, duration, percent},
@@ -183,14 +183,20 @@ pub(super) fn spinning_wait(case: &mut Case) -> Vec<Finding> {
     let message = format!("{}{} spins on a core for {}.", function.name, case.in_pid(pid), case.time_text(awake_ns));
     let evidence = format!(
         "{} took {}, and the thread was asleep for {} of that.",
-        counted(waited.count, "call"),
+        counted(waited.count, if polls(&function.name) { "run" } else { "call" }),
         duration(waited.total_ns),
         percent(100.0 * waited.asleep_ns as f64 / waited.total_ns as f64),
     );
     let advice = "If the core has other work, call cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync), or wait on an \
                   event made with cudaEventBlockingSync. Each wait then ends a little later.";
     let for_opencl = "If the core has other work, sleep until a callback from clSetEventCallback wakes the thread.";
-    let advice = if function.layer == Layer::OpenCl { for_opencl } else { advice };
+    let for_polls = "If the core has other work, sleep between the polls, or synchronise on an event made with \
+                     cudaEventBlockingSync. A library's progress thread may poll by design.";
+    let advice = match function.layer {
+        Layer::OpenCl => for_opencl,
+        _ if polls(&function.name) => for_polls,
+        _ => advice,
+    };
     let advice = with_hint(advice, stack.as_deref());
     vec![Finding::new(FindingKind::SpinningWait, Stake::Time(awake_ns), message, evidence, advice).at(pid, stack)]
 }

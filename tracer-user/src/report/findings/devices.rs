@@ -73,6 +73,9 @@ fn starves(case: &Case, process: ProcessId) -> Option<Finding> {
         host.by_thread.absorb(&interval.counters.get(&process).and_then(|it| it.by_thread));
         let waits = interval.calls.iter().filter(|((of, it), _)| *of == process && is_wait(&it.name));
         waits.for_each(|(_, stats)| waited_ns.absorb(&stats.total_ns));
+        let polling =
+            interval.waits.iter().filter(|((of, it), _)| *of == process && crate::report::waits::polls(&it.name));
+        polling.for_each(|(_, waited)| waited_ns.absorb(&waited.total_ns));
     }
     let busy = host.busiest_thread_percent().filter(|busy| *busy >= BUSY_PERCENT && waited_ns < window_ns / 2)?;
 

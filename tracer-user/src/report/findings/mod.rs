@@ -2,6 +2,8 @@
 
 mod calls;
 mod devices;
+mod failures;
+mod handles;
 mod incidents;
 mod leaks;
 mod pools;
@@ -26,6 +28,8 @@ const MAX_FINDINGS: usize = 5;
 const NOMINAL_BYTES: f64 = (16u64 << 30) as f64;
 /// Memory that has grown to less than this is no finding.
 pub(super) const LEAST_GROWTH_BYTES: u64 = 1 << 20;
+/// A fault whose cost is unknown is ranked as if this share of a device, or of the run, were at stake.
+const FAULT_SHARE: f64 = 0.01;
 /// The least time for which a state must have lasted.
 const SETTLED_NS: u64 = 2_000_000_000;
 
@@ -47,6 +51,8 @@ pub enum FindingKind {
     BadFree,
     GrowingTensors,
     Fragmentation,
+    GrowingHandles,
+    FailingCalls,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -58,27 +64,32 @@ pub struct Finding {
     pub evidence: String,
     /// What to try.
     pub advice: String,
-    /// At most one of these two is set, and neither if nothing is wrong.
+    /// At most one of these two is set, and neither if nothing is wrong or the cost is unknown.
     pub bytes_at_stake: Option<u64>,
     pub ns_at_stake: Option<u64>,
     pub pid: Option<Pid>,
     pub place: Option<Arc<Place>>,
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
+    #[serde(skip)]
+    pub(super) is_fault: bool,
 }
 
 enum Stake {
     Bytes(u64),
     Time(u64),
+    /// Something is wrong, and what it costs is unknown.
+    Fault,
     Nothing,
 }
 
 impl Finding {
     fn new(kind: FindingKind, stake: Stake, message: String, evidence: String, advice: impl Into<String>) -> Self {
+        let is_fault = matches!(stake, Stake::Fault);
         let (bytes_at_stake, ns_at_stake) = match stake {
             Stake::Bytes(bytes) => (Some(bytes), None),
             Stake::Time(ns) => (None, Some(ns)),
-            Stake::Nothing => (None, None),
+            Stake::Fault | Stake::Nothing => (None, None),
         };
         let advice = advice.into();
         Self {
@@ -92,6 +103,7 @@ impl Finding {
             place: None,
             stack: None,
             stack_end: None,
+            is_fault,
         }
     }
 
@@ -146,11 +158,13 @@ impl Case<'_> {
 /// At most [`MAX_FINDINGS`], the most at stake first. `report` has all else that a live view has.
 pub(super) fn findings(recording: &Recording, report: &Report, stacks: &mut StackCache) -> Vec<Finding> {
     let case = &mut Case { recording, report, stacks };
-    let rules: [fn(&mut Case) -> Vec<Finding>; 12] = [
+    let rules: [fn(&mut Case) -> Vec<Finding>; _] = [
         incidents::out_of_memory,
         incidents::bad_free,
         leaks::lost,
         leaks::growing,
+        handles::growing,
+        failures::failing_calls,
         pools::pools,
         calls::hot_allocation,
         calls::pageable_copies,
@@ -170,7 +184,8 @@ pub(super) fn findings(recording: &Recording, report: &Report, stacks: &mut Stac
 fn choose(mut found: Vec<Finding>, device_bytes: f64, elapsed_ns: u64) -> Vec<Finding> {
     let share = |finding: &Finding| {
         let bytes = finding.bytes_at_stake.map(|bytes| bytes as f64 / device_bytes);
-        bytes.or(finding.ns_at_stake.map(|ns| ns as f64 / elapsed_ns.max(1) as f64)).unwrap_or(-1.0)
+        let known = bytes.or(finding.ns_at_stake.map(|ns| ns as f64 / elapsed_ns.max(1) as f64));
+        known.unwrap_or(if finding.is_fault { FAULT_SHARE } else { -1.0 })
     };
     found.sort_by(|one, other| share(other).total_cmp(&share(one)));
     let mut kinds = BTreeSet::new();

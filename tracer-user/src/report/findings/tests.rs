@@ -113,3 +113,24 @@ fn a_sites_whole_time_is_no_share_of_a_part_of_the_run() {
     let later = recording.filtered(&Filter { from_ns: Some(10 * TICK_NS), ..Filter::default() }).unwrap();
     assert!(!raises(&later, HotAllocation), "its capture had ended by then");
 }
+
+#[test]
+fn calls_that_keep_failing_are_found_unless_the_status_is_an_answer() {
+    let is_found = |name: &str, status: i32, errors: u64, count: u64| {
+        let (mut recording, error_codes) = (training(4), [(status, errors)].into());
+        let stats = crate::model::CallStats { count, returned: count, errors, error_codes, ..Default::default() };
+        recording.total.calls.insert((PROCESS, function(name)), stats);
+        raises(&recording, FailingCalls)
+    };
+    assert!(is_found("cudaHostRegister", 712, 10, 1000) && is_found("cudaGetSymbolAddress", 500, 10, 10));
+    assert!(!is_found("cudaHostRegister", 712, 9, 9) && !is_found("cudaHostRegister", 712, 10, 1100));
+    for (name, status) in [
+        ("cudaEventQuery", 600),
+        ("cudaFree", 4),
+        ("cudaGraphExecUpdate", 910),
+        ("cudaLibraryGetKernel", 500),
+        ("cudaGetDeviceCount", 100),
+    ] {
+        assert!(!is_found(name, status, 50, 50), "{name}");
+    }
+}

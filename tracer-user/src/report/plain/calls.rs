@@ -65,6 +65,9 @@ impl Page<'_> {
             for error in &call.error_codes {
                 self.line(&format!("  {} failed: {}", call.name, error.text()))?;
             }
+            for answer in call.answers_text() {
+                self.line(&format!("  {} answered: {answer}", call.name))?;
+            }
         }
         if calls.iter().any(|call| call.layer == api::Layer::Host && &*call.name == "free") {
             self.paragraph("  ", "free has no return probe, so its time and errors are unknown.")?;

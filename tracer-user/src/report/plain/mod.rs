@@ -6,6 +6,7 @@ mod correlation;
 mod findings;
 mod gpu_timing;
 mod gpus;
+mod handles;
 mod holdings;
 mod incidents;
 mod kernels;
@@ -58,6 +59,7 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         page.peak()?;
         page.churn()?;
     }
+    page.handles()?;
     page.marks()?;
     page.regions()?;
     page.tree()?;
@@ -87,6 +89,7 @@ pub(super) fn write_summary(report: &Report, out: &mut dyn Write) -> io::Result<
         page.top_leaks()?;
         page.leak_summary()?;
     }
+    page.top_handles()?;
     page.quality()
 }
 

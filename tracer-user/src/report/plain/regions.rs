@@ -63,7 +63,8 @@ impl Page<'_> {
             let awake = or_unknown(wait.awake_percent(), text::percent);
             [wait.name.to_string(), count(wait.count), total, cpu, preempted, asleep, awake]
         });
-        table::write(self.out, ["<function", "calls", "total", "on CPU", "preempted", "asleep", "awake"], cells)
+        table::write(self.out, ["<function", "calls", "total", "on CPU", "preempted", "asleep", "awake"], cells)?;
+        self.report.waits.iter().find_map(|wait| wait.caveat()).map_or(Ok(()), |caveat| self.paragraph("  ", caveat))
     }
 
     pub(super) fn regions(&mut self) -> io::Result<()> {

@@ -62,6 +62,15 @@ impl Suppressions {
         (one_time && !lost).then(|| Reason::OneTime(owner.name.clone()))
     }
 
+    /// The first of the `matching` rules that covers what no scan has classed.
+    pub(super) fn first_for_unscanned(&self, matching: &[usize]) -> Option<usize> {
+        matching.iter().copied().find(|rule| self.rules[*rule].covers(Class::Unscanned))
+    }
+
+    pub(super) fn name_and_source(&self, rule: usize) -> (String, String) {
+        (self.rules[rule].name.clone(), self.rules[rule].source.clone())
+    }
+
     pub(super) fn rows(&self, hidden: Hidden) -> Vec<Suppressed> {
         let rows = hidden.0.into_iter().map(|((reason, space), (amount, rows, one_time))| {
             let (rule, source) = match reason {

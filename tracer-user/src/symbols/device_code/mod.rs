@@ -114,6 +114,24 @@ impl DeviceCode {
         }
     }
 
+    /// The mangled name and the code of the one kernel in an image.
+    pub(super) fn only_kernel(&mut self, process: &Process, image: &Image) -> Outcome<(Box<[u8]>, Code)> {
+        let kernels = match image {
+            Image::Registered(_) => Ok(Kernels::default()),
+            Image::Mapped(elf, address) => {
+                let fatbin = self.registrations(elf).fatbin_of(*address).unwrap_or(*address);
+                fatbin::kernels(elf.bytes_at(fatbin).unwrap_or_default())
+            }
+            Image::File(path) => fatbin::kernels(&read_file(process, path)?),
+            Image::Memory { address, head } => fatbin::kernels(&read_memory(process, *address, head)?),
+        };
+        let [(symbol, mut cubins)] = <[_; 1]>::try_from(Vec::from_iter(kernels?))
+            .map_err(|_| "it was found by enumeration, in an image that does not have exactly one kernel")?;
+        cubins.sort();
+        cubins.dedup();
+        Ok((symbol, Code::Cubins(cubins)))
+    }
+
     fn registered(&mut self, elf: &Elf, symbol: &[u8]) -> Outcome<Vec<Resources>> {
         let (start, section) = elf.section(fatbin::SECTION).ok_or("its file has no fat binary")?;
         let mut own = self.registrations(elf).fatbins_with(symbol).to_vec();

@@ -57,6 +57,7 @@ fn call(call: &Call, view: &View) -> Detail {
         .fact(format!("{}: {times}", counted(call.count, "call")))
         .facts((call.lost > 0).then(|| format!("The percentiles lack {}.", counted(call.lost, "lost call"))), RED)
         .facts(call.error_codes.iter().map(|error| error.text()), RED)
+        .facts(call.answers_text(), DIM)
         .facts(probe, DIM);
     made_by(detail, view, |name| name == &*call.name)
 }

@@ -4,6 +4,7 @@ mod calls;
 mod correlation;
 mod detail;
 mod findings;
+mod handles;
 mod holdings;
 mod machine;
 mod memory;
@@ -24,6 +25,7 @@ pub use self::{
     correlation::{BALANCES, SLOW_CALLS},
     detail::{Detail, Trace},
     findings::FINDINGS,
+    handles::HANDLES,
     holdings::{FAILURES, Failure, POOLS, VIRTUAL},
     machine::{GPUS, PROCESSES, ProcessRow},
     memory::{CHURN, LEAKS, LEDGERS, PEAK, held_under, ledgers, why_no_rows},

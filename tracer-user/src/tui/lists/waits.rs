@@ -58,6 +58,8 @@ pub static WAITS: Table<Wait> = Table {
         let [total, cpu, asleep, preempted] =
             [wait.total_ns, wait.cpu_ns, wait.asleep_ns, wait.preempted_ns].map(duration);
         let fact = format!("Of {total}: {cpu} on a CPU, {asleep} asleep, {preempted} waiting for a CPU.");
-        made_by(Detail::new(&*wait.name).fact(fact), view, |name| name == &*wait.name)
+        made_by(Detail::new(&*wait.name).fact(fact).facts(wait.caveat().map(String::from), DIM), view, |name| {
+            name == &*wait.name
+        })
     },
 };

@@ -28,7 +28,9 @@ pub fn fill(page: &mut Page<'_>) {
         .figure("bytes", |call| (call.bytes_text(), call.bytes.map(|bytes| bytes as f64)))
         .figure("bandwidth", |call| (call.bandwidth_text(), call.bytes_per_second))
         .optional()
-        .details(|call| call.error_codes.iter().map(|error| error.text()).collect::<Vec<_>>())
+        .details(|call| {
+            call.error_codes.iter().map(|error| error.text()).chain(call.answers_text()).collect::<Vec<_>>()
+        })
         .add();
     let per_thread = "100% is all of one thread's time. A call counts in the interval in which it returned.";
     for (title, metric, note) in

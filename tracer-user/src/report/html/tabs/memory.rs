@@ -43,6 +43,7 @@ pub fn fill(page: &mut Page<'_>) {
     });
     usage(ledgers, |ledger| ledger.usage).add();
     holdings(page);
+    super::handles::table(page);
     origin(page.table("Held at the peak", &report.peak_rows()), |row| &row.origin)
         .bytes("bytes", |row| row.bytes)
         .bar()

@@ -2,6 +2,7 @@
 
 mod calls;
 mod devices;
+mod handles;
 mod memory;
 mod overview;
 mod run;

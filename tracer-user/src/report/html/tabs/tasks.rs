@@ -53,6 +53,7 @@ pub fn fill(page: &mut Page<'_>) {
         .time("preempted", |wait| wait.preempted_ns)
         .time("asleep", |wait| wait.asleep_ns)
         .percent("awake", |wait| wait.awake_percent())
+        .note(report.waits.iter().find_map(|wait| wait.caveat()).unwrap_or_default())
         .add();
 
     let growth =

@@ -1,0 +1,85 @@
+//! Kernels and modules that a program finds without giving a name: by enumerating a library, or asking for its module.
+
+use std::hash::BuildHasher;
+
+use gputrace_ebpf::{plan::slot, record::Call};
+use rustc_hash::FxBuildHasher;
+
+use super::{Binding, Handles, ImageKey, Kernels, MAX_MODULES, read_name};
+use crate::{
+    collect::{
+        Sink,
+        event::{KernelId, UNNAMED_KERNEL},
+        tracee::Tracee,
+    },
+    probes::api::{Found, slots},
+    symbols::{Image, Namer},
+};
+
+impl Handles {
+    /// A number that is the same for modules that were loaded from one image.
+    pub fn image_id(&self, module: u64) -> Option<u64> {
+        self.modules.get(&module).map(|image| FxBuildHasher.hash_one(ImageKey::of(image)))
+    }
+
+    fn rebind(&mut self, handle: u64, binding: Option<Binding>) {
+        self.launched.remove(&handle);
+        match binding {
+            Some(binding) => self.bindings.insert(handle, binding),
+            None => self.bindings.remove(&handle),
+        };
+    }
+}
+
+/// Takes a call that has found something.
+pub fn follow(tracee: &mut Tracee, found: Found, call: &Call) {
+    let Some(handle) = call.value(slot::HANDLE).filter(|_| call.has(Call::RETURNED) && call.status == 0) else {
+        return;
+    };
+    let image = call.value(slot::MODULE).and_then(|module| tracee.handles.modules.get(&module).cloned());
+    match found {
+        Found::Module => match image.filter(|_| tracee.handles.modules.len() < MAX_MODULES) {
+            Some(image) => _ = tracee.handles.modules.insert(handle, image),
+            None => _ = tracee.handles.modules.remove(&handle),
+        },
+        Found::Kernels => {
+            let count = call.value(slots::ROOM).unwrap_or(0) as usize;
+            for handle in slots::KERNELS.into_iter().take(count).filter_map(|slot| call.value(slot)) {
+                tracee.handles.rebind(handle, image.clone().map(Binding::Enumerated));
+            }
+        }
+        Found::Name => {
+            let image = match tracee.handles.bindings.get(&handle) {
+                Some(Binding::Enumerated(image)) => Some(image.clone()),
+                // It has a name already, or stands for a handle that may have one.
+                Some(_) => return,
+                None => None,
+            };
+            if let Some(name) = call.value(slot::NAMED_BY).and_then(|address| read_name(tracee, address)) {
+                tracee.handles.rebind(handle, Some(Binding::Named(name, image)));
+            }
+        }
+    }
+}
+
+impl Kernels {
+    /// CUDA does not say in which order it lists kernels, so this one gets a name only if its image has no other.
+    pub(super) fn enumerated(
+        &mut self,
+        tracee: &Tracee,
+        handle: u64,
+        image: &Image,
+        namer: &mut Namer,
+        sink: &mut impl Sink,
+    ) -> KernelId {
+        let id = format!("{UNNAMED_KERNEL}, handle {handle:#x} of PID {}]", tracee.process.pid());
+        let key = (id.clone().into_bytes(), Some(ImageKey::of(image)));
+        if let Some(kernel) = self.by_symbol.get(&key) {
+            return *kernel;
+        }
+        let kernel = self.unnamed(id, sink);
+        namer.ask_for_only_kernel(&tracee.process, kernel, image.clone());
+        self.by_symbol.insert(key, kernel);
+        kernel
+    }
+}

@@ -1,0 +1,141 @@
+//! The rows of streams and events, and what any row does to the handles that a program has to destroy.
+
+use gputrace_ebpf::plan::slot::{self, HANDLE};
+use serde::{Deserialize, Serialize};
+
+use super::{Argument, GraphOp, KernelKind, Kind, Layer, arguments::*, slots::EVENT, table::Declare};
+
+/// What a handle stands for. Handles of memory are blocks, and are not among these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HandleKind {
+    Stream,
+    /// Of CUDA or of OpenCL.
+    Event,
+    Module,
+    Library,
+    Graph,
+    GraphExec,
+    /// This and the next two are OpenCL's.
+    Queue,
+    Program,
+    Kernel,
+}
+
+impl HandleKind {
+    /// A number of them in words, such as `300 libraries`.
+    pub(crate) fn counted(self, count: u64) -> String {
+        match self {
+            Self::Library if count != 1 => format!("{} libraries", crate::text::count(count)),
+            _ => crate::text::counted(count, self.noun()),
+        }
+    }
+
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Stream => "stream",
+            Self::Event => "event",
+            Self::Module => "module",
+            Self::Library => "library",
+            Self::Graph => "graph",
+            Self::GraphExec => "executable graph",
+            Self::Queue => "command queue",
+            Self::Program => "program",
+            Self::Kernel => "kernel",
+        }
+    }
+
+    /// The function of a layer that destroys one.
+    pub(crate) fn destroyer(self, layer: Layer) -> String {
+        let prefix = if layer == Layer::Runtime { "cuda" } else { "cu" };
+        match self {
+            Self::Event if layer == Layer::OpenCl => "clReleaseEvent".into(),
+            Self::Queue => "clReleaseCommandQueue".into(),
+            Self::Program | Self::Kernel => format!("clRelease{self:?}"),
+            Self::Module | Self::Library => format!("{prefix}{self:?}Unload"),
+            Self::Stream | Self::Event | Self::Graph | Self::GraphExec => format!("{prefix}{self:?}Destroy"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HandleOp {
+    Create,
+    Retain,
+    /// Drops a reference. A handle of CUDA's has only one.
+    Release,
+    /// Begins a capture into a graph that exists. The end of the capture returns that graph, and creates none.
+    CaptureInto,
+}
+
+/// What a function does to a handle, and the slot that has the handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct HandleUse {
+    pub kind: HandleKind,
+    pub op: HandleOp,
+    pub slot: u8,
+}
+
+impl HandleUse {
+    pub(super) fn of(name: &str, layer: Layer, kind: Kind, arguments: &[Argument]) -> Option<Self> {
+        use HandleOp::*;
+
+        let has = |slot| arguments.iter().any(|argument| argument.fetch.slot == slot);
+        let (kind, op) = match kind {
+            Kind::Handle(kind, op) => (kind, op),
+            Kind::LoadImage if name.contains("Library") => (HandleKind::Library, Create),
+            Kind::LoadImage => (HandleKind::Module, Create),
+            Kind::Graph(GraphOp::Create | GraphOp::EndCapture) => (HandleKind::Graph, Create),
+            Kind::Graph(GraphOp::BeginCapture | GraphOp::Recapture) if has(HANDLE) => (HandleKind::Graph, CaptureInto),
+            Kind::Graph(GraphOp::Destroy) => (HandleKind::Graph, Release),
+            Kind::Graph(GraphOp::Instantiate) => (HandleKind::GraphExec, Create),
+            Kind::Graph(GraphOp::DestroyExecutable) => (HandleKind::GraphExec, Release),
+            Kind::OpenClKernel(KernelKind::Create | KernelKind::Clone) => (HandleKind::Kernel, Create),
+            Kind::OpenClKernel(KernelKind::Retain) => (HandleKind::Kernel, Retain),
+            Kind::OpenClKernel(KernelKind::Release) => (HandleKind::Kernel, Release),
+            _ if layer == Layer::OpenCl && has(EVENT) => {
+                return Some(Self { kind: HandleKind::Event, op: Create, slot: EVENT });
+            }
+            _ => return None,
+        };
+        Some(Self { kind, op, slot: slot::HANDLE })
+    }
+}
+
+#[rustfmt::skip]
+pub(super) fn declare(row: Declare) {
+    use {HandleKind::*, HandleOp::*, Kind::Handle};
+
+    let (made, given) = (&[out(HANDLE, 0)], &[long(HANDLE, 0)]);
+    row("cudaStreamCreate cudaStreamCreateWithFlags cudaStreamCreateWithPriority", Handle(Stream, Create), made);
+    row("cuStreamCreate cuStreamCreateWithPriority", Handle(Stream, Create), made);
+    row("cudaExecutionCtxStreamCreate cuGreenCtxStreamCreate", Handle(Stream, Create), made);
+    row("cudaStreamDestroy cuStreamDestroy cuStreamDestroy_v2", Handle(Stream, Release), given);
+    row("cudaEventCreate cudaEventCreateWithFlags cuEventCreate", Handle(Event, Create), made);
+    row("cudaIpcOpenEventHandle cuIpcOpenEventHandle", Handle(Event, Create), made);
+    row("cudaEventDestroy cuEventDestroy cuEventDestroy_v2", Handle(Event, Release), given);
+    row("cuModuleUnload", Handle(Module, Release), given);
+    row("cuLibraryUnload cudaLibraryUnload", Handle(Library, Release), given);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::*, *};
+
+    #[test]
+    fn whatever_is_created_has_a_traced_function_that_destroys_it() {
+        for row in rows() {
+            let Some(HandleUse { kind, op, slot }) = row.handle else { continue };
+            assert!(row.fetches(slot), "{} does not read its handle", row.symbol);
+            let destroyer = row_for_symbol(kind.destroyer(row.layer).as_bytes()).and_then(|it| it.handle);
+            assert_eq!(destroyer.map(|it| (it.kind, it.op)), Some((kind, HandleOp::Release)), "{} {op:?}", row.symbol);
+        }
+    }
+
+    #[test]
+    fn no_launch_reads_a_stack_for_a_handle_and_no_launch_of_cudas_touches_one() {
+        for row in rows().iter().filter(|row| matches!(row.kind, Kind::Launch | Kind::Graph(GraphOp::Launch))) {
+            assert!(!row.creates_handle() && (row.handle.is_none() || row.layer == Layer::OpenCl), "{}", row.symbol);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! How the handles that were never destroyed changed.
+
+use std::{cmp::Reverse, collections::BTreeMap, io, sync::Arc};
+
+use serde::Serialize;
+
+use crate::{
+    probes::api::HandleKind,
+    report::{Place, Report, Stack, or_unknown, plain},
+    text::{count, printable},
+};
+
+const MAX_ROWS: usize = 20;
+
+#[derive(Debug, Serialize)]
+pub struct HandleChange {
+    pub kind: HandleKind,
+    pub function: Arc<str>,
+    /// This and the next are `None` where they could not be counted.
+    pub before: Option<u64>,
+    pub after: Option<u64>,
+    /// The destruction of some may have been missed.
+    pub uncertain: bool,
+    pub place: Option<Arc<Place>>,
+    /// From the later report, if that has the site.
+    pub stack: Option<Arc<Stack>>,
+}
+
+impl HandleChange {
+    fn change(&self) -> Option<i128> {
+        Some(i128::from(self.after?) - i128::from(self.before?))
+    }
+}
+
+/// Sites are matched as those of memory are. The most grown come first.
+pub(super) fn changes(reports: [&Report; 2]) -> Vec<HandleChange> {
+    let mut sites = BTreeMap::new();
+    for (side, report) in reports.into_iter().enumerate() {
+        for row in &report.handles {
+            let names: Vec<_> = row.stack.iter().flat_map(|it| &it.frames).map(|frame| super::name(frame)).collect();
+            let (counts, uncertain, latest) =
+                sites.entry((row.kind, &row.function, names)).or_insert(([0u64; 2], false, row));
+            counts[side] = counts[side].saturating_add(row.count);
+            (*uncertain, *latest) = (*uncertain || row.uncertain != 0, row);
+        }
+    }
+    let changed =
+        sites.into_values().filter(|([before, after], ..)| before != after).map(|(counts, uncertain, row)| {
+            // A side that lacks the site says nothing if it never looked for one.
+            let is_known = |side: usize| counts[side] != 0 || reports[side].counts_handles_of(&row.function);
+            let [before, after] = [0, 1].map(|side| is_known(side).then_some(counts[side]));
+            let (function, place, stack) = (row.function.clone(), row.place.clone(), row.stack.clone());
+            HandleChange { kind: row.kind, function, before, after, uncertain, place, stack }
+        });
+    let mut changes: Vec<_> = changed.collect();
+    changes.sort_by_key(|row| Reverse(row.change()));
+    changes
+}
+
+pub(super) fn write(changes: &[HandleChange], out: &mut dyn io::Write) -> io::Result<()> {
+    if !changes.is_empty() {
+        writeln!(out, "\nHandles never destroyed, matched by the names in their stacks")?;
+    }
+    for row in changes.iter().take(MAX_ROWS) {
+        let [before, after] = [row.before, row.after].map(|held| held.map_or("not traced".into(), count));
+        let change = or_unknown(row.change(), |change| super::plain::signed(change, count));
+        let doubt = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
+        writeln!(out, "  {change}  {} from {}: {before} -> {after}{doubt}", row.kind.noun(), printable(&row.function))?;
+        plain::write_stack(row.stack.as_deref(), out)?;
+    }
+    match changes.len().saturating_sub(MAX_ROWS) {
+        0 => Ok(()),
+        more => writeln!(out, "  … and {} more: --format json lists them all", count(more as u64)),
+    }
+}

@@ -1,0 +1,42 @@
+//! Streams, events, modules and the like that pile up.
+
+use super::{Case, Finding, FindingKind, Stake};
+use crate::{probes::api::HandleKind, report::Handles};
+
+/// Findings of this kind.
+const MOST: usize = 3;
+
+/// Many events or graphs that came at once may be a pool, unless the process has ended before it could use one.
+fn deserves_a_finding(row: &Handles) -> bool {
+    row.leaking && (row.grows() || !row.is_often_pooled() || (row.has_exited && row.trend.is_none()))
+}
+
+pub(super) fn growing(case: &mut Case) -> Vec<Finding> {
+    case.report.handles.iter().filter(|row| deserves_a_finding(row)).take(MOST).map(|row| finding(case, row)).collect()
+}
+
+fn finding(case: &Case, row: &Handles) -> Finding {
+    let (place, handles) = (row.place_text() + &case.in_pid(row.pid), row.count_text());
+    let rate = row.per_second.filter(|_| row.grows());
+    let growth = rate.map(|rate| format!(", growing by {rate:.1} a second")).unwrap_or_default();
+    let message = match &row.released_by {
+        Some(cause) => format!("{place} kept {handles} until {cause} released them{growth}."),
+        None => format!("{place} has not destroyed {handles}{growth}."),
+    };
+    let reason = if row.grows() { "The floor of their number keeps rising" } else { "That is more than a pool needs" };
+    let evidence = format!("{reason}: {}. What they take of the GPU's memory is in no ledger.", row.site_text());
+    let destroyer = row.kind.destroyer(row.layer);
+    let mut advice = match row.kind {
+        HandleKind::Module | HandleKind::Library => {
+            format!("Load each image once and keep its handle, or call {destroyer} when its kernels have finished.")
+        }
+        _ => format!("Call {destroyer} on each when it is no longer needed, or create a few once and reuse them."),
+    };
+    if row.function.starts_with("clEnqueue") {
+        advice += " A command whose event is not needed can be given NULL.";
+    }
+    if row.stack.is_none() {
+        advice += " --stacks all shows where the calls are made.";
+    }
+    Finding::new(FindingKind::GrowingHandles, Stake::Fault, message, evidence, advice).at(row.pid, row.stack.clone())
+}
