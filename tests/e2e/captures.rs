@@ -1,11 +1,13 @@
 //! Captures keep opening: `tests/captures` has one of each format version, and none is ever made again.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
+use gputrace_testkit::{Cuda, Linkage, workloads};
 use serde_json::json;
 
-use crate::harness::{Report, assert_fields, frames, rows};
+use crate::harness::{self, Report, assert_fields, frames, rows};
 
 /// Each is of `run --host --scan --stacks all -- vector --leak`, on the stand-ins.
 #[test]
@@ -42,5 +44,19 @@ fn a_capture_with_tensors_opens_whole() -> Result<()> {
     assert_fields(&tensors["gpu_memory"][0], &json!({"nvml_bytes": full, "tensor_bytes": full}));
     assert_fields(&tensors["sites"][0], &json!({"place": place, "bytes": full, "blocks": 40, "trend": "growing"}));
     assert_fields(&report["out_of_memory"][0], &json!({"requested_bytes": 2 << 20, "cause": "leak", "culprit": place}));
+    Ok(())
+}
+
+#[test]
+fn a_finished_capture_without_its_last_byte_lacks_only_its_ending() -> Result<()> {
+    let trace = harness::run(&workloads::vector(Linkage::Shared(Cuda::V13))?.arg("--leak"), &[])?;
+    let file = File::options().write(true).open(&trace.capture)?;
+    file.set_len(file.metadata()?.len() - 1)?;
+    let cut = Report::of(&trace.capture)?;
+    for member in ["calls", "leaks", "memory", "kernels", "copies", "events", "processes"] {
+        assert_eq!(cut[member], trace.report[member], "{member}");
+    }
+    assert_eq!(cut.call("cudaMalloc")["count"], 6);
+    assert!(cut["run"]["ending"].is_null() && cut["quality"]["complete"] == false && cut.notes("is cut short"));
     Ok(())
 }

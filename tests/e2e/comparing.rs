@@ -41,6 +41,33 @@ fn diff_matches_a_site_across_builds_and_shows_a_new_leak() -> Result<()> {
 }
 
 #[test]
+fn diff_compares_only_what_both_sides_had_probes_for() -> Result<()> {
+    let leaky = |flags: &[&str]| vector(Linkage::Shared(Cuda::V13), &["--leak"], flags);
+    let (all, runtime, driver) = (leaky(&[])?, leaky(&["--layers=runtime"])?, leaky(&["--layers=driver", "--host"])?);
+    assert_eq!([&all, &runtime, &driver].map(|it| &it.report["run"]["layers"]), ["all", "runtime", "driver"]);
+    for (one, other, is_comparable) in [(&all, &runtime, true), (&all, &driver, false), (&driver, &runtime, false)] {
+        let diff = json("diff", &[&one.capture, &other.capture], &[])?;
+        let calls = rows(&diff["calls"]);
+        assert!(calls.iter().all(|call| call["before"]["count"] == call["after"]["count"]), "{}", diff["calls"]);
+        assert_eq!(calls.iter().any(|call| call["name"] == "cudaMalloc"), is_comparable);
+        assert!(rows(&diff["leaks"]).iter().all(|site| site["space"] != "device"), "{}", diff["leaks"]);
+    }
+    let text = gputrace("diff", &[&all.capture, &driver.capture], &[])?.success()?.stdout;
+    for words in ["Only the driver was probed", "The runs differ in --layers", "The runs differ in --host"] {
+        assert!(text.contains(words), "{text}");
+    }
+    assert!(json("report", &[&all.capture, &driver.capture], &[])?["run"]["layers"].is_null());
+
+    let direct = |flags| harness::attach(&workloads::late_load()?.args(["libcuda.so.1", "--delay-ms", "300"]), flags);
+    let (seen, unseen) = (direct(&[])?, direct(&["--layers=runtime"])?);
+    let diff = json("diff", &[&seen.capture, &unseen.capture], &[])?;
+    let untraced = json!({"before": {"bytes": seen.totals["bytes"]}, "after": null, "change_bytes": null});
+    assert_fields(&diff["leaks"][0], &untraced);
+    assert_eq!(diff["calls"], json!([]));
+    Ok(())
+}
+
+#[test]
 fn an_unknown_pytorch_gets_a_note_and_no_clean_verdict() -> Result<()> {
     // Any library will do that has the name of PyTorch's allocator, and does not report to the known function.
     let dir = harness::scratch()?;

@@ -143,7 +143,7 @@ fn closed_pipes_lose_only_the_summary() -> Result<()> {
 }
 
 /// A file system of 1 MiB, which lasts as long as the process that is returned with its path.
-fn small_disk(dir: &Path) -> Result<(Running, PathBuf)> {
+pub fn small_disk(dir: &Path) -> Result<(Running, PathBuf)> {
     let script = "mount -t tmpfs -o size=1m small \"$0\" && echo mounted && read _";
     let mut holder = Running::spawn(Command::new("unshare").args(["--mount", "sh", "-c", script]).arg(dir))?;
     holder.wait_stdout("mounted")?;

@@ -53,3 +53,25 @@ fn a_faulty_file_stops_a_run_before_its_command_starts() -> Result<()> {
     assert_eq!(fs::read_dir(dir.path())?.count(), 1);
     Ok(())
 }
+
+#[test]
+fn a_versioned_symbol_matches_and_a_rule_that_matches_nothing_is_named() -> Result<()> {
+    let trace = harness::attach(&workloads::late_load()?.args(["libcuda.so.1", "--delay-ms", "300"]), &[])?;
+    let [file, empty] = ["my.supp", "empty.supp"].map(|name| trace.dir.path().join(name));
+    let rule = |name, function| format!("{{\n{name}\nMemcheck:Leak\nfun:{function}\nfun:allocate_late\n}}\n");
+    fs::write(&file, rule("versioned", "cuMemAlloc_v2") + &rule("misspelt", "cuMemAloc"))?;
+    fs::write(&empty, "# nothing yet\n")?;
+    let report = report_with(&trace.capture, &file)?;
+    assert!(report.leaks().is_empty() && report["suppressed"][0]["bytes"] == trace.totals["bytes"]);
+
+    let (notice, capture) =
+        (format!("1 suppression matched nothing: misspelt ({}:7).", file.display()), &trace.capture);
+    assert!(report.notes(&notice), "{}", report["quality"]);
+    for words in [&["report"][..], &["export", "--format=folded", "-o-"], &["diff", &capture.display().to_string()]] {
+        let mut command = gputrace();
+        command.args(words).arg(capture).arg("--suppressions").arg(&file).arg("--suppressions").arg(&empty);
+        let said = output(&mut command)?.success()?.stderr;
+        assert!(said.contains(&notice) && said.contains("empty.supp has no Memcheck:Leak"), "{words:?}: {said}");
+    }
+    Ok(())
+}

@@ -1,9 +1,11 @@
 //! Each report and export, read by the tool that it is for. The scripts are in `tests/consumers/`.
 
 mod csv;
+mod gaps;
 mod html;
 mod names;
 mod output;
+mod overwriting;
 mod perfetto;
 mod stacks;
 

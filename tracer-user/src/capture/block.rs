@@ -4,13 +4,13 @@ use std::io::{self, Read, Write};
 
 use serde::Deserialize;
 
-use super::{Cause, split};
+use super::{Cause, split::Contents};
 use crate::model::Delta;
 
 /// Bounds one block, both as stored and decompressed.
 pub(super) const MAX_BYTES: usize = 256 << 20;
 /// A delta that takes more than this before compression is split, if it can be.
-pub(super) const TARGET_BYTES: usize = 16 << 20;
+pub(super) const TARGET_BYTES: usize = 4 << 20;
 /// Bounds the nesting of MessagePack values, and so the reader's stack.
 const MAX_DEPTH: usize = 64;
 const HEAD_BYTES: usize = 9;
@@ -36,26 +36,51 @@ pub(crate) struct Block {
     pub continued: bool,
 }
 
+/// A block whose place in a file is not known yet.
+pub(super) struct Compressed {
+    payload: Vec<u8>,
+    continued: bool,
+    pub content_bytes: usize,
+}
+
+impl Compressed {
+    pub fn stored_bytes(&self) -> usize {
+        HEAD_BYTES + self.payload.len()
+    }
+
+    /// As stored, with `number` blocks before it.
+    pub fn to_bytes(&self, number: u32) -> Vec<u8> {
+        let (flags, payload) = (u8::from(self.continued), &self.payload[..]);
+        let length = (payload.len() as u32).to_le_bytes();
+        [&length[..], &[flags], &checksum(number, flags, payload).to_le_bytes(), payload].concat()
+    }
+}
+
 impl Block {
     /// Hands `emit` the blocks of a delta, one at a time.
-    pub fn encode(
+    pub(super) fn encode(
         delta: &Delta,
         target: usize,
         continued: bool,
-        emit: &mut impl FnMut(Self) -> io::Result<()>,
+        emit: &mut dyn FnMut(Self) -> io::Result<()>,
     ) -> io::Result<()> {
-        let divisible = split::items(delta) > 1;
-        let mut content = Bounded { bytes: Vec::new(), limit: if divisible { target } else { MAX_BYTES } };
-        match rmp_serde::encode::write_named(&mut content, delta) {
-            Ok(()) => emit(Self { content: content.bytes, continued }),
-            Err(_) if divisible => {
-                drop(content);
-                let (first, second) = split::halves(delta);
-                Self::encode(&first, target, true, emit)?;
-                Self::encode(&second, target, continued, emit)
-            }
-            Err(_) => Err(io::Error::other("one entry is larger than a block's limit of 256 MiB")),
+        match serialize(delta, target) {
+            Some(content) => emit(Self { content, continued }),
+            None => Self::encode_pieces(&Contents::of(delta), target, continued, emit),
         }
+    }
+
+    /// As [`Self::encode`], in a time that is linear in the size of the contents.
+    pub(super) fn encode_pieces(
+        contents: &Contents<'_>,
+        target: usize,
+        continued: bool,
+        emit: &mut dyn FnMut(Self) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let oversized = || io::Error::other("one entry is larger than a block's limit of 256 MiB");
+        contents.split(target, |piece, has_more| {
+            emit(Self { content: serialize(piece, MAX_BYTES).ok_or_else(oversized)?, continued: continued || has_more })
+        })
     }
 
     pub fn decode(&self) -> Result<Delta, Damage> {
@@ -64,12 +89,16 @@ impl Block {
         Delta::deserialize(&mut deserializer).map_err(|_| Damage::Undecodable)
     }
 
+    pub(super) fn compress(&self) -> io::Result<Compressed> {
+        let mut payload = zstd::bulk::compress(&self.content, ZSTD_LEVEL)?;
+        payload.shrink_to_fit();
+        Ok(Compressed { payload, continued: self.continued, content_bytes: self.content.len() })
+    }
+
     /// As stored, with `number` blocks before it.
+    #[cfg(test)]
     pub fn to_bytes(&self, number: u32) -> io::Result<Vec<u8>> {
-        let payload = zstd::bulk::compress(&self.content, ZSTD_LEVEL)?;
-        let flags = u8::from(self.continued);
-        let length = (payload.len() as u32).to_le_bytes();
-        Ok([&length[..], &[flags], &checksum(number, flags, &payload).to_le_bytes(), &payload].concat())
+        Ok(self.compress()?.to_bytes(number))
     }
 
     /// The block that has `number` blocks before it, or `None` at the end of the input.
@@ -91,6 +120,12 @@ impl Block {
             decompress(&payload).map(|content| Some(Self { content, continued: flags & 1 != 0 }))
         })
     }
+}
+
+/// `None` if it takes more than `limit` bytes.
+fn serialize(delta: &Delta, limit: usize) -> Option<Vec<u8>> {
+    let mut content = Bounded { bytes: Vec::new(), limit };
+    rmp_serde::encode::write_named(&mut content, delta).ok().map(|()| content.bytes)
 }
 
 /// Covers the block's number too, so that a block that is missing, repeated or out of place is noticed.
@@ -123,12 +158,18 @@ struct Bounded {
 }
 
 impl Write for Bounded {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         if self.bytes.len() + bytes.len() > self.limit {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         self.bytes.extend_from_slice(bytes);
-        Ok(bytes.len())
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {

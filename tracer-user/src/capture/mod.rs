@@ -3,15 +3,19 @@
 //! `docs/capture-format.md` describes the bytes and the limits.
 
 pub(crate) mod block;
+pub(crate) mod draft;
+mod encoded;
 mod error;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod place;
 mod reader;
 mod repair;
+mod saver;
 mod split;
 mod writer;
 
+pub(crate) use self::saver::Saver;
 pub use self::{
     block::Damage,
     error::{Cause, Error},

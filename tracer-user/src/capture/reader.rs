@@ -12,12 +12,21 @@ use super::{
     block::{Block, read_up_to},
     repair::Repair,
 };
-use crate::model::{Delta, Note, Recording};
+use crate::{
+    model::{Delta, Meta, Note, Recording},
+    probes::Layers,
+};
 
-/// Bounds the decompressed size of all blocks together.
-const MAX_CONTENT_BYTES: u64 = 4 << 30;
-/// Bounds the number of blocks, and the number of intervals in them.
-const MAX_COUNT: usize = 1_000_000;
+/// What is read of one capture. A small file could otherwise take any amount of memory and time.
+#[derive(Clone, Copy)]
+struct Limits {
+    /// Of all blocks together, decompressed.
+    content_bytes: u64,
+    /// Beyond one for each block, which is what a run writes however long it lasts.
+    intervals: u64,
+}
+
+const LIMITS: Limits = Limits { content_bytes: 4 << 30, intervals: 1_000_000 };
 /// Merging old intervals takes time quadratic in the number that arrive at once.
 const INTERVALS_AT_ONCE: usize = 256;
 
@@ -27,40 +36,55 @@ pub fn read(path: &Path) -> Result<Recording, Error> {
     file.and_then(|file| read_from(BufReader::new(file))).map_err(|cause| cause.at(path))
 }
 
-fn read_from(mut input: impl Read) -> Result<Recording, Cause> {
+fn read_from(input: impl Read) -> Result<Recording, Cause> {
+    read_within(input, LIMITS)
+}
+
+/// Why the rest of a capture is not read.
+enum Stop {
+    Damage(Damage),
+    Limit(&'static str),
+}
+
+fn read_within(mut input: impl Read, limits: Limits) -> Result<Recording, Cause> {
     read_header(&mut input)?;
     let (mut recording, mut repair) = (Recording::default(), Repair::default());
-    let (mut blocks, mut intervals, mut content_bytes) = (0, 0, 0);
+    let (mut blocks, mut intervals, mut content_bytes) = (0u64, 0, 0);
     let mut expect_more = true;
-    let damage = loop {
-        let block = match Block::read(&mut input, blocks)? {
+    let stop = loop {
+        let block = match Block::read(&mut input, blocks as u32)? {
             Ok(Some(block)) => block,
-            Ok(None) => break expect_more.then_some(Damage::Cut),
-            Err(damage) => break Some(damage),
+            Ok(None) => break expect_more.then_some(Stop::Damage(Damage::Cut)),
+            Err(damage) => break Some(Stop::Damage(damage)),
         };
         content_bytes += block.content.len() as u64;
-        if content_bytes > MAX_CONTENT_BYTES {
-            return Err(Cause::TooLarge("4 GiB after decompression"));
+        if content_bytes > limits.content_bytes {
+            break Some(Stop::Limit("4 GiB after decompression"));
         }
         let mut delta = match block.decode() {
             Ok(delta) => delta,
-            Err(damage) => break Some(damage),
+            Err(damage) => break Some(Stop::Damage(damage)),
         };
-        (blocks, intervals, expect_more) = (blocks + 1, intervals + delta.intervals.len(), block.continued);
-        if intervals.max(blocks as usize) > MAX_COUNT {
-            return Err(Cause::TooLarge("a million blocks or intervals"));
+        intervals += delta.intervals.len().saturating_sub(1) as u64;
+        if intervals > limits.intervals {
+            break Some(Stop::Limit("a million intervals"));
         }
+        (blocks, expect_more) = (blocks + 1, block.continued);
         repair.apply(&mut delta);
         apply(&mut recording, delta);
     };
+    infer_layers(&mut recording.meta);
 
     let seconds = recording.elapsed_ns() as f64 / 1e9;
-    let shortfall = match damage {
-        Some(damage) if blocks == 0 => return Err(Cause::NoBlock(damage)),
-        Some(damage) => Some(format!(
-            "Block {} of the capture {damage}. Only what came before it is shown: the first {seconds:.1} s.",
-            blocks + 1
-        )),
+    let caveat = if expect_more { ", from which stacks, sites or single calls may be missing" } else { "" };
+    let shown = format!("Only what came before it is shown: the first {seconds:.1} s{caveat}.");
+    let shortfall = match stop {
+        Some(Stop::Damage(damage)) if blocks == 0 => return Err(Cause::NoBlock(damage)),
+        Some(Stop::Limit(limit)) if blocks == 0 => return Err(Cause::TooLarge(limit)),
+        Some(Stop::Damage(damage)) => Some(format!("Block {} of the capture {damage}. {shown}", blocks + 1)),
+        Some(Stop::Limit(limit)) => {
+            Some(format!("Block {} of the capture is past the limit of {limit}. {shown}", blocks + 1))
+        }
         None => recording.meta.run.ending.is_none().then(|| {
             format!(
                 "The capture stops at {seconds:.1} s, before the end of the run: gputrace is still running, was \
@@ -72,6 +96,18 @@ fn read_from(mut input: impl Read) -> Result<Recording, Cause> {
         repair.needed.then(|| "The capture holds impossible values, which were corrected or dropped.".into());
     recording.meta.notes.extend(shortfall.into_iter().chain(repaired).map(|text| Note { text, missed_calls: true }));
     Ok(recording)
+}
+
+/// A capture from before `Run::layers` tells of `--layers` only by a note, in these words.
+fn infer_layers(meta: &mut Meta) {
+    for (start, layers) in [
+        ("Only the runtime was probed (--layers)", Layers::Runtime),
+        ("Only the driver was probed (--layers)", Layers::Driver),
+    ] {
+        if meta.notes.iter().any(|note| note.text.starts_with(start)) {
+            meta.run.layers = layers;
+        }
+    }
 }
 
 fn read_header(input: &mut impl Read) -> Result<(), Cause> {
@@ -207,6 +243,36 @@ mod tests {
         let (bytes, ends) = capture(&[recording(&run(&[vec![5], vec![6]])).to_delta()], 1);
         for end in &ends[..ends.len() - 1] {
             assert!(read_from(&bytes[..*end]).unwrap().meta.notes[0].text.contains("is cut short"));
+        }
+    }
+
+    #[test]
+    fn any_number_of_blocks_opens_and_a_limit_keeps_what_came_before() {
+        let mut deltas = run(&vec![vec![1]; 20]);
+        let within = |deltas: &[Delta], content_bytes| {
+            read_within(&capture(deltas, TARGET_BYTES).0[..], Limits { content_bytes, intervals: 5 })
+        };
+        assert_eq!(within(&deltas, u64::MAX).unwrap(), recording(&deltas));
+
+        let seven_blocks = deltas[..7].iter().map(|delta| rmp_serde::to_vec_named(delta).unwrap().len() as u64).sum();
+        let too_large = within(&deltas, seven_blocks);
+        deltas[7].intervals = vec![deltas[7].intervals[0].clone(); 7];
+        for opened in [too_large, within(&deltas, u64::MAX)] {
+            let mut opened = opened.unwrap();
+            let note = opened.meta.notes.pop().unwrap();
+            assert!(note.missed_calls && note.text.contains("Block 8 of the capture is past the limit"), "{note:?}");
+            assert_eq!(opened, recording(&deltas[..7]));
+        }
+        assert!(matches!(within(&deltas, 1), Err(Cause::TooLarge(_))));
+    }
+
+    #[test]
+    fn an_older_capture_has_its_layers_from_its_note() {
+        for layers in [Layers::All, Layers::Runtime, Layers::Driver] {
+            let mut deltas = run(&[vec![1]]);
+            let note = layers.caveat().map(|text| Note { text: text.into(), missed_calls: false });
+            deltas[0].meta.as_mut().unwrap().notes.extend(note);
+            assert_eq!(read_from(&capture(&deltas, TARGET_BYTES).0[..]).unwrap().meta.run.layers, layers);
         }
     }
 

@@ -1,37 +1,126 @@
-//! Cuts a delta into two that, applied in turn, have the same effect.
+//! Cuts a delta into pieces that, applied in turn, have the same effect. Only one piece is in memory at a time.
 
-use crate::model::{Delta, Tables};
+use std::{
+    io::{self, Write},
+    mem,
+};
 
-/// The number of parts that can go into blocks of their own.
-pub(super) fn items(delta: &Delta) -> usize {
-    let Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } = &delta.tables;
-    let spans = delta.gpu_spans.len();
-    let names = locations.len() + stacks.len() + kernels.len() + kernel_facts.len() + functions.len();
-    let memory = sites.len() + ledgers.len() + spaces.len() + regions.entries();
-    usize::from(delta.meta.is_some()) + spans + names + memory + delta.intervals.len() + delta.calls.len()
+use serde::Serialize;
+
+use crate::model::{CallRun, Delta, GpuSpan, Interval, Meta, RegionTables, Tables};
+
+/// The parts of a [`Delta`], borrowed from one or from a recording.
+pub(super) struct Contents<'a> {
+    pub meta: Option<&'a Meta>,
+    pub tables: &'a Tables,
+    pub intervals: Vec<&'a Interval>,
+    pub calls: &'a [CallRun],
+    pub gpu_spans: &'a [GpuSpan],
 }
 
-/// What is referred to comes before what refers to it, so the first half makes sense alone.
-pub(super) fn halves(delta: &Delta) -> (Delta, Delta) {
-    let mut room = items(delta) / 2;
-    let (mut first, mut second) = (Delta::default(), Delta::default());
-    if delta.meta.is_some() {
-        first.meta.clone_from(&delta.meta);
-        room = room.saturating_sub(1);
+impl<'a> Contents<'a> {
+    pub fn of(delta: &'a Delta) -> Self {
+        let Delta { meta, tables, intervals, calls, gpu_spans } = delta;
+        Self { meta: meta.as_ref(), tables, intervals: intervals.iter().collect(), calls, gpu_spans }
     }
-    macro_rules! share {
-        ($($($field:ident).+),+) => {$(
-            let mut rest = delta.$($field).+.clone().into_iter();
-            first.$($field).+ = rest.by_ref().take(room).collect();
-            second.$($field).+ = rest.collect();
-            room -= first.$($field).+.len();
-        )+};
+
+    /// Hands `emit` each piece, and whether more follow. A piece takes about `target` bytes or fewer, unless it is a
+    /// single entry. What is referred to comes before what refers to it, so the first pieces make sense alone.
+    pub fn split(&self, target: usize, mut emit: impl FnMut(&Delta, bool) -> io::Result<()>) -> io::Result<()> {
+        let (mut piece, mut filled) = (Delta::default(), 0);
+        // Each row is some entries, the field of the piece that they go into, and how one is copied.
+        macro_rules! share {
+            ($($entries:expr => $($field:ident).+, $copy:expr;)+) => {$(
+                for entry in $entries {
+                    let bytes = encoded_bytes(&entry)?;
+                    if filled != 0 && filled + bytes > target {
+                        emit(&mem::take(&mut piece), true)?;
+                        filled = 0;
+                    }
+                    piece.$($field).+.extend([$copy(entry)]);
+                    filled += bytes;
+                }
+            )+};
+        }
+        if let Some(meta) = self.meta {
+            (piece.meta, filled) = (Some(meta.clone()), encoded_bytes(meta)?);
+        }
+        // These are taken apart field by field, so that a new table does not compile until it is saved.
+        let Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } =
+            self.tables;
+        let RegionTables { paths, sites: region_sites, spans, underway, marks } = regions;
+        share! {
+            locations => tables.locations, pair;
+            stacks => tables.stacks, pair;
+            kernels => tables.kernels, pair;
+            functions => tables.functions, pair;
+            spaces => tables.spaces, pair;
+            ledgers => tables.ledgers, pair;
+            kernel_facts => tables.kernel_facts, pair;
+            paths => tables.regions.paths, pair;
+            sites => tables.sites, pair;
+            region_sites => tables.regions.sites, pair;
+            marks => tables.regions.marks, pair;
+            spans => tables.regions.spans, pair;
+            underway => tables.regions.underway, pair;
+            self.intervals.iter().copied() => intervals, Interval::clone;
+            self.calls => calls, CallRun::clone;
+            self.gpu_spans => gpu_spans, GpuSpan::clone;
+        }
+        emit(&piece, false)
     }
-    share!(tables.locations, tables.stacks, tables.kernels, tables.functions, tables.spaces, tables.ledgers);
-    share!(tables.kernel_facts);
-    share!(tables.regions.paths, tables.sites, tables.regions.sites, tables.regions.marks);
-    share!(tables.regions.spans, tables.regions.underway, intervals, calls);
-    share!(gpu_spans);
-    debug_assert_eq!(room, 0);
-    (first, second)
+}
+
+fn pair<K: Clone, V: Clone>((key, value): (&K, &V)) -> (K, V) {
+    (key.clone(), value.clone())
+}
+
+fn encoded_bytes(value: &impl Serialize) -> io::Result<usize> {
+    let mut counter = Counter(0);
+    rmp_serde::encode::write_named(&mut counter, value).map_err(io::Error::other)?;
+    Ok(counter.0)
+}
+
+/// Counts the bytes that are written to it.
+struct Counter(usize);
+
+impl Write for Counter {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0 += bytes.len();
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::Recording, report::fixture};
+
+    #[test]
+    fn pieces_hold_each_entry_once_and_are_no_more_than_the_size_needs() {
+        let whole = fixture::training(20);
+        let (delta, target) = (whole.to_delta(), 4096);
+        let (mut rebuilt, mut sizes) = (Recording::default(), Vec::new());
+        let overhead = encoded_bytes(&Delta::default()).unwrap();
+        let gather = |piece: &Delta, _| {
+            sizes.push(encoded_bytes(piece)? - overhead);
+            rebuilt.apply(piece.clone());
+            Ok(())
+        };
+        Contents::of(&delta).split(target, gather).unwrap();
+        assert!(rebuilt == whole);
+        let bytes = encoded_bytes(&delta).unwrap();
+        assert!(sizes.iter().sum::<usize>() <= bytes, "{sizes:?} of {bytes}");
+        assert!((2..=2 * bytes.div_ceil(target)).contains(&sizes.len()), "{sizes:?}");
+    }
 }

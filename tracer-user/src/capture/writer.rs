@@ -8,11 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    Cause, Error, MAGIC, VERSION,
-    block::{Block, TARGET_BYTES},
-    place::{Draft, Place},
-};
+use super::{Cause, Error, MAGIC, VERSION, draft::Draft, encoded::Encoded, place::Place};
 use crate::model::Delta;
 
 /// Compaction is due at twice the compacted size plus this much: on disk, or decompressed.
@@ -68,6 +64,10 @@ impl Writer {
 
     /// Adds a delta. After one failure every append fails, until a compaction succeeds.
     pub fn append(&mut self, delta: &Delta) -> Result<(), Error> {
+        self.append_encoded(Encoded::of_delta(delta))
+    }
+
+    pub(super) fn append_encoded(&mut self, delta: Encoded) -> Result<(), Error> {
         if self.behind {
             return Err(Cause::Behind.at(&self.path));
         }
@@ -79,39 +79,58 @@ impl Writer {
         })
     }
 
+    /// Notes that a delta will not be appended, and returns the error that later appends give.
+    pub(super) fn fall_behind(&mut self) -> Error {
+        self.behind = true;
+        Cause::Behind.at(&self.path)
+    }
+
     /// The file has outgrown what it holds, or has fallen behind.
     pub fn wants_compaction(&self) -> bool {
-        let grown = self.size.bytes > 2 * self.compacted.bytes + SLACK_BYTES
-            || self.size.content_bytes > 2 * self.compacted.content_bytes + SLACK_CONTENT_BYTES;
-        (grown || self.behind) && Instant::now() >= self.retry_at
+        (self.has_doubled() || self.behind) && Instant::now() >= self.retry_at
+    }
+
+    /// Whether to compact at the end of a run. A large file that is up to date is left as it is, since that would
+    /// keep the user waiting to save half of it at best.
+    pub(super) fn wants_last_compaction(&self) -> bool {
+        self.behind || self.has_doubled() || self.size.content_bytes <= SLACK_CONTENT_BYTES
+    }
+
+    fn has_doubled(&self) -> bool {
+        self.size.bytes > 2 * self.compacted.bytes + SLACK_BYTES
+            || self.size.content_bytes > 2 * self.compacted.content_bytes + SLACK_CONTENT_BYTES
     }
 
     /// Replaces the file, in one step, by one that holds only `whole`. On failure the file stays as it was, so a
     /// compaction is no substitute for an append.
     pub fn compact(&mut self, whole: Delta) -> Result<(), Error> {
+        self.compact_encoded(Encoded::of_delta(&whole))
+    }
+
+    pub(super) fn compact_encoded(&mut self, whole: Encoded) -> Result<(), Error> {
         let started = Instant::now();
-        self.try_compact(&whole).map_err(|cause| {
+        self.try_compact(whole).map_err(|cause| {
             self.retry_at = Instant::now() + RETRY_AFTER + 10 * started.elapsed();
             cause.at(&self.path)
         })
     }
 
-    fn try_append(&mut self, delta: &Delta) -> Result<(), Cause> {
+    fn try_append(&mut self, delta: Encoded) -> Result<(), Cause> {
         let size = write_delta(&self.file, self.size, delta).map_err(Cause::Write)?;
         if let Some(draft) = &mut self.draft {
-            self.place.publish(&self.file, draft)?;
+            self.place.publish(&self.file, |file| draft.supplant(file))?;
         }
         (self.size, self.draft) = (size, None);
         Ok(())
     }
 
-    fn try_compact(&mut self, whole: &Delta) -> Result<(), Cause> {
+    fn try_compact(&mut self, whole: Encoded) -> Result<(), Cause> {
         let (file, mut draft) = self.place.draft()?;
         let size = write_header(&file).and_then(|size| write_delta(&file, size, whole)).map_err(Cause::Write)?;
         if self.draft.is_none() && self.place.is_taken_from(&self.file)? {
             return Err(Cause::Displaced);
         }
-        self.place.publish(&file, &mut draft)?;
+        self.place.publish(&file, |file| draft.replace(file))?;
         (self.file, self.draft, self.size, self.compacted, self.behind) = (file, None, size, size, false);
         Ok(())
     }
@@ -123,13 +142,12 @@ fn write_header(file: &File) -> io::Result<Size> {
     Ok(Size { blocks: 0, bytes: header.len() as u64, content_bytes: 0 })
 }
 
-fn write_delta(file: &File, mut size: Size, delta: &Delta) -> io::Result<Size> {
-    Block::encode(delta, TARGET_BYTES, false, &mut |block| {
-        let bytes = block.to_bytes(size.blocks)?;
-        file.write_all_at(&bytes, size.bytes)?;
-        size.blocks += 1;
-        size.bytes += bytes.len() as u64;
-        size.content_bytes += block.content.len() as u64;
+fn write_delta(file: &File, mut size: Size, delta: Encoded) -> io::Result<Size> {
+    delta.write(|block| {
+        file.write_all_at(&block.to_bytes(size.blocks), size.bytes)?;
+        size.blocks = size.blocks.wrapping_add(1);
+        size.bytes += block.stored_bytes() as u64;
+        size.content_bytes += block.content_bytes as u64;
         Ok(())
     })?;
     Ok(size)
@@ -194,6 +212,36 @@ mod tests {
 
         Writer::create(&path, true, None).unwrap().append(&deltas[0]).unwrap();
         assert_eq!((read(&path).unwrap(), entries(&directory)), (recording(&deltas), 1));
+    }
+
+    #[test]
+    fn replacing_an_old_file_at_the_start_makes_no_other_name() {
+        use rustix::fs::inotify;
+
+        let ((directory, path), mut buffer) = (place(), [mem::MaybeUninit::uninit(); 1024]);
+        fs::write(&path, "old").unwrap();
+        let watcher = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
+        inotify::add_watch(&watcher, directory.path(), inotify::WatchFlags::CREATE).unwrap();
+        Writer::create(&path, true, None).unwrap().append(&tick(0, "cudaMalloc", &[1])).unwrap();
+        let mut events = inotify::Reader::new(&watcher, &mut buffer);
+        let names: Vec<_> = std::iter::from_fn(|| Some(events.next().ok()?.file_name()?.to_owned())).collect();
+        assert_eq!(names, [c"run.gtrace".to_owned()]);
+    }
+
+    #[test]
+    fn a_finished_capture_loses_its_ending_first_and_then_its_single_calls() {
+        let ((_directory, path), whole) = (place(), recording(&run(&[vec![1, 2], vec![3]])));
+        Writer::create(&path, false, None).unwrap().compact_encoded(Encoded::of_recording(&whole)).unwrap();
+        let (file, mut kept) = (File::options().write(true).open(&path).unwrap(), Vec::new());
+        for length in (0..file.metadata().unwrap().len()).rev() {
+            file.set_len(length).unwrap();
+            let Ok(opened) = read(&path) else { break };
+            assert!(opened.total == whole.total && opened.tables == whole.tables);
+            assert!(opened.meta.run.ending.is_none() && opened.meta.notes[0].missed_calls);
+            kept.push(opened.calls.kept());
+        }
+        kept.dedup();
+        assert_eq!(kept, [3, 0]);
     }
 
     #[test]
@@ -264,7 +312,7 @@ mod tests {
         writer.append(&deltas[0]).unwrap();
         assert!(writer.wants_compaction());
         writer.compact(deltas[0].clone()).unwrap();
-        assert!(writer.size.blocks > 1);
+        assert!(writer.size.blocks > 3);
         assert!(read(&path).unwrap() == recording(&deltas));
         writer.append(&deltas[0]).unwrap();
         assert!(!writer.wants_compaction());

@@ -53,9 +53,11 @@ pub fn diff(arguments: &Arguments) -> Result<()> {
         .transpose()?;
     let report = |recording: &Recording| comparable(Report::suppressing(recording, &suppressions), has_mark);
     let [earlier, later] = [&arguments.before, &arguments.after].map(|path| path.display().to_string());
-    let diff =
-        Diff::new([(earlier, &report(&before)), (later, &report(&after))], between.as_ref().map(report).as_ref());
-    deliver(&arguments.output, &[first.0, second.0], "comparing", |out, _| Ok(diff.write(arguments.format, out)?))
+    let reports = [report(&before), report(&after)];
+    let diff = Diff::new([(earlier, &reports[0]), (later, &reports[1])], between.as_ref().map(report).as_ref());
+    deliver(&arguments.output, &[first.0, second.0], "comparing", |out, _| Ok(diff.write(arguments.format, out)?))?;
+    suppressions.unused(reports.iter().flat_map(|report| &report.suppressed)).iter().for_each(super::say);
+    Ok(())
 }
 
 fn as_of<'a>(recording: &'a Recording, (path, mark): (&Path, Option<u32>)) -> Result<Cow<'a, Recording>> {

@@ -9,9 +9,10 @@ use std::{
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
+use rustix::fs::Mode;
 
 use super::{arguments::Cli, ignore_closed_pipe};
-use crate::target::helpers;
+use crate::{capture::draft::Draft, target::helpers};
 
 /// Where each shell looks, under a prefix.
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -49,7 +50,10 @@ fn script(shell: Shell) -> Vec<u8> {
 
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     // Written over in place, a helper would crash the processes that have it loaded.
-    let _ = fs::remove_file(path);
-    let written = fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| fs::write(path, bytes));
+    let written = fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| {
+        let (mut file, mut draft) = Draft::for_path(path, Mode::from_raw_mode(0o666))?;
+        file.write_all(bytes)?;
+        draft.replace(&file)
+    });
     written.with_context(|| format!("cannot write {}. Give a prefix that this user can write to", path.display()))
 }

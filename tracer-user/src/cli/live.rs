@@ -15,6 +15,7 @@ use crate::{
     capture::Writer,
     collect::event::Process,
     probes::{Links, holder},
+    progress::Progress,
     report::{self, Report},
     session::{Finished, Session},
     target::{self, Invoker, Pid, Ptracer},
@@ -131,7 +132,9 @@ pub fn announce(processes: &[Process], children: usize, path: &Path, hint: &str)
 /// Prints the summary, then detaches.
 pub fn conclude(finished: Finished, path: &Path, out: &mut dyn Write) -> Result<()> {
     let mut summary = Vec::new();
-    report::write_summary(&Report::suppressing(&finished.recording, &finished.suppressions), &mut summary)?;
+    let progress = Progress::start("summing up");
+    report::write_summary(&Report::for_summary(&finished.recording, &finished.suppressions), &mut summary)?;
+    drop(progress);
     // The capture has it all, so it does not matter if nobody is listening any more.
     let _ = out.write_all(&summary).and_then(|()| out.flush());
     let meta = &finished.recording.meta;

@@ -1,7 +1,9 @@
 //! Where a report or an export goes. It is streamed, since it can be larger than memory.
 
+mod file;
+
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, IsTerminal, Write},
     os::unix::fs::MetadataExt,
     path::Path,
@@ -10,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustix::fs::FileType;
 
+use self::file::OutputFile;
 use crate::{export::Format, progress::Progress};
 
 pub fn refuse_terminal(format: Format, output: &Path) -> Result<()> {
@@ -21,15 +24,15 @@ pub fn refuse_terminal(format: Format, output: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Has `write` fill the file `output`, or standard output for `-`. A failure before the first byte costs no file that
-/// was there, and a reader that closes its pipe is no failure.
+/// Has `write` fill the file `output`, or standard output for `-`. A failure costs no file that was there, and a
+/// reader that closes its pipe is no failure.
 pub fn deliver(
     output: &Path,
     captures: &[impl AsRef<Path>],
     doing: &'static str,
     write: impl FnOnce(&mut dyn Write, &Progress) -> Result<()>,
 ) -> Result<()> {
-    let mut sink = Sink { path: (output != Path::new("-")).then_some(output), opened: None, failure: None };
+    let mut sink = Sink { path: (output != Path::new("-")).then_some(output), file: None, failure: None };
     let identity = |path: &Path| fs::metadata(path).map(|meta| (meta.dev(), meta.ino())).ok();
     let target = sink.path.and_then(identity);
     ensure!(
@@ -37,10 +40,15 @@ pub fn deliver(
         "{} is the capture itself. Give -o another name",
         output.display()
     );
+    ensure!(
+        !sink.path.is_some_and(file::is_capture),
+        "{} is a capture, and would be lost. Give -o another name, or remove the file first",
+        output.display()
+    );
     // Whatever reads standard output may be drawing on the same terminal.
     let redirected = rustix::fs::fstat(io::stdout()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file());
     let progress = if sink.path.is_some() || redirected { Progress::start(doing) } else { Progress::default() };
-    let written = write(&mut sink, &progress).and_then(|()| Ok(sink.flush()?));
+    let written = write(&mut sink, &progress).and_then(|()| Ok(sink.commit()?));
     match (sink.failure, sink.path) {
         (None, _) => written,
         (Some(error), _) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -57,20 +65,29 @@ pub fn deliver(
 /// Opened by the first write. It keeps its first failure, which a format's own error type might disguise.
 struct Sink<'a> {
     path: Option<&'a Path>,
-    opened: Option<Box<dyn Write>>,
+    file: Option<OutputFile>,
     failure: Option<io::Error>,
 }
 
 impl Sink<'_> {
     fn attempt(&mut self, action: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let attempt = || {
-            action(match (&mut self.opened, self.path) {
-                (Some(opened), _) => opened,
-                (none, Some(path)) => none.insert(Box::new(File::create(path)?)),
-                (none, None) => none.insert(Box::new(io::stdout().lock())),
-            })
+        let result = match (&mut self.file, self.path) {
+            (Some(opened), _) => action(&mut opened.file),
+            (none, Some(path)) => OutputFile::open(path).and_then(|opened| action(&mut none.insert(opened).file)),
+            (_, None) => action(&mut io::stdout().lock()),
         };
-        attempt().map_err(|error| self.failure.get_or_insert(error).kind().into())
+        result.map_err(|error| self.fail(error))
+    }
+
+    fn commit(&mut self) -> io::Result<()> {
+        self.flush()?;
+        // A format may have gone on after a failed write, and what it wrote then has a hole.
+        let whole = self.file.take().filter(|_| self.failure.is_none());
+        whole.map_or(Ok(()), OutputFile::commit).map_err(|error| self.fail(error))
+    }
+
+    fn fail(&mut self, error: io::Error) -> io::Error {
+        self.failure.get_or_insert(error).kind().into()
     }
 }
 

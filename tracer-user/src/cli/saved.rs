@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     export,
+    progress::Progress,
     report::{self, Report},
 };
 
@@ -25,10 +26,13 @@ pub fn report(
 ) -> Result<u8> {
     let suppressions = suppress.load()?;
     let recording = source.load()?;
+    let progress = Progress::start("reporting");
     let report = Report::suppressing(&recording, &suppressions);
+    drop(progress);
     deliver(output.unwrap_or(Path::new("-")), &source.captures, "reporting", |out, _| {
         Ok(report::write(&report, format, out)?)
     })?;
+    suppressions.unused(&report.suppressed).iter().for_each(super::say);
     gate.judge(&recording, &report)
 }
 

@@ -51,9 +51,11 @@ pub struct Filters {
 
 impl Source {
     pub fn load(&self) -> Result<Recording> {
-        let (progress, count) = (Progress::start("merging"), self.captures.len() as u64);
+        let count = self.captures.len() as u64;
+        let progress = Progress::start(if count == 1 { "reading" } else { "merging" });
         let read = (0..).zip(&self.captures).map(|(done, path)| {
-            progress.set(done, 2 * count);
+            // One capture has no steps to count.
+            progress.set(done, if count == 1 { 0 } else { 2 * count });
             capture::read(path)
         });
         let parts = read.collect::<Result<_, _>>()?;

@@ -55,6 +55,7 @@ pub(super) fn write(input: &Input<'_>, mut output: &mut dyn Write) -> Result<(),
 
 /// The last interval is left out of the comparison, because the end of the run cuts it short.
 fn has_merged_intervals(recording: &Recording) -> bool {
-    let lengths = recording.intervals.iter().rev().skip(1).map(|interval| interval.duration_ns());
+    let lengths =
+        recording.intervals.iter().rev().skip(1).filter(|it| !it.is_gap()).map(|interval| interval.duration_ns());
     lengths.clone().min().zip(lengths.max()).is_some_and(|(shortest, longest)| longest - shortest > shortest / 4 * 3)
 }

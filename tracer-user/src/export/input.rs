@@ -41,7 +41,8 @@ impl<'a> Input<'a> {
     }
 
     pub fn into_notices(self) -> Vec<String> {
-        self.notices.into_inner()
+        let unused = self.report.get().map(|report| self.options.suppressions.unused(&report.suppressed));
+        self.notices.into_inner().into_iter().chain(unused.unwrap_or_default()).collect()
     }
 
     pub fn tensors(&self) -> Result<&Tensors, Error> {
@@ -126,6 +127,8 @@ impl<'a> Input<'a> {
         let samples = measure.samples(report, space);
         let is_empty = samples.iter().all(|sample| sample.value == 0);
         let of_space = if measure == Measure::Time { Vec::new() } else { self.space_caveats(is_empty) };
-        Ok((measure, samples, of_space.into_iter().chain(self.caveats()).chain(own).collect()))
+        // A clean run has nothing outstanding, so this is said only in the file. A space that was asked for has a notice.
+        let blank = (is_empty && space.is_none()).then(|| "No stack has any of this measure.".to_owned());
+        Ok((measure, samples, of_space.into_iter().chain(blank).chain(self.caveats()).chain(own).collect()))
     }
 }

@@ -59,6 +59,12 @@ pub struct Interval {
     /// The machine's one-minute load average, in hundredths.
     #[serde(default)]
     pub load: Option<Level>,
+    /// In a merge of several machines' captures, which has no `load`: that of each, by its host name.
+    #[serde(skip)]
+    pub machine_loads: BTreeMap<String, Level>,
+    /// In a merged recording, the time in it that no capture covers. A gap is an interval of its own.
+    #[serde(skip)]
+    pub untraced_ns: u64,
     pub quality: Quality,
     pub overhead: Overhead,
 }
@@ -66,6 +72,21 @@ pub struct Interval {
 impl Interval {
     pub fn duration_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
+    }
+
+    /// The time that rates and shares are of.
+    pub(crate) fn traced_ns(&self) -> u64 {
+        self.duration_ns().saturating_sub(self.untraced_ns)
+    }
+
+    /// Whether it lies between merged captures, so that nothing is known of it.
+    pub(crate) fn is_gap(&self) -> bool {
+        self.untraced_ns != 0 && self.traced_ns() == 0
+    }
+
+    /// The load average of the machine that has this host name.
+    pub(crate) fn load_on(&self, hostname: Option<&str>) -> Option<Level> {
+        self.load.or_else(|| self.machine_loads.get(hostname?).copied())
     }
 
     /// Calls by function, over all processes.
@@ -102,7 +123,7 @@ impl Merge for Interval {
         self.graphs.absorb(&later.graphs);
         self.gpu_timing.absorb(&later.gpu_timing);
         merge_fields!(self, later: transfers, holdings, incidents, allocators, handles);
-        merge_fields!(self, later: residency, slow_calls, counters, load);
+        merge_fields!(self, later: residency, slow_calls, counters, load, machine_loads, untraced_ns);
         merge_fields!(self, later: calls, call_stacks, copies, launches, memory, gpus, quality, overhead);
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     collect::event::{Children, Note, Process},
-    probes::ProbeCost,
+    probes::{Layers, ProbeCost},
     samplers::Gpu,
     target::ProcessId,
 };
@@ -27,9 +27,42 @@ pub struct Meta {
     pub shed: Vec<crate::collect::Shed>,
     /// The latest scan of each process.
     pub scans: BTreeMap<ProcessId, ScanSummary>,
+    /// What merging and filtering have done. It is never saved.
+    #[serde(skip)]
+    pub combined: Combined,
+}
+
+/// How a recording was made from captures.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Combined {
+    /// In a merged recording, the capture that each process came from.
+    pub(crate) sources: BTreeMap<ProcessId, Source>,
+    /// The captures differ in `--layers`, so [`Run::layers`] is that of only some.
+    pub(crate) has_mixed_layers: bool,
+    /// The note of each filter that was applied.
+    pub(crate) filters: Vec<String>,
+}
+
+/// One of several merged captures.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Source {
+    pub start_ns: u64,
+    /// The indices of the GPUs that its NVML listed.
+    pub gpus: Vec<u32>,
 }
 
 impl Meta {
+    /// The GPUs that a process can have used. Those that only another capture saw are not among them.
+    pub(crate) fn gpus_of(&self, process: ProcessId) -> impl Iterator<Item = &Gpu> {
+        let source = self.combined.sources.get(&process);
+        self.gpus.iter().filter(move |gpu| source.is_none_or(|source| source.gpus.contains(&gpu.index)))
+    }
+
+    /// When the capture that holds a process began.
+    pub(crate) fn start_ns_of(&self, process: ProcessId) -> u64 {
+        self.combined.sources.get(&process).map_or(0, |source| source.start_ns)
+    }
+
     /// The processes that have probes, which leaves out workers. Several workers may share a number, and a worker that
     /// execs is listed again under the same PID.
     pub(crate) fn probed_processes(&self) -> impl DoubleEndedIterator<Item = (&ProcessId, &Process)> {
@@ -50,6 +83,9 @@ pub struct Run {
     /// Launches had no probes: in merged captures, those of at least one.
     #[serde(default)]
     pub no_launches: bool,
+    /// Which of CUDA's layers had probes.
+    #[serde(default)]
+    pub layers: Layers,
     /// `--gpu-timing` was given.
     #[serde(default)]
     pub gpu_timing: bool,

@@ -61,7 +61,7 @@ pub use self::{
     kernels::{Gap, GraphWork, KernelFacts, Nodes, Replays},
     latency::{Latency, SIGNIFICANT_DIGITS},
     memory::{Amount, Churn, Class, Holdings, LedgerKey, Log2Histogram, Site, SiteId, Totals},
-    meta::{Meta, Run, ScanSummary},
+    meta::{Combined, Meta, Run, ScanSummary},
     occupancy::{Limit, Occupancy},
     packed::PackedCalls,
     pools::{PoolOrigin, PoolUsage},

@@ -100,7 +100,7 @@ impl From<SingleCall> for PackedCall {
 pub struct Recording {
     pub meta: Meta,
     pub tables: Tables,
-    /// In order, without gaps. Old ones are coarser.
+    /// In order, each beginning where the one before ends. Old ones are coarser.
     pub intervals: Vec<Arc<Interval>>,
     /// All the intervals merged.
     pub total: Interval,

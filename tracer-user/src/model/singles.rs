@@ -123,7 +123,7 @@ impl SingleCalls {
     }
 
     /// The runs that build it from nothing.
-    pub(super) fn to_runs(&self) -> Vec<CallRun> {
+    pub(crate) fn to_runs(&self) -> Vec<CallRun> {
         let run = |calls| CallRun { dropped_before: 0, calls };
         let gap = CallRun { dropped_before: self.dropped, calls: PackedCalls::default() };
         self.first.parts().map(run).chain([gap]).chain(self.latest.parts().map(run)).collect()

@@ -14,7 +14,9 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct StackCache {
     locations: FxHashMap<LocationId, (Option<Location>, Vec<Arc<Frame>>)>,
-    stacks: FxHashMap<StackId, (symbols::Stack, Arc<Stack>)>,
+    stacks: FxHashMap<StackId, (Option<symbols::Stack>, Arc<Stack>)>,
+    /// It serves tables that do not change, so it keeps no copy of what a stack was made from.
+    is_final: bool,
     pub(super) suppressions: Suppressions,
     matches: FxHashMap<Allocation, Arc<[usize]>>,
     churn: FxHashMap<SiteId, Arc<Churn>>,
@@ -26,6 +28,10 @@ type Allocation = (Option<StackId>, Arc<str>);
 impl StackCache {
     pub fn new(suppressions: Suppressions) -> Self {
         Self { suppressions, ..Self::default() }
+    }
+
+    pub(super) fn for_one_report(suppressions: Suppressions) -> Self {
+        Self { is_final: true, ..Self::new(suppressions) }
     }
 
     /// The suppressions that match a site's stack, which [`Self::get`] has just given. `None` if there are no rules.
@@ -69,7 +75,9 @@ impl StackCache {
 
     pub fn get(&mut self, tables: &Tables, id: StackId) -> Option<Arc<Stack>> {
         let source = tables.stacks.get(&id)?;
-        if let Some((_, stack)) = self.stacks.get(&id).filter(|(cached, _)| cached == source) {
+        if let Some((_, stack)) =
+            self.stacks.get(&id).filter(|(cached, _)| cached.as_ref().is_none_or(|it| it == source))
+        {
             return Some(stack.clone());
         }
         let mut frames = Vec::with_capacity(source.locations.len());
@@ -81,7 +89,7 @@ impl StackCache {
             frames.extend_from_slice(expanded);
         }
         let stack = Arc::new(Stack::new(frames, source.cut));
-        if self.stacks.insert(id, (source.clone(), stack.clone())).is_some() {
+        if self.stacks.insert(id, ((!self.is_final).then(|| source.clone()), stack.clone())).is_some() {
             self.matches.clear();
         }
         Some(stack)

@@ -105,7 +105,8 @@ impl Merge for Loaded {
 }
 
 fn points(recording: &Recording, process: ProcessId) -> Vec<CountersPoint> {
-    let points = over_time(recording, |interval| Some(Loaded(interval.counters.get(&process)?.clone(), interval.load)));
+    let machine = recording.meta.processes.get(&process).and_then(|it| it.hostname.as_deref());
+    let points = over_time(recording, |it| Some(Loaded(it.counters.get(&process)?.clone(), it.load_on(machine))));
     let point = |(at_ns, Loaded(counters, load))| CountersPoint {
         at_ns,
         memory: counters.memory.iter().map(|(name, level)| (name.clone(), level.last)).collect(),

@@ -52,6 +52,7 @@ pub fn waiting() -> Recording {
         host: false,
         host_copies_min: None,
         no_launches: false,
+        layers: crate::probes::Layers::All,
         gpu_timing: false,
         keep_calls: None,
         started_unix_ns: 1_767_323_045_678_000_000,

@@ -40,7 +40,7 @@ pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
         let row = row_of.get(id).copied();
         let grows = row.is_some_and(|row| row.trend == Some(Trend::Growing));
         let from_ns =
-            recording.total.start_ns.max(set_up_ns.get(&site.ledger).copied().filter(|_| !grows).unwrap_or(0));
+            start_ns(recording, site.ledger).max(set_up_ns.get(&site.ledger).copied().filter(|_| !grows).unwrap_or(0));
         let is_collected = row.is_some_and(|row| row.harmless_rise == Some(HarmlessRise::FinalEvaluation));
         let (start, end) = if is_collected { (0, 0) } else { floors(recording, site, from_ns, grows) };
         // A site that holds something and has no row is suppressed.
@@ -57,7 +57,7 @@ pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
     Rise {
         bytes: rises.sum::<i128>().try_into().unwrap_or(u64::MAX),
         largest: by_row.into_values().max_by_key(|(rise, _)| *rise).map(|(_, row)| row),
-        is_conclusive: recording.total.duration_ns() >= MIN_AGE_NS && recording.tables.sites.values().all(has_history),
+        is_conclusive: recording.total.traced_ns() >= MIN_AGE_NS && recording.tables.sites.values().all(has_history),
     }
 }
 
@@ -84,6 +84,11 @@ fn set_up_ends(recording: &Recording) -> BTreeMap<LedgerKey, u64> {
     let lives = lives.into_iter().map(|(ledger, ((_, first_ns), last_ns))| (ledger, (first_ns, last_ns)));
     let long = lives.filter(|(_, (first_ns, last_ns))| last_ns.saturating_sub(*first_ns) >= MIN_AGE_NS);
     long.map(|(ledger, (first_ns, last_ns))| (ledger, first_ns + (last_ns - first_ns) / 3)).collect()
+}
+
+/// When the recording begins to cover a ledger. Among merged captures, that is when its own does.
+fn start_ns(recording: &Recording, ledger: LedgerKey) -> u64 {
+    recording.total.start_ns.max(recording.meta.start_ns_of(ledger.process))
 }
 
 fn held(site: &Site) -> Amount {
@@ -121,7 +126,7 @@ fn replaced(recording: &Recording, ledger: LedgerKey, seen: i128) -> i128 {
     let key = ledger.device.filter(|_| ledger.space == Space::Tensor).map(|device| (ledger.process, device));
     let Some((key, stats)) = key.and_then(|key| recording.total.allocators.get_key_value(&key)) else { return 0 };
     let (at_ns, last) = shown_totals(stats);
-    let middle_ns = recording.total.start_ns.midpoint(at_ns.unwrap_or(recording.elapsed_ns()));
+    let middle_ns = start_ns(recording, ledger).midpoint(at_ns.unwrap_or(recording.elapsed_ns()));
     let early = recording.intervals.iter().filter(|interval| interval.start_ns < middle_ns);
     let floor = early.filter_map(|interval| Some(interval.allocators.get(key)?.allocated.low)).min();
     let floor = floor.unwrap_or(stats.allocated.low).min(stats.before_attach.high.saturating_add_signed(seen as i64));

@@ -205,16 +205,26 @@ impl Report {
 
     /// Of a run that is over. One with no ending was cut short, and so is incomplete.
     pub fn suppressing(recording: &Recording, suppressions: &Suppressions) -> Self {
-        let stacks = &mut StackCache::new(suppressions.clone());
-        let mut report = Self::build(recording, stacks, recording.meta.run.ending.is_none());
-        // The rows are large, and this sort moves each only once. It is stable, so ties stay in the order of their sites.
-        report.leaks.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
-        report.by_place.iter_mut().for_each(|rows| rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks))));
+        let stacks = &mut StackCache::for_one_report(suppressions.clone());
         Self {
             reconciliation: correlation::reconciliation(recording, true),
             process_counters: counters::process_counters(recording, true),
-            ..report.with_every_site(recording, stacks)
+            ..Self::finished(recording, stacks).with_every_site(recording, stacks)
         }
+    }
+
+    /// [`Self::suppressing`] with only what [`write_summary`] shows.
+    pub(crate) fn for_summary(recording: &Recording, suppressions: &Suppressions) -> Self {
+        Self::finished(recording, &mut StackCache::for_one_report(suppressions.clone()))
+    }
+
+    fn finished(recording: &Recording, stacks: &mut StackCache) -> Self {
+        let mut report = Self::saved(recording, stacks);
+        report.quality.notes.extend(stacks.suppressions.unused(&report.suppressed));
+        // The rows are large, and this sort moves each only once. It is stable, so ties stay in the order of their sites.
+        report.leaks.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
+        report.by_place.iter_mut().for_each(|rows| rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks))));
+        report
     }
 
     /// Of a run that goes on, with only what the UI shows. With the same `stacks` each time, only new stacks are

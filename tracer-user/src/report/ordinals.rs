@@ -67,7 +67,7 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
     // A missed free leaves the ledger too high.
     let sizes_hold = recording.total.quality.lost_events == 0;
     let mut rows = Vec::new();
-    for (process, ordinals) in used {
+    for (process, ordinals) in used.into_iter().filter(|(id, _)| recording.meta.gpus_of(*id).next().is_some()) {
         let residency = recording.total.residency.get(&process);
         let possible = |ordinal| {
             let traced = residency.and_then(|it| it.ordinals.get(&ordinal)).map_or(0, |level| level.high);
@@ -76,7 +76,7 @@ pub(super) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
                 let traced = if was_silent { held_while_answering(recording, process, ordinal, gpu) } else { traced };
                 traced.max(reserved(recording, process, ordinal, gpu))
             };
-            let all = gpus.iter().map(|gpu| gpu.index);
+            let all = recording.meta.gpus_of(process).map(|gpu| gpu.index);
             (ordinal, all.filter(|gpu| is_possible(*gpu, residency, ordinal, held(*gpu), sizes_hold)).collect())
         };
         // An ordinal that a filter has left out still takes a GPU.

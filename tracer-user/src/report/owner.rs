@@ -54,6 +54,10 @@ impl Owner {
         Some(Self { name: name.into(), is_cuda })
     }
 
+    pub fn is_cuda_runtime(&self) -> bool {
+        &*self.name == CUDA_RUNTIME
+    }
+
     pub fn is_application(&self) -> bool {
         &*self.name == APPLICATION
     }

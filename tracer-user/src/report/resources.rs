@@ -22,9 +22,19 @@ pub struct Cubin {
     pub local_bytes: u64,
 }
 
-/// The compute capabilities of the machine's GPUs. Empty unless that of each is known.
-pub(super) fn capabilities(recording: &Recording) -> BTreeSet<Capability> {
-    recording.meta.gpus.iter().map(|gpu| gpu.compute_capability).collect::<Option<_>>().unwrap_or_default()
+/// The compute capabilities of the GPUs that some processes can have used. Empty unless that of each is known.
+pub(super) fn capabilities(
+    recording: &Recording,
+    processes: impl Iterator<Item = crate::target::ProcessId>,
+) -> BTreeSet<Capability> {
+    let mut all = BTreeSet::new();
+    for process in processes {
+        match recording.meta.gpus_of(process).map(|gpu| gpu.compute_capability).collect::<Option<Vec<_>>>() {
+            Some(own) if !own.is_empty() => all.extend(own),
+            _ => return BTreeSet::new(),
+        }
+    }
+    all
 }
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::{
     model::{self, Interval, LateLibrary, Library, ProbeCost, Recording},
+    probes::Layers,
     target::{Pid, ProcessId},
     text,
 };
@@ -12,7 +13,10 @@ use crate::{
 pub struct Run {
     /// RFC 3339, in UTC.
     pub started: Option<String>,
+    /// The time that was traced.
     pub elapsed_ns: u64,
+    /// The time between merged captures, which `elapsed_ns` leaves out.
+    pub untraced_ns: u64,
     pub label: Option<String>,
     pub ending: Option<String>,
     /// The heap and anonymous mappings were traced.
@@ -21,6 +25,11 @@ pub struct Run {
     pub host_copies_min: Option<u64>,
     /// Launches had no probes, so the kernels that ran are unknown.
     pub no_launches: bool,
+    /// Which of CUDA's layers had probes. `None` if merged captures differ in that.
+    pub layers: Option<Layers>,
+    /// The note of each filter that was applied.
+    #[serde(skip)]
+    pub(crate) filters: Vec<String>,
     /// What `--max-overhead` gave up, in order.
     pub shed: Vec<crate::collect::Shed>,
     pub links: Option<String>,
@@ -40,12 +49,15 @@ impl Run {
         let started = jiff::Timestamp::from_second(run.started_unix_ns.div_euclid(1_000_000_000));
         Self {
             started: started.ok().filter(|_| run.started_unix_ns != 0).map(|time| time.to_string()),
-            elapsed_ns: recording.total.duration_ns(),
+            elapsed_ns: recording.total.traced_ns(),
+            untraced_ns: recording.total.untraced_ns,
             label: run.label.clone(),
             ending: run.ending.clone(),
             host: run.host,
             host_copies_min: run.host_copies_min,
             no_launches: run.no_launches,
+            layers: (!recording.meta.combined.has_mixed_layers).then_some(run.layers),
+            filters: recording.meta.combined.filters.clone(),
             shed: recording.meta.shed.clone(),
             links: known(&run.links),
             kernel_release: known(&run.kernel_release),
@@ -157,7 +169,7 @@ pub struct Overhead {
 impl Overhead {
     pub(super) fn new(recording: &Recording) -> Option<Self> {
         let percent = |interval: &Interval| {
-            let duration = interval.duration_ns();
+            let duration = interval.traced_ns();
             (duration > 0).then(|| 100.0 * interval.overhead.busiest_thread_ns as f64 / duration as f64)
         };
         Some(Self {

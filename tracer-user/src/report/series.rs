@@ -59,6 +59,8 @@ pub enum Subject {
     /// Merged captures can have one PID twice.
     Process(Pid, ProcessId),
     Run,
+    /// A host name, in a merge of the captures of several machines.
+    Machine(String),
     /// The tensors whose allocation was seen, over all processes. They lie inside device memory.
     Tensors,
     /// PyTorch's cache in one process, on one CUDA ordinal. Its figures are absolute.
@@ -100,7 +102,7 @@ impl Series {
 
     pub fn all(report: &Report) -> Vec<Self> {
         let mut all = Collected::default();
-        let intervals = || report.intervals.iter().filter(|interval| interval.duration_ns() > 0);
+        let intervals = || report.intervals.iter().filter(|interval| interval.traced_ns() > 0);
         for interval in intervals() {
             for (space, level) in &interval.memory {
                 let (subject, label) = match space {
@@ -187,6 +189,11 @@ impl Collected {
     fn processes(&mut self, report: &Report, interval: &Interval) {
         if let Some(load) = interval.load {
             self.series(Subject::Run, "load_average", "load average").push_level(interval, load, 100.0);
+        }
+        for (name, load) in &interval.machine_loads {
+            let series =
+                self.series(Subject::Machine(name.clone()), "load_average", &format!("load average on {name}"));
+            series.push_level(interval, *load, 100.0);
         }
         let named = |id: &ProcessId| {
             let pid = *report.pids.get(id)?;

@@ -1,4 +1,4 @@
-//! Applies each delta to the recording and saves it, on a thread of its own: a slow disk must not hold up collection.
+//! Applies each delta to the recording and saves it, on a thread of its own, so that collection waits for neither.
 
 use std::{
     io,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    capture::{self, Writer},
+    capture::{self, Saver, Writer},
     model::{Delta, Note, Recording},
     mutex::lock,
 };
@@ -23,9 +23,9 @@ impl Keeper {
     pub fn start(writer: Writer) -> io::Result<Self> {
         let recording = Arc::new(Mutex::default());
         let ((deltas, received), (failed, failures)) = (mpsc::channel(), mpsc::channel());
-        let shared = recording.clone();
+        let (shared, saver) = (recording.clone(), Saver::start(writer)?);
         let thread =
-            thread::Builder::new().name("capture".into()).spawn(move || keep(writer, &received, &shared, &failed))?;
+            thread::Builder::new().name("capture".into()).spawn(move || keep(saver, &received, &shared, &failed))?;
         Ok(Self { recording, deltas, failures, thread })
     }
 
@@ -52,28 +52,25 @@ impl Keeper {
 }
 
 fn keep(
-    mut writer: Writer,
+    mut saver: Saver,
     deltas: &mpsc::Receiver<Delta>,
     recording: &Mutex<Recording>,
     failed: &mpsc::Sender<Note>,
 ) -> Result<(), capture::Error> {
-    let compact = |writer: &mut Writer| {
-        let whole = lock(recording).to_delta();
-        writer.compact(whole)
-    };
-    let (mut saved, mut reported) = (Ok(()), false);
+    let mut failed = Some(failed);
     for delta in deltas {
-        saved = writer.append(&delta);
-        lock(recording).apply(delta);
-        if let (Err(error), false) = (&saved, reported) {
-            reported = true;
-            let _ =
-                failed.send(Note { text: format!("Saving failed, and is tried again: {error}"), missed_calls: false });
+        saver.append(&delta);
+        let mut recording = lock(recording);
+        recording.apply(delta);
+        // The last delta is followed by a compaction of its own.
+        if saver.wants_compaction() && recording.meta.run.ending.is_none() {
+            saver.compact(&recording);
         }
-        // Without room for a second file, the first just goes on growing.
-        if writer.wants_compaction() && compact(&mut writer).is_ok() {
-            saved = Ok(());
+        if let Some(text) = saver.trouble()
+            && let Some(failed) = failed.take()
+        {
+            let _ = failed.send(Note { text: text.into(), missed_calls: false });
         }
     }
-    compact(&mut writer).or_else(|error| saved.map_err(|_| error))
+    saver.finish(&lock(recording))
 }

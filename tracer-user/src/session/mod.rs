@@ -29,6 +29,7 @@ use crate::{
     },
     model::{Fold, Recording, Run},
     probes::{self, Links, Tracer},
+    progress::Progress,
     report::Suppressions,
     samplers::{self, ProcSampler},
     serve::Server,
@@ -129,6 +130,7 @@ impl Session {
             host: settings.probes.host,
             host_copies_min: settings.probes.host_copies,
             no_launches: settings.probes.no_launches,
+            layers: settings.probes.layers,
             keep_calls: settings.keep_calls,
             tracer_version: env!("CARGO_PKG_VERSION").into(),
             kernel_release: probes::kernel::release(),
@@ -261,6 +263,7 @@ impl Session {
                 format!("Looking up names took too long, so {} have none.", text::counted(unnamed as u64, "place"));
             sink(Event::Note(Note { text, missed_calls: false }));
         }
+        let _progress = Progress::start("saving");
         links.append(collector.finish(sink));
         keeper.add(fold.finish(end_ns, ending));
         let (recording, saved) = keeper.finish();

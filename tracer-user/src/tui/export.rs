@@ -1,15 +1,13 @@
 //! Writes what the screen shows to a file in the working folder.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
-};
+use std::{fs::File, io, path::Path};
 
 use clap::{ValueEnum, builder::PossibleValue};
+use rustix::fs::Mode;
 
 use super::errand::Errand;
 use crate::{
+    capture::draft::Draft,
     export,
     model::Recording,
     probes::api::Space,
@@ -49,13 +47,16 @@ impl Format {
     }
 }
 
-/// Gives the name of the file, which is new and private, like a capture.
+/// Gives the name of the file, which is new and private, like a capture. It appears only once it is whole.
 pub fn start(recording: Recording, suppressions: Suppressions, format: Format) -> Errand<String> {
     Errand::as_user(move || {
-        let mut bytes = Vec::new();
+        let pid = recording.meta.processes.values().next().map_or(0, |process| process.pid.0);
+        let stem = format!("gputrace-{pid}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+        let (mut file, mut draft) = Draft::for_path(Path::new(&stem), Mode::RUSR | Mode::WUSR)
+            .map_err(|error| io::Error::other(format!("{error}. Start gputrace in a folder that you can write to")))?;
         match format {
             Format::Report(format) => {
-                report::write(&Report::suppressing(&recording, &suppressions), format, &mut bytes)?;
+                report::write(&Report::suppressing(&recording, &suppressions), format, &mut file)?;
             }
             Format::Export(format) => {
                 // The screen shows tensors in place of the segments of PyTorch's cache, and so does its export.
@@ -63,24 +64,23 @@ pub fn start(recording: Recording, suppressions: Suppressions, format: Format) -
                 let choice =
                     export::Choice { space: has_tensors.then_some(Space::Tensor), ..export::Choice::default() };
                 let options = export::Options { choice, suppressions, ..export::Options::default() };
-                export::write(&recording, format, &options, &mut bytes).map_err(io::Error::other)?;
+                export::write(&recording, format, &options, &mut file).map_err(|error| match error {
+                    // Its advice is about `-o`, which the UI does not have.
+                    export::Error::Write(error) => error,
+                    error => io::Error::other(error),
+                })?;
             }
         }
-        let pid = recording.meta.processes.values().next().map_or(0, |process| process.pid.0);
-        let stem = format!("gputrace-{pid}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-        let (name, mut file) = create(&stem, &format.extension())
-            .map_err(|error| io::Error::other(format!("{error}. Start gputrace in a folder that you can write to")))?;
-        file.write_all(&bytes).inspect_err(|_| drop(fs::remove_file(&name)))?;
-        Ok(name)
+        publish(&file, &mut draft, &stem, &format.extension())
     })
 }
 
-fn create(stem: &str, extension: &str) -> io::Result<(String, File)> {
+fn publish(file: &File, draft: &mut Draft, stem: &str, extension: &str) -> io::Result<String> {
     for number in 1..=MAX_NAMESAKES {
         let name = if number == 1 { format!("{stem}.{extension}") } else { format!("{stem}-{number}.{extension}") };
-        match File::options().write(true).create_new(true).mode(0o600).open(&name) {
+        match draft.add_as(file, name.as_ref()) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            file => return Ok((name, file?)),
+            added => return added.map(|()| name),
         }
     }
     Err(io::ErrorKind::AlreadyExists.into())

@@ -8,6 +8,7 @@ mod footprint;
 mod forks;
 mod launches;
 mod load;
+mod many_stacks;
 mod production;
 mod python;
 mod results;
@@ -61,6 +62,7 @@ const CASES: &[(&str, Case)] = &[
     ("live-blocks", footprint::live_blocks),
     ("scan", scan::pause),
     ("exports", exports::kept_calls),
+    ("many-stacks", many_stacks::ending),
     ("idle", footprint::idle),
     ("ui-frame", ui::frame),
     ("ui-blocked", ui::blocked),
@@ -76,7 +78,7 @@ pub struct Options {
     /// How often each tracer takes its turn
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// How long the sustained loads last. Less than the default also shrinks `cycles` and `endurance`
+    /// How long the sustained loads last. Less than the default also shrinks `cycles`, `endurance` and `many-stacks`
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// The built gputrace and floor, given by the unprivileged half of this task to the other

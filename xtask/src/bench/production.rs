@@ -18,7 +18,7 @@ const NOISE: f64 = 1.05;
 
 impl Bench {
     /// A size of the target's, which `--seconds` below its default shrinks for a quick look.
-    fn scaled(&self, size: u64) -> u64 {
+    pub(super) fn scaled(&self, size: u64) -> u64 {
         (size * u64::from(self.seconds.min(30)) / 30).max(2)
     }
 }

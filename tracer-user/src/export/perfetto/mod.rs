@@ -54,11 +54,20 @@ fn caveats(input: &Input<'_>, trace: &mut Trace<'_>) -> io::Result<()> {
         let (track, title) = (trace.named_track("Calls not kept", None), trace.title("caveat", &caveat));
         trace.slice(track, title, gap.start, Some(gap.end.min(end_ns)))?;
     }
+    let mut gaps = input.recording.intervals.iter().filter(|interval| interval.is_gap()).peekable();
+    if gaps.peek().is_some() {
+        let (track, title) =
+            (trace.named_track("Not traced", None), trace.title("caveat", "No capture covers this time"));
+        gaps.try_for_each(|gap| trace.slice(track, title, gap.start_ns, Some(gap.end_ns)))?;
+    }
     Ok(())
 }
 
 fn counters(input: &Input<'_>, trace: &mut Trace<'_>) -> io::Result<()> {
     let mut groups = BTreeMap::new();
+    // A counter cannot have a break, so it drops to 0 just after the start of a gap between merged captures.
+    let gaps = input.recording.intervals.iter().filter(|interval| interval.is_gap());
+    let breaks: Vec<_> = gaps.map(|gap| gap.start_ns.saturating_add(1)).collect();
     for series in Series::all(input.report()) {
         let group = match &series.subject {
             Subject::Memory(_) => "Memory".into(),
@@ -66,7 +75,7 @@ fn counters(input: &Input<'_>, trace: &mut Trace<'_>) -> io::Result<()> {
             Subject::Copies(_) => "Copies".into(),
             Subject::Gpu(index) => format!("GPU {index} (NVML)"),
             Subject::Process(pid, _) => format!("Process {pid}"),
-            Subject::Run => "Run".into(),
+            Subject::Run | Subject::Machine(_) => "Run".into(),
             Subject::Tensors | Subject::Allocator(..) => "Tensors (inside device memory)".into(),
         };
         let parent_uuid = groups.entry(group).or_insert_with_key(|name| trace.named_track(name, None)).0;
@@ -83,11 +92,14 @@ fn counters(input: &Input<'_>, trace: &mut Trace<'_>) -> io::Result<()> {
         for point in &series.points {
             trace.counter(values, if series.is_level { point.end_ns } else { point.start_ns }, point.value)?;
         }
+        let own_breaks = || breaks.iter().filter(|at_ns| series.points.first().is_some_and(|it| it.start_ns < **at_ns));
+        own_breaks().try_for_each(|at_ns| trace.counter(values, *at_ns, 0.0))?;
         if series.has_peaks() {
             let highs = track(trace, format!("{}, highest in interval", series.label));
             for point in &series.points {
                 trace.counter(highs, point.start_ns, point.max.unwrap_or(point.value))?;
             }
+            own_breaks().try_for_each(|at_ns| trace.counter(highs, *at_ns, 0.0))?;
         }
     }
     Ok(())

@@ -98,13 +98,16 @@ impl Recording {
         let mut part = self.clone();
         part.keep_time(0, mark.at_ns)?;
         part.meta.notes.clone_from(&self.meta.notes);
+        part.meta.combined.clone_from(&self.meta.combined);
         let held = mark.sites.iter().filter_map(|(id, held)| Some((*id, part_of(self.tables.sites.get(id)?, *held))));
         part.tables.sites = held.collect();
         Ok(part)
     }
 
     fn say(&mut self, text: String) {
-        self.meta.notes.insert(0, Note { text: format!("Filtered to {text}"), missed_calls: false });
+        let text = format!("Filtered to {text}");
+        self.meta.combined.filters.insert(0, text.clone());
+        self.meta.notes.insert(0, Note { text, missed_calls: false });
     }
 
     fn change_intervals(&mut self, change: impl Fn(&mut Interval)) {
@@ -125,6 +128,7 @@ impl Recording {
             return Ok(self.clone());
         }
         let mut part = Numbers { processes, ..Numbers::default() }.recording(self);
+        part.keep_own_machines();
         part.add_up_ledgers();
         let kept: Vec<_> = part.meta.processes.values().map(|process| process.pid).collect();
         part.say(format!(
@@ -132,6 +136,19 @@ impl Recording {
             listed(&kept)
         ));
         Ok(part)
+    }
+
+    /// Leaves out the load of the machines that have no process here. If one is left, its load is the run's.
+    fn keep_own_machines(&mut self) {
+        let machines: BTreeSet<_> = self.meta.processes.values().filter_map(|it| it.hostname.clone()).collect();
+        self.change_intervals(|interval| {
+            interval.machine_loads.retain(|name, _| machines.contains(name));
+            if machines.len() == 1
+                && let Some((_, load)) = interval.machine_loads.pop_first()
+            {
+                interval.load = Some(load);
+            }
+        });
     }
 
     fn keep_devices(&mut self, devices: &[u32]) -> Result<(), FilterError> {
@@ -235,6 +252,10 @@ impl Recording {
         let mut intervals = std::mem::take(&mut self.intervals);
         let earlier: Vec<_> = intervals.extract_if(.., |interval| interval.end_ns <= from_ns).collect();
         intervals.retain(|interval| interval.start_ns < to_ns);
+        intervals.pop_if(|last| last.is_gap());
+        if intervals.first().is_some_and(|first| first.is_gap()) {
+            intervals.remove(0);
+        }
         let Some(first) = intervals.first_mut().filter(|_| from_ns < to_ns) else {
             return Err(FilterError::NoTime(text::duration(end_ns)));
         };
@@ -281,8 +302,14 @@ impl Recording {
         let mut held = BTreeMap::<Space, i128>::new();
         let mut intervals = std::mem::take(&mut self.intervals);
         for (interval, changes) in intervals.iter_mut().zip(changes) {
+            if interval.is_gap() {
+                held.clear();
+            }
             changes.into_iter().for_each(|(space, change)| *held.entry(space).or_default() += change);
-            let levels = held.iter().map(|(space, bytes)| (*space, Level::flat((*bytes).try_into().unwrap_or(0))));
+            let levels = held
+                .iter()
+                .filter(|_| !interval.is_gap())
+                .map(|(space, bytes)| (*space, Level::flat((*bytes).try_into().unwrap_or(0))));
             Arc::make_mut(interval).memory = levels.collect();
         }
         self.set_intervals(intervals);

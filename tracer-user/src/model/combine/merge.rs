@@ -1,18 +1,21 @@
 //! Merges the captures of several ranks or machines on the wall clock.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use super::renumber::Numbers;
+use super::{renumber::Numbers, timeline};
 use crate::{
     collect::event::KernelId,
-    model::{FunctionId, Gauge, Interval, Level, Mark, Merge, Meta, Note, Pids, Recording, RegionId, Tables},
+    model::{Amount, FunctionId, Interval, Mark, Merge, Meta, Note, Pids, Recording, RegionId, Tables, meta::Source},
     probes::api::Space,
-    samplers::Metric,
     target::{Pid, ProcessId},
+    text,
 };
+
+/// The PIDs that a note names.
+const NAMED_PIDS: usize = 8;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MergeError {
@@ -37,27 +40,71 @@ impl Recording {
         whole.meta.run.started_unix_ns = origin_ns;
         // A signal to every tracer of a job sets one mark. One that some capture lacks says nothing of the whole.
         let marks = parts.iter().map(|part| part.tables.regions.marks.len()).min().unwrap_or(0);
-        let mut timelines = Vec::new();
-        for (done, part) in parts.into_iter().enumerate() {
+        let has_nvml = parts.iter().any(|part| part.meta.nvml_absent.is_none());
+        let has_machines = parts.windows(2).any(|pair| machine(&pair[0].meta) != machine(&pair[1].meta));
+        let (mut timelines, mut peaks) = (Vec::new(), Vec::new());
+        for (done, mut part) in parts.into_iter().enumerate() {
             progress(done);
+            note_source(&mut part.meta);
             let numbers = whole.numbers_for(&part, part.meta.run.started_unix_ns.abs_diff(origin_ns))?;
-            let Self { mut meta, tables, intervals, total, gpu_spans, calls } = numbers.recording(&part);
+            let Self { mut meta, tables, mut intervals, total, gpu_spans, calls } = numbers.recording(&part);
             meta.processes.values_mut().for_each(|process| process.seen_until_ns = Some(total.end_ns));
+            if has_machines {
+                keep_load_apart(&mut intervals, machine(&meta));
+            }
+            if has_nvml && let Some(reason) = meta.nvml_absent.take() {
+                meta.notes.push(missing_nvml(&meta, &reason));
+            }
+            let bytes = tables.spaces.iter().map(|(space, totals)| (*space, totals.peak_bytes)).collect();
+            peaks.push(Peaks {
+                start_ns: meta.combined.sources.values().map(|it| it.start_ns).min().unwrap_or(0),
+                bytes,
+            });
             add_meta(&mut whole.meta, meta);
             add_tables(&mut whole.tables, tables);
             whole.gpu_spans.extend(gpu_spans);
             whole.calls.append(calls);
             timelines.push(intervals);
         }
-        whole.tables.regions.marks.retain(|number, _| *number as usize <= marks);
-        for site in whole.tables.sites.values_mut() {
-            site.at_peak.0 = whole.tables.spaces.get(&site.ledger.space).map_or(0, |space| space.peak_bytes);
-        }
-        whole.set_intervals(side_by_side(timelines));
-        let text = "Several captures are merged on their machines' wall clocks. A peak over all of them is the sum of their \
-             own, which need not have come at once.";
-        whole.meta.notes.insert(0, Note { text: text.into(), missed_calls: false });
+        whole.set_intervals(timeline::merged(timelines));
+        let gaps: Vec<u64> = whole.intervals.iter().filter(|it| it.is_gap()).map(|gap| gap.start_ns).collect();
+        // Runs that followed one another share no moment, and so no mark.
+        whole.tables.regions.marks.retain(|number, _| *number as usize <= marks && gaps.is_empty());
+        whole.settle_peaks(&peaks, &gaps);
+
+        let peak = "Several captures are merged on their machines' wall clocks. A peak over those that overlap is the sum \
+                    of their own, which need not have come at once.";
+        let gap = (!gaps.is_empty()).then(|| {
+            format!(
+                "Nothing was traced for {} between the captures. Shares and rates are of the traced time, and marks are \
+                 left out.",
+                text::duration(whole.total.untraced_ns)
+            )
+        });
+        let load =
+            has_machines.then(|| "The captures are of several machines, each with a load average of its own.".into());
+        let notes = [Some(peak.into()), gap, load].into_iter().flatten();
+        whole.meta.notes.splice(..0, notes.map(|text| Note { text, missed_calls: false }));
         Ok(whole)
+    }
+
+    /// Sets the peak of each space to that of the stretch between `gaps`, given by their starts, in which it is highest.
+    fn settle_peaks(&mut self, peaks: &[Peaks], gaps: &[u64]) {
+        let stretch = |start_ns: u64| gaps.partition_point(|gap_ns| *gap_ns < start_ns);
+        let mut sums = vec![BTreeMap::<Space, u64>::new(); gaps.len() + 1];
+        peaks.iter().for_each(|own| sums[stretch(own.start_ns)].absorb(&own.bytes));
+        let mut highest = BTreeMap::new();
+        for (space, totals) in &mut self.tables.spaces {
+            let each = sums.iter().map(|sum| sum.get(space).copied().unwrap_or(0)).enumerate();
+            let (at, bytes) = each.rev().max_by_key(|(_, bytes)| *bytes).unwrap_or_default();
+            totals.peak_bytes = bytes;
+            highest.insert(*space, (at, bytes));
+        }
+        for site in self.tables.sites.values_mut() {
+            let (at, bytes) = highest.get(&site.ledger.space).copied().unwrap_or_default();
+            let was_there = stretch(self.meta.start_ns_of(site.ledger.process)) == at;
+            site.at_peak = (bytes, if was_there { site.at_peak.1 } else { Amount::default() });
+        }
     }
 
     pub(super) fn set_intervals(&mut self, intervals: Vec<Arc<Interval>>) {
@@ -105,6 +152,40 @@ impl Recording {
     }
 }
 
+/// The peak of each space in one capture, and when that capture began.
+struct Peaks {
+    start_ns: u64,
+    bytes: BTreeMap<Space, u64>,
+}
+
+/// Notes for each process of a capture what it will not share with those of the others.
+fn note_source(meta: &mut Meta) {
+    let source = Source { start_ns: 0, gpus: meta.gpus.iter().map(|gpu| gpu.index).collect() };
+    for process in meta.processes.keys() {
+        meta.combined.sources.entry(*process).or_insert_with(|| source.clone());
+    }
+}
+
+/// The host name of the machine on which a capture was made.
+fn machine(meta: &Meta) -> Option<&str> {
+    meta.processes.values().find_map(|process| process.hostname.as_deref())
+}
+
+fn keep_load_apart(intervals: &mut [Arc<Interval>], machine: Option<&str>) {
+    for interval in intervals.iter_mut().map(Arc::make_mut) {
+        interval.machine_loads.extend(machine.map(String::from).zip(interval.load.take()));
+    }
+}
+
+/// The note for a capture without NVML, among others that have it.
+fn missing_nvml(meta: &Meta, reason: &str) -> Note {
+    let mut pids: Vec<_> = meta.probed_processes().map(|(_, process)| process.pid.to_string()).collect();
+    if pids.len() > NAMED_PIDS {
+        pids.splice(NAMED_PIDS.., ["and more".into()]);
+    }
+    Note { text: format!("GPU metrics are missing for PID {}: {reason}", pids.join(", ")), missed_calls: false }
+}
+
 fn refuse_repeats(parts: &[Recording]) -> Result<(), MergeError> {
     let mut seen = BTreeMap::<_, Vec<(i64, i64)>>::new();
     for part in parts {
@@ -123,7 +204,7 @@ fn refuse_repeats(parts: &[Recording]) -> Result<(), MergeError> {
 }
 
 fn add_meta(whole: &mut Meta, part: Meta) {
-    let Meta { run, processes, children, gpus, nvml_absent, mut notes, shed, scans } = part;
+    let Meta { run, processes, children, gpus, nvml_absent, mut notes, shed, scans, combined } = part;
     if (run.host, run.host_copies_min, run.gpu_timing)
         != (whole.run.host, whole.run.host_copies_min, whole.run.gpu_timing)
     {
@@ -135,6 +216,13 @@ fn add_meta(whole: &mut Meta, part: Meta) {
         let text = "The captures differ in --no-launches, so the kernels are those of only some processes.";
         notes.push(Note { text: text.into(), missed_calls: false });
     }
+    if run.layers != whole.run.layers {
+        let text = "The captures differ in --layers, so each layer's calls are those of only some processes.";
+        notes.push(Note { text: text.into(), missed_calls: false });
+    }
+    whole.combined.has_mixed_layers |= combined.has_mixed_layers || run.layers != whole.run.layers;
+    whole.combined.sources.extend(combined.sources);
+    whole.combined.filters.extend(combined.filters);
     whole.run.no_launches |= run.no_launches;
     whole.run.host |= run.host;
     whole.run.gpu_timing |= run.gpu_timing;
@@ -190,52 +278,4 @@ fn add_tables(whole: &mut Tables, part: Tables) {
     for (number, mark) in regions.marks {
         all.marks.entry(number).or_insert(Mark { at_ns: mark.at_ns, sites: BTreeMap::new() }).sites.extend(mark.sites);
     }
-}
-
-/// One timeline for all. Its intervals are as coarse as the coarsest that they cover, and levels add up.
-fn side_by_side(timelines: Vec<Vec<Arc<Interval>>>) -> Vec<Arc<Interval>> {
-    let mut queues: Vec<(VecDeque<_>, BTreeMap<Space, Level>)> =
-        timelines.into_iter().map(|intervals| (intervals.into(), BTreeMap::new())).collect();
-    let (mut merged, mut start_ns) = (Vec::new(), 0);
-    while let Some(first_end_ns) = queues.iter().filter_map(|(queue, _)| Some(queue.front()?.end_ns)).min() {
-        let middle = |interval: &Interval| interval.start_ns.midpoint(interval.end_ns).min(interval.end_ns);
-        let begun = queues.iter().filter_map(|(queue, _)| queue.front()).filter(|next| middle(next) <= first_end_ns);
-        let end_ns = begun.map(|next| next.end_ns).max().unwrap_or(first_end_ns).max(start_ns);
-        let mut sum = Interval { start_ns, ..Interval::default() };
-        for (queue, held) in &mut queues {
-            let mut own = Interval::default();
-            while let Some(next) = queue.pop_front_if(|next| middle(next) <= end_ns) {
-                own.absorb(&next);
-            }
-            held.values_mut().for_each(|level| *level = Level::flat(level.last));
-            held.append(&mut own.memory);
-            add_alongside(&mut sum, own, held);
-        }
-        // The last interval reaches to the end of the longest capture.
-        if queues.iter().any(|(queue, _)| !queue.is_empty()) {
-            sum.end_ns = end_ns;
-        }
-        start_ns = sum.end_ns;
-        merged.push(Arc::new(sum));
-    }
-    merged
-}
-
-/// [`Merge`] adds what came later. This adds what went on at the same time.
-fn add_alongside(sum: &mut Interval, mut own: Interval, held: &BTreeMap<Space, Level>) {
-    for (space, level) in held {
-        let all = sum.memory.entry(*space).or_default();
-        for (all, own) in [(&mut all.low, level.low), (&mut all.high, level.high), (&mut all.last, level.last)] {
-            all.absorb(&own);
-        }
-    }
-    for (key, gauge) in own.gpus.iter_mut().filter(|((_, metric), _)| *metric == Metric::ProcessMemoryBytes) {
-        if let Some(other) = sum.gpus.remove(key) {
-            let total = (gauge.mean() + other.mean()) * gauge.samples as f64;
-            *gauge = Gauge { sum: total, max: gauge.max + other.max, last: gauge.last + other.last, ..*gauge };
-        }
-    }
-    let busiest_ns = sum.overhead.busiest_thread_ns.max(own.overhead.busiest_thread_ns);
-    sum.absorb(&own);
-    sum.overhead.busiest_thread_ns = busiest_ns;
 }

@@ -6,6 +6,7 @@ mod renumber;
 mod singles;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 pub use self::{
     filter::{Filter, FilterError},

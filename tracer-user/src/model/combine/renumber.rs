@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     collect::event::KernelId,
+    model::meta::Source,
     model::{
         AllocatorStats, BadFreeKind, Caller, Counters, Function, FunctionId, GpuKey, GpuSpan, GpuStats, GpuTiming,
         GpuWork, GraphWork, Holdings, Incidents, Interval, KernelFacts, LaunchKey, Launches, LedgerKey, Mark, OpenCall,
@@ -68,12 +69,13 @@ impl Numbers {
 
     fn meta(&self, meta: &Meta) -> Meta {
         let mut meta = meta.clone();
-        let Meta { processes, gpus, shed, scans, run: _, children: _, nvml_absent: _, notes: _ } = &mut meta;
+        let Meta { processes, gpus, shed, scans, combined, run: _, children: _, nvml_absent: _, notes: _ } = &mut meta;
         *processes =
             std::mem::take(processes).into_iter().filter_map(|(id, it)| Some((id.renumber(self)?, it))).collect();
         gpus.iter_mut().for_each(|gpu| gpu.index = self.gpu(gpu.index));
         shed.iter_mut().for_each(|shed| shed.at_ns = self.time(shed.at_ns));
         *scans = self.map(scans);
+        combined.sources = self.map(&combined.sources);
         meta
     }
 
@@ -131,6 +133,8 @@ impl Numbers {
             gpus: interval.gpus.iter().map(|((gpu, metric), gauge)| ((self.gpu(*gpu), *metric), *gauge)).collect(),
             memory: interval.memory.clone(),
             load: interval.load,
+            machine_loads: interval.machine_loads.clone(),
+            untraced_ns: interval.untraced_ns,
             region_counts: interval.region_counts,
             quality: interval.quality.clone(),
             overhead: interval.overhead,
@@ -207,6 +211,10 @@ renumber! {
     LocationId: |id, numbers| LocationId(id.0.saturating_add(numbers.locations));
     StackId: |id, numbers| StackId(id.0.saturating_add(numbers.stacks));
     SiteId: |id, numbers| SiteId(id.0.saturating_add(numbers.sites));
+    Source: |it, numbers| Source {
+        start_ns: numbers.time(it.start_ns),
+        gpus: it.gpus.iter().map(|index| numbers.gpu(*index)).collect(),
+    };
     Mark: |mark, numbers| Mark { at_ns: numbers.time(mark.at_ns), sites: numbers.map(&mark.sites) };
     Site: |site, numbers| Site {
         ledger: site.ledger.renumber(numbers)?,

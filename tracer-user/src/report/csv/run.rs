@@ -36,6 +36,7 @@ pub(super) fn write(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
             Subject::Gpu(index) => json!({"subject": "gpu", "index": index}),
             Subject::Process(pid, _) => json!({"subject": "process", "pid": pid}),
             Subject::Run => json!({"subject": "run"}),
+            Subject::Machine(name) => json!({"subject": "run", "hostname": name}),
             Subject::Tensors => json!({"subject": "tensors"}),
             Subject::Allocator(pid, _, device) => json!({"subject": "allocator", "pid": pid, "device": device}),
         };

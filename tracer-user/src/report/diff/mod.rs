@@ -1,17 +1,24 @@
 //! What changed from one report to another: leak sites, counts and percentiles.
 
+mod coverage;
 mod handles;
 mod plain;
 
-use std::{cmp::Reverse, collections::BTreeMap, io, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+};
 
 use serde::Serialize;
 
+use self::coverage::Mismatch;
 pub use self::handles::HandleChange;
 use super::{Call, Class, Frame, Leak, Place, Report, SCHEMA, Stack};
 use crate::{
     model::{Amount, Merge},
-    probes::api::{self, Layer, Space},
+    probes::api::{Layer, Space},
 };
 
 /// What compilers append to the name of a function that they have split or specialised.
@@ -30,8 +37,10 @@ pub struct Diff {
     pub tensors: Vec<SiteChange>,
     /// The same for streams, events, modules and the like.
     pub handles: Vec<HandleChange>,
-    /// Every function but those that `--no-launches` left out of a side, the largest change of time first.
+    /// The functions that both sides counted alike, the largest change of time first.
     pub calls: Vec<CallChange>,
+    /// Why other functions are left out.
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -40,13 +49,16 @@ pub struct Side {
     pub elapsed_ns: u64,
     pub complete: bool,
     pub notes: Vec<String>,
+    /// The notes on what its options and the filters left out.
+    #[serde(skip)]
+    omissions: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct SiteChange {
     pub space: Space,
     pub allocator: Arc<str>,
-    /// This and the next are `None` where the space was not traced.
+    /// This and the next are `None` where the space, or the layer, was not traced.
     pub before: Option<Amount>,
     pub after: Option<Amount>,
     pub change_bytes: Option<i128>,
@@ -84,8 +96,9 @@ impl Diff {
             elapsed_ns: report.run.elapsed_ns,
             complete: report.quality.complete,
             notes: report.quality.notes.clone(),
+            omissions: coverage::omissions(&report.run),
         });
-        let (leaks, calls) = (sites(reports), calls(reports, between));
+        let (leaks, (calls, mismatches)) = (sites(reports), calls(reports, between));
         Self {
             schema: SCHEMA,
             before,
@@ -95,6 +108,7 @@ impl Diff {
             tensors: tensors(reports),
             handles: handles::changes(reports),
             calls,
+            notes: mismatches.into_iter().map(Mismatch::note).collect(),
         }
     }
 
@@ -119,9 +133,15 @@ fn sites<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
         let hidden = report.suppressed.iter().flat_map(|rule| &rule.one_time).map(|leak| (leak, false));
         report.leaks.iter().map(|leak| (leak, true)).chain(hidden)
     });
-    let names =
-        |leak: &'a Leak| leak.stack.iter().flat_map(|it| &it.frames).map(|frame| name(frame)).collect::<Vec<_>>();
-    changes(rows, names, |side, space| reports[side].memory.spaces().any(|(it, usage)| it == space && usage.is_some()))
+    // One line is a `cudaMalloc` with probes on the runtime, and a `cuMemAlloc` inside that without.
+    let same_layers = coverage::have_same_layers(reports.map(|report| &report.run));
+    let key = |leak: &'a Leak| match same_layers || leak.space.is_host() {
+        true => {
+            (Some(&leak.allocator), leak.stack.iter().flat_map(|it| &it.frames).map(|it| name(it)).collect::<Vec<_>>())
+        }
+        false => (None, coverage::callers(leak).iter().map(|it| name(it)).collect()),
+    };
+    changes(rows, key, |side, leak| coverage::would_see(reports[side], leak))
 }
 
 /// Tensors are matched by their line, in a file of the same name.
@@ -130,54 +150,57 @@ fn tensors<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
     let line = |row: &'a Leak| {
         row.place.as_ref().map(|it| (&it.function, it.file.as_ref().and_then(|file| file.rsplit('/').next()), it.line))
     };
-    changes(rows, line, |side, _| reports[side].tensors.is_some())
+    changes(rows, |row| (&row.allocator, line(row)), |side, _| reports[side].tensors.is_some())
 }
 
 /// Each row of a side comes with whether it is listed there. Rows with one `key` are compared.
 fn changes<'a, K: Ord>(
     sides: [impl Iterator<Item = (&'a Leak, bool)>; 2],
     key: impl Fn(&'a Leak) -> K,
-    is_traced: impl Fn(usize, Space) -> bool,
+    is_traced: impl Fn(usize, &Leak) -> bool,
 ) -> Vec<SiteChange> {
     let mut sites = BTreeMap::new();
     for (side, rows) in sides.into_iter().enumerate() {
         for (leak, is_listed) in rows {
-            let Leak { space, allocator, bytes, blocks, .. } = leak;
-            let (amounts, uncertain, stack, listed) =
-                sites.entry((*space, allocator, key(leak))).or_insert(([Amount::default(); 2], false, None, false));
+            let (amounts, uncertain, shown, listed) =
+                sites.entry((leak.space, key(leak))).or_insert(([Amount::default(); 2], false, leak, false));
             if amounts[side] == Amount::default() {
-                stack.clone_from(&leak.stack);
+                *shown = leak;
             }
-            amounts[side].absorb(&Amount { blocks: *blocks, bytes: *bytes });
+            amounts[side].absorb(&Amount { blocks: leak.blocks, bytes: leak.bytes });
             *uncertain |= leak.class == Class::Uncertain;
             *listed |= is_listed;
         }
     }
-    let changed = sites.into_iter().filter(|(_, ([before, after], .., listed))| *listed && before != after);
+    let changed = sites.into_values().filter(|([before, after], .., listed)| *listed && before != after);
     let mut changes: Vec<_> = changed
-        .map(|((space, allocator, _), (amounts, uncertain, stack, _))| {
-            let [before, after] = [0, 1].map(|side| is_traced(side, space).then_some(amounts[side]));
+        .map(|(amounts, uncertain, shown, _)| {
+            let [before, after] = [0, 1]
+                .map(|side| (amounts[side] != Amount::default() || is_traced(side, shown)).then_some(amounts[side]));
             let change_bytes =
                 before.zip(after).map(|(before, after)| i128::from(after.bytes) - i128::from(before.bytes));
-            let place = stack.as_ref().and_then(|stack: &Arc<Stack>| stack.place.clone());
-            SiteChange { space, allocator: allocator.clone(), before, after, change_bytes, uncertain, place, stack }
+            let (space, allocator, stack) = (shown.space, shown.allocator.clone(), shown.stack.clone());
+            let place = stack.as_ref().and_then(|stack| stack.place.clone());
+            SiteChange { space, allocator, before, after, change_bytes, uncertain, place, stack }
         })
         .collect();
     changes.sort_by_key(|site| Reverse(site.change_bytes));
     changes
 }
 
-fn calls(reports: [&Report; 2], between: Option<&Report>) -> Vec<CallChange> {
+fn calls(reports: [&Report; 2], between: Option<&Report>) -> (Vec<CallChange>, BTreeSet<Mismatch>) {
     let mut functions = BTreeMap::<_, [Option<Call>; 2]>::new();
     for (side, report) in reports.into_iter().enumerate() {
         for call in &report.calls {
             functions.entry((call.name.clone(), call.layer)).or_default()[side] = Some(call.clone());
         }
     }
-    // A function that had no probe on one side would seem not to have been called.
-    if reports.iter().any(|report| report.run.no_launches) {
-        functions.retain(|(name, _), _| !api::row_for_symbol(name.as_bytes()).is_some_and(api::Row::serves_launches));
-    }
+    let mut mismatches = BTreeSet::new();
+    functions.retain(|(name, layer), _| {
+        let mismatch = Mismatch::of(name, *layer, reports.map(|report| &report.run));
+        mismatches.extend(mismatch);
+        mismatch.is_none()
+    });
     let mut changes: Vec<_> = functions
         .into_iter()
         .map(|((name, layer), [before, after])| CallChange { name, layer, before, after })
@@ -190,7 +213,7 @@ fn calls(reports: [&Report; 2], between: Option<&Report>) -> Vec<CallChange> {
     }
     let time = |call: &Option<Call>| call.as_ref().and_then(|call| call.total_ns).unwrap_or(0);
     changes.sort_by_key(|change| Reverse(time(&change.before).abs_diff(time(&change.after))));
-    changes
+    (changes, mismatches)
 }
 
 #[cfg(test)]

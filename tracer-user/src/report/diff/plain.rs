@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::{CallChange, Diff, SiteChange};
 use crate::{
     model::Amount,
-    report::{Call, or_unknown, plain, quality::NO_LAUNCHES, table},
+    report::{Call, or_unknown, plain, table},
     text::{bytes, count, counted, duration, printable},
 };
 
@@ -15,10 +15,7 @@ pub(super) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     for (label, side) in [("Before", &diff.before), ("After", &diff.after)] {
         let quality = if side.complete { "complete" } else { "INCOMPLETE, calls were or may have been missed" };
         writeln!(out, "{label:7} {} ({}, {quality})", printable(&side.name), duration(side.elapsed_ns))?;
-        let is_partial =
-            |note: &str| note.starts_with("Filtered") || note.contains("(--layers)") || note == NO_LAUNCHES;
-        let warnings = side.notes.iter().filter(|note| !side.complete || is_partial(note));
-        for note in warnings {
+        for note in if side.complete { &side.omissions } else { &side.notes } {
             writeln!(out, "        - {}", printable(note))?;
         }
     }
@@ -29,6 +26,7 @@ pub(super) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     super::handles::write(&diff.handles, out)?;
     let remark = if diff.between_marks { "; the later percentiles are of the calls in between" } else { "" };
     writeln!(out, "\nCalls, before -> after (host time{remark})")?;
+    diff.notes.iter().try_for_each(|note| writeln!(out, "  {note}"))?;
     table::write(out, ["<function", "count", "change", "errors", "p50", "p99", "total"], diff.calls.iter().map(cells))
 }
 

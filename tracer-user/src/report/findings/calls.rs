@@ -51,7 +51,7 @@ pub(super) fn hot_allocation(case: &mut Case) -> Vec<Finding> {
     // A site's time is that of the whole run, so it is no share of a part that --from or --to chose.
     let is_whole = |site: &&Site| {
         let until_ns = case.recording.meta.processes.get(&site.ledger.process).and_then(|it| it.seen_until_ns);
-        case.recording.total.start_ns == 0 && until_ns.is_none_or(|until_ns| until_ns <= case.report.run.elapsed_ns)
+        case.recording.total.start_ns == 0 && until_ns.is_none_or(|until_ns| until_ns <= case.recording.elapsed_ns())
     };
     let sites = sites.filter(is_whole);
     let hottest = sites.filter(|site| site.totals.freed.blocks >= HOT_FREES).map(|site| (site, churn_ns(site)));

@@ -94,7 +94,8 @@ fn levelled(case: &Case, pooled: &Pooled) -> Option<Finding> {
     // A pool is not quiet for the time of a shutdown, nor among merged captures for the time after its own has ended.
     let elapsed_ns = judged_at_ns(case.recording, sites.first()?);
     let quiet_ns = elapsed_ns.checked_sub(highs.into_iter().max()?)?;
-    if quiet_ns < SETTLED_NS.max(elapsed_ns / QUIET_PART) || case.recording.total.quality.lost_events > 0 {
+    let own_ns = elapsed_ns.saturating_sub(case.recording.meta.start_ns_of(sites[0].ledger.process));
+    if quiet_ns < SETTLED_NS.max(own_ns / QUIET_PART) || case.recording.total.quality.lost_events > 0 {
         return None;
     }
     let largest = rows.iter().max_by_key(|leak| leak.bytes)?;

@@ -37,7 +37,9 @@ struct Function {
 
 impl Page<'_> {
     pub fn latency(&mut self) {
-        let columns: Vec<_> = self.intervals.chunks(self.intervals.len().div_ceil(MAX_HEAT_COLUMNS).max(1)).collect();
+        let width = self.intervals.len().div_ceil(MAX_HEAT_COLUMNS).max(1);
+        let stretches = self.intervals.chunk_by(|one, next| one.is_gap() == next.is_gap());
+        let columns: Vec<_> = stretches.flat_map(|stretch| stretch.chunks(width)).collect();
         let timed = self.report.calls.iter().filter(|call| call.latency.count() > 0).take(MAX_FUNCTIONS);
         let functions = timed.enumerate().map(|(at, call)| {
             let marks = [("p50", call.p50_ns), ("p90", call.p90_ns), ("p99", call.p99_ns), ("max", call.max_ns)];

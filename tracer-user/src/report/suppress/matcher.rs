@@ -1,14 +1,32 @@
 //! Matching a rule's frames against a stack, which is first made to look as valgrind would have seen it.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    sync::{Arc, LazyLock},
+};
 
-use crate::report::Frame;
+use rustc_hash::FxHashMap;
+
+use crate::{
+    probes::api::{self, Layer},
+    report::Frame,
+};
 
 /// Where valgrind's stacks have the allocator, and `operator new`.
 const VALGRIND_ALLOCATOR: &str = "/usr/libexec/valgrind/vgpreload_memcheck-amd64-linux.so";
 const VALGRIND_SOURCE: &str = "vg_replace_malloc.c";
 /// Valgrind's name for a function or an object that has none.
 const NAMELESS: &str = "???";
+
+/// The symbols that each of CUDA's functions is exported under, such as `cuMemAlloc_v2` for `cuMemAlloc`. A site has
+/// the calls of them all.
+static SYMBOLS: LazyLock<FxHashMap<&str, Vec<String>>> = LazyLock::new(|| {
+    let mut symbols = FxHashMap::<_, Vec<_>>::default();
+    for row in api::rows().iter().filter(|row| matches!(row.layer, Layer::Runtime | Layer::Driver)) {
+        symbols.entry(row.name).or_default().extend(["", "_ptsz", "_ptds"].map(|end| format!("{}{end}", row.symbol)));
+    }
+    symbols
+});
 
 /// One line of a rule. In the texts, `*` stands for any characters and `?` for one.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +50,7 @@ struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     fn allocator(name: &'a str, optional: bool) -> Self {
         let mut names = vec![name.into()];
+        names.extend(SYMBOLS.get(name).into_iter().flatten().map(Cow::from));
         if name.starts_with("operator new") {
             names.extend(["_Znwm".into(), "_Znam".into()]);
         }

@@ -6,7 +6,12 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Reverse, collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -21,21 +26,42 @@ use crate::{
 
 /// A site too young for a trend counts as one-time only with this many blocks or fewer.
 const FEW_BLOCKS: u64 = 16;
+/// The unused rules that a notice names. Valgrind's own file has dozens.
+const NAMED_RULES: usize = 5;
 
 /// The default is the built-in rules alone.
 #[derive(Clone, Debug, Default)]
 pub struct Suppressions {
     rules: Arc<[Rule]>,
+    /// The files that hold no rule about leaks.
+    idle_files: Vec<String>,
     no_built_in: bool,
 }
 
 impl Suppressions {
     pub fn load(files: &[PathBuf], built_in: bool) -> Result<Self> {
-        let mut rules = Vec::new();
+        let (mut rules, mut idle_files) = (Vec::new(), Vec::new());
         for path in files {
-            rules.extend(parse::rules(&file::read(path)?, &path.display().to_string())?);
+            let name = path.display().to_string();
+            let found = parse::rules(&file::read(path)?, &name)?;
+            idle_files.extend(found.is_empty().then_some(name));
+            rules.extend(found);
         }
-        Ok(Self { rules: rules.into(), no_built_in: !built_in })
+        Ok(Self { rules: rules.into(), idle_files, no_built_in: !built_in })
+    }
+
+    /// Sentences on the user's files and rules that have no part in `suppressed`.
+    pub(crate) fn unused<'a>(&self, suppressed: impl IntoIterator<Item = &'a Suppressed>) -> Vec<String> {
+        let mut seen: BTreeSet<_> = suppressed.into_iter().filter_map(|row| row.source.as_deref()).collect();
+        let unused: Vec<_> = self.rules.iter().filter(|rule| seen.insert(&rule.source)).collect();
+        let mut names: Vec<_> =
+            unused.iter().take(NAMED_RULES).map(|rule| format!("{} ({})", rule.name, rule.source)).collect();
+        names.extend((unused.len() > NAMED_RULES).then(|| "and more".into()));
+        let rules = (!unused.is_empty()).then(|| {
+            format!("{} matched nothing: {}.", text::counted(unused.len() as u64, "suppression"), names.join(", "))
+        });
+        let idle = |file| format!("{file} has no Memcheck:Leak suppression, and so matched nothing.");
+        self.idle_files.iter().map(idle).chain(rules).collect()
     }
 
     /// The rules whose frames match, in the order of the files.

@@ -19,8 +19,11 @@ fn hides(text: &str, frames: &[&str]) -> bool {
             (frame.function, frame.symbol) = (Some(function.into()), Some(symbol.into()));
         }
     }
-    let suppressions =
-        Suppressions { rules: parse::rules(&decode(text.as_bytes()), "f").unwrap().into(), no_built_in: true };
+    let suppressions = Suppressions {
+        rules: parse::rules(&decode(text.as_bytes()), "f").unwrap().into(),
+        no_built_in: true,
+        ..Suppressions::default()
+    };
     let report = Report::suppressing(&recording, &suppressions);
     assert_eq!(report.leaks.len() + report.suppressed.len(), 1);
     report.leaks.is_empty()
@@ -53,6 +56,22 @@ fn rules_match_as_valgrind_would() {
         ("match-leak-kinds:definite, ... fun:main", true),
     ] {
         assert_eq!(hides(&leak_rule(lines), &frames), expected, "{lines}");
+    }
+}
+
+#[test]
+fn a_cuda_function_matches_under_each_of_its_symbols() {
+    for (allocator, symbol, expected) in [
+        ("cuMemAlloc", "cuMemAlloc", true),
+        ("cuMemAlloc", "cuMemAlloc_v2", true),
+        ("cuMemAlloc", "cuMemAlloc_v*", true),
+        ("cuMemAllocPitch", "cuMemAllocPitch_v2", true),
+        ("cudaMallocAsync", "cudaMallocAsync_ptsz", true),
+        ("cuMemAlloc", "cuMemAllocPitch_v2", false),
+        ("cuMemAlloc", "cuMemAlloc_v9", false),
+    ] {
+        let matches = matcher::Subject::new(allocator, &[]).matches(&[Pattern::Function(symbol.into())]);
+        assert_eq!(matches, expected, "{symbol}");
     }
 }
 

@@ -133,7 +133,7 @@ fn rates(call: &Call, report: &Report, scale: &LogScale, time: &TimeScale, map: 
             }
         }
         for (seconds, sums) in &mut cells[time.columns(interval)] {
-            *seconds += interval.duration_ns().max(1) as f64 / 1e9;
+            *seconds += interval.traced_ns().max(1) as f64 / 1e9;
             sums.iter_mut().zip(&counts).for_each(|(sum, count)| *sum += count);
         }
     }

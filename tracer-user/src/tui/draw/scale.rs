@@ -89,7 +89,7 @@ impl TimeScale {
     /// For each column, the highest value of the intervals that overlap it.
     pub fn series(&self, report: &Report, value: &dyn Fn(&Interval) -> Option<f64>) -> Vec<Option<f64>> {
         let mut series = vec![None::<f64>; self.columns];
-        for interval in &report.intervals {
+        for interval in report.intervals.iter().filter(|interval| !interval.is_gap()) {
             let Some(value) = value(interval).filter(|value| value.is_finite()) else { continue };
             for slot in &mut series[self.columns(interval)] {
                 *slot = Some(slot.map_or(value, |other| other.max(value)));

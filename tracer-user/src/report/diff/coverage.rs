@@ -1,0 +1,76 @@
+//! What two runs that had different probes can be compared in. A function without a probe would seem not to have
+//! been called.
+
+use crate::{
+    probes::{
+        Layers,
+        api::{self, Kind, Layer, Row},
+    },
+    report::{Frame, Leak, Report, Run, quality::NO_LAUNCHES},
+};
+
+/// Why a function is not compared.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Mismatch {
+    Launches,
+    Layers,
+    Heap,
+    HostCopies,
+}
+
+impl Mismatch {
+    pub fn of(name: &str, layer: Layer, [one, other]: [&Run; 2]) -> Option<Self> {
+        let row = api::row_for_symbol(name.as_bytes());
+        let has_runtime = |run: &Run| run.layers.is_some_and(|layers| layers.includes(Layer::Runtime));
+        match layer {
+            _ if (one.no_launches || other.no_launches) && row.is_some_and(Row::serves_launches) => {
+                Some(Self::Launches)
+            }
+            Layer::Runtime => (!has_runtime(one) || !has_runtime(other)).then_some(Self::Layers),
+            // The driver calls that the runtime makes are counted only where the runtime has no probes.
+            Layer::Driver => (!have_same_layers([one, other])).then_some(Self::Layers),
+            Layer::Host if row.is_some_and(|row| row.kind == Kind::HostCopy) => {
+                (one.host_copies_min != other.host_copies_min).then_some(Self::HostCopies)
+            }
+            Layer::Host => (one.host != other.host).then_some(Self::Heap),
+            Layer::OpenCl => None,
+        }
+    }
+
+    pub fn note(self) -> String {
+        let cause = match self {
+            Self::Launches => "A run had --no-launches",
+            Self::Layers => "The runs differ in --layers",
+            Self::Heap => "The runs differ in --host",
+            Self::HostCopies => "The runs differ in --host-copies",
+        };
+        format!("{cause}, so the functions that were not counted alike in both are left out.")
+    }
+}
+
+pub(super) fn have_same_layers([one, other]: [&Run; 2]) -> bool {
+    one.layers.is_some() && one.layers == other.layers
+}
+
+/// The notes that say what a side leaves out on purpose.
+pub(super) fn omissions(run: &Run) -> Vec<String> {
+    let flags = [run.layers.and_then(Layers::caveat), run.no_launches.then_some(NO_LAUNCHES)];
+    run.filters.iter().cloned().chain(flags.into_iter().flatten().map(String::from)).collect()
+}
+
+/// A row's frames outside NVIDIA's libraries, which are the same whichever layer had the probe.
+pub(super) fn callers(leak: &Leak) -> &[std::sync::Arc<Frame>] {
+    let frames = leak.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
+    let is_cuda = |frame: &Frame| frame.owner.as_ref().is_some_and(|owner| owner.is_cuda);
+    &frames[frames.iter().rposition(|frame| is_cuda(frame)).map_or(0, |last| last + 1)..]
+}
+
+/// Whether `report` would list the blocks of a row of the other side, had its run made them.
+pub(super) fn would_see(report: &Report, leak: &Leak) -> bool {
+    let layer = api::rows().iter().find(|row| row.name == &*leak.allocator).map(|row| row.layer);
+    let mut frames = leak.stack.iter().flat_map(|stack| &stack.frames);
+    let is_direct = layer == Some(Layer::Driver)
+        && !frames.any(|frame| frame.owner.as_ref().is_some_and(|owner| owner.is_cuda_runtime()));
+    let has_space = report.memory.spaces().any(|(space, usage)| space == leak.space && usage.is_some());
+    has_space && !(is_direct && report.run.layers == Some(Layers::Runtime))
+}
