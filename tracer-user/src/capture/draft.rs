@@ -50,6 +50,13 @@ impl Draft {
 
     /// Gives the file its name in one step, whatever had that name before.
     pub fn replace(&mut self, file: &File) -> io::Result<()> {
+        self.rename(file)?;
+        // A capture is read while it is still open here, and on SMB a lock would keep its readers out.
+        let _ = fs::flock(file, FlockOperation::Unlock);
+        Ok(())
+    }
+
+    fn rename(&mut self, file: &File) -> io::Result<()> {
         let temporary = match self.temporary.clone() {
             Some(temporary) => temporary,
             None => match link(file, self.directory.as_fd(), &self.name) {

@@ -1,5 +1,7 @@
 //! Finishes the stacks that the kernel could not, teaches it their rules, and numbers every stack.
 
+use std::hash::{BuildHasher, RandomState};
+
 use gputrace_ebpf::{
     record::{self, CHUNK_BYTES, Call, MAX_COPY_BYTES, StackChunk, StackHead},
     unwind::{End, MAX_FRAMES, Rule, StackMemory},
@@ -45,7 +47,9 @@ pub struct Stacks {
     sent: FxHashMap<u64, StackId>,
     /// Those that serve one call: copied ones, and all once `sent` is full.
     once: FxHashMap<u64, StackId>,
-    ids: FxHashMap<Stack, StackId>,
+    /// By a keyed hash of the frames, as in the kernel, so that only the recording holds the frames themselves.
+    ids: FxHashMap<u64, StackId>,
+    hasher: RandomState,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
     /// By process, address and the checksum of the function's symbol, since other code can come to lie there.
@@ -147,11 +151,12 @@ impl Stacks {
     }
 
     fn number(&mut self, mut stack: Stack, sink: &mut impl Sink) -> StackId {
-        if self.ids.len() >= MAX_STACKS && !self.ids.contains_key(&stack) {
+        if self.ids.len() >= MAX_STACKS && !self.ids.contains_key(&self.hasher.hash_one(&stack)) {
             stack = Stack { locations: Vec::new(), cut: Some(Cut::TooManyStacks) };
         }
         let next = StackId(self.ids.len() as u32);
-        *self.ids.entry(stack).or_insert_with_key(|stack| {
+        *self.ids.entry(self.hasher.hash_one(&stack)).or_insert_with(|| {
+            // It may have been built in a much larger buffer.
             sink(Event::Stack(next, stack.clone()));
             next
         })

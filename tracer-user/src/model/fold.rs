@@ -276,7 +276,10 @@ impl Fold {
     /// Ends the run, for the reason given.
     pub fn finish(mut self, now_ns: u64, ending: String) -> Delta {
         self.meta_mut().run.ending = Some(ending);
-        self.close(now_ns, u64::MAX)
+        self.sites.is_ending = true;
+        let mut delta = self.close(now_ns, u64::MAX);
+        delta.tables.sites = self.sites.into_changed();
+        delta
     }
 
     fn close(&mut self, now_ns: u64, settle_ns: u64) -> Delta {

@@ -39,6 +39,8 @@ impl History {
     }
 
     pub fn push(&mut self, start_ns: u64, end_ns: u64, level: Level) {
+        // Most sites change in one interval only, and there can be hundreds of thousands.
+        self.0.reserve_exact(usize::from(self.0.is_empty()));
         self.0.push(Stretch(start_ns, end_ns, level.low, level.high, level.last));
         if self.0.len() <= MAX_STRETCHES {
             return;

@@ -160,6 +160,8 @@ impl Log2Histogram {
         let bucket = (u64::BITS - value.leading_zeros()) as u8;
         match self.0.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {
             Ok(at) => self.0[at].1 += 1,
+            // Most sites have one size, and a vector would make room for four.
+            Err(_) if self.0.is_empty() => self.0 = vec![(bucket, 1)],
             Err(at) => self.0.insert(at, (bucket, 1)),
         }
     }

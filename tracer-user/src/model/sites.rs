@@ -18,6 +18,8 @@ use crate::{
 
 /// How many of a site's latest frees an allocation can repeat.
 const RECENT_FREES: usize = 8;
+/// At the end of a run, memory is given back each time that this many sites have been moved out.
+const MOVED_AT_ONCE: usize = 4096;
 
 /// What the books need to know of a live block. There can be tens of millions.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +75,10 @@ pub struct Sites {
     by_name: FxHashMap<(LedgerKey, &'static str, Option<StackId>), SiteId>,
     sites: Vec<OpenSite>,
     changed: Vec<SiteId>,
+    /// Set for the last checkpoint, which leaves the sites to [`Self::into_changed`].
+    pub(super) is_ending: bool,
+    /// The names of the allocators, which the sites share.
+    allocators: FxHashMap<&'static str, Arc<str>>,
     ledgers: Vec<(LedgerKey, Tally)>,
     spaces: [Tally; Space::WITH_TENSORS.len()],
 }
@@ -170,10 +176,10 @@ impl Sites {
         id
     }
 
-    fn open(&mut self, key: LedgerKey, allocator: &str, stack: Option<StackId>) {
+    fn open(&mut self, key: LedgerKey, allocator: &'static str, stack: Option<StackId>) {
         let site = Site {
             ledger: key,
-            allocator: allocator.into(),
+            allocator: self.allocators.entry(allocator).or_insert_with(|| allocator.into()).clone(),
             stack,
             totals: Totals::default(),
             uncertain: Amount::default(),
@@ -378,13 +384,16 @@ impl Sites {
     /// Writes out what changed in the interval. `origin_ns` is the run's time 0 on the events' clock.
     pub fn checkpoint(&mut self, origin_ns: u64, interval: &mut Interval, tables: &mut Tables) {
         self.regions.checkpoint(&mut interval.region_counts, &mut tables.regions);
-        for id in self.changed.drain(..) {
+        for id in self.changed.iter().copied() {
             let OpenSite { site, tally, births, .. } = &mut self.sites[id.0 as usize];
             site.history.push(interval.start_ns, interval.end_ns, tally.close());
             site.totals = tally.totals;
             site.classes.retain(|_, amount| *amount != Amount::default());
             site.oldest_ns = births.oldest_ns().map(|born_ns| born_ns.saturating_sub(origin_ns));
-            tables.sites.insert(id, site.clone());
+            tables.sites.extend((!self.is_ending).then(|| (id, site.clone())));
+        }
+        if !self.is_ending {
+            self.changed.clear();
         }
         for (key, tally) in self.ledgers.iter_mut().filter(|(_, tally)| tally.changed) {
             tally.close();
@@ -398,5 +407,20 @@ impl Sites {
                 interval.memory.insert(space, tally.close());
             }
         }
+    }
+
+    /// The sites that changed in the last interval of a run. An exit changes them all, so they are moved and not copied.
+    pub(super) fn into_changed(self) -> BTreeMap<SiteId, Site> {
+        let Self { mut sites, mut changed, .. } = self;
+        changed.sort_unstable();
+        let mut moved = BTreeMap::new();
+        for (count, id) in changed.into_iter().rev().enumerate() {
+            sites.truncate(id.0 as usize + 1);
+            moved.extend(sites.pop().map(|open| (id, open.site)));
+            if count % MOVED_AT_ONCE == 0 {
+                sites.shrink_to_fit();
+            }
+        }
+        moved
     }
 }

@@ -17,6 +17,8 @@ pub struct StackCache {
     stacks: FxHashMap<StackId, (Option<symbols::Stack>, Arc<Stack>)>,
     /// It serves tables that do not change, so it keeps no copy of what a stack was made from.
     is_final: bool,
+    /// It keeps [abridged](Stack::abridged) stacks.
+    abridges: bool,
     pub(super) suppressions: Suppressions,
     matches: FxHashMap<Allocation, Arc<[usize]>>,
     churn: FxHashMap<SiteId, Arc<Churn>>,
@@ -32,6 +34,12 @@ impl StackCache {
 
     pub(super) fn for_one_report(suppressions: Suppressions) -> Self {
         Self { is_final: true, ..Self::new(suppressions) }
+    }
+
+    /// The frames of a run with very many stacks take more memory than all else, and a summary needs few of them.
+    /// Only a suppression can match any.
+    pub(super) fn for_summary(suppressions: Suppressions) -> Self {
+        Self { abridges: !suppressions.has_rules(), ..Self::for_one_report(suppressions) }
     }
 
     /// The suppressions that match a site's stack, which [`Self::get`] has just given. `None` if there are no rules.
@@ -88,7 +96,8 @@ impl StackCache {
             });
             frames.extend_from_slice(expanded);
         }
-        let stack = Arc::new(Stack::new(frames, source.cut));
+        let stack = Stack::new(frames, source.cut);
+        let stack = Arc::new(if self.abridges { stack.abridged() } else { stack });
         if self.stacks.insert(id, ((!self.is_final).then(|| source.clone()), stack.clone())).is_some() {
             self.matches.clear();
         }

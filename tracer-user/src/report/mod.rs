@@ -215,7 +215,7 @@ impl Report {
 
     /// [`Self::suppressing`] with only what [`write_summary`] shows.
     pub(crate) fn for_summary(recording: &Recording, suppressions: &Suppressions) -> Self {
-        Self::finished(recording, &mut StackCache::for_one_report(suppressions.clone()))
+        Self::finished(recording, &mut StackCache::for_summary(suppressions.clone()))
     }
 
     fn finished(recording: &Recording, stacks: &mut StackCache) -> Self {

@@ -34,10 +34,13 @@ pub(super) fn index(frames: &[Arc<Frame>]) -> usize {
     let has_python = first(Frame::is_python).is_some();
     // A program that was itself installed has no line outside the packages. Its own is the first that is not PyTorch's.
     let is_installed_program = |frame: &Frame| frame.python_package().is_some_and(|package| package != "torch");
-    let named = first(Frame::is_users_line)
-        .or_else(|| first(|frame| frame.autograd_node().is_some_and(|node| ![ENGINE, PYTHON_NODE].contains(&node))))
-        .or_else(|| first(is_installed_program))
-        .or_else(|| first(|frame| frame.autograd_node().is_some()));
+    // Every stack comes through here, so none is searched for what it is known not to have.
+    let (line, node) = (|is_it| if has_python { first(is_it) } else { None }, first(|it| it.autograd_node().is_some()));
+    let is_telling = |frame: &Frame| frame.autograd_node().is_some_and(|node| ![ENGINE, PYTHON_NODE].contains(&node));
+    let named = line(Frame::is_users_line)
+        .or_else(|| node.and_then(|_| first(is_telling)))
+        .or_else(|| line(is_installed_program))
+        .or(node);
     named.unwrap_or_else(|| {
         let hidden = |frame: &Frame| frame.is_plumbing() || (has_python && frame.interpreter);
         // Whatever a pool calls on its way to CUDA is the pool's too.

@@ -101,11 +101,12 @@ impl Role {
 }
 
 pub(super) fn pool_of(frames: &[Arc<Frame>]) -> Option<Pool> {
-    let roles = || frames.iter().map(|frame| frame.role);
+    let first = frames.iter().position(|frame| frame.role != Role::None)?;
+    let roles = || frames[first..].iter().map(|frame| frame.role);
     if let Some(Role::Pool(pool)) = roles().find(|role| matches!(role, Role::Pool(_))) {
         return Some(pool);
     }
     let uncached = roles().any(|role| role == Role::TorchUncached)
         || frames.iter().find(|frame| !frame.system).is_some_and(|caller| caller.role == Role::TorchAllocate);
-    (!uncached && roles().any(|role| role != Role::None)).then_some(Pool::PyTorch)
+    (!uncached).then_some(Pool::PyTorch)
 }

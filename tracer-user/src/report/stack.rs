@@ -8,9 +8,12 @@ use super::{
     Frame, Place,
     owner::{self, Owner},
     place,
-    pools::{self, Pool},
+    pools::{self, Pool, Role},
 };
 use crate::{probes::api::pytorch, symbols::Cut, text};
+
+/// The callers of its place that an abridged stack keeps, which is more than a summary shows.
+const ABRIDGED_CALLERS: usize = 8;
 
 #[derive(Debug, Serialize)]
 #[serde(transparent)]
@@ -47,6 +50,20 @@ impl Stack {
         let pool = pools::pool_of(&frames);
         let stack = Self { pool, frames, cut, owner, entry_point, place_index, is_unread_python, place: None };
         Self { place: stack.place().map(|frame| Arc::new(Place::of(frame))), ..stack }
+    }
+
+    /// Drops the outer native frames that a summary neither shows nor draws a conclusion from.
+    pub(super) fn abridged(self) -> Self {
+        let mut callers = 0;
+        let kept = self.frames.iter().enumerate().filter(|(at, frame)| {
+            let is_near = *at <= self.place_index + ABRIDGED_CALLERS;
+            callers += usize::from(*at > self.place_index && !frame.interpreter);
+            is_near
+                || (callers <= ABRIDGED_CALLERS && !frame.interpreter)
+                || frame.is_python()
+                || frame.role != Role::None
+        });
+        Self { frames: kept.map(|(_, frame)| frame.clone()).collect(), ..self }
     }
 
     pub(super) fn owner_name(&self) -> Option<Arc<str>> {

@@ -316,3 +316,22 @@ proptest! {
         prop_assert_eq!([call.p50_ns, call.p90_ns, call.p99_ns, call.p999_ns], expected);
     }
 }
+
+#[test]
+fn a_summary_from_abridged_stacks_is_that_of_the_whole_report() {
+    let mut deep = host();
+    let callers: Vec<_> = (0..90).map(|depth| format!("app|caller_{depth}")).collect();
+    let native: Vec<_> = callers.iter().map(String::as_str).collect();
+    let glue = ["python3.12|_PyEval_EvalFrameDefault"; 20];
+    let python =
+        [&["[python]|step|/src/train.py|14"][..], &glue, &native, &["[python]|main|/src/train.py|40"]].concat();
+    let sites = [native.clone(), python, [&native[..1], &glue, &native].concat()];
+    sites.iter().for_each(|frames| _ = add_heap_site(&mut deep, frames, 10, MIB));
+    let abridged = Report::for_summary(&deep, &Suppressions::default());
+    assert!(abridged.leaks.iter().all(|leak| leak.stack.as_ref().unwrap().frames.len() < 20));
+    for recording in [deep, training(40), scanned(), pytorch(40)] {
+        let mut out = Vec::new();
+        write_summary(&Report::for_summary(&recording, &Suppressions::default()), &mut out).unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), summary(&recording));
+    }
+}

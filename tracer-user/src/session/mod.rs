@@ -311,15 +311,15 @@ impl Session {
                     self.sample_processes();
                     let sink = &mut |event: Event| self.fold.event(event);
                     self.collector.batch(&batch, sink);
+                    // By now, every child that they left behind is known.
+                    if batch.complete_to_ns > exited_ns && (self.launched || self.collector.busy().next().is_none()) {
+                        break "the target exited".into();
+                    }
                     if batch.until_ns >= next_tick_ns {
                         self.collector.poll(sink);
                         keeper.failure().into_iter().for_each(|note| sink(Event::Note(note)));
                         keeper.add(self.fold.tick(batch.until_ns));
                         next_tick_ns = batch.until_ns + TICK_NS;
-                    }
-                    // By now, every child that they left behind is known.
-                    if batch.complete_to_ns > exited_ns && (self.launched || self.collector.busy().next().is_none()) {
-                        break "the target exited".into();
                     }
                 }
                 Some(input) = self.inputs.recv() => {
