@@ -145,3 +145,23 @@ fn fail_on_leak_passes_only_what_it_can_vouch_for() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn handles_match_across_layers_and_count_as_a_suppressions_use() -> Result<()> {
+    let leaky = |flags: &[&str]| harness::run(&gputrace_testkit::handles::handles()?.arg("loop"), flags);
+    let (all, driver) = (leaky(&[])?, leaky(&["--layers=driver"])?);
+    assert!(
+        rows(&all.report["handles"]).iter().any(|row| row["function"] == "cudaStreamCreate" && row["count"] == 300)
+    );
+    assert_eq!(json("diff", &[&all.capture, &driver.capture], &[])?["handles"], json!([]));
+
+    let file = all.dir.path().join("streams.supp");
+    std::fs::write(&file, "{\nstreams\nMemcheck:Leak\nfun:cudaStreamCreate\n}\n")?;
+    let report = json("report", &[&all.capture], &[&format!("--suppressions={}", file.display())])?;
+    assert!(
+        report["suppressed_handles"][0]["count"] == 300 && !report.notes("matched nothing"),
+        "{}",
+        report["quality"]
+    );
+    Ok(())
+}

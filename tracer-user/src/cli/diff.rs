@@ -56,7 +56,7 @@ pub fn diff(arguments: &Arguments) -> Result<()> {
     let reports = [report(&before), report(&after)];
     let diff = Diff::new([(earlier, &reports[0]), (later, &reports[1])], between.as_ref().map(report).as_ref());
     deliver(&arguments.output, &[first.0, second.0], "comparing", |out, _| Ok(diff.write(arguments.format, out)?))?;
-    suppressions.unused(reports.iter().flat_map(|report| &report.suppressed)).iter().for_each(super::say);
+    suppressions.unused(&reports).iter().for_each(super::say);
     Ok(())
 }
 

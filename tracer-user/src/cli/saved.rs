@@ -32,7 +32,7 @@ pub fn report(
     deliver(output.unwrap_or(Path::new("-")), &source.captures, "reporting", |out, _| {
         Ok(report::write(&report, format, out)?)
     })?;
-    suppressions.unused(&report.suppressed).iter().for_each(super::say);
+    suppressions.unused([&report]).iter().for_each(super::say);
     gate.judge(&recording, &report)
 }
 

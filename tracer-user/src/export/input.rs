@@ -41,7 +41,7 @@ impl<'a> Input<'a> {
     }
 
     pub fn into_notices(self) -> Vec<String> {
-        let unused = self.report.get().map(|report| self.options.suppressions.unused(&report.suppressed));
+        let unused = self.report.get().map(|report| self.options.suppressions.unused([report]));
         self.notices.into_inner().into_iter().chain(unused.unwrap_or_default()).collect()
     }
 

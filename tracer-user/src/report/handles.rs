@@ -247,9 +247,11 @@ fn rows(
         row.leaking = row.are_too_many(count.saturating_sub(uncertain));
         // As for memory, the first third of a process that was traced from its start is its set-up.
         let may_be_set_up = row.is_often_pooled() && !row.grows() && process.is_some_and(|it| it.from_start);
-        let set_up_ns = if may_be_set_up && at_ns >= MIN_AGE_NS { at_ns / 3 } else { 0 };
+        let start_ns = recording.meta.start_ns_of(site.caller.process);
+        let own_ns = at_ns.saturating_sub(start_ns);
+        let set_up_ns = start_ns + if may_be_set_up && own_ns >= MIN_AGE_NS { own_ns / 3 } else { 0 };
         // Handles that come and go may be caught at their most, so of those only what has lasted counts.
-        let lasting = if all.destroyed == 0 || row.grows() { count } else { course.floor_at(at_ns - at_ns / 6) };
+        let lasting = if all.destroyed == 0 || row.grows() { count } else { course.floor_at(at_ns - own_ns / 6) };
         row.rise = lasting.min(count).saturating_sub(course.floor_at(recording.total.start_ns.max(set_up_ns)));
         row
     };

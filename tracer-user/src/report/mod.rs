@@ -220,7 +220,8 @@ impl Report {
 
     fn finished(recording: &Recording, stacks: &mut StackCache) -> Self {
         let mut report = Self::saved(recording, stacks);
-        report.quality.notes.extend(stacks.suppressions.unused(&report.suppressed));
+        let unused = stacks.suppressions.unused([&report]);
+        report.quality.notes.extend(unused);
         // The rows are large, and this sort moves each only once. It is stable, so ties stay in the order of their sites.
         report.leaks.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
         report.by_place.iter_mut().for_each(|rows| rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks))));

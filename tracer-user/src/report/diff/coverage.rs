@@ -6,7 +6,7 @@ use crate::{
         Layers,
         api::{self, Kind, Layer, Row},
     },
-    report::{Frame, Leak, Report, Run, quality::NO_LAUNCHES},
+    report::{Frame, Run, Stack, quality::NO_LAUNCHES},
 };
 
 /// Why a function is not compared.
@@ -58,19 +58,23 @@ pub(super) fn omissions(run: &Run) -> Vec<String> {
     run.filters.iter().cloned().chain(flags.into_iter().flatten().map(String::from)).collect()
 }
 
-/// A row's frames outside NVIDIA's libraries, which are the same whichever layer had the probe.
-pub(super) fn callers(leak: &Leak) -> &[std::sync::Arc<Frame>] {
-    let frames = leak.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
+/// What a site is matched by, given the function that it called. With probes on the runtime a line calls `cudaMalloc`,
+/// and without them it calls `cuMemAlloc` through that, so across layers only the frames outside CUDA count.
+pub(super) fn site_key<'a>(
+    function: &'a str,
+    stack: Option<&'a Stack>,
+    across_layers: bool,
+) -> (Option<&'a str>, Vec<&'a str>) {
+    let frames = stack.map_or(&[][..], |stack| &stack.frames);
     let is_cuda = |frame: &Frame| frame.owner.as_ref().is_some_and(|owner| owner.is_cuda);
-    &frames[frames.iter().rposition(|frame| is_cuda(frame)).map_or(0, |last| last + 1)..]
+    let inside = across_layers.then(|| frames.iter().rposition(|frame| is_cuda(frame))).flatten();
+    let names = frames[inside.map_or(0, |last| last + 1)..].iter().map(|frame| super::name(frame));
+    ((!across_layers).then_some(function), names.collect())
 }
 
-/// Whether `report` would list the blocks of a row of the other side, had its run made them.
-pub(super) fn would_see(report: &Report, leak: &Leak) -> bool {
-    let layer = api::rows().iter().find(|row| row.name == &*leak.allocator).map(|row| row.layer);
-    let mut frames = leak.stack.iter().flat_map(|stack| &stack.frames);
-    let is_direct = layer == Some(Layer::Driver)
-        && !frames.any(|frame| frame.owner.as_ref().is_some_and(|owner| owner.is_cuda_runtime()));
-    let has_space = report.memory.spaces().any(|(space, usage)| space == leak.space && usage.is_some());
-    has_space && !(is_direct && report.run.layers == Some(Layers::Runtime))
+/// Whether a run had a probe on the way to `function` from this stack.
+pub(super) fn would_see(run: &Run, function: &str, stack: Option<&Stack>) -> bool {
+    let is_drivers = || api::rows().iter().any(|row| row.name == function && row.layer == Layer::Driver);
+    let mut owners = stack.iter().flat_map(|stack| &stack.frames).filter_map(|frame| frame.owner.as_ref());
+    run.layers != Some(Layers::Runtime) || !is_drivers() || owners.any(|owner| owner.is_cuda_runtime())
 }

@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, io, sync::Arc};
 
 use serde::Serialize;
 
+use super::coverage;
 use crate::{
     probes::api::HandleKind,
     report::{Place, Report, Stack, or_unknown, plain},
@@ -34,12 +35,11 @@ impl HandleChange {
 
 /// Sites are matched as those of memory are. The most grown come first.
 pub(super) fn changes(reports: [&Report; 2]) -> Vec<HandleChange> {
-    let mut sites = BTreeMap::new();
+    let (mut sites, across_layers) = (BTreeMap::new(), !coverage::have_same_layers(reports.map(|it| &it.run)));
     for (side, report) in reports.into_iter().enumerate() {
         for row in &report.handles {
-            let names: Vec<_> = row.stack.iter().flat_map(|it| &it.frames).map(|frame| super::name(frame)).collect();
-            let (counts, uncertain, latest) =
-                sites.entry((row.kind, &row.function, names)).or_insert(([0u64; 2], false, row));
+            let key = coverage::site_key(&row.function, row.stack.as_deref(), across_layers);
+            let (counts, uncertain, latest) = sites.entry((row.kind, key)).or_insert(([0u64; 2], false, row));
             counts[side] = counts[side].saturating_add(row.count);
             (*uncertain, *latest) = (*uncertain || row.uncertain != 0, row);
         }
@@ -47,7 +47,11 @@ pub(super) fn changes(reports: [&Report; 2]) -> Vec<HandleChange> {
     let changed =
         sites.into_values().filter(|([before, after], ..)| before != after).map(|(counts, uncertain, row)| {
             // A side that lacks the site says nothing if it never looked for one.
-            let is_known = |side: usize| counts[side] != 0 || reports[side].counts_handles_of(&row.function);
+            let has_looked = |report: &Report| {
+                report.counts_handles_of(&row.function)
+                    && coverage::would_see(&report.run, &row.function, row.stack.as_deref())
+            };
+            let is_known = |side: usize| counts[side] != 0 || has_looked(reports[side]);
             let [before, after] = [0, 1].map(|side| is_known(side).then_some(counts[side]));
             let (function, place, stack) = (row.function.clone(), row.place.clone(), row.stack.clone());
             HandleChange { kind: row.kind, function, before, after, uncertain, place, stack }

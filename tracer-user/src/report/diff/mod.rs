@@ -133,15 +133,14 @@ fn sites<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
         let hidden = report.suppressed.iter().flat_map(|rule| &rule.one_time).map(|leak| (leak, false));
         report.leaks.iter().map(|leak| (leak, true)).chain(hidden)
     });
-    // One line is a `cudaMalloc` with probes on the runtime, and a `cuMemAlloc` inside that without.
-    let same_layers = coverage::have_same_layers(reports.map(|report| &report.run));
-    let key = |leak: &'a Leak| match same_layers || leak.space.is_host() {
-        true => {
-            (Some(&leak.allocator), leak.stack.iter().flat_map(|it| &it.frames).map(|it| name(it)).collect::<Vec<_>>())
-        }
-        false => (None, coverage::callers(leak).iter().map(|it| name(it)).collect()),
+    let across_layers = !coverage::have_same_layers(reports.map(|report| &report.run));
+    let key = |leak: &'a Leak| {
+        coverage::site_key(&leak.allocator, leak.stack.as_deref(), across_layers && !leak.space.is_host())
     };
-    changes(rows, key, |side, leak| coverage::would_see(reports[side], leak))
+    changes(rows, key, |side, leak| {
+        reports[side].memory.spaces().any(|(space, usage)| space == leak.space && usage.is_some())
+            && coverage::would_see(&reports[side].run, &leak.allocator, leak.stack.as_deref())
+    })
 }
 
 /// Tensors are matched by their line, in a file of the same name.

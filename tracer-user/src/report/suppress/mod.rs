@@ -17,7 +17,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use self::{matcher::Pattern, parse::Rule};
-use super::{Class, Leak, Stack};
+use super::{Class, Leak, Report, Stack};
 use crate::{
     model::{Amount, Merge, Site, Trend},
     probes::api::Space,
@@ -50,9 +50,13 @@ impl Suppressions {
         Ok(Self { rules: rules.into(), idle_files, no_built_in: !built_in })
     }
 
-    /// Sentences on the user's files and rules that have no part in `suppressed`.
-    pub(crate) fn unused<'a>(&self, suppressed: impl IntoIterator<Item = &'a Suppressed>) -> Vec<String> {
-        let mut seen: BTreeSet<_> = suppressed.into_iter().filter_map(|row| row.source.as_deref()).collect();
+    /// Sentences on the user's files and rules that hid nothing in any of the reports.
+    pub(crate) fn unused<'a>(&self, reports: impl IntoIterator<Item = &'a Report>) -> Vec<String> {
+        let mut seen = BTreeSet::new();
+        for report in reports {
+            seen.extend(report.suppressed.iter().filter_map(|row| row.source.as_deref()));
+            seen.extend(report.suppressed_handles.iter().map(|row| row.source.as_str()));
+        }
         let unused: Vec<_> = self.rules.iter().filter(|rule| seen.insert(&rule.source)).collect();
         let mut names: Vec<_> =
             unused.iter().take(NAMED_RULES).map(|rule| format!("{} ({})", rule.name, rule.source)).collect();

@@ -1,10 +1,7 @@
 use proptest::prelude::*;
 
 use super::{file::decode, matcher::wild, *};
-use crate::{
-    model,
-    report::{Report, fixture::*},
-};
+use crate::{model, report::fixture::*};
 
 fn leak_rule(lines: &str) -> String {
     format!("{{\nname\nMemcheck:Leak\n{}\n}}\n", lines.replace(' ', "\n"))
