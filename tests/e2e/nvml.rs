@@ -148,3 +148,22 @@ fn a_query_that_hangs_or_is_slow_holds_up_no_other() -> Result<()> {
     assert!(metric(&report, 0, "utilization_percent").is_null() && report["nvml_absent"].is_null());
     Ok(())
 }
+
+#[test]
+fn a_gpu_that_is_slow_to_initialise_is_named_and_sampled_once_it_is() -> Result<()> {
+    for (field, is_waiting) in [("handle", "/gpus/0/index"), ("init", "/nvml_absent")] {
+        let dir = harness::scratch()?;
+        let warm = dir.path().join("warm");
+        let report =
+            trace_leak(&[("STANDIN_NVML_COLD", field), ("STANDIN_NVML_WARM", &warm.to_string_lossy())], |report| {
+                if report.pointer(is_waiting).is_some_and(|value| !value.is_null()) {
+                    std::fs::write(&warm, "").expect("the folder is the test's own");
+                }
+                report["gpus"][0]["uuid"].is_string() && metric(report, 0, "power_watts").is_object()
+            })?;
+        assert_fields(&report["gpus"][0], &json!({"name": "Stand-in GPU", "compute_capability": [8, 0]}));
+        assert!(report["nvml_absent"].is_null(), "{}", report["quality"]);
+        assert!(field != "init" || report.notes("first GPU samples are missing"), "{}", report["quality"]);
+    }
+    Ok(())
+}

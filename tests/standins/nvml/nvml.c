@@ -30,6 +30,8 @@ static bool listed(const char *variable, const char *field) {
 static nvmlReturn_t answer(const char *field) {
     while (listed("STANDIN_NVML_HANG", field))
         pause();
+    while (listed("STANDIN_NVML_COLD", field) && access(getenv("STANDIN_NVML_WARM") ?: "", F_OK))
+        usleep(10000);
     if (listed("STANDIN_NVML_SLOW", field))
         usleep(100000);
     return listed("STANDIN_NVML_UNSUPPORTED", field) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;

@@ -107,12 +107,12 @@ pub struct GpuSample {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum GpuEvent {
-    /// NVML is up. Sent once, before any sample.
+    /// NVML is up. Sent before any sample, and again when a device that was slow to say what it is has done so.
     Devices(Vec<Gpu>),
     Sample(GpuSample),
-    /// One query has stopped answering, as this sentence says. The others go on.
+    /// Some samples are missing, as this sentence says. The others go on.
     Stalled(String),
-    /// There will be no samples, or no more, for the reason given in one line. Sent at most once. Samples follow it
-    /// only if NVML had stopped answering and recovers.
+    /// There will be no samples, or no more, for the reason given in one line. Samples follow it only if NVML was
+    /// slow to start or had stopped answering, and recovers.
     Absent(String),
 }

@@ -4,7 +4,7 @@ use std::{
     error::Error,
     path::{self, PathBuf},
     sync::{OnceLock, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nvml_wrapper::{Device, Nvml, error::NvmlError};
@@ -32,11 +32,20 @@ pub fn start_nvml(
 pub fn describe_nvml(library: Option<PathBuf>) -> Result<Vec<Gpu>, String> {
     let (sender, events) = mpsc::channel();
     let _sampler = start_nvml(library, PATIENCE, move |event| drop(sender.send(event)));
-    match events.recv() {
-        Ok(GpuEvent::Devices(gpus)) => Ok(gpus),
-        Ok(GpuEvent::Absent(reason)) => Err(reason),
-        Ok(_) | Err(_) => Err("the NVML sampler ended without an answer; report this bug".into()),
+    let mut gpus = match events.recv() {
+        Ok(GpuEvent::Devices(gpus)) => gpus,
+        Ok(GpuEvent::Absent(reason)) => return Err(reason),
+        Ok(_) | Err(_) => return Err("the NVML sampler ended without an answer; report this bug".into()),
+    };
+    let deadline = Instant::now() + PATIENCE;
+    while gpus.iter().any(|gpu| *gpu == Gpu { index: gpu.index, ..Gpu::default() }) {
+        match events.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(GpuEvent::Devices(later)) => gpus = later,
+            Ok(_) => {}
+            Err(_) => break,
+        }
     }
+    Ok(gpus)
 }
 
 struct Library {
@@ -68,6 +77,10 @@ impl Library {
 impl Source for Library {
     fn devices(&self) -> u32 {
         self.devices.len() as u32
+    }
+
+    fn reach(&self, index: u32) -> Result<(), String> {
+        self.device(index).map(drop).map_err(explain)
     }
 
     fn identify(&self, index: u32) -> Result<Gpu, String> {

@@ -3,7 +3,7 @@
 //! No thread is ever joined. Each ends when it finds its channel closed.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::Ordering::Relaxed,
@@ -29,11 +29,15 @@ const STUCK_LOOKS: u32 = 2;
 /// And after this many, it is reported.
 const STALLED_LOOKS: u32 = 10;
 
+const PERSISTENCE: &str = "`sudo nvidia-smi -pm 1`";
+
 pub(super) type Sink = dyn Fn(GpuEvent) + Send + Sync;
 
 pub(super) trait Source: Send + Sync + 'static {
     /// At most [`MAX_DEVICES`].
     fn devices(&self) -> u32;
+    /// Makes a device ready for the other calls. Without persistence mode this initialises the GPU, which takes seconds.
+    fn reach(&self, index: u32) -> Result<(), String>;
     fn identify(&self, index: u32) -> Result<Gpu, String>;
     /// Adds whatever the device answers to `sample`.
     fn ask(&self, index: u32, query: Query, sample: &mut GpuSample);
@@ -51,6 +55,8 @@ impl Drop for Sampler {
 
 pub(super) enum Message {
     Opened(Result<Arc<dyn Source>, String>),
+    /// The device can be queried.
+    Reached(u32),
     Identified(u32, Result<Gpu, String>),
     /// A query has left its lane on this device.
     Slow(u32, Query),
@@ -77,6 +83,40 @@ pub(super) fn start<S: Source>(
     Sampler(sender)
 }
 
+/// What is known of the devices so far.
+#[derive(Default)]
+struct Roster {
+    /// One that has yet to say what it is has only its index.
+    gpus: BTreeMap<u32, Gpu>,
+    unreached: BTreeSet<u32>,
+    unidentified: usize,
+    /// Why the latest device that was left out refused.
+    refusal: Option<String>,
+}
+
+impl Roster {
+    fn identified(&mut self, index: u32, answer: Result<Gpu, String>) {
+        self.unidentified -= 1;
+        self.unreached.remove(&index);
+        match answer {
+            Ok(gpu) => drop(self.gpus.insert(index, gpu)),
+            Err(reason) => {
+                self.gpus.remove(&index);
+                self.refusal = Some(reason);
+            }
+        }
+    }
+
+    /// The event that lists the devices, or why there are none.
+    fn list(&mut self) -> Result<GpuEvent, String> {
+        if self.gpus.is_empty() {
+            let none = || "NVML finds no GPU; check `nvidia-smi -L`, and in Docker pass --gpus all".into();
+            return Err(self.refusal.take().unwrap_or_else(none));
+        }
+        Ok(GpuEvent::Devices(self.gpus.values().cloned().collect()))
+    }
+}
+
 struct Listener {
     sender: Sender<Message>,
     messages: Receiver<Message>,
@@ -90,81 +130,101 @@ impl Listener {
     fn run<S: Source>(&self, open: impl FnOnce() -> Result<S, String> + Send + 'static) -> Result<(), String> {
         let sender = self.sender.clone();
         spawn("nvml-init", move || drop(sender.send(Message::Opened(open().map(|source| Arc::new(source) as _)))))?;
-        let source = match self.messages.recv_timeout(self.patience) {
-            Ok(Message::Opened(source)) => source?,
-            Ok(_) => return Ok(()),
-            Err(_) => {
-                return Err(format!(
-                    "NVML did not start within {:?}; check that `nvidia-smi` answers, and if it is slow, run \
-                     `sudo nvidia-smi -pm 1`",
-                    self.patience
-                ));
-            }
-        };
-        let devices = source.devices();
-        for index in 0..devices {
+        let Some(source) = self.await_start()? else { return Ok(()) };
+        let mut roster = Roster::default();
+        for index in 0..source.devices() {
+            roster.gpus.insert(index, Gpu { index, ..Gpu::default() });
+            roster.unreached.insert(index);
+            roster.unidentified += 1;
             let (source, sender) = (source.clone(), self.sender.clone());
-            spawn("nvml-init", move || drop(sender.send(Message::Identified(index, source.identify(index)))))?;
+            spawn("nvml-init", move || {
+                let reached = source.reach(index).map(|()| drop(sender.send(Message::Reached(index))));
+                drop(sender.send(Message::Identified(index, reached.and_then(|()| source.identify(index)))));
+            })?;
         }
-        let Some(gpus) = self.announce(devices)? else { return Ok(()) };
-        let (out, send) = (self.sender.clone(), Arc::downgrade(&self.send));
-        let road = Road { source, out, send, heard: Arc::default(), epoch: Instant::now(), period: self.period };
-        // A query that would take much of the period starts on a lane of its own.
-        let (shared, apart): (Vec<_>, Vec<_>) =
-            Query::ALL.into_iter().partition(|query| 4 * query.measures_for() <= self.period);
-        let mut lanes = Vec::new();
-        for gpu in gpus {
-            for queries in apart.chunks(1).chain([&shared[..]]) {
-                lanes.push(Lane::start(&road, gpu, queries)?);
-            }
-        }
-        self.supervise(&road, lanes)
-    }
-
-    /// Sends the list of devices, and returns their indices. `None` if it was stopped first.
-    fn announce(&self, devices: u32) -> Result<Option<Vec<u32>>, String> {
+        // The list waits a moment for the names. A device that is slower than that is listed again when it answers.
         let deadline = Instant::now() + self.patience / 5;
-        let mut answers = BTreeMap::new();
-        while answers.len() < devices as usize
+        while roster.unidentified > 0
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             match self.messages.recv_timeout(left) {
-                Ok(Message::Identified(index, answer)) => drop(answers.insert(index, answer)),
-                Ok(_) => return Ok(None),
+                Ok(Message::Reached(index)) => drop(roster.unreached.remove(&index)),
+                Ok(Message::Identified(index, answer)) => roster.identified(index, answer),
+                Ok(_) => return Ok(()),
                 Err(_) => break,
             }
         }
-        let (mut gpus, mut refusal) = (Vec::new(), None);
-        for index in 0..devices {
-            // A device that is slow to say its name may still give samples.
-            match answers.remove(&index).unwrap_or(Ok(Gpu { index, ..Gpu::default() })) {
-                Ok(gpu) => gpus.push(gpu),
-                Err(reason) => refusal = Some(reason),
-            }
-        }
-        if gpus.is_empty() {
-            let none = || "NVML finds no GPU; check `nvidia-smi -L`, and in Docker pass --gpus all".into();
-            return Err(refusal.unwrap_or_else(none));
-        }
-        let indices = gpus.iter().map(|gpu| gpu.index).collect();
-        (self.send)(GpuEvent::Devices(gpus));
-        Ok(Some(indices))
+        (self.send)(roster.list()?);
+        let (out, send) = (self.sender.clone(), Arc::downgrade(&self.send));
+        let road = Road { source, out, send, heard: Arc::default(), epoch: Instant::now(), period: self.period };
+        self.supervise(&road, roster)
     }
 
-    /// Looks after the lanes until it is stopped, and says so the first time that all devices fall silent.
-    fn supervise(&self, road: &Road, mut lanes: Vec<Lane>) -> Result<(), String> {
+    /// Waits for as long as the source takes to open, and says so once that is long. `None` if it was stopped first.
+    fn await_start(&self) -> Result<Option<Arc<dyn Source>>, String> {
+        let patience = self.patience;
+        let in_time = self.messages.recv_timeout(patience).ok();
+        let is_late = in_time.is_none();
+        if is_late {
+            (self.send)(GpuEvent::Absent(format!(
+                "NVML did not start within {patience:?}; check that `nvidia-smi` answers, and if it is slow, run \
+                 {PERSISTENCE}"
+            )));
+        }
+        let Some(Message::Opened(source)) = in_time.or_else(|| self.messages.recv().ok()) else { return Ok(None) };
+        if is_late && source.is_ok() {
+            (self.send)(GpuEvent::Stalled(format!(
+                "NVML took over {patience:?} to start, so the first GPU samples are missing. {PERSISTENCE} makes it quick."
+            )));
+        }
+        source.map(Some)
+    }
+
+    fn start_lanes(&self, road: &Road, gpu: u32, lanes: &mut Vec<Lane>) -> Result<(), String> {
+        // A query that would take much of the period starts on a lane of its own.
+        let (shared, apart): (Vec<_>, Vec<_>) =
+            Query::ALL.into_iter().partition(|query| 4 * query.measures_for() <= self.period);
+        for queries in apart.chunks(1).chain([&shared[..]]) {
+            lanes.push(Lane::start(road, gpu, queries)?);
+        }
+        Ok(())
+    }
+
+    /// Samples each device from when it is reached until it is stopped, and says so the first time that all fall silent.
+    fn supervise(&self, road: &Road, mut roster: Roster) -> Result<(), String> {
+        let mut lanes = Vec::new();
+        for gpu in roster.gpus.keys().filter(|gpu| !roster.unreached.contains(gpu)) {
+            self.start_lanes(road, *gpu, &mut lanes)?;
+        }
         let pause = self.patience / LOOKS;
         let (mut next_look, mut silence, mut reported) = (Instant::now() + pause, Duration::ZERO, false);
+        let mut looks = 0u32;
         loop {
             match self.messages.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
                 Ok(Message::Slow(gpu, query)) => lanes.push(Lane::start(road, gpu, &[query])?),
+                Ok(Message::Reached(gpu)) => {
+                    roster.unreached.remove(&gpu);
+                    self.start_lanes(road, gpu, &mut lanes)?;
+                }
+                Ok(Message::Identified(gpu, answer)) => {
+                    roster.identified(gpu, answer);
+                    (self.send)(roster.list()?);
+                }
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                Ok(_) | Err(RecvTimeoutError::Timeout) => {}
+                Ok(Message::Opened(_)) | Err(RecvTimeoutError::Timeout) => {}
             }
             if Instant::now() < next_look {
                 continue;
             }
             self.look(road, &mut lanes)?;
+            looks = looks.saturating_add(1);
+            for gpu in roster.unreached.iter().filter(|_| looks == LOOKS) {
+                (self.send)(GpuEvent::Stalled(format!(
+                    "NVML took over {:?} to open GPU {gpu}, whose samples are missing until it answers. {PERSISTENCE} \
+                     makes it quick.",
+                    self.patience
+                )));
+            }
             next_look = Instant::now() + pause;
             silence = if road.heard.swap(false, Relaxed) { Duration::ZERO } else { silence.saturating_add(pause) };
             if silence > self.period.saturating_add(self.patience) && !std::mem::replace(&mut reported, true) {
@@ -205,14 +265,18 @@ pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Barrier;
+
     use super::*;
     use crate::samplers::Metric;
 
-    #[derive(Clone, Copy, PartialEq)]
+    #[derive(Clone, Copy)]
     enum Device {
         Works,
         Refuses,
         HangsAtOnce,
+        /// It is reached once the test lets it.
+        IsCold(&'static Barrier),
         HangsWhenSampled,
         HangsOn(Query),
         IsSlowOn(Query),
@@ -229,9 +293,17 @@ mod tests {
             self.len() as u32
         }
 
+        fn reach(&self, index: u32) -> Result<(), String> {
+            match self[index as usize] {
+                Device::Refuses => return Err("refused".into()),
+                Device::IsCold(warm) => drop(warm.wait()),
+                _ => {}
+            }
+            Ok(())
+        }
+
         fn identify(&self, index: u32) -> Result<Gpu, String> {
             match self[index as usize] {
-                Device::Refuses => Err("refused".into()),
                 Device::HangsAtOnce => hang(),
                 _ => Ok(Gpu { index, name: Some("GPU".into()), ..Gpu::default() }),
             }
@@ -310,10 +382,38 @@ mod tests {
         let cases: [(fn() -> _, _); 3] =
             [(|| hang(), "did not start"), (Vec::new, "no GPU"), (|| vec![Device::Refuses], "refused")];
         for (open, expected) in cases {
-            let (_sampler, events) = watch(open);
-            let events: Vec<_> = events.iter().collect();
+            let (sampler, events) = watch(open);
+            let first = events.recv();
+            drop(sampler);
+            let events: Vec<_> = first.into_iter().chain(events).collect();
             assert!(matches!(&events[..], [GpuEvent::Absent(reason)] if reason.contains(expected)), "{events:?}");
         }
+    }
+
+    #[test]
+    fn a_late_start_is_reported_and_then_sampled() {
+        static WARM: Barrier = Barrier::new(2);
+        let (_sampler, events) = watch(|| {
+            WARM.wait();
+            vec![Device::Works]
+        });
+        assert!(matches!(events.recv(), Ok(GpuEvent::Absent(reason)) if reason.contains("did not start")));
+        WARM.wait();
+        assert!(matches!(events.recv(), Ok(GpuEvent::Stalled(text)) if text.contains("first GPU samples")));
+        assert!(matches!(events.recv(), Ok(GpuEvent::Devices(gpus)) if gpus.len() == 1));
+        assert!(samples(&events).next().is_some());
+    }
+
+    #[test]
+    fn a_cold_device_is_named_and_sampled_once_it_answers() {
+        static WARM: Barrier = Barrier::new(2);
+        let (_sampler, events) = watch(|| vec![Device::Works, Device::IsCold(&WARM)]);
+        assert!(matches!(events.recv(), Ok(GpuEvent::Devices(gpus)) if gpus[1].name.is_none()));
+        let stalled = events.iter().find(|event| matches!(event, GpuEvent::Stalled(text) if text.contains("GPU 1")));
+        assert!(matches!(stalled, Some(GpuEvent::Stalled(text)) if text.contains("to open")));
+        WARM.wait();
+        assert!(events.iter().any(|event| matches!(event, GpuEvent::Devices(gpus) if gpus[1].name.is_some())));
+        assert!(samples(&events).any(|sample| sample.gpu == 1));
     }
 
     #[test]
