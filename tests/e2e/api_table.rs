@@ -12,7 +12,13 @@ use gputrace_testkit::{Cuda, Driver, real_driver, tool, toolkit};
 use crate::harness;
 
 /// Structs that CUDA 11.8 does not have.
-const SINCE_CUDA_12: [&str; 3] = ["struct cudaMemcpy3DBatchOp", "CUDA_MEMCPY3D_BATCH_OP", "CUDA_KERNEL_NODE_PARAMS_v2"];
+const SINCE_CUDA_12: [&str; 5] = [
+    "CUgraphNodeParams",
+    "struct cudaGraphNodeParams",
+    "struct cudaMemcpy3DBatchOp",
+    "CUDA_MEMCPY3D_BATCH_OP",
+    "CUDA_KERNEL_NODE_PARAMS_v2",
+];
 
 /// Members that are read together with the one that follows them.
 const PAIRS: [(&str, &str, &str); 2] =

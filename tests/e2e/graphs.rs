@@ -33,9 +33,8 @@ fn assert_replays(report: &Report) {
     // The 32 bytes are the workload's own counters.
     assert_eq!(report.copies(), [("HtoD", (100, 100_000)), ("DtoH", (1, 32))].into());
     assert_fields(replayed(report, 10), &json!({"unknown_replays": 0, "kernels": 0, "allocs": 20, "frees": 10}));
-    assert_fields(replayed(report, 4), &json!({"unknown_because": {"unread_nodes": 4}, "kernels": 4, "memsets": null}));
-    assert_fields(replayed(report, 13), &json!({"unknown_because": {"changed": 5}, "kernels": 8}));
-    assert!(report.notes("5 replays ran a graph with unknown contents"), "{}", report["quality"]);
+    assert_fields(replayed(report, 4), &json!({"unknown_replays": 0, "kernels": 4, "memsets": 4, "memset_bytes": 400}));
+    assert_fields(replayed(report, 13), &json!({"unknown_replays": 0, "kernels": 8}));
     assert_eq!(report.leaks().len(), 1, "{:#}", report["leaks"]);
     assert_fields(&report.leaks()[0], &json!({"bytes": 2 * MIB, "blocks": 1}));
 }

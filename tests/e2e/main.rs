@@ -21,6 +21,7 @@ mod faults;
 mod findings;
 mod formats;
 mod found_kernels;
+mod frameworks;
 mod generated_code;
 mod gpu_timing;
 mod graphs;

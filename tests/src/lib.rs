@@ -20,6 +20,7 @@ mod cpython;
 pub mod cupti;
 pub mod debian;
 pub mod devices;
+pub mod frameworks;
 pub mod handles;
 pub mod hazards;
 pub mod host;

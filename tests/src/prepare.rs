@@ -32,6 +32,7 @@ pub fn prepare() -> Result<()> {
     crate::hazards::prepare()?;
     crate::copied_code::prepare()?;
     crate::devices::prepare()?;
+    crate::frameworks::prepare()?;
     host::new_delete(Allocator::Glibc)?;
     for minor in 9..=15 {
         CPython::get(minor)?.layout()?;

@@ -15,9 +15,13 @@ pub fn nvtx() -> Result<PathBuf> {
 
 /// Every NVTX function that is probed, through the real `libnvtx3interop`.
 pub fn nvtx_ranges(cuda: Cuda) -> Result<Program> {
+    with_interop("nvtx_ranges.c", cuda)
+}
+
+fn with_interop(source: &str, cuda: Cuda) -> Result<Program> {
     let lib = nvtx()?.join("lib");
     let link = [lib.join("libnvtx3interop.so.1").display().to_string(), format!("-Wl,-rpath,{}", lib.display())];
-    program("nvtx_ranges.c", cuda, &[&["-DNVTX_NO_IMPL".into()], &link[..]].concat())
+    program(source, cuda, &[&["-DNVTX_NO_IMPL".into()], &link[..]].concat())
 }
 
 /// The same from the headers alone, unoptimised: each function is a local symbol, and its first call calls it again.
@@ -28,6 +32,11 @@ pub fn nvtx_ranges_from_headers() -> Result<Program> {
 /// The same optimised, and with no symbol left of NVTX.
 pub fn nvtx_ranges_inlined(cuda: Cuda) -> Result<Program> {
     program("nvtx_ranges.c", cuda, &["-s".into()])
+}
+
+/// Steps in ranges whose names never repeat, through the real `libnvtx3interop`.
+pub fn numbered_ranges() -> Result<Program> {
+    with_interop("numbered_ranges.c", Cuda::V13)
 }
 
 /// Functions that return, recurse, throw, and end in a jump.
@@ -54,6 +63,7 @@ pub(crate) fn prepare() -> Result<()> {
     nvtx_ranges_from_headers()?;
     nvtx_ranges_inlined(Cuda::V13)?;
     region_functions_static()?;
+    numbered_ranges()?;
     [nvtx_ranges, region_functions, waits, phases].into_iter().try_for_each(|build| build(Cuda::V13).map(drop))
 }
 

@@ -22,5 +22,8 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void 
                                cudaStream_t stream);
 __typeof__(__cudaLaunchKernel) __cudaLaunchKernel_ptsz;
 
+/* Not NVIDIA's: it stands for the private interface through which the real runtime gets a primary context. */
+CUresult standin_primary_context(CUcontext *context, CUdevice device);
+
 /* Not NVIDIA's: the stand-in driver calls `hook` at the start of each device allocation and synchronisation. */
 void standin_set_hook(void (*hook)(void));

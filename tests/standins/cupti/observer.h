@@ -11,7 +11,7 @@ struct work {
     const char *name;
     unsigned grid[3], block[3], shared_bytes;
     uint64_t duration_ns, bytes;
-    enum place { IN_PAGEABLE, IN_PINNED, IN_DEVICE, IN_MANAGED } to, from;
+    enum memory_kind { IN_PAGEABLE, IN_PINNED, IN_DEVICE, IN_MANAGED } to, from;
 };
 
 __attribute__((visibility("default"))) void standin_observe(void (*observer)(const struct work *));

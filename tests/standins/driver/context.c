@@ -103,6 +103,10 @@ DRIVER(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device)) {
     return result;
 }
 
+__attribute__((visibility("default"), noipa)) CUresult standin_primary_context(CUcontext *context, CUdevice device) {
+    return body_cuDevicePrimaryCtxRetain(context, device);
+}
+
 DRIVER_V2(cuDevicePrimaryCtxReset, (CUdevice device)) {
     TRY(check_device(device));
     if (primary[device].handle)

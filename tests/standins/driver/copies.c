@@ -29,6 +29,13 @@ static struct side typed(CUmemorytype type, const void *host, CUdeviceptr device
                          type != CU_MEMORYTYPE_DEVICE};
 }
 
+static bool is_pageable(struct side side) {
+    enum space space;
+    CUdevice device;
+    return settings.block_ns && side.host_allowed && !arena_find(side.address, &space, &device) &&
+           !is_registered(side.address);
+}
+
 static CUresult box(struct side to, struct side from, size_t width, size_t height, size_t depth, CUstream stream) {
     TRY(check_stream(stream));
     size_t bytes = width * height * depth;
@@ -40,6 +47,8 @@ static CUresult box(struct side to, struct side from, size_t width, size_t heigh
                                   from.host_allowed);
     if (!target || !source)
         return CUDA_ERROR_INVALID_VALUE;
+    if ((is_pageable(to) || is_pageable(from)) && !capturing_graph(stream))
+        wait_for_work();
     report_copy(to.address, from.address, bytes, stream);
     if (bytes > LARGEST_TRANSFER)
         return CUDA_SUCCESS;

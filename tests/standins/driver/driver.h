@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "../cuda_symbols.h"
+#include "../cupti/observer.h"
 #include "../export.h"
 #include "../machine.h"
 
@@ -63,7 +64,9 @@ struct object {
     char *name;                    /* of a member */
     CUdeviceptr storage;           /* of an array or a global */
     size_t element, pitch, height; /* of an array */
-    const struct captured *work;   /* of a graph, for the stand-in CUPTI */
+    struct node *nodes;            /* of a graph, for the stand-in CUPTI */
+    struct node *node;             /* of a graph node */
+    uint64_t capture;              /* of an event: the id of the capture in which it was last recorded */
     size_t kernels;                /* of a graph: how many launches were captured into it */
 };
 struct object *object_new(enum kind kind);
@@ -113,6 +116,7 @@ CUresult close_import(CUdeviceptr address);
 /* streams.c */
 CUresult check_stream(CUstream stream);
 void queue_work(uint64_t duration_ns);
+void wait_for_work(void);
 CUresult synchronize(void);
 
 /* launch.c */
@@ -120,12 +124,31 @@ CUresult check_function(CUfunction function);
 
 /* graphs.c */
 struct object *capturing_graph(CUstream stream);
+CUresult capture_event(CUstream stream, struct object *event);
+CUresult join_capture(CUstream stream, const struct object *event);
+
+/* nodes.c */
+struct node {
+    struct node *next;
+    const struct node *original; /* in an executable graph: the node that it is a copy of */
+    struct work work;            /* WORK_INITIALIZED for none */
+    struct object *moved;        /* a child graph that was moved into the node */
+    struct node *children;       /* the nodes of any other child graph */
+    bool is_disabled;
+};
+struct node *add_node(struct object *graph, struct work work);
+struct node *copy_nodes(const struct node *nodes);
+void update_nodes(struct node *nodes, const struct node *with);
+void replay_nodes(const struct node *nodes, CUstream stream);
 
 /* tools.c */
 void load_tool(void);
 void report_kernel(CUfunction function, const unsigned grid[3], const unsigned block[3], unsigned shared_bytes,
                    CUstream stream);
-void report_replay(const struct captured *work, CUstream stream);
+void report_work(struct work work, CUstream stream);
+struct work kernel_work(CUfunction function, const unsigned grid[3], const unsigned block[3], unsigned shared_bytes);
+struct work copy_work(CUdeviceptr to, CUdeviceptr from, uint64_t bytes);
+struct work fill_work(CUdeviceptr to, uint64_t bytes);
 void report_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes, CUstream stream);
 void report_fill(CUdeviceptr to, uint64_t bytes, CUstream stream);
 

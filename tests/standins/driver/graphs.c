@@ -1,5 +1,5 @@
-/* Stream capture and graphs. Only handles are kept: captured work and memory nodes take effect at once, and a replay
- * only tells the stand-in CUPTI of the work of the stream that began the capture. */
+/* Stream capture and graphs. Captured work and memory nodes take effect at once, and a replay only tells the stand-in
+ * CUPTI of the graph's work. */
 #include "driver.h"
 
 #define MAX_CAPTURES 16
@@ -12,17 +12,21 @@ static struct capture {
 } captures[MAX_CAPTURES];
 static _Atomic cuuint64_t captures_begun;
 
-static CUresult begin_capture(CUstream stream, CUgraph graph) {
-    TRY(check_stream(stream));
-    TRY(graph ? handle_check(graph, GRAPH) : handle_create(&graph, GRAPH));
+static CUresult add_stream(struct capture added) {
     pthread_mutex_lock(&lock);
     struct capture *capture = captures;
     while (capture < captures + MAX_CAPTURES && capture->graph)
         capture++;
     if (capture < captures + MAX_CAPTURES)
-        *capture = (struct capture){stream, graph, ++captures_begun};
+        *capture = added;
     pthread_mutex_unlock(&lock);
     return capture < captures + MAX_CAPTURES ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult begin_capture(CUstream stream, CUgraph graph) {
+    TRY(check_stream(stream));
+    TRY(graph ? handle_check(graph, GRAPH) : handle_create(&graph, GRAPH));
+    return add_stream((struct capture){stream, graph, ++captures_begun});
 }
 
 /* The graph is null unless the stream is being captured. */
@@ -40,17 +44,35 @@ static struct capture capture_of(CUstream stream) {
 
 struct object *capturing_graph(CUstream stream) { return object_of(capture_of(stream).graph, GRAPH); }
 
+CUresult capture_event(CUstream stream, struct object *event) {
+    event->capture = capture_of(stream).id;
+    return CUDA_SUCCESS;
+}
+
+/* A stream that waits for an event of an open capture becomes part of that capture. */
+CUresult join_capture(CUstream stream, const struct object *event) {
+    if (!event->capture || capture_of(stream).graph)
+        return CUDA_SUCCESS;
+    CUgraph graph = NULL;
+    pthread_mutex_lock(&lock);
+    for (struct capture *capture = captures; capture < captures + MAX_CAPTURES; capture++)
+        if (capture->graph && capture->id == event->capture)
+            graph = capture->graph;
+    pthread_mutex_unlock(&lock);
+    return graph ? add_stream((struct capture){stream, graph, event->capture}) : CUDA_SUCCESS;
+}
+
 static CUresult copy_graph(void *result, enum kind kind, CUgraph graph) {
     void *copy;
     TRY(handle_check(graph, GRAPH) ?: handle_create(result, kind));
     memcpy(&copy, result, sizeof copy);
-    object_of(copy, kind)->work = object_of(graph, GRAPH)->work;
+    object_of(copy, kind)->nodes = copy_nodes(object_of(graph, GRAPH)->nodes);
     return CUDA_SUCCESS;
 }
 
 static CUresult update(CUgraphExec exec, CUgraph graph) {
     TRY(handle_check(exec, GRAPH_EXEC) ?: handle_check(graph, GRAPH));
-    object_of(exec, GRAPH_EXEC)->work = object_of(graph, GRAPH)->work;
+    update_nodes(object_of(exec, GRAPH_EXEC)->nodes, object_of(graph, GRAPH)->nodes);
     return CUDA_SUCCESS;
 }
 
@@ -68,18 +90,17 @@ DRIVER_PTSZ(cuStreamBeginRecaptureToGraph,
 }
 
 DRIVER_PTSZ(cuStreamEndCapture, (CUstream stream, CUgraph *graph)) {
-    CUresult result = CUDA_ERROR_ILLEGAL_STATE;
+    struct capture ended = capture_of(stream);
+    if (!ended.graph)
+        return CUDA_ERROR_ILLEGAL_STATE;
+    if (graph)
+        *graph = ended.graph;
     pthread_mutex_lock(&lock);
-    for (struct capture *capture = captures; result && capture < captures + MAX_CAPTURES; capture++) {
-        if (capture->graph && capture->stream == stream) {
-            if (graph)
-                *graph = capture->graph;
+    for (struct capture *capture = captures; capture < captures + MAX_CAPTURES; capture++)
+        if (capture->id == ended.id)
             capture->graph = NULL;
-            result = CUDA_SUCCESS;
-        }
-    }
     pthread_mutex_unlock(&lock);
-    return result;
+    return CUDA_SUCCESS;
 }
 
 DRIVER_PTSZ(cuStreamGetCaptureInfo_v3,
@@ -111,39 +132,6 @@ DRIVER(cuGraphGetNodes, (CUgraph graph, CUgraphNode *nodes, size_t *count)) {
 DRIVER(cuGraphCreate, (CUgraph *graph, unsigned flags)) { return handle_create(graph, GRAPH); }
 DRIVER(cuGraphClone, (CUgraph *clone, CUgraph graph)) { return copy_graph(clone, GRAPH, graph); }
 DRIVER(cuGraphDestroy, (CUgraph graph)) { return handle_destroy(graph, GRAPH); }
-DRIVER(cuGraphDestroyNode, (CUgraphNode node)) { return handle_destroy(node, GRAPH_NODE); }
-
-#define NEW_NODE CUgraphNode *node, CUgraph graph, const CUgraphNode *after
-#define ADD_NODE (handle_check(graph, GRAPH) ?: handle_create(node, GRAPH_NODE))
-#define ADDS(name, ...)                                                                                                \
-    DRIVER(name, (NEW_NODE, __VA_ARGS__)) { return ADD_NODE; }
-
-ADDS(cuGraphAddKernelNode, size_t count, const CUDA_KERNEL_NODE_PARAMS_v1 *kernel)
-ADDS(cuGraphAddKernelNode_v2, size_t count, const CUDA_KERNEL_NODE_PARAMS *kernel)
-ADDS(cuGraphAddMemcpyNode, size_t count, const CUDA_MEMCPY3D *copy, CUcontext context)
-ADDS(cuGraphAddMemsetNode, size_t count, const CUDA_MEMSET_NODE_PARAMS *fill, CUcontext context)
-ADDS(cuGraphAddChildGraphNode, size_t count, CUgraph child)
-ADDS(cuGraphAddNode, size_t count, CUgraphNodeParams *any)
-ADDS(cuGraphAddNode_v2, const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *any)
-ADDS(cuGraphAddNode_v3, const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *any)
-
-DRIVER(cuGraphAddMemAllocNode, (NEW_NODE, size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *block)) {
-    return ADD_NODE ?: arena_allocate(DEVICE, block->bytesize, &block->dptr);
-}
-
-DRIVER(cuGraphAddMemFreeNode, (NEW_NODE, size_t count, CUdeviceptr address)) {
-    return ADD_NODE ?: arena_free(address, false);
-}
-
-#define CHANGES(name, ...)                                                                                             \
-    DRIVER(name, (CUgraphNode node, __VA_ARGS__)) { return handle_check(node, GRAPH_NODE); }
-
-CHANGES(cuGraphKernelNodeSetParams, const CUDA_KERNEL_NODE_PARAMS_v1 *kernel)
-CHANGES(cuGraphKernelNodeSetParams_v2, const CUDA_KERNEL_NODE_PARAMS *kernel)
-CHANGES(cuGraphMemcpyNodeSetParams, const CUDA_MEMCPY3D *copy)
-CHANGES(cuGraphMemsetNodeSetParams, const CUDA_MEMSET_NODE_PARAMS *fill)
-CHANGES(cuGraphNodeSetParams, CUgraphNodeParams *any)
-CHANGES(cuGraphNodeSetParams_v2, CUgraphNodeParams *any)
 
 #define INSTANTIATES(DEFINE, name, ...)                                                                                \
     DEFINE(name, (CUgraphExec *exec, CUgraph graph, __VA_ARGS__)) { return copy_graph(exec, GRAPH_EXEC, graph); }
@@ -160,21 +148,10 @@ DRIVER(cuGraphExecUpdate_v2, (CUgraphExec exec, CUgraph graph, CUgraphExecUpdate
     return update(exec, graph);
 }
 
-#define UPDATES(name, ...)                                                                                             \
-    DRIVER(name, (CUgraphExec exec, __VA_ARGS__)) { return handle_check(exec, GRAPH_EXEC); }
-
-UPDATES(cuGraphExecKernelNodeSetParams, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS_v1 *kernel)
-UPDATES(cuGraphExecKernelNodeSetParams_v2, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *kernel)
-UPDATES(cuGraphExecMemcpyNodeSetParams, CUgraphNode node, const CUDA_MEMCPY3D *copy, CUcontext context)
-UPDATES(cuGraphExecMemsetNodeSetParams, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *fill, CUcontext context)
-UPDATES(cuGraphExecChildGraphNodeSetParams, CUgraphNode node, CUgraph child)
-UPDATES(cuGraphExecNodeSetParams, CUgraphNode node, CUgraphNodeParams *any)
-UPDATES(cuGraphNodeSetEnabled, CUgraphNode node, unsigned enabled)
-
 DRIVER(cuGraphExecDestroy, (CUgraphExec exec)) { return handle_destroy(exec, GRAPH_EXEC); }
 
 DRIVER_PTSZ(cuGraphLaunch, (CUgraphExec exec, CUstream stream)) {
     TRY(check_stream(stream) ?: handle_check(exec, GRAPH_EXEC));
-    report_replay(object_of(exec, GRAPH_EXEC)->work, stream);
+    replay_nodes(object_of(exec, GRAPH_EXEC)->nodes, stream);
     return CUDA_SUCCESS;
 }

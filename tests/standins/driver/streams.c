@@ -18,6 +18,8 @@ void queue_work(uint64_t duration_ns) {
         busy_until = now_ns() + work_left() + duration_ns;
 }
 
+void wait_for_work(void) { sleep_ns(work_left()); }
+
 CUresult synchronize(void) {
     TRY(check_context());
     run_hook();
@@ -40,7 +42,7 @@ DRIVER_PTSZ(cuStreamSynchronize, (CUstream stream)) { return check_stream(stream
 DRIVER_PTSZ(cuStreamQuery, (CUstream stream)) { return work_left() ? CUDA_ERROR_NOT_READY : check_stream(stream); }
 
 DRIVER_PTSZ(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags)) {
-    return check_stream(stream) ?: handle_check(event, EVENT);
+    return check_stream(stream) ?: handle_check(event, EVENT) ?: join_capture(stream, object_of(event, EVENT));
 }
 
 DRIVER(cuEventCreate, (CUevent *event, unsigned flags)) { return check_context() ?: handle_create(event, EVENT); }
@@ -48,7 +50,7 @@ DRIVER_V2(cuEventDestroy, (CUevent event)) { return handle_destroy(event, EVENT)
 DRIVER(cuEventSynchronize, (CUevent event)) { return handle_check(event, EVENT) ?: synchronize(); }
 DRIVER(cuEventQuery, (CUevent event)) { return work_left() ? CUDA_ERROR_NOT_READY : handle_check(event, EVENT); }
 DRIVER_PTSZ(cuEventRecord, (CUevent event, CUstream stream)) {
-    return check_stream(stream) ?: handle_check(event, EVENT);
+    return check_stream(stream) ?: handle_check(event, EVENT) ?: capture_event(stream, object_of(event, EVENT));
 }
 
 DRIVER_PTSZ(cuEventRecordWithFlags, (CUevent event, CUstream stream, unsigned flags)) {

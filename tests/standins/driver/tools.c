@@ -1,16 +1,9 @@
 /* Profilers: the library that CUDA_INJECTION64_PATH names, and the stand-in CUPTI. */
 #include <dlfcn.h>
 
-#include "../cupti/observer.h"
 #include "driver.h"
 
 static void (*observer)(const struct work *);
-
-/* Graphs share these, so none is ever changed or freed. */
-struct captured {
-    struct work work;
-    const struct captured *earlier;
-};
 
 void standin_observe(void (*function)(const struct work *)) { observer = function; }
 
@@ -24,27 +17,19 @@ void load_tool(void) {
         observer(&(struct work){.kind = WORK_INITIALIZED});
 }
 
-static void report(struct work work, CUstream stream) {
+void report_work(struct work work, CUstream stream) {
+    if (!observer)
+        return;
     work.device = current_context()->device;
     work.stream = stream ? 13 : 7;
     struct object *graph = capturing_graph(stream);
-    struct captured *latest = graph ? malloc(sizeof *latest) : NULL;
-    if (latest) {
-        *latest = (struct captured){work, graph->work};
-        graph->work = latest;
-    } else {
+    if (graph)
+        add_node(graph, work);
+    else
         observer(&work);
-    }
 }
 
-void report_replay(const struct captured *work, CUstream stream) {
-    if (work) {
-        report_replay(work->earlier, stream);
-        report(work->work, stream);
-    }
-}
-
-static enum place place_of(CUdeviceptr address) {
+static enum memory_kind place_of(CUdeviceptr address) {
     enum space space;
     CUdevice device;
     if (!arena_find(address, &space, &device))
@@ -52,24 +37,35 @@ static enum place place_of(CUdeviceptr address) {
     return space == PINNED ? IN_PINNED : space == MANAGED ? IN_MANAGED : IN_DEVICE;
 }
 
-void report_kernel(CUfunction function, const unsigned grid[3], const unsigned block[3], unsigned shared_bytes,
-                   CUstream stream) {
-    if (!observer)
-        return;
+struct work kernel_work(CUfunction function, const unsigned grid[3], const unsigned block[3], unsigned shared_bytes) {
     struct object *kernel = object_of(function, KERNEL) ?: object_of(function, FUNCTION);
-    struct work work = {.kind = WORK_KERNEL, .name = kernel->name, .shared_bytes = shared_bytes};
+    struct work work = {.kind = WORK_KERNEL, .name = kernel ? kernel->name : NULL, .shared_bytes = shared_bytes};
     work.duration_ns = settings.block_ns * grid[0] * grid[1] * grid[2];
     memcpy(work.grid, grid, sizeof work.grid);
     memcpy(work.block, block, sizeof work.block);
-    report(work, stream);
+    return work;
+}
+
+struct work copy_work(CUdeviceptr to, CUdeviceptr from, uint64_t bytes) {
+    return (struct work){.kind = WORK_COPY, .to = place_of(to), .from = place_of(from), .bytes = bytes};
+}
+
+struct work fill_work(CUdeviceptr to, uint64_t bytes) {
+    return (struct work){.kind = WORK_FILL, .to = place_of(to), .bytes = bytes};
+}
+
+void report_kernel(CUfunction function, const unsigned grid[3], const unsigned block[3], unsigned shared_bytes,
+                   CUstream stream) {
+    if (observer)
+        report_work(kernel_work(function, grid, block, shared_bytes), stream);
 }
 
 void report_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes, CUstream stream) {
     if (observer)
-        report((struct work){.kind = WORK_COPY, .to = place_of(to), .from = place_of(from), .bytes = bytes}, stream);
+        report_work(copy_work(to, from, bytes), stream);
 }
 
 void report_fill(CUdeviceptr to, uint64_t bytes, CUstream stream) {
     if (observer)
-        report((struct work){.kind = WORK_FILL, .to = place_of(to), .bytes = bytes}, stream);
+        report_work(fill_work(to, bytes), stream);
 }

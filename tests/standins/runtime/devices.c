@@ -1,15 +1,33 @@
 /* Devices. As in the real runtime, a thread's device is that of its current driver context. */
+#include <dlfcn.h>
+
 #include "runtime.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUcontext primaries[MAX_DEVICES];
+
+/* Gets a primary context through no public function, and for STANDIN_RETAIN=late retains it once it is current. */
+static cudaError_t take_privately(int device, bool retains) {
+    __typeof__(standin_primary_context) *take =
+        dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), "standin_primary_context");
+    TRY(remember((cudaError_t)take(&primaries[device], device)));
+    if (!retains)
+        return cudaSuccess;
+    return CALL(cuCtxSetCurrent, primaries[device]) ?: CALL(cuDevicePrimaryCtxRetain, &primaries[device], device);
+}
+
+static cudaError_t take_primary(int device) {
+    const char *order = getenv("STANDIN_RETAIN");
+    return order ? take_privately(device, !strcmp(order, "late"))
+                 : CALL(cuDevicePrimaryCtxRetain, &primaries[device], device);
+}
 
 cudaError_t primary_context(int device, CUcontext *context) {
     TRY(load_driver());
     if (device < 0 || device >= MAX_DEVICES)
         return remember(cudaErrorInvalidDevice);
     pthread_mutex_lock(&lock);
-    cudaError_t error = primaries[device] ? cudaSuccess : CALL(cuDevicePrimaryCtxRetain, &primaries[device], device);
+    cudaError_t error = primaries[device] ? cudaSuccess : take_primary(device);
     *context = primaries[device];
     pthread_mutex_unlock(&lock);
     return error;
@@ -18,7 +36,9 @@ cudaError_t primary_context(int device, CUcontext *context) {
 RUNTIME(cudaSetDevice, (int device)) {
     CUcontext context;
     TRY(primary_context(device, &context));
-    return CALL(cuCtxSetCurrent, context);
+    CUcontext current;
+    TRY(CALL(cuCtxGetCurrent, &current));
+    return current == context && getenv("STANDIN_RETAIN") ? cudaSuccess : CALL(cuCtxSetCurrent, context);
 }
 
 cudaError_t bind_context(void) {

@@ -1,4 +1,4 @@
-/* Stream capture and graphs. Parameters that the stand-in driver does not read are not passed on. */
+/* Stream capture and graphs. The parameters of copy nodes, and those that change a node, are not passed on. */
 #include "runtime.h"
 
 RUNTIME_PTSZ(cudaStreamBeginCapture, (cudaStream_t stream, enum cudaStreamCaptureMode mode)) {
@@ -80,7 +80,7 @@ RUNTIME(cudaGraphAddChildGraphNode, (NEW_NODE, size_t count, cudaGraph_t child))
 }
 
 RUNTIME(cudaGraphAddMemsetNode, (NEW_NODE, size_t count, const struct cudaMemsetParams *fill)) {
-    return CALL(cuGraphAddMemsetNode, node, graph, after, count, NULL, NULL);
+    return CALL(cuGraphAddMemsetNode, node, graph, after, count, (const CUDA_MEMSET_NODE_PARAMS *)fill, NULL);
 }
 
 #define ADDS_COPY(name, ...)                                                                                           \

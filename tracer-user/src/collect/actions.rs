@@ -26,7 +26,7 @@ impl Slots<'_> {
     }
 
     /// Only a call that fails can ask for more than fits in 64 bits.
-    fn volume(self, width: Option<u64>) -> Option<u64> {
+    pub(super) fn volume(self, width: Option<u64>) -> Option<u64> {
         width?.checked_mul(self.get_or(slot::HEIGHT, 1)?)?.checked_mul(self.get_or(slot::DEPTH, 1)?)
     }
 
@@ -94,7 +94,7 @@ impl Slots<'_> {
             Kind::Graph(op) => {
                 Action::Graph(GraphCall { op, handle, source: self.get(slot::SOURCE_GRAPH), external: false })
             }
-            Kind::LoadImage | Kind::Find(_) | Kind::Handle(..) | Kind::Poll => return None,
+            Kind::LoadImage | Kind::Find(_) | Kind::Handle(..) | Kind::Poll | Kind::Node(..) => return None,
             Kind::Plain | Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register => return None,
         })
     }

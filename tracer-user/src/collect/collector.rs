@@ -123,10 +123,14 @@ impl Collector {
         tracee.introduce(sink);
         let slots = Slots { row, call };
         let nested = call.has(record::Call::NESTED);
-        let (single, elements);
+        let (single, elements, node);
         let action = match row.kind {
             Kind::Region(op) => return self.regions.nvtx(tracee, row, op, call, sink),
-            Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::LoadImage | Kind::Find(_) if nested => Action::None,
+            Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::LoadImage | Kind::Find(_) | Kind::Node(..)
+                if nested =>
+            {
+                Action::None
+            }
             Kind::Copy(_) if row.fetches(slot::COUNT) => {
                 elements = self.batches.remove(&call.header.thread).unwrap_or_default();
                 Action::Copy { copies: &elements, whole: call.value(slot::COUNT) == Some(elements.len() as u64) }
@@ -146,6 +150,13 @@ impl Collector {
                 kernel: self.kernels.launched(tracee, call, &mut self.namer, sink),
                 shape: slots.shape(),
             },
+            Kind::Node(op, params) => {
+                node = slots.node(op, params, |handle| {
+                    (!self.tracer.options.no_launches)
+                        .then(|| self.kernels.of_handle(tracee, handle, call, &mut self.namer, sink))
+                });
+                Action::Node(&node)
+            }
             Kind::LookUp | Kind::Alias | Kind::Register => {
                 self.kernels.bind(tracee, row.kind, call);
                 Action::None

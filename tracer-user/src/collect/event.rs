@@ -4,6 +4,7 @@ use gputrace_ebpf::control::LostCalls;
 use serde::{Deserialize, Serialize};
 
 pub use super::memory::{Home, Location as MemoryLocation, MemoryAction, PoolAction};
+pub use super::nodes::{NodeCall, NodeWork};
 pub use super::task_event::{Flight, Happening, Opener, TaskEvent};
 pub use super::tensors::{PyTorch, TensorAction, TensorChange, TensorTracing};
 pub use crate::symbols::KernelId;
@@ -162,6 +163,7 @@ pub enum Action<'a> {
     Map(Remap),
     Tensor(TensorAction),
     Graph(GraphCall),
+    Node(&'a NodeCall),
     SetDevice(u32),
     NewContext {
         context: u64,

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     probes::api::{Kind, layouts::IMAGE_HEAD_OFFSETS},
     symbols::{Code, FileId, Image, Namer, Question, StackId, demangle},
+    target::ProcessId,
 };
 
 /// The longest name that is read from the target's memory.
@@ -50,6 +51,15 @@ impl Handles {
     pub fn forget_launched(&mut self) {
         self.launched.clear();
     }
+
+    /// What a handle stands for, at the end of its chain of aliases.
+    fn origin(&self, handle: u64) -> u64 {
+        let next = |handle: &u64| match self.bindings.get(handle)? {
+            Binding::Alias(other) => Some(*other),
+            _ => None,
+        };
+        std::iter::successors(Some(handle), next).take(MAX_ALIASES).last().unwrap_or(handle)
+    }
 }
 
 /// Tells images apart: kernels of one name in different ones can use different resources.
@@ -76,6 +86,8 @@ impl ImageKey {
 pub struct Kernels {
     count: u32,
     by_symbol: FxHashMap<(Vec<u8>, Option<ImageKey>), KernelId>,
+    /// Those known only by where their host stub lies in a file. They outlast the unloading of other libraries.
+    by_stub: FxHashMap<(ProcessId, FileId, u64), KernelId>,
     /// Names that were sent ahead of their call, by thread.
     sent: FxHashMap<u32, Vec<u8>>,
     /// Those that may stay without a name, and have no stack yet.
@@ -128,13 +140,18 @@ impl Kernels {
                 Binding::Named(name, image)
             }),
         };
-        tracee.handles.launched.remove(&handle);
-        match binding {
+        let was_bound = match binding {
             // A kernel handle may serve as a function handle as it is.
-            Some(Binding::Alias(other)) if other == handle => None,
-            Some(binding) => tracee.handles.bindings.insert(handle, binding),
-            None => tracee.handles.bindings.remove(&handle),
+            Some(Binding::Alias(other)) if other == handle => return,
+            Some(binding) => {
+                tracee.handles.bindings.insert(handle, binding);
+                true
+            }
+            None => tracee.handles.bindings.remove(&handle).is_some(),
         };
+        if was_bound {
+            tracee.handles.launched.remove(&handle);
+        }
     }
 
     #[inline]
@@ -145,13 +162,28 @@ impl Kernels {
         namer: &mut Namer,
         sink: &mut impl Sink,
     ) -> KernelId {
-        let handle = call.value(slot::HANDLE).filter(|handle| *handle != 0);
-        let handle = handle.or(call.value(slot::NODE_KERNEL)).unwrap_or(0);
+        self.of_handle(tracee, call.value(slot::HANDLE).unwrap_or(0), call, namer, sink)
+    }
+
+    #[inline]
+    pub(super) fn of_handle(
+        &mut self,
+        tracee: &mut Tracee,
+        handle: u64,
+        call: &record::Call,
+        namer: &mut Namer,
+        sink: &mut impl Sink,
+    ) -> KernelId {
         if let Some(kernel) = tracee.handles.launched.get(&handle) {
             return *kernel;
         }
-        let kernel = self.identify(tracee, handle, call.caller.wrapping_sub(1), namer, sink);
-        tracee.handles.launched.insert(handle, kernel);
+        // NCCL asks for a kernel's function handle before every launch. That binds the handle anew, so the kernel is
+        // also remembered under what the handle stands for.
+        let origin = tracee.handles.origin(handle);
+        let known = tracee.handles.launched.get(&origin).copied();
+        let kernel =
+            known.unwrap_or_else(|| self.identify(tracee, handle, origin, call.caller.wrapping_sub(1), namer, sink));
+        tracee.handles.launched.extend([(origin, kernel), (handle, kernel)]);
         kernel
     }
 
@@ -165,30 +197,31 @@ impl Kernels {
         &mut self,
         tracee: &Tracee,
         handle: u64,
+        origin: u64,
         caller: u64,
         namer: &mut Namer,
         sink: &mut impl Sink,
     ) -> KernelId {
-        let mut origin = handle;
-        for _ in 0..MAX_ALIASES {
-            match tracee.handles.bindings.get(&origin) {
-                Some(Binding::Named(name, image)) => {
-                    return self.in_image(tracee, name.clone(), image.clone(), namer, sink);
-                }
-                Some(Binding::NameAt(address)) => {
-                    let Some(name) = read_name(tracee, *address) else { break };
-                    let image = tracee.space.holding(*address).map(|module| Image::Registered(module.elf.clone()));
-                    return self.in_image(tracee, name, image, namer, sink);
-                }
-                Some(Binding::Enumerated(image)) => return self.enumerated(tracee, origin, image, namer, sink),
-                Some(Binding::Alias(other)) => origin = *other,
-                None => break,
+        match tracee.handles.bindings.get(&origin) {
+            Some(Binding::Named(name, image)) => {
+                return self.in_image(tracee, name.clone(), image.clone(), namer, sink);
             }
+            Some(Binding::NameAt(address)) if let Some(name) = read_name(tracee, *address) => {
+                let image = tracee.space.holding(*address).map(|module| Image::Registered(module.elf.clone()));
+                return self.in_image(tracee, name, image, namer, sink);
+            }
+            Some(Binding::Enumerated(image)) => return self.enumerated(tracee, origin, image, namer, sink),
+            _ => {}
         }
         if let Some(module) = tracee.space.find(origin) {
             let (file, address) = (module.elf.file_name(), origin.wrapping_sub(module.bias));
+            let key = (tracee.id, module.elf.id, address);
+            if let Some(kernel) = self.by_stub.get(&key) {
+                return *kernel;
+            }
             let kernel = self.unnamed(format!("{UNNAMED_KERNEL} at {file}+{address:#x}]"), sink);
             namer.ask(&tracee.process, module, Question::KernelAt(kernel, address));
+            self.by_stub.insert(key, kernel);
             return kernel;
         }
         let kernel =

@@ -11,6 +11,7 @@ mod gap;
 mod kernels;
 mod losses;
 mod memory;
+mod nodes;
 mod opencl;
 mod python;
 mod reader;

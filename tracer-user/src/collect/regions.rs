@@ -29,6 +29,7 @@ const UNNAMED: &str = "(no name)";
 const UNREAD: &str = "(name could not be read)";
 /// Without a tool, NVTX gives every registered string the handle 0.
 const UNREGISTERED: &str = "(registered name: needs run --nvtx)";
+const FORGOTTEN: &str = "(registered name: too many to keep)";
 
 #[derive(Default)]
 pub struct Regions {
@@ -127,7 +128,8 @@ impl Regions {
         match form.zip(address) {
             None => name.push_str(UNREAD),
             Some((message::REGISTERED, handle)) => {
-                name.push_str(self.strings.get(&(tracee.id, handle)).map_or(UNREGISTERED, String::as_str));
+                let unknown = if handle != 0 && self.strings.len() == MAX_HANDLES { FORGOTTEN } else { UNREGISTERED };
+                name.push_str(self.strings.get(&(tracee.id, handle)).map_or(unknown, String::as_str));
             }
             Some((form @ (message::ASCII | message::UNICODE), address @ 1..)) => match label {
                 Some(label) => push_text(name, &label.text, form),

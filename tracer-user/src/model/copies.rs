@@ -48,6 +48,13 @@ pub struct TransferKind {
     pub to_device: Option<u32>,
 }
 
+impl TransferKind {
+    /// CUDA returns from a copy with no end on the host before it is done, even from a synchronous one.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.synchronous && matches!(self.direction, Direction::HtoD | Direction::DtoH | Direction::HtoH)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TransferKey {
     pub process: ProcessId,
@@ -64,20 +71,47 @@ pub struct Transfers {
     pub sizes: Log2Histogram,
     /// Host time in the calls. `None` without return probes.
     pub total_ns: Option<u64>,
-    /// Of the copies whose size and time are both known: their bytes, their time less the probes' estimated share, and
-    /// that share.
+    /// Of the copies whose size and time are both known, and that had no earlier work to wait for: their bytes, their
+    /// time less the probes' estimated share, and that share.
     pub timed_bytes: u64,
     pub timed_ns: u64,
     pub probe_ns: u64,
     /// Of `count`, those with no host time: a graph replayed them, or their return was not seen.
     #[serde(default)]
     pub untimed: u64,
+    #[serde(default)]
+    pub behind_work: BehindWork,
+}
+
+/// Copies whose calls may first have waited for earlier work on the device, so that their time is not all their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BehindWork {
+    pub count: u64,
+    pub bytes: u64,
+    /// An estimate of their own time: for each, its call's time or that of a quick copy, whichever is less.
+    pub copy_ns: u64,
+}
+
+impl BehindWork {
+    /// What a quick copy from pageable memory takes over PCIe: this long, and its bytes at this rate.
+    const CALL_NS: u64 = 10_000;
+    pub(crate) const BYTES_PER_NS: u64 = 10;
+
+    fn of(bytes: u64, call_ns: u64) -> Self {
+        Self { count: 1, bytes, copy_ns: call_ns.min(Self::CALL_NS + bytes / Self::BYTES_PER_NS) }
+    }
+}
+
+impl Merge for BehindWork {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: count, bytes, copy_ns);
+    }
 }
 
 impl Merge for Transfers {
     fn absorb(&mut self, later: &Self) {
         merge_fields!(self, later: count, bytes, unsized_copies, sizes, total_ns, timed_bytes, timed_ns, probe_ns);
-        self.untimed.absorb(&later.untimed);
+        merge_fields!(self, later: untimed, behind_work);
     }
 }
 
@@ -90,13 +124,21 @@ pub struct Copies {
 
 impl Copies {
     /// Counts the copies of one call, and returns their size. `own_ns` is its time, less the probes' share.
-    pub fn count(&mut self, call: &Call, copies: &[Copy], own_ns: u64, state: &ProcessState, sites: &Sites) -> Size {
+    pub fn count(
+        &mut self,
+        call: &Call,
+        copies: &[Copy],
+        own_ns: u64,
+        state: &mut ProcessState,
+        sites: &Sites,
+    ) -> Size {
         let (failed, took_ns) = match call.outcome {
             Outcome::Returned { end_ns, status } => (status != 0, Some(end_ns.saturating_sub(call.start_ns))),
             _ => (false, None),
         };
         let share = |ns: u64| ns / copies.len() as u64;
         let mut size = Size { bytes: 0, whole: true };
+        let is_behind_work = state.backlog.may_delay(call, &state.devices);
         for copy in copies {
             let (known, kind) = (state.bytes(copy), kind_of(call, copy, state, sites));
             let bytes = known.unwrap_or(0);
@@ -116,7 +158,17 @@ impl Copies {
             sum.unsized_copies += unsized_copies;
             sum.total_ns.absorb(&took_ns.map(share));
             known.into_iter().for_each(|bytes| sum.sizes.record(bytes));
-            if let (Some(bytes), Some(took_ns)) = (known, took_ns) {
+            // Whatever its name, a function that copies to pageable memory returns only when it is done. One that
+            // copies from there may wait too, and leaves only the end of its own copy behind.
+            let is_pageable = kind.host_memory == Some(HostMemory::Pageable);
+            let blocks = kind.is_awaited() || (is_pageable && kind.direction == Direction::DtoH);
+            let may_block = blocks || kind.host_memory.is_some_and(|memory| memory != HostMemory::Pinned);
+            if took_ns.is_some() && (blocks || !is_pageable) {
+                state.backlog.copy(call, blocks, &state.devices);
+            }
+            if let (Some(bytes), Some(_), true) = (known, took_ns, may_block && is_behind_work) {
+                sum.behind_work.absorb(&BehindWork::of(bytes, share(own_ns)));
+            } else if let (Some(bytes), Some(took_ns)) = (known, took_ns) {
                 sum.timed_bytes.absorb(&bytes);
                 sum.timed_ns.absorb(&share(own_ns));
                 sum.probe_ns.absorb(&share(took_ns.saturating_sub(own_ns)));

@@ -18,6 +18,8 @@ pub struct Devices {
     threads: FxHashMap<ThreadId, Vec<Current>>,
     contexts: FxHashMap<u64, Current>,
     named: FxHashSet<u32>,
+    /// The context that the runtime last made current inside a thread's open call, and when.
+    set_inside: FxHashMap<ThreadId, (u64, u64)>,
 }
 
 /// CUDA sets no limit, but a program that only ever pushes must not grow gputrace.
@@ -27,12 +29,54 @@ impl Devices {
     /// A process that was already running may have chosen its devices unseen.
     pub fn new(from_start: bool) -> Self {
         let initial = Current { device: from_start.then_some(0), context: None };
-        Self { initial, threads: FxHashMap::default(), contexts: FxHashMap::default(), named: FxHashSet::default() }
+        let (threads, contexts, named, set_inside) = Default::default();
+        Self { initial, threads, contexts, named, set_inside }
     }
 
     #[inline]
     pub fn current(&self, thread: ThreadId) -> Current {
-        self.threads.get(&thread).and_then(|stack| stack.last().copied()).unwrap_or(self.initial)
+        self.threads.get(&thread).and_then(|stack| stack.last()).map_or(self.initial, |current| self.resolve(*current))
+    }
+
+    /// Fills in what has been learnt of a context since it was made current. The runtime gets primary contexts through
+    /// a private interface of the driver's, so it can use one before any traced call has returned its handle.
+    #[inline]
+    pub fn resolve(&self, current: Current) -> Current {
+        match current {
+            Current { device: None, context: Some(context) } => self.contexts.get(&context).copied().unwrap_or(current),
+            _ => current,
+        }
+    }
+
+    /// Whether a context was made current with nothing known of it, so that someone holds it unseen.
+    pub fn is_held_unseen(&self, context: u64) -> bool {
+        self.threads.values().flatten().any(|it| *it == Current { device: None, context: Some(context) })
+    }
+
+    /// Takes a `cuCtxSetCurrent` that was made inside another call.
+    pub fn set_inside(&mut self, thread: ThreadId, context: u64, at_ns: u64) {
+        self.set_inside.insert(thread, (context, at_ns));
+    }
+
+    /// Takes the end of a runtime call that began at `start_ns`. A context that it left current is the primary one of
+    /// the thread's device, so whichever of the two is known tells the other.
+    #[inline]
+    pub fn runtime_returned(&mut self, thread: ThreadId, start_ns: u64) {
+        if self.set_inside.is_empty() {
+            return;
+        }
+        let left = self.set_inside.remove(&thread).filter(|(context, at_ns)| *context != 0 && *at_ns >= start_ns);
+        match (left, self.current(thread)) {
+            (Some((context, _)), Current { device: Some(device), context: None })
+                if !self.contexts.contains_key(&context) =>
+            {
+                self.new_context(context, device, true);
+            }
+            (Some((context, _)), Current { device: None, .. }) if self.contexts.contains_key(&context) => {
+                self.set_context(thread, context);
+            }
+            _ => {}
+        }
     }
 
     /// Whether the process has been seen to use more than one device.
@@ -93,5 +137,6 @@ impl Devices {
 
     pub fn forget(&mut self, thread: ThreadId) {
         self.threads.remove(&thread);
+        self.set_inside.remove(&thread);
     }
 }

@@ -137,6 +137,7 @@ impl Fold {
                 self.interval.quality.lost_events += count;
                 for state in self.processes.values_mut() {
                     state.knows_every_block = false;
+                    state.backlog.doubt();
                     state.graphs.lose(None, until_ns);
                     state.handle_ledger.lose(None, until_ns);
                     Space::WITH_TENSORS.into_iter().for_each(|space| state.doubt_all(space, until_ns, &mut self.sites));
@@ -166,6 +167,9 @@ impl Fold {
             Event::Process(id, process) => {
                 let state = self.processes.entry(id).or_insert_with(|| ProcessState::new(&process));
                 state.knows_every_block &= !process.entry_only && self.sees_driver;
+                if self.meta.run.no_launches || !self.sees_driver {
+                    state.backlog.miss_launches();
+                }
                 if self.remember_frees {
                     state.freed.get_or_insert_default();
                 }
@@ -367,6 +371,9 @@ impl Fold {
             && failed
         {
             self.incidents.failed(call, status, self.origin_ns, state, &self.sites);
+        }
+        if !failed {
+            state.backlog.call(call, &state.devices);
         }
         quality.abandoned_calls += u64::from(call.outcome == Outcome::Abandoned);
         count_short_stack(call, &self.cuts, quality);

@@ -1,18 +1,25 @@
 //! Follows one process's stream captures and graphs, to know what each replay runs.
 
+mod contents;
+mod executable;
+mod templates;
+
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use self::contents::{Contents, Step, Work};
+use self::{
+    contents::Part,
+    executable::{Executable, Node},
+    templates::{Member, Templates},
+};
 use super::{Gap, GraphWork, Merge, Nodes};
 use crate::{
-    collect::event::{Action, Alloc, BlockId, Call, Copy, GraphCall, KernelId, Outcome, Queue, Shape, ThreadId},
+    collect::event::{Call, GraphCall, NodeCall, NodeWork, Outcome, Queue, ThreadId},
     probes::api::{GraphOp, Kind, Row},
-    symbols::StackId,
 };
 
-/// Steps, and pairs of kernel and shape, kept of one graph.
-const MAX_NODES: usize = 100_000;
 /// Graphs, executable graphs, and streams and events in captures, each. Later ones are not known.
 const MAX_HANDLES: usize = 100_000;
 /// Executable graphs that are reported apart.
@@ -21,80 +28,6 @@ const MAX_NUMBER: u32 = 10_000;
 const THREADS_OWN: [u64; 2] = [0, 2];
 /// `cudaErrorStreamCaptureWrongThread`, the one failure of an end on the right stream that leaves the capture open.
 const WRONG_THREAD: i32 = 908;
-
-/// The work of a graph.
-#[derive(Clone, Default)]
-pub struct Contents {
-    pub kernels: FxHashMap<(KernelId, Option<Shape>), u64>,
-    /// What bears on memory, in the order in which it was recorded.
-    pub steps: Vec<Step>,
-    pub nodes: Nodes,
-    gap: Option<Gap>,
-    /// When the first call that built it was made.
-    began_ns: u64,
-}
-
-#[derive(Clone, Copy)]
-pub struct Step {
-    pub row: &'static Row,
-    pub stack: Option<StackId>,
-    pub work: Work,
-}
-
-#[derive(Clone, Copy)]
-pub enum Work {
-    Alloc(Alloc),
-    Free(BlockId),
-    Copy(Copy),
-}
-
-impl Contents {
-    fn new(began_ns: u64, gap: Option<Gap>) -> Self {
-        Self { began_ns, gap, ..Self::default() }
-    }
-
-    fn doubt(&mut self, gap: Gap) {
-        self.gap = self.gap.max(Some(gap));
-    }
-
-    fn is_full(&mut self, more: usize) -> bool {
-        let is_full = self.steps.len() + self.kernels.len() + more > MAX_NODES;
-        self.gap = self.gap.max(is_full.then_some(Gap::TooLarge));
-        is_full
-    }
-
-    fn add(&mut self, call: &Call, nodes: &Nodes) {
-        if self.is_full(1) {
-            return;
-        }
-        self.nodes.absorb(nodes);
-        let step = |work| Step { row: call.row, stack: call.stack, work };
-        match call.action {
-            Action::Launch { kernel, shape } => *self.kernels.entry((kernel, shape)).or_default() += 1,
-            Action::Alloc(alloc) => self.steps.push(step(Work::Alloc(alloc))),
-            Action::Free(block) => self.steps.push(step(Work::Free(block))),
-            Action::Copy { copies, .. } => self.steps.extend(copies.iter().map(|copy| step(Work::Copy(*copy)))),
-            _ => {}
-        }
-    }
-
-    fn append(&mut self, other: &Self) {
-        (self.gap, self.began_ns) = (self.gap.max(other.gap), self.began_ns.min(other.began_ns));
-        if !self.is_full(other.steps.len() + other.kernels.len()) {
-            other.kernels.iter().for_each(|(key, count)| self.kernels.entry(*key).or_default().absorb(count));
-            self.steps.extend(&other.steps);
-            self.nodes.absorb(&other.nodes);
-        }
-    }
-
-    /// Keeps the memory nodes, which CUDA lets nothing change.
-    fn change(&mut self) {
-        self.kernels.clear();
-        self.steps.retain(|step| !matches!(step.work, Work::Copy(_)));
-        self.nodes = Nodes { allocs: self.nodes.allocs, frees: self.nodes.frees, ..Nodes::default() };
-        self.doubt(Gap::Changed);
-    }
-}
 
 /// The legacy stream cannot be captured, nor used while its thread's own stream is. So where it matters, the null
 /// stream is the thread's own.
@@ -105,14 +38,9 @@ enum Stream {
 }
 
 struct Capture {
-    contents: Contents,
+    contents: Arc<Contents>,
     /// The graph that it adds to, if it makes no new one.
     into: Option<u64>,
-}
-
-struct Executable {
-    number: u32,
-    contents: Arc<Contents>,
 }
 
 /// A launch of an executable graph.
@@ -129,7 +57,7 @@ pub struct Graphs {
     /// Each stream that is in a capture, and each event that was last recorded in one, with that first stream.
     streams: FxHashMap<Stream, Stream>,
     events: FxHashMap<u64, Stream>,
-    graphs: FxHashMap<u64, Arc<Contents>>,
+    graphs: Templates,
     executables: FxHashMap<u64, Executable>,
     numbered: u32,
     /// When a call that may have built a graph was last lost, and when the end of a capture was.
@@ -146,6 +74,7 @@ impl Graphs {
     pub fn lose(&mut self, row: Option<&Row>, until_ns: u64) {
         let builds = |row: &Row| match row.kind {
             Kind::Graph(op) => op != GraphOp::Launch,
+            Kind::Node(..) => true,
             _ => row.destination.is_some(),
         };
         if row.is_none_or(builds) {
@@ -158,7 +87,7 @@ impl Graphs {
 
     /// Whether a call of the function can free blocks by running a graph.
     pub fn may_free(&self, row: &Row) -> bool {
-        row.kind == Kind::Graph(GraphOp::Launch) && self.executables.values().any(|it| it.contents.nodes.frees != 0)
+        row.kind == Kind::Graph(GraphOp::Launch) && self.executables.values().any(Executable::frees)
     }
 
     /// Whether the call's work would be recorded instead of run.
@@ -168,7 +97,9 @@ impl Graphs {
             Queue::Graph(_) => true,
             _ if self.captures.is_empty() => false,
             Queue::Unread => {
-                self.captures.values_mut().for_each(|capture| capture.contents.doubt(Gap::UnreadNodes));
+                self.captures
+                    .values_mut()
+                    .for_each(|capture| Arc::make_mut(&mut capture.contents).doubt(Gap::UnreadNodes));
                 false
             }
             _ => self.origin(call).is_some(),
@@ -197,7 +128,7 @@ impl Graphs {
 
     fn capture_mut(&mut self, call: &Call) -> Option<&mut Contents> {
         let origin = self.origin(call)?;
-        self.captures.get_mut(&origin).map(|capture| &mut capture.contents)
+        self.captures.get_mut(&origin).map(|capture| Arc::make_mut(&mut capture.contents))
     }
 
     fn close(&mut self, origin: Stream) -> Option<Capture> {
@@ -207,45 +138,96 @@ impl Graphs {
         Some(capture)
     }
 
-    fn graph(&self, handle: Option<u64>, call: &Call) -> Arc<Contents> {
-        let known = handle.and_then(|handle| self.graphs.get(&handle)).cloned();
-        known.unwrap_or_else(|| Arc::new(Contents::new(call.start_ns, Some(Gap::NotSeen))))
+    /// Makes sure that a graph which a call adds to is known, if only as one that was not seen being built.
+    fn expect_graph(&mut self, handle: u64, call: &Call) {
+        if !self.graphs.contains(handle) {
+            // A program can ask for the graph of an open capture and add to it, and so for that of a child node.
+            self.captures.values_mut().for_each(|capture| Arc::make_mut(&mut capture.contents).doubt(Gap::UnreadNodes));
+            self.graphs.create(handle, self.graphs.contents(None, call.start_ns));
+        }
     }
 
     fn graph_mut(&mut self, handle: u64, call: &Call) -> Option<&mut Contents> {
-        if !self.graphs.contains_key(&handle) {
-            // A program can ask for the graph of an open capture and add to it, and so for that of a child node.
-            self.captures.values_mut().for_each(|capture| capture.contents.doubt(Gap::UnreadNodes));
-            let unknown = self.graph(None, call);
-            insert(&mut self.graphs, handle, unknown);
-        }
-        self.graphs.get_mut(&handle).map(Arc::make_mut)
+        self.expect_graph(handle, call);
+        self.graphs.rest_mut(handle)
     }
 
     fn executable(&mut self, handle: u64, call: &Call) -> Option<&mut Executable> {
         if !self.executables.contains_key(&handle) {
-            self.instantiate(handle, self.graph(None, call));
+            self.instantiate(handle, None, call);
         }
         self.executables.get_mut(&handle)
     }
 
-    fn instantiate(&mut self, handle: u64, contents: Arc<Contents>) {
+    fn instantiate(&mut self, handle: u64, graph: Option<u64>, call: &Call) {
         self.numbered = self.numbered.saturating_add(1);
         let number = if self.numbered <= MAX_NUMBER { self.numbered } else { 0 };
-        insert(&mut self.executables, handle, Executable { number, contents });
+        insert(&mut self.executables, handle, Executable::new(number, self.graphs.nodes(graph, call.start_ns)));
     }
 
     /// What a graph launch runs. `None` if it is itself recorded.
     pub fn launch(&mut self, call: &Call, handle: Option<u64>, succeeded: bool) -> Option<Replay> {
         let known = handle.and_then(|handle| self.executable(handle, call));
-        let known = known.map(|executable| (executable.number, executable.contents.clone()));
-        let (number, contents) = known.unwrap_or_else(|| (0, self.graph(None, call)));
+        let known = known.map(|executable| (executable.number, executable.contents()));
+        let (number, contents) = known.unwrap_or_else(|| (0, self.graphs.contents(None, call.start_ns)));
         if let Some(capture) = self.capture_mut(call).filter(|_| succeeded) {
             capture.append(&contents);
             return None;
         }
         let gap = contents.gap.max((contents.began_ns <= self.lost_ns).then_some(Gap::LostEvents));
         Some(Replay { number, contents, gap })
+    }
+
+    /// Takes a call about one node that has not failed. `copy_bytes` is the size of the node's copy, if it has one.
+    pub fn edit(&mut self, call: &Call, edit: &NodeCall, copy_bytes: u64, work: &mut GraphWork) -> Option<()> {
+        let (NodeCall { op, owner, node, .. }, now_ns) = (*edit, call.start_ns);
+        let part = match (edit.work, op) {
+            (NodeWork::Uncounted, _) => return None,
+            (NodeWork::Destroyed, _) => return self.set_node(node, None),
+            (NodeWork::Enabled(enabled), _) => return self.executable(owner?, call).map(|it| it.enable(node, enabled)),
+            (NodeWork::Child { graph, .. }, GraphOp::ChangeExecutable) => {
+                let nodes = self.graphs.contains(graph).then(|| self.graphs.nodes(Some(graph), now_ns));
+                let executable = self.executable(owner?, call)?;
+                match nodes {
+                    Some(nodes) => executable.set(node, &nodes),
+                    None => executable.set_unseen(node),
+                }
+                return Some(());
+            }
+            (NodeWork::Child { graph, moved: true }, GraphOp::AddNode) => {
+                self.expect_graph(owner?, call);
+                return self.graphs.add(owner?, node, Member::Moved(graph), now_ns);
+            }
+            (NodeWork::Child { graph, .. }, _) => Part::Group(self.graphs.contents(Some(graph), now_ns)),
+            (NodeWork::Kernel(kernel, shape), _) => Part::Kernel(kernel, shape),
+            (NodeWork::Copy(copy), _) => {
+                Part::Copy(Box::new(Step { row: call.row, stack: call.stack, work: Work::Copy(copy) }), copy_bytes)
+            }
+            (NodeWork::Memset(bytes), _) => Part::Memset(bytes.unwrap_or(0)),
+            (NodeWork::Unread, _) => Part::Group(Contents::new(now_ns, Some(Gap::UnreadNodes)).into()),
+        };
+        match op {
+            GraphOp::ChangeNode => self.set_node(node, Some(Member::Part(part))),
+            GraphOp::ChangeExecutable => self.executable(owner?, call).map(|it| it.set(node, &[Node::new(None, part)])),
+            _ => {
+                // The nodes of a child graph were counted as they were recorded.
+                if !matches!(part, Part::Group(_)) {
+                    work.recorded.absorb(&part.nodes());
+                }
+                self.expect_graph(owner?, call);
+                self.graphs.add(owner?, node, Member::Part(part), now_ns)
+            }
+        }
+    }
+
+    /// Gives a node of a graph new work, or with `None` removes it.
+    fn set_node(&mut self, node: Option<u64>, member: Option<Member>) -> Option<()> {
+        let gap = if member.is_some() { Gap::Patched } else { Gap::Changed };
+        if node.and_then(|node| self.graphs.set(node, member)).is_none() {
+            self.captures.values_mut().for_each(|capture| capture.contents.change(gap));
+            self.graphs.change_all(gap);
+        }
+        Some(())
     }
 
     /// Takes every graph call but a launch.
@@ -260,7 +242,7 @@ impl Graphs {
                 let origin = stream_of(call)?;
                 self.close(origin);
                 let contents = Contents::new(call.start_ns, (op == GraphOp::Recapture).then_some(Gap::Changed));
-                insert(&mut self.captures, origin, Capture { contents, into: handle });
+                insert(&mut self.captures, origin, Capture { contents: contents.into(), into: handle });
                 insert(&mut self.streams, origin, origin);
             }
             GraphOp::RecordEvent => match self.origin(call) {
@@ -269,27 +251,19 @@ impl Graphs {
             },
             GraphOp::WaitEvent => insert(&mut self.streams, stream_of(call)?, *self.events.get(&handle?)?),
             GraphOp::Create => {
-                let original = source.map(|_| self.graph(source, call));
-                insert(
-                    &mut self.graphs,
-                    handle?,
-                    original.unwrap_or_else(|| Contents::new(call.start_ns, None).into()),
-                );
-            }
-            GraphOp::AddChild => {
-                let child = self.graph(source, call);
-                self.graph_mut(handle?, call)?.append(&child);
+                let original = source.map(|_| self.graphs.contents(source, call.start_ns));
+                self.graphs.create(handle?, original.unwrap_or_else(|| Contents::new(call.start_ns, None).into()));
             }
             GraphOp::AddUnread => self.graph_mut(handle?, call)?.doubt(Gap::UnreadNodes),
-            GraphOp::ChangeNode => {
-                self.captures.values_mut().for_each(|capture| capture.contents.change());
-                self.graphs.values_mut().for_each(change);
+            GraphOp::Destroy => self.graphs.destroy(handle?),
+            GraphOp::Instantiate => self.instantiate(handle?, source, call),
+            GraphOp::Update => {
+                let nodes = self.graphs.nodes(source, call.start_ns);
+                self.executable(handle?, call)?.update(&nodes);
             }
-            GraphOp::Destroy => _ = self.graphs.remove(&handle?),
-            GraphOp::Instantiate => self.instantiate(handle?, self.graph(source, call)),
-            GraphOp::Update => self.executable(handle?, call)?.contents = self.graph(source, call),
-            GraphOp::ChangeExecutable => change(&mut self.executable(handle?, call)?.contents),
             GraphOp::DestroyExecutable => _ = self.executables.remove(&handle?),
+            // These go to `edit` and to `launch`.
+            GraphOp::AddNode | GraphOp::AddChild | GraphOp::ChangeNode | GraphOp::ChangeExecutable => {}
             GraphOp::EndCapture | GraphOp::Launch => {}
         }
         Some(())
@@ -297,18 +271,15 @@ impl Graphs {
 
     fn end_capture(&mut self, call: &Call, made: Option<u64>, succeeded: bool, work: &mut GraphWork) -> Option<()> {
         match self.close(stream_of(call)?) {
-            Some(Capture { contents, into: Some(graph) }) => {
-                let graph = self.graph_mut(graph, call)?;
-                graph.append(&contents);
-                if contents.gap == Some(Gap::Changed) {
-                    // A second capture of an allocation adds no second node.
-                    *graph = Contents::new(graph.began_ns, Some(Gap::Changed));
-                }
+            // A second capture of an allocation adds no second node.
+            Some(Capture { contents, into: Some(graph) }) if contents.gap == Some(Gap::Changed) => {
+                self.graphs.create(graph, Contents::new(contents.began_ns, contents.gap).into());
             }
-            Some(Capture { contents, into: None }) => insert(&mut self.graphs, made?, Arc::new(contents)),
+            Some(Capture { contents, into: Some(graph) }) => self.graph_mut(graph, call)?.append(&contents),
+            Some(Capture { contents, into: None }) => self.graphs.create(made?, contents),
             None => {
                 work.unseen_captures += u64::from(succeeded);
-                self.graphs.remove(&made?);
+                self.graphs.destroy(made?);
             }
         }
         Some(())
@@ -318,13 +289,6 @@ impl Graphs {
 fn stream_of(call: &Call) -> Option<Stream> {
     let stream = call.queue.stream()?;
     Some(if THREADS_OWN.contains(&stream) { Stream::Of(call.thread) } else { Stream::Shared(stream) })
-}
-
-fn change(contents: &mut Arc<Contents>) {
-    let Nodes { kernels, copies, memsets, .. } = contents.nodes;
-    if contents.gap != Some(Gap::Changed) || [kernels, copies, memsets] != [0; 3] {
-        Arc::make_mut(contents).change();
-    }
 }
 
 /// Replaces a value, or adds it if there is room.

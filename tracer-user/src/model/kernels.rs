@@ -72,6 +72,8 @@ impl Merge for Replays {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gap {
+    /// A node that cannot be told from the others got new parameters. All are counted as they were recorded.
+    Patched,
     LostEvents,
     UnreadNodes,
     TooLarge,
@@ -83,6 +85,7 @@ pub enum Gap {
 impl Gap {
     pub fn reason(self) -> &'static str {
         match self {
+            Self::Patched => "nodes whose handles gputrace has not seen, such as captured ones, got new parameters",
             Self::LostEvents => "calls that may have built it were lost",
             Self::UnreadNodes => "it has nodes whose work gputrace does not read",
             Self::TooLarge => "it has more nodes than gputrace keeps",

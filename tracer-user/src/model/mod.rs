@@ -1,5 +1,6 @@
 //! A pure fold from events to histograms and ledgers. No I/O, no root.
 
+mod backlog;
 mod births;
 mod calls;
 mod combine;
@@ -26,6 +27,7 @@ mod packed;
 mod pools;
 mod process;
 mod recording;
+mod region_names;
 mod region_sites;
 mod regions;
 mod residency;
@@ -47,7 +49,7 @@ use std::collections::BTreeMap;
 
 pub use self::{
     combine::{Filter, FilterError, MergeError},
-    copies::{HostMemory, TransferKey, TransferKind, Transfers},
+    copies::{BehindWork, HostMemory, TransferKey, TransferKind, Transfers},
     counters::Counters,
     fold::Fold,
     gpu_timing::{Durations, FIRST_SPANS, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork},

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Holdings, LedgerKey, Quality,
+    backlog::Backlog,
     devices::{Current, Devices},
     graphs::Graphs,
     handle_ledger::HandleLedger,
@@ -31,6 +32,7 @@ pub struct ProcessState {
     pub devices: Devices,
     pub graphs: Graphs,
     pub handle_ledger: HandleLedger,
+    pub(super) backlog: Backlog,
     /// Every heap call of the current program was seen.
     pub whole_life: bool,
     /// Every CUDA allocation since the attach is in the ledger.
@@ -59,6 +61,7 @@ impl ProcessState {
             devices: Devices::new(process.from_start),
             graphs: Graphs::default(),
             handle_ledger: HandleLedger::default(),
+            backlog: Backlog::new(process.from_start),
             whole_life: process.held,
             knows_every_block: !process.entry_only,
             from_start: process.from_start,
@@ -84,6 +87,7 @@ impl ProcessState {
         (self.handles, self.pools, self.recent_frees) = (Handles::default(), Pools::new(true), RecentFrees::default());
         self.primary_references = None;
         self.graphs.exec();
+        self.backlog.exec();
         // Its C library may be another than the one that has the probes.
         self.whole_life = false;
     }
@@ -96,6 +100,7 @@ impl ProcessState {
     /// Notes that calls of a function were lost.
     pub fn lost(&mut self, row: &Row) {
         self.knows_every_block &= !row.allocates();
+        self.backlog.doubt();
         self.primary_references = None;
     }
 
@@ -150,6 +155,9 @@ impl ProcessState {
             }
             // The runtime's own context is worth knowing: the program may later use it through the driver.
             (Outcome::Returned { status: 0, .. }, Action::NewContext { context, device, primary }) => {
+                if primary && self.primary_references.is_some() && self.devices.is_held_unseen(context) {
+                    self.primary_references = None;
+                }
                 self.devices.new_context(context, device, primary);
                 if let Some(references) = self.primary_references.as_mut().filter(|_| primary) {
                     *references.entry(device).or_default() += 1;
@@ -157,6 +165,9 @@ impl ProcessState {
                 if !primary && !call.nested {
                     self.devices.push_context(call.thread, context);
                 }
+            }
+            (Outcome::Returned { status: 0, .. }, Action::SetContext(context)) if call.nested => {
+                self.devices.set_inside(call.thread, context, call.start_ns)
             }
             _ if call.nested => {}
             (Outcome::Returned { status: 0, end_ns }, _) => self.succeed(call, end_ns, own_ns, sites, quality),
@@ -212,6 +223,10 @@ impl ProcessState {
         let thread = call.thread;
         if call.row.layer == Layer::Runtime {
             self.primary_references = None;
+            if let Action::SetDevice(device) = call.action {
+                self.devices.set_device(thread, device);
+            }
+            self.devices.runtime_returned(thread, call.start_ns);
         }
         match call.action {
             Action::Alloc(alloc) => self.allocate(call, alloc, end_ns, own_ns, sites, quality),
@@ -229,19 +244,18 @@ impl ProcessState {
                 self.memory(call, action, end_ns, sites, quality);
                 self.free_unused(end_ns, own_ns, sites);
             }
-            Action::SetDevice(device) => self.devices.set_device(thread, device),
             Action::SetContext(context) => self.devices.set_context(thread, context),
             Action::PushContext(context) => self.devices.push_context(thread, context),
             Action::AliasContext { context, of } => self.devices.alias_context(context, of),
             Action::PopContext => self.devices.pop(thread),
             Action::DestroyContext(context) => {
-                self.devices.destroy_context(thread, context);
                 self.end_context(call, sites, |owner| match owner {
                     Some(Current { context: Some(owner), .. }) if owner == context => Survival::Goes,
                     // Its thread's context was set before the attach, and may be this one.
                     Some(Current { device: None, context: None }) => Survival::Unsure,
                     _ => Survival::Stays,
                 });
+                self.devices.destroy_context(thread, context);
             }
             Action::Reset(device) => self.reset(call, device, sites),
             _ => {}
@@ -303,6 +317,7 @@ impl ProcessState {
 
     /// `survival` is given the context of a block, if it has one.
     fn end_context(&mut self, call: &Call, sites: &mut Sites, survival: impl Fn(Option<Current>) -> Survival) {
+        let survival = |owner: Option<Current>| survival(owner.map(|owner| self.devices.resolve(owner)));
         self.ledger.release(call.row.name, sites, |block| survival(block.owner));
         self.handle_ledger.release(call.row.name, &survival);
         self.handles.close_imports(|context| matches!(survival(Some(context)), Survival::Goes));

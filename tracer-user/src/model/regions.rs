@@ -37,6 +37,9 @@ pub struct Region {
     pub parent: Option<RegionId>,
     pub name: Arc<str>,
     pub kind: RegionKind,
+    /// Some passes of this name, here or elsewhere in the tree, went past a limit and were not counted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_missed_passes: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -214,6 +217,8 @@ pub struct RegionCounts {
     pub guessed: u64,
     pub too_deep: u64,
     pub too_many: u64,
+    /// Passes that count under a name which they share with others, such as `step #`.
+    pub renamed: u64,
     /// Beginnings and ends that found no room in the buffer.
     pub lost: u64,
     /// Calls that are in no node of the tree.
@@ -224,7 +229,7 @@ pub struct RegionCounts {
 
 impl Merge for RegionCounts {
     fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: unmatched, guessed, too_deep, too_many, lost, unplaced, unattributed);
+        merge_fields!(self, later: unmatched, guessed, too_deep, too_many, renamed, lost, unplaced, unattributed);
     }
 }
 
@@ -259,7 +264,8 @@ mod tests {
 
     #[test]
     fn a_lineage_that_loops_still_ends() {
-        let region = Region { parent: Some(RegionId(0)), name: "a".into(), kind: RegionKind::Range };
+        let region =
+            Region { parent: Some(RegionId(0)), name: "a".into(), kind: RegionKind::Range, has_missed_passes: false };
         let tables = RegionTables { paths: [(RegionId(0), region)].into(), ..RegionTables::default() };
         assert_eq!(tables.lineage(Some(RegionId(0))).count(), MAX_REGION_DEPTH + 1);
     }

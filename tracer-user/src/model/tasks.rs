@@ -76,9 +76,8 @@ impl Tasks {
             Happening::Marked { at_ns, name } => {
                 let (thread, books) = self.thread(process, id, at_ns);
                 thread.last_ns = at_ns;
-                match books.tree.region(thread.region(), name, RegionKind::Mark) {
-                    Some(region) => books.pass(thread, region, at_ns, None, false),
-                    None => books.counts.too_many += 1,
+                if let Some(region) = books.tree.region(thread.region(), name, RegionKind::Mark, &mut books.counts) {
+                    books.pass(thread, region, at_ns, None, false);
                 }
             }
             Happening::Leapt { at_ns, depth } => {
@@ -271,7 +270,10 @@ impl Books {
     fn pass(&mut self, thread: &Thread, region: RegionId, start_ns: u64, duration_ns: Option<u64>, is_cut: bool) {
         match self.tree.in_region(thread.root, Some(region)) {
             Some(node) => self.tree.add(node, duration_ns, is_cut),
-            None => self.counts.too_many += 1,
+            None => {
+                self.counts.too_many += 1;
+                self.tree.miss(region);
+            }
         }
         let span = Span {
             process: thread.process,

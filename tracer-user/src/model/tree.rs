@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::{Function, Interval, MAX_REGIONS, Merge, Region, RegionId, RegionKind, RegionTables, TaskKey, TaskStats};
+use super::{
+    Function, Interval, MAX_REGIONS, Merge, Region, RegionCounts, RegionId, RegionKind, RegionTables, TaskKey,
+    TaskStats, region_names::RegionNames,
+};
 use crate::{
     probes::api::{Row, RowId},
     target::ProcessId,
@@ -60,11 +63,14 @@ pub struct Tree {
     roots: FxHashMap<(ProcessId, Arc<str>), NodeId>,
     steps: FxHashMap<(NodeId, Step), NodeId>,
     changed: Vec<NodeId>,
-    names: FxHashSet<Arc<str>>,
+    names: RegionNames,
     regions: Vec<Region>,
     /// A name is known by its address, which `names` makes unique.
     region_ids: FxHashMap<(Option<RegionId>, usize, RegionKind), RegionId>,
-    saved_regions: usize,
+    /// The first region of each name and kind.
+    first_ids: FxHashMap<(usize, RegionKind), RegionId>,
+    /// The regions that are new or have changed in this interval.
+    unsaved: Vec<RegionId>,
 }
 
 impl Tree {
@@ -84,25 +90,64 @@ impl Tree {
         &self.nodes[node.0 as usize].0
     }
 
-    /// `None` if it is new, and there is no room for more.
-    pub fn region(&mut self, parent: Option<RegionId>, name: &str, kind: RegionKind) -> Option<RegionId> {
-        let address = |name: &Arc<str>| name.as_ptr() as usize;
-        let known = self.names.get(name).cloned();
-        let id = known.as_ref().and_then(|name| self.region_ids.get(&(parent, address(name), kind)));
-        if id.is_some() || self.regions.len() == MAX_REGIONS {
-            return id.copied();
-        }
-        let (id, name) = (RegionId(self.regions.len() as u16), known.unwrap_or_else(|| name.into()));
-        self.names.insert(name.clone());
-        self.region_ids.insert((parent, address(&name), kind), id);
-        self.regions.push(Region { parent, name, kind });
-        Some(id)
+    /// The region of a pass that begins. `None` if it is new, and there is no room for more.
+    pub fn region(
+        &mut self,
+        parent: Option<RegionId>,
+        name: &str,
+        kind: RegionKind,
+        counts: &mut RegionCounts,
+    ) -> Option<RegionId> {
+        let (name, is_shared) = match kind {
+            RegionKind::Function => (self.names.keep(name), false),
+            _ => self.names.choose(name, self.regions.len()),
+        };
+        counts.renamed += u64::from(is_shared);
+        self.place(parent, name, kind, counts)
     }
 
     /// The region of the same name under another parent.
-    pub fn moved(&mut self, id: RegionId, parent: Option<RegionId>) -> Option<RegionId> {
+    pub fn moved(&mut self, id: RegionId, parent: Option<RegionId>, counts: &mut RegionCounts) -> Option<RegionId> {
         let Region { name, kind, .. } = self.regions[usize::from(id.0)].clone();
-        self.region(parent, &name, kind)
+        self.place(parent, name, kind, counts)
+    }
+
+    fn place(
+        &mut self,
+        parent: Option<RegionId>,
+        name: Arc<str>,
+        kind: RegionKind,
+        counts: &mut RegionCounts,
+    ) -> Option<RegionId> {
+        let key = (parent, name.as_ptr().addr(), kind);
+        if let Some(id) = self.region_ids.get(&key) {
+            return Some(*id);
+        }
+        if self.regions.len() == MAX_REGIONS {
+            counts.too_many += 1;
+            self.miss_named(&name, kind);
+            return None;
+        }
+        let id = RegionId(self.regions.len() as u16);
+        self.region_ids.insert(key, id);
+        self.first_ids.entry((key.1, kind)).or_insert(id);
+        self.regions.push(Region { parent, name, kind, has_missed_passes: false });
+        self.unsaved.push(id);
+        Some(id)
+    }
+
+    /// Notes that a pass through a region was not counted.
+    pub fn miss(&mut self, id: RegionId) {
+        if !std::mem::replace(&mut self.regions[usize::from(id.0)].has_missed_passes, true) {
+            self.unsaved.push(id);
+        }
+    }
+
+    /// Likewise, if any region has the name.
+    pub fn miss_named(&mut self, name: &str, kind: RegionKind) {
+        if let Some(id) = self.names.get(name).and_then(|name| self.first_ids.get(&(name.as_ptr().addr(), kind))) {
+            self.miss(*id);
+        }
     }
 
     pub fn in_region(&mut self, root: NodeId, region: Option<RegionId>) -> Option<NodeId> {
@@ -148,9 +193,7 @@ impl Tree {
             let (key, stats) = &mut self.nodes[node.0 as usize];
             interval.tasks.entry(key.clone()).or_default().absorb(&std::mem::take(stats).close());
         }
-        let new = self.regions.iter().enumerate().skip(self.saved_regions);
-        tables.paths.extend(new.map(|(id, region)| (RegionId(id as u16), region.clone())));
-        self.saved_regions = self.regions.len();
+        tables.paths.extend(self.unsaved.drain(..).map(|id| (id, self.regions[usize::from(id.0)].clone())));
     }
 }
 

@@ -111,11 +111,11 @@ pub(super) fn notes(recording: &Recording) -> Vec<String> {
     let replays = recording.total.graphs.values().flat_map(|work| work.replays.values());
     replays.for_each(|replays| unknown.absorb(&replays.unknown));
     let gaps = unknown.into_iter().map(|(gap, replays)| {
-        format!(
-            "{} ran a graph with unknown contents, because {}. Kernels, copies and memory lack that work.",
-            counted(replays, "replay"),
-            gap.reason()
-        )
+        let effect = match gap {
+            Gap::Patched => "They are counted with the kernels, shapes and sizes that they had before.",
+            _ => "Kernels, copies and memory lack that work.",
+        };
+        format!("{} ran a graph with unknown contents, because {}. {effect}", counted(replays, "replay"), gap.reason())
     });
     let unseen = Some(StreamCaptures::new(recording).unseen).filter(|captures| *captures != 0).map(|captures| {
         format!(

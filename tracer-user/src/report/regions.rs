@@ -1,6 +1,10 @@
 //! Each region by name, with all that happened inside it.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
@@ -18,6 +22,8 @@ pub struct Region {
     pub kind: TaskKind,
     /// Passes that have ended.
     pub count: u64,
+    /// Some passes went past a limit and were not counted, so its figures are lower bounds.
+    pub partial: bool,
     pub open: u64,
     /// Of `count`, those whose end was not seen.
     pub cut: u64,
@@ -88,6 +94,12 @@ fn names(recording: &Recording, region: Option<RegionId>) -> (Vec<Name<'_>>, boo
     (names, is_inside_itself)
 }
 
+/// The names of which passes were left out.
+fn partial(recording: &Recording) -> BTreeSet<Name<'_>> {
+    let regions = recording.tables.regions.paths.values().filter(|region| region.has_missed_passes);
+    regions.map(|region| (&region.name, region.kind.into())).collect()
+}
+
 pub(super) fn regions(recording: &Recording) -> Vec<Region> {
     let tables = &recording.tables;
     let mut sums = BTreeMap::<Name, Sums>::new();
@@ -115,11 +127,12 @@ pub(super) fn regions(recording: &Recording) -> Vec<Region> {
             sums.entry(name).or_default().memory.entry(site.ledger.space).or_default().add(totals);
         }
     }
-    let memory = Memory::new(recording);
+    let (memory, partial) = (Memory::new(recording), partial(recording));
     let row = |((name, kind), sums): (Name, Sums)| Region {
         name: name.clone(),
         kind,
         count: sums.passes.count,
+        partial: partial.contains(&(name, kind)),
         open: sums.open,
         cut: sums.passes.cut,
         total_ns: sums.total_ns,
@@ -155,6 +168,12 @@ pub(super) fn notes(recording: &Recording) -> Vec<String> {
         (counts.too_deep, "region", &too_deep),
         (counts.too_many, "region", &too_many),
         (
+            counts.renamed,
+            "region",
+            "had one of too many different names, and counted under the name with # for its numbers, or under \
+             (other names). The regions inside are counted in full.",
+        ),
+        (
             counts.lost,
             "region event",
             "found no room in the buffer. Around that time, calls and blocks may be under the wrong region.",
@@ -173,5 +192,21 @@ pub(super) fn notes(recording: &Recording) -> Vec<String> {
         ),
     ];
     let sentences = sentences.into_iter().filter(|(number, ..)| *number > 0);
-    sentences.map(|(number, noun, rest)| format!("{} {rest}", counted(number, noun))).collect()
+    sentences
+        .map(|(number, noun, rest)| format!("{} {rest}", counted(number, noun)))
+        .chain(partial_note(recording))
+        .collect()
+}
+
+fn partial_note(recording: &Recording) -> Option<String> {
+    const NAMED: usize = 5;
+    let partial = partial(recording);
+    let named: Vec<_> = partial.iter().take(NAMED).map(|(name, _)| format!("{name:?}")).collect();
+    let more = if partial.len() > NAMED {
+        format!(" and {} more", count((partial.len() - NAMED) as u64))
+    } else {
+        String::new()
+    };
+    (!named.is_empty())
+        .then(|| format!("Passes were left out of {}{more}, whose figures are lower bounds.", named.join(", ")))
 }

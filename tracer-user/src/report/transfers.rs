@@ -32,7 +32,9 @@ pub struct Transfer {
     pub unsized_copies: u64,
     /// Host time in the calls.
     pub total_ns: Option<u64>,
-    /// Only where the call waits for the copy.
+    /// Of `count`, those whose call may first have waited for earlier work on the device.
+    pub behind_work: u64,
+    /// Only where the call waits for the copy, and for nothing else.
     pub bytes_per_second: Option<f64>,
     pub sizes: Vec<Bucket>,
     /// The one that made the most of them, with `--stacks all`.
@@ -68,11 +70,6 @@ pub fn bandwidth_text(bytes_per_second: Option<f64>) -> String {
     or_unknown(bytes_per_second, |rate| format!("{}/s", text::bytes(rate as u64)))
 }
 
-/// CUDA returns from a copy with no end on the host before it is done, even from a synchronous one.
-fn is_awaited(kind: &TransferKind) -> bool {
-    kind.synchronous && matches!(kind.direction, Direction::HtoD | Direction::DtoH | Direction::HtoH)
-}
-
 /// `None` unless the probes' share of the time is known, and is under half.
 fn bandwidth(recording: &Recording, sum: &Transfers) -> Option<f64> {
     (knows_own_times(recording) && sum.timed_ns > sum.probe_ns)
@@ -85,7 +82,7 @@ pub(super) fn of_direction(recording: &Recording, direction: Direction) -> (Opti
     let (mut all, mut awaited) = (Transfers::default(), Transfers::default());
     for (key, transfers) in recording.total.transfers.iter().filter(|(key, _)| key.kind.direction == direction) {
         all.absorb(transfers);
-        if is_awaited(&key.kind) {
+        if key.kind.is_awaited() {
             awaited.absorb(transfers);
         }
     }
@@ -112,7 +109,8 @@ pub(super) fn transfers(recording: &Recording, stacks: &mut StackCache) -> Vec<T
         bytes: known_bytes(Some(sum.bytes), sum.unsized_copies),
         unsized_copies: sum.unsized_copies,
         total_ns: sum.total_ns,
-        bytes_per_second: bandwidth(recording, &sum).filter(|_| is_awaited(&kind)),
+        behind_work: sum.behind_work.count,
+        bytes_per_second: bandwidth(recording, &sum).filter(|_| kind.is_awaited()),
         sizes: Bucket::all(&sum.sizes),
         stack: stack.and_then(|stack| stacks.get(&recording.tables, stack)),
     });

@@ -1,5 +1,6 @@
 //! `bench`: measures gputrace against the floor, its peers and its targets, all in one run.
 
+mod aliases;
 mod collector;
 mod contest;
 mod costs;
@@ -37,6 +38,7 @@ const CASES: &[(&str, Case)] = &[
     ("call", costs::plain_call),
     ("allocation", costs::allocation),
     ("launch", launches::launch),
+    ("aliases", aliases::launches),
     ("pytorch-launch", launches::pytorch_launch),
     ("pytorch-step", training::step),
     ("pytorch-step-floor", training::floor),

@@ -269,7 +269,10 @@ fn add_tables(whole: &mut Tables, part: Tables) {
         whole.spaces.entry(space).or_default().add(&totals);
     }
     let all = &mut whole.regions;
-    all.paths.extend(regions.paths);
+    for (id, region) in regions.paths {
+        let has_missed_passes = region.has_missed_passes;
+        all.paths.entry(id).or_insert(region).has_missed_passes |= has_missed_passes;
+    }
     all.sites.extend(regions.sites);
     all.underway.extend(regions.underway);
     // A gap in the numbers stands for spans that were dropped.

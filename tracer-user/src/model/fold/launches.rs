@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Fold;
 use crate::{
-    collect::event::{Action, Alloc, Call, GraphCall, Home, KernelId, Outcome, Queue},
+    collect::event::{Action, Alloc, Call, GraphCall, Home, KernelId, NodeCall, NodeWork, Outcome, Queue},
     model::{
         Gap, Interval, KernelFacts, LaunchKey, Launches, Merge, Nodes, Quality,
         calls::Size,
@@ -28,6 +28,8 @@ pub(super) struct OpenLaunches {
     shapes: FxHashSet<LaunchKey>,
     /// Multiplied out when the interval ends: a graph can have thousands of kernels.
     replays: FxHashMap<ReplayKey, (Arc<Contents>, u64)>,
+    /// The size of `replays` after the latest sweep.
+    swept: usize,
     facts: FxHashMap<KernelId, KernelFacts>,
 }
 
@@ -45,16 +47,27 @@ impl OpenLaunches {
         self.launches.entry(key).or_default().absorb(&launch);
     }
 
-    pub(super) fn close(&mut self, interval: &mut Interval) {
+    /// Lets go of the contents that no graph has any more. One that is patched before each launch leaves many.
+    fn sweep(&mut self, quality: &mut Quality) {
+        if self.replays.len() > 2 * self.swept + 16 {
+            self.multiply_out(quality, |contents| Arc::strong_count(contents) == 1);
+        }
+    }
+
+    fn multiply_out(&mut self, quality: &mut Quality, is_due: impl Fn(&Arc<Contents>) -> bool) {
         let mut replays = std::mem::take(&mut self.replays);
-        for ((process, stream, _), (contents, times)) in replays.drain() {
+        for ((process, stream, _), (contents, times)) in replays.extract_if(|_, (contents, _)| is_due(contents)) {
             for (&(kernel, shape), nodes) in &contents.kernels {
                 let count = nodes.saturating_mul(times);
                 let launch = Launches { count, failed: 0, replayed: count };
-                self.count(LaunchKey { process, kernel, shape, stream }, launch, &mut interval.quality);
+                self.count(LaunchKey { process, kernel, shape, stream }, launch, quality);
             }
         }
-        self.replays = replays;
+        (self.swept, self.replays) = (replays.len(), replays);
+    }
+
+    pub(super) fn close(&mut self, interval: &mut Interval) {
+        self.multiply_out(&mut interval.quality, |_| true);
         interval.launches.extend(self.launches.drain());
     }
 }
@@ -73,6 +86,10 @@ impl Fold {
             _ if call.nested => false,
             Action::Graph(graph) => {
                 self.build_or_launch(call, graph);
+                false
+            }
+            Action::Node(node) => {
+                self.edit_node(call, node);
                 false
             }
             _ => call.queue != Queue::None && !has_failed(call) && self.record(call),
@@ -101,6 +118,16 @@ impl Fold {
         let size = call.row.has_size().then(|| Size { bytes: bytes.unwrap_or(0), whole: bytes.is_some() });
         self.calls.count(call, size, self.origin_ns);
         true
+    }
+
+    fn edit_node(&mut self, call: &Call, node: &NodeCall) {
+        let Some(state) = self.processes.get_mut(&call.process).filter(|_| !has_failed(call)) else { return };
+        let copy_bytes = if let NodeWork::Copy(copy) = &node.work { state.bytes(copy) } else { None };
+        let mut work = Default::default();
+        state.graphs.edit(call, node, copy_bytes.unwrap_or(0), &mut work);
+        if work != Default::default() {
+            self.interval.graphs.entry(call.process).or_default().absorb(&work);
+        }
     }
 
     fn build_or_launch(&mut self, call: &Call, graph: GraphCall) {
@@ -136,6 +163,7 @@ impl Fold {
         if !contents.kernels.is_empty() {
             let key = (call.process, call.queue.stream(), Arc::as_ptr(&contents).addr());
             self.launches.replays.entry(key).or_insert((contents, 0)).1 += 1;
+            self.launches.sweep(&mut self.interval.quality);
         }
     }
 

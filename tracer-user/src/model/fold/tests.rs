@@ -357,6 +357,7 @@ fn the_direction_of_a_default_copy_comes_from_the_ledger() {
     }
 }
 
+mod backlog;
 mod graphs;
 
 #[test]

@@ -144,14 +144,44 @@ fn limits_are_counted_and_keep_pops_matched() {
     let mut scene = Scene::default();
     (0..MAX_REGION_DEPTH + 3).for_each(|_| scene.begin(PUSH, "deep"));
     (0..MAX_REGION_DEPTH + 3).for_each(|_| scene.end(PUSH));
-    for number in 0..MAX_REGIONS {
-        scene.begin(PUSH, &number.to_string());
-        scene.end(PUSH);
+    // Few names, but more pairs of them than there is room for.
+    let names: Vec<String> = (1..=101).map(|length| "x".repeat(length)).collect();
+    for (outer, inner) in names.iter().flat_map(|outer| names.iter().map(move |inner| (outer, inner))) {
+        [outer, inner].into_iter().for_each(|name| scene.begin(PUSH, name));
+        (0..2).for_each(|_| scene.end(PUSH));
     }
-    let deep = scene.report().regions.remove(0);
+    let report = scene.report();
+    let deep = report.regions.iter().find(|region| &*region.name == "deep").unwrap();
     assert_eq!((deep.count, deep.total_ns), (MAX_REGION_DEPTH as u64, Some(20 * (MAX_REGION_DEPTH as u64 + 3) - 10)));
-    let expected = RegionCounts { too_deep: 3, too_many: MAX_REGION_DEPTH as u64, ..RegionCounts::default() };
-    assert_eq!(scene.recording.total.region_counts, expected);
+    assert!(deep.partial && scene.recording.tables.regions.paths.len() == MAX_REGIONS);
+    let (whole, others) = (2 * names.len() as u64, || report.regions.iter().filter(|region| &*region.name != "deep"));
+    assert!(others().all(|region| region.partial == (region.count < whole)) && others().any(|region| region.partial));
+    let too_many = others().map(|region| whole - region.count).sum();
+    assert_eq!(scene.recording.total.region_counts, RegionCounts { too_deep: 3, too_many, ..RegionCounts::default() });
+    assert!(report.quality.notes.iter().any(|note| note.contains("left out of \"deep\"")));
+}
+
+#[test]
+fn names_that_never_repeat_leave_room_for_the_regions_inside_them() {
+    const STEPS: u64 = 1500;
+    let numbered = |step: u64| format!("step {step}");
+    let lettered = |step: u64| step.to_string().bytes().map(|digit| char::from(digit - b'0' + b'k')).collect();
+    for (name, shared) in [(numbered as fn(u64) -> String, "step #"), (lettered, "(other names)")] {
+        let mut scene = Scene::default();
+        for step in 0..STEPS {
+            scene.begin(PUSH, &name(step));
+            for layer in 0..12 {
+                scene.begin(PUSH, &format!("layer {layer}"));
+                scene.end(PUSH);
+            }
+            scene.end(PUSH);
+        }
+        let (layers, steps): (Vec<_>, Vec<_>) =
+            scene.report().regions.into_iter().partition(|it| it.name.starts_with("layer "));
+        assert_eq!(layers.iter().map(|layer| (layer.count, layer.partial)).collect::<Vec<_>>(), [(STEPS, false); 12]);
+        assert_eq!(steps.iter().map(|step| step.count).sum::<u64>(), STEPS);
+        assert_eq!((&*steps[0].name, steps[0].count), (shared, scene.recording.total.region_counts.renamed));
+    }
 }
 
 proptest! {

@@ -98,10 +98,10 @@ impl Thread {
         self.last_ns = at_ns;
         if self.open.len() == MAX_REGION_DEPTH || (self.skipped != 0 && kind == RegionKind::Range) {
             self.skipped += u64::from(kind == RegionKind::Range);
+            books.tree.miss_named(name, kind);
             return books.counts.too_deep += 1;
         }
-        let region = books.tree.region(self.region(), name, kind);
-        books.counts.too_many += u64::from(region.is_none());
+        let region = books.tree.region(self.region(), name, kind, &mut books.counts);
         self.open.push(Open { by, region, start_ns: at_ns, has_leapt: false });
         self.current = books.tree.in_region(self.root, self.region());
     }
@@ -139,8 +139,7 @@ impl Thread {
         let mut parent = self.open[..at].iter().rev().find_map(|open| open.region);
         for open in &mut self.open[at..] {
             let Some(region) = open.region else { continue };
-            open.region = books.tree.moved(region, parent);
-            books.counts.too_many += u64::from(open.region.is_none());
+            open.region = books.tree.moved(region, parent, &mut books.counts);
             parent = open.region.or(parent);
         }
         self.current = books.tree.in_region(self.root, parent);

@@ -3,13 +3,15 @@
 use gputrace_ebpf::plan::slot::*;
 
 use super::{
-    Kind::{self, Graph},
+    Kind::{self, Graph, Node},
+    Route,
     arguments::*,
     layouts,
+    slots::NODE,
     table::{Declare, pointed_to},
 };
 
-/// What a function does to captures and graphs. Nodes whose work is read have the kind of that work instead.
+/// What a function does to captures and graphs. Memory nodes have the kind of an allocation or a free instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GraphOp {
     BeginCapture,
@@ -19,6 +21,8 @@ pub enum GraphOp {
     RecordEvent,
     WaitEvent,
     Create,
+    /// Adds a node whose parameters are read.
+    AddNode,
     /// Adds the nodes of one graph to another.
     AddChild,
     /// Adds a node whose work is not read.
@@ -32,6 +36,21 @@ pub enum GraphOp {
     ChangeExecutable,
     DestroyExecutable,
     Launch,
+}
+
+/// The parameters that a function gives a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeParams {
+    Kernel,
+    Copy(Route),
+    Memset,
+    Child,
+    /// A `CUgraphNodeParams`, which can hold those of any type of node.
+    Any,
+    /// Whether the node is switched on.
+    Enabled,
+    /// There are none, since the node is destroyed.
+    Destroyed,
 }
 
 #[rustfmt::skip]
@@ -52,28 +71,12 @@ pub fn declare(row: Declare) {
     row("cudaGraphDestroy cuGraphDestroy", Graph(Destroy), &[handle]);
 
     let graph = long(STREAM, 1);
-    row("cudaGraphAddKernelNode", Kind::Launch, &pointed_to(4, layouts::RUNTIME_KERNEL_NODE, &[graph]));
-    row("cuGraphAddKernelNode", Kind::Launch, &pointed_to(4, layouts::KERNEL_NODE, &[graph]));
-    let kernel = member(NODE_KERNEL, 4, layouts::KERNEL_OF_NODE);
-    row("cuGraphAddKernelNode_v2", Kind::Launch, &pointed_to(4, layouts::KERNEL_NODE, &[kernel, graph]));
     let block = [out_member(HANDLE, 4, layouts::ADDRESS_OF_NODE), member(WIDTH, 4, layouts::BYTES_OF_NODE), graph];
     row("cudaGraphAddMemAllocNode cuGraphAddMemAllocNode", Kind::AllocPooled, &block);
     row("cudaGraphAddMemFreeNode cuGraphAddMemFreeNode", Kind::Free, &[long(HANDLE, 4), graph]);
-    row("cudaGraphAddChildGraphNode cuGraphAddChildGraphNode", Graph(AddChild), &[long(HANDLE, 1), long(SOURCE_GRAPH, 4)]);
-    row(
-        "cudaGraphAddMemcpyNode cudaGraphAddMemcpyNode1D cudaGraphAddMemcpyNodeToSymbol cudaGraphAddMemcpyNodeFromSymbol
-         cudaGraphAddMemsetNode cudaGraphAddNode cudaGraphAddNode_v2
-         cuGraphAddMemcpyNode cuGraphAddMemsetNode cuGraphAddNode cuGraphAddNode_v2 cuGraphAddNode_v3",
-        Graph(AddUnread), &[long(HANDLE, 1)],
-    );
-    row(
-        "cudaGraphKernelNodeSetParams cudaGraphMemcpyNodeSetParams cudaGraphMemcpyNodeSetParams1D
-         cudaGraphMemcpyNodeSetParamsToSymbol cudaGraphMemcpyNodeSetParamsFromSymbol cudaGraphMemsetNodeSetParams
-         cudaGraphNodeSetParams cudaGraphDestroyNode
-         cuGraphKernelNodeSetParams cuGraphKernelNodeSetParams_v2 cuGraphMemcpyNodeSetParams cuGraphMemsetNodeSetParams
-         cuGraphNodeSetParams cuGraphNodeSetParams_v2 cuGraphDestroyNode",
-        Graph(ChangeNode), &[],
-    );
+    // CUDA 12 and 13 put its parameters in different arguments.
+    row("cudaGraphAddNode", Graph(AddUnread), &[long(HANDLE, 1)]);
+    nodes(row);
 
     row(
         "cudaGraphInstantiate cudaGraphInstantiateWithFlags cudaGraphInstantiateWithParams
@@ -81,15 +84,67 @@ pub fn declare(row: Declare) {
         Graph(Instantiate), &[new, source],
     );
     row("cudaGraphExecUpdate cuGraphExecUpdate cuGraphExecUpdate_v2", Graph(Update), &[handle, source]);
-    row(
-        "cudaGraphExecKernelNodeSetParams cudaGraphExecMemcpyNodeSetParams cudaGraphExecMemcpyNodeSetParams1D
-         cudaGraphExecMemcpyNodeSetParamsToSymbol cudaGraphExecMemcpyNodeSetParamsFromSymbol
-         cudaGraphExecMemsetNodeSetParams cudaGraphExecChildGraphNodeSetParams cudaGraphExecNodeSetParams
-         cudaGraphNodeSetEnabled
-         cuGraphExecKernelNodeSetParams cuGraphExecKernelNodeSetParams_v2 cuGraphExecMemcpyNodeSetParams
-         cuGraphExecMemsetNodeSetParams cuGraphExecChildGraphNodeSetParams cuGraphExecNodeSetParams cuGraphNodeSetEnabled",
-        Graph(ChangeExecutable), &[handle],
-    );
     row("cudaGraphExecDestroy cuGraphExecDestroy", Graph(DestroyExecutable), &[handle]);
     row("cudaGraphLaunch cuGraphLaunch", Graph(Launch), &[handle, stream(1)]);
+}
+
+/// The functions that add a node, set it in its graph, and set it in an executable graph.
+#[rustfmt::skip]
+fn nodes(row: Declare) {
+    use NodeParams::*;
+
+    let (adds, sets) = ([out(NODE, 0), long(STREAM, 1)], [long(NODE, 0)]);
+    let sets_executable = [long(NODE, 1), long(STREAM, 0)];
+    // `arguments` is given the word at which the node's parameters begin.
+    let mut family = |symbols: [&'static str; 3], params, arguments: &dyn Fn(u8) -> Vec<Argument>| {
+        let forms = [(GraphOp::AddNode, &adds[..], 4), (GraphOp::ChangeNode, &sets, 1), (GraphOp::ChangeExecutable, &sets_executable, 2)];
+        for (symbols, (op, handles, word)) in symbols.into_iter().zip(forms) {
+            row(symbols, Node(op, params), &[&arguments(word), handles].concat());
+        }
+    };
+    let of = |layout| move |word| pointed_to(word, layout, &[]);
+    family(["cudaGraphAddKernelNode", "cudaGraphKernelNodeSetParams", "cudaGraphExecKernelNodeSetParams"], Kernel, &of(layouts::RUNTIME_KERNEL_NODE));
+    family(["cuGraphAddKernelNode", "cuGraphKernelNodeSetParams", "cuGraphExecKernelNodeSetParams"], Kernel, &of(layouts::KERNEL_NODE));
+    family(
+        ["cuGraphAddKernelNode_v2", "cuGraphKernelNodeSetParams_v2", "cuGraphExecKernelNodeSetParams_v2"], Kernel,
+        &|word| pointed_to(word, layouts::KERNEL_NODE, &[member(NODE_KERNEL, word, layouts::KERNEL_OF_NODE)]),
+    );
+
+    let copy = Copy(Route::CopyKind);
+    family(["cudaGraphAddMemcpyNode", "cudaGraphMemcpyNodeSetParams", "cudaGraphExecMemcpyNodeSetParams"], copy, &of(layouts::RUNTIME_COPY_3D));
+    family(["cuGraphAddMemcpyNode", "cuGraphMemcpyNodeSetParams", "cuGraphExecMemcpyNodeSetParams"], Copy(Route::MemoryTypes), &of(layouts::COPY_3D));
+    family(
+        ["cudaGraphAddMemcpyNode1D", "cudaGraphMemcpyNodeSetParams1D", "cudaGraphExecMemcpyNodeSetParams1D"], copy,
+        &|word| vec![long(DST, word), long(SRC, word + 1), long(WIDTH, word + 2), int(KIND, word + 3)],
+    );
+    family(
+        ["cudaGraphAddMemcpyNodeToSymbol", "cudaGraphMemcpyNodeSetParamsToSymbol", "cudaGraphExecMemcpyNodeSetParamsToSymbol"], copy,
+        &|word| vec![long(SRC, word + 1), long(WIDTH, word + 2), int(KIND, word + 4)],
+    );
+    family(
+        ["cudaGraphAddMemcpyNodeFromSymbol", "cudaGraphMemcpyNodeSetParamsFromSymbol", "cudaGraphExecMemcpyNodeSetParamsFromSymbol"], copy,
+        &|word| vec![long(DST, word), long(WIDTH, word + 2), int(KIND, word + 4)],
+    );
+    family(
+        [
+            "cudaGraphAddMemsetNode cuGraphAddMemsetNode",
+            "cudaGraphMemsetNodeSetParams cuGraphMemsetNodeSetParams",
+            "cudaGraphExecMemsetNodeSetParams cuGraphExecMemsetNodeSetParams",
+        ],
+        Memset, &of(layouts::MEMSET_NODE),
+    );
+
+    let any = |word| pointed_to(word, layouts::ANY_NODE, &[]);
+    let any_of_driver = |word| [any(word), vec![member(NODE_KERNEL, word, layouts::KERNEL_OF_ANY_NODE)]].concat();
+    family(["cuGraphAddNode", "cuGraphNodeSetParams cuGraphNodeSetParams_v2", "cuGraphExecNodeSetParams"], Any, &any_of_driver);
+    family(["", "cudaGraphNodeSetParams", "cudaGraphExecNodeSetParams"], Any, &any);
+    // These have one more argument, for the data of the edges.
+    family(["cuGraphAddNode_v2 cuGraphAddNode_v3", "", ""], Any, &|word| any_of_driver(word + 1));
+    family(["cudaGraphAddNode_v2", "", ""], Any, &|word| any(word + 1));
+
+    let value = |word| vec![long(HANDLE, word)];
+    family(["", "", "cudaGraphExecChildGraphNodeSetParams cuGraphExecChildGraphNodeSetParams"], Child, &value);
+    family(["", "", "cudaGraphNodeSetEnabled cuGraphNodeSetEnabled"], Enabled, &|word| vec![int(HANDLE, word)]);
+    family(["", "cudaGraphDestroyNode cuGraphDestroyNode", ""], Destroyed, &|_| Vec::new());
+    row("cudaGraphAddChildGraphNode cuGraphAddChildGraphNode", Node(GraphOp::AddChild, Child), &[&value(4)[..], &adds].concat());
 }

@@ -107,6 +107,16 @@ layout!(KERNEL_NODE, "CUDA_KERNEL_NODE_PARAMS_v1,CUDA_KERNEL_NODE_PARAMS":
     SHARED => "sharedMemBytes" @ 32 / 4);
 pub const KERNEL_OF_NODE: Member = Member { types: "CUDA_KERNEL_NODE_PARAMS_v2", name: "kern", offset: 56, size: 8 };
 
+// The size of an element counts as a third dimension.
+layout!(MEMSET_NODE, "CUDA_MEMSET_NODE_PARAMS,struct cudaMemsetParams":
+    DEPTH => "elementSize" @ 20 / 4, WIDTH => "width" @ 24 / 8, HEIGHT => "height" @ 32 / 8);
+// The members of a memset cover the bytes that the union gives to those of a kernel and of a child graph.
+layout!(ANY_NODE, "CUgraphNodeParams,struct cudaGraphNodeParams":
+    NODE_TYPE => "type" @ 0 / 4, HANDLE => "memset.dst" @ 16 / 8, PITCH => "memset.pitch" @ 24 / 8,
+    MEMSET_VALUE => "memset.value" @ 32 / 4, DEPTH => "memset.elementSize" @ 36 / 4, WIDTH => "memset.width" @ 40 / 8,
+    HEIGHT => "memset.height" @ 48 / 8);
+pub const KERNEL_OF_ANY_NODE: Member = Member { types: "CUgraphNodeParams", name: "kernel.kern", offset: 72, size: 8 };
+
 const ALLOCATION_NODE: &str = "struct cudaMemAllocNodeParams,CUDA_MEM_ALLOC_NODE_PARAMS";
 pub const BYTES_OF_NODE: Member = Member { types: ALLOCATION_NODE, name: "bytesize", offset: 104, size: 8 };
 pub const ADDRESS_OF_NODE: Member = Member { types: ALLOCATION_NODE, name: "dptr", offset: 112, size: 8 };

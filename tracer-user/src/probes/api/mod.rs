@@ -26,7 +26,7 @@ pub(crate) use self::{
     handles::HandleUse,
 };
 pub use self::{
-    graphs::GraphOp,
+    graphs::{GraphOp, NodeParams},
     handles::{HandleKind, HandleOp},
     memory::MemoryKind,
     nvtx::{NVTX_PREFIX, REGION_FUNCTION, RegionOp},
@@ -163,6 +163,8 @@ pub enum Kind {
     Fill(u8),
     Launch,
     Graph(GraphOp),
+    /// Adds one node to a graph, or changes one.
+    Node(GraphOp, NodeParams),
     /// Loads a module or library of kernels, from memory or from a file.
     LoadImage,
     /// Returns the handle of a kernel, given its name.
@@ -298,7 +300,7 @@ impl Row {
         let destination = match plan.slots & 1 << slot::STREAM {
             0 if matches!(kind, Kind::Copy(_)) && name.ends_with("BatchAsync") => Some(Destination::UnreadStream),
             0 => None,
-            _ if name.contains("GraphAdd") => Some(Destination::Graph),
+            _ if name.contains("GraphAdd") || matches!(kind, Kind::Node(..)) => Some(Destination::Graph),
             _ => Some(Destination::Stream),
         };
         let handle = HandleUse::of(name, layer, kind, &arguments);
@@ -334,7 +336,7 @@ impl Row {
     /// Whether `--no-launches` leaves it out: it launches a kernel, adds one to a graph, or only tells a kernel's name.
     pub fn serves_launches(&self) -> bool {
         matches!(self.kind, Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register | Kind::OpenClKernel(_))
-            || matches!(self.kind, Kind::Find(_))
+            || matches!(self.kind, Kind::Find(_) | Kind::Node(_, NodeParams::Kernel))
     }
 
     /// Only passes its arguments on to the function of its documented name.

@@ -2,7 +2,7 @@
 
 use gputrace_ebpf::plan::{Fetch, Plan, REGISTER_WORDS, SLOTS, family, returns, slot};
 
-use super::{Argument, Kind, Layer, Route, arguments};
+use super::{Argument, Kind, Layer, NodeParams, Route, arguments};
 
 pub(super) fn compile(layer: Layer, kind: Kind, arguments: &[Argument]) -> Plan {
     let mut plan: Plan = bytemuck::Zeroable::zeroed();
@@ -22,7 +22,7 @@ pub(super) fn compile(layer: Layer, kind: Kind, arguments: &[Argument]) -> Plan 
     plan.flags = match kind {
         Kind::Copy(_) if has(slot::COUNT) => Plan::BATCH,
         Kind::Copy(Route::Fixed(_)) => 0,
-        Kind::Copy(_) => Plan::UNIFIED,
+        Kind::Copy(_) | Kind::Node(_, NodeParams::Copy(_)) => Plan::UNIFIED,
         Kind::LookUp => Plan::NAME,
         Kind::OpenClKernel(_) if has(slot::NAMED_BY) => Plan::NAME,
         Kind::LoadImage if has(slot::NAMED_BY) => Plan::NAME,

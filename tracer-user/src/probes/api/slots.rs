@@ -9,6 +9,12 @@ pub const SRC_HOST: u8 = 8;
 /// Whether an OpenCL copy waits.
 pub const BLOCKING: u8 = 6;
 
+/// The node of a graph that a call adds or changes.
+pub(crate) const NODE: u8 = 9;
+/// Of a `CUgraphNodeParams`.
+pub(crate) const NODE_TYPE: u8 = 5;
+pub(crate) const MEMSET_VALUE: u8 = 6;
+
 /// Of a mapping or a reservation.
 pub const ADDRESS: u8 = 4;
 pub const POOL: u8 = 5;

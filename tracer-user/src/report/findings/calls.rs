@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Case, Finding, FindingKind, Stake, devices::dearest_stack, pools::is_stream_ordered};
 use crate::{
-    model::{HostMemory, Site, TransferKey, Transfers},
+    model::{BehindWork, HostMemory, Site, TransferKey, Transfers},
     probes::api::{Direction, Layer, Space},
     report::{Bucket, Stack, churn::place_text, run::knows_own_times, waits::polls},
     symbols::StackId,
@@ -88,8 +88,15 @@ struct Copied {
     count: u64,
     bytes: u64,
     ns: u64,
+    /// Of `count`, those that may have waited for earlier work. `ns` has an estimate of their own time.
+    behind_work: u64,
     /// The time and the stack of the dearest row.
     dearest: (u64, Option<StackId>),
+}
+
+/// The time that a row's copies took themselves, without what they spent waiting for earlier work.
+fn copy_ns(row: &Transfers) -> u64 {
+    row.timed_ns.saturating_add(row.behind_work.copy_ns)
 }
 
 /// The process that spent most on the copies that `part` picks from each row.
@@ -103,6 +110,7 @@ fn worst(case: &Case, part: impl Fn(&TransferKey, &Transfers) -> Option<Copied>)
             count: sum.count.saturating_add(part.count),
             bytes: sum.bytes.saturating_add(part.bytes),
             ns: sum.ns.saturating_add(part.ns),
+            behind_work: sum.behind_work.saturating_add(part.behind_work),
             dearest: sum.dearest.max((part.ns, key.stack)),
         };
     }
@@ -113,19 +121,28 @@ pub(super) fn pageable_copies(case: &mut Case) -> Vec<Finding> {
     let pageable = worst(case, |key, row| {
         let is_large = row.bytes.checked_div(row.count)? >= PAGEABLE_BYTES;
         let count = row.count.saturating_sub(row.untimed);
-        let copied = Copied { count, bytes: row.timed_bytes, ns: row.timed_ns, ..Copied::default() };
+        let (bytes, behind_work) = (row.timed_bytes.saturating_add(row.behind_work.bytes), row.behind_work.count);
+        let copied = Copied { count, bytes, ns: copy_ns(row), behind_work, ..Copied::default() };
         (key.kind.host_memory == Some(HostMemory::Pageable) && is_large).then_some(copied)
     });
     let matters = |ns| ns >= LEAST_NS && case.share_of_run(ns) >= PAGEABLE_SHARE;
     let Some((process, sum)) = pageable.filter(|(_, sum)| matters(sum.ns)) else { return Vec::new() };
     let (pid, stack) = (case.pid(process), case.stack(sum.dearest.1));
-    let message = format!("Copies to or from pageable memory{} take {}.", case.in_pid(pid), case.time_text(sum.ns));
-    let rate = bytes((sum.bytes as f64 * 1e9 / sum.ns as f64) as u64);
-    let evidence = format!(
-        "{} moved {}, at {rate}/s of the calls' time, and no pinned block holds their host addresses.",
-        counted(sum.count, "transfer"),
-        bytes(sum.bytes),
-    );
+    let (about, time) = (if sum.behind_work == 0 { "" } else { "about " }, case.time_text(sum.ns));
+    let message = format!("Copies to or from pageable memory{} take {about}{time}.", case.in_pid(pid));
+    let (transfers, moved) = (counted(sum.count, "transfer"), bytes(sum.bytes));
+    let evidence = match sum.behind_work {
+        0 => format!(
+            "{transfers} moved {moved}, at {}/s of the calls' time, and no pinned block holds their host addresses.",
+            bytes((sum.bytes as f64 * 1e9 / sum.ns as f64) as u64),
+        ),
+        behind_work => format!(
+            "{transfers} moved {moved}, and no pinned block holds their host addresses. {} of them may first have \
+             waited for earlier work, and count for no more than their bytes would take at {} GB/s.",
+            count(behind_work),
+            BehindWork::BYTES_PER_NS,
+        ),
+    };
     let advice = "Pin the host buffers with cudaMallocHost or cudaHostRegister (in PyTorch, pin_memory=True), and copy \
                   asynchronously.";
     let advice = with_hint(advice, stack.as_deref());
@@ -146,7 +163,7 @@ pub(super) fn tiny_copies(case: &mut Case) -> Vec<Finding> {
         } else {
             (bytes as f64 / row.bytes.max(1) as f64).min(1.0)
         };
-        (count > 0).then_some(Copied { count, bytes, ns: (row.timed_ns as f64 * share) as u64, ..Copied::default() })
+        (count > 0).then_some(Copied { count, bytes, ns: (copy_ns(row) as f64 * share) as u64, ..Copied::default() })
     });
     let per_second = |count: u64| case.share_of_run(count) * 1e9;
     let matters = |sum: &Copied| case.share_of_run(sum.ns) >= TINY_SHARE || per_second(sum.count) >= TINY_PER_SECOND;

@@ -78,7 +78,7 @@ impl Page<'_> {
             [
                 text::elide(&region.name, NAME_WIDTH).into(),
                 region.kind.name().into(),
-                passes(region.count, region.open),
+                format!("{}{}", if region.partial { "≥" } else { "" }, passes(region.count, region.open)),
                 timed(time(region.total_ns)),
                 timed(time(region.durations.mean_ns)),
                 timed(time(region.durations.max_ns)),

@@ -10,7 +10,9 @@ use crate::{
 pub fn with_regions(ticks: u64) -> Recording {
     let (mut recording, step) = (training(ticks), RegionId(0));
     let regions = &mut recording.tables.regions;
-    regions.paths.insert(step, Region { parent: None, name: "step".into(), kind: RegionKind::Range });
+    regions
+        .paths
+        .insert(step, Region { parent: None, name: "step".into(), kind: RegionKind::Range, has_missed_passes: false });
     regions.sites.insert((step, SiteId(0)), recording.tables.sites[&SiteId(0)].totals);
     for (region, calls, milliseconds) in [
         (Some(step), &[][..], 100),

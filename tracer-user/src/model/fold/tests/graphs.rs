@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    collect::event::{GraphCall, KernelId},
+    collect::event::{GraphCall, KernelId, NodeCall, NodeWork},
     model::Gap,
     probes::api::Kind,
 };
@@ -38,6 +38,15 @@ impl Scene {
         self.graph_on(place, "cudaStreamEndCapture", [Some(1), None], 0);
         self.graph_on(place, "cudaGraphInstantiate", [Some(exec), Some(1)], 0);
         self.graph_on(place, "cudaGraphDestroy", [Some(1), None], 0);
+    }
+
+    fn node(&mut self, symbol: &str, owner: u64, node: u64, work: NodeWork) {
+        let Kind::Node(op, _) = row(symbol).kind else { panic!("{symbol}") };
+        self.call(symbol, Action::Node(&NodeCall { op, owner: Some(owner), node: Some(node), work }));
+    }
+
+    fn graph(&mut self, symbol: &str, handle: u64, source: Option<u64>) {
+        self.graph_on((1, STREAM), symbol, [Some(handle), source], 0);
     }
 
     fn replay(&mut self, place: (u32, u64), exec: u64) {
@@ -118,8 +127,95 @@ fn a_lost_replay_or_recording_of_a_free_is_no_certain_leak() {
     assert_eq!(leaks(&scene.report()), [(8, Class::Uncertain, None)]);
 }
 
+#[test]
+fn a_change_to_a_captured_node_is_flagged_and_only_a_removal_stops_the_count() {
+    let kernel = NodeWork::Kernel(KernelId(0), None);
+    for (symbol, work, gap, ran) in [
+        ("cuGraphKernelNodeSetParams", kernel, Gap::Patched, 1),
+        ("cuGraphExecKernelNodeSetParams", kernel, Gap::Patched, 1),
+        ("cuGraphDestroyNode", NodeWork::Destroyed, Gap::Changed, 0),
+        ("cuGraphNodeSetEnabled", NodeWork::Enabled(false), Gap::Changed, 0),
+    ] {
+        let (mut scene, place) = (Scene::new(true), (1, STREAM));
+        scene.begin_capture(place);
+        scene.launch(place);
+        scene.graph("cudaStreamEndCapture", 1, None);
+        scene.graph("cuGraphInstantiate", 7, Some(1));
+        scene.node(symbol, 7, 99, work);
+        if !symbol.contains("Exec") && !symbol.contains("Enabled") {
+            scene.graph("cuGraphExecUpdate", 7, Some(1));
+        }
+        scene.replay(place, 7);
+        let report = scene.report();
+        assert_eq!((launches(&report).0, &report.graphs[0].unknown_because), (ran, &[(gap, 1)].into()), "{symbol}");
+    }
+}
+
+#[test]
+fn an_update_whose_nodes_cannot_be_paired_replaces_the_whole_child() {
+    let (mut scene, place) = (Scene::new(true), (1, STREAM));
+    let kernel = NodeWork::Kernel(KernelId(0), None);
+    [1, 2].into_iter().for_each(|graph| scene.graph("cuGraphCreate", graph, None));
+    [20, 21].into_iter().for_each(|node| scene.node("cuGraphAddKernelNode", 2, node, kernel));
+    scene.node("cuGraphAddNode", 1, 10, NodeWork::Child { graph: 2, moved: true });
+    scene.node("cuGraphAddKernelNode", 1, 11, kernel);
+    scene.graph("cuGraphInstantiate", 7, Some(1));
+    scene.graph("cuGraphClone", 3, Some(2));
+    scene.node("cuGraphExecChildGraphNodeSetParams", 7, 10, NodeWork::Child { graph: 3, moved: false });
+    scene.replay(place, 7);
+    scene.node("cuGraphNodeSetEnabled", 7, 11, NodeWork::Enabled(false));
+    scene.replay(place, 7);
+    let report = scene.report();
+    assert_eq!((launches(&report).0, report.graphs[0].unknown_replays), (3 + 2, 0));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
+
+    /// Graph 1 has nodes 0 and 1, and a moved child with nodes 2 and 3.
+    #[test]
+    fn patched_nodes_run_what_they_were_last_given(steps in prop::collection::vec((0..8u8, 0..4usize, 0..3u32), 0..120)) {
+        let (mut scene, kernel) = (Scene::new(true), |id| NodeWork::Kernel(KernelId(id), None));
+        [1, 2].into_iter().for_each(|graph| scene.graph("cuGraphCreate", graph, None));
+        scene.node("cuGraphAddNode", 1, 9, NodeWork::Child { graph: 2, moved: true });
+        (0..4).for_each(|node| scene.node("cuGraphAddKernelNode", 1 + node / 2, node, kernel(0)));
+        scene.graph("cuGraphInstantiate", 7, Some(1));
+        let (mut template, mut executable, mut enabled) = ([0; 4], [0; 4], [true; 4]);
+        let mut expected = BTreeMap::<KernelId, u64>::new();
+        for (what, node, id) in steps {
+            match what {
+                0 => {
+                    scene.node("cuGraphKernelNodeSetParams", 0, node as u64, kernel(id));
+                    template[node] = id;
+                }
+                1 | 2 => {
+                    scene.node("cuGraphExecKernelNodeSetParams", 7, node as u64, kernel(id));
+                    executable[node] = id;
+                }
+                3 => {
+                    scene.node("cuGraphNodeSetEnabled", 7, node as u64, NodeWork::Enabled(id != 0));
+                    enabled[node] = id != 0;
+                }
+                4 if id == 0 => {
+                    scene.graph("cuGraphExecUpdate", 7, Some(1));
+                    executable = template;
+                }
+                4 => {
+                    scene.node("cuGraphExecChildGraphNodeSetParams", 7, 9, NodeWork::Child { graph: 2, moved: false });
+                    executable[2..].copy_from_slice(&template[2..]);
+                }
+                _ => {
+                    scene.replay((1, STREAM), 7);
+                    let ran = executable.iter().zip(enabled).filter(|(_, enabled)| *enabled);
+                    ran.for_each(|(id, _)| *expected.entry(KernelId(*id)).or_default() += 1);
+                }
+            }
+        }
+        let recording = scene.finish();
+        let counted: BTreeMap<_, _> = recording.total.launches.iter().map(|(key, it)| (key.kernel, it.count)).collect();
+        prop_assert_eq!(counted, expected);
+        prop_assert!(Report::new(&recording).graphs.iter().all(|graph| graph.unknown_replays == 0));
+    }
 
     #[test]
     fn launches_are_those_that_a_driver_would_run(steps in prop::collection::vec((0..6u8, 0..3u64, 0..3u64), 0..80)) {

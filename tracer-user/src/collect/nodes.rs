@@ -1,0 +1,99 @@
+//! Reads what a call does to one node of a graph.
+
+use gputrace_ebpf::plan::slot;
+
+use super::{
+    actions::Slots,
+    event::{Copy, KernelId, Shape},
+};
+use crate::probes::api::{GraphOp, NodeParams, slots};
+
+/// A call that adds a node to a graph, or changes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeCall {
+    pub op: GraphOp,
+    /// The graph that gets the node, or the executable graph in which it changes.
+    pub owner: Option<u64>,
+    pub node: Option<u64>,
+    pub work: NodeWork,
+}
+
+/// What a node does after the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeWork {
+    Kernel(KernelId, Option<Shape>),
+    Copy(Copy),
+    /// With its bytes.
+    Memset(Option<u64>),
+    /// It runs a copy of another graph, or that graph itself if it was moved into the node.
+    Child {
+        graph: u64,
+        moved: bool,
+    },
+    /// It is switched on or off, and keeps its parameters.
+    Enabled(bool),
+    Destroyed,
+    /// Nothing that is counted, such as waiting for an event.
+    Uncounted,
+    Unread,
+}
+
+impl Slots<'_> {
+    /// `identify` gives the kernel behind a handle, or `None` if kernels are not traced.
+    pub(super) fn node(
+        self,
+        op: GraphOp,
+        params: NodeParams,
+        identify: impl FnOnce(u64) -> Option<KernelId>,
+    ) -> NodeCall {
+        let kernel = |shape| {
+            let handle = self.get(slot::HANDLE).filter(|handle| *handle != 0).or(self.get(slot::NODE_KERNEL))?;
+            Some(identify(handle).map_or(NodeWork::Uncounted, |kernel| NodeWork::Kernel(kernel, shape)))
+        };
+        let work = match params {
+            NodeParams::Kernel => kernel(self.shape()),
+            NodeParams::Copy(route) => {
+                self.get(slot::WIDTH).map(|_| NodeWork::Copy(Copy { synchronous: false, ..self.copy(route) }))
+            }
+            NodeParams::Memset => self.get(slot::WIDTH).map(|width| NodeWork::Memset(self.volume(Some(width)))),
+            NodeParams::Child => self.get(slot::HANDLE).map(|graph| NodeWork::Child { graph, moved: false }),
+            NodeParams::Enabled => self.get(slot::HANDLE).map(|enabled| NodeWork::Enabled(enabled != 0)),
+            NodeParams::Destroyed => Some(NodeWork::Destroyed),
+            NodeParams::Any => self.any_node(kernel),
+        };
+        NodeCall {
+            op,
+            owner: self.get(slot::STREAM),
+            node: self.get(slots::NODE),
+            work: work.unwrap_or(NodeWork::Unread),
+        }
+    }
+
+    /// Decodes the union in a `CUgraphNodeParams`, which was read as if it held a memset.
+    fn any_node(self, kernel: impl FnOnce(Option<Shape>) -> Option<NodeWork>) -> Option<NodeWork> {
+        const KERNEL: u64 = 0;
+        const MEMSET: u64 = 2;
+        const CHILD: u64 = 4;
+        const OWNERSHIP_MOVE: u32 = 1;
+        let halves = |slot| self.get(slot).map(|word| [word as u32, (word >> 32) as u32]);
+        match self.get(slots::NODE_TYPE)? {
+            KERNEL => {
+                let ([grid_x, grid_y], [block_y, block_z]) = (halves(slot::PITCH)?, halves(slot::WIDTH)?);
+                let (grid_z, block_x) = (halves(slots::MEMSET_VALUE)?[0], halves(slot::DEPTH)?[0]);
+                kernel(Some(Shape {
+                    grid: [grid_x, grid_y, grid_z],
+                    block: [block_x, block_y, block_z],
+                    dynamic_shared_bytes: halves(slot::HEIGHT)?[0].into(),
+                }))
+            }
+            MEMSET => Some(NodeWork::Memset(self.volume(self.get(slot::WIDTH)))),
+            CHILD => Some(NodeWork::Child {
+                graph: self.get(slot::HANDLE)?,
+                moved: halves(slot::PITCH)?[0] == OWNERSHIP_MOVE,
+            }),
+            // Host functions, empty nodes, events, semaphores, and waits for or writes of single values.
+            3 | 5..=9 | 12 => Some(NodeWork::Uncounted),
+            _ => None,
+        }
+    }
+}
