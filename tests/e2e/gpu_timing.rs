@@ -123,10 +123,39 @@ fn a_graphs_kernels_are_timed_at_each_replay_and_joined_to_it() -> Result<()> {
 #[test]
 fn each_graph_has_only_its_own_kernels_timed() -> Result<()> {
     let program = with_cupti(kernels::graphs(Linkage::Shared(Cuda::V13))?, Cuda::V13)?.env("STANDIN_BLOCK_NS", "10");
-    let report = harness::run(&program, &[FLAG])?.report;
-    for (name, count) in [("early", 7), ("trunk", 300)] {
+    let harness::Trace { report, totals, .. } = harness::run(&program, &[FLAG])?;
+    // If graphs shared their captured work, all 128 replays from the first of `trunk` on would time its 3 launches.
+    for (name, count) in entries(&totals).iter().filter(|(_, count)| **count != 0) {
         only(&report["kernels"], &json!({"name": name, "count": count, "gpu_timed": count}));
     }
+    assert!(!report.notes("kernel start"), "{:#}", report["quality"]);
+    Ok(())
+}
+
+#[test]
+fn kernels_that_are_timed_and_not_counted_get_a_note() -> Result<()> {
+    let program = with_cupti(kernels::graphs(Linkage::Shared(Cuda::V13))?, Cuda::V13)?.env("STANDIN_BLOCK_NS", "10");
+    // Without return probes no new graph's handle is read, so most replays have unknown contents.
+    let harness::Trace { report, totals, .. } = harness::run(&program, &[FLAG, "--entry-only"])?;
+    let counted: u64 = rows(&report["kernels"]).iter().map(|kernel| number(&kernel["count"])).sum();
+    let uncounted = entries(&totals).values().map(number).sum::<u64>() - counted;
+    assert!(report.notes(&format!("CUPTI timed {uncounted} kernel starts beyond")), "{:#}", report["quality"]);
+    Ok(())
+}
+
+#[test]
+fn a_profiler_that_shares_cupti_and_gputrace_both_get_every_record() -> Result<()> {
+    let sharer = cupti::sharer()?.env("STANDIN_BLOCK_NS", "1000");
+    for program in [sharer.clone(), sharer.clone().arg("--first")] {
+        let harness::Trace { report, totals, .. } = harness::run(&program, &[FLAG])?;
+        assert_fields(&totals, &json!({"subscribed": 0, "records": totals["launches"]}));
+        let times = json!({"timed": totals["launches"], "mean_ns": 1000, "launched_by": "cuLaunchKernel"});
+        assert!(only(&report["gpu_timing"]["work"], &times)["start_delay_ns"].is_u64());
+    }
+    // With an older driver CUPTI has one subscriber, which is the first.
+    let trace = harness::run(&sharer.env("STANDIN_CUPTI_OLD_DRIVER", "1"), &[FLAG])?;
+    assert!(trace.totals["subscribed"] != 0 && trace.totals["records"] == 0, "{}", trace.totals);
+    only(&trace.report["gpu_timing"]["work"], &json!({"timed": trace.totals["launches"], "queue_delay_ns": 2000}));
     Ok(())
 }
 

@@ -74,6 +74,14 @@ pub fn client_of(driver: Driver) -> Result<Program> {
     Ok(client()?.library_dir(library.parent().context("the driver has no folder")?).env("CUDA_VISIBLE_DEVICES", ""))
 }
 
+/// Has a profiler of its own on the stand-in CUPTI, which lets others subscribe too.
+pub fn sharer() -> Result<Program> {
+    let (headers, cupti, standins) = (headers(Cuda::V13)?, standin(Cuda::V13)?, standins(Cuda::V13)?);
+    let program =
+        program_without_runtime("cupti_sharer", |gcc| gcc.arg("-isystem").args([&headers, &cupti, &standins.driver]))?;
+    Ok(program.library_dir(&standins.dir).library_dir(cupti.parent().context("CUPTI has no folder")?))
+}
+
 /// Kernels of known length, copies, memsets and managed memory. It does not bring a CUPTI.
 pub fn gpu_work(linkage: Linkage) -> Result<Program> {
     Ok(nvcc_program("gpu_work", linkage)?.env("STANDIN_BLOCK_NS", "1000000"))
@@ -87,5 +95,6 @@ pub(crate) fn prepare() -> Result<()> {
     standin(Cuda::V12)?;
     standin(Cuda::V13)?;
     client()?;
+    sharer()?;
     gpu_work(Linkage::Shared(Cuda::V13)).map(drop)
 }

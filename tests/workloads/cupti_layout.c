@@ -74,6 +74,14 @@ static void constants(void) {
     COUNTER(HTOD, BYTES_TRANSFER_HTOD), COUNTER(DTOH, BYTES_TRANSFER_DTOH), COUNTER(DTOD, BYTES_TRANSFER_DTOD);
     COUNTER(CPU_FAULT, CPU_PAGE_FAULT_COUNT), COUNTER(GPU_FAULT, GPU_PAGE_FAULT);
     CUPTI_FUNCTIONS(DECLARED)
+#if CUPTI_API_VERSION >= 130300
+    CUPTI_SHARING_FUNCTIONS(DECLARED)
+    SAME(ATTRIBUTE_LATENCY_TIMESTAMPS, CUPTI_ACTIVITY_ATTR_ENABLE_KERNEL_LATENCY_TIMESTAMPS);
+    SAME(sizeof(struct subscriber_settings), CUpti_SubscriberParams_STRUCT_SIZE);
+    FIELD(subscriber_settings, size, CUpti_SubscriberParams, structSize);
+    FIELD(subscriber_settings, name, CUpti_SubscriberParams, subscriberName);
+    FIELD(subscriber_settings, allows_others, CUpti_SubscriberParams, allowMultipleSubscribers);
+#endif
 }
 
 int main(void) {

@@ -9,6 +9,9 @@
 /* What cuptiGetVersion gives for CUDA 11.8, and will for CUDA 14. */
 enum { OLDEST_VERSION = 18, FIRST_UNKNOWN_VERSION = 140000 };
 
+/* The first that can serve several subscribers, given driver 610 or later. */
+enum { FIRST_SHARING_VERSION = 130300, ATTRIBUTE_LATENCY_TIMESTAMPS = 15 };
+
 enum { RESULT_END_OF_BUFFER = 12, RESULT_TAKEN = 39 };
 enum { DOMAIN_DRIVER = 1, DOMAIN_RUNTIME = 2, DOMAIN_RESOURCE = 3 };
 enum { CALLBACK_INIT_FINISHED = 5, CALLBACK_DEVICE_RESET = 164, CALLBACK_IDS = 2048 };
@@ -61,9 +64,19 @@ struct unified_setting {
     uint32_t scope, counter, device, enable;
 };
 
+struct subscriber_settings {
+    size_t size;
+    const char *name;
+    char *unread_1;
+    size_t unread_2;
+    uint8_t allows_others, unread_3[7];
+};
+
 typedef void api_function(void *user, uint32_t domain, uint32_t id, const void *data);
 typedef void request_function(uint8_t **buffer, size_t *size, size_t *max_records);
 typedef void complete_function(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid);
+typedef void own_request_function(uint8_t **buffer, size_t *size, size_t *max_records, void *details);
+typedef void own_complete_function(uint8_t *buffer, size_t size, size_t valid, void *details);
 
 /* Each is exported with the prefix `cupti`, and returns 0 for success. */
 #define CUPTI_FUNCTIONS(X)                                                                                             \
@@ -83,10 +96,23 @@ typedef void complete_function(void *context, uint32_t stream, uint8_t *buffer, 
     X(ActivityGetNextRecord, (uint8_t * buffer, size_t valid, void **record))                                          \
     X(ActivityGetNumDroppedRecords, (void *context, uint32_t stream, size_t *dropped))
 
+/* Those that act for one subscriber among several. CUPTI refuses a mix of these and their forerunners. */
+#define CUPTI_SHARING_FUNCTIONS(X)                                                                                     \
+    X(Subscribe_v2, (void **subscriber, api_function *callback, void *user, struct subscriber_settings *settings))     \
+    X(GetTimestamp_v2, (void *subscriber, uint64_t *time))                                                             \
+    X(ActivityRegisterCallbacks_v2, (void *subscriber, own_request_function *request, own_complete_function *complete))\
+    X(ActivitySetAttribute_v2, (void *subscriber, uint32_t attribute, size_t *size, void *value))                      \
+    X(ActivityEnable_v2, (void *subscriber, uint32_t kind, void *settings))                                            \
+    X(ActivityDisable_v2, (void *subscriber, uint32_t kind, void *settings))                                           \
+    X(ActivityGetNextRecord_v2, (void *subscriber, uint8_t *buffer, size_t valid, void **record))                      \
+    X(ActivityGetNumDroppedRecords_v2, (void *subscriber, void *context, uint32_t stream, size_t *dropped))
+
 #define CUPTI_MEMBER(name, parameters) uint32_t(*name) parameters;
 struct cupti {
     CUPTI_FUNCTIONS(CUPTI_MEMBER)
+    CUPTI_SHARING_FUNCTIONS(CUPTI_MEMBER)
+    int has_sharing_functions;
 };
 
-/* find_cupti.c. Returns whether every function was found, having told gputrace if not. */
+/* find_cupti.c. Returns whether all of CUPTI_FUNCTIONS were found, having told gputrace if not. */
 int find_cupti(struct cupti *cupti);

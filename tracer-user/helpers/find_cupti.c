@@ -90,5 +90,9 @@ int find_cupti(struct cupti *cupti) {
         return 0;                                                                                                      \
     }
     CUPTI_FUNCTIONS(LOOK_UP)
+#define IS_FOUND(name, parameters) && (cupti->name = dlsym(library, "cupti" #name))
+    cupti->has_sharing_functions = 1 CUPTI_SHARING_FUNCTIONS(IS_FOUND);
+    /* The target must not find the error of a failed look-up. */
+    dlerror();
     return 1;
 }

@@ -23,6 +23,8 @@ long to_number(const char *text, char **rest, int base) __asm__("strtol");
 static const uint32_t timed[] = {ACTIVITY_KERNEL, ACTIVITY_COPY, ACTIVITY_PEER_COPY, ACTIVITY_MEMSET};
 static struct cupti cupti;
 static void *subscriber;
+/* Whether the subscription lets other tools have one too. */
+static bool is_sharing;
 /* Keeps the flushing thread out of CUPTI once the process has begun to exit. */
 static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
 static bool stopped;
@@ -48,10 +50,35 @@ static uint64_t now_ns(void) {
     return now.tv_sec * 1000000000ull + now.tv_nsec - clock_offset_ns;
 }
 
+/* How far CUPTI's clock is ahead of the probes'. Only a subscriber that has CUPTI to itself can give it a clock. */
+static _Atomic uint64_t cupti_lead_ns;
+
+/* Of several readings it takes the quickest, since the thread can be preempted in one. */
+static bool compare_clocks(void) {
+    uint64_t quickest = UINT64_MAX, lead = 0;
+    for (int i = 0; i < 3; i++) {
+        uint64_t theirs, before = now_ns();
+        if (cupti.GetTimestamp_v2(subscriber, &theirs))
+            return false;
+        uint64_t took = now_ns() - before;
+        if (took < quickest)
+            quickest = took, lead = theirs - (before + took / 2);
+    }
+    cupti_lead_ns = lead;
+    return true;
+}
+
+static void convert_times(struct record *record) {
+    uint64_t lead = cupti_lead_ns, *times[] = {&record->start, &record->end, &record->queued, &record->submitted};
+    for (size_t i = 0; i < sizeof times / sizeof *times; i++)
+        *times[i] -= *times[i] ? lead : 0;
+}
+
 static bool succeeds(enum kind otherwise, const char *function, uint32_t result) {
     const char *text = NULL;
     if (result == RESULT_TAKEN)
-        ring_say(otherwise, "CUPTI is taken by another profiler or debugger, and serves one at a time");
+        ring_say(otherwise, "CUPTI is taken by another profiler or debugger. It serves several only from CUDA 13.3 "
+                            "with driver 610, and only if each of them allows that");
     else if (result)
         ring_say(otherwise, "cupti%s gave %s (%u)", function,
                  !cupti.GetResultString(result, &text) && text ? text : "an error", result);
@@ -142,20 +169,47 @@ static void on_request(uint8_t **buffer, size_t *size, size_t *max_records) {
     *max_records = 0;
 }
 
+static uint32_t next_record(uint8_t *buffer, size_t valid, void **activity) {
+    return is_sharing ? cupti.ActivityGetNextRecord_v2(subscriber, buffer, valid, activity)
+                      : cupti.ActivityGetNextRecord(buffer, valid, activity);
+}
+
 static void on_complete(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
     (void)size;
     void *activity = NULL;
     uint32_t result = RESULT_END_OF_BUFFER;
-    while (valid && !(result = cupti.ActivityGetNextRecord(buffer, valid, &activity))) {
+    while (valid && !(result = next_record(buffer, valid, &activity))) {
         struct record record = of_activity(activity);
+        convert_times(&record);
         if (record.kind && !ring_send(record, NULL))
             ring_count_lost(1);
     }
     size_t dropped = 0;
-    cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
+    if (is_sharing)
+        cupti.ActivityGetNumDroppedRecords_v2(subscriber, context, stream, &dropped);
+    else
+        cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
     /* An incomplete record ends the buffer, and hides any that follow it. */
     ring_count_lost(dropped + (result != RESULT_END_OF_BUFFER));
     free(buffer);
+}
+
+static void on_own_request(uint8_t **buffer, size_t *size, size_t *max_records, void *details) {
+    (void)details;
+    on_request(buffer, size, max_records);
+}
+
+static void on_own_complete(uint8_t *buffer, size_t size, size_t valid, void *details) {
+    (void)details;
+    on_complete(NULL, 0, buffer, size, valid);
+}
+
+static uint32_t enable(uint32_t kind) {
+    return is_sharing ? cupti.ActivityEnable_v2(subscriber, kind, NULL) : cupti.ActivityEnable(kind);
+}
+
+static uint32_t disable(uint32_t kind) {
+    return is_sharing ? cupti.ActivityDisable_v2(subscriber, kind, NULL) : cupti.ActivityDisable(kind);
 }
 
 /* It can be set up only between the end of cuInit and the first context. */
@@ -166,7 +220,7 @@ static void enable_unified_memory(void) {
     for (int i = 0; i < COUNTERS; i++)
         settings[i] = (struct unified_setting){SCOPE_ONE_DEVICE, counters[i], 0, 1};
     if (TRY(NO_UNIFIED, ActivityConfigureUnifiedMemoryCounter, settings, COUNTERS))
-        TRY(NO_UNIFIED, ActivityEnable, ACTIVITY_UNIFIED);
+        succeeds(NO_UNIFIED, "ActivityEnable", enable(ACTIVITY_UNIFIED));
 }
 
 /* gputrace's probes have seen the same call. The thread and a moment inside it are enough to find it. */
@@ -210,8 +264,8 @@ static void enable_callbacks(void) {
 
 static void release_cupti(void) {
     for (size_t i = 0; i < sizeof timed / sizeof *timed; i++)
-        cupti.ActivityDisable(timed[i]);
-    cupti.ActivityDisable(ACTIVITY_UNIFIED);
+        disable(timed[i]);
+    disable(ACTIVITY_UNIFIED);
     cupti.Unsubscribe(subscriber);
 }
 
@@ -221,6 +275,8 @@ static void *flush_regularly(void *unused) {
         nanosleep(&(struct timespec){0, FLUSH_NS}, NULL);
         pthread_mutex_lock(&flushing);
         if (!stopped && ring_has_reader()) {
+            if (is_sharing)
+                compare_clocks();
             cupti.ActivityFlushAll(0);
         } else if (!stopped) {
             release_cupti();
@@ -270,6 +326,33 @@ static bool start_activities(void) {
     return works;
 }
 
+/* Subscribes so that other tools can too. It says nothing if that fails, since CUPTI may still serve one subscriber. */
+static bool start_sharing(void) {
+    struct subscriber_settings settings = {.size = sizeof settings, .name = "gputrace", .allows_others = 1};
+    if (cupti.Subscribe_v2(&subscriber, on_call, NULL, &settings))
+        return false;
+    is_sharing = true;
+    bool works = compare_clocks() && !cupti.ActivityRegisterCallbacks_v2(subscriber, on_own_request, on_own_complete);
+    if (works)
+        cupti.ActivitySetAttribute_v2(subscriber, ATTRIBUTE_LATENCY_TIMESTAMPS, &(size_t){1}, &(uint8_t){1});
+    for (size_t i = 0; works && i < sizeof timed / sizeof *timed; i++)
+        works = !enable(timed[i]);
+    if (!works) {
+        release_cupti();
+        cupti_lead_ns = 0;
+    }
+    return is_sharing = works;
+}
+
+static bool start_alone(void) {
+    if (!TRY(FAILED, Subscribe, &subscriber, on_call, NULL))
+        return false;
+    bool works = start_activities();
+    if (!works)
+        release_cupti();
+    return works;
+}
+
 static void start(void) {
     uint32_t version = 0;
     if (!ring_open() || !find_cupti(&cupti) || !TRY(FAILED, GetVersion, &version))
@@ -279,12 +362,9 @@ static void start(void) {
         return;
     }
     read_clock_offset();
-    if (!TRY(FAILED, Subscribe, &subscriber, on_call, NULL))
+    bool can_share = version >= FIRST_SHARING_VERSION && cupti.has_sharing_functions;
+    if (!(can_share && start_sharing()) && !start_alone())
         return;
-    if (!start_activities()) {
-        release_cupti();
-        return;
-    }
     ring_send((struct record){.kind = STARTED}, NULL);
     enable_callbacks();
     __cxa_atexit(flush_at_exit, NULL, NULL);

@@ -11,6 +11,7 @@
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #define API __attribute__((visibility("default"))) CUptiResult
+#define CAN_SHARE (CUPTI_API_VERSION >= 130300)
 
 #if CUPTI_API_VERSION >= 130000
 typedef CUpti_ActivityKernel13 kernel_record;
@@ -35,21 +36,50 @@ static const struct {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static CUpti_CallbackFunc callback;
 static CUpti_TimestampCallbackFunc timestamp;
-static CUpti_BuffersCallbackRequestFunc request;
-static CUpti_BuffersCallbackCompleteFunc complete;
-static _Atomic bool kinds[CUPTI_ACTIVITY_KIND_COUNT], driver_calls[CUPTI_DRIVER_TRACE_CBID_SIZE];
-static bool initialized, tells_of_init, has_delays, has_counters;
-static uint8_t *buffer;
-static size_t capacity, used;
-static _Atomic size_t dropped;
+static bool initialized, has_counters;
+/* Whether the subscribers allow each other. Then the functions that name no subscriber are refused. */
+static bool is_shared;
+static struct CUpti_Subscriber_st {
+    _Atomic bool is_live, kinds[CUPTI_ACTIVITY_KIND_COUNT], driver_calls[CUPTI_DRIVER_TRACE_CBID_SIZE];
+    bool tells_of_init, has_delays;
+    CUpti_CallbackFunc callback;
+    CUpti_BuffersCallbackRequestFunc request;
+    CUpti_BuffersCallbackCompleteFunc complete;
+#if CAN_SHARE
+    CUpti_BuffersCallbackRequestFunc_v2 own_request;
+    CUpti_BuffersCallbackCompleteFunc_v2 own_complete;
+#endif
+    uint8_t *buffer;
+    size_t capacity, used;
+    _Atomic size_t dropped;
+} subscribers[4];
 
-static void hand_over(void) {
-    if (buffer)
-        complete(NULL, 0, buffer, capacity, used);
-    buffer = NULL;
-    capacity = used = 0;
+#define EACH_SUBSCRIBER(s)                                                                                             \
+    for (CUpti_SubscriberHandle s = subscribers; s < subscribers + sizeof subscribers / sizeof *subscribers; s++)
+#define ONLY_ALONE                                                                                                     \
+    if (is_shared)                                                                                                     \
+    return CUPTI_ERROR_NOT_COMPATIBLE
+
+static void hand_over(CUpti_SubscriberHandle s) {
+    if (s->buffer && s->complete)
+        s->complete(NULL, 0, s->buffer, s->capacity, s->used);
+#if CAN_SHARE
+    else if (s->buffer)
+        s->own_complete(s->buffer, s->capacity, s->used, &(CUpti_BufferCallbackCompleteInfo){0});
+#endif
+    s->buffer = NULL;
+    s->capacity = s->used = 0;
+}
+
+static void ask_for_buffer(CUpti_SubscriberHandle s) {
+    size_t max_records;
+    if (s->request)
+        s->request(&s->buffer, &s->capacity, &max_records);
+#if CAN_SHARE
+    else
+        s->own_request(&s->buffer, &s->capacity, &max_records, &(CUpti_BufferCallbackRequestInfo){0});
+#endif
 }
 
 static size_t size_of(const CUpti_Activity *record) {
@@ -59,23 +89,25 @@ static size_t size_of(const CUpti_Activity *record) {
                                                                  : sizeof(unified_record);
 }
 
-static void add(const void *record) {
-    size_t size = size_of(record), max_records;
-    if (!kinds[((const CUpti_Activity *)record)->kind])
+static void add_for(CUpti_SubscriberHandle s, const void *record) {
+    size_t size = size_of(record);
+    if (!s->kinds[((const CUpti_Activity *)record)->kind])
         return;
     pthread_mutex_lock(&lock);
-    if (used + size > capacity) {
-        hand_over();
-        request(&buffer, &capacity, &max_records);
+    if (s->used + size > s->capacity) {
+        hand_over(s);
+        ask_for_buffer(s);
     }
-    if (used + size <= capacity) {
-        memcpy(buffer + used, record, size);
-        used += size;
+    if (s->used + size <= s->capacity) {
+        memcpy(s->buffer + s->used, record, size);
+        s->used += size;
     } else {
-        dropped++;
+        s->dropped++;
     }
     pthread_mutex_unlock(&lock);
 }
+
+static void add(const void *record) { EACH_SUBSCRIBER(s) add_for(s, record); }
 
 static uint64_t now_ns(void) {
     struct timespec now;
@@ -92,11 +124,11 @@ static void add_kernel(const struct work *work, uint64_t start, uint32_t correla
     kernel.gridX = work->grid[0], kernel.gridY = work->grid[1], kernel.gridZ = work->grid[2];
     kernel.blockX = work->block[0], kernel.blockY = work->block[1], kernel.blockZ = work->block[2];
     kernel.dynamicSharedMemory = work->shared_bytes;
-    if (has_delays) {
-        kernel.submitted = start - SUBMITTED_NS;
-        kernel.queued = kernel.submitted - QUEUED_NS;
+    EACH_SUBSCRIBER(s) {
+        kernel.submitted = s->has_delays ? start - SUBMITTED_NS : 0;
+        kernel.queued = s->has_delays ? kernel.submitted - QUEUED_NS : 0;
+        add_for(s, &kernel);
     }
-    add(&kernel);
 }
 
 static void add_copy(const struct work *work, uint64_t start, uint32_t correlation) {
@@ -127,17 +159,18 @@ static void add_fill(const struct work *work, uint64_t start, uint32_t correlati
 
 static void observe(const struct work *work) {
     static _Atomic uint32_t correlations;
-    CUpti_CallbackFunc subscriber = callback;
     if (work->kind == WORK_INITIALIZED) {
         initialized = true;
-        if (subscriber && tells_of_init)
-            subscriber(NULL, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, &(CUpti_ResourceData){0});
+        EACH_SUBSCRIBER(s)
+        if (s->is_live && s->tells_of_init)
+            s->callback(NULL, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, &(CUpti_ResourceData){0});
         return;
     }
     CUpti_CallbackData call = {.functionName = calls[work->kind].name, .correlationId = ++correlations};
-    for (int exits = 0; exits < 2 && subscriber && driver_calls[calls[work->kind].id]; exits++) {
+    EACH_SUBSCRIBER(s)
+    for (int exits = 0; exits < 2 && s->is_live && s->driver_calls[calls[work->kind].id]; exits++) {
         call.callbackSite = exits ? CUPTI_API_EXIT : CUPTI_API_ENTER;
-        subscriber(NULL, CUPTI_CB_DOMAIN_DRIVER_API, calls[work->kind].id, &call);
+        s->callback(NULL, CUPTI_CB_DOMAIN_DRIVER_API, calls[work->kind].id, &call);
     }
     (work->kind == WORK_KERNEL ? add_kernel
      : work->kind == WORK_COPY ? add_copy
@@ -163,45 +196,60 @@ API cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **
     return CUPTI_ERROR_INVALID_PARAMETER;
 }
 
-API cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc function, void *user) {
-    if (callback)
-        return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-    callback = function;
-    *subscriber = (CUpti_SubscriberHandle)&callback;
+static CUptiResult subscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc function, bool allows_others) {
+    CUpti_SubscriberHandle unused = NULL;
+    EACH_SUBSCRIBER(s) {
+        if (s->is_live && !(is_shared && allows_others))
+            return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+        unused = unused ?: s->is_live ? NULL : s;
+    }
+    if (!unused)
+        return CUPTI_ERROR_MAX_LIMIT_REACHED;
+    is_shared = allows_others;
+    unused->callback = function;
+    unused->is_live = true;
+    *subscriber = unused;
     standin_observe(observe);
     return CUPTI_SUCCESS;
 }
 
+API cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc function, void *user) {
+    return subscribe(subscriber, function, false);
+}
+
 API cuptiUnsubscribe(CUpti_SubscriberHandle subscriber) {
-    callback = NULL;
+    subscriber->is_live = false;
     return CUPTI_SUCCESS;
 }
 
 API cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain,
                         CUpti_CallbackId id) {
-    if (subscriber != (CUpti_SubscriberHandle)&callback)
+    if (!subscriber || !subscriber->is_live)
         return CUPTI_ERROR_INVALID_PARAMETER;
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API && id < CUPTI_DRIVER_TRACE_CBID_SIZE)
-        driver_calls[id] = enable;
+        subscriber->driver_calls[id] = enable;
     if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_CU_INIT_FINISHED)
-        tells_of_init = enable;
+        subscriber->tells_of_init = enable;
     return CUPTI_SUCCESS;
 }
 
 API cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc function) {
+    ONLY_ALONE;
     timestamp = function;
     return CUPTI_SUCCESS;
 }
 
 API cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_request,
                                    CUpti_BuffersCallbackCompleteFunc on_complete) {
-    request = on_request;
-    complete = on_complete;
+    ONLY_ALONE;
+    subscribers->request = on_request;
+    subscribers->complete = on_complete;
     return CUPTI_SUCCESS;
 }
 
 API cuptiActivityEnableLatencyTimestamps(uint8_t enable) {
-    has_delays = enable && !initialized;
+    ONLY_ALONE;
+    subscribers->has_delays = enable && !initialized;
     return CUPTI_SUCCESS;
 }
 
@@ -212,26 +260,31 @@ API cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounte
     return has_counters ? CUPTI_SUCCESS : CUPTI_ERROR_UM_PROFILING_NOT_SUPPORTED;
 }
 
-API cuptiActivityEnable(CUpti_ActivityKind kind) {
+static CUptiResult switch_kind(CUpti_SubscriberHandle s, CUpti_ActivityKind kind, bool on) {
     if (kind >= CUPTI_ACTIVITY_KIND_COUNT || (kind == CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER && !has_counters))
         return CUPTI_ERROR_NOT_COMPATIBLE;
-    kinds[kind] = true;
+    s->kinds[kind] = on;
     return CUPTI_SUCCESS;
 }
 
+API cuptiActivityEnable(CUpti_ActivityKind kind) {
+    ONLY_ALONE;
+    return switch_kind(subscribers, kind, true);
+}
+
 API cuptiActivityDisable(CUpti_ActivityKind kind) {
-    kinds[kind] = false;
-    return CUPTI_SUCCESS;
+    ONLY_ALONE;
+    return switch_kind(subscribers, kind, false);
 }
 
 API cuptiActivityFlushAll(uint32_t flags) {
     pthread_mutex_lock(&lock);
-    hand_over();
+    EACH_SUBSCRIBER(s) hand_over(s);
     pthread_mutex_unlock(&lock);
     return CUPTI_SUCCESS;
 }
 
-API cuptiActivityGetNextRecord(uint8_t *records, size_t valid, CUpti_Activity **record) {
+static CUptiResult next_record(uint8_t *records, size_t valid, CUpti_Activity **record) {
     uint8_t *next = *record ? (uint8_t *)*record + size_of(*record) : records;
     if (next >= records + valid)
         return CUPTI_ERROR_MAX_LIMIT_REACHED;
@@ -239,7 +292,64 @@ API cuptiActivityGetNextRecord(uint8_t *records, size_t valid, CUpti_Activity **
     return CUPTI_SUCCESS;
 }
 
+API cuptiActivityGetNextRecord(uint8_t *records, size_t valid, CUpti_Activity **record) {
+    ONLY_ALONE;
+    return next_record(records, valid, record);
+}
+
 API cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) {
-    *count = atomic_exchange(&dropped, 0);
+    ONLY_ALONE;
+    *count = atomic_exchange(&subscribers->dropped, 0);
     return CUPTI_SUCCESS;
 }
+
+#if CAN_SHARE
+API cuptiSubscribe_v2(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc function, void *user,
+                      CUpti_SubscriberParams *settings) {
+    if (settings && settings->structSize != CUpti_SubscriberParams_STRUCT_SIZE)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    bool allows_others = settings && settings->allowMultipleSubscribers;
+    if (allows_others && env_number("STANDIN_CUPTI_OLD_DRIVER", 0))
+        return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    return subscribe(subscriber, function, allows_others);
+}
+
+API cuptiGetTimestamp_v2(CUpti_SubscriberHandle subscriber, uint64_t *time) {
+    *time = now_ns();
+    return CUPTI_SUCCESS;
+}
+
+API cuptiActivityRegisterCallbacks_v2(CUpti_SubscriberHandle subscriber, CUpti_BuffersCallbackRequestFunc_v2 on_request,
+                                      CUpti_BuffersCallbackCompleteFunc_v2 on_complete) {
+    subscriber->own_request = on_request;
+    subscriber->own_complete = on_complete;
+    return CUPTI_SUCCESS;
+}
+
+API cuptiActivitySetAttribute_v2(CUpti_SubscriberHandle subscriber, CUpti_ActivityAttribute attribute, size_t *size,
+                                 void *value) {
+    if (attribute != CUPTI_ACTIVITY_ATTR_ENABLE_KERNEL_LATENCY_TIMESTAMPS || *size != 1)
+        return CUPTI_ERROR_NOT_SUPPORTED;
+    subscriber->has_delays = *(uint8_t *)value && !initialized;
+    return CUPTI_SUCCESS;
+}
+
+API cuptiActivityEnable_v2(CUpti_SubscriberHandle subscriber, CUpti_ActivityKind kind, CUpti_ActivityConfig *settings) {
+    return switch_kind(subscriber, kind, true);
+}
+
+API cuptiActivityDisable_v2(CUpti_SubscriberHandle subscriber, CUpti_ActivityKind kind, CUpti_ActivityConfig *settings) {
+    return switch_kind(subscriber, kind, false);
+}
+
+API cuptiActivityGetNextRecord_v2(CUpti_SubscriberHandle subscriber, uint8_t *records, size_t valid,
+                                  CUpti_Activity **record) {
+    return next_record(records, valid, record);
+}
+
+API cuptiActivityGetNumDroppedRecords_v2(CUpti_SubscriberHandle subscriber, CUcontext context, uint32_t stream,
+                                         size_t *count) {
+    *count = atomic_exchange(&subscriber->dropped, 0);
+    return CUPTI_SUCCESS;
+}
+#endif

@@ -165,6 +165,15 @@ impl GpuTiming {
                 counted(untimed, "kernel start")
             )
         });
-        [Some(UNVERIFIED.into()), lost, untimed].into_iter().flatten().collect()
+        let timed = times.values().map(|stats| stats.running.count).fold(0, u64::saturating_add);
+        let launched = recording.total.launches.values().map(|launches| launches.count).fold(0, u64::saturating_add);
+        let uncounted = timed.saturating_sub(launched);
+        let uncounted = (uncounted > 0 && recording.meta.run.ending.is_some()).then(|| {
+            format!(
+                "CUPTI timed {} beyond the counts of kernels, as a graph with unknown contents would cause.",
+                counted(uncounted, "kernel start")
+            )
+        });
+        [Some(UNVERIFIED.into()), lost, untimed, uncounted].into_iter().flatten().collect()
     }
 }
