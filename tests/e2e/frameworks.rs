@@ -51,6 +51,9 @@ fn a_graph_that_is_patched_before_every_launch_runs_what_the_driver_says() -> Re
     assert_same_entries(&by_shape(&trace.report, "count"), &trace.totals["kernels"]);
     assert_same_entries(&by_shape(&trace.report, "gpu_timed"), &trace.totals["kernels"]);
     assert_eq!(trace.report.copies().into_keys().collect::<Vec<_>>(), ["DtoD"]);
+    // Of the three graphs, one was moved into another, which now owns it.
+    let graphs = rows(&trace.report["handles"]).iter().filter(|row| row["kind"] == "graph");
+    assert_eq!(graphs.map(|row| number(&row["count"])).sum::<u64>(), 2, "{:#}", trace.report["handles"]);
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use super::{
     Batch, Budget, Sink,
     actions::Slots,
     detacher::Detacher,
-    event::{Action, Call, Copy, Event, HandleCall, Outcome, ThreadId},
+    event::{Action, Call, Copy, Event, HandleCall, NodeCall, NodeWork, Outcome, ThreadId},
     flights::Flights,
     kernels::{Kernels, found},
     losses::Losses,
@@ -198,6 +198,23 @@ impl Collector {
             }
             // The handle ledger has the stack, which would make a table of calls by stack that has only these.
             stack = stack.filter(|_| self.tracer.options.stacks == StackPolicy::All || !row.creates_handle());
+        }
+        // A graph that is moved into a node is its parent's to destroy, so for the program it is as good as destroyed.
+        if let Action::Node(&NodeCall { work: NodeWork::Child { graph: handle, moved: true }, .. }) = action
+            && let Some(row) = api::row_for_symbol(b"cuGraphDestroy")
+        {
+            let (process, thread, start_ns) = (tracee.id, ThreadId(call.header.thread), call.start_ns);
+            sink(Event::Handle(HandleCall {
+                process,
+                thread,
+                row,
+                start_ns,
+                outcome,
+                nested,
+                stack,
+                handle,
+                image: None,
+            }));
         }
         // These are the runtime's own calls, like the nested ones, and the driver has done nothing for them.
         if call.status == api::DEINITIALIZED && row.tears_down() && tracee.has_probed_runtime() {

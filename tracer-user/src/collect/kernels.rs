@@ -52,6 +52,16 @@ impl Handles {
         self.launched.clear();
     }
 
+    /// A handle that had no binding and gets none keeps its kernel, which would otherwise be new at each look-up.
+    fn rebind(&mut self, handle: u64, binding: Option<Binding>) {
+        match binding {
+            Some(binding) => drop(self.bindings.insert(handle, binding)),
+            None if self.bindings.remove(&handle).is_none() => return,
+            None => {}
+        }
+        self.launched.remove(&handle);
+    }
+
     /// What a handle stands for, at the end of its chain of aliases.
     fn origin(&self, handle: u64) -> u64 {
         let next = |handle: &u64| match self.bindings.get(handle)? {
@@ -140,17 +150,9 @@ impl Kernels {
                 Binding::Named(name, image)
             }),
         };
-        let was_bound = match binding {
-            // A kernel handle may serve as a function handle as it is.
-            Some(Binding::Alias(other)) if other == handle => return,
-            Some(binding) => {
-                tracee.handles.bindings.insert(handle, binding);
-                true
-            }
-            None => tracee.handles.bindings.remove(&handle).is_some(),
-        };
-        if was_bound {
-            tracee.handles.launched.remove(&handle);
+        // A kernel handle may serve as a function handle as it is.
+        if !matches!(binding, Some(Binding::Alias(other)) if other == handle) {
+            tracee.handles.rebind(handle, binding);
         }
     }
 

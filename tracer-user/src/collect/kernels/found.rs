@@ -21,14 +21,6 @@ impl Handles {
     pub fn image_id(&self, module: u64) -> Option<u64> {
         self.modules.get(&module).map(|image| FxBuildHasher.hash_one(ImageKey::of(image)))
     }
-
-    fn rebind(&mut self, handle: u64, binding: Option<Binding>) {
-        self.launched.remove(&handle);
-        match binding {
-            Some(binding) => self.bindings.insert(handle, binding),
-            None => self.bindings.remove(&handle),
-        };
-    }
 }
 
 /// Takes a call that has found something.
