@@ -319,7 +319,7 @@ impl ProcessState {
     fn end_context(&mut self, call: &Call, sites: &mut Sites, survival: impl Fn(Option<Current>) -> Survival) {
         let survival = |owner: Option<Current>| survival(owner.map(|owner| self.devices.resolve(owner)));
         self.ledger.release(call.row.name, sites, |block| survival(block.owner));
-        self.handle_ledger.release(call.row.name, &survival);
+        self.handle_ledger.release(call.row.name, survival);
         self.handles.close_imports(|context| matches!(survival(Some(context)), Survival::Goes));
         self.holdings_changed = true;
     }
