@@ -187,7 +187,7 @@ fn without_a_gpu_it_says_so() -> Result<()> {
         command.env("LD_LIBRARY_PATH", driver.parent().context("no folder")?).env("CUDA_VISIBLE_DEVICES", "");
         let output = harness::output(command.arg("selftest"))?;
         assert_eq!((output.status.code(), &*output.stdout), (Some(1), ""), "{output:?}");
-        assert!(output.stderr.contains("no GPU") && output.stderr.contains("cuInit gave error"), "{output:?}");
+        assert!(output.stderr.contains("no GPU to check: cuInit gave error"), "{output:?}");
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 
 pub use self::table::Table;
 use self::{rig::Rig, subjects::SUBJECTS, toolkit::Toolkit};
@@ -56,10 +56,12 @@ pub fn run(options: &Options, announce: impl Fn(&str)) -> Result<Table> {
     let mut rig = Rig::new(options)?;
     // Without persistence mode, the driver sets the GPU up anew for each process unless another has it open.
     let mut holder = rig.start(&rig.own("machine"))?;
-    rig.machine = holder.next().context(
-        "no GPU to check. Run this where nvidia-smi lists one (in Docker, with --gpus all), and with LD_LIBRARY_PATH \
-         kept if the driver needs it",
-    )?;
+    rig.machine = holder.next().map_err(|cause| {
+        anyhow!(
+            "no GPU to check: {cause:#}. Run this where nvidia-smi lists one (in Docker, with --gpus all), and keep \
+             LD_LIBRARY_PATH under sudo if the driver needs it"
+        )
+    })?;
     rig.toolkit = Toolkit::find(&rig)?;
 
     let mut table = Table::new(query::shown(&rig.machine["name"]));

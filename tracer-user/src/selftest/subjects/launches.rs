@@ -23,6 +23,7 @@ const SHAPES: [([u32; 3], [u32; 3], u32, u64); 3] =
 const BLOCK: [u32; 3] = [32, 1, 1];
 const CAPTURED_GRID: [u32; 3] = [3, 1, 1];
 const BUILT_GRID: [u32; 3] = [5, 1, 1];
+const PATCHED_GRID: [u32; 3] = [9, 1, 1];
 const CAPTURED_LAUNCHES: u64 = 2;
 const REPLAYS: u64 = 6;
 const COPY_BYTES: u64 = 4096;
@@ -44,6 +45,8 @@ pub fn check_kernels(table: &mut Table, rig: &Rig) -> Result<()> {
     let rows = &trace.report["kernels"];
     table.equal("name", COUNT, &rows[0]["name"]);
     table.equal("stream", &trace.known["stream"], &rows[0]["streams"][0]["stream"]);
+    let handles = ["stream", "module"].map(|kind| sum(&trace.report["handles"], json!({ "kind": kind }), "count"));
+    table.equal("streams and modules never destroyed", [1, 1], handles);
     for (grid, block, shared_bytes, launches) in SHAPES {
         let shape = json!({ "name": COUNT, "grid": grid, "block": block, "dynamic_shared_bytes": shared_bytes });
         let check = format!("launches of {grid:?} blocks of {block:?}, with {shared_bytes} shared bytes");
@@ -53,7 +56,7 @@ pub fn check_kernels(table: &mut Table, rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// Replays a graph that it has captured, and one that it has built by hand.
+/// Replays a graph that it has captured, and one that it has built by hand, before and after it changes that one as XLA does.
 pub fn work_graphs(_: &[OsString]) -> Result<Value> {
     let cuda = Cuda::in_context()?;
     let kernels = Kernels::load(&cuda)?;
@@ -68,12 +71,15 @@ pub fn work_graphs(_: &[OsString]) -> Result<Value> {
         let captured = out(|graph| cuda.cuStreamEndCapture(stream, graph))?;
 
         let built = out(|graph| cuda.cuGraphCreate(graph, 0))?;
-        kernels
-            .as_node(BUILT_GRID, BLOCK, |it| out(|node| cuda.cuGraphAddKernelNode(node, built, ptr::null(), 0, it)))?;
-        for graph in [captured, built] {
-            let executable = out(|executable| cuda.cuGraphInstantiateWithFlags(executable, graph, 0))?;
-            (0..REPLAYS).try_for_each(|_| cuda.cuGraphLaunch(executable, stream))?;
-        }
+        let add = |kernel: &_| out(|node| cuda.cuGraphAddKernelNode(node, built, ptr::null(), 0, kernel));
+        let node = kernels.as_node(BUILT_GRID, BLOCK, add)?;
+        let instantiate = |graph| out(|executable| cuda.cuGraphInstantiateWithFlags(executable, graph, 0));
+        let replay = |executable| (0..REPLAYS).try_for_each(|_| cuda.cuGraphLaunch(executable, stream));
+        let (captured, built) = (instantiate(captured)?, instantiate(built)?);
+        replay(captured)?;
+        replay(built)?;
+        kernels.as_node(PATCHED_GRID, BLOCK, |kernel| cuda.cuGraphExecKernelNodeSetParams(built, node, kernel))?;
+        replay(built)?;
     }
     Ok(json!({ "threads": kernels.threads()?, "calls": cuda.take_tally() }))
 }
@@ -83,7 +89,7 @@ pub fn check_graphs(table: &mut Table, rig: &Rig) -> Result<()> {
     check_calls(table, &trace);
     let report = &trace.report;
     let launches = |grid| sum(&report["kernels"], json!({ "name": COUNT, "grid": grid }), "count");
-    table.equal("replays", 2 * REPLAYS, sum(&report["graphs"], json!({ "unknown_replays": 0 }), "replays"));
+    table.equal("replays", 3 * REPLAYS, sum(&report["graphs"], json!({ "unknown_replays": 0 }), "replays"));
     table.equal("kernels of the captured graph", CAPTURED_LAUNCHES * REPLAYS, launches(CAPTURED_GRID));
     table.equal(
         "bytes that it copied",
@@ -91,6 +97,7 @@ pub fn check_graphs(table: &mut Table, rig: &Rig) -> Result<()> {
         sum(&report["copies"], json!({ "direction": "HtoD" }), "bytes"),
     );
     table.equal("kernels of the graph that was built by hand", REPLAYS, launches(BUILT_GRID));
+    table.equal("those after its node was given another shape", REPLAYS, launches(PATCHED_GRID));
     check_threads(table, &trace);
     Ok(())
 }

@@ -133,6 +133,7 @@ functions! {
     cuGraphCreate(graph: *mut Handle, flags: u32);
     cuGraphAddKernelNode(node: *mut Handle, graph: Handle, after: *const Handle, count: u64, kernel: *const KernelNode);
     cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);
+    cuGraphExecKernelNodeSetParams(executable: Handle, node: Handle, kernel: *const KernelNode);
     cuGraphLaunch(executable: Handle, stream: Handle);
 
     cudaRuntimeGetVersion(version: *mut i32);
