@@ -1,6 +1,7 @@
 //! `gputrace doctor`.
 
 use std::{
+    collections::BTreeSet,
     fmt::Write as _,
     io::{self, Write as _},
     path::PathBuf,
@@ -95,8 +96,9 @@ fn check_process(page: &mut Page, process: &Process, host: bool) {
         page.line("debugger", format_args!("{debugger}: attach would set no probe until it detaches"));
     }
     let is_program = |elf: &Elf| process.executable().is_some_and(|program| program.as_os_str() == &*elf.path);
-    for (elf, _) in surveys.iter().filter(|(elf, _)| probes::copied::moves_itself(elf, is_program(elf))) {
-        page.line("copied code", format_args!("{} can move its code, and gets no probes until it has", elf.path));
+    let movers = surveys.iter().filter(|(elf, _)| probes::copied::moves_itself(elf, is_program(elf)));
+    for path in movers.map(|(elf, _)| &elf.path).collect::<BTreeSet<_>>() {
+        page.line("copied code", format_args!("{path} can move its code, and gets no probes until it has"));
     }
     if surveys.iter().all(|(_, survey)| survey.sites.is_empty()) {
         page.line("CUDA", "no library with CUDA functions is loaded yet; attach would wait for one");

@@ -31,7 +31,8 @@ impl Tracee {
         if let Some(debugger) = debugger.as_ref().filter(is_new).filter(|_| self.coverage.has_probes()) {
             let text = format!(
                 "A debugger ({debugger}) came to PID {pid}. The probes stay until it detaches, even if gputrace ends. \
-                 Until then its breakpoints on traced functions may not fire, and it does not hear of new libraries."
+                 Until then its breakpoints on traced functions may not fire, and it does not hear of new libraries. \
+                 Do not step into a traced function that has one: gdb would skip an instruction of it."
             );
             sink(Event::Note(Note { text, missed_calls: false }));
         }
