@@ -7,7 +7,7 @@ use gputrace_testkit::workloads;
 
 use crate::harness::{self, Tracer, functions, number};
 
-/// A quarter of what the verifier allows. Linux 6.1 takes the most steps by far.
+/// A quarter of what the verifier allows. Older kernels take far more steps than new ones.
 const MAX_VERIFIER_STEPS: u64 = 250_000;
 
 #[test]

@@ -39,14 +39,21 @@ fn walk_native(thread: &mut Thread, space: u64) {
     if repeat::is_same_stack(thread, space) {
         (thread.stack.head.id, thread.stack.head.end) = (thread.trail.id, End::Complete as u16);
     } else {
-        let head = &mut thread.stack.head;
-        (head.id, head.frame_count, head.end) = (space, 0, End::DepthLimit as u16);
-        (thread.trail.space, thread.trail.sp) = (space, head.resume.sp);
-        Walk { thread, space }.run(MAX_FRAMES as u32 / FRAMES_PER_ROUND);
-        thread.trail.id = thread.stack.head.id;
-        if thread.stack.head.end == End::DepthLimit as u16 {
-            thread.trail.space = 0;
-        }
+        walk_frames(thread, space);
+    }
+}
+
+once!(fn walk_frames(thread: &mut Thread, space: u64) = step_through_frames);
+
+#[inline(always)]
+fn step_through_frames(thread: &mut Thread, space: u64) {
+    let head = &mut thread.stack.head;
+    (head.id, head.frame_count, head.end) = (space, 0, End::DepthLimit as u16);
+    (thread.trail.space, thread.trail.sp) = (space, head.resume.sp);
+    Walk { thread, space }.run(MAX_FRAMES as u32 / FRAMES_PER_ROUND);
+    thread.trail.id = thread.stack.head.id;
+    if thread.stack.head.end == End::DepthLimit as u16 {
+        thread.trail.space = 0;
     }
 }
 
