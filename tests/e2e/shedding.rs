@@ -18,7 +18,8 @@ fn shed(report: &Report) -> Vec<&str> {
 
 #[test]
 fn copies_the_heap_and_stacks_go_in_turn_with_their_traps() -> Result<()> {
-    let mut workload = hazards::busy()?.args(["--pause-us", "2000"]).spawn()?;
+    // The stand-in driver keeps no records, so that a round has one `malloc`.
+    let mut workload = hazards::busy()?.args(["--pause-us", "2000"]).env("STANDIN_RECORDS", "0").spawn()?;
     let tracer = Tracer::attach(&[workload.pid()], &["--host", "--host-copies", NO_OVERHEAD])?;
     assert!(breakpoints(workload.pid(), "/libc.so")? > KEPT_IN_LIBC);
     workload.go()?;
