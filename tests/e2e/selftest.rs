@@ -66,6 +66,14 @@ fn the_scan_and_the_runtime_pass() -> Result<()> {
 }
 
 #[test]
+fn nvidias_python_bindings_pass() -> Result<()> {
+    let (python, mut program) = (gputrace_testkit::python()?, Selftest::of("cuda-bindings")?);
+    program.env.extend(python.env);
+    Selftest::run(program.arg("--python").arg(python.path))?.assert_passed("cuda-bindings", &[]);
+    Ok(())
+}
+
+#[test]
 fn devices_pass_in_an_order_that_is_not_nvmls() -> Result<()> {
     let program = Selftest::of("nvml,devices")?.env("STANDIN_DEVICES", "3").env("CUDA_VISIBLE_DEVICES", "2,0");
     let selftest = Selftest::run(program)?;

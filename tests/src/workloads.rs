@@ -56,16 +56,6 @@ pub fn demo(linkage: Linkage) -> Result<Program> {
     Ok(nvcc_program("demo", linkage)?.env("STANDIN_BLOCK_NS", "400").env("STANDIN_COPY_BYTES_PER_US", "12000"))
 }
 
-/// Prints what can only be learnt on a GPU.
-pub fn gpu_facts(linkage: Linkage) -> Result<Program> {
-    nvcc_program("gpu_facts", linkage)
-}
-
-/// Leaks in each space on one device, and prints what NVML makes of it.
-pub fn gpu_leaks(linkage: Linkage) -> Result<Program> {
-    nvcc_program("gpu_leaks", linkage)
-}
-
 /// Every traced function and variant, successfully. Built for CUDA 12, it calls the runtime only.
 pub fn every_call(cuda: Cuda) -> Result<Program> {
     let driver = standins(cuda)?.driver;

@@ -108,7 +108,7 @@ impl Job {
         if self.is_released { Ok(()) } else { self.finish() }
     }
 
-    fn has_said(&self, words: &str) -> bool {
+    pub fn has_said(&self, words: &str) -> bool {
         contents(&self.stderr).contains(words)
     }
 

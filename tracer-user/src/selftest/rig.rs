@@ -7,7 +7,7 @@ use std::{
     fs,
     os::unix::{self, ffi::OsStrExt},
     path::{self, PathBuf},
-    process::{Command, ExitStatus},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
@@ -200,10 +200,10 @@ impl<'a> Rig<'a> {
         self.attach(workload)
     }
 
-    /// How `report --fail-on-leak` ends.
-    pub fn gate(&self, trace: &Trace, allowed_bytes: u64) -> Result<ExitStatus> {
+    /// Starts `report --fail-on-leak`.
+    pub fn gate(&self, trace: &Trace, allowed_bytes: u64) -> Result<Job> {
         let report = Program::new(&self.gputrace).args(["report", "--fail-on-leak", &allowed_bytes.to_string()]);
-        self.spawn("gputrace report", &report.args([&trace.capture]))?.wait()
+        self.spawn("gputrace report", &report.args([&trace.capture]))
     }
 
     fn tracer(&self, command: &str) -> Result<(Program, PathBuf)> {

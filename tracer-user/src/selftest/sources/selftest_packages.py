@@ -10,7 +10,7 @@ import selftest_gate as gate
 gate.send(
     {
         "executable": sys.executable,
-        "packages": [name for name in ("torch", "triton", "jax", "cupy") if importlib.util.find_spec(name)],
+        "packages": [name for name in ("torch", "triton", "jax", "cupy", "cuda") if importlib.util.find_spec(name)],
         "library_dirs": [
             folder for path in sys.path for folder in sorted(glob.glob(os.path.join(glob.escape(path), "nvidia/*/lib")))
         ],

@@ -39,7 +39,8 @@ def train() -> dict[str, object]:
 def keep() -> int:
     """Returns the line that makes the tensors."""
     source = torch.ones(KEPT_ELEMENTS, device="cuda")
-    kept.extend(torch.sigmoid(source) for _ in range(KEPT))
+    with torch.cuda.nvtx.range("keep"):
+        kept.extend(torch.sigmoid(source) for _ in range(KEPT))
     return sys._getframe().f_lineno - 1
 
 

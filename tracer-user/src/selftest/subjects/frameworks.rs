@@ -33,14 +33,7 @@ fn trace(table: &mut Table, rig: &Rig, job: Job) -> Result<Trace> {
     let known = tracing.workload.ask()?;
     let trace = tracing.detach(known)?;
     let Trace { known, report, .. } = &trace;
-    match report["children"]["doubtful"]["count"].as_u64() {
-        // A compiler that the framework starts may run before it has probes, and the report then rightly says so.
-        Some(children @ 1..) => {
-            table.note("child processes that ran before they had probes", children);
-            table.equal("calls lost", 0, &report["quality"]["lost_events"]);
-        }
-        _ => check_complete(table, report),
-    }
+    check_complete(table, report);
     if let Some(kernel) = known["kernel"].as_str() {
         table.equal(&format!("launches of kernels named {kernel}"), &known["launches"], launches_of(report, kernel));
     }
@@ -74,6 +67,7 @@ fn check_tensors(table: &mut Table, rig: &Rig, settings: &'static str) -> Result
     };
     let kept = json!(all(&tensors["sites"]).filter(is_kept).collect::<Vec<_>>());
     table.equal("tensors that one line keeps", &known["kept_tensors"], sum(&kept, json!({}), "blocks"));
+    table.equal("passes of an NVTX range", 1, sum(&report["regions"], json!({ "name": "keep" }), "count"));
     Ok([number(&untraced, "step_ns")?, number(&known, "step_ns")?])
 }
 
@@ -115,4 +109,8 @@ pub fn check_jax(table: &mut Table, rig: &Rig) -> Result<()> {
 
 pub fn check_cupy(table: &mut Table, rig: &Rig) -> Result<()> {
     check_script(table, rig, &script!(rig, ["cupy"], "selftest_cupy.py")?)
+}
+
+pub fn check_bindings(table: &mut Table, rig: &Rig) -> Result<()> {
+    check_script(table, rig, &script!(rig, ["cuda"], "selftest_bindings.py")?)
 }

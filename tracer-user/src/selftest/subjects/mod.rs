@@ -63,6 +63,7 @@ pub const SUBJECTS: &[Subject] = &[
     traced("triton", frameworks::check_triton),
     traced("jax", frameworks::check_jax),
     traced("cupy", frameworks::check_cupy),
+    traced("cuda-bindings", frameworks::check_bindings),
 ];
 
 pub const WORKLOADS: &[(&str, Workload)] = &[
@@ -86,8 +87,16 @@ pub const WORKLOADS: &[(&str, Workload)] = &[
 /// Why a comparison with what the device did cannot be made.
 const NO_KERNEL_RAN: &str = "the device ran no kernel: its counter stayed 0";
 
-/// The report must be complete.
+/// The report must be complete, but for a child that ran before it had probes. The driver starts `nvidia-modprobe`, and
+/// a framework its compiler, and the report then rightly says so.
 fn check_complete(table: &mut Table, report: &Value) {
+    if let Some(children @ 1..) = report["children"]["doubtful"]["count"].as_u64() {
+        let quality = &report["quality"];
+        table.note("child processes that ran before they had probes", children);
+        table.note("the notes of that incomplete report", &quality["notes"]);
+        let missed = ["lost_events", "unreadable_allocs", "missed_frees"].map(|counter| quality[counter].clone());
+        return table.equal("calls lost, allocations unread, and frees missed", json!([0, 0, 0]), json!(missed));
+    }
     let is_complete = report["quality"]["complete"] == true;
     let found = if is_complete { "none".into() } else { format!("some: {}", shown(&report["quality"]["notes"])) };
     table.holds("calls that may have been missed", "none", found, is_complete);

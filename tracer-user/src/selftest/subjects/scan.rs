@@ -48,8 +48,10 @@ pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
     let (trace, [held, lost]) = scan(rig, &["--scan"])?;
     table.equal("a block that is held", "reachable", held);
     table.note("one that is lost, with the driver's heap as a root", lost);
-    let status = rig.gate(&trace, HELD_BYTES)?.code();
-    table.holds("the status of --fail-on-leak on it", "1 or 3", status, matches!(status, Some(1 | 3)));
+    let mut gate = rig.gate(&trace, HELD_BYTES)?;
+    let status = gate.wait()?.code();
+    let refuses = status == Some(3) || (status == Some(1) && gate.has_said("a leak cannot be ruled out"));
+    table.holds("the status of --fail-on-leak on it", "3, or 1 for doubt", status, refuses);
 
     // The driver allocates much while it starts.
     let (_, [held, lost]) = scan(rig, &["--scan", "--host", "--buffer", "64MiB"])?;
