@@ -90,13 +90,17 @@ impl Backlog {
     }
 
     fn synchronize(&mut self, call: &Call, devices: &Devices) {
-        let (name, device) = (call.row.name, devices.current(call.thread).device);
-        // An event says nothing of the work after it. A wait's stream is not read, so it counts only if one is busy.
-        let is_one_of_several = name.contains("Stream") && self.busy.iter().filter(|(on, _)| *on == device).count() > 1;
-        if !name.contains("Event") && !is_one_of_several {
-            self.busy.retain(|(on, _)| *on != device);
-            (self.is_unsure, self.latest) = (false, None);
+        // An event says nothing of the work after it.
+        if call.row.name.contains("Event") {
+            return;
         }
+        let device = devices.current(call.thread).device;
+        match call.queue.stream().map(|_| stream_of(call)) {
+            None => self.busy.retain(|(on, _)| *on != device),
+            Some(0) => self.busy.retain(|busy| *busy != (device, 0)),
+            Some(stream) => self.busy.retain(|(_, busy)| *busy != stream),
+        }
+        (self.is_unsure, self.latest) = (false, None);
     }
 }
 

@@ -75,7 +75,7 @@ impl Graphs {
         let builds = |row: &Row| match row.kind {
             Kind::Graph(op) => op != GraphOp::Launch,
             Kind::Node(..) => true,
-            _ => row.destination.is_some(),
+            _ => row.destination.is_some() && !row.synchronises(),
         };
         if row.is_none_or(builds) {
             self.lost_ns = self.lost_ns.max(until_ns);

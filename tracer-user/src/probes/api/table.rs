@@ -205,8 +205,8 @@ fn devices(row: Declare) {
 fn plain(row: Declare) {
     for symbols in [
         "cudaGetDeviceCount cudaInitDevice cuInit cuDeviceGetCount cuGreenCtxDestroy",
-        "cudaDeviceSynchronize cudaThreadSynchronize cudaStreamSynchronize cudaEventSynchronize",
-        "cudaExecutionCtxSynchronize cuCtxSynchronize cuCtxSynchronize_v2 cuStreamSynchronize cuEventSynchronize",
+        "cudaDeviceSynchronize cudaThreadSynchronize cudaEventSynchronize",
+        "cudaExecutionCtxSynchronize cuCtxSynchronize cuCtxSynchronize_v2 cuEventSynchronize",
         "cudaLaunchHostFunc cudaLaunchHostFunc_v2 cudaStreamAddCallback",
         "cuLaunchHostFunc cuLaunchHostFunc_v2 cuStreamAddCallback cuStreamBatchMemOp cuStreamBatchMemOp_v2",
         "cuStreamWriteValue32 cuStreamWriteValue32_v2 cuStreamWriteValue64 cuStreamWriteValue64_v2",
@@ -214,5 +214,6 @@ fn plain(row: Declare) {
     ] {
         row(symbols, Plain, &[]);
     }
+    row("cudaStreamSynchronize cuStreamSynchronize", Plain, &[stream(0)]);
     row("cudaEventQuery cudaStreamQuery cuEventQuery cuStreamQuery", Poll, &[]);
 }

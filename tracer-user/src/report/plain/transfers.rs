@@ -24,8 +24,8 @@ impl Page<'_> {
         table::write(self.out, ["<kind", "count", "bytes", "host time", "bandwidth", "<most from"], rows)?;
         self.paragraph(
             "  ",
-            "Bandwidth is bytes over host time, which includes any wait for earlier work. It is known only for \
-             synchronous copies with an end on the host: the others return before they are done.",
+            "Bandwidth is bytes over host time. It is known only for synchronous copies with an end on the host, since \
+             the others return before they are done, and leaves out those that may have waited for earlier work.",
         )?;
         if transfers.iter().any(|row| row.host_memory == Some(HostMemory::Unknown)) {
             self.paragraph(

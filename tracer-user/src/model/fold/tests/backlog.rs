@@ -28,15 +28,17 @@ fn behind_work(from_start: bool, steps: &[(&str, Option<u64>)]) -> u64 {
 fn a_copy_is_behind_the_work_that_it_waits_for_until_that_is_seen_to_end() {
     let (launch, copy) = (|stream| ("cudaLaunchKernel", Some(stream)), |stream| ("cudaMemcpyAsync", Some(stream)));
     let (blocking, wait) = (("cudaMemcpy", None), |name| (name, None));
+    let wait_for = |stream| ("cudaStreamSynchronize", Some(stream));
     for (steps, expected) in [
         (&[blocking, blocking][..], 0),
         (&[launch(0), blocking, blocking, launch(0), blocking], 2),
         (&[launch(8), copy(8), copy(8)], 1),
         (&[launch(8), copy(16)], 0),
         (&[launch(8), blocking, blocking], 2),
-        (&[launch(8), wait("cudaStreamSynchronize"), copy(8), launch(8), copy(8)], 1),
+        (&[launch(8), wait_for(8), copy(8), launch(8), copy(8)], 1),
+        (&[launch(8), wait_for(16), copy(8)], 1),
         (&[launch(8), wait("cudaEventSynchronize"), copy(8)], 1),
-        (&[launch(8), launch(16), wait("cudaStreamSynchronize"), copy(8)], 1),
+        (&[launch(8), launch(16), wait_for(16), copy(8), copy(16)], 1),
         (&[launch(8), launch(16), wait("cudaDeviceSynchronize"), copy(8)], 0),
     ] {
         assert_eq!(behind_work(true, steps), expected, "{steps:?}");
