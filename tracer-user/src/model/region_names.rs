@@ -13,8 +13,8 @@ use super::MAX_REGIONS;
 const MAX_PER_PATTERN: usize = 256;
 /// With this many regions no new numbered name is kept, and with the next no new name at all. The room that is left
 /// is for the regions inside those that share a name.
-const CROWDED: usize = MAX_REGIONS / 4;
-const FULL: usize = MAX_REGIONS / 2;
+const CROWDED: usize = MAX_REGIONS / 10 * 7;
+const FULL: usize = MAX_REGIONS / 10 * 8;
 const OTHER_NAMES: &str = "(other names)";
 
 #[derive(Default)]
@@ -62,6 +62,13 @@ fn keep(kept: &mut FxHashSet<Arc<str>>, name: &str) -> Arc<str> {
     })
 }
 
+/// The name under which a numbered name counts once it is not kept.
+pub(super) fn pattern_of(name: &str) -> String {
+    let mut pattern = String::new();
+    write_pattern(name, &mut pattern);
+    pattern
+}
+
 /// Writes the name with a `#` for each run of digits, and for each word that is a hexadecimal number.
 fn write_pattern(name: &str, pattern: &mut String) {
     pattern.clear();
@@ -96,9 +103,7 @@ mod tests {
             ("request 3f2a-9c01 at 0x7f00ab", "request #-# at #"),
             ("add face", "add face"),
         ] {
-            let mut pattern = String::new();
-            write_pattern(name, &mut pattern);
-            assert_eq!(pattern, expected);
+            assert_eq!(pattern_of(name), expected);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use super::renumber::Numbers;
 use crate::{
-    model::{Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, Site, Totals},
+    model::{Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, Site, Totals, region_names},
     probes::api::Space,
     target::{Pid, ProcessId},
     text,
@@ -195,7 +195,13 @@ impl Recording {
 
     fn keep_region(&mut self, name: &str) -> Result<(), FilterError> {
         let regions = &mut self.tables.regions;
-        require("region", [name], regions.paths.values().map(|region| &*region.name))?;
+        let names = || regions.paths.values().map(|region| &*region.name);
+        let pattern = region_names::pattern_of(name);
+        if names().all(|known| known != name) && names().any(|known| known == pattern) {
+            let present = format!("{pattern}, which stands for the names like it that there was no room to keep");
+            return Err(FilterError::Absent { what: "region", wanted: name.into(), present });
+        }
+        require("region", [name], names())?;
         let is_within = |id: &RegionId| regions.lineage(Some(*id)).any(|region| &*region.name == name);
         let within: BTreeSet<_> = regions.paths.keys().copied().filter(is_within).collect();
         let is_kept = |region: Option<RegionId>| region.is_some_and(|region| within.contains(&region));
