@@ -47,6 +47,8 @@ impl Failures<'_> {
         // A capture that an older gputrace saved has answers among its errors.
         api::is_answer(self.function.layer, self.status)
             || match self.status {
+                // The address is not of virtual memory, which is what NCCL and its like want to know.
+                1 => name == "cuMemRetainAllocationHandle",
                 // There is no driver or no device, so the program runs on the CPU.
                 34 | 35 | 100 => is_cuda && (name == "cuInit" || name.ends_with("Count")),
                 // This module does not have the kernel, or has no code for this GPU, so the program tries the next.
