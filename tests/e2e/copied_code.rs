@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
-use gputrace_testkit::copied_code;
+use gputrace_testkit::{Program, copied_code};
 
 use crate::harness::{self, Trace, Tracer};
 
@@ -31,6 +31,35 @@ fn so_does_one_whose_text_a_preloaded_library_moves() -> Result<()> {
     let Trace { report, totals, .. } = harness::run(&program, &[])?;
     report.assert_complete();
     assert_eq!(report.call("cudaMalloc")["count"], totals["allocations"]);
+    Ok(())
+}
+
+#[test]
+fn and_one_that_is_linked_to_such_a_library() -> Result<()> {
+    assert_spared(&harness::run(&copied_code::linked_to_mover()?, &[])?);
+    Ok(())
+}
+
+#[test]
+fn a_large_library_is_not_probed_ahead_of_its_mover() -> Result<()> {
+    let (program, mover) = (copied_code::linked_to_driver()?, copied_code::mover()?);
+    let through = |launcher: &str, arguments: &[String]| {
+        Program { path: launcher.into(), ..program.clone() }.args(arguments).arg(&program.path)
+    };
+    let setting = format!("LD_PRELOAD={}", mover.display());
+    // gputrace hears of what a script sets only after the exec, so here the mover gives it time.
+    let script = format!("export LD_PRE\"\"LOAD={} MOVE_AFTER_US=3000000; exec $0", mover.display());
+    for program in [
+        program.clone().env("LD_PRELOAD", &mover),
+        through("/usr/bin/env", &[setting]),
+        through("/bin/sh", &["-c".into(), script]),
+    ] {
+        let Trace { report, output, .. } = harness::run(&program, &[])?;
+        assert_eq!(report["quality"]["complete"], false);
+        // If the driver has been moved by the time that gputrace hears of it, its probes are set, and never fire.
+        assert!(report.notes("libcuda.so") && report.counts().is_empty(), "{}", report["quality"]);
+        assert!(!output.stderr.contains("no CUDA library was mapped"), "{}", output.stderr);
+    }
     Ok(())
 }
 

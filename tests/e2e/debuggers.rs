@@ -1,11 +1,13 @@
 //! The real gdb and strace beside gputrace, coming and going in every order.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use gputrace_testkit::remains::{BpfObject, breakpoints};
-use gputrace_testkit::{Cuda, Linkage, Program, Workload, hazards, workloads};
+use gputrace_testkit::{Cuda, Linkage, Program, Workload, hazards, standins, workloads};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -20,7 +22,8 @@ impl Gdb {
     /// Attaches, sets a breakpoint, and lets the target go on.
     fn watch(target: u32, location: &str) -> Result<Self> {
         let mut command = Command::new("gdb");
-        command.args(["-q", "-nx", "-readnever", "-iex", "set prompt", "-iex", "set debuginfod enabled off", "-p"]);
+        command.args(["-q", "-nx", "-readnever", "-iex", "set prompt", "-iex", "set debuginfod enabled off"]);
+        command.args(["-iex", "set follow-fork-mode child", "-p"]);
         let mut gdb = Self { process: Running::spawn(command.arg(target.to_string()))?, target };
         gdb.process.write(&format!("break {location}\n"))?;
         gdb.process.wait_stdout("Breakpoint 1 at")?;
@@ -137,11 +140,19 @@ fn under_a_gdb_that_was_there_first_the_probes_wait_until_it_has_left() -> Resul
     Ok(())
 }
 
+/// A program that forks a worker, and the file whose creation ends that. It has a copy of the runtime, since any tracer
+/// that detaches from the shared one clears the worker's breakpoints.
+fn with_one_worker(dir: &Path) -> Result<(Workload, PathBuf)> {
+    harness::copy_into(&standins(Cuda::V13)?.runtime, dir)?;
+    let over = dir.join("over");
+    let program = workloads::loaders()?.library_dir(dir).args(["--workers", "1", "--epochs", "1", "--until"]);
+    Ok((program.arg(&over).spawn()?, over))
+}
+
 #[test]
 fn a_forked_worker_under_gdb_keeps_the_probes_whose_breakpoints_it_inherited() -> Result<()> {
     let dir = harness::scratch()?;
-    let over = dir.path().join("over");
-    let mut workload = workloads::loaders()?.args(["--workers", "1", "--epochs", "1", "--until"]).arg(&over).spawn()?;
+    let (mut workload, over) = with_one_worker(dir.path())?;
     let tracer = Tracer::attach(&[workload.pid()], &[])?;
     workload.go()?;
     let worker = harness::wait_for("the worker", || {
@@ -155,6 +166,32 @@ fn a_forked_worker_under_gdb_keeps_the_probes_whose_breakpoints_it_inherited() -
     gdb.interrupt_and_leave()?;
     wait_untouched(worker)?;
     wait_untouched(workload.pid())?;
+    fs::write(over, "")?;
+    workload.wait_done()?;
+    assert!(workload.finish()?.success());
+    Ok(())
+}
+
+#[test]
+fn a_child_that_gdb_follows_after_gputrace_has_ended_lives() -> Result<()> {
+    let dir = harness::scratch()?;
+    let (mut workload, over) = with_one_worker(dir.path())?;
+    let tracer = Tracer::attach(&[workload.pid()], &[])?;
+    let objects = BpfObject::held_by(tracer.process.pid());
+    let gdb = Gdb::watch(workload.pid(), "*cudaMalloc")?;
+    tracer.stop()?;
+    workload.go()?;
+    let child = harness::wait_for("gdb to follow the fork", || {
+        let printed = gdb.process.stdout()?;
+        let child = printed.split_once("fork to child process ").and_then(|(_, rest)| rest.split_once(']'));
+        Ok(child.and_then(|(pid, _)| pid.parse::<u32>().ok()))
+    })?;
+    harness::wait_until("gdb to leave the parent", || Ok(status(workload.pid())?.contains("TracerPid:\t0\n")))?;
+    // The holder looks ten times a second.
+    std::thread::sleep(Duration::from_secs(1));
+    assert!(objects.iter().any(|object| object.exists().is_ok_and(|exists| exists)));
+    gdb.interrupt_and_leave()?;
+    wait_untouched(child)?;
     fs::write(over, "")?;
     workload.wait_done()?;
     assert!(workload.finish()?.success());

@@ -97,8 +97,7 @@ fn a_reset_or_an_exec_releases_them_and_does_not_excuse_them() -> Result<()> {
 fn a_few_handles_from_each_step_are_growing() -> Result<()> {
     let trace = harness::attach(&handles()?.arg("steps"), &[])?;
     assert_eq!(by_place(&trace.report, "count"), trace.totals);
-    let kinds =
-        json!({"leak_event": "event", "leak_library": "library", "capture": "graph", "instantiate": "graph_exec"});
+    let kinds = json!({"leak_event": "event", "load_again": "module", "leak_library": "library", "capture": "graph", "instantiate": "graph_exec"});
     assert_eq!(by_place(&trace.report, "kind"), kinds);
     rows(&trace.report["handles"])
         .iter()

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::workloads::{c_program, program_without_runtime};
-use crate::{Linkage, Program};
+use crate::{Driver, Linkage, Program, real_driver};
 
 /// The ways in which a call reaches the C library: through a stub, a stub with `endbr64`, and its slot alone.
 pub const CALL_FORMS: [&[&str]; 3] = [&["-O0"], &["-fcf-protection", "-Wl,-z,ibtplt"], &["-fno-plt"]];
@@ -20,12 +20,25 @@ pub fn stays() -> Result<Program> {
     c_program("moved_text", Linkage::Static, |gcc| gcc)
 }
 
-/// A library that moves the text of the program into which it is preloaded.
+/// That program, linked to the library that moves it.
+pub fn linked_to_mover() -> Result<Program> {
+    let mover = mover()?;
+    c_program("moved_text", Linkage::Static, |gcc| gcc.arg("-Wl,--no-as-needed").arg(mover))
+}
+
+/// A program that starts with the real driver mapped, which is large enough to be moved.
+pub fn linked_to_driver() -> Result<Program> {
+    let driver = real_driver(Driver::V595)?;
+    let program = program_without_runtime("linked_driver", |gcc| gcc.arg(&driver))?;
+    Ok(program.library_dir(driver.parent().context("the driver has no folder")?))
+}
+
+/// A library that moves the text of the program that it is loaded into, and of that program's large libraries.
 pub fn mover() -> Result<PathBuf> {
     Ok(program_without_runtime("text_mover", |gcc| gcc.args(["-shared", "-fPIC"]))?.path)
 }
 
 pub(crate) fn prepare() -> Result<()> {
     CALL_FORMS.into_iter().try_for_each(|flags| moves_itself(flags).map(drop))?;
-    stays().and(mover()).map(drop)
+    stays().and(linked_to_mover()).and(linked_to_driver()).map(drop)
 }

@@ -40,6 +40,7 @@ fn a_block_that_only_the_driver_holds_passes_no_gate() -> Result<()> {
     for trace in [harness::run(&program, &["--scan"])?, harness::run(&in_its_data, &["--host", "--scan"])?] {
         Verdicts::of(&trace)?.assert_classes(Space::Device, &[("device_lost", Reachable)]);
         assert!(trace.report.notes(CAVEAT));
+        assert_eq!(trace.report.leak_through("device_lost")["unverified"], true);
         let refused = gate(&trace, &["--fail-on-leak", "1MiB"])?;
         assert_eq!(refused.status.code(), Some(1), "{refused:?}");
         assert!(refused.stderr.contains("reachable only from the driver"), "{refused:?}");

@@ -167,7 +167,7 @@ pub struct Trace {
     /// Which of CUDA's layers get probes. One alone halves the cost of a runtime call
     #[arg(long, value_enum, default_value_t)]
     layers: probes::Layers,
-    /// No probes on kernel launches, for a job that launches constantly. Kernels and their counts are then unknown
+    /// No probes on kernel launches and polls, for a job that launches constantly. Kernels and their counts are then unknown
     #[arg(long)]
     no_launches: bool,
     /// No probe on PyTorch's caching allocator. Only what makes its cache grow is then seen

@@ -96,7 +96,7 @@ impl Gate {
 
     /// Whether `--fail-on-leak` would fail if the blocks that are reachable only by a guess about the driver were lost.
     fn rests_on_unverified(&self, report: &Report) -> bool {
-        let at_worst = |row: &Leak| if row.is_unverified() { row.bytes } else { leaked_bytes(row) };
+        let at_worst = |row: &Leak| if row.unverified { row.bytes } else { leaked_bytes(row) };
         let at_worst = report.leak_rows().iter().map(at_worst).fold(0, u64::saturating_add);
         self.fail_on_leak.is_some_and(|allowed| at_worst > allowed)
     }

@@ -103,12 +103,15 @@ fn capture_path(pattern: Option<&Path>, pid: Pid, rank: Option<u32>) -> PathBuf 
 
 /// Scripts wait for the line that begins "gputrace: tracing". `children` are those that have something to trace.
 pub fn announce(processes: &[Process], children: usize, path: &Path, hint: &str) {
-    let is_waiting =
-        |process: &&Process| children == 0 && process.libraries.is_empty() && process.allocators.is_empty();
-    for process in processes.iter().filter(is_waiting) {
-        say(format_args!("PID {} has loaded no CUDA library yet; waiting for one", process.pid));
-    }
     for process in processes {
+        if process.has_unprobed_cuda {
+            say(format_args!(
+                "PID {} may move its CUDA code, so that gets no probes; see --probe-copied-code",
+                process.pid
+            ));
+        } else if children == 0 && process.libraries.is_empty() && process.allocators.is_empty() {
+            say(format_args!("PID {} has loaded no CUDA library yet; waiting for one", process.pid));
+        }
         if let Some(debugger) = Ptracer::of(process.pid).filter(Ptracer::is_debugger) {
             say(format_args!(
                 "PID {} is under a debugger ({debugger}), and gets its probes when that detaches",

@@ -3,13 +3,13 @@
 use std::thread::JoinHandle;
 
 use gputrace_ebpf::meter::Spent;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Sink,
     detacher::Detacher,
-    event::{Event, Note},
+    event::{Event, Note, Outcome},
     now_ns,
     tracee::Tracee,
 };
@@ -32,6 +32,10 @@ pub struct Budget {
     cost: ProbeCost,
     /// The totals of each thread when the window began.
     before: FxHashMap<u32, Spent>,
+    /// What each thread has paid in the window for polls that only repeated "not ready". Those hold up no work.
+    waiting_ns: FxHashMap<u32, u64>,
+    /// The threads whose last call found work unfinished.
+    polling: FxHashSet<u32>,
     since_ns: u64,
     /// It detaches what was shed last. Until that is done, its traps say nothing about what is left.
     detaching: Option<JoinHandle<()>>,
@@ -40,7 +44,18 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(percent: f64, cost: ProbeCost) -> Self {
-        Self { percent, cost, before: FxHashMap::default(), since_ns: now_ns(), detaching: None, has_run_out: false }
+        let (before, waiting_ns, polling) = Default::default();
+        Self { percent, cost, before, waiting_ns, polling, since_ns: now_ns(), detaching: None, has_run_out: false }
+    }
+
+    /// Takes every call that is recorded.
+    pub(super) fn see(&mut self, thread: u32, outcome: Outcome, is_stepped: bool) {
+        if !outcome.is_not_ready() {
+            self.polling.remove(&thread);
+        } else if !self.polling.insert(thread) {
+            let ns = self.ns(&Spent { entries: 1, steps: is_stepped.into(), returns: 1, walk_ns: 0 });
+            *self.waiting_ns.entry(thread).or_default() += ns;
+        }
     }
 
     pub(super) fn enforce(
@@ -81,10 +96,12 @@ impl Budget {
         let since_before = |(thread, total): (&u32, &Spent)| {
             let (total, before) = (self.ns(total), self.before.get(thread).map_or(0, |before| self.ns(before)));
             // If it has shrunk, a new thread has the id of an old one.
-            total.checked_sub(before).unwrap_or(total)
+            total.checked_sub(before).unwrap_or(total).saturating_sub(self.waiting_ns.get(thread).copied().unwrap_or(0))
         };
         let busiest_ns = totals.iter().map(since_before).max().unwrap_or(0);
         self.before = totals;
+        self.waiting_ns.clear();
+        self.polling.clear();
         let window_ns = now_ns - std::mem::replace(&mut self.since_ns, now_ns);
         (100.0 * busiest_ns as f64 / window_ns as f64).min(100.0)
     }
@@ -111,5 +128,16 @@ mod tests {
         assert_eq!(window(&[(1, [10, 2, 5, 1000]), (2, [40, 0, 0, 0])], 200_000), 1.0);
         assert_eq!(window(&[(2, [20, 0, 0, 0])], 300_000), 2.0, "another thread 2");
         assert_eq!(window(&[], 400_000), 0.0);
+    }
+
+    #[test]
+    fn polls_that_repeat_not_ready_do_not_count() {
+        let cost = ProbeCost { entry_ns: 100, call_ns: Some(300), inside_ns: None, step_ns: 1000 };
+        let mut budget = Budget { since_ns: 0, ..Budget::new(5.0, cost) };
+        for status in [600, 600, 600, 0, 600] {
+            budget.see(1, Outcome::Returned { end_ns: 0, status }, false);
+        }
+        let totals = [(1, Spent { entries: 5, steps: 0, returns: 5, walk_ns: 0 })];
+        assert_eq!(budget.close_window(totals.into_iter().collect(), 30_000), 3.0);
     }
 }

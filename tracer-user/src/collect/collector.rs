@@ -20,7 +20,7 @@ use super::{
     detacher::Detacher,
     event::{Action, Call, Copy, Event, HandleCall, NodeCall, NodeWork, Outcome, ThreadId},
     flights::Flights,
-    kernels::{Kernels, found},
+    kernels::{Kernels, found, images},
     losses::Losses,
     now_ns,
     reader::Record,
@@ -32,6 +32,7 @@ use crate::{
     probes::{
         Links, StackPolicy, Tracer,
         api::{self, Kind},
+        holder,
     },
     symbols::{Answer, ElfCache, Namer},
     target::ProcessId,
@@ -179,10 +180,14 @@ impl Collector {
             Outcome::Unobserved
         };
         tracee.learn_cuda_use(row, &action, outcome);
+        if let Some(budget) = &mut self.budget {
+            budget.see(call.header.thread, outcome, call.has(record::Call::STEPPED));
+        }
         let mut stack = self.stacks.of_call(call, sink);
         if let Some(used) = row.handle {
             if let Some(handle) = call.value(used.slot).filter(|handle| *handle != 0) {
-                let image = if row.kind == Kind::LoadImage { tracee.handles.image_id(handle) } else { None };
+                let image =
+                    if row.kind == Kind::LoadImage && !nested { images::image_id(tracee, handle, call) } else { None };
                 let (process, thread, start_ns) = (tracee.id, ThreadId(call.header.thread), call.start_ns);
                 sink(Event::Handle(HandleCall {
                     process,
@@ -328,6 +333,9 @@ impl Collector {
     /// Records no new call of the given process, or of any.
     pub fn stop(&mut self, only: Option<ProcessId>) {
         self.stopped |= only.is_none();
+        if only.is_none() {
+            holder::note_debuggers();
+        }
         for tracee in self.tracees.iter_mut().filter(|tracee| only.is_none_or(|only| only == tracee.id)) {
             tracee.stop(&mut self.tracer);
         }

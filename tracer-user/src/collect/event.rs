@@ -9,7 +9,7 @@ pub use super::task_event::{Flight, Happening, Opener, TaskEvent};
 pub use super::tensors::{PyTorch, TensorAction, TensorChange, TensorTracing};
 pub use crate::symbols::KernelId;
 use crate::{
-    probes::api::{Direction, GraphOp, Layer, Row, Space},
+    probes::api::{Direction, GraphOp, Layer, NOT_READY, Row, Space},
     symbols::{Code, Location, LocationId, Stack, StackId},
     target::{Pid, ProcessId},
 };
@@ -130,6 +130,14 @@ pub enum Outcome {
     Unobserved,
     /// The thread jumped out of the call, or ended in it.
     Abandoned,
+}
+
+impl Outcome {
+    /// Whether it is that of a poll which found the work unfinished.
+    #[inline]
+    pub(crate) fn is_not_ready(self) -> bool {
+        matches!(self, Self::Returned { status: NOT_READY, .. })
+    }
 }
 
 /// What a call asks for. It happens only if the call succeeds. `None` is what could not be read.
@@ -314,6 +322,9 @@ pub struct Process {
     /// The workers that had this row before it. Their samples are among its own.
     #[serde(default)]
     pub earlier_workers: u64,
+    /// It has mapped a file with CUDA functions that was left without probes, since its code may be copied.
+    #[serde(default)]
+    pub has_unprobed_cuda: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Finds out which kernel a launch's handle stands for, and where its code came from.
 
 pub(super) mod found;
+pub(super) mod images;
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
 
@@ -44,6 +45,7 @@ pub struct Handles {
     launched: FxHashMap<u64, KernelId>,
     pub(super) opencl: super::opencl::OpenClKernels,
     modules: FxHashMap<u64, Image>,
+    buffers: images::Buffers,
 }
 
 impl Handles {

@@ -11,6 +11,7 @@ mod gap;
 mod kernels;
 mod losses;
 mod memory;
+mod needed;
 mod nodes;
 mod opencl;
 mod python;

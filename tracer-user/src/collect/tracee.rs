@@ -145,9 +145,8 @@ impl Tracee {
         self.program = self.process.executable();
         if matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
             self.look_for_cuda_use(tracer);
-        }
-        if self.arrival == Arrival::Held {
-            self.look_for_preloaded_copier(files);
+        } else {
+            self.look_for_copier(tracer, files);
         }
         // The second look finds what was mapped before the loader's probe was in place.
         for _ in 0..2 {

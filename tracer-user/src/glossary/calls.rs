@@ -73,6 +73,11 @@ pub const TERMS: &[Term] = &[
         "It is not measured for each call, and leaves out stack walks.",
     ),
     term(
+        &["behind_work"],
+        "Blocking copies that may first have waited for work that was queued before them.",
+        "Their time is not the copy's own, so the bandwidth leaves them out.",
+    ),
+    term(
         &["bandwidth", "bytes_per_second"],
         "For copies, bytes over the time that they took. For a leak, how fast its site grows or shrinks.",
         "An asynchronous copy has no bandwidth on the host, because its call returns before the data moves.",

@@ -11,8 +11,8 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["leaking"],
-        "A site has more than 32 handles and keeps growing, or has more than 256. Modules count only if they load an \
-         image again.",
+        "A site has more than 32 handles and keeps growing, or has more than 256, or 4,096 of a kind that is often \
+         pooled. Modules count only if they load an image again.",
         "It does not say how much memory they take, which CUDA does not tell.",
     ),
     term(
@@ -21,9 +21,14 @@ pub const TERMS: &[Term] = &[
         "Handles from before the attach are not among them.",
     ),
     term(
+        &["earlier_destroyed"],
+        "Handles of a site's kind, older than its first, that its process destroyed while the site created its own.",
+        "So many of the site's handles may only replace those, and do not count towards a leak.",
+    ),
+    term(
         &["images"],
-        "How many distinct files, or places in memory, a site's live modules or libraries were loaded from.",
-        "Equal code at two addresses counts as two images.",
+        "How many distinct images a site's live modules or libraries were loaded from.",
+        "Equal code counts as two images if it lies at two addresses, or if it could not be compared.",
     ),
     term(
         &["per_second"],

@@ -63,6 +63,11 @@ pub const TERMS: &[Term] = &[
         "It is not whose fault a leak is: the application may have failed to call the library's clean-up.",
     ),
     term(
+        &["unverified"],
+        "A scan found a pointer to these device, managed or pinned blocks, but it may be the driver's own record of them.",
+        "They may be lost although they are called reachable, so they pass no gate.",
+    ),
+    term(
         &["class", "definite", "indirect", "possible", "reachable", "unscanned", "uncertain"],
         "What --scan found. Definite: no pointer leads to the block. Indirect: only lost blocks do. Possible: only \
          pointers into its middle. Reachable: pointers to its start. Unscanned: no scan has looked. Uncertain: its \

@@ -40,6 +40,11 @@ pub const TERMS: &[Term] = &[
         "Time on the CPU here is not work.",
     ),
     term(
+        &["partial"],
+        "Some passes of the region found no room, or lay too deep, so its count and its times are lower bounds.",
+        "It does not mean that events were lost.",
+    ),
+    term(
         &["polling"],
         "The function, such as cudaEventQuery, only asks whether work has finished. A run of such calls is a wait.",
         "How its time is split is not measured, but estimated from the pauses between the calls.",

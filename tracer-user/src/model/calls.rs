@@ -55,6 +55,8 @@ struct ThreadCost {
     interval_ns: u64,
     /// Of the nested calls since the thread's last outermost one.
     nested_ns: u64,
+    /// Its last call found work unfinished.
+    is_polling: bool,
 }
 
 impl Calls {
@@ -168,7 +170,11 @@ impl Calls {
         let probes_ns = self.cost.call_ns.filter(|_| call.outcome != Outcome::Unobserved).unwrap_or(self.cost.entry_ns);
         let ns = probes_ns + if call.stepped { self.cost.step_ns } else { 0 };
         let thread = self.threads.entry(call.thread).or_default();
-        thread.interval_ns += ns;
+        // A thread that polls again and again only waits, so the probes hold up no work.
+        let was_polling = std::mem::replace(&mut thread.is_polling, call.outcome.is_not_ready());
+        if !(was_polling && thread.is_polling) {
+            thread.interval_ns += ns;
+        }
         if call.nested {
             thread.nested_ns += ns;
             return 0;

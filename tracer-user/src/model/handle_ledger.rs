@@ -12,14 +12,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Caller, Function, Interval, Level, Merge, devices::Current, ledger::Survival, merge_fields};
 use crate::{
-    collect::event::{HandleCall, Outcome},
+    collect::event::{HandleCall, Outcome, ThreadId},
     probes::api::{DEINITIALIZED, HandleKind, HandleOp, HandleUse, Kind, Layer, Row},
     symbols::StackId,
     target::ProcessId,
 };
 
-/// Captures into a graph that exists which are remembered at once. One that fails is never ended.
-const MAX_OPEN_CAPTURES: usize = 4096;
+/// Bounds what waits for a call that may never come, such as the end of a capture that fails, and the sites that one
+/// destruction is counted for.
+const MAX_REMEMBERED: usize = 4096;
 
 /// One stack that creates handles with one function, in one process and on one device.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,6 +45,9 @@ pub struct HandleStats {
     /// The most that went at once with their context or their program.
     pub released: Option<ReleasedHandles>,
     pub has_exited: bool,
+    /// Handles of its kind that are older than the site's first, and were destroyed between that and its latest.
+    #[serde(default)]
+    pub earlier_destroyed: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +64,8 @@ impl HandleStats {
     #[must_use]
     pub(super) fn carried_over(&self) -> Self {
         let (live, images) = (Level::flat(self.live.last), Level::flat(self.images.last));
-        Self { live, images, uncertain: self.uncertain, has_exited: self.has_exited, ..Self::default() }
+        let Self { uncertain, has_exited, earlier_destroyed, .. } = *self;
+        Self { live, images, uncertain, has_exited, earlier_destroyed, ..Self::default() }
     }
 }
 
@@ -76,6 +81,7 @@ impl Merge for HandleStats {
     fn absorb(&mut self, later: &Self) {
         merge_fields!(self, later: created, destroyed, live, images, released);
         (self.uncertain, self.has_exited) = (later.uncertain, later.has_exited);
+        self.earlier_destroyed = later.earlier_destroyed;
     }
 }
 
@@ -94,12 +100,16 @@ pub struct HandleLedger {
     doubt_until_ns: FxHashMap<HandleKind, u64>,
     /// Likewise for every kind.
     doubt_all_until_ns: u64,
+    /// The handle that a nested call of each thread destroyed last. The call around it then names one that is gone.
+    destroyed_inside: FxHashMap<ThreadId, u64>,
 }
 
 struct Live {
     site: usize,
     /// When its creation returned.
     born_ns: u64,
+    /// How many sites there were by then. Those from this index on are younger.
+    sites_at_birth: usize,
     references: u64,
     /// The context that it goes with, if it goes with one.
     owner: Option<Current>,
@@ -114,6 +124,8 @@ struct OpenSite {
     stats: HandleStats,
     /// How many live handles each image has.
     images: FxHashMap<u64, u64>,
+    /// The handles of its kind that are older than its first, and have been destroyed since that was created.
+    earlier_destroyed: u64,
     is_changed: bool,
 }
 
@@ -153,7 +165,7 @@ impl HandleLedger {
             (HandleOp::Create | HandleOp::CaptureInto, ..) if call.nested => {}
             (HandleOp::Create, Outcome::Returned { status: 0, end_ns }, _) => self.create(call, kind, end_ns, current),
             (HandleOp::CaptureInto, Outcome::Returned { status: 0, .. }, _) => {
-                if self.captured_into.len() >= MAX_OPEN_CAPTURES {
+                if self.captured_into.len() >= MAX_REMEMBERED {
                     self.captured_into.clear();
                 }
                 self.captured_into.insert(call.handle);
@@ -165,6 +177,16 @@ impl HandleLedger {
                 if live.references == 0 {
                     let gone = self.live.remove(&key);
                     self.destroy(gone);
+                    if call.nested {
+                        self.note_destroyed_inside(call);
+                    }
+                }
+            }
+            // Calls that are not traced make OpenCL's handles too, so an unknown one of those need not be old.
+            (HandleOp::Release, Outcome::Returned { status: 0, .. }, None) if call.row.layer != Layer::OpenCl => {
+                let is_counted = call.nested || self.destroyed_inside.remove(&call.thread) == Some(call.handle);
+                if !is_counted && !self.live.contains_key(&key) {
+                    self.count_earlier(kind, 0);
                 }
             }
             (HandleOp::Release, Outcome::Abandoned | Outcome::Unobserved, Some(live)) => {
@@ -172,6 +194,13 @@ impl HandleLedger {
             }
             _ => {}
         }
+    }
+
+    fn note_destroyed_inside(&mut self, call: &HandleCall) {
+        if self.destroyed_inside.len() >= MAX_REMEMBERED {
+            self.destroyed_inside.clear();
+        }
+        self.destroyed_inside.insert(call.thread, call.handle);
     }
 
     fn create(&mut self, call: &HandleCall, kind: HandleKind, born_ns: u64, current: Current) {
@@ -184,16 +213,18 @@ impl HandleLedger {
         let key = (call.row.name, call.stack, owner.and_then(|owner| owner.device));
         let site = *self.by_key.entry(key).or_insert_with(|| {
             let (layer, stats, images) = (call.row.layer, HandleStats::default(), FxHashMap::default());
-            self.sites.push(OpenSite { key, layer, kind, stats, images, is_changed: false });
+            self.sites.push(OpenSite { key, layer, kind, stats, images, earlier_destroyed: 0, is_changed: false });
             self.sites.len() - 1
         });
         // The call that destroyed the last handle with this value may not have returned yet.
         let displaced = self.live.remove(&(kind, call.handle));
         self.destroy(displaced);
         let is_uncertain = born_ns <= self.doubt_all_until_ns.max(*self.doubt_until_ns.get(&kind).unwrap_or(&0));
-        let live = Live { site, born_ns, references: 1, owner, image: call.image, is_uncertain };
+        let sites_at_birth = self.sites.len();
+        let live = Live { site, born_ns, sites_at_birth, references: 1, owner, image: call.image, is_uncertain };
         let site = touch(site, &mut self.sites, &mut self.changed);
         site.stats.created += 1;
+        site.stats.earlier_destroyed = site.earlier_destroyed;
         site.add(&live);
         self.live.insert((kind, call.handle), live);
     }
@@ -203,7 +234,15 @@ impl HandleLedger {
             let site = touch(handle.site, &mut self.sites, &mut self.changed);
             site.stats.destroyed += 1;
             site.remove(&handle);
+            let kind = site.kind;
+            self.count_earlier(kind, handle.sites_at_birth);
         }
+    }
+
+    /// Tells the sites from an index on that a handle has been destroyed which one of theirs may replace.
+    fn count_earlier(&mut self, kind: HandleKind, first_site: usize) {
+        let younger = self.sites[first_site..].iter_mut().take(MAX_REMEMBERED);
+        younger.filter(|site| site.kind == kind).for_each(|site| site.earlier_destroyed += 1);
     }
 
     /// Ends the handles that go with a context or a program. `survival` is given a handle's context, if it has one.

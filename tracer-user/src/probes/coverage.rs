@@ -64,6 +64,10 @@ impl Coverage {
         !self.points.is_empty()
     }
 
+    pub(crate) fn probed_files(&self) -> impl Iterator<Item = &Elf> {
+        self.points.iter().map(|(elf, _)| &**elf)
+    }
+
     pub fn covers(&self, elf: &Elf) -> bool {
         self.files.contains_key(&elf.id)
     }

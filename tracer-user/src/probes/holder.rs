@@ -22,53 +22,96 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
+    io::Errno,
     process::{self, PidfdFlags},
 };
 
-use crate::target::{Pid, Ptracer};
+use crate::target::{Pid, Ptracer, find};
 
 /// Several for each of the processes that a run can trace.
-const MAX_CARRIERS: usize = 1 << 15;
+const MAX_ENTRIES: usize = 1 << 15;
 /// How often the holder looks whether the debuggers have left.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The processes that carry breakpoints, in memory that gputrace shares with the holder. An entry has the PID of a
-/// carrier in its low half, and in its high half the PID that the probes were set for. The list ends at the first 0.
-static CARRIERS: OnceLock<&'static [AtomicU64]> = OnceLock::new();
+/// The processes that carry breakpoints.
+static CARRIERS: SharedList = SharedList(OnceLock::new());
+/// The debuggers of those, once forks are no longer followed. One that follows a fork takes the bytes that it has saved
+/// along to the child.
+static DEBUGGERS: SharedList = SharedList(OnceLock::new());
 
-/// The entries, with their owner and carrier.
-fn carriers() -> impl Iterator<Item = (&'static AtomicU64, Pid, Pid)> {
-    let entries = CARRIERS.get().copied().unwrap_or_default().iter().map(|slot| (slot, slot.load(Relaxed)));
-    entries
-        .take_while(|(_, entry)| *entry != 0)
-        .map(|(slot, entry)| (slot, Pid((entry >> 32) as u32), Pid(entry as u32)))
+/// Processes, each with the PID that the probes in question were set for, in memory that gputrace shares with the
+/// holder. An entry has that owner in its high half, and the list ends at the first 0. Only one thread may add to it.
+struct SharedList(OnceLock<&'static [AtomicU64]>);
+
+impl SharedList {
+    fn map(&self) -> io::Result<()> {
+        let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+        // SAFETY: it is a new mapping, wherever the kernel has room.
+        let table =
+            unsafe { libc::mmap(ptr::null_mut(), MAX_ENTRIES * size_of::<AtomicU64>(), access, sharing, -1, 0) };
+        if table == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the mapping is zeroed and never unmapped, and both processes use it only through these atomics.
+        self.0.get_or_init(|| unsafe { std::slice::from_raw_parts(table.cast(), MAX_ENTRIES) });
+        Ok(())
+    }
+
+    /// The entries, each with its owner and its process.
+    fn entries(&self) -> impl Iterator<Item = (&'static AtomicU64, Pid, Pid)> {
+        let entries = self.0.get().copied().unwrap_or_default().iter().map(|slot| (slot, slot.load(Relaxed)));
+        entries
+            .take_while(|(_, entry)| *entry != 0)
+            .map(|(slot, entry)| (slot, Pid((entry >> 32) as u32), Pid(entry as u32)))
+    }
+
+    /// The processes of one owner, or of all.
+    fn of(&self, owner: Option<Pid>) -> impl Iterator<Item = Pid> {
+        self.entries().filter(move |(_, its, _)| owner.is_none_or(|owner| owner == *its)).map(|(.., pid)| pid)
+    }
+
+    fn add(&self, owner: Pid, pid: Pid) {
+        if self.of(Some(owner)).any(|known| known == pid) {
+            return;
+        }
+        let reusable = self.entries().find(|(.., pid)| is_gone(*pid)).map(|(slot, ..)| slot);
+        if let Some(slot) = reusable.or_else(|| self.0.get()?.get(self.entries().count())) {
+            slot.store(u64::from(owner.0) << 32 | u64::from(pid.0), Relaxed);
+        }
+    }
 }
 
-/// Notes that `carrier` has the breakpoints of the probes that were set for `owner`. Only one thread may call it.
+fn is_gone(pid: Pid) -> bool {
+    process::Pid::from_raw(pid.0 as i32).is_some_and(|pid| process::test_kill_process(pid) == Err(Errno::SRCH))
+}
+
+/// Notes that `carrier` has the breakpoints of the probes that were set for `owner`.
 pub(super) fn add_carrier(owner: Pid, carrier: Pid) {
-    if carriers().any(|(_, its_owner, its_carrier)| (its_owner, its_carrier) == (owner, carrier)) {
-        return;
-    }
-    let is_gone = |pid: Pid| {
-        process::Pid::from_raw(pid.0 as i32)
-            .is_some_and(|pid| process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
-    };
-    let reusable = carriers().find(|(_, _, carrier)| is_gone(*carrier)).map(|(slot, ..)| slot);
-    if let Some(slot) = reusable.or_else(|| CARRIERS.get()?.get(carriers().count())) {
-        slot.store(u64::from(owner.0) << 32 | u64::from(carrier.0), Relaxed);
-    }
+    CARRIERS.add(owner, carrier);
 }
 
 /// A forked child inherits every breakpoint that its parent carries.
 pub(crate) fn note_fork(parent: Pid, child: Pid) {
-    let owners: Vec<_> = carriers().filter(|(_, _, carrier)| *carrier == parent).map(|(_, owner, _)| owner).collect();
+    let owners: Vec<_> = CARRIERS.entries().filter(|(.., pid)| *pid == parent).map(|(_, owner, _)| owner).collect();
     owners.into_iter().for_each(|owner| add_carrier(owner, child));
+}
+
+/// For when forks are no longer noted. From here on, whatever the carriers' debuggers trace is taken for a carrier.
+pub(crate) fn note_debuggers() {
+    for (_, owner, carrier) in CARRIERS.entries() {
+        Ptracer::of(carrier).into_iter().for_each(|debugger| DEBUGGERS.add(owner, debugger.pid));
+    }
 }
 
 /// A process that may have copied the breakpoints of the probes for `owner`, or of any probes, and the one it traces.
 pub(crate) fn ptracer(owner: Option<Pid>) -> Option<(Ptracer, Pid)> {
-    let mut wanted = carriers().filter(|(_, its_owner, _)| owner.is_none_or(|owner| owner == *its_owner));
-    wanted.find_map(|(_, _, carrier)| Some((Ptracer::of(carrier)?, carrier)))
+    let with_ptracer = |pid: Pid| Some((Ptracer::of(pid)?, pid));
+    CARRIERS.of(owner).find_map(with_ptracer).or_else(|| {
+        let debuggers: Vec<_> = DEBUGGERS.of(owner).filter(|pid| !is_gone(*pid)).collect();
+        let processes = if debuggers.is_empty() { Vec::new() } else { find::with_parents() };
+        let mut traced = processes.into_iter().filter_map(|(pid, _)| with_ptracer(pid));
+        traced.find(|(ptracer, _)| debuggers.contains(&ptracer.pid))
+    })
 }
 
 /// Starts the holder. Without it, probes are removed whoever traces their process.
@@ -77,14 +120,8 @@ pub(crate) fn ptracer(owner: Option<Pid>) -> Option<(Ptracer, Pid)> {
 ///
 /// The process must have one thread, since the holder goes on to run ordinary code.
 pub(crate) unsafe fn start() -> io::Result<()> {
-    let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
-    // SAFETY: it is a new mapping, wherever the kernel has room.
-    let table = unsafe { libc::mmap(ptr::null_mut(), MAX_CARRIERS * size_of::<AtomicU64>(), access, sharing, -1, 0) };
-    if table == libc::MAP_FAILED {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the mapping is zeroed and never unmapped, and both processes use it only through these atomics.
-    CARRIERS.get_or_init(|| unsafe { std::slice::from_raw_parts(table.cast(), MAX_CARRIERS) });
+    CARRIERS.map()?;
+    DEBUGGERS.map()?;
     // The holder has the very same descriptor, so gputrace must never close it.
     let tracer = mem::ManuallyDrop::new(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
     // SAFETY: without `CLONE_VM` this is a fork, which is sound by this function's contract. The children never return.
@@ -120,12 +157,14 @@ fn hold(tracer: &OwnedFd) {
     let _ = process::setsid();
     let _ = process::chdir("/");
     let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(tracer, PollFlags::IN)], None));
+    note_debuggers();
     let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let descriptors: Vec<RawFd> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     let mut descriptors: Vec<_> = descriptors.into_iter().map(|fd| (Descriptor::of(fd), fd)).collect();
     descriptors.sort_unstable();
     for (descriptor, fd) in descriptors {
         while descriptor == Descriptor::Probe && ptracer(None).is_some() {
+            note_debuggers();
             thread::sleep(POLL_INTERVAL);
         }
         // SAFETY: gputrace is gone, and the holder uses none of its descriptors again.

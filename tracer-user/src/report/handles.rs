@@ -21,8 +21,10 @@ use crate::{
 
 /// A site that keeps growing leaks once it has more handles than this.
 const FEW: u64 = 32;
-/// Any site leaks once it has more than this, which is twice PyTorch's pool of streams.
+/// A site that does not grow leaks once it has more than this, which is twice PyTorch's pool of streams.
 const MANY: u64 = 256;
+/// Likewise, for the kinds of which programs make large pools.
+const MANY_POOLED: u64 = 4096;
 /// Modules of distinct images are a cache of compiled code, until they keep growing past this.
 const MANY_IMAGES: u64 = 4096;
 /// A process that exits later than this after it last created a handle was doing something else meanwhile.
@@ -44,6 +46,8 @@ pub struct Handles {
     pub released_by: Option<Arc<str>>,
     /// The part of `count` that Python's shutdown went on to destroy.
     pub destroyed_in_shutdown: u64,
+    /// Older handles of its kind that its process destroyed meanwhile. So many may only replace those.
+    pub earlier_destroyed: u64,
     /// This and the next two are of the whole site.
     pub created: u64,
     pub destroyed: u64,
@@ -86,8 +90,13 @@ impl Handles {
     }
 
     /// Whether healthy programs make many of its kind at once, and keep them for reuse.
-    pub(crate) fn is_often_pooled(&self) -> bool {
+    fn is_often_pooled(&self) -> bool {
         !matches!(self.kind, HandleKind::Stream | HandleKind::Queue | HandleKind::Module | HandleKind::Library)
+    }
+
+    /// Many events or graphs that came at once may be a pool, unless the process ended before it could use one.
+    pub(crate) fn may_be_a_pool(&self) -> bool {
+        self.is_often_pooled() && !self.grows() && !(self.has_exited && self.trend.is_none())
     }
 
     /// Whether it would be a leak to keep so many of its handles.
@@ -97,8 +106,10 @@ impl Handles {
         if self.kind == HandleKind::Stream && maker.is_some_and(|file| file.starts_with(pytorch::ALLOCATOR_FILE)) {
             return false;
         }
+        let count = count.saturating_sub(self.earlier_destroyed);
         let repeats = count.min(self.count.saturating_sub(self.images.unwrap_or(0)));
-        repeats > MANY || (self.grows() && (repeats > FEW || count > MANY_IMAGES))
+        let most = if self.may_be_a_pool() { MANY_POOLED } else { MANY };
+        repeats > most || (self.grows() && (repeats > FEW || count > MANY_IMAGES))
     }
 
     /// Whether it fails `--fail-on-growth`.
@@ -134,6 +145,8 @@ impl Handles {
             Some(trend),
             self.released_by.as_ref().map(|cause| format!("released by {cause}")),
             (self.uncertain != 0).then(|| format!("{} uncertain", count(self.uncertain))),
+            (self.earlier_destroyed != 0)
+                .then(|| format!("may replace {} older ones", count(self.earlier_destroyed.min(self.count)))),
             (self.destroyed_in_shutdown != 0).then(|| "as it was before the shutdown".into()),
         ];
         parts.into_iter().flatten().collect::<Vec<String>>().join(", ")
@@ -229,6 +242,7 @@ fn rows(
             uncertain,
             released_by: None,
             destroyed_in_shutdown: 0,
+            earlier_destroyed: all.earlier_destroyed,
             created: all.created,
             destroyed: all.destroyed,
             peak: all.live.high,

@@ -45,6 +45,8 @@ pub struct Leak {
     pub indirect_bytes: Option<u64>,
     pub blocks: u64,
     pub class: Class,
+    /// It is called reachable, although the pointer that was found may be the driver's own.
+    pub unverified: bool,
     pub trend: Option<Trend>,
     pub bytes_per_second: Option<f64>,
     pub released_by: Option<Arc<str>>,
@@ -120,8 +122,12 @@ impl Leak {
             _ => text::counted(self.bytes, "byte"),
         };
         let (blocks, verb) = (text::counted(self.blocks, "block"), if self.total_bytes() == 1 { "is" } else { "are" });
-        let caveat = if self.is_unverified() { " (unverified)" } else { "" };
-        self.class.is_verdict().then(|| format!("{bytes} in {blocks} {verb} {}{caveat}", self.class.words()))
+        self.class.is_verdict().then(|| format!("{bytes} in {blocks} {verb} {}", self.class_text()))
+    }
+
+    /// Such as `still reachable (unverified)`.
+    pub(crate) fn class_text(&self) -> String {
+        format!("{}{}", self.class.words(), if self.unverified { " (unverified)" } else { "" })
     }
 
     /// Such as `allocated by cuBLAS, entered through cublasCreate_v2`, unless it is the application's own, as
@@ -249,6 +255,7 @@ pub(super) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
                 indirect_bytes: (class == Class::Definite).then_some(site.indirect_bytes),
                 blocks: amount.blocks,
                 class,
+                unverified: class == Class::Reachable && !site.ledger.space.is_host(),
                 trend: trend.map(|(trend, _)| trend),
                 bytes_per_second: trend.map(|(_, rate)| rate),
                 released_by: cause.cloned(),

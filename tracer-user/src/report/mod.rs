@@ -353,7 +353,7 @@ impl Report {
     /// Whether any process has mapped a file with CUDA functions.
     pub fn has_cuda(&self) -> bool {
         self.calls.iter().any(|call| call.layer != Layer::Host)
-            || self.processes.iter().any(|process| !process.libraries.is_empty())
+            || self.processes.iter().any(|process| !process.libraries.is_empty() || process.has_unprobed_cuda)
     }
 
     /// Whether there is nothing to trace until a CUDA library is mapped.

@@ -12,7 +12,7 @@ use crate::{
 
 pub(super) const NO_LAUNCHES: &str = "Kernel launches were not probed (--no-launches), so kernels and their counts are \
     unknown, in graphs too, and an idle GPU is not looked for. Driver calls that the runtime makes inside a launch show \
-    as the program's own.";
+    as the program's own. Polls of streams and events were not probed either.";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Quality {

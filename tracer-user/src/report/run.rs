@@ -93,6 +93,8 @@ pub struct Process {
     /// It was probed before any of its code ran.
     #[serde(skip)]
     pub held: bool,
+    #[serde(skip)]
+    pub(crate) has_unprobed_cuda: bool,
 }
 
 impl Process {
@@ -120,6 +122,7 @@ impl Process {
             worker: process.worker,
             earlier_workers: process.earlier_workers,
             held: process.held,
+            has_unprobed_cuda: process.has_unprobed_cuda,
         }
     }
 

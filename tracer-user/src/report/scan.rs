@@ -62,16 +62,9 @@ impl Class {
     }
 }
 
-impl Leak {
-    /// Whether it is called reachable although the pointer that was found may be the driver's own.
-    pub(crate) fn is_unverified(&self) -> bool {
-        self.class == Class::Reachable && !self.space.is_host()
-    }
-}
-
-/// The caveat of the rows that are [unverified](Leak::is_unverified).
+/// The caveat of the rows that are [unverified](Leak::unverified).
 pub(super) fn note(leaks: &[Leak]) -> Option<String> {
-    let unverified = leaks.iter().filter(|leak| leak.is_unverified() && !leak.stands_back());
+    let unverified = leaks.iter().filter(|leak| leak.unverified && !leak.stands_back());
     let blocks = unverified.map(|leak| leak.blocks).fold(0, u64::saturating_add);
     (blocks != 0).then(|| {
         format!(

@@ -13,7 +13,7 @@ const DEBUGGER_NAMES: [&str; 4] = ["ltrace", "dlv", "rr", "udb"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Ptracer {
-    pid: Pid,
+    pub pid: Pid,
     name: String,
 }
 

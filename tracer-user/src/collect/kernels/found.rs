@@ -1,11 +1,8 @@
 //! Kernels and modules that a program finds without giving a name: by enumerating a library, or asking for its module.
 
-use std::hash::BuildHasher;
-
 use gputrace_ebpf::{plan::slot, record::Call};
-use rustc_hash::FxBuildHasher;
 
-use super::{Binding, Handles, ImageKey, Kernels, MAX_MODULES, read_name};
+use super::{Binding, ImageKey, Kernels, MAX_MODULES, read_name};
 use crate::{
     collect::{
         Sink,
@@ -15,13 +12,6 @@ use crate::{
     probes::api::{Found, slots},
     symbols::{Image, Namer},
 };
-
-impl Handles {
-    /// A number that is the same for modules that were loaded from one image.
-    pub fn image_id(&self, module: u64) -> Option<u64> {
-        self.modules.get(&module).map(|image| FxBuildHasher.hash_one(ImageKey::of(image)))
-    }
-}
 
 /// Takes a call that has found something.
 pub fn follow(tracee: &mut Tracee, found: Found, call: &Call) {

@@ -1,6 +1,6 @@
 //! Leaves a file without probes if its text may yet be copied. `probes/copied.rs` says why.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use rustc_hash::FxHashSet;
 
@@ -8,9 +8,11 @@ use super::Tracee;
 use crate::{
     collect::{
         Sink,
+        detacher::detach_now,
         event::{Event, Note},
+        needed,
     },
-    probes::{Tracer, copied},
+    probes::Tracer,
     symbols::{Elf, ElfCache, FileId},
     target::search,
 };
@@ -24,33 +26,74 @@ const MAX_PRELOADS: usize = 16;
 pub(super) struct CopiedCode {
     /// The files that have been left without probes.
     unprobed: FxHashSet<FileId>,
-    /// The name of a library that moves text as the program starts, if gputrace has been there since before that.
-    preloaded_copier: Option<String>,
+    /// The name of a library that moves text as the program starts, if gputrace has been there since about then.
+    copier: Option<String>,
+    /// The files that are mapped by then, if all of them are known.
+    at_start: Option<FxHashSet<FileId>>,
 }
 
 impl CopiedCode {
     pub fn has(&self, elf: &Elf) -> bool {
         self.unprobed.contains(&elf.id)
     }
+
+    /// The library that may move a file's text.
+    fn copier_of(&self, elf: &Elf, is_program: bool) -> Option<&str> {
+        let is_there_at_start = self.at_start.as_ref().is_none_or(|files| files.contains(&elf.id));
+        self.copier.as_deref().filter(|_| is_program || (is_there_at_start && fills_a_huge_page(elf)))
+    }
+
+    /// Whether a library must not be probed before it is mapped. Probes outlast an `exec`, and so does `LD_PRELOAD`.
+    pub fn forbids_probing_ahead(&self, elf: &Elf) -> bool {
+        self.copier.is_some() && fills_a_huge_page(elf)
+    }
 }
 
 impl Tracee {
-    /// For a program that is just starting. A preloaded library does its work before `main`.
-    pub(super) fn look_for_preloaded_copier(&mut self, files: &mut ElfCache) {
+    /// For a program that is just starting. A library that moves text does so before `main`, or first thing in it.
+    pub(super) fn look_for_copier(&mut self, tracer: &mut Tracer, files: &mut ElfCache) {
         let process = &self.process;
-        let list = process.variable("LD_PRELOAD").unwrap_or_default();
-        let names = list.as_bytes().split(|byte| b": ".contains(byte)).filter(|name| !name.is_empty());
-        let mut preloads = names.take(MAX_PRELOADS).map(OsStr::from_bytes).filter_map(|name| {
-            let text = name.to_string_lossy();
-            let paths = if text.contains('/') { vec![name.into()] } else { search::candidates(process, &[], &text) };
-            paths.iter().find_map(|path| files.open(process.open_path(path).ok()?, &text).ok())
-        });
+        let program = process.executable().and_then(|path| needed::open(process, &path, files));
+        let Some(program) = program.filter(|_| !tracer.probes_copied_code) else { return };
+        let mut at_start = vec![program];
+        at_start.extend(self.preloads(files));
+        let first_linked = at_start.len();
+        let is_whole = needed::add_libraries(&mut at_start, process, files, |_| false);
         // Such a library is small. A large one with those calls is more likely a compiler.
-        let copier =
-            preloads.find(|elf| !fills_a_huge_page(elf) && copied::has_mover(elf)).map(|elf| elf.file_name().into());
-        let hugetlbfs =
-            || process.variable("HUGETLB_ELFMAP").filter(|value| value != "no").map(|_| "libhugetlbfs".into());
-        self.copied_code.preloaded_copier = copier.or_else(hugetlbfs);
+        let libraries = at_start.iter().enumerate().skip(1).filter(|(_, elf)| !fills_a_huge_page(elf));
+        let mut suspects = libraries.filter(|(index, elf)| *index < first_linked || can_find_text(elf));
+        let copier = suspects.find(|(_, elf)| tracer.moves_itself(elf, true)).map(|(_, elf)| elf.file_name().into());
+        let uses_hugetlbfs = || self.settings("HUGETLB_ELFMAP").iter().any(|value| value != "no");
+        self.copied_code.copier = copier.or_else(|| uses_hugetlbfs().then(|| "libhugetlbfs".into()));
+        self.copied_code.at_start = is_whole.then(|| at_start.iter().map(|elf| elf.id).collect());
+    }
+
+    /// Removes the probes that an earlier program of the process left in files that this one may move. The program is
+    /// running already, so this can come too late.
+    pub(super) fn withdraw_from_copier(&mut self) {
+        let is_at_risk = |elf: &Elf| self.copied_code.copier_of(elf, self.is_program(elf)).is_some();
+        if self.copied_code.copier.is_some() && self.coverage.probed_files().any(is_at_risk) {
+            detach_now(self.take_links());
+        }
+    }
+
+    /// The value of a variable, and those that the command line gives it for the next program, as with `env`.
+    fn settings(&self, name: &str) -> Vec<String> {
+        let command = self.process.command().unwrap_or_default();
+        let assigned = command.split_whitespace().filter_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        let own = self.process.variable(name).map(|value| value.to_string_lossy().into_owned());
+        own.into_iter().chain(assigned.map(String::from)).collect()
+    }
+
+    fn preloads(&self, files: &mut ElfCache) -> Vec<Arc<Elf>> {
+        let lists = self.settings("LD_PRELOAD");
+        let names = lists.iter().flat_map(|list| list.split([':', ' '])).filter(|name| !name.is_empty());
+        let open = |name: &str| {
+            let paths =
+                if name.contains('/') { vec![name.into()] } else { search::candidates(&self.process, &[], name) };
+            paths.iter().find_map(|path| needed::open(&self.process, path, files))
+        };
+        names.take(MAX_PRELOADS).filter_map(open).collect()
     }
 
     /// Whether a file must go without probes. If so, a note says it.
@@ -58,8 +101,8 @@ impl Tracee {
         if tracer.probes_copied_code || self.copied_code.has(elf) {
             return !tracer.probes_copied_code;
         }
-        let is_program = self.process.executable().is_some_and(|program| program == Path::new(&*elf.path));
-        let by_library = self.copied_code.preloaded_copier.as_deref().filter(|_| is_program || fills_a_huge_page(elf));
+        let is_program = self.is_program(elf);
+        let by_library = self.copied_code.copier_of(elf, is_program);
         let Some(copier) = by_library.or_else(|| tracer.moves_itself(elf, is_program).then_some("the file itself"))
         else {
             return false;
@@ -77,6 +120,7 @@ impl Tracee {
         );
         sink(Event::Note(Note { text, missed_calls: has_sites }));
         self.copied_code.unprobed.insert(elf.id);
+        self.description.has_unprobed_cuda |= !tracer.survey(elf).sites.is_empty();
         true
     }
 
@@ -87,15 +131,18 @@ impl Tracee {
         tracer: &mut Tracer,
         sink: &mut impl Sink,
     ) -> bool {
-        let program = self.process.executable();
         // A program that has Python linked in may have any name.
         let is_python = |elf: &&Arc<Elf>| {
-            let is_program = program.as_deref() == Some(Path::new(&*elf.path));
             let exports_interpreter =
                 || elf.symbols().take_while(|it| it.exported).any(|it| it.name_starts_with(b"_PyRuntime\0"));
-            elf.file_name().starts_with("libpython") || (is_program && exports_interpreter())
+            elf.file_name().starts_with("libpython") || (self.is_program(elf) && exports_interpreter())
         };
-        tracer.options.python && files.iter().filter(is_python).any(|elf| self.may_be_copied(elf, tracer, sink))
+        let interpreters: Vec<_> = files.iter().filter(|_| tracer.options.python).filter(is_python).collect();
+        interpreters.into_iter().any(|elf| self.may_be_copied(elf, tracer, sink))
+    }
+
+    fn is_program(&self, elf: &Elf) -> bool {
+        self.process.executable().is_some_and(|program| program == Path::new(&*elf.path))
     }
 
     /// Text is moved once. After that, what is left of the file's own can have probes.
@@ -110,4 +157,11 @@ impl Tracee {
 
 fn fills_a_huge_page(elf: &Elf) -> bool {
     elf.code_range().is_some_and(|text| text.end.saturating_sub(text.start) >= HUGE_PAGE_BYTES)
+}
+
+/// Whether a library can learn where the code of other files lies. One that only generates code has no need to.
+fn can_find_text(elf: &Elf) -> bool {
+    let lists_mappings = |(_, constants): (u64, &[u8])| memchr::memmem::find(constants, b"/proc/self/maps").is_some();
+    elf.imports().any(|name| matches!(name, b"dl_iterate_phdr" | b"getauxval"))
+        || elf.section(".rodata").is_some_and(lists_mappings)
 }

@@ -84,7 +84,8 @@ impl Tracee {
             self.description.from_start = true;
         }
         self.unread_program = Some(program.into());
-        self.look_for_preloaded_copier(files);
+        self.look_for_copier(tracer, files);
+        self.withdraw_from_copier();
         self.read_mappings(tracer, files, sink);
         self.follow(tracer, kin.time_ns, sink);
         let ahead = self.cover_ahead(tracer, files, sink).inspect_err(|error| self.note_failure(error, sink));

@@ -152,7 +152,8 @@ impl Tracee {
         sink: &mut impl Sink,
     ) -> Result<Vec<Arc<Elf>>> {
         let mut expected = if self.stopped { Vec::new() } else { ahead::expected(&self.process, &self.space, files) };
-        expected.retain(|elf| !self.coverage.covers(elf) && tracer.survey(elf).has_sites());
+        expected.retain(|elf| !self.coverage.covers(elf) && !self.copied_code.forbids_probing_ahead(elf));
+        expected.retain(|elf| tracer.survey(elf).has_sites());
         if !expected.is_empty() && self.postpones_probes(sink) {
             return Ok(Vec::new());
         }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{collect::event::ThreadId, probes::api};
+use crate::probes::api;
 
 const PRIMARY: Current = Current { device: Some(0), context: None };
 
@@ -128,4 +128,24 @@ fn a_capture_into_a_graph_creates_none() {
     assert_eq!(books.stats(HandleKind::Graph).created, 0);
     books.call("cudaStreamEndCapture", 7);
     assert_eq!(books.stats(HandleKind::Graph).created, 1);
+}
+
+#[test]
+fn a_site_counts_the_older_handles_that_were_destroyed_meanwhile() {
+    let mut books = Books::default();
+    let through_both_layers = |books: &mut Books, handle| {
+        let (outer, inner) = (books.begin("cudaEventDestroy", handle, 0), books.begin("cuEventDestroy_v2", handle, 0));
+        books.ledger.apply(&HandleCall { nested: true, ..inner }, PRIMARY);
+        books.ledger.apply(&outer, PRIMARY);
+    };
+    through_both_layers(&mut books, 100);
+    (1..=3).for_each(|handle| books.call("cudaEventCreate", handle));
+    [101, 1, 102].into_iter().for_each(|handle| through_both_layers(&mut books, handle));
+    books.call("cudaStreamDestroy", 103);
+    ["clRetainEvent", "clReleaseEvent"].into_iter().for_each(|symbol| books.call(symbol, 104));
+    books.call("cudaEventCreate", 4);
+    // A shutdown that destroys the older ones excuses nothing.
+    through_both_layers(&mut books, 105);
+    let stats = books.stats(HandleKind::Event);
+    assert_eq!([stats.live.last, stats.earlier_destroyed], [3, 2]);
 }

@@ -333,10 +333,11 @@ impl Row {
         matches!(self.name, "cuLibraryUnload" | "cuModuleUnload" | "cuDevicePrimaryCtxRelease")
     }
 
-    /// Whether `--no-launches` leaves it out: it launches a kernel, adds one to a graph, or only tells a kernel's name.
+    /// Whether `--no-launches` leaves it out: it launches a kernel, adds one to a graph, only tells a kernel's name, or
+    /// polls, which a thread may do as often.
     pub fn serves_launches(&self) -> bool {
         matches!(self.kind, Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register | Kind::OpenClKernel(_))
-            || matches!(self.kind, Kind::Find(_) | Kind::Node(_, NodeParams::Kernel))
+            || matches!(self.kind, Kind::Find(_) | Kind::Node(_, NodeParams::Kernel) | Kind::Poll)
     }
 
     /// Only passes its arguments on to the function of its documented name.

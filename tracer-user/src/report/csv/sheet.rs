@@ -32,7 +32,8 @@ const COLUMNS: &str = "
     place freed_in_shutdown_bytes framework backend allocated_bytes peak_allocated_bytes allocated_before_bytes
     devices gpus tensor_bytes tensor_before_attach_bytes cache_free_bytes outside_bytes
     cause culprit culprit_bytes expandable_segments
-    function per_second leaking images uncertain destroyed_in_shutdown created peak answers polling";
+    function per_second leaking images uncertain destroyed_in_shutdown created peak answers polling
+    unverified earlier_destroyed partial behind_work";
 
 pub struct Sheet<'a>(csv::Writer<&'a mut dyn Write>);
 

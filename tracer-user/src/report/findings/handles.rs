@@ -6,13 +6,9 @@ use crate::{probes::api::HandleKind, report::Handles};
 /// Findings of this kind.
 const MOST: usize = 3;
 
-/// Many events or graphs that came at once may be a pool, unless the process has ended before it could use one.
-fn deserves_a_finding(row: &Handles) -> bool {
-    row.leaking && (row.grows() || !row.is_often_pooled() || (row.has_exited && row.trend.is_none()))
-}
-
 pub(super) fn growing(case: &mut Case) -> Vec<Finding> {
-    case.report.handles.iter().filter(|row| deserves_a_finding(row)).take(MOST).map(|row| finding(case, row)).collect()
+    let leaking = case.report.handles.iter().filter(|row| row.leaking && !row.may_be_a_pool());
+    leaking.take(MOST).map(|row| finding(case, row)).collect()
 }
 
 fn finding(case: &Case, row: &Handles) -> Finding {

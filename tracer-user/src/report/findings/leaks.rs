@@ -224,7 +224,7 @@ fn places_text(culprit: &Culprit) -> String {
 
 fn advice(row: &Leak) -> &'static str {
     match row.class {
-        _ if row.is_unverified() => {
+        _ if row.unverified => {
             "Free these blocks, or bound what keeps them. The scan found pointers to them, which may be the driver's own."
         }
         Class::Unscanned => {

@@ -29,13 +29,15 @@ fn a_site_leaks_if_it_keeps_growing_or_has_more_than_a_pool() {
     assert_eq!(of(HandleKind::Stream, &[MANY; 20]), [false; 3]);
     assert_eq!(of(HandleKind::Stream, &[MANY + 1; 20]), [true; 3]);
     assert_eq!(of(HandleKind::Stream, &[MANY + 1]), [true; 3]);
+    assert_eq!(of(HandleKind::Event, &[MANY_POOLED; 20]), [false; 3]);
+    assert_eq!(of(HandleKind::Event, &[MANY_POOLED + 1; 20]), [false, true, true]);
     let row = &Report::new(&run(HandleKind::Event, NATIVE, &rising(10), |_, _| {})).handles[0];
     assert_eq!((row.count, row.per_second.map(f64::round)), (200, Some(20.0)));
 }
 
 #[test]
 fn graphs_that_are_captured_in_the_set_up_are_no_growth() {
-    let counts: Vec<_> = (1..=60).map(|tick| 200 * tick.min(8)).collect();
+    let counts: Vec<_> = (1..=60).map(|tick| 1000 * tick.min(8)).collect();
     let mut recording = run(HandleKind::GraphExec, PYTHON, &counts, |_, _| {});
     assert_eq!(verdicts(&recording), [false, true, true], "a running job has no set-up");
     recording.meta.processes.get_mut(&PROCESS).unwrap().from_start = true;
@@ -43,8 +45,16 @@ fn graphs_that_are_captured_in_the_set_up_are_no_growth() {
 }
 
 #[test]
+fn a_ring_that_replaces_older_handles_is_no_leak() {
+    let ring = |earlier: u64| {
+        run(HandleKind::Event, NATIVE, &rising(10), |_, it| it.earlier_destroyed = it.live.last.min(earlier))
+    };
+    assert_eq!([200, 100].map(|earlier| verdicts(&ring(earlier))), [[false; 3], [true; 3]]);
+}
+
+#[test]
 fn events_that_come_and_go_have_not_risen_where_the_run_stops() {
-    let counts: Vec<_> = (0..20).map(|tick| 1000 * (tick % 2)).collect();
+    let counts: Vec<_> = (0..20).map(|tick| 10_000 * (tick % 2)).collect();
     let [is_found, _, has_risen] = verdicts(&run(HandleKind::Event, PYTHON, &counts, |_, _| {}));
     assert!(!is_found && !has_risen);
 }

@@ -20,7 +20,9 @@ impl Page<'_> {
             return self.heading("Calls (host time spent in the call, not GPU time)").map(|()| true);
         }
         self.heading("Calls")?;
-        let reason = if self.report.run.traces_host() {
+        let reason = if self.report.processes.iter().any(|process| process.has_unprobed_cuda) {
+            "Unknown: a file with CUDA functions was left without probes. A note says why."
+        } else if self.report.run.traces_host() {
             "None: no traced function was called while gputrace was attached."
         } else if self.report.has_cuda() {
             "None: CUDA was loaded, but no traced function was called while gputrace was attached."

@@ -24,6 +24,11 @@ const MAX_UNPACKED_BYTES: u64 = 2 << 30;
 /// By mangled name.
 pub type Kernels = FxHashMap<Box<[u8]>, Vec<Resources>>;
 
+/// Whether an image that starts so is a cubin or a fat binary, and not PTX.
+pub fn is_binary(head: &[u8]) -> bool {
+    head.starts_with(&MAGIC) || head.starts_with(&object::elf::ELFMAG)
+}
+
 /// The size of the cubin or fat binary that starts so.
 pub fn image_bytes(head: &[u8]) -> Option<u64> {
     if head.starts_with(&MAGIC) {

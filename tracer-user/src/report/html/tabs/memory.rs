@@ -139,7 +139,7 @@ pub fn leaks(page: &mut Page<'_>, title: &str, most: usize) {
         .bytes("bytes", |leak| leak.bytes)
         .bar()
         .count("blocks", |leak| leak.blocks)
-        .text("class", |leak| if leak.class.is_verdict() { leak.class.words().into() } else { String::new() })
+        .text("class", |leak| if leak.class.is_verdict() { leak.class_text() } else { String::new() })
         .optional()
         .text("trend", |leak| leak.status_text())
         .maybe("owner", |leak| leak.owner.clone())
