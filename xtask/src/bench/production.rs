@@ -13,6 +13,8 @@ use super::{Bench, calls_of, usage, watchers};
 
 /// The kernel frees a dead tracer's objects after some grace periods.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(30);
+/// Breakpoints that outlast a killed tracer for longer than this count as left behind.
+const REMOVAL_TIME: Duration = Duration::from_secs(2);
 /// What counts as no growth, or no slowdown, beyond the spread of the measurement.
 const NOISE: f64 = 1.05;
 
@@ -28,6 +30,7 @@ pub fn cycles(bench: &Bench, results: &mut Results) -> Result<()> {
     let mut workload = hazards::busy()?.args(["--threads", "16", "--pause-us", "500"]).spawn()?;
     workload.go()?;
     let (cycles, mut objects, mut set) = (bench.scaled(500), Vec::new(), 0);
+    let mut slowest = Duration::ZERO;
     for cycle in 0..cycles {
         let watcher = bench.rig.gputrace(workload.pid(), &[])?;
         ensure!(breakpoints(workload.pid(), "libcuda")? > 0, "the target has no probes");
@@ -38,6 +41,12 @@ pub fn cycles(bench: &Bench, results: &mut Results) -> Result<()> {
         } else {
             // Dropping it is `kill -9`.
             drop(watcher);
+            // The probes then go with the holder, which first looks whether a debugger is attached.
+            let killed = Instant::now();
+            while breakpoints(workload.pid(), "")? != 0 && killed.elapsed() < REMOVAL_TIME {
+                thread::sleep(Duration::from_millis(5));
+            }
+            slowest = slowest.max(killed.elapsed());
         }
         set += breakpoints(workload.pid(), "")?;
     }
@@ -56,7 +65,8 @@ pub fn cycles(bench: &Bench, results: &mut Results) -> Result<()> {
         &format!("{cycles} cycles of attach, then detach or `kill -9`, on 16 busy threads"),
         "checksum unchanged, nothing left behind",
         format_args!(
-            "checksum {}; {set} breakpoints, {held} BPF objects and {files} files left",
+            "checksum {}; {set} breakpoints, {held} BPF objects and {files} files left; after a kill, the probes \
+             went within {slowest:.0?}",
             if same { "unchanged" } else { "changed" }
         ),
         same && set + held + files == 0,
