@@ -1,5 +1,6 @@
 //! Development tasks. `cargo xtask --help` lists them.
 
+mod api;
 mod bench;
 mod cargo;
 mod checks;
@@ -29,7 +30,7 @@ enum Task {
     /// Start a leaking workload and attach to it
     Demo,
     /// Run the tests of the workspace
-    Test(test::Options),
+    Test(test::WorkspaceOptions),
     /// Run the tests on three releases of the real PyTorch, each a download of 3 GB
     PytorchTest(test::PyTorchOptions),
     /// Run end-to-end tests on older kernels, under QEMU
@@ -44,6 +45,8 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Type-check the Python sources
     Mypy,
+    /// Check that the library still has the public items of each release
+    Api(api::Options),
     /// Compile the BPF programs into tracer-ebpf/programs.bpf.o
     BuildEbpf(ebpf::Options),
 }
@@ -72,6 +75,7 @@ fn run() -> Result<()> {
         Task::Package(options) => package::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Mypy => mypy::run(),
+        Task::Api(options) => api::run(&options),
         Task::BuildEbpf(options) => ebpf::run(&options),
     }
 }

@@ -79,10 +79,12 @@ pub const VIRTUAL_MACHINE: &[Package] = &[
 /// Installs what is missing with apt. Without apt, fails with its names.
 pub fn require(groups: &[&[Package]]) -> Result<()> {
     let packages = groups.iter().copied().flatten();
-    let missing: Vec<_> = packages.filter(|Package(_, present)| !present()).map(|Package(name, _)| *name).collect();
+    let mut missing: Vec<_> = packages.filter(|Package(_, present)| !present()).map(|Package(name, _)| *name).collect();
     if missing.is_empty() {
         return Ok(());
     }
+    missing.sort_unstable();
+    missing.dedup();
     let names = missing.join(" ");
     ensure!(on_path("apt-get"), "install this system's equivalents of these Debian packages, and try again: {names}");
     eprintln!("installing missing system packages: {names}");

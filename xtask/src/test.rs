@@ -7,10 +7,23 @@ use anyhow::{Context, Result, ensure};
 use gputrace_testkit::{Program, build_dir, cache_dir, python, tool, torch::Release};
 
 use crate::cargo::{self, Artifact};
-use crate::{privilege, system};
+use crate::privilege;
+use crate::system::{self, Package};
 
 /// It tells the tests which PyTorch to run on.
 const RELEASE_VARIABLE: &str = "GPUTRACE_TORCH";
+
+/// What any end-to-end test may need, to fetch and build its workload.
+const BASICS: [&[Package]; 3] = [system::DOWNLOADS, system::COMPILERS, system::DEBIAN_ARCHIVE];
+/// Further packages, each with the modules of `tests/e2e` that use them.
+const TOOLS: [(&[Package], &[&str]); 6] = [
+    (system::ALLOCATORS, &["bystanders", "host", "hot_paths"]),
+    (system::GO, &["hazards"]),
+    (system::TEST_TOOLS, &["children", "debug_data", "debuggers", "manual", "regions", "scan", "suppressions", "tui"]),
+    (system::DEBUG_DATA, &["debug_data"]),
+    (system::OPENCL, &["opencl"]),
+    (system::CONSUMERS, &["formats"]),
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -19,31 +32,73 @@ pub struct Options {
     filters: Vec<String>,
 }
 
+#[derive(clap::Args)]
+pub struct WorkspaceOptions {
+    /// Build and run only this suite, which saves compiling the other
+    #[arg(long, value_enum)]
+    suite: Option<Suite>,
+    #[command(flatten)]
+    tests: Options,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Suite {
+    /// The tests inside the libraries, which need no root
+    Unit,
+    /// The end-to-end tests
+    E2e,
+}
+
+fn require_every_tool() -> Result<()> {
+    system::require(&[&BASICS[..], &TOOLS.map(|(packages, _)| packages)].concat())
+}
+
 /// Installs, builds and fetches all that the tests need.
 pub fn build_and_prepare() -> Result<Vec<Artifact>> {
-    system::require(&[
-        system::DOWNLOADS,
-        system::COMPILERS,
-        system::DEBIAN_ARCHIVE,
-        system::ALLOCATORS,
-        system::GO,
-        system::TEST_TOOLS,
-        system::DEBUG_DATA,
-        system::OPENCL,
-        system::CONSUMERS,
-    ])?;
+    require_every_tool()?;
     // One is mostly downloads, and the other has stretches on one core.
     thread::scope(|scope| {
         let preparing = scope.spawn(gputrace_testkit::prepare);
-        let artifacts = cargo::build(&["--workspace", "--bins", "--tests"]);
+        let artifacts = build(None);
         preparing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(artifacts)
     })
 }
 
-pub fn workspace(options: &Options) -> Result<()> {
-    let artifacts = build_and_prepare()?;
-    let mut failed = run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, options, &[])?;
-    if options.filters.is_empty() && !cargo::command("test").args(["--workspace", "--doc"]).status()?.success() {
+fn build(suite: Option<Suite>) -> Result<Vec<Artifact>> {
+    match suite {
+        None => cargo::build(&["--workspace", "--bins", "--tests"]),
+        Some(Suite::Unit) => cargo::compile("test", &["--no-run", "--workspace", "--lib"]),
+        Some(Suite::E2e) => cargo::build(&["--workspace", "--bins", "--test", "e2e"]),
+    }
+}
+
+/// Installs the packages of the chosen end-to-end tests alone. Each test fetches and builds its workload at first use.
+fn build_for_some(options: &WorkspaceOptions) -> Result<Vec<Artifact>> {
+    let artifacts = build(options.suite)?;
+    let mut names = Vec::new();
+    for suite in artifacts.iter().filter(|artifact| artifact.profile.test && needs_root(artifact)) {
+        names.extend(chosen_tests(suite, &options.tests)?);
+    }
+    system::require(&packages_for(&names))?;
+    Ok(artifacts)
+}
+
+fn packages_for(tests: &[String]) -> Vec<&'static [Package]> {
+    let modules: Vec<_> = tests.iter().filter_map(|name| name.split("::").next()).collect();
+    let tools = TOOLS.iter().filter(|(_, users)| users.iter().any(|user| modules.contains(user)));
+    BASICS.into_iter().filter(|_| !tests.is_empty()).chain(tools.map(|(packages, _)| *packages)).collect()
+}
+
+fn chosen_tests(suite: &Artifact, options: &Options) -> Result<Vec<String>> {
+    let listing = tool::run(Program::new(&suite.executable).args(&options.filters).command().arg("--list"))?;
+    Ok(listing.lines().filter_map(|line| Some(line.strip_suffix(": test")?.to_owned())).collect())
+}
+
+pub fn workspace(options: &WorkspaceOptions) -> Result<()> {
+    let is_whole = options.suite.is_none() && options.tests.filters.is_empty();
+    let artifacts = if is_whole { build_and_prepare()? } else { build_for_some(options)? };
+    let mut failed = run_all(&artifacts, &options.tests, &[])?;
+    if is_whole && !cargo::command("test").args(["--workspace", "--doc"]).status()?.success() {
         failed.push("the examples in the documentation".into());
     }
     conclude(&failed)
@@ -72,33 +127,29 @@ pub fn pytorch(options: &PyTorchOptions) -> Result<()> {
         eprintln!("on PyTorch {release}");
         release.stripped(release.gpt2()?)?;
         let variables = [(RELEASE_VARIABLE, release.version())];
-        let suites = run_all(&artifacts, &cargo::gputrace_in(&artifacts)?, &options.tests, &variables)?;
+        let suites = run_all(&artifacts, &options.tests, &variables)?;
         failed.extend(suites.into_iter().map(|suite| format!("{suite} on PyTorch {release}")));
     }
     conclude(&failed)
 }
 
 /// Runs every test executable that has a test to run, and names those that failed.
-fn run_all(
-    artifacts: &[Artifact],
-    gputrace: &Path,
-    options: &Options,
-    variables: &[(&str, &str)],
-) -> Result<Vec<String>> {
+fn run_all(artifacts: &[Artifact], options: &Options, variables: &[(&str, &str)]) -> Result<Vec<String>> {
     let mut suites: Vec<_> = artifacts.iter().filter(|artifact| artifact.profile.test).collect();
     suites.sort_by_key(|suite| (needs_root(suite), &suite.executable));
     let (mut failed, mut ran) = (Vec::new(), false);
     for suite in suites {
-        let program = Program::new(&suite.executable).args(&options.filters);
-        if !tool::run(program.command().arg("--list"))?.lines().any(|line| line.ends_with(": test")) {
+        if chosen_tests(suite, options)?.is_empty() {
             continue;
         }
+        let program = Program::new(&suite.executable).args(&options.filters);
         ran = true;
         let name = suite.executable.file_name().unwrap_or_default().display().to_string();
         eprintln!("running {name}");
         let mut command = if needs_root(suite) {
             privilege::obtain("run tests that load BPF programs")?;
-            let as_root = variables.iter().fold(for_root(&program, gputrace)?, |it, (name, value)| it.env(name, value));
+            let as_root = for_root(&program, &cargo::gputrace_in(artifacts)?)?;
+            let as_root = variables.iter().fold(as_root, |it, (name, value)| it.env(name, value));
             privilege::as_root(&as_root)
         } else {
             program.command()
@@ -140,4 +191,20 @@ pub fn for_root(suite: &Program, gputrace: &Path) -> Result<Program> {
 fn conclude(failed: &[String]) -> Result<()> {
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_test_needs_the_tools_of_its_own_module_alone() {
+        let groups =
+            |tests: &[&str]| packages_for(&tests.iter().map(|name| name.to_string()).collect::<Vec<_>>()).len();
+        assert_eq!([groups(&[]), groups(&["leaks::opencl"]), groups(&["opencl::leaks"])], [0, 3, 4]);
+        let declared = std::fs::read_to_string(cargo::root().join("tests/e2e/main.rs")).unwrap();
+        for module in TOOLS.iter().flat_map(|(_, modules)| *modules) {
+            assert!(declared.contains(&format!("mod {module};")), "there is no module {module}");
+        }
+    }
 }
