@@ -55,7 +55,9 @@ pub fn diff(arguments: &Arguments) -> Result<()> {
     let [earlier, later] = [&arguments.before, &arguments.after].map(|path| path.display().to_string());
     let reports = [report(&before), report(&after)];
     let diff = Diff::new([(earlier, &reports[0]), (later, &reports[1])], between.as_ref().map(report).as_ref());
-    deliver(&arguments.output, &[first.0, second.0], "comparing", |out, _| Ok(diff.write(arguments.format, out)?))?;
+    deliver(&arguments.output, &[first.0, second.0], "comparing", |out, _| {
+        Ok(diff.write_fitted(arguments.format, super::output::width(&arguments.output), out)?)
+    })?;
     suppressions.unused(&reports).iter().for_each(super::say);
     Ok(())
 }

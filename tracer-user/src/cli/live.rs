@@ -3,7 +3,10 @@
 use std::{
     ffi::OsString,
     io::Write,
-    os::unix::ffi::{OsStrExt, OsStringExt},
+    os::{
+        fd::AsFd,
+        unix::ffi::{OsStrExt, OsStringExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -133,10 +136,12 @@ pub fn announce(processes: &[Process], children: usize, path: &Path, hint: &str)
 }
 
 /// Prints the summary, then detaches.
-pub fn conclude(finished: Finished, path: &Path, out: &mut dyn Write) -> Result<()> {
+pub fn conclude(finished: Finished, path: &Path, out: &mut (impl Write + AsFd)) -> Result<()> {
     let mut summary = Vec::new();
     let progress = Progress::start("summing up");
-    report::write_summary(&Report::for_summary(&finished.recording, &finished.suppressions), &mut summary)?;
+    let report = Report::for_summary(&finished.recording, &finished.suppressions);
+    report::write_fitted_summary(&report, report::table::width_of(&*out), &mut summary)?;
+    drop(report);
     drop(progress);
     // The capture has it all, so it does not matter if nobody is listening any more.
     let _ = out.write_all(&summary).and_then(|()| out.flush());

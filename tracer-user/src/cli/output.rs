@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::FileType;
 
 use self::file::OutputFile;
-use crate::{export::Format, progress::Progress};
+use crate::{export::Format, progress::Progress, report::table};
 
 pub fn refuse_terminal(format: Format, output: &Path) -> Result<()> {
     ensure!(
@@ -22,6 +22,11 @@ pub fn refuse_terminal(format: Format, output: &Path) -> Result<()> {
         format.extension()
     );
     Ok(())
+}
+
+/// The columns that a line of text may take in the file `output`, or on standard output for `-`.
+pub fn width(output: &Path) -> usize {
+    if output == Path::new("-") { table::width_of(io::stdout()) } else { table::FILE_WIDTH }
 }
 
 /// Has `write` fill the file `output`, or standard output for `-`. A failure costs no file that was there, and a

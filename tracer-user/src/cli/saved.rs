@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{
     arguments::Suppress,
     gate::Gate,
-    output::{deliver, refuse_terminal},
+    output::{deliver, refuse_terminal, width},
     source::Source,
 };
 use crate::{
@@ -29,8 +29,9 @@ pub fn report(
     let progress = Progress::start("reporting");
     let report = Report::suppressing(&recording, &suppressions);
     drop(progress);
-    deliver(output.unwrap_or(Path::new("-")), &source.captures, "reporting", |out, _| {
-        Ok(report::write(&report, format, out)?)
+    let output = output.unwrap_or(Path::new("-"));
+    deliver(output, &source.captures, "reporting", |out, _| {
+        Ok(report::write_fitted(&report, format, width(output), out)?)
     })?;
     suppressions.unused([&report]).iter().for_each(super::say);
     gate.judge(&recording, &report)

@@ -160,6 +160,13 @@ impl Frame {
         self.runtime
     }
 
+    /// Whether it is the C library's code around `main` or a thread's function, which every stack has.
+    pub(super) fn is_start_up(&self) -> bool {
+        let function = self.function.as_deref().unwrap_or_default();
+        function.starts_with("__libc_start_")
+            || matches!(function, "_start" | "start_thread" | "clone" | "__clone" | "clone3" | "__clone3")
+    }
+
     pub(super) fn is_operator_new(&self) -> bool {
         self.function.as_ref().is_some_and(|function| function.starts_with("operator new"))
     }
@@ -208,7 +215,7 @@ impl Frame {
     }
 }
 
-fn without_parameters(function: &str) -> &str {
+pub(super) fn without_parameters(function: &str) -> &str {
     let plain = function.strip_suffix(" const").unwrap_or(function);
     if !plain.ends_with(')') {
         return function;

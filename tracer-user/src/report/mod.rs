@@ -45,10 +45,11 @@ mod resources;
 mod run;
 mod scan;
 mod series;
+mod short_names;
 mod shown;
 mod stack;
 mod suppress;
-mod table;
+pub(crate) mod table;
 mod tensors;
 #[cfg(test)]
 mod tests;
@@ -392,9 +393,14 @@ pub enum Format {
 }
 
 pub fn write(report: &Report, format: Format, out: &mut dyn Write) -> io::Result<()> {
+    write_fitted(report, format, table::FILE_WIDTH, out)
+}
+
+/// As [`write()`], with text in lines of at most `width` columns.
+pub(crate) fn write_fitted(report: &Report, format: Format, width: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     match format {
-        Format::Text => plain::write(report, &mut out),
+        Format::Text => plain::write(report, &mut table::Lines { out: &mut out, width }),
         Format::Json => json::write(report, &mut out),
         Format::Html => html::write(report, &mut out),
         Format::Csv => csv::write(report, &mut out),
@@ -404,7 +410,11 @@ pub fn write(report: &Report, format: Format, out: &mut dyn Write) -> io::Result
 
 /// A digest of about one screen, for the end of a live run.
 pub fn write_summary(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    write_fitted_summary(report, table::FILE_WIDTH, out)
+}
+
+pub(crate) fn write_fitted_summary(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
-    plain::write_summary(report, &mut out)?;
+    plain::write_summary(report, &mut table::Lines { out: &mut out, width })?;
     out.flush()
 }

@@ -130,7 +130,8 @@ impl Stack {
     pub fn place_and_callers(&self) -> impl Iterator<Item = &Frame> {
         let folds = self.has_python() || self.is_unread_python;
         let is_users = self.place().is_some_and(Frame::is_users_line);
-        let outer = self.place().into_iter().chain(self.frames.iter().skip(self.place_index + 1).map(Arc::as_ref));
+        let callers = self.frames.iter().skip(self.place_index + 1).map(Arc::as_ref);
+        let outer = self.place().into_iter().chain(callers.filter(|frame| !frame.is_start_up()));
         outer.filter(move |frame| if is_users { frame.is_users_line() } else { !(folds && frame.interpreter) })
     }
 

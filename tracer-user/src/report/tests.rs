@@ -1,4 +1,5 @@
 mod host;
+mod layout;
 mod places;
 
 use proptest::prelude::*;

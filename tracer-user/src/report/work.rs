@@ -14,7 +14,7 @@ use super::{
     or_unknown,
     resources::{Choice, Cubin, capabilities},
     run::{is_entry_only, pid},
-    transfers,
+    short_names, transfers,
 };
 use crate::{
     collect::event::Shape,
@@ -77,6 +77,9 @@ pub(super) fn copies(recording: &Recording) -> Vec<Copies> {
 #[derive(Clone, Debug, Serialize)]
 pub struct Kernel {
     pub name: Option<String>,
+    /// Of a name that is too long for a table.
+    #[serde(skip)]
+    short_name: Option<String>,
     /// Launches not known to have failed.
     pub count: u64,
     pub failed: Option<u64>,
@@ -108,6 +111,11 @@ pub struct Kernel {
 impl Kernel {
     pub fn name_text(&self) -> &str {
         self.name.as_deref().unwrap_or("(unknown kernel)")
+    }
+
+    /// Its name for a table, which differs from those of the other kernels.
+    pub(crate) fn short_name(&self) -> &str {
+        self.short_name.as_deref().unwrap_or(self.name_text())
     }
 
     /// The stream, or how many there are.
@@ -163,6 +171,7 @@ pub(super) fn kernels(recording: &Recording, stacks: &mut StackCache) -> Vec<Ker
         row.kernels.insert(key.kernel);
         row.streams.entry((key.process, key.stream)).or_default().absorb(&launches.count);
     }
+    let short_names = short_names::of(merged.keys().filter_map(|(name, _)| name.map(String::as_str)));
     let mut choices = BTreeMap::new();
     let facts = |kernel: &KernelId| recording.tables.kernel_facts.get(kernel);
     let rows = merged.into_iter().map(|((name, shape), row)| {
@@ -176,6 +185,7 @@ pub(super) fn kernels(recording: &Recording, stacks: &mut StackCache) -> Vec<Ker
         let uses = choice.chosen.map(|(uses, _)| uses);
         Kernel {
             name: name.cloned(),
+            short_name: name.and_then(|name| short_names.get(&**name)).cloned(),
             count: row.launches.count,
             failed: row.sees_failures.then_some(row.launches.failed),
             replayed: row.launches.replayed,

@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::coverage;
 use crate::{
     probes::api::HandleKind,
-    report::{Place, Report, Stack, or_unknown, plain},
-    text::{count, printable},
+    report::{Place, Report, Stack, or_unknown, plain, table::Lines},
+    text::count,
 };
 
 const MAX_ROWS: usize = 20;
@@ -61,19 +61,19 @@ pub(super) fn changes(reports: [&Report; 2]) -> Vec<HandleChange> {
     changes
 }
 
-pub(super) fn write(changes: &[HandleChange], out: &mut dyn io::Write) -> io::Result<()> {
+pub(super) fn write(changes: &[HandleChange], out: &mut Lines) -> io::Result<()> {
     if !changes.is_empty() {
-        writeln!(out, "\nHandles never destroyed, matched by the names in their stacks")?;
+        out.heading("Handles never destroyed, matched by the names in their stacks")?;
     }
     for row in changes.iter().take(MAX_ROWS) {
         let [before, after] = [row.before, row.after].map(|held| held.map_or("not traced".into(), count));
         let change = or_unknown(row.change(), |change| super::plain::signed(change, count));
         let doubt = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
-        writeln!(out, "  {change}  {} from {}: {before} -> {after}{doubt}", row.kind.noun(), printable(&row.function))?;
+        out.line(&format!("  {change}  {} from {}: {before} -> {after}{doubt}", row.kind.noun(), row.function))?;
         plain::write_stack(row.stack.as_deref(), out)?;
     }
     match changes.len().saturating_sub(MAX_ROWS) {
         0 => Ok(()),
-        more => writeln!(out, "  … and {} more: --format json lists them all", count(more as u64)),
+        more => out.line(&format!("  … and {} more: --format json lists them all", count(more as u64))),
     }
 }

@@ -113,8 +113,13 @@ impl Diff {
     }
 
     pub fn write(&self, format: Format, out: &mut dyn io::Write) -> io::Result<()> {
+        self.write_fitted(format, super::table::FILE_WIDTH, out)
+    }
+
+    /// As [`Self::write`], with text in lines of at most `width` columns.
+    pub(crate) fn write_fitted(&self, format: Format, width: usize, out: &mut dyn io::Write) -> io::Result<()> {
         match format {
-            Format::Text => plain::write(self, out),
+            Format::Text => plain::write(self, &mut super::table::Lines { out, width }),
             Format::Json => super::json::write(self, out),
         }
     }

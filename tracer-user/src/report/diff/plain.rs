@@ -1,22 +1,25 @@
 //! A diff as plain text.
 
-use std::io::{self, Write};
+use std::io;
 
 use super::{CallChange, Diff, SiteChange};
 use crate::{
     model::Amount,
-    report::{Call, or_unknown, plain, table},
-    text::{bytes, count, counted, duration, printable},
+    report::{
+        Call, or_unknown, plain,
+        table::{self, Lines},
+    },
+    text::{bytes, count, counted, duration},
 };
 
 const MAX_SITES: usize = 20;
 
-pub(super) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(diff: &Diff, out: &mut Lines) -> io::Result<()> {
     for (label, side) in [("Before", &diff.before), ("After", &diff.after)] {
         let quality = if side.complete { "complete" } else { "INCOMPLETE, calls were or may have been missed" };
-        writeln!(out, "{label:7} {} ({}, {quality})", printable(&side.name), duration(side.elapsed_ns))?;
+        out.line(&format!("{label:7} {} ({}, {quality})", side.name, duration(side.elapsed_ns)))?;
         for note in if side.complete { &side.omissions } else { &side.notes } {
-            writeln!(out, "        - {}", printable(note))?;
+            out.line(&format!("        - {}", note))?;
         }
     }
     if !diff.tensors.is_empty() {
@@ -25,23 +28,23 @@ pub(super) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     sites("Outstanding blocks, matched by the names in their stacks", &diff.leaks, out)?;
     super::handles::write(&diff.handles, out)?;
     let remark = if diff.between_marks { "; the later percentiles are of the calls in between" } else { "" };
-    writeln!(out, "\nCalls, before -> after (host time{remark})")?;
-    diff.notes.iter().try_for_each(|note| writeln!(out, "  {note}"))?;
+    out.heading(&format!("Calls, before -> after (host time{remark})"))?;
+    diff.notes.iter().try_for_each(|note| out.line(&format!("  {note}")))?;
     table::write(out, ["<function", "count", "change", "errors", "p50", "p99", "total"], diff.calls.iter().map(cells))
 }
 
-fn sites(heading: &str, sites: &[SiteChange], out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "\n{heading}")?;
+fn sites(heading: &str, sites: &[SiteChange], out: &mut Lines) -> io::Result<()> {
+    out.heading(heading)?;
     if sites.is_empty() {
-        writeln!(out, "  No site changed.")?;
+        out.line("  No site changed.")?;
     }
     for site in sites.iter().take(MAX_SITES) {
-        writeln!(out, "  {}", printable(&headline(site)))?;
+        out.line(&format!("  {}", headline(site)))?;
         plain::write_stack(site.stack.as_deref(), out)?;
     }
     match sites.len().saturating_sub(MAX_SITES) {
         0 => Ok(()),
-        more => writeln!(out, "  … and {} more: --format json lists them all", count(more as u64)),
+        more => out.line(&format!("  … and {} more: --format json lists them all", count(more as u64))),
     }
 }
 

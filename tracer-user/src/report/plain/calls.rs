@@ -1,4 +1,4 @@
-//! Calls, copies and kernels.
+//! Calls and copies.
 
 use std::io;
 
@@ -9,7 +9,6 @@ use crate::{
     text::{bytes, count, counted, duration},
 };
 
-pub(super) const KERNELS: usize = 40;
 const CALL_STACKS: usize = 10;
 const SUMMARY_CALLS: usize = 5;
 
@@ -136,38 +135,6 @@ impl Page<'_> {
             [copies.direction.name().into(), count(copies.count), copies.bytes_text(), or_unknown(copies.failed, count)]
         });
         table::write(self.out, ["<direction", "count", "bytes", "failed"], rows)
-    }
-
-    pub(super) fn kernels(&mut self) -> io::Result<()> {
-        let kernels = &self.report.kernels;
-        if kernels.is_empty() && !self.report.run.no_launches {
-            return Ok(());
-        }
-        self.heading("Kernels")?;
-        if kernels.is_empty() {
-            return self.line("  Unknown: launches were not probed (--no-launches).");
-        }
-        let rows = kernels.iter().take(KERNELS).map(|kernel| {
-            let [grid, block] = kernel.shape_text();
-            let (failed, shared) = (or_unknown(kernel.failed, count), or_unknown(kernel.dynamic_shared_bytes, bytes));
-            let replayed = nonzero(kernel.replayed, count);
-            [
-                count(kernel.count),
-                replayed,
-                failed,
-                grid,
-                block,
-                shared,
-                kernel.streams_text(),
-                kernel.name_text().into(),
-            ]
-        });
-        table::write(
-            self.out,
-            ["launches", "in graphs", "failed", "grid", "block", "shared", "stream", "<kernel"],
-            rows,
-        )?;
-        self.more(kernels.len(), KERNELS, SEE_JSON)
     }
 
     pub(super) fn call_stacks(&mut self) -> io::Result<()> {

@@ -58,7 +58,9 @@ impl Page<'_> {
         for call in calls {
             let pid =
                 call.pid.filter(|_| self.report.processes.len() > 1).map(|pid| pid.to_string()).unwrap_or_default();
-            let mut lead = [duration(call.start_ns), pid, call.name.to_string(), duration(call.duration_ns)];
+            let place = call.stack.as_ref().and_then(|stack| stack.place()).map(|frame| frame.brief());
+            let (name, took) = (call.name.to_string(), duration(call.duration_ns));
+            let mut lead = [duration(call.start_ns), pid, name, took, place.unwrap_or_default()];
             for gpu in call.gpus.iter().map(Some).chain(call.gpus.is_empty().then_some(None)) {
                 let value = |metric| gpu.and_then(|gpu| *gpu.metrics.get(&metric)?);
                 let [busy, clock, used, throttled] =
@@ -66,12 +68,23 @@ impl Page<'_> {
                         .map(|metric| or_unknown(value(metric), |value| metric_text(metric, value)));
                 let index = gpu.map_or_else(|| UNKNOWN.into(), |gpu| gpu.index.to_string());
                 let offset = super::nonzero(gpu.map_or(0, |gpu| gpu.sample_offset_ns), duration);
-                let [at, pid, name, took] = std::mem::take(&mut lead);
-                rows.push([at, pid, name, took, index, busy, clock, used, throttled, offset]);
+                let [at, pid, name, took, place] = std::mem::take(&mut lead);
+                rows.push([at, pid, name, took, index, busy, clock, used, throttled, offset, place]);
             }
         }
-        let headings =
-            ["at", "pid", "<function", "took", "GPU", "util", "SM clock", "memory used", "throttled", "sample offset"];
+        let headings = [
+            "at",
+            "pid",
+            "<function",
+            "took",
+            "GPU",
+            "util",
+            "SM clock",
+            "memory used",
+            "throttled",
+            "sample offset",
+            "<called at",
+        ];
         table::write(self.out, headings, rows)
     }
 

@@ -1,20 +1,72 @@
-//! What kernels use, those without a name, and graphs.
+//! Kernels with their shapes and resources, those without a name, and graphs.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     io,
 };
 
-use super::{Page, SEE_JSON, calls::KERNELS, nonzero};
+use super::{Page, SEE_JSON, nonzero};
 use crate::{
-    report::{or_unknown, table},
+    report::{Kernel, or_unknown, table},
     text::{bytes, count, counted},
 };
 
+const KERNELS: usize = 40;
+/// Shapes that are shown of one kernel.
+const SHAPES: usize = 5;
 const UNNAMED: usize = 10;
 const GRAPHS: usize = 20;
 
+/// The rows of each kernel, one for each shape. The kernel with the most launches in all comes first.
+fn by_name(rows: &[Kernel]) -> Vec<Vec<&Kernel>> {
+    let mut kernels = BTreeMap::<_, Vec<_>>::new();
+    rows.iter().for_each(|row| kernels.entry(&row.name).or_default().push(row));
+    let mut kernels: Vec<_> = kernels.into_values().collect();
+    kernels.sort_by_cached_key(|shapes| Reverse(total(shapes, |row| row.count)));
+    kernels
+}
+
+fn total(shapes: &[&Kernel], of: impl Fn(&Kernel) -> u64) -> u64 {
+    shapes.iter().map(|row| of(row)).fold(0, u64::saturating_add)
+}
+
+/// The cells for some shapes of a kernel together.
+fn launches(name: String, shapes: &[&Kernel]) -> [String; 8] {
+    let failed = shapes.iter().any(|row| row.failed.is_some()).then(|| total(shapes, |row| row.failed.unwrap_or(0)));
+    let (all, replayed) = (count(total(shapes, |row| row.count)), nonzero(total(shapes, |row| row.replayed), count));
+    let ([grid, block], shared, stream) = match shapes {
+        [only] => (only.shape_text(), or_unknown(only.dynamic_shared_bytes, bytes), only.streams_text()),
+        _ => Default::default(),
+    };
+    [name, all, replayed, or_unknown(failed, count), grid, block, shared, stream]
+}
+
 impl Page<'_> {
+    pub(super) fn kernels(&mut self) -> io::Result<()> {
+        let kernels = by_name(&self.report.kernels);
+        if kernels.is_empty() && !self.report.run.no_launches {
+            return Ok(());
+        }
+        self.heading("Kernels")?;
+        if kernels.is_empty() {
+            return self.line("  Unknown: launches were not probed (--no-launches).");
+        }
+        let mut rows = Vec::new();
+        for shapes in kernels.iter().take(KERNELS) {
+            rows.push(launches(shapes[0].short_name().into(), shapes));
+            if shapes.len() > 1 {
+                let (shown, others) = shapes.split_at(SHAPES.min(shapes.len()));
+                rows.extend(shown.iter().map(|shape| launches("  in this shape".into(), &[shape])));
+                let label = format!("  in {}", counted(others.len() as u64, "other shape"));
+                rows.extend((!others.is_empty()).then(|| launches(label, others)));
+            }
+        }
+        let headings = ["<kernel", "launches", "in graphs", "failed", "grid", "block", "shared", "stream"];
+        table::write(self.out, headings, rows)?;
+        self.more(kernels.len(), KERNELS, SEE_JSON)
+    }
+
     pub(super) fn kernel_resources(&mut self) -> io::Result<()> {
         let mut seen = BTreeSet::new();
         let listed = self.report.kernels.iter().take(KERNELS);
@@ -26,7 +78,7 @@ impl Page<'_> {
                     .map(|size| or_unknown(size, bytes));
                 let limit = or_unknown(kernel.occupancy, |occupancy| occupancy.limited_by.name().into());
                 let (registers, [_, block]) = (kernel.registers?.to_string(), kernel.shape_text());
-                let (cubin, name) = (kernel.architecture.clone()?, kernel.name_text().into());
+                let (cubin, name) = (kernel.architecture.clone()?, kernel.short_name().into());
                 Some([cubin, registers, shared, stack, local, block, kernel.occupancy_text(), limit, name])
             });
             let headings =

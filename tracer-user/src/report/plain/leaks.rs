@@ -43,7 +43,7 @@ impl Page<'_> {
         let (shown, rest) = choose(self.report, LEAKS);
         for (at, leak) in shown.iter().enumerate() {
             if at > 0 {
-                writeln!(self.out)?;
+                self.line("")?;
             }
             let lead = format!("  {:4}", format!("#{}", at + 1));
             if let Some(verdict) = leak.verdict_text() {

@@ -18,28 +18,42 @@ mod run;
 mod tensors;
 mod transfers;
 
-use std::io::{self, Write};
+use std::io;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Report, Shown, Stack};
+use super::{Report, Shown, Stack, table::Lines};
 use crate::text::{self, count, printable};
 
-const WIDTH: usize = 100;
+/// Sentences are hard to read in longer lines.
+const PROSE_WIDTH: usize = 100;
 const SEE_JSON: &str = "--format json lists them all";
 const SEE_REPORT: &str = "see `gputrace report`";
 
-pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let mut page = Page { report, out };
+/// The answer comes first: findings and how far to trust them, then memory, then the rest.
+pub(super) fn write(report: &Report, out: &mut Lines) -> io::Result<()> {
+    let mut page = Page { report, out: &mut Lines { out: out.out, width: out.width } };
     page.title()?;
-    page.processes()?;
+    page.subject()?;
     page.findings()?;
     page.quality()?;
     page.incidents()?;
+    page.in_flight(true)?;
     page.gpu_memory()?;
     page.tensors()?;
+    if has_memory(report) {
+        page.memory()?;
+        page.leaks()?;
+        page.leak_summary()?;
+        page.ledgers()?;
+        page.pools()?;
+        page.virtual_memory()?;
+        page.peak()?;
+        page.churn()?;
+    }
+    page.handles()?;
+    page.marks()?;
     page.ranks()?;
-    page.in_flight(true)?;
     page.calls()?;
     page.waits()?;
     page.copies()?;
@@ -49,18 +63,6 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     page.unnamed_kernels()?;
     page.graphs()?;
     page.gpu_timing()?;
-    if has_memory(report) {
-        page.memory()?;
-        page.ledgers()?;
-        page.pools()?;
-        page.virtual_memory()?;
-        page.leaks()?;
-        page.leak_summary()?;
-        page.peak()?;
-        page.churn()?;
-    }
-    page.handles()?;
-    page.marks()?;
     page.regions()?;
     page.tree()?;
     page.call_stacks()?;
@@ -70,26 +72,29 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     page.slow_calls()?;
     page.counters()?;
     page.overhead()?;
-    page.last_calls()
+    page.last_calls()?;
+    page.processes()
 }
 
-pub(super) fn write_summary(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let mut page = Page { report, out };
+pub(super) fn write_summary(report: &Report, out: &mut Lines) -> io::Result<()> {
+    let mut page = Page { report, out: &mut Lines { out: out.out, width: out.width } };
     page.title()?;
     page.standouts()?;
     page.top_findings()?;
+    page.top_incidents()?;
+    page.in_flight(false)?;
     page.gpu_memory()?;
     page.top_tensors()?;
-    page.top_calls()?;
-    page.in_flight(false)?;
-    page.top_gpu_timing()?;
-    page.top_incidents()?;
     if has_memory(report) {
         page.memory()?;
         page.top_leaks()?;
         page.leak_summary()?;
     }
     page.top_handles()?;
+    page.top_calls()?;
+    page.top_gpu_timing()?;
+    page.chosen_regions()?;
+    page.gpu_states()?;
     page.quality()
 }
 
@@ -103,24 +108,25 @@ fn has_memory(report: &Report) -> bool {
 
 struct Page<'a> {
     report: &'a Report,
-    out: &'a mut dyn Write,
+    out: &'a mut Lines<'a>,
 }
 
 impl Page<'_> {
     fn line(&mut self, text: &str) -> io::Result<()> {
-        writeln!(self.out, "{}", printable(text).trim_end())
+        self.out.line(text)
     }
 
     fn heading(&mut self, text: &str) -> io::Result<()> {
-        writeln!(self.out)?;
-        self.line(text)
+        self.out.heading(text)
     }
 
     /// Wrapped, with the later lines indented as far as `lead` reaches.
     fn paragraph(&mut self, lead: &str, text: &str) -> io::Result<()> {
         let indent = lead.width();
-        for (at, line) in text::wrap(&printable(text), WIDTH - indent).into_iter().enumerate() {
-            writeln!(self.out, "{:indent$}{line}", if at == 0 { lead } else { "" })?;
+        for (at, line) in
+            text::wrap(&printable(text), PROSE_WIDTH.min(self.out.width).saturating_sub(indent)).into_iter().enumerate()
+        {
+            self.line(&format!("{:indent$}{line}", if at == 0 { lead } else { "" }))?;
         }
         Ok(())
     }
@@ -137,25 +143,26 @@ impl Page<'_> {
     }
 }
 
-pub(super) fn write_stack(stack: Option<&Stack>, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write_stack(stack: Option<&Stack>, out: &mut Lines) -> io::Result<()> {
     const INDENT: &str = "        ";
-    let Some(stack) = stack else { return writeln!(out, "{INDENT}No stack was recorded.") };
+    let Some(stack) = stack else { return out.line(&format!("{INDENT}No stack was recorded.")) };
     for shown in stack.shown() {
         let line = match shown {
             Shown::Frame { frame, is_place } => {
                 let source = frame.source().map(|source| format!("  {source}")).unwrap_or_default();
                 let (mark, inlined) = (if is_place { '>' } else { ' ' }, if frame.inlined { " (inlined)" } else { "" });
-                format!("      {mark} {}{inlined}{source}", frame.name())
+                // The name of an instance of a template can fill a screen.
+                let room = out.width.saturating_sub(INDENT.len() + inlined.len() + source.width()).max(out.width / 2);
+                let name = Some(frame.name()).filter(|name| name.width() <= room).unwrap_or_else(|| frame.short_name());
+                format!("      {mark} {}{inlined}{source}", text::elide(&name, room))
             }
             Shown::Folded(text) => format!("{INDENT}{text}"),
         };
-        writeln!(out, "{}", printable(&line).trim_end())?;
+        out.line(&line)?;
     }
     let cut = stack.cut_text().unwrap_or_default();
-    text::wrap(&cut, WIDTH - INDENT.len())
-        .into_iter()
-        .filter(|line| !line.is_empty())
-        .try_for_each(|line| writeln!(out, "{INDENT}{line}"))
+    let lines = text::wrap(&cut, PROSE_WIDTH.min(out.width) - INDENT.len());
+    lines.into_iter().try_for_each(|line| out.line(&format!("{INDENT}{line}")))
 }
 
 fn nonzero(number: u64, show: impl FnOnce(u64) -> String) -> String {

@@ -4,7 +4,7 @@ use std::io;
 
 use super::{Page, SEE_JSON, SEE_REPORT, nonzero};
 use crate::{
-    report::{InFlight, Task, TaskKind, or_unknown, table},
+    report::{InFlight, Region, Task, TaskKind, or_unknown, table},
     text::{self, bytes, count, duration},
 };
 
@@ -67,8 +67,13 @@ impl Page<'_> {
         self.report.waits.iter().find_map(|wait| wait.caveat()).map_or(Ok(()), |caveat| self.paragraph("  ", caveat))
     }
 
-    pub(super) fn regions(&mut self) -> io::Result<()> {
-        let regions = &self.report.regions;
+    /// The regions of `--region`.
+    pub(super) fn chosen_regions(&mut self) -> io::Result<()> {
+        let chosen = self.report.regions.iter().filter(|region| region.kind == TaskKind::Function);
+        self.region_times(&chosen.collect::<Vec<_>>(), SEE_REPORT)
+    }
+
+    fn region_times(&mut self, regions: &[&Region], advice: &str) -> io::Result<()> {
         if regions.is_empty() {
             return Ok(());
         }
@@ -87,8 +92,12 @@ impl Page<'_> {
             ]
         });
         table::write(self.out, ["<region", "<kind", "count", "total", "mean", "max", "CUDA calls", "in CUDA"], cells)?;
-        self.more(regions.len(), ROWS, SEE_JSON)?;
+        self.more(regions.len(), ROWS, advice)
+    }
 
+    pub(super) fn regions(&mut self) -> io::Result<()> {
+        let regions = &self.report.regions;
+        self.region_times(&regions.iter().collect::<Vec<_>>(), SEE_JSON)?;
         let spaces =
             regions.iter().flat_map(|region| region.spaces().map(move |(space, memory)| (region, space, memory)));
         let mut rows: Vec<_> = spaces.filter(|(.., memory)| memory.allocs != 0).collect();

@@ -18,7 +18,15 @@ impl Page<'_> {
         run.label.iter().try_for_each(|label| self.paragraph("", label))
     }
 
+    /// What was traced, and to what the report has been narrowed. The notes say what each filter leaves whole.
+    pub(super) fn subject(&mut self) -> io::Result<()> {
+        self.paragraph("", &self.report.subject_text())?;
+        let mut filters = self.report.run.filters.iter().filter_map(|note| note.split(". ").next());
+        filters.try_for_each(|filter| self.paragraph("", filter.trim_end_matches('.')))
+    }
+
     pub(super) fn processes(&mut self) -> io::Result<()> {
+        self.heading("Processes, and their probed libraries")?;
         let has_machines = self.report.processes.windows(2).any(|pair| pair[0].hostname != pair[1].hostname);
         for process in self.report.processes.iter().filter(|process| !process.worker) {
             let mut remarks = process.remarks();

@@ -25,7 +25,7 @@ pub static KERNELS: Table<Kernel> = Table {
         false => "No launch.".into(),
     },
     columns: &[
-        ("kernel", 0, |kernel| Value::text(kernel.name_text())),
+        ("kernel", 0, |kernel| Value::text(kernel.short_name())),
         ("launches", 1, |kernel| Value::Count(Some(kernel.count))),
         ("failed", 2, |kernel| Value::Trouble(kernel.failed)),
         ("grid", 3, |kernel| extent(kernel.grid, &kernel.shape_text()[0])),
