@@ -24,6 +24,7 @@ FLAGS = [
 ]
 # Chromium reads commands from descriptor 3, and answers on 4.
 ON_PIPES = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2', "sh"]
+KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}
 
 
 class Page:
@@ -60,9 +61,25 @@ class Page:
 
     def open(self, file: Path) -> None:
         self.events.clear()
-        self.call("Page.navigate", url=file.absolute().as_uri())
-        while not self.seen("Page.loadEventFired"):
+        self.load("Page.navigate", url=file.absolute().as_uri())
+
+    def reload(self) -> None:
+        self.load("Page.reload")
+
+    def load(self, method: str, **params: object) -> None:
+        loads = len(self.seen("Page.loadEventFired"))
+        self.call(method, **params)
+        while len(self.seen("Page.loadEventFired")) == loads:
             self.receive()
+
+    def resize(self, width: int, height: int) -> None:
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+
+    def press(self, key: str, shift: bool = False) -> None:
+        """Presses one of `KEY_CODES`, which the browser acts on as it does on a user's."""
+        event = {"key": key, "windowsVirtualKeyCode": KEY_CODES[key], "modifiers": 8 if shift else 0}
+        self.call("Input.dispatchKeyEvent", type="keyDown", text="\r" if key == "Enter" else "", **event)
+        self.call("Input.dispatchKeyEvent", type="keyUp", **event)
 
     def evaluate(self, script: str) -> Any:
         answer = self.call("Runtime.evaluate", expression=script, awaitPromise=True, returnByValue=True)

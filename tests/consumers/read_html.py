@@ -26,7 +26,7 @@ all("tr.row[aria-expanded], summary").forEach((row) => row.click());
 for (const select of all("select")) {
   for (let at = select.length - 1; at >= 0; at--) await ((select.selectedIndex = at), select.dispatchEvent(new Event("change")));
 }
-for (const kind of ["svg", "svg g", "svg > rect", "th.explained button", ".flame div"]) {
+for (const kind of [".plot", "svg g", "svg > rect", "th.explained button", ".flame div"]) {
   all(kind).slice(0, 3).forEach((node) => node.dispatchEvent(new MouseEvent("mousemove")));
 }
 })()"""
@@ -59,7 +59,7 @@ def show(page: Page, tab: str) -> None:
 
 def main() -> None:
     with browser() as page:
-        page.call("Emulation.setDeviceMetricsOverride", width=1400, height=900, deviceScaleFactor=1, mobile=False)
+        page.resize(1400, 900)
         page.open(Path(sys.argv[1]))
         page.evaluate(HELPERS)
         tabs: dict[str, Any] = {}

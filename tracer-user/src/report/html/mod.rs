@@ -24,6 +24,7 @@ const STYLE: &str = include_str!("assets/page.css");
 const SCRIPT: &str = concat!(
     include_str!("assets/dom.js"),
     include_str!("assets/table.js"),
+    include_str!("assets/axes.js"),
     include_str!("assets/chart.js"),
     include_str!("assets/latency.js"),
     include_str!("assets/flame.js"),

@@ -33,6 +33,10 @@ enum Kind {
     Text,
     Code,
     Number,
+    /// A number that names something, such as a PID.
+    Id,
+    /// Words that sort by a rate.
+    Trend,
 }
 
 /// The text, and what a number sorts by. `None` if it is unknown.
@@ -41,6 +45,8 @@ type Cell = Option<(String, Option<f64>)>;
 #[derive(Default, Serialize)]
 struct Row {
     cells: Vec<Cell>,
+    /// In a tree, how many ancestors the row has. Its children follow it.
+    depth: usize,
     details: Vec<String>,
     stack: Option<usize>,
     /// Of a row that joins several, in place of `stack`. Each has a caption.
@@ -121,7 +127,18 @@ impl<'p, 'a, T> TableBuilder<'p, 'a, T> {
 
     /// A PID, a thread or a device.
     pub fn id(self, heading: &'static str, get: impl Fn(&T) -> Option<u32>) -> Self {
-        self.number(heading, |id| id.to_string(), |source| get(source).map(u64::from))
+        self.column(heading, Kind::Id, |source| get(source).map(|id| (id.to_string(), Some(id.into()))))
+    }
+
+    /// Adds a column that describes each row's trend, and sorts by its rate of growth.
+    pub fn trend(self, cell: impl Fn(&T) -> (String, Option<f64>)) -> Self {
+        self.column("trend", Kind::Trend, |source| Some(cell(source)))
+    }
+
+    /// Makes the rows a tree, so that sorting and filtering keep children under their parents.
+    pub fn tree(mut self, depth: impl Fn(&T) -> usize) -> Self {
+        self.table.rows.iter_mut().zip(self.sources).for_each(|(row, source)| row.depth = depth(source));
+        self
     }
 
     pub fn percent(self, heading: &'static str, get: impl Fn(&T) -> Option<f64>) -> Self {
@@ -191,26 +208,26 @@ impl<'p, 'a, T> TableBuilder<'p, 'a, T> {
         self
     }
 
-    /// Until the reader asks for all.
+    /// Sets how many rows are shown until the reader asks for all.
     pub fn showing(mut self, rows: usize) -> Self {
         self.table.shown = rows;
         self
     }
 
-    /// Unless it is empty.
+    /// Adds a note below the table, unless the note is empty.
     pub fn note(mut self, note: impl Into<String>) -> Self {
         self.table.notes.extend(Some(note.into()).filter(|note| !note.is_empty()));
         self
     }
 
-    /// Unless it has no rows.
+    /// Adds the table to the page, unless it has no rows.
     pub fn add(self) {
         if !self.sources.is_empty() {
             self.page.add(Block::Table(self.table));
         }
     }
 
-    /// With `why` in place of the rows if it has none.
+    /// Adds the table to the page, with `why` in place of the rows if it has none.
     pub fn add_or(mut self, why: &str) {
         if self.sources.is_empty() {
             self.table.notes = vec![why.into()];

@@ -1,4 +1,4 @@
-// What every part of the page is made with. Names from the target only ever become text nodes.
+// Helpers that every part of the page uses. Names from the traced program only ever become text nodes.
 
 const report = JSON.parse(document.getElementById("report").textContent);
 
@@ -31,27 +31,89 @@ function whenSized(node, draw) {
   return node;
 }
 
+/** The reader's sorts, filters and choices. They are kept in the tab's history entry, which outlives a reload. */
+const choices = {
+  all: history.state ?? {},
+  get(key) {
+    return this.all[key] ?? {};
+  },
+  set(key, value) {
+    this.all[key] = value;
+    this.save();
+  },
+  save() {
+    try {
+      history.replaceState(this.all, "");
+    } catch {
+      // Browsers limit how often a page may do this. The next change saves everything again.
+    }
+  },
+};
+
+/** What a filter or a search looks for. */
+const needle = (typed) => typed.trim().toLowerCase();
+
+/** Makes a `keydown` listener from an action for each key. It leaves the browser's own shortcuts alone. */
+const keys = (actions) => (event) => {
+  if (!actions[event.key] || event.altKey || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  actions[event.key](event);
+};
+
 const tip = {
   node: document.getElementById("tip"),
-  show(event, lines) {
-    this.node.replaceChildren(...lines.map((line) => html("div", {}, line)));
+  /** The element that the tooltip stays beside, when the keyboard opened it. */
+  anchor: null,
+  open(lines, anchor) {
+    this.anchor = anchor;
+    this.node.setAttribute("aria-live", anchor ? "polite" : "off");
     this.node.hidden = false;
+    this.node.replaceChildren(...lines.map((line) => html("div", {}, line)));
+  },
+  place({ left, top, bottom }) {
     this.node.style.left = "0";
     const { offsetWidth: width, offsetHeight: height } = this.node;
-    const beside = (at, size, room) => `${Math.max(4, at + size + 24 > room ? at - size - 14 : at + 14)}px`;
-    this.node.style.left = beside(event.clientX, width, innerWidth);
-    this.node.style.top = beside(event.clientY, height, innerHeight);
+    const beside = (before, after, size, room) => `${Math.max(4, after + size + 24 > room ? before - size - 14 : after + 14)}px`;
+    this.node.style.left = beside(left, left, width, innerWidth);
+    this.node.style.top = beside(top, bottom, height, innerHeight);
+  },
+  atPointer({ clientX, clientY }, lines) {
+    this.open(lines, null);
+    this.place({ left: clientX, top: clientY, bottom: clientY });
+  },
+  atNode(node, lines) {
+    this.open(lines, node);
+    this.follow();
+  },
+  follow() {
+    if (this.anchor) this.place(this.anchor.getBoundingClientRect());
   },
   hide() {
     this.node.hidden = true;
+    this.anchor = null;
   },
 };
+addEventListener("scroll", () => tip.follow(), true);
+addEventListener("keydown", (event) => event.key === "Escape" && tip.hide());
+
+/** Listeners that show `lines()` while the pointer or the keyboard's focus is on an element. */
+const tooltip = (lines) => ({
+  onmousemove: (event) => tip.atPointer(event, lines()),
+  onmouseleave: () => tip.hide(),
+  onfocus: ({ target }) => target.matches(":focus-visible") && tip.atNode(target, lines()),
+  onblur: () => tip.hide(),
+});
+
+/** Of `items`, the one with the least `distance`. Those at a negative distance do not count. */
+function nearest(items, distance) {
+  return items.reduce((best, item) => (distance(item) >= 0 && (!best || distance(item) < distance(best)) ? item : best), null);
+}
 
 function stackList(index) {
   const { frames, place, end } = report.stacks[index];
   const items = frames.map((frame, at) => {
     const [name, source, kind] = report.frames[frame];
-    return html("li", { class: at === place ? "place" : kind }, name, source && html("span", {}, source));
+    return html("li", { class: at === place ? "place" : kind }, name, source && [" ", html("span", {}, source)]);
   });
   return html("ol", { class: "stack" }, items, end && html("li", { class: "group" }, end));
 }

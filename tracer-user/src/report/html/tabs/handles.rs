@@ -10,7 +10,7 @@ pub fn table(page: &mut Page<'_>) {
         .text("handle", |row| row.kind.noun().into())
         .count("kept", |row| row.count)
         .bar()
-        .text("trend", |row| row.status_text())
+        .trend(|row| (row.status_text(), row.per_second))
         .count("created", |row| row.created)
         .details(|row| [row.site_text(), row.origin_text()])
         .stack(|row| row.stack.as_deref())

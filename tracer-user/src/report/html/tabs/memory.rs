@@ -141,7 +141,7 @@ pub fn leaks(page: &mut Page<'_>, title: &str, most: usize) {
         .count("blocks", |leak| leak.blocks)
         .text("class", |leak| if leak.class.is_verdict() { leak.class_text() } else { String::new() })
         .optional()
-        .text("trend", |leak| leak.status_text())
+        .trend(|leak| (leak.status_text(), leak.bytes_per_second))
         .maybe("owner", |leak| leak.owner.clone())
         .time("age", |leak| leak.age_ns)
         .details(|leak| {

@@ -11,6 +11,7 @@ pub fn fill(page: &mut Page<'_>) {
     let outline: Vec<_> = Task::outline(&report.tree).collect();
     page.table("Task tree", &outline)
         .code("task", |(depth, task)| "  ".repeat(*depth) + &task.label())
+        .tree(|(depth, _)| *depth)
         .count("count", |(_, task)| task.count)
         .count("open", |(_, task)| task.open)
         .optional()

@@ -54,7 +54,7 @@ pub fn lines(page: &mut Page<'_>, most: usize) {
         .bytes("bytes", |row| row.bytes)
         .bar()
         .count("blocks", |row| row.blocks)
-        .text("trend", |row| row.status_text())
+        .trend(|row| (row.status_text(), row.bytes_per_second))
         .time("age", |row| row.age_ns)
         .details(|row| [format!("This line: {}", row.site_text())])
         .stacks(|row| memory::stacks(row))
