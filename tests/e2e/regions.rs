@@ -185,6 +185,8 @@ fn check_functions(program: &Program) -> Result<()> {
     let time = |name, field: &str| number(&region(&report, name)[field]);
     assert!(time("layer", "total_ns") <= time("Model::forward", "total_ns"), "recursion is timed once");
     assert!(time("ends_in_cuda", "min_ns") >= 3_000_000);
+    let in_summary = output.stdout.lines().map(|line| line.split_whitespace().take(3).collect::<Vec<_>>());
+    assert_eq!(in_summary.filter(|words| *words == ["empty", "function", "5"]).count(), 1, "{}", output.stdout);
     assert!(report.notes("No function is named misspelt") && output.stderr.contains("no function is named misspelt"));
     Ok(())
 }

@@ -20,7 +20,7 @@ fn kernels(page: &mut Page<'_>) {
     let report = page.report;
     let size = |extent: Option<[u32; 3]>| extent.map(|extent| extent.into_iter().map(f64::from).product());
     page.table("Kernels", &report.kernels)
-        .code("kernel", |kernel| kernel.name_text().into())
+        .code("kernel", |kernel| kernel.short_name().into())
         .count("launches", |kernel| kernel.count)
         .bar()
         .count("failed", |kernel| kernel.failed)
