@@ -4,31 +4,11 @@
 use std::{path::Path, sync::Arc};
 
 use crate::{
+    probes::api::{LIBRARIES, cuda},
     symbols::{AddressSpace, Elf, ElfCache},
     target::{Process, helpers, python, search},
 };
 
-const DRIVER: &str = "libcuda.so.1";
-const RUNTIMES: [&str; 3] = ["libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"];
-/// How the names of the files to probe in a Python environment begin. Wheels add a hash to their own copies. NCCL,
-/// NVSHMEM, PyTorch 2.9's binding to that, and five of CuPy 13's modules have a runtime linked in. `libc10` hears of
-/// PyTorch's tensors, and the last three have NVTX.
-const IN_PACKAGES: [&str; 14] = [
-    "libcudart.so",
-    "libcudart-",
-    "libnccl.so",
-    "libnvshmem_host.so",
-    "libtorch_nvshmem.so",
-    "runtime.cpython-",
-    "cub.cpython-",
-    "thrust.cpython-",
-    "jitify.cpython-",
-    "_generator_api.cpython-",
-    "libc10.so",
-    "libtorch_python.so",
-    "libnvToolsExt",
-    "libnvtx3interop",
-];
 /// Files of a Python environment that are probed ahead. An environment has a handful.
 const MAX_FILES: usize = 24;
 
@@ -36,7 +16,7 @@ const MAX_FILES: usize = 24;
 pub fn expected(process: &Process, space: &AddressSpace, files: &mut ElfCache) -> Vec<Arc<Elf>> {
     let Some(executable) = process.executable() else { return Vec::new() };
     let elves = || space.modules().map(|module| &*module.elf);
-    let is_runtime = |elf: &&Elf| elf.soname().is_some_and(|name| name.starts_with(b"libcudart"));
+    let is_runtime = |elf: &&Elf| elf.soname().is_some_and(|name| cuda::RUNTIME.has_file(name));
     // It is the runtime that loads the driver, if there is one, so its search path counts as well as the program's.
     let askers: Vec<_> = elves()
         .filter(is_runtime)
@@ -50,14 +30,15 @@ pub fn expected(process: &Process, space: &AddressSpace, files: &mut ElfCache) -
 
     let mut open = |path: &Path| files.open(process.open_path(path).ok()?, &path.to_string_lossy()).ok();
     let mut found = Vec::new();
-    for name in [DRIVER].into_iter().chain(RUNTIMES.into_iter().filter(|_| is_python)) {
+    for name in [cuda::DRIVER_SONAME].into_iter().chain(cuda::RUNTIME_SONAMES.into_iter().filter(|_| is_python)) {
         if elves().all(|elf| elf.soname() != Some(name.as_bytes())) {
             found.extend(search::candidates(process, &askers, name).iter().find_map(|path| open(path)));
         }
     }
     let nvtx = helpers::NVTX.path_in(process);
     found.extend(nvtx.and_then(|path| open(Path::new(&path))).filter(|elf| elves().all(|other| other.id != elf.id)));
-    let packaged = if is_python { python::libraries(process, &IN_PACKAGES) } else { Vec::new() };
+    let in_packages: Vec<_> = LIBRARIES.iter().flat_map(|library| library.in_packages).copied().collect();
+    let packaged = if is_python { python::libraries(process, &in_packages) } else { Vec::new() };
     for elf in packaged.iter().filter_map(|path| open(path)) {
         let is_new = elves().all(|other| other.id != elf.id) && found.iter().all(|other| other.id != elf.id);
         if is_new && found.len() < MAX_FILES {

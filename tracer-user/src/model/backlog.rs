@@ -91,7 +91,7 @@ impl Backlog {
 
     fn synchronize(&mut self, call: &Call, devices: &Devices) {
         // An event says nothing of the work after it.
-        if call.row.name.contains("Event") {
+        if call.row.waits_for_events() {
             return;
         }
         let device = devices.current(call.thread).device;

@@ -2,7 +2,10 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::symbols::{Location, LocationId, Stack, StackId};
+use crate::{
+    probes::api::cuda,
+    symbols::{Location, LocationId, Stack, StackId},
+};
 
 /// A location's module is known before any stack uses it, so the answer never waits for names.
 #[derive(Default)]
@@ -13,7 +16,7 @@ pub(super) struct DriverStacks {
 
 impl DriverStacks {
     pub fn location(&mut self, id: LocationId, location: &Location) {
-        if location.module_name().is_some_and(|name| name.starts_with("libcuda.so")) {
+        if location.module_name().is_some_and(|name| cuda::DRIVER.has_file(name)) {
             self.locations.insert(id);
         }
     }

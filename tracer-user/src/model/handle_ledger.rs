@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Caller, Function, Interval, Level, Merge, devices::Current, ledger::Survival, merge_fields};
 use crate::{
     collect::event::{HandleCall, Outcome, ThreadId},
-    probes::api::{DEINITIALIZED, HandleKind, HandleOp, HandleUse, Kind, Layer, Row},
+    probes::api::{DEINITIALIZED, GraphOp, HandleKind, HandleOp, HandleUse, Kind, Layer, Row},
     symbols::StackId,
     target::ProcessId,
 };
@@ -204,7 +204,8 @@ impl HandleLedger {
     }
 
     fn create(&mut self, call: &HandleCall, kind: HandleKind, born_ns: u64, current: Current) {
-        if kind == HandleKind::Graph && self.captured_into.remove(&call.handle) && call.row.name.ends_with("Capture") {
+        let ends_capture = call.row.kind == Kind::Graph(GraphOp::EndCapture);
+        if kind == HandleKind::Graph && self.captured_into.remove(&call.handle) && ends_capture {
             return;
         }
         // As the documentation of `cuCtxDestroy` lists them. Libraries and graphs belong to no context.

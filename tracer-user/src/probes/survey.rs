@@ -56,14 +56,15 @@ impl Survey {
         let mut survey = Self::default();
         let mut found = BTreeMap::<u64, Site>::new();
         let (mut hook, mut is_libc) = (None, false);
-        // A vendor's library may export OpenCL's functions too, and the loader jumps to them.
-        let is_opencl_loader = elf.soname().is_some_and(|name| name.starts_with(api::OPENCL_LOADER));
+        let soname = elf.soname();
+        let mangled: Vec<_> = api::prefixes().filter(|prefix| prefix.starts_with(b"_Z")).collect();
         // Reading a name misses the cache, and large libraries have a million symbols, nearly all of them C++.
         let functions = elf.symbols().filter(|symbol| symbol.is_function() || symbol.is_resolver());
-        let is_wanted =
-            |it: &Symbol| options.host || !it.name_starts_with(b"_Z") || it.name_starts_with(pytorch::PREFIX);
+        let is_wanted = |it: &Symbol| {
+            options.host || !it.name_starts_with(b"_Z") || mangled.iter().any(|prefix| it.name_starts_with(prefix))
+        };
         for symbol in functions.filter(is_wanted) {
-            let row = traced_row(&symbol, options).filter(|row| row.layer != Layer::OpenCl || is_opencl_loader);
+            let row = traced_row(&symbol, options).filter(|row| row.library.is_probed_in(soname));
             match row {
                 Some(row) if found.len() >= MAX_SITES => drop(survey.uncovered.insert(row.name)),
                 Some(row) if symbol.is_function() => {
@@ -148,22 +149,19 @@ impl Survey {
 }
 
 fn traced_row(symbol: &Symbol, options: &Options) -> Option<&'static Row> {
-    let may_be_cuda = || api::CUDA_PREFIXES.iter().any(|prefix| symbol.name_starts_with(prefix));
-    let is_always_probed = || [api::NVTX_PREFIX, pytorch::PREFIX].iter().any(|prefix| symbol.name_starts_with(prefix));
-    if !(options.traces_host() || may_be_cuda() || is_always_probed()) {
+    if !(options.traces_host() || api::prefixes().any(|prefix| symbol.name_starts_with(prefix))) {
         return None;
     }
     api::row_for_symbol(symbol.short_name()).filter(|row| match (row.layer, row.kind) {
         (_, Kind::Map) => false,
         (layer, _) if !options.layers.includes(layer) => false,
         (_, Kind::Region(op)) => op != api::RegionOp::Function,
-        (_, Kind::Tensor | Kind::TensorFailure) => true,
         (_, Kind::HostCopy) => options.host_copies.is_some(),
-        (Layer::Runtime, _) => true,
-        // The driver is never linked statically. A private function with one of its names is a stub that calls it.
-        (Layer::Driver | Layer::OpenCl, _) => symbol.exported,
         // CPython has a private mimalloc, whose blocks it also frees by other means.
-        (Layer::Host, _) => options.host && (symbol.exported || !symbol.name_starts_with(b"mi_")),
+        (_, Kind::HeapAlloc | Kind::HeapFree | Kind::New) => {
+            options.host && (symbol.exported || !symbol.name_starts_with(b"mi_"))
+        }
+        _ => symbol.exported || row.library.linkage == api::Linkage::Any,
     })
 }
 

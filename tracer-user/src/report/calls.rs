@@ -117,7 +117,7 @@ impl Call {
 }
 
 fn is_host_copy(layer: Layer, name: &str) -> bool {
-    layer == Layer::Host && matches!(name, "memcpy" | "memmove")
+    layer == Layer::Host && api::row_named(name).is_some_and(|row| row.kind == api::Kind::HostCopy)
 }
 
 fn bandwidth(stats: &CallStats) -> Option<f64> {

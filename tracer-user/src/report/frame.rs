@@ -13,25 +13,9 @@ use crate::{
 
 /// Columns that a function's name gets in a one-line description.
 const BRIEF_NAME: usize = 72;
-const CUDA_MODULES: [&str; 3] = ["libcuda.so", "libcudart.", "libcudart-"];
-/// The C and C++ libraries, the loader and the allocators.
-const RUNTIME_MODULES: [&str; 15] = [
-    "libc.so",
-    "libc-2.",
-    "libc.musl",
-    "libpthread",
-    "libdl.",
-    "libdl-",
-    "libstdc++",
-    "libc++",
-    "libgcc_s",
-    "ld-linux",
-    "ld-2.",
-    "ld-musl",
-    "libjemalloc",
-    "libtcmalloc",
-    "libmimalloc",
-];
+/// The C++ libraries, the loader, and the parts of the C library that have no traced function.
+const RUNTIME_MODULES: [&str; 9] =
+    ["libpthread", "libdl.", "libdl-", "libstdc++", "libc++", "libgcc_s", "ld-linux", "ld-2.", "ld-musl"];
 /// CPython, and the glue through which it calls C.
 const INTERPRETER_MODULES: [&str; 6] = ["python", "libpython", "libpypy", "_ctypes.", "_cffi_backend.", "libffi"];
 const INTERPRETER_FUNCTIONS: [&str; 4] = ["_Py", "PyEval_", "PyObject_", "PyRun_"];
@@ -81,7 +65,8 @@ impl Frame {
         let file = frame.file.as_deref().unwrap_or_default();
         let among = |prefixes: &[&str], name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));
         let native = module != crate::symbols::PYTHON_MODULE;
-        let runtime = among(&RUNTIME_MODULES, module) || function.starts_with("operator new");
+        let runtime =
+            api::libc::LIBC.has_file(module) || among(&RUNTIME_MODULES, module) || function.starts_with("operator new");
         let mut new = Self {
             function: frame.function.clone(),
             module: location.module_name().map(String::from),
@@ -91,7 +76,8 @@ impl Frame {
             inlined: inlined && native,
             system: native
                 && (runtime
-                    || among(&CUDA_MODULES, module)
+                    || api::cuda::RUNTIME.has_file(module)
+                    || api::cuda::DRIVER.has_file(module)
                     || among(&SYSTEM_FUNCTIONS, function)
                     || SYSTEM_SOURCES.iter().any(|part| file.contains(part))
                     || api::row_for_symbol(function.as_bytes()).is_some()),

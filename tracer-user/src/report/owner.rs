@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use super::Frame;
-use crate::probes::api;
+use crate::probes::api::{self, cuda, pytorch};
 
 const APPLICATION: &str = "application";
 const PYTORCH: &str = "PyTorch";
 const CUDA_RUNTIME: &str = "libcudart";
 
-/// NVIDIA's libraries, by the start of a module's name.
-const CUDA_LIBRARIES: [(&str, &str); 8] = [
-    ("libcuda.so", "libcuda"),
-    ("libcudart.", CUDA_RUNTIME),
-    ("libcudart-", CUDA_RUNTIME),
+/// NVIDIA's libraries that are not traced, by the start of a module's name.
+const CUDA_LIBRARIES: [(&str, &str); 5] = [
     ("libcupti", "CUPTI"),
     ("libcublas", "cuBLAS"),
     ("libcudnn", "cuDNN"),
@@ -23,7 +20,6 @@ const CUDA_LIBRARIES: [(&str, &str); 8] = [
 /// More of NVIDIA's, which go by their module's name.
 const OTHER_CUDA_MODULES: [&str; 7] =
     ["libnvidia-", "libnvrtc", "libnvJitLink", "libcufft", "libcurand", "libcusolver", "libcusparse"];
-const PYTORCH_MODULES: [&str; 2] = ["libtorch", "libc10"];
 /// Of the CUDA runtime, where it is linked into another file.
 const STATIC_RUNTIME: [&str; 3] = ["cudart::", "__cudart", "libcudart_static"];
 
@@ -41,13 +37,15 @@ impl Owner {
         let is_traced = || api::row_for_symbol(function.as_bytes()).is_some_and(|row| row.layer != api::Layer::OpenCl);
         let (name, is_cuda) = match CUDA_LIBRARIES.iter().find(|(prefix, _)| module.starts_with(prefix)) {
             Some((_, name)) => (*name, true),
+            None if cuda::DRIVER.has_file(module) => ("libcuda", true),
+            None if cuda::RUNTIME.has_file(module) => (CUDA_RUNTIME, true),
             None if frame.is_python() => match frame.python_package() {
                 Some("torch") => (PYTORCH, false),
                 package => (package.unwrap_or(APPLICATION), false),
             },
             None if among(&OTHER_CUDA_MODULES, module) => (module, true),
             None if among(&STATIC_RUNTIME, function) || is_traced() => (CUDA_RUNTIME, true),
-            None if among(&PYTORCH_MODULES, module) => (PYTORCH, false),
+            None if pytorch::PYTORCH.has_file(module) => (PYTORCH, false),
             None if module.ends_with(".so") || module.contains(".so.") => (module, false),
             None => (APPLICATION, false),
         };

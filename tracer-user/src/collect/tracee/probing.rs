@@ -12,7 +12,10 @@ use crate::{
         event::{Event, LateLibrary, Library, Note, PyTorch, TensorTracing},
         now_ns, regions,
     },
-    probes::{Hazard, Survey, Tracer, api::Layer},
+    probes::{
+        Hazard, Survey, Tracer,
+        api::{LIBRARIES, Layer, cuda},
+    },
     symbols::{Elf, ElfCache, Module},
     text,
 };
@@ -45,7 +48,8 @@ impl Tracee {
         self.avoid_hazards(&files, tracer);
         // A large library takes tens of milliseconds to survey, and no other should wait for that.
         let mut by_urgency: Vec<_> = files.iter().collect();
-        by_urgency.sort_by_key(|elf| (!elf.file_name().starts_with("libcuda"), elf.data().len()));
+        let is_cuda = |name| cuda::RUNTIME.has_file(name) || cuda::DRIVER.has_file(name);
+        by_urgency.sort_by_key(|elf| (!is_cuda(elf.file_name()), elf.data().len()));
         let mut outcome = Ok(());
         for elf in by_urgency {
             outcome = outcome.and(self.cover_file(elf, tracer, since_ns, sink));
@@ -120,7 +124,7 @@ impl Tracee {
             return;
         }
         let survey = tracer.survey(elf);
-        for layer in [Layer::Runtime, Layer::Driver, Layer::OpenCl] {
+        for layer in LIBRARIES.iter().map(|library| library.layer).filter(|layer| *layer != Layer::Host) {
             let sites: Vec<_> = self.coverage.probed(tracer, &survey).filter(|site| site.row.layer == layer).collect();
             let known = |other: &Library| (&*other.path, other.layer) == (&*elf.path, layer);
             if !sites.is_empty() && !self.description.libraries.iter().any(known) {

@@ -1,9 +1,13 @@
-//! The rows of streams and events, and what any row does to the handles that a program has to destroy.
+//! The handles that a program has to destroy, such as streams and events, and what a function does to them.
 
 use gputrace_ebpf::plan::slot::{self, HANDLE};
 use serde::{Deserialize, Serialize};
 
-use super::{Argument, GraphOp, KernelKind, Kind, Layer, arguments::*, slots::EVENT, table::Declare};
+use super::{
+    GraphOp, KernelKind, Kind, Layer, Row, rows,
+    slots::EVENT,
+    table::{Function, Trait},
+};
 
 /// What a handle stands for. Handles of memory are blocks, and are not among these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -46,15 +50,9 @@ impl HandleKind {
     }
 
     /// The function of a layer that destroys one.
-    pub(crate) fn destroyer(self, layer: Layer) -> String {
-        let prefix = if layer == Layer::Runtime { "cuda" } else { "cu" };
-        match self {
-            Self::Event if layer == Layer::OpenCl => "clReleaseEvent".into(),
-            Self::Queue => "clReleaseCommandQueue".into(),
-            Self::Program | Self::Kernel => format!("clRelease{self:?}"),
-            Self::Module | Self::Library => format!("{prefix}{self:?}Unload"),
-            Self::Stream | Self::Event | Self::Graph | Self::GraphExec => format!("{prefix}{self:?}Destroy"),
-        }
+    pub(crate) fn destroyer(self, layer: Layer) -> &'static str {
+        let destroys = |row: &&Row| row.handle.is_some_and(|it| (it.kind, it.op) == (self, HandleOp::Release));
+        rows().iter().filter(destroys).min_by_key(|row| row.layer != layer).map_or("its destructor", |row| row.name)
     }
 }
 
@@ -77,13 +75,13 @@ pub(crate) struct HandleUse {
 }
 
 impl HandleUse {
-    pub(super) fn of(name: &str, layer: Layer, kind: Kind, arguments: &[Argument]) -> Option<Self> {
+    pub(super) fn of(Function { kind, arguments, traits, .. }: &Function, layer: Layer) -> Option<Self> {
         use HandleOp::*;
 
         let has = |slot| arguments.iter().any(|argument| argument.fetch.slot == slot);
-        let (kind, op) = match kind {
+        let (kind, op) = match *kind {
             Kind::Handle(kind, op) => (kind, op),
-            Kind::LoadImage if name.contains("Library") => (HandleKind::Library, Create),
+            Kind::LoadImage if traits.contains(&Trait::LoadsLibrary) => (HandleKind::Library, Create),
             Kind::LoadImage => (HandleKind::Module, Create),
             Kind::Graph(GraphOp::Create | GraphOp::EndCapture) => (HandleKind::Graph, Create),
             Kind::Graph(GraphOp::BeginCapture | GraphOp::Recapture) if has(HANDLE) => (HandleKind::Graph, CaptureInto),
@@ -102,22 +100,6 @@ impl HandleUse {
     }
 }
 
-#[rustfmt::skip]
-pub(super) fn declare(row: Declare) {
-    use {HandleKind::*, HandleOp::*, Kind::Handle};
-
-    let (made, given) = (&[out(HANDLE, 0)], &[long(HANDLE, 0)]);
-    row("cudaStreamCreate cudaStreamCreateWithFlags cudaStreamCreateWithPriority", Handle(Stream, Create), made);
-    row("cuStreamCreate cuStreamCreateWithPriority", Handle(Stream, Create), made);
-    row("cudaExecutionCtxStreamCreate cuGreenCtxStreamCreate", Handle(Stream, Create), made);
-    row("cudaStreamDestroy cuStreamDestroy cuStreamDestroy_v2", Handle(Stream, Release), given);
-    row("cudaEventCreate cudaEventCreateWithFlags cuEventCreate", Handle(Event, Create), made);
-    row("cudaIpcOpenEventHandle cuIpcOpenEventHandle", Handle(Event, Create), made);
-    row("cudaEventDestroy cuEventDestroy cuEventDestroy_v2", Handle(Event, Release), given);
-    row("cuModuleUnload", Handle(Module, Release), given);
-    row("cuLibraryUnload cudaLibraryUnload", Handle(Library, Release), given);
-}
-
 #[cfg(test)]
 mod tests {
     use super::{super::*, *};
@@ -127,7 +109,8 @@ mod tests {
         for row in rows() {
             let Some(HandleUse { kind, op, slot }) = row.handle else { continue };
             assert!(row.fetches(slot), "{} does not read its handle", row.symbol);
-            let destroyer = row_for_symbol(kind.destroyer(row.layer).as_bytes()).and_then(|it| it.handle);
+            let destroyer = row_for_symbol(kind.destroyer(row.layer).as_bytes()).filter(|it| it.layer == row.layer);
+            let destroyer = destroyer.and_then(|it| it.handle);
             assert_eq!(destroyer.map(|it| (it.kind, it.op)), Some((kind, HandleOp::Release)), "{} {op:?}", row.symbol);
         }
     }

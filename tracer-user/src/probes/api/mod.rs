@@ -1,12 +1,14 @@
 //! The API table: every traced function, what it does, and where its arguments are.
+//!
+//! Each traced library has a descriptor, a `Library`, that lists its functions. The table is made from `LIBRARIES`.
 
 mod arguments;
-mod errors;
-mod graphs;
+pub(crate) mod cuda;
 mod handles;
-mod host;
+mod kind;
 pub mod layouts;
-mod memory;
+pub(crate) mod libc;
+mod library;
 mod nvtx;
 mod opencl;
 mod plan;
@@ -20,18 +22,23 @@ use gputrace_ebpf::plan::{Fetch, Plan, family, slot};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub use self::{arguments::Argument, errors::error_name};
-pub(crate) use self::{
-    errors::{DEINITIALIZED, NOT_READY, is_answer},
-    handles::HandleUse,
-};
+use self::table::{Function, Table, Trait};
 pub use self::{
-    graphs::{GraphOp, NodeParams},
+    arguments::Argument,
     handles::{HandleKind, HandleOp},
-    memory::MemoryKind,
+    kind::{Destination, Found, GraphOp, Kind, MemoryKind, NodeParams, Route},
     nvtx::{NVTX_PREFIX, REGION_FUNCTION, RegionOp},
     opencl::{KernelKind, LOADER as OPENCL_LOADER},
 };
+pub(crate) use self::{
+    cuda::errors::{DEINITIALIZED, NOT_READY, is_answer},
+    handles::HandleUse,
+    library::{Library, Linkage},
+};
+
+/// Every traced library.
+pub(crate) const LIBRARIES: &[Library] =
+    &[cuda::RUNTIME, cuda::DRIVER, opencl::OPENCL, libc::LIBC, nvtx::NVTX, pytorch::PYTORCH];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -116,101 +123,6 @@ impl Direction {
     }
 }
 
-/// How a copy function says where its two ends are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    Fixed(Direction),
-    /// By a `cudaMemcpyKind`, or by the pointers if the row has none. An end with no pointer is on the device.
-    CopyKind,
-    /// By a `CUmemorytype` for each end.
-    MemoryTypes,
-    /// By an operand type for each end, in the slots of the arrays: 1 for a pointer, 2 for an array.
-    Operands,
-}
-
-/// What a function returns about a library, a module or a kernel that it is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Found {
-    /// The handles of its kernels, without their names.
-    Kernels,
-    /// The module of a library.
-    Module,
-    /// The name of a kernel.
-    Name,
-}
-
-/// What a function does, as far as the model cares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Counted and timed only.
-    Plain,
-    /// Asks whether queued work has finished, and returns at once.
-    Poll,
-    /// Creates, retains or releases a handle, and does nothing else.
-    Handle(HandleKind, HandleOp),
-    Alloc(Space),
-    /// Device memory from a stream-ordered pool, which outlives a reset.
-    AllocPooled,
-    /// Memory behind a handle, which lives while anything refers to it.
-    AllocCounted,
-    Memory(MemoryKind),
-    OpenClKernel(KernelKind),
-    AllocArray,
-    Free,
-    FreeArray,
-    Copy(Route),
-    /// A memset, with the bytes per unit of its width.
-    Fill(u8),
-    Launch,
-    Graph(GraphOp),
-    /// Adds one node to a graph, or changes one.
-    Node(GraphOp, NodeParams),
-    /// Loads a module or library of kernels, from memory or from a file.
-    LoadImage,
-    /// Returns the handle of a kernel, given its name.
-    LookUp,
-    /// Returns the handle of a kernel, given its host stub or another handle.
-    Alias,
-    Find(Found),
-    /// Ties a host stub to a name that stays in the program's file. It returns nothing.
-    Register,
-    SetDevice,
-    RetainPrimaryContext,
-    CreateContext,
-    /// Returns a context that stands for a green context.
-    ConvertContext,
-    DestroyContext,
-    SetContext,
-    PushContext,
-    PopContext,
-    /// Destroys the primary context of the given device, or of the thread's.
-    Reset,
-    /// `malloc` and its kin. With an `OLD` slot, it is `realloc`.
-    HeapAlloc,
-    HeapFree,
-    /// An allocator's own `operator new`. It may throw.
-    New,
-    HostCopy,
-    /// A system call that changes mappings. Its row belongs to no symbol.
-    Map,
-    /// An NVTX function, which is in no table of calls.
-    Region(RegionOp),
-    /// PyTorch's caching allocator has handed out a block, or taken one back.
-    Tensor,
-    /// It is about to raise `OutOfMemoryError`.
-    TensorFailure,
-}
-
-/// What a function hands its work to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Destination {
-    Stream,
-    /// The work becomes a node.
-    Graph,
-    /// A stream, in an argument that CUDA 12 and 13 put in different places.
-    UnreadStream,
-}
-
 /// The position of a row in the table. It is valid within one run only: captures hold names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowId(pub u16);
@@ -230,26 +142,28 @@ pub struct Row {
     /// It only queues its work on a stream.
     pub queues: bool,
     pub(crate) handle: Option<HandleUse>,
+    pub(crate) library: &'static Library,
+    traits: Vec<Trait>,
+    expected_errors: &'static [i32],
 }
 
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     let mut rows = Vec::new();
-    let mut declare = |symbols: &'static str, kind, arguments: &[Argument]| {
-        for symbol in symbols.split_whitespace() {
-            rows.push(Row::new(RowId(rows.len() as u16), symbol, kind, arguments));
+    for library in LIBRARIES {
+        let mut table = Table::default();
+        (library.functions)(&mut table);
+        for function in table.functions {
+            rows.push(Row::new(RowId(rows.len() as u16), function, library));
         }
-    };
-    table::declare(&mut declare);
-    memory::declare(&mut declare);
-    opencl::declare(&mut declare);
-    host::declare(&mut declare);
-    nvtx::declare(&mut declare);
-    pytorch::declare(&mut declare);
+    }
     rows
 });
 
 static BY_SYMBOL: LazyLock<FxHashMap<&[u8], &Row>> =
     LazyLock::new(|| rows().iter().map(|row| (row.symbol.as_bytes(), row)).collect());
+
+static BY_NAME: LazyLock<FxHashMap<&str, &Row>> =
+    LazyLock::new(|| rows().iter().rev().map(|row| (row.name, row)).collect());
 
 pub fn rows() -> &'static [Row] {
     &ROWS
@@ -265,51 +179,73 @@ pub fn row_for_symbol(symbol: &[u8]) -> Option<&'static Row> {
     BY_SYMBOL.get(plain).copied()
 }
 
-/// What every CUDA and OpenCL symbol in the table starts with, to pass over the others quickly.
+/// The first row with a documented name. This is how a view learns about a function that a capture names.
+pub(crate) fn row_named(name: &str) -> Option<&'static Row> {
+    BY_NAME.get(name).copied()
+}
+
+/// Whether the allocator of this name takes its blocks from one of CUDA's stream-ordered pools.
+pub(crate) fn is_stream_ordered(allocator: &str) -> bool {
+    row_named(allocator).is_some_and(|row| row.kind == Kind::AllocPooled && row.queues)
+}
+
+/// The name of an error code, such as `cudaErrorMemoryAllocation`.
+pub fn error_name(layer: Layer, code: i32) -> Option<String> {
+    LIBRARIES.iter().filter(|library| library.layer == layer).find_map(|library| library.error_name(code))
+}
+
+/// Whether a function answers a question with this error code, so that healthy programs get it too.
+pub(crate) fn is_expected_error(name: &str, code: i32) -> bool {
+    row_named(name)
+        .is_some_and(|row| row.expected_errors.contains(&code) || row.library.errors.expected.contains(&code))
+}
+
+/// How the symbols begin that are probed without `--host`.
+pub(crate) fn prefixes() -> impl Iterator<Item = &'static [u8]> {
+    LIBRARIES.iter().flat_map(|library| library.prefixes).copied()
+}
+
+/// What every CUDA and OpenCL symbol in the table starts with.
 pub const CUDA_PREFIXES: [&[u8]; 3] = [b"cu", b"__cuda", b"cl"];
 
 impl Row {
-    fn new(id: RowId, symbol: &'static str, kind: Kind, arguments: &[Argument]) -> Self {
-        let bare = symbol.trim_start_matches('_');
-        let (layer, name) = match kind {
-            Kind::Region(_) => (Layer::Host, symbol),
-            Kind::Tensor | Kind::TensorFailure => (Layer::Host, pytorch::ALLOCATOR),
-            Kind::Map => (Layer::Host, symbol.trim_start_matches("sys_")),
-            Kind::HeapAlloc | Kind::HeapFree | Kind::New | Kind::HostCopy => (
-                Layer::Host,
-                match symbol.get(..4) {
-                    Some("_Znw") => "operator new",
-                    Some("_Zna") => "operator new[]",
-                    Some("_Zdl") => "operator delete",
-                    Some("_Zda") => "operator delete[]",
-                    _ => symbol,
-                },
-            ),
-            _ if symbol.starts_with("cl") => (Layer::OpenCl, symbol),
-            _ => {
-                let name = if kind == Kind::Launch { bare } else { symbol };
-                let layer = if bare.starts_with("cuda") { Layer::Runtime } else { Layer::Driver };
-                (layer, name.rsplit_once("_v").map_or(name, |(name, _version)| name))
-            }
-        };
-        let queues = name.ends_with("Async") || layer == Layer::OpenCl;
-        let waits = !queues && matches!(kind, Kind::Copy(_) | Kind::Fill(_));
-        let arguments: Vec<_> =
-            arguments.iter().copied().filter(|it| !waits || it.fetch.slot != slot::STREAM).collect();
-        let plan = plan::compile(layer, kind, &arguments);
+    fn new(id: RowId, mut function: Function, library: &'static Library) -> Self {
+        let (name, layer) = ((library.documented_name)(&function), library.layer);
+        let queues = library.always_queues || function.traits.contains(&Trait::Queued);
+        if !queues && matches!(function.kind, Kind::Copy(_) | Kind::Fill(_)) {
+            function.arguments.retain(|argument| argument.fetch.slot != slot::STREAM);
+        }
+        let (plan, handle) = (plan::compile(&function, library), HandleUse::of(&function, layer));
+        let Function { symbol, kind, arguments, traits, expected_errors } = function;
         let destination = match plan.slots & 1 << slot::STREAM {
-            0 if matches!(kind, Kind::Copy(_)) && name.ends_with("BatchAsync") => Some(Destination::UnreadStream),
-            0 => None,
-            _ if name.contains("GraphAdd") || matches!(kind, Kind::Node(..)) => Some(Destination::Graph),
+            0 => traits.contains(&Trait::UnreadStream).then_some(Destination::UnreadStream),
+            _ if traits.contains(&Trait::AddsNode) || matches!(kind, Kind::Node(..)) => Some(Destination::Graph),
             _ => Some(Destination::Stream),
         };
-        let handle = HandleUse::of(name, layer, kind, &arguments);
-        Self { id, symbol, name, layer, kind, arguments, plan, queues, destination, handle }
+        Self {
+            id,
+            symbol,
+            name,
+            layer,
+            kind,
+            arguments,
+            plan,
+            queues,
+            destination,
+            handle,
+            library,
+            traits,
+            expected_errors,
+        }
+    }
+
+    fn has(&self, fact: Trait) -> bool {
+        self.traits.contains(&fact)
     }
 
     /// Left out of the table of calls: only compiler-generated code calls it, or only some of its calls are recorded.
     pub fn is_internal(&self) -> bool {
-        self.name.starts_with('_') || matches!(self.kind, Kind::Map | Kind::Region(_)) || self.reports_tensors()
+        self.has(Trait::Internal) || matches!(self.kind, Kind::Map | Kind::Region(_)) || self.reports_tensors()
     }
 
     /// Whether PyTorch's caching allocator reports through it.
@@ -319,7 +255,11 @@ impl Row {
 
     /// Whether it does nothing but wait for the device.
     pub fn synchronises(&self) -> bool {
-        self.name.ends_with("Synchronize") || matches!(self.name, "clFinish" | "clWaitForEvents")
+        self.has(Trait::Waits) || self.waits_for_events()
+    }
+
+    pub(crate) fn waits_for_events(&self) -> bool {
+        self.has(Trait::WaitsForEvents)
     }
 
     /// Whether it is there to create a handle, so that its stack is recorded as an allocation's is. An OpenCL command can
@@ -330,7 +270,7 @@ impl Row {
 
     /// Whether the runtime calls it as the process exits, from outside any function of its own that is traced.
     pub(crate) fn tears_down(&self) -> bool {
-        matches!(self.name, "cuLibraryUnload" | "cuModuleUnload" | "cuDevicePrimaryCtxRelease")
+        self.has(Trait::TearsDown)
     }
 
     /// Whether `--no-launches` leaves it out: it launches a kernel, adds one to a graph, only tells a kernel's name, or
@@ -342,7 +282,7 @@ impl Row {
 
     /// Only passes its arguments on to the function of its documented name.
     pub fn is_forwarder(&self) -> bool {
-        self.symbol.starts_with('_') && self.kind == Kind::Launch
+        self.has(Trait::Forwarder)
     }
 
     /// Whether a return probe on it could end the process, so that its `ret` instructions are probed instead. `new` may
@@ -404,6 +344,26 @@ mod tests {
             assert!(REGISTER_WORDS + usize::from(row.plan.stack_words) <= WORDS, "{}", row.symbol);
             let is_cuda = CUDA_PREFIXES.iter().any(|prefix| row.symbol.as_bytes().starts_with(prefix));
             assert_eq!(is_cuda, row.layer != Layer::Host, "{}", row.symbol);
+        }
+    }
+
+    /// A row that lacks one of its traits would compile, so NVIDIA's naming conventions serve as a check.
+    #[test]
+    fn the_traits_of_cudas_rows_agree_with_their_names() {
+        for row in rows().iter().filter(|row| matches!(row.layer, Layer::Runtime | Layer::Driver)) {
+            let Row { name, symbol, .. } = row;
+            assert_eq!(row.queues, name.ends_with("Async"), "{symbol}");
+            assert_eq!(row.synchronises(), name.ends_with("Synchronize"), "{symbol}");
+            assert_eq!(row.waits_for_events(), name.ends_with("EventSynchronize"), "{symbol}");
+            assert_eq!(row.has(Trait::LoadsLibrary), name.contains("LibraryLoad"), "{symbol}");
+            assert_eq!(row.is_internal() || row.is_forwarder(), symbol.starts_with('_'), "{symbol}");
+        }
+    }
+
+    #[test]
+    fn every_symbol_has_a_prefix_of_its_library() {
+        for row in rows().iter().filter(|row| !row.library.prefixes.is_empty() && row.symbol != REGION_FUNCTION) {
+            assert!(row.library.prefixes.iter().any(|it| row.symbol.as_bytes().starts_with(it)), "{}", row.symbol);
         }
     }
 

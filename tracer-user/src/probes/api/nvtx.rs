@@ -1,11 +1,20 @@
-//! The rows of NVTX, which are probed in any file that has them as symbols.
+//! NVTX, with which a program names ranges of its run. Its functions are probed in any file that has them as symbols.
 
 use gputrace_ebpf::{
-    plan::slot::HANDLE,
+    plan::{family, slot::HANDLE},
     regions::slot::{DOMAIN, MESSAGE_TYPE, TEXT, WIDE_TEXT},
 };
 
-use super::{Kind::Region, arguments::*, layouts::Member, table::Declare};
+use super::{Kind::Region, arguments::*, layouts::Member, library::Library, table::Table};
+
+pub(super) const NVTX: Library = Library {
+    files: &["libnvToolsExt", "libnvtx3interop"],
+    in_packages: &["libtorch_python.so", "libnvToolsExt", "libnvtx3interop"],
+    prefixes: &[NVTX_PREFIX],
+    family: family::NVTX,
+    functions: declare,
+    ..Library::DEFAULT
+};
 
 pub const NVTX_PREFIX: &[u8] = b"nvtx";
 /// The row that stands for every `--region` function.
@@ -33,32 +42,32 @@ fn attributes(word: u8, rest: &[Argument]) -> Vec<Argument> {
     [&[field(MESSAGE_TYPE, "messageType", 32, 4), field(TEXT, "message", 40, 8)], rest].concat()
 }
 
-pub fn declare(row: Declare) {
+fn declare(table: &mut Table) {
     use RegionOp::*;
     let (text, wide, domain, handle) = (long(TEXT, 0), long(WIDE_TEXT, 0), long(DOMAIN, 0), result(HANDLE));
-    row("nvtxRangePushA", Region(Push), &[text]);
-    row("nvtxRangePushW", Region(Push), &[wide]);
-    row("nvtxRangePushEx", Region(Push), &attributes(0, &[]));
-    row("nvtxDomainRangePushEx", Region(Push), &attributes(1, &[domain]));
-    row("nvtxRangePop", Region(Pop), &[]);
-    row("nvtxDomainRangePop", Region(Pop), &[domain]);
+    table.row("nvtxRangePushA", Region(Push), &[text]);
+    table.row("nvtxRangePushW", Region(Push), &[wide]);
+    table.row("nvtxRangePushEx", Region(Push), &attributes(0, &[]));
+    table.row("nvtxDomainRangePushEx", Region(Push), &attributes(1, &[domain]));
+    table.row("nvtxRangePop", Region(Pop), &[]);
+    table.row("nvtxDomainRangePop", Region(Pop), &[domain]);
 
-    row("nvtxRangeStartA", Region(Start), &[text, handle]);
-    row("nvtxRangeStartW", Region(Start), &[wide, handle]);
-    row("nvtxRangeStartEx", Region(Start), &attributes(0, &[handle]));
-    row("nvtxDomainRangeStartEx", Region(Start), &attributes(1, &[domain, handle]));
-    row("nvtxRangeEnd", Region(End), &[long(HANDLE, 0)]);
-    row("nvtxDomainRangeEnd", Region(End), &[domain, long(HANDLE, 1)]);
+    table.row("nvtxRangeStartA", Region(Start), &[text, handle]);
+    table.row("nvtxRangeStartW", Region(Start), &[wide, handle]);
+    table.row("nvtxRangeStartEx", Region(Start), &attributes(0, &[handle]));
+    table.row("nvtxDomainRangeStartEx", Region(Start), &attributes(1, &[domain, handle]));
+    table.row("nvtxRangeEnd", Region(End), &[long(HANDLE, 0)]);
+    table.row("nvtxDomainRangeEnd", Region(End), &[domain, long(HANDLE, 1)]);
 
-    row("nvtxMarkA", Region(Mark), &[text]);
-    row("nvtxMarkW", Region(Mark), &[wide]);
-    row("nvtxMarkEx", Region(Mark), &attributes(0, &[]));
-    row("nvtxDomainMarkEx", Region(Mark), &attributes(1, &[domain]));
+    table.row("nvtxMarkA", Region(Mark), &[text]);
+    table.row("nvtxMarkW", Region(Mark), &[wide]);
+    table.row("nvtxMarkEx", Region(Mark), &attributes(0, &[]));
+    table.row("nvtxDomainMarkEx", Region(Mark), &attributes(1, &[domain]));
 
-    row("nvtxDomainCreateA", Region(CreateDomain), &[text, handle]);
-    row("nvtxDomainCreateW", Region(CreateDomain), &[wide, handle]);
-    row("nvtxDomainRegisterStringA", Region(RegisterString), &[long(TEXT, 1), handle]);
-    row("nvtxDomainRegisterStringW", Region(RegisterString), &[long(WIDE_TEXT, 1), handle]);
+    table.row("nvtxDomainCreateA", Region(CreateDomain), &[text, handle]);
+    table.row("nvtxDomainCreateW", Region(CreateDomain), &[wide, handle]);
+    table.row("nvtxDomainRegisterStringA", Region(RegisterString), &[long(TEXT, 1), handle]);
+    table.row("nvtxDomainRegisterStringW", Region(RegisterString), &[long(WIDE_TEXT, 1), handle]);
 
-    row(REGION_FUNCTION, Region(Function), &[]);
+    table.row(REGION_FUNCTION, Region(Function), &[]);
 }

@@ -2,9 +2,13 @@
 
 use gputrace_ebpf::plan::{Fetch, Plan, REGISTER_WORDS, SLOTS, family, returns, slot};
 
-use super::{Argument, Kind, Layer, NodeParams, Route, arguments};
+use super::{
+    Kind, Library, NodeParams, Route, arguments,
+    table::{Function, Trait},
+};
 
-pub(super) fn compile(layer: Layer, kind: Kind, arguments: &[Argument]) -> Plan {
+pub(super) fn compile(function: &Function, library: &Library) -> Plan {
+    let (kind, arguments) = (function.kind, &function.arguments[..]);
     let mut plan: Plan = bytemuck::Zeroable::zeroed();
     for (fetch, argument) in plan.fetches.iter_mut().zip(arguments) {
         *fetch = argument.fetch;
@@ -39,25 +43,20 @@ pub(super) fn compile(layer: Layer, kind: Kind, arguments: &[Argument]) -> Plan 
         Kind::HeapAlloc | Kind::New | Kind::HostCopy => 1,
         _ => 0,
     };
+    let own = library.family;
     (plan.family, plan.opens) = match kind {
-        Kind::Alloc(_) | Kind::AllocPooled | Kind::AllocArray => (family::CUDA, family::CUDA | family::ALLOCATING),
-        Kind::AllocCounted => (family::CUDA, family::CUDA | family::ALLOCATING),
-        Kind::HeapAlloc => (family::HEAP, family::HEAP | family::ALLOCATING),
+        Kind::Alloc(_) | Kind::AllocPooled | Kind::AllocArray => (own, own | family::ALLOCATING),
+        Kind::AllocCounted | Kind::HeapAlloc => (own, own | family::ALLOCATING),
         Kind::New => (family::NEW, family::NEW | family::ALLOCATING),
-        Kind::HeapFree => (family::HEAP, family::HEAP),
         Kind::HostCopy => (family::COPY, family::COPY),
         Kind::Map => (family::ALLOCATING, 0),
-        Kind::Tensor => (family::TENSOR, 0),
+        Kind::Tensor => (own, 0),
         Kind::TensorFailure => (0, 0),
-        Kind::Region(_) => (family::NVTX, family::NVTX),
-        _ => (family::CUDA, family::CUDA),
+        _ => (own, own),
     };
     plan.returns = match kind {
-        _ if arguments.iter().any(|argument| argument.fetch.mode == Fetch::RESULT) => match layer {
-            Layer::OpenCl => returns::HANDLE,
-            _ => returns::POINTER,
-        },
-        Kind::Free if layer == Layer::OpenCl => returns::NOTHING,
+        _ if arguments.iter().any(|argument| argument.fetch.mode == Fetch::RESULT) => library.results,
+        _ if function.traits.contains(&Trait::Void) => returns::NOTHING,
         Kind::HostCopy | Kind::Region(_) => returns::NOTHING,
         _ => returns::STATUS,
     };

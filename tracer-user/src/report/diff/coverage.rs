@@ -74,7 +74,7 @@ pub(super) fn site_key<'a>(
 
 /// Whether a run had a probe on the way to `function` from this stack.
 pub(super) fn would_see(run: &Run, function: &str, stack: Option<&Stack>) -> bool {
-    let is_drivers = || api::rows().iter().any(|row| row.name == function && row.layer == Layer::Driver);
+    let is_drivers = || api::row_named(function).is_some_and(|row| row.layer == Layer::Driver);
     let mut owners = stack.iter().flat_map(|stack| &stack.frames).filter_map(|frame| frame.owner.as_ref());
     run.layers != Some(Layers::Runtime) || !is_drivers() || owners.any(|owner| owner.is_cuda_runtime())
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Finding, FindingKind, Stake, devices::dearest_stack, pools::is_stream_ordered};
+use super::{Case, Finding, FindingKind, Stake, devices::dearest_stack};
 use crate::{
     model::{BehindWork, HostMemory, Site, TransferKey, Transfers},
-    probes::api::{Direction, Layer, Space},
+    probes::api::{Direction, Layer, Space, is_stream_ordered, row_named},
     report::{Bucket, Stack, churn::place_text, run::knows_own_times, waits::polls},
     symbols::StackId,
     target::ProcessId,
@@ -73,7 +73,7 @@ pub(super) fn hot_allocation(case: &mut Case) -> Vec<Finding> {
         count(site.churn.repeats.blocks),
     );
     let advice = match site.ledger.space {
-        Space::Device if !site.allocator.starts_with("cl") => {
+        Space::Device if row_named(&site.allocator).is_none_or(|row| row.layer != Layer::OpenCl) => {
             "Allocate once outside the loop, or use a pool such as cudaMallocAsync's. A free also waits for the \
              device, so some of this time may move to the next wait."
         }

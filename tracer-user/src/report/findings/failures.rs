@@ -26,7 +26,9 @@ pub(super) fn failing_calls(case: &mut Case) -> Vec<Finding> {
         })
     });
     let frequent = failures.filter(|it| it.count >= LEAST_FAILURES.max(it.stats.returned / RAREST));
-    let worst = frequent.filter(|it| !it.are_expected() && !it.have_a_finding(case)).max_by_key(|it| it.count);
+    let worst = frequent
+        .filter(|it| !api::is_expected_error(&it.function.name, it.status) && !it.have_a_finding(case))
+        .max_by_key(|it| it.count);
     Vec::from_iter(worst.map(|worst| worst.finding(case)))
 }
 
@@ -40,25 +42,6 @@ struct Failures<'a> {
 }
 
 impl Failures<'_> {
-    /// Whether the status answers a question, so that a healthy program gets it too.
-    fn are_expected(&self) -> bool {
-        let is_cuda = self.function.layer != Layer::OpenCl;
-        let name = &*self.function.name;
-        // A capture that an older gputrace saved has answers among its errors.
-        api::is_answer(self.function.layer, self.status)
-            || match self.status {
-                // The address is not of virtual memory, which is what NCCL and its like want to know.
-                1 => name == "cuMemRetainAllocationHandle",
-                // There is no driver or no device, so the program runs on the CPU.
-                34 | 35 | 100 => is_cuda && (name == "cuInit" || name.ends_with("Count")),
-                // This module does not have the kernel, or has no code for this GPU, so the program tries the next.
-                209 | 500 => is_cuda && (name.contains("Module") || name.contains("Library")),
-                // The graph has changed too much for an update, so the program instantiates it again.
-                910 => is_cuda,
-                _ => false,
-            }
-    }
-
     /// Whether another rule judges them. That of failed allocations knows which of them PyTorch tries again.
     fn have_a_finding(&self, case: &Case) -> bool {
         let incidents = &case.recording.total.incidents;

@@ -1,7 +1,10 @@
 //! Streams, events, modules and the like that pile up.
 
 use super::{Case, Finding, FindingKind, Stake};
-use crate::{probes::api::HandleKind, report::Handles};
+use crate::{
+    probes::api::{self, HandleKind},
+    report::Handles,
+};
 
 /// Findings of this kind.
 const MOST: usize = 3;
@@ -28,7 +31,8 @@ fn finding(case: &Case, row: &Handles) -> Finding {
         }
         _ => format!("Call {destroyer} on each when it is no longer needed, or create a few once and reuse them."),
     };
-    if row.function.starts_with("clEnqueue") {
+    // An OpenCL command makes an event only as a by-product.
+    if api::row_named(&row.function).is_some_and(|function| !function.creates_handle()) {
         advice += " A command whose event is not needed can be given NULL.";
     }
     if row.stack.is_none() {

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use super::{Case, Finding, FindingKind, LEAST_GROWTH_BYTES, Stake};
 use crate::{
     model::{Amount, LedgerKey, Trend},
-    probes::api::Space,
+    probes::api::{Space, is_stream_ordered},
     report::{
         Class, CudaDevice, Frame, Leak, Stack,
         blame::{self, Culprit, Suspect},
@@ -179,7 +179,7 @@ fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
         let verb = if culprit.is_caller { "under" } else { "by" };
         let message = format!("Tensors allocated {verb} {place} are kept: {size} in {blocks}, growing{growing}.");
         // Without a cache they have always been plain leaks of device memory.
-        let is_uncached = row.ledger.space == Space::Device && !row.allocator.ends_with("Async");
+        let is_uncached = row.ledger.space == Space::Device && !is_stream_ordered(&row.allocator);
         (
             if is_uncached { FindingKind::GrowingLeak } else { FindingKind::GrowingTensors },
             message,

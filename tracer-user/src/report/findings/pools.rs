@@ -8,18 +8,13 @@ use super::{
 };
 use crate::{
     model::LedgerKey,
-    probes::api::Space,
+    probes::api::{Space, is_stream_ordered},
     report::{Class, Leak, Pool, leaks::judged_at_ns},
     text::{bytes, counted, duration},
 };
 
 /// A pool has levelled off if it has not grown in this last part of the run.
 const QUIET_PART: u64 = 4;
-
-/// Whether the allocator takes its blocks from one of CUDA's own pools.
-pub(super) fn is_stream_ordered(allocator: &str) -> bool {
-    allocator.ends_with("Async")
-}
 
 /// The rows of one pool in one ledger.
 struct Pooled<'a> {

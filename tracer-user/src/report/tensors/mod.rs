@@ -18,7 +18,7 @@ use super::{Churn, CudaDevice, Leak, Peak, Pool, Stack, StackCache, Usage, by_pl
 use crate::{
     collect::event::TensorTracing,
     model::{AllocatorStats, AllocatorTotals, LedgerKey, Recording, Site, Totals},
-    probes::api::{Space, pytorch},
+    probes::api::{Space, is_stream_ordered, pytorch},
     target::{Pid, ProcessId},
 };
 
@@ -99,7 +99,7 @@ impl Use {
                 && !has_reported
                 && stack.frames.iter().all(|frame| frame.role != Role::Pool(Pool::PyTorch))
         };
-        if stack.pool.is_none() || allocator.ends_with("Async") || is_silent() {
+        if stack.pool.is_none() || is_stream_ordered(allocator) || is_silent() {
             return Some(Self::Tensor);
         }
         has_reported.then_some(Self::Segment)
@@ -216,7 +216,7 @@ fn without_cache(recording: &Recording, rows: &[Leak], stacks: &mut StackCache) 
             pid: pid(recording, ledger.process),
             device: ledger.device,
             framework: pytorch::ALLOCATOR,
-            backend: if site.allocator.ends_with("Async") { Backend::StreamOrdered } else { Backend::Uncached },
+            backend: if is_stream_ordered(&site.allocator) { Backend::StreamOrdered } else { Backend::Uncached },
             allocs: totals.allocated.blocks,
             frees: totals.freed.blocks,
             allocated_bytes: totals.live().bytes.saturating_add(freed_in_shutdown),

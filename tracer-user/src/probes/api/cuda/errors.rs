@@ -1,8 +1,6 @@
 //! CUDA's names for its error codes, as of CUDA 11.8 to 13. A test checks them against NVIDIA's headers.
 
-use gputrace_ebpf::plan::returns;
-
-use super::{Layer, opencl};
+use crate::probes::api::Layer;
 
 /// `CUDA_ERROR_DEINITIALIZED` and `cudaErrorCudartUnloading`: the process is exiting, and the driver has shut down.
 pub(crate) const DEINITIALIZED: i32 = 4;
@@ -15,20 +13,17 @@ pub(crate) fn is_answer(layer: Layer, status: i32) -> bool {
     matches!((layer, status), (Layer::Runtime | Layer::Driver, DEINITIALIZED | NOT_READY))
 }
 
-/// The name of an error code, such as `cudaErrorMemoryAllocation`.
-pub fn error_name(layer: Layer, code: i32) -> Option<String> {
-    let (prefix, names) = match layer {
-        Layer::Runtime => ("cudaError", RUNTIME),
-        Layer::Driver => ("CUDA_ERROR_", DRIVER),
-        Layer::OpenCl if code == returns::NO_CODE => return Some("NULL".into()),
-        Layer::OpenCl => ("CL_", opencl::ERRORS),
-        Layer::Host => ("", "12:ENOMEM 22:EINVAL"),
-    };
-    let wanted = format!("{code}:");
-    names.split_whitespace().find_map(|entry| entry.strip_prefix(&wanted)).map(|name| format!("{prefix}{name}"))
-}
+/// A graph has changed too much for an update, so the program instantiates it again. A capture that an older gputrace
+/// saved also has the two answers among its errors.
+pub(super) const EXPECTED: &[i32] = &[910, DEINITIALIZED, NOT_READY];
+/// There is no driver or no device, so the program runs on the CPU.
+pub(super) const NO_GPU: &[i32] = &[34, 35, 100];
+/// A module does not have the kernel, or has no code for this GPU, so the program tries the next.
+pub(super) const NOT_IN_IMAGE: &[i32] = &[209, 500];
+/// An address is not of virtual memory, which is what NCCL and its like want to know.
+pub(super) const NOT_VIRTUAL_MEMORY: &[i32] = &[1];
 
-const RUNTIME: &str = "
+pub(super) const RUNTIME: &str = "
     1:InvalidValue 2:MemoryAllocation 3:InitializationError 4:CudartUnloading 5:ProfilerDisabled
     6:ProfilerNotInitialized 7:ProfilerAlreadyStarted 8:ProfilerAlreadyStopped 9:InvalidConfiguration
     10:VersionTranslation 12:InvalidPitchValue 13:InvalidSymbol 16:InvalidHostPointer 17:InvalidDevicePointer
@@ -61,7 +56,7 @@ const RUNTIME: &str = "
     913:FunctionNotLoaded 914:InvalidResourceType 915:InvalidResourceConfiguration 917:StreamDetached
     918:GraphRecaptureFailure 919:FabricNotReady 999:Unknown 10000:ApiFailureBase";
 
-const DRIVER: &str = "
+pub(super) const DRIVER: &str = "
     1:INVALID_VALUE 2:OUT_OF_MEMORY 3:NOT_INITIALIZED 4:DEINITIALIZED 5:PROFILER_DISABLED 6:PROFILER_NOT_INITIALIZED
     7:PROFILER_ALREADY_STARTED 8:PROFILER_ALREADY_STOPPED 34:STUB_LIBRARY 36:CALL_REQUIRES_NEWER_DRIVER
     46:DEVICE_UNAVAILABLE 47:MULTICAST_RESOURCE_FULL 100:NO_DEVICE 101:INVALID_DEVICE 102:DEVICE_NOT_LICENSED

@@ -1,96 +1,55 @@
-//! The rows of stream capture and graphs.
+//! CUDA's functions for stream capture and graphs.
 
 use gputrace_ebpf::plan::slot::*;
 
-use super::{
+use crate::probes::api::{
+    GraphOp,
     Kind::{self, Graph, Node},
-    Route,
+    NodeParams, Route,
     arguments::*,
     layouts,
     slots::NODE,
-    table::{Declare, pointed_to},
+    table::{Table, Trait::AddsNode, pointed_to},
 };
 
-/// What a function does to captures and graphs. Memory nodes have the kind of an allocation or a free instead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GraphOp {
-    BeginCapture,
-    /// Captures over the nodes that a graph has.
-    Recapture,
-    EndCapture,
-    RecordEvent,
-    WaitEvent,
-    Create,
-    /// Adds a node whose parameters are read.
-    AddNode,
-    /// Adds the nodes of one graph to another.
-    AddChild,
-    /// Adds a node whose work is not read.
-    AddUnread,
-    /// Changes or removes a node. The call does not say of which graph.
-    ChangeNode,
-    Destroy,
-    Instantiate,
-    /// Replaces the work of an executable graph.
-    Update,
-    ChangeExecutable,
-    DestroyExecutable,
-    Launch,
-}
-
-/// The parameters that a function gives a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeParams {
-    Kernel,
-    Copy(Route),
-    Memset,
-    Child,
-    /// A `CUgraphNodeParams`, which can hold those of any type of node.
-    Any,
-    /// Whether the node is switched on.
-    Enabled,
-    /// There are none, since the node is destroyed.
-    Destroyed,
-}
-
 #[rustfmt::skip]
-pub fn declare(row: Declare) {
+pub(super) fn declare(table: &mut Table) {
     use GraphOp::*;
 
     let (handle, new, source) = (long(HANDLE, 0), out(HANDLE, 0), long(SOURCE_GRAPH, 1));
-    row("cudaStreamBeginCapture cuStreamBeginCapture cuStreamBeginCapture_v2", Graph(BeginCapture), &[stream(0)]);
-    row("cudaStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph", Graph(BeginCapture), &[stream(0), long(HANDLE, 1)]);
-    row("cudaStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph", Graph(Recapture), &[stream(0), long(HANDLE, 2)]);
-    row("cudaStreamEndCapture cuStreamEndCapture", Graph(EndCapture), &[stream(0), out(HANDLE, 1)]);
-    row("cudaEventRecord cuEventRecord", Graph(RecordEvent), &[handle, stream(1)]);
-    row("cudaEventRecordWithFlags cuEventRecordWithFlags", Graph(RecordEvent), &[handle, stream(1), int(EVENT_FLAGS, 2)]);
-    row("cudaStreamWaitEvent cuStreamWaitEvent", Graph(WaitEvent), &[stream(0), long(HANDLE, 1), int(EVENT_FLAGS, 2)]);
+    table.row("cudaStreamBeginCapture cuStreamBeginCapture cuStreamBeginCapture_v2", Graph(BeginCapture), &[stream(0)]);
+    table.row("cudaStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph", Graph(BeginCapture), &[stream(0), long(HANDLE, 1)]);
+    table.row("cudaStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph", Graph(Recapture), &[stream(0), long(HANDLE, 2)]);
+    table.row("cudaStreamEndCapture cuStreamEndCapture", Graph(EndCapture), &[stream(0), out(HANDLE, 1)]);
+    table.row("cudaEventRecord cuEventRecord", Graph(RecordEvent), &[handle, stream(1)]);
+    table.row("cudaEventRecordWithFlags cuEventRecordWithFlags", Graph(RecordEvent), &[handle, stream(1), int(EVENT_FLAGS, 2)]);
+    table.row("cudaStreamWaitEvent cuStreamWaitEvent", Graph(WaitEvent), &[stream(0), long(HANDLE, 1), int(EVENT_FLAGS, 2)]);
 
-    row("cudaGraphCreate cuGraphCreate", Graph(Create), &[new]);
-    row("cudaGraphClone cuGraphClone", Graph(Create), &[new, source]);
-    row("cudaGraphDestroy cuGraphDestroy", Graph(Destroy), &[handle]);
+    table.row("cudaGraphCreate cuGraphCreate", Graph(Create), &[new]);
+    table.row("cudaGraphClone cuGraphClone", Graph(Create), &[new, source]);
+    table.row("cudaGraphDestroy cuGraphDestroy", Graph(Destroy), &[handle]);
 
     let graph = long(STREAM, 1);
     let block = [out_member(HANDLE, 4, layouts::ADDRESS_OF_NODE), member(WIDTH, 4, layouts::BYTES_OF_NODE), graph];
-    row("cudaGraphAddMemAllocNode cuGraphAddMemAllocNode", Kind::AllocPooled, &block);
-    row("cudaGraphAddMemFreeNode cuGraphAddMemFreeNode", Kind::Free, &[long(HANDLE, 4), graph]);
+    table.row("cudaGraphAddMemAllocNode cuGraphAddMemAllocNode", Kind::AllocPooled, &block).with(AddsNode);
+    table.row("cudaGraphAddMemFreeNode cuGraphAddMemFreeNode", Kind::Free, &[long(HANDLE, 4), graph]).with(AddsNode);
     // CUDA 12 and 13 put its parameters in different arguments.
-    row("cudaGraphAddNode", Graph(AddUnread), &[long(HANDLE, 1)]);
-    nodes(row);
+    table.row("cudaGraphAddNode", Graph(AddUnread), &[long(HANDLE, 1)]);
+    nodes(table);
 
-    row(
+    table.row(
         "cudaGraphInstantiate cudaGraphInstantiateWithFlags cudaGraphInstantiateWithParams
          cuGraphInstantiate cuGraphInstantiate_v2 cuGraphInstantiateWithFlags cuGraphInstantiateWithParams",
         Graph(Instantiate), &[new, source],
     );
-    row("cudaGraphExecUpdate cuGraphExecUpdate cuGraphExecUpdate_v2", Graph(Update), &[handle, source]);
-    row("cudaGraphExecDestroy cuGraphExecDestroy", Graph(DestroyExecutable), &[handle]);
-    row("cudaGraphLaunch cuGraphLaunch", Graph(Launch), &[handle, stream(1)]);
+    table.row("cudaGraphExecUpdate cuGraphExecUpdate cuGraphExecUpdate_v2", Graph(Update), &[handle, source]);
+    table.row("cudaGraphExecDestroy cuGraphExecDestroy", Graph(DestroyExecutable), &[handle]);
+    table.row("cudaGraphLaunch cuGraphLaunch", Graph(Launch), &[handle, stream(1)]);
 }
 
 /// The functions that add a node, set it in its graph, and set it in an executable graph.
 #[rustfmt::skip]
-fn nodes(row: Declare) {
+fn nodes(table: &mut Table) {
     use NodeParams::*;
 
     let (adds, sets) = ([out(NODE, 0), long(STREAM, 1)], [long(NODE, 0)]);
@@ -99,7 +58,7 @@ fn nodes(row: Declare) {
     let mut family = |symbols: [&'static str; 3], params, arguments: &dyn Fn(u8) -> Vec<Argument>| {
         let forms = [(GraphOp::AddNode, &adds[..], 4), (GraphOp::ChangeNode, &sets, 1), (GraphOp::ChangeExecutable, &sets_executable, 2)];
         for (symbols, (op, handles, word)) in symbols.into_iter().zip(forms) {
-            row(symbols, Node(op, params), &[&arguments(word), handles].concat());
+            table.row(symbols, Node(op, params), &[&arguments(word), handles].concat());
         }
     };
     let of = |layout| move |word| pointed_to(word, layout, &[]);
@@ -146,5 +105,5 @@ fn nodes(row: Declare) {
     family(["", "", "cudaGraphExecChildGraphNodeSetParams cuGraphExecChildGraphNodeSetParams"], Child, &value);
     family(["", "", "cudaGraphNodeSetEnabled cuGraphNodeSetEnabled"], Enabled, &|word| vec![int(HANDLE, word)]);
     family(["", "cudaGraphDestroyNode cuGraphDestroyNode", ""], Destroyed, &|_| Vec::new());
-    row("cudaGraphAddChildGraphNode cuGraphAddChildGraphNode", Node(GraphOp::AddChild, Child), &[&value(4)[..], &adds].concat());
+    table.row("cudaGraphAddChildGraphNode cuGraphAddChildGraphNode", Node(GraphOp::AddChild, Child), &[&value(4)[..], &adds].concat());
 }

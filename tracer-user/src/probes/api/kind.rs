@@ -1,0 +1,172 @@
+//! What a traced function does, in the terms that the decoder and the model work with.
+
+use super::{Direction, HandleKind, HandleOp, KernelKind, RegionOp, Space};
+
+/// How a copy function says where its two ends are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Fixed(Direction),
+    /// By a `cudaMemcpyKind`, or by the pointers if the row has none. An end with no pointer is on the device.
+    CopyKind,
+    /// By a `CUmemorytype` for each end.
+    MemoryTypes,
+    /// By an operand type for each end, in the slots of the arrays: 1 for a pointer, 2 for an array.
+    Operands,
+}
+
+/// What a function returns about a library, a module or a kernel that it is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// The handles of its kernels, without their names.
+    Kernels,
+    /// The module of a library.
+    Module,
+    /// The name of a kernel.
+    Name,
+}
+
+/// What a function does, as far as the model cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Counted and timed only.
+    Plain,
+    /// Asks whether queued work has finished, and returns at once.
+    Poll,
+    /// Creates, retains or releases a handle, and does nothing else.
+    Handle(HandleKind, HandleOp),
+    Alloc(Space),
+    /// Device memory from a stream-ordered pool, which outlives a reset.
+    AllocPooled,
+    /// Memory behind a handle, which lives while anything refers to it.
+    AllocCounted,
+    Memory(MemoryKind),
+    OpenClKernel(KernelKind),
+    AllocArray,
+    Free,
+    FreeArray,
+    Copy(Route),
+    /// A memset, with the bytes per unit of its width.
+    Fill(u8),
+    Launch,
+    Graph(GraphOp),
+    /// Adds one node to a graph, or changes one.
+    Node(GraphOp, NodeParams),
+    /// Loads a module or library of kernels, from memory or from a file.
+    LoadImage,
+    /// Returns the handle of a kernel, given its name.
+    LookUp,
+    /// Returns the handle of a kernel, given its host stub or another handle.
+    Alias,
+    Find(Found),
+    /// Ties a host stub to a name that stays in the program's file. It returns nothing.
+    Register,
+    SetDevice,
+    RetainPrimaryContext,
+    CreateContext,
+    /// Returns a context that stands for a green context.
+    ConvertContext,
+    DestroyContext,
+    SetContext,
+    PushContext,
+    PopContext,
+    /// Destroys the primary context of the given device, or of the thread's.
+    Reset,
+    /// `malloc` and its kin. With an `OLD` slot, it is `realloc`.
+    HeapAlloc,
+    HeapFree,
+    /// An allocator's own `operator new`. It may throw.
+    New,
+    HostCopy,
+    /// A system call that changes mappings. Its row belongs to no symbol.
+    Map,
+    /// An NVTX function, which is in no table of calls.
+    Region(RegionOp),
+    /// PyTorch's caching allocator has handed out a block, or taken one back.
+    Tensor,
+    /// It is about to raise `OutOfMemoryError`.
+    TensorFailure,
+}
+
+/// What a function hands its work to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Stream,
+    /// The work becomes a node.
+    Graph,
+    /// A stream, in an argument that CUDA 12 and 13 put in different places.
+    UnreadStream,
+}
+
+/// What a function does to memory that it neither allocates nor frees outright.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// Takes a reference to a handle, or to the one that is mapped at an address.
+    Retain,
+    Release,
+    /// Returns a handle with no memory of its own: to a part of another, or to nothing.
+    View,
+    ImportHandle,
+    ImportAddress,
+    Export,
+    Map,
+    Unmap,
+    Reserve,
+    Unreserve,
+    CreatePool,
+    DestroyPool,
+    FindDefaultPool,
+    FindCurrentPool,
+    SetCurrentPool,
+    SetPoolAttribute,
+    ReleasePrimaryContext,
+    /// Queues the frees of an array of addresses.
+    FreeEach,
+}
+
+impl MemoryKind {
+    pub fn releases(self) -> bool {
+        matches!(self, Self::Release | Self::Unmap | Self::FreeEach | Self::ReleasePrimaryContext)
+    }
+}
+
+/// What a function does to captures and graphs. Memory nodes have the kind of an allocation or a free instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GraphOp {
+    BeginCapture,
+    /// Captures over the nodes that a graph has.
+    Recapture,
+    EndCapture,
+    RecordEvent,
+    WaitEvent,
+    Create,
+    /// Adds a node whose parameters are read.
+    AddNode,
+    /// Adds the nodes of one graph to another.
+    AddChild,
+    /// Adds a node whose work is not read.
+    AddUnread,
+    /// Changes or removes a node. The call does not say of which graph.
+    ChangeNode,
+    Destroy,
+    Instantiate,
+    /// Replaces the work of an executable graph.
+    Update,
+    ChangeExecutable,
+    DestroyExecutable,
+    Launch,
+}
+
+/// The parameters that a function gives a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeParams {
+    Kernel,
+    Copy(Route),
+    Memset,
+    Child,
+    /// A `CUgraphNodeParams`, which can hold those of any type of node.
+    Any,
+    /// Whether the node is switched on.
+    Enabled,
+    /// There are none, since the node is destroyed.
+    Destroyed,
+}
