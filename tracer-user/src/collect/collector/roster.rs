@@ -1,32 +1,50 @@
-//! Gives each process its number, and takes back what an ended one held.
+//! The traced processes. The roster gives each an id and its probes, and takes both back after it has ended.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, ensure};
 
-use super::Collector;
 use crate::{
     collect::{
-        Sink, event, now_ns,
+        Sink,
+        detacher::Detacher,
+        now_ns,
         tracee::{Arrival, Tracee},
     },
-    probes::{CALIBRATION, LinkKind, Links},
+    probes::{CALIBRATION, LinkKind, Links, Tracer, holder},
+    symbols::ElfCache,
     target::{Pid, Process, ProcessId},
 };
 
 /// The probes of ended processes are detached once there has been no fork for this long, or once there are this many
-/// such processes. Detaching wipes out what shows that a new child has made no call.
+/// such processes. Removing a probe clears the breakpoints that a child inherited, so we could no longer tell whether
+/// it hit one before it was attached.
 const LULL_NS: u64 = 1_000_000_000;
 const MAX_ENDED: usize = 128;
 
-impl Collector {
-    /// Starts tracing a process. `held` says that none of its code has run yet.
-    pub fn attach(&mut self, process: Process, held: bool, sink: &mut impl Sink) -> Result<&event::Process> {
-        let id = self.admit(Arc::new(process), if held { Arrival::Held } else { Arrival::Chosen }, sink)?;
-        Ok(self.tracees[usize::from(id.0)].description())
+pub(super) struct Roster {
+    pub tracer: Tracer,
+    /// By [`ProcessId`].
+    pub tracees: Vec<Tracee>,
+    pub files: ElfCache,
+    pub detacher: Detacher,
+    /// When the last poll that has been finished began.
+    pub polled_ns: u64,
+    /// The processes that have forked since breakpoints were last cleared from children.
+    pub forked: BTreeSet<ProcessId>,
+    pub last_fork_ns: u64,
+    /// No further process gets probes.
+    pub stopped: bool,
+}
+
+impl Roster {
+    pub fn new(tracer: Tracer) -> Self {
+        let (tracees, files, detacher, forked) = Default::default();
+        Self { tracer, tracees, files, detacher, polled_ns: now_ns(), forked, last_fork_ns: 0, stopped: false }
     }
 
-    pub(super) fn admit(&mut self, process: Arc<Process>, arrival: Arrival, sink: &mut impl Sink) -> Result<ProcessId> {
+    /// Gives a process an id, and attaches its probes.
+    pub fn admit(&mut self, process: Arc<Process>, arrival: Arrival, sink: &mut impl Sink) -> Result<ProcessId> {
         // Until a poll has seen it ended, the number may stand for lost calls, and for threads that are being watched.
         let was_polled = |tracee: &Tracee| tracee.ended_ns.is_some_and(|time| time < self.polled_ns);
         let is_free = |tracee: &Tracee| tracee.is_retired && !tracee.is_introduced() && was_polled(tracee);
@@ -45,14 +63,15 @@ impl Collector {
         started.map(|()| id)
     }
 
-    pub(super) fn running(&self, pid: Pid) -> Option<ProcessId> {
+    pub fn running(&self, pid: Pid) -> Option<ProcessId> {
         let is_it = |tracee: &&Tracee| tracee.process.pid() == pid && !tracee.process.has_exited();
         self.tracees.iter().filter(|tracee| tracee.ended_ns.is_none()).find(is_it).map(|tracee| tracee.id)
     }
 
-    /// The processes that the model knows.
-    pub fn processes(&self) -> impl Iterator<Item = (ProcessId, &Arc<Process>)> {
-        self.tracees.iter().filter(|tracee| tracee.is_introduced()).map(|tracee| (tracee.id, &tracee.process))
+    /// Whether the child that had this PID at `time_ns` still has it. The kernel drops a child's entry when it exits, so
+    /// an older one that is still there is of this very process.
+    pub fn still_runs(&self, pid: Pid, time_ns: u64) -> bool {
+        self.tracer.maps.born_ns(pid).is_some_and(|born_ns| born_ns <= time_ns)
     }
 
     /// The processes that still run, and that were chosen or have something to trace.
@@ -62,11 +81,39 @@ impl Collector {
         busy.filter(|tracee| !tracee.process.has_exited()).map(|tracee| tracee.process.pid())
     }
 
+    /// Checks each process for changes that no record reports, or whose record may have been lost.
+    pub fn poll(&mut self, notices_lost: bool, sink: &mut impl Sink) {
+        self.detacher.detach(Links::unpark());
+        for tracee in self.tracees.iter_mut().filter(|tracee| !tracee.is_retired) {
+            tracee.learn_host_pid(&self.tracer, sink);
+            if tracee.process.has_exited() {
+                tracee.ended(&mut self.tracer);
+                continue;
+            }
+            if notices_lost {
+                tracee.resynchronise(self.polled_ns, &mut self.tracer, &mut self.files, sink);
+            }
+            tracee.follow_debugger(&mut self.tracer, &mut self.files, !self.detacher.is_idle(), sink);
+            tracee.check_confinement(&mut self.tracer, sink);
+        }
+    }
+
+    /// Records no new call of the given process, or of any.
+    pub fn stop(&mut self, only: Option<ProcessId>) {
+        self.stopped |= only.is_none();
+        if only.is_none() {
+            holder::note_debuggers();
+        }
+        for tracee in self.tracees.iter_mut().filter(|tracee| only.is_none_or(|only| only == tracee.id)) {
+            tracee.stop(&mut self.tracer);
+        }
+    }
+
     /// Detaches the probes of processes that ended before `complete_to_ns`, and clears untraced children of breakpoints.
-    pub(super) fn tidy(&mut self, complete_to_ns: u64) {
+    pub fn tidy(&mut self, complete_to_ns: u64) {
         let is_due = |tracee: &Tracee| !tracee.is_retired && tracee.ended_ns.is_some_and(|time| time < complete_to_ns);
         let due = self.tracees.iter().filter(|tracee| is_due(tracee)).count();
-        let retires = due >= MAX_ENDED || (due != 0 && now_ns() > self.children.last_fork_ns + LULL_NS);
+        let retires = due >= MAX_ENDED || (due != 0 && now_ns() > self.last_fork_ns + LULL_NS);
         // On perf links the kernel takes inherited breakpoints out by itself.
         let sweeps = !self.forked.is_empty() && self.tracer.programs.link_kind() == LinkKind::Multi;
         if !(retires || sweeps) || !self.detacher.is_idle() {
