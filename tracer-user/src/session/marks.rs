@@ -1,4 +1,4 @@
-//! Marks, set by SIGUSR1 or from the UI.
+//! Sets a mark, a record of the blocks outstanding at one moment, on SIGUSR1 or when the UI asks for one.
 
 use std::{io, thread};
 
@@ -8,11 +8,7 @@ use tokio::{
 };
 
 use super::{Input, Session, keeper::Keeper};
-use crate::{
-    collect::{event::Event, now_ns},
-    target::signals::early_marks,
-    text,
-};
+use crate::{collect::now_ns, target::signals::early_marks, text};
 
 /// From now on SIGUSR1 asks for a mark, as do those that came before. A handler that was there before still runs.
 pub(super) fn listen(send: mpsc::UnboundedSender<Input>) -> io::Result<()> {
@@ -27,16 +23,15 @@ impl Session {
     /// Every call that had returned when the mark was asked for comes before it.
     pub(super) async fn mark(&mut self, keeper: &Keeper, is_headless: bool) {
         let asked_ns = now_ns();
-        let sink = &mut |event: Event| self.fold.event(event);
         self.reader.hurry();
         while let Some(batch) = self.reader.next().await {
-            self.collector.batch(&batch, sink);
+            self.fold_batch(&batch);
             // A target that outruns the reader never leaves the buffer empty.
             if batch.complete_to_ns >= asked_ns || batch.until_ns > asked_ns + super::TICK_NS {
                 break;
             }
         }
-        self.collector.poll(sink);
+        self.poll_collector();
         let delta = self.fold.mark(now_ns());
         let said = match delta.tables.regions.marks.first_key_value() {
             Some((number, mark)) => format!("mark {number} at {}", text::duration(mark.at_ns)),

@@ -1,10 +1,10 @@
-//! One run from attach to saved capture: wires the stages together, and keeps time.
+//! One run, from attach to saved capture. The session connects the stages, and ends an interval every 500 ms.
 
-mod gpu_timing;
 mod keeper;
 mod marks;
 mod nvml;
 mod scans;
+mod sources;
 
 use std::{
     net::{SocketAddr, TcpListener},
@@ -19,6 +19,7 @@ use self::{
     keeper::Keeper,
     nvml::Nvml,
     scans::{Occasion, Scans},
+    sources::{Source, Sources},
 };
 use crate::{
     capture::{self, Writer},
@@ -31,7 +32,7 @@ use crate::{
     probes::{self, Links, Tracer},
     progress::Progress,
     report::Suppressions,
-    samplers::{self, ProcSampler},
+    samplers::ProcSampler,
     serve::Server,
     target::{Pid, Process},
     text,
@@ -97,9 +98,8 @@ pub struct Session {
     /// The run ends with its command, whatever becomes of that one's children.
     launched: bool,
     scans: Scans,
-    counters: ProcSampler,
+    sources: Sources,
     listener: Option<TcpListener>,
-    gpu_helpers: Option<samplers::cupti::Helpers>,
     send: mpsc::UnboundedSender<Input>,
     inputs: mpsc::UnboundedReceiver<Input>,
 }
@@ -166,7 +166,7 @@ impl Session {
         let (mut collector, reader) = (Collector::new(tracer)?, Reader::start(ring)?);
         collector.budget = budget;
         Ok(Self {
-            counters: ProcSampler::start(settings.sample_interval)?,
+            sources: Sources { nvml: None, cupti: None, counters: ProcSampler::start(settings.sample_interval)? },
             settings,
             collector,
             reader,
@@ -176,7 +176,6 @@ impl Session {
             launched: false,
             scans: Scans::default(),
             listener,
-            gpu_helpers: None,
             send,
             inputs,
         })
@@ -197,7 +196,7 @@ impl Session {
         let description = self.collector.attach(process, held, &mut |event: Event| self.fold.event(event))?;
         let description = description.clone();
         self.chosen += 1;
-        self.sample_processes();
+        self.drain_sources();
         Ok(description)
     }
 
@@ -223,7 +222,7 @@ impl Session {
     pub async fn trace(mut self, writer: Writer, show_ui: bool) -> Result<Finished> {
         let keeper = Keeper::start(writer)?;
         keeper.add(self.fold.tick(now_ns()));
-        let mut nvml = Nvml::start(&self.settings);
+        self.sources.nvml = Some(Nvml::start(&self.settings));
         let serve = |listener| Server::start(listener, keeper.recording(), self.settings.suppressions.clone());
         let _server = self.listener.take().map(serve).transpose().context("cannot serve metrics")?;
         self.watch_for_the_end()?;
@@ -239,8 +238,8 @@ impl Session {
         });
         let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
 
-        let ending = self.follow(&keeper, &mut nvml, !show_ui).await;
-        nvml.drain(&mut self.fold);
+        let ending = self.follow(&keeper, !show_ui).await;
+        self.drain_sources();
         let end_ns = now_ns();
         self.collector.budget = None;
         self.scan(None, Occasion::Last).await;
@@ -249,13 +248,11 @@ impl Session {
         tokio::time::sleep(LAST_RETURNS).await;
         self.reader.stop();
         while let Some(batch) = self.reader.next().await {
-            self.collector.batch(&batch, &mut |event: Event| self.fold.event(event));
+            self.fold_batch(&batch);
         }
-        self.read_gpu_timing(true);
-        nvml.finish(&mut self.fold).await;
 
-        let Self { mut collector, mut fold, mut links, counters, .. } = self;
-        counters.finish().for_each(|event| fold.proc(event));
+        let Self { mut collector, mut fold, mut links, sources, .. } = self;
+        sources.finish(&mut fold).await;
         let sink = &mut |event: Event| fold.event(event);
         collector.poll(sink);
         if let unnamed @ 1.. = collector.await_names(NAME_PATIENCE, sink) {
@@ -268,13 +265,6 @@ impl Session {
         keeper.add(fold.finish(end_ns, ending));
         let (recording, saved) = keeper.finish();
         Ok(Finished { recording, suppressions: self.settings.suppressions, saved, links })
-    }
-
-    /// Has new processes sampled, and takes the samples so far.
-    fn sample_processes(&mut self) {
-        self.collector.processes().for_each(|(id, process)| self.counters.add(id, process));
-        self.collector.new_workers().for_each(|(id, process)| self.counters.add_worker(id, &process));
-        self.counters.events().for_each(|event| self.fold.proc(event));
     }
 
     fn watch_for_the_end(&self) -> Result<()> {
@@ -297,7 +287,7 @@ impl Session {
     }
 
     /// Returns why the run ends.
-    async fn follow(&mut self, keeper: &Keeper, nvml: &mut Nvml, is_headless: bool) -> String {
+    async fn follow(&mut self, keeper: &Keeper, is_headless: bool) -> String {
         if is_headless {
             self.tell_of_missing_regions();
         }
@@ -306,25 +296,22 @@ impl Session {
             tokio::select! {
                 batch = self.reader.next() => {
                     let Some(batch) = batch else { break "the reader of events failed".into() };
-                    nvml.drain(&mut self.fold);
-                    self.read_gpu_timing(false);
-                    self.sample_processes();
-                    let sink = &mut |event: Event| self.fold.event(event);
-                    self.collector.batch(&batch, sink);
+                    self.drain_sources();
+                    self.fold_batch(&batch);
                     // By now, every child that they left behind is known.
                     if batch.complete_to_ns > exited_ns && (self.launched || self.collector.busy().next().is_none()) {
                         break "the target exited".into();
                     }
                     if batch.until_ns >= next_tick_ns {
-                        self.collector.poll(sink);
-                        keeper.failure().into_iter().for_each(|note| sink(Event::Note(note)));
+                        self.poll_collector();
+                        keeper.failure().into_iter().for_each(|note| self.note(note));
                         keeper.add(self.fold.tick(batch.until_ns));
                         next_tick_ns = batch.until_ns + TICK_NS;
                     }
                 }
                 Some(input) = self.inputs.recv() => {
                     // A mark and a scan read batches too.
-                    nvml.drain(&mut self.fold);
+                    self.drain_sources();
                     match input {
                         Input::Mark => self.mark(keeper, is_headless).await,
                         Input::Scan => self.scan(None, Occasion::Requested).await,

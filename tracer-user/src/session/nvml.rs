@@ -1,17 +1,17 @@
-//! Carries NVML's answers to the model. They wait in a queue, so that none of them wakes the session.
+//! NVML as a source of events: its sampler runs on threads of its own, and queues what it reads.
 
 use std::time::Duration;
 
 use tokio::{sync::mpsc, time::timeout};
 
-use super::Settings;
+use super::{Settings, sources::Source};
 use crate::{
     model::Fold,
     samplers::{self, GpuEvent, Sampler},
 };
 
 /// How long the end of a short run waits to hear from NVML.
-const PATIENCE: Duration = Duration::from_millis(300);
+const TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(super) struct Nvml {
     _sampler: Sampler,
@@ -28,24 +28,25 @@ impl Nvml {
         Self { _sampler, events, has_answered: false }
     }
 
-    /// Takes what has come since the last call.
-    pub fn drain(&mut self, fold: &mut Fold) {
+    fn take(&mut self, event: GpuEvent, fold: &mut Fold) {
+        self.has_answered |= !matches!(event, GpuEvent::Devices(_));
+        fold.gpu(event);
+    }
+}
+
+impl Source for Nvml {
+    fn drain(&mut self, fold: &mut Fold) {
         while let Ok(event) = self.events.try_recv() {
             self.take(event, fold);
         }
     }
 
     /// Stops the sampling, once NVML has answered.
-    pub async fn finish(mut self, fold: &mut Fold) {
+    async fn finish(mut self, fold: &mut Fold) {
         while !self.has_answered {
-            let event = timeout(PATIENCE, self.events.recv()).await.ok().flatten();
+            let event = timeout(TIMEOUT, self.events.recv()).await.ok().flatten();
             let silence = || GpuEvent::Absent("NVML had not answered when the run ended".into());
             self.take(event.unwrap_or_else(silence), fold);
         }
-    }
-
-    fn take(&mut self, event: GpuEvent, fold: &mut Fold) {
-        self.has_answered |= !matches!(event, GpuEvent::Devices(_));
-        fold.gpu(event);
     }
 }

@@ -6,10 +6,7 @@ use anyhow::Result;
 
 use super::{Input, Session};
 use crate::{
-    collect::{
-        event::{Event, Note},
-        now_ns,
-    },
+    collect::{event::Note, now_ns},
     model::ScanSummary,
     scan::{Failure, Pause, Reading, Unpaused, Warden},
     target::{
@@ -117,17 +114,16 @@ impl Session {
 
     async fn read(&mut self, id: ProcessId, process: &Process, pause: &Pause) -> Result<Reading, Failure> {
         let paused_ns = now_ns();
-        let sink = &mut |event: Event| self.fold.event(event);
         self.reader.hurry();
         loop {
             pause.deadline.check()?;
             let batch = self.reader.next().await.ok_or_else(|| std::io::Error::other("the reader of events failed"))?;
-            self.collector.batch(&batch, sink);
+            self.fold_batch(&batch);
             if batch.complete_to_ns >= paused_ns {
                 break;
             }
         }
-        self.collector.poll(sink);
+        self.poll_collector();
         Reading::take(
             process,
             pause,
