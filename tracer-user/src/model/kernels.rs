@@ -34,9 +34,12 @@ impl Merge for GraphWork {
     }
 }
 
+pub type Nodes = NodeCounts<u64>;
+
+/// The work in a graph. `K` is the type of the count of kernels, which a report may not know.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Nodes {
-    pub kernels: u64,
+pub struct NodeCounts<K> {
+    pub kernels: K,
     pub copies: u64,
     pub copy_bytes: u64,
     pub memsets: u64,

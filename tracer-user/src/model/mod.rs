@@ -47,6 +47,7 @@ mod trend;
 
 use std::collections::BTreeMap;
 
+pub(crate) use self::kernels::NodeCounts;
 pub use self::{
     combine::{Filter, FilterError, MergeError},
     copies::{BehindWork, HostMemory, TransferKey, TransferKind, Transfers},

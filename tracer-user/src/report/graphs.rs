@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::run::{is_entry_only, pid};
 use crate::{
-    model::{Gap, Merge, Nodes, Recording},
+    model::{Gap, Merge, NodeCounts, Nodes, Recording},
     target::Pid,
     text::counted,
 };
@@ -22,16 +22,7 @@ pub struct StreamCaptures {
 }
 
 /// [`Nodes`], of which the kernels may be unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Recorded {
-    pub kernels: Option<u64>,
-    pub copies: u64,
-    pub copy_bytes: u64,
-    pub memsets: u64,
-    pub memset_bytes: u64,
-    pub allocs: u64,
-    pub frees: u64,
-}
+pub type Recorded = NodeCounts<Option<u64>>;
 
 impl StreamCaptures {
     pub(super) fn new(recording: &Recording) -> Self {
