@@ -13,9 +13,6 @@ use crate::{
     target::{Pid, ProcessId},
 };
 
-/// Single calls that a refresh may copy along with the rest.
-const MAX_SIFTED_CALLS: u64 = 100_000;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Window {
     #[default]
@@ -54,16 +51,12 @@ impl Scope {
         }
     }
 
-    /// [`Self::of`], for a screen, which shows no single call. Under `--keep-calls` there can be a gigabyte of them,
-    /// and sifting that takes longer than a second copy of all else.
+    /// [`Self::of`], for a screen, which shows no single call.
     fn on_screen(self, recording: &Recording) -> Result<Cow<'_, Recording>, FilterError> {
-        let filter = self.filter(recording);
-        if filter == Filter::default() || recording.calls.kept() <= MAX_SIFTED_CALLS {
-            return self.of(recording);
+        match self.filter(recording) {
+            filter if filter == Filter::default() => Ok(Cow::Borrowed(recording)),
+            filter => recording.filtered_without_calls(&filter).map(Cow::Owned),
         }
-        let Recording { meta, tables, intervals, total, .. } = recording;
-        let (meta, tables, intervals, total) = (meta.clone(), tables.clone(), intervals.clone(), total.clone());
-        Recording { meta, tables, intervals, total, ..Recording::default() }.filtered(&filter).map(Cow::Owned)
     }
 
     fn filter(self, recording: &Recording) -> Filter {

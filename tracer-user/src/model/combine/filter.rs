@@ -9,7 +9,10 @@ use std::{
 
 use super::renumber::Numbers;
 use crate::{
-    model::{Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, Site, Totals, region_names},
+    model::{
+        Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, SingleCalls, Site, Totals,
+        region_names,
+    },
     probes::api::Space,
     target::{Pid, ProcessId},
     text,
@@ -59,10 +62,18 @@ fn listed<T: ToString>(items: &[T]) -> String {
 
 impl Recording {
     pub fn filtered(&self, filter: &Filter) -> Result<Self, FilterError> {
-        let mut part = match (&filter.pids[..], &filter.ranks[..]) {
-            ([], []) => self.clone(),
-            (pids, ranks) => self.of_processes(pids, ranks)?,
-        };
+        self.filtered_with(filter, &self.calls)
+    }
+
+    /// For a view that shows no single call. Under `--keep-calls` there can be a gigabyte of them to copy. Calls are
+    /// counted by thread and region from those, so the filter must name neither.
+    pub(crate) fn filtered_without_calls(&self, filter: &Filter) -> Result<Self, FilterError> {
+        self.filtered_with(filter, &SingleCalls::default())
+    }
+
+    /// Takes `calls` in place of the recording's own single calls.
+    fn filtered_with(&self, filter: &Filter, calls: &SingleCalls) -> Result<Self, FilterError> {
+        let mut part = self.of_processes(&filter.pids, &filter.ranks, calls)?;
         if !filter.devices.is_empty() {
             part.keep_devices(&filter.devices)?;
         }
@@ -70,7 +81,7 @@ impl Recording {
             part.keep_region(name)?;
         }
         if !filter.threads.is_empty() {
-            require("call of thread", filter.threads.iter().copied(), self.calls.iter().map(|call| call.thread))?;
+            require("call of thread", filter.threads.iter().copied(), calls.iter().map(|call| call.thread))?;
             part.keep_threads(&filter.threads);
         }
         if filter.region.is_some() || !filter.threads.is_empty() {
@@ -79,12 +90,12 @@ impl Recording {
         if filter.from_ns.is_some() || filter.to_ns.is_some() {
             part.keep_time(filter.from_ns.unwrap_or(0), filter.to_ns.unwrap_or(u64::MAX))?;
         }
-        let gap = self.calls.gap_ns().filter(|gap| gap.start <= part.total.end_ns && part.total.start_ns <= gap.end);
+        let gap = calls.gap_ns().filter(|gap| gap.start <= part.total.end_ns && part.total.start_ns <= gap.end);
         if gap.is_some() && (filter.region.is_some() || !filter.threads.is_empty()) {
             let text = format!(
                 "Calls are kept by thread and region only one by one, and the capture no longer holds {} of those. \
                  The counts lack them. Record with --keep-calls all.",
-                text::count(self.calls.dropped())
+                text::count(calls.dropped())
             );
             part.meta.notes.insert(0, Note { text, missed_calls: true });
         }
@@ -114,7 +125,7 @@ impl Recording {
         self.intervals.iter_mut().map(Arc::make_mut).chain([&mut self.total]).for_each(change);
     }
 
-    fn of_processes(&self, pids: &[Pid], ranks: &[u32]) -> Result<Self, FilterError> {
+    fn of_processes(&self, pids: &[Pid], ranks: &[u32], calls: &SingleCalls) -> Result<Self, FilterError> {
         let all = &self.meta.processes;
         let names = |process: &Process| [Some(process.pid), process.host_pid].into_iter().flatten();
         require("PID", pids.iter().copied(), all.values().flat_map(names))?;
@@ -124,10 +135,12 @@ impl Recording {
         };
         let processes: BTreeMap<ProcessId, _> =
             all.iter().filter(|(_, it)| is_wanted(it)).map(|(id, _)| (*id, *id)).collect();
-        if processes.len() == all.len() {
-            return Ok(self.clone());
+        if (pids.is_empty() && ranks.is_empty()) || processes.len() == all.len() {
+            let Self { meta, tables, intervals, total, gpu_spans, calls: _ } = self;
+            let (meta, tables, intervals, total) = (meta.clone(), tables.clone(), intervals.clone(), total.clone());
+            return Ok(Self { meta, tables, intervals, total, gpu_spans: gpu_spans.clone(), calls: calls.clone() });
         }
-        let mut part = Numbers { processes, ..Numbers::default() }.recording(self);
+        let mut part = Numbers { processes, ..Numbers::default() }.recording_with(self, calls);
         part.keep_own_machines();
         part.add_up_ledgers();
         let kept: Vec<_> = part.meta.processes.values().map(|process| process.pid).collect();

@@ -11,8 +11,8 @@ use crate::{
         AllocatorStats, BadFreeKind, Caller, Counters, Function, FunctionId, GpuKey, GpuSpan, GpuStats, GpuTiming,
         GpuWork, GraphWork, Holdings, Incidents, Interval, KernelFacts, LaunchKey, Launches, LedgerKey, Mark, OpenCall,
         OpenRegion, Recording, RefusedFree, RegionId, RegionTables, Repeated, Residency, ScanSummary, Shortage,
-        Shutdown, SingleCall, Site, SiteId, SlowCall, Span, Tables, TaskKey, TaskStats, TensorFailure, TensorHolder,
-        TimeSpent, Totals, Traffic, TransferKey, Transfers, Underway, Waited, {Amount, CallStats, Meta},
+        Shutdown, SingleCall, SingleCalls, Site, SiteId, SlowCall, Span, Tables, TaskKey, TaskStats, TensorFailure,
+        TensorHolder, TimeSpent, Totals, Traffic, TransferKey, Transfers, Underway, Waited, {Amount, CallStats, Meta},
     },
     probes::api::Direction,
     symbols::{Location, LocationId, Stack, StackId},
@@ -56,7 +56,12 @@ impl Numbers {
     }
 
     pub fn recording(&self, recording: &Recording) -> Recording {
-        let Recording { meta, tables, intervals, total, gpu_spans, calls } = recording;
+        self.recording_with(recording, &recording.calls)
+    }
+
+    /// Takes `calls` in place of the recording's own single calls.
+    pub fn recording_with(&self, recording: &Recording, calls: &SingleCalls) -> Recording {
+        let Recording { meta, tables, intervals, total, gpu_spans, calls: _ } = recording;
         Recording {
             meta: self.meta(meta),
             tables: self.tables(tables),
