@@ -1,8 +1,9 @@
-//! The text of a suppression file, however it was saved.
+//! Reads the text of a suppression file, in UTF-8 or UTF-16 and with any kind of line ending.
 
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::text;
 
@@ -24,14 +25,15 @@ pub fn read(path: &Path) -> Result<String> {
 
 /// UTF-8, or the UTF-16 that Windows tools write, with any kind of line ending made `\n`.
 pub fn decode(bytes: &[u8]) -> String {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    // A byte-order mark overrides this guess.
+    let encoding = match bytes {
+        [1..=0xff, 0, ..] => UTF_16LE,
+        [0, 1..=0xff, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
+    let (text, ..) = encoding.decode(bytes);
+    // A newline that `echo` has appended to UTF-16 is half a character.
+    let text = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
     // Files that were joined have a byte-order mark each.
     text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "")
 }
