@@ -1,9 +1,11 @@
 //! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
 //!
 //! ```text
-//! arch, mutex, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture, report,
-//! export, tui, serve, session, selftest, cli
+//! arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture,
+//! report, export, tui, serve, session, selftest, cli
 //! ```
+
+#![deny(unsafe_code)]
 
 mod arch;
 pub mod capture;
@@ -24,6 +26,8 @@ mod selftest;
 pub mod serve;
 pub mod session;
 pub mod symbols;
+#[allow(unsafe_code)]
+mod sys;
 pub mod target;
 pub mod text;
 pub mod tui;

@@ -1,4 +1,4 @@
-//! `gputrace attach`.
+//! `gputrace attach`: traces processes that are already running.
 
 use std::io::{self, IsTerminal};
 
@@ -10,13 +10,10 @@ use super::{
     choose::{Choice, Chosen},
     live, say,
 };
+use crate::sys::fork::OneThread;
 
-/// # Safety
-///
-/// The process must have one thread.
-pub unsafe fn attach(choice: &Choice, trace: &Trace, allow_ui: bool) -> Result<()> {
-    // SAFETY: by this function's contract.
-    unsafe { live::start_holder() }?;
+pub fn attach(one_thread: OneThread, choice: &Choice, trace: &Trace, allow_ui: bool) -> Result<()> {
+    live::start_holder(one_thread)?;
     let chosen = choice.processes()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // From here on a signal is kept until the session looks at it.

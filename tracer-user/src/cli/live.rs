@@ -18,6 +18,7 @@ use crate::{
     progress::Progress,
     report::{self, Report},
     session::{Finished, Session},
+    sys::fork::OneThread,
     target::{self, Invoker, Pid, Ptracer},
     text,
 };
@@ -26,13 +27,8 @@ use crate::{
 const PERF_DETACH_NS: u64 = 80_000_000;
 
 /// Starts the process that keeps the probes in place while a debugger is attached.
-///
-/// # Safety
-///
-/// The process must have one thread.
-pub unsafe fn start_holder() -> Result<()> {
-    // SAFETY: by this function's contract.
-    unsafe { holder::start() }.context("cannot start a process. Raise the limit on their number")
+pub fn start_holder(one_thread: OneThread) -> Result<()> {
+    holder::start(one_thread).context("cannot start a process. Raise the limit on their number")
 }
 
 /// Creates the capture, loads the programs, and calls `attach`. A failure leaves no capture behind.

@@ -27,7 +27,7 @@ use std::{
 use clap::Parser;
 
 use self::arguments::{Cli, Command};
-use crate::{target::signals, text};
+use crate::{sys::fork::OneThread, target::signals, text};
 
 const BAD_USAGE: u8 = 2;
 
@@ -36,7 +36,10 @@ const BAD_USAGE: u8 = 2;
 /// # Safety
 ///
 /// The process must have one thread, since `attach` and `run` fork.
+#[expect(unsafe_code, reason = "the signature is public, and only the caller knows that there is one thread")]
 pub unsafe fn main() -> ExitCode {
+    // SAFETY: by this function's contract. `attach` and `run` give the promise up before they start a thread.
+    let one_thread = unsafe { OneThread::promise() };
     signals::count_early_marks();
     let Cli { command, debug } = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -53,10 +56,8 @@ pub unsafe fn main() -> ExitCode {
     }
     let failed = if matches!(command, Command::Run { .. }) { run::FAILED } else { 1 };
     let status = match command {
-        // SAFETY: by this function's contract.
-        Command::Attach { choice, trace } => unsafe { attach::attach(&choice, &trace, !debug) }.map(|()| 0),
-        // SAFETY: likewise.
-        Command::Run { trace, inject, command } => unsafe { run::run(&trace, &inject, &command) },
+        Command::Attach { choice, trace } => attach::attach(one_thread, &choice, &trace, !debug).map(|()| 0),
+        Command::Run { trace, inject, command } => run::run(one_thread, &trace, &inject, &command),
         Command::Report { source, format, gate, suppress, output } => {
             saved::report(&source, format, &gate, &suppress, output.as_deref())
         }

@@ -1,4 +1,4 @@
-//! `gputrace run`.
+//! `gputrace run`: starts a command, traces it until it ends, and exits with its status.
 
 use std::{ffi::OsString, io, os::unix::process::ExitStatusExt, process::ExitStatus};
 
@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use super::{arguments::Trace, inject::Inject, live, say};
 use crate::{
     collect::event::Note,
+    sys::{fork::OneThread, signals},
     target::{
         Invoker, Process,
         launch::{Started, Waiting},
-        signals,
     },
 };
 
@@ -18,21 +18,14 @@ use crate::{
 pub const FAILED: u8 = 125;
 
 /// Returns the status to exit with.
-///
-/// # Safety
-///
-/// The process must have one thread.
-pub unsafe fn run(trace: &Trace, inject: &Inject, command: &[OsString]) -> Result<u8> {
+pub fn run(one_thread: OneThread, trace: &Trace, inject: &Inject, command: &[OsString]) -> Result<u8> {
     let (program, arguments) = command.split_first().context("give a command after --")?;
     let user = Invoker::from_sudo();
     let injection = inject.prepare(user.as_ref())?;
-    // SAFETY: by this function's contract.
-    let waiting = unsafe { Waiting::fork(program, arguments, user.as_ref(), &injection.environment) }?;
+    let waiting = Waiting::new(&one_thread, program, arguments, user.as_ref(), &injection.environment)?;
     let child = waiting.child();
-    // SAFETY: likewise.
-    unsafe { signals::pass_on(child.pid()) }?;
-    // SAFETY: likewise.
-    unsafe { live::start_holder() }?;
+    signals::pass_on(&one_thread, child.pid().0)?;
+    live::start_holder(one_thread)?;
 
     let mut ended = None;
     let rank = Process::myself()?.rank();

@@ -1,21 +1,16 @@
 //! Empties the ring buffer on a thread that does nothing else, so that slow work downstream loses no event.
 
-use std::{
-    io,
-    os::fd::{AsFd, AsRawFd},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{io, sync::Arc, thread, time::Duration};
 
 use gputrace_ebpf::record::{self, Call, OpenCall, kind};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::{
-    io::{Interest, unix::AsyncFd},
+    io::unix::AsyncFd,
     sync::{Notify, mpsc, oneshot},
 };
 
-use crate::{arch, probes::Ring, target::clock::now_ns};
+pub use crate::sys::fd::readable;
+use crate::{probes::Ring, sys::asm::prefetch, target::clock::now_ns};
 
 /// The programs wake the reader only when the buffer fills or something must be acted on. Otherwise it looks this often.
 const POLL: Duration = Duration::from_millis(100);
@@ -25,12 +20,6 @@ const PREFETCH_BYTES: usize = 1536;
 const CALL_WORDS: usize = size_of::<Call>() / 8;
 /// With `BATCH_WORDS`, about 30 MiB may queue up. Past that the reader waits, and the kernel counts what is lost.
 const QUEUED_BATCHES: usize = 256;
-
-/// Registers a descriptor with the current runtime, to wait until it is readable.
-pub fn readable<T: AsFd + AsRawFd>(owner: T) -> io::Result<AsyncFd<T>> {
-    // SAFETY: a type that is `AsFd` keeps its descriptor open for as long as it lives, and no caller replaces it.
-    Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
-}
 
 /// Records, each behind its length and filled up to whole words. Room for a call follows the last.
 pub struct Batch {
@@ -87,8 +76,8 @@ fn take_records(ring: &mut Ring, words: &mut Vec<u64>, began_ns: u64) -> Reached
             words.reserve(BATCH_WORDS + 2 * (1 + CALL_WORDS));
         }
         // Each record says where the next begins, so the processor would wait for memory once per record.
-        arch::prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES));
-        arch::prefetch(words.as_ptr_range().end.cast::<u8>().wrapping_add(PREFETCH_BYTES));
+        prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES));
+        prefetch(words.as_ptr_range().end.cast::<u8>().wrapping_add(PREFETCH_BYTES));
         last = Some(words.len() + 1);
         push_record(&record, words);
     }

@@ -11,8 +11,8 @@ use gputrace_ebpf::{
 use super::{Hazard, Links, ProbeCost, Program, Ring, Tracer, api};
 use crate::target::clock::thread_cpu_ns;
 use crate::{
-    arch::{emulated_call, emulated_entry, stepped_entry},
     symbols::Elf,
+    sys::asm::{emulated_call, emulated_entry, stepped_entry},
     target::{Process, ProcessId},
 };
 

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use crate::{
-    arch::{Constants, x86},
+    arch::{Decode, Native},
     symbols::{self, Elf},
 };
 
@@ -71,7 +71,7 @@ pub(crate) fn has_mover(elf: &Elf) -> bool {
         let Some(caller) = symbols::function_at(elf, at).filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES) else {
             continue;
         };
-        let Some(arguments) = Constants::of(elf.bytes_in(&caller), caller.start).of_call_at(at) else { continue };
+        let Some(arguments) = Native::constants(elf.bytes_in(&caller), caller.start).of_call_at(at) else { continue };
         executable.extend(function.makes_executable(arguments).then_some(at));
         replacing.extend(function.replaces_memory(arguments).then_some(at));
     }
@@ -85,8 +85,8 @@ fn possible_calls(elf: &Elf) -> Vec<(u64, Function)> {
     let in_slot = |wanted: u64| slots.iter().find(|(slot, _)| *slot == wanted).map(|(_, function)| *function);
     let mut targets: Vec<(Range<u64>, Function)> = Vec::new();
     for (address, table) in LINKAGE_TABLES.iter().filter_map(|name| elf.section(name)) {
-        let stubs = x86::through_slots(table, address);
-        targets.extend(stubs.filter_map(|(at, slot)| Some((x86::stub_entries(at), in_slot(slot)?))));
+        let stubs = Native::through_slots(table, address);
+        targets.extend(stubs.filter_map(|(at, slot)| Some((Native::stub_entries(at), in_slot(slot)?))));
     }
     // A static program has the functions themselves.
     if elf.segment_address(object::elf::PT_INTERP).is_none() {
@@ -102,8 +102,8 @@ fn possible_calls(elf: &Elf) -> Vec<(u64, Function)> {
     let ranges: Vec<_> = targets.iter().map(|(range, _)| range.clone()).collect();
     let mut calls = Vec::new();
     for (address, code) in elf.code().filter(|_| !slots.is_empty() || !ranges.is_empty()) {
-        x86::possible_branches(code, address, &ranges, |at, index| calls.push((at, targets[index].1)));
-        calls.extend(x86::through_slots(code, address).filter_map(|(at, slot)| Some((at, in_slot(slot)?))));
+        Native::possible_branches(code, address, &ranges, |at, index| calls.push((at, targets[index].1)));
+        calls.extend(Native::through_slots(code, address).filter_map(|(at, slot)| Some((at, in_slot(slot)?))));
     }
     calls
 }

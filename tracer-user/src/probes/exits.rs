@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    arch::x86::{self, Step},
+    arch::{Decode, Native, Step},
     symbols::{self, Elf},
 };
 
@@ -59,14 +59,14 @@ fn walk(elf: &Elf, address: u64, mut visit: impl FnMut(Step) -> Option<u64>) -> 
         if seen.iter().any(|part| part.contains(&address)) {
             continue;
         }
-        let bare = || Some(address..address + x86::extent(elf.bytes_at(address)?, address)?);
+        let bare = || Some(address..address + Native::extent(elf.bytes_at(address)?, address)?);
         let is_in_bounds = |part: &_| seen.len() < MAX_PARTS && elf.bytes_in(part).len() <= MAX_PART_BYTES;
         let Some(part) = symbols::function_at(elf, address).or_else(bare).filter(is_in_bounds) else {
             whole = false;
             continue;
         };
         pending.extend(
-            x86::steps(elf.bytes_in(&part), part.start).map(|step| past_linkage(elf, step)).filter_map(&mut visit),
+            Native::steps(elf.bytes_in(&part), part.start).map(|step| past_linkage(elf, step)).filter_map(&mut visit),
         );
         seen.push(part);
     }
@@ -78,7 +78,7 @@ fn past_linkage(elf: &Elf, step: Step) -> Step {
     /// An entry of the table starts with its jump, or with `endbr64` and then its jump.
     const ENTRY_BYTES: u64 = 11;
     let first = match step {
-        Step::Jump(target) => x86::steps(elf.bytes_in(&(target..target.saturating_add(ENTRY_BYTES))), target).next(),
+        Step::Jump(target) => Native::steps(elf.bytes_in(&(target..target.saturating_add(ENTRY_BYTES))), target).next(),
         _ => Some(step),
     };
     match first {

@@ -12,7 +12,7 @@ use gputrace_ebpf::{control::Cookie, regions::Edge};
 use self::naming::is_named;
 use super::{Hazard, Point, Survey, exits, sites};
 use crate::{
-    arch::x86,
+    arch::{Decode, Native},
     symbols::{self, Elf, Symbol},
     target::ProcessId,
 };
@@ -60,9 +60,10 @@ impl RegionFunctions {
             let entry = this.points.entry(entry).or_default();
             *entry = (entry.0 | Edge::ENTERED, *number);
             let (returns, are_all) = exits::exits(elf, body.start, &traced);
-            let leaps = x86::leaps(elf.bytes_in(body), body.start);
-            let leaps = leaps.filter(|(_, target)| !are_all || traced.contains(target)).map(|(at, _)| at);
-            let edges = returns.into_iter().map(|at| (at, Edge::RETURNED)).chain(leaps.map(|at| (at, Edge::LEAPT)));
+            let tail_calls = Native::tail_calls(elf.bytes_in(body), body.start);
+            let tail_calls = tail_calls.filter(|(_, target)| !are_all || traced.contains(target)).map(|(at, _)| at);
+            let edges =
+                returns.into_iter().map(|at| (at, Edge::RETURNED)).chain(tail_calls.map(|at| (at, Edge::LEAPT)));
             edges.for_each(|(at, edge)| this.points.entry(at).or_default().0 |= edge);
         }
         elf.release_pages();
@@ -89,5 +90,5 @@ fn body(elf: &Elf, symbol: &Symbol) -> Result<Range<u64>, &'static str> {
     }
     let body = symbols::function_at(elf, symbol.address()).filter(|body| body.start == symbol.address());
     let body = body.ok_or("it has no unwind information")?;
-    x86::check_region(elf.bytes_in(&body), body.start).map(|()| body)
+    Native::check_region(elf.bytes_in(&body), body.start).map(|()| body)
 }

@@ -9,9 +9,8 @@
 //! descriptors. When gputrace is gone it closes all but the probes, and closes those once no debugger is left.
 
 use std::{
-    fs, io, mem,
-    os::fd::{OwnedFd, RawFd},
-    ptr,
+    fs, io,
+    os::fd::RawFd,
     sync::{
         OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -20,13 +19,15 @@ use std::{
     time::Duration,
 };
 
-use rustix::{
-    event::{PollFd, PollFlags, poll},
-    io::Errno,
-    process::{self, PidfdFlags},
-};
+use rustix::{io::Errno, process};
 
-use crate::target::{Pid, Ptracer, find};
+use crate::{
+    sys::{
+        fork::{self, OneThread},
+        memory,
+    },
+    target::{Pid, Ptracer, find},
+};
 
 /// Several for each of the processes that a run can trace.
 const MAX_ENTRIES: usize = 1 << 15;
@@ -45,15 +46,8 @@ struct SharedList(OnceLock<&'static [AtomicU64]>);
 
 impl SharedList {
     fn map(&self) -> io::Result<()> {
-        let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
-        // SAFETY: it is a new mapping, wherever the kernel has room.
-        let table =
-            unsafe { libc::mmap(ptr::null_mut(), MAX_ENTRIES * size_of::<AtomicU64>(), access, sharing, -1, 0) };
-        if table == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the mapping is zeroed and never unmapped, and both processes use it only through these atomics.
-        self.0.get_or_init(|| unsafe { std::slice::from_raw_parts(table.cast(), MAX_ENTRIES) });
+        let table = memory::share_with_children(MAX_ENTRIES)?;
+        self.0.get_or_init(|| table);
         Ok(())
     }
 
@@ -115,48 +109,14 @@ pub(crate) fn ptracer(owner: Option<Pid>) -> Option<(Ptracer, Pid)> {
 }
 
 /// Starts the holder. Without it, probes are removed whoever traces their process.
-///
-/// # Safety
-///
-/// The process must have one thread, since the holder goes on to run ordinary code.
-pub(crate) unsafe fn start() -> io::Result<()> {
+pub(crate) fn start(one_thread: OneThread) -> io::Result<()> {
     CARRIERS.map()?;
     DEBUGGERS.map()?;
-    // The holder has the very same descriptor, so gputrace must never close it.
-    let tracer = mem::ManuallyDrop::new(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
-    // SAFETY: without `CLONE_VM` this is a fork, which is sound by this function's contract. The children never return.
-    unsafe {
-        let fork = || libc::syscall(libc::SYS_clone, libc::CLONE_FILES | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize);
-        // The holder keeps every signal blocked, so that only SIGKILL ends it.
-        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        let parent = fork();
-        if parent == 0 {
-            // It goes through a parent that exits at once, so that gputrace's only child is the command of `run`.
-            match fork() {
-                0 => hold(&tracer),
-                holder => libc::_exit(i32::from(holder < 0)),
-            }
-            libc::_exit(0);
-        }
-        let (error, mut status) = (io::Error::last_os_error(), 0);
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
-        if parent < 0 {
-            return Err(error);
-        }
-        libc::waitpid(parent as libc::pid_t, &raw mut status, 0);
-        if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EAGAIN)) }
-    }
+    fork::start_survivor(one_thread, c"probe-holder", hold)
 }
 
-/// The holder's whole life.
-fn hold(tracer: &OwnedFd) {
-    // With a name and a session of its own, it escapes `pkill -9 gputrace` and a signal to the process group.
-    let _ = rustix::thread::set_name(c"probe-holder");
-    let _ = process::setsid();
-    let _ = process::chdir("/");
-    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(tracer, PollFlags::IN)], None));
+/// Runs in the holder once gputrace is gone, and closes the descriptors that it left.
+fn hold(close: fn(RawFd)) {
     note_debuggers();
     let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let descriptors: Vec<RawFd> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
@@ -167,8 +127,7 @@ fn hold(tracer: &OwnedFd) {
             note_debuggers();
             thread::sleep(POLL_INTERVAL);
         }
-        // SAFETY: gputrace is gone, and the holder uses none of its descriptors again.
-        unsafe { libc::close(fd) };
+        close(fd);
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gputrace_ebpf::{control::KernelLayout, regions::SchedulerLayout};
 
 use self::btf::Btf;
-use crate::arch;
+use crate::arch::{Arch, Native};
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -41,7 +41,7 @@ impl Kernel {
         Ok(Self {
             layout,
             scheduler: types.scheduler(),
-            has_uretprobe_call: arch::URETPROBE_FUNCTIONS.iter().any(|name| types.has(name)),
+            has_uretprobe_call: Native::URETPROBE_FUNCTIONS.iter().any(|name| types.has(name)),
         })
     }
 }
@@ -65,7 +65,7 @@ impl Btf<'_> {
             return_address: self.offset("return_instance", "orig_ret_vaddr")?,
             binprm_interp: self.offset("linux_binprm", "interp")?,
             task_fsbase: self.offset("task_struct", "thread")?
-                + self.offset("thread_struct", arch::THREAD_POINTER_MEMBER)?,
+                + self.offset("thread_struct", Native::THREAD_POINTER_MEMBER)?,
             mm_start_stack: self.offset("mm_struct", "start_stack")?,
             pid_level: self.offset("pid", "level")?,
             pid_numbers: self.offset("pid", "numbers")?,

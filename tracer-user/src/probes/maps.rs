@@ -16,15 +16,10 @@ use gputrace_ebpf::{
 };
 
 use super::{api, threads::Threads};
-use crate::target::{Pid, ProcessId};
-
-/// Lets aya carry a type that the programs share.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub(super) struct Shared<T>(pub T);
-
-// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
+use crate::{
+    sys::bpf::Shared,
+    target::{Pid, ProcessId},
+};
 
 pub struct Maps {
     seed: u64,

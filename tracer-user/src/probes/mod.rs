@@ -37,4 +37,4 @@ pub use self::{
     survey::Survey,
     tracer::{DEFAULT_BUFFER_BYTES, Options, Ring, StackPolicy, Tracer},
 };
-pub use crate::arch::x86::Obstacle;
+pub use crate::arch::Obstacle;

@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 use super::{Links, holder, links::Handle, multi};
 use crate::{
     symbols::Elf,
+    sys::bpf,
     target::{Pid, path_of},
 };
 
@@ -206,7 +207,8 @@ impl Programs {
         match &self.multi {
             _ if points.is_empty() => {}
             Some(programs) => {
-                let link = multi::link(programs[&program].as_fd(), &path, scope.get(), &offsets, &cookies, on_return)?;
+                let link =
+                    bpf::link_uprobes(programs[&program].as_fd(), &path, scope.get(), &offsets, &cookies, on_return)?;
                 links.push(Handle::Multi(link), pid, on_return);
             }
             None => {

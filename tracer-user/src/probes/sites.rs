@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use super::api::Row;
 use crate::{
-    arch::x86::{self, Obstacle},
+    arch::{Decode, Native, Obstacle},
     symbols::{self, Elf, Symbol},
 };
 
@@ -62,7 +62,7 @@ impl Site {
 
 /// Whether a probe would work. The kernel puts no breakpoint in a writable mapping, and does not say so.
 pub(super) fn can_probe(elf: &Elf, address: u64) -> bool {
-    !elf.is_writable(address) && elf.bytes_at(address).is_some_and(x86::takes_a_probe)
+    !elf.is_writable(address) && elf.bytes_at(address).is_some_and(Native::takes_a_probe)
 }
 
 /// Decides each site's placement. They must be in order of address.
@@ -73,7 +73,7 @@ pub fn place(elf: &Elf, sites: &mut [Site], policy: SitePolicy) {
         .collect();
     let names: BTreeMap<u64, &str> = sites.iter().map(|site| (site.address, site.row.name)).collect();
     for (site, offset) in sites.iter_mut().zip(choose_offsets(elf, &functions)) {
-        let target = elf.bytes_at(site.address).and_then(|code| x86::forwards_to(code, site.address));
+        let target = elf.bytes_at(site.address).and_then(|code| Native::forwards_to(code, site.address));
         site.placement = match offset {
             _ if site.row.is_forwarder()
                 && target
@@ -96,7 +96,7 @@ pub fn choose_offsets(elf: &Elf, functions: &[(Range<u64>, u16)]) -> Vec<Result<
     // The bytes that a moved probe has stepped over, with its own instruction's first: nothing else may enter there.
     let (mut skipped, mut owners) = (Vec::<Range<u64>>::new(), Vec::new());
     for (range, words) in functions {
-        let offset = x86::first_emulated(elf.bytes_in(range), *words).map(|offset| offset as u64);
+        let offset = Native::first_emulated(elf.bytes_in(range), *words).map(|offset| offset as u64);
         if let Ok(offset @ 1..) = offset {
             if skipped.last().is_some_and(|last| last.end > range.start) {
                 offsets.push(Err(Obstacle::JumpedInto));
@@ -113,13 +113,13 @@ pub fn choose_offsets(elf: &Elf, functions: &[(Range<u64>, u16)]) -> Vec<Result<
     let mut refuse = |index: usize| offsets[owners[index]] = Err(Obstacle::JumpedInto);
     let mut decoded = 0u64;
     for (address, code) in elf.code() {
-        x86::possible_branches(code, address, &skipped, |from, index| {
+        Native::possible_branches(code, address, &skipped, |from, index| {
             let function = symbols::function_at(elf, from).filter(|function| {
                 decoded = decoded.saturating_add(elf.bytes_in(function).len() as u64);
                 decoded <= MAX_DECODED_BYTES
             });
             if function
-                .is_none_or(|function| x86::branches_into(elf.bytes_in(&function), function.start, &skipped[index]))
+                .is_none_or(|function| Native::branches_into(elf.bytes_in(&function), function.start, &skipped[index]))
             {
                 refuse(index);
             }

@@ -12,15 +12,12 @@ use gputrace_ebpf::control::Config;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Hazard, Kernel, LinkPolicy, Maps, Optional, Programs, SitePolicy, Survey, api, copied,
-    functions::RegionFunctions,
-    kernel,
-    maps::{self, Shared},
-    programs::OBJECT,
-    returns::Returns,
+    Hazard, Kernel, LinkPolicy, Maps, Optional, Programs, SitePolicy, Survey, api, copied, functions::RegionFunctions,
+    kernel, maps, programs::OBJECT, returns::Returns,
 };
 use crate::{
     symbols::{Elf, FileId},
+    sys::bpf::Shared,
     target,
 };
 

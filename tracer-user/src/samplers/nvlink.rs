@@ -1,20 +1,17 @@
-//! NvLink's fields. nvml-wrapper can ask about link 0 only, so this makes the raw call.
+//! Reads a GPU's NVLink counters, and turns them into throughput.
 
 use std::sync::Mutex;
 
 use nvml_wrapper::Device;
-use nvml_wrapper_sys::bindings::{self as sys, field_id, nvmlFieldValue_t};
+use nvml_wrapper_sys::bindings::field_id;
 
 use super::Metric;
-use crate::mutex::lock;
+use crate::{
+    mutex::lock,
+    sys::nvml::{Field, fields},
+};
 
 const ALL_LINKS: u32 = u32::MAX;
-
-#[derive(Clone, Copy, Debug)]
-struct Field {
-    value: u64,
-    microseconds: i64,
-}
 
 /// The counters of KiB sent and received, as they last were.
 #[derive(Default)]
@@ -48,36 +45,6 @@ fn rate(earlier: Option<Field>, later: Option<Field>) -> Option<f64> {
     let (earlier, later) = earlier.zip(later)?;
     let microseconds = later.microseconds.checked_sub(earlier.microseconds).filter(|time| *time > 0)?;
     Some(later.value.checked_sub(earlier.value)? as f64 * 1024.0 * 1e6 / microseconds as f64)
-}
-
-/// Each field is an id and a scope, and has a status of its own.
-fn fields<const N: usize>(device: &Device, wanted: [(u32, u32); N]) -> [Option<Field>; N] {
-    let Ok(get) = &device.nvml().lib().nvmlDeviceGetFieldValues else { return [None; N] };
-    let mut answers = wanted.map(|(id, scope)| nvmlFieldValue_t {
-        fieldId: id,
-        scopeId: scope,
-        timestamp: 0,
-        latencyUsec: 0,
-        valueType: 0,
-        nvmlReturn: sys::nvmlReturn_enum_NVML_ERROR_UNKNOWN,
-        value: sys::nvmlValue_t { ullVal: 0 },
-    });
-    // SAFETY: the handle is this library's, and `answers` has the N elements that the call is told of.
-    let status = unsafe { get(device.handle(), N as i32, answers.as_mut_ptr()) };
-    answers.map(|answer| {
-        if [status, answer.nvmlReturn] != [sys::nvmlReturn_enum_NVML_SUCCESS; 2] {
-            return None;
-        }
-        // SAFETY: all eight bytes of the union were initialised above.
-        let bits = unsafe { answer.value.ullVal };
-        let value = match answer.valueType {
-            sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT => u64::from(bits as u32),
-            sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG
-            | sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG => bits,
-            _ => return None,
-        };
-        Some(Field { value, microseconds: answer.timestamp })
-    })
 }
 
 #[cfg(test)]

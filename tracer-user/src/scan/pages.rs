@@ -1,20 +1,11 @@
 //! Which pages of a process are populated. Reading any other would make the kernel allocate or fetch it.
 
-use std::{
-    fs::File,
-    io,
-    ops::Range,
-    os::{fd::AsRawFd, unix::fs::FileExt},
-};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
 use super::{Deadline, Failure};
+use crate::sys::memory::{PAGE_IS_PRESENT, scan_pagemap};
 
 pub const PAGE: u64 = 4096;
-
-// From <linux/fs.h>.
-const PAGEMAP_SCAN: u64 = 0xc060_6610;
-const PAGE_IS_PRESENT: u64 = 1 << 3;
-const PAGE_IS_SWAPPED: u64 = 1 << 4;
 
 // The bits of an entry in `pagemap`.
 const PRESENT: u64 = 1 << 63;
@@ -23,24 +14,6 @@ const EXCLUSIVE: u64 = 1 << 56;
 
 /// Entries read at once: those of 256 MiB.
 const ENTRIES: u64 = 1 << 16;
-
-/// `struct pm_scan_arg`.
-#[repr(C)]
-#[derive(Default)]
-struct Request {
-    size: u64,
-    flags: u64,
-    start: u64,
-    end: u64,
-    walk_end: u64,
-    vec: u64,
-    vec_len: u64,
-    max_pages: u64,
-    category_inverted: u64,
-    category_mask: u64,
-    category_anyof_mask: u64,
-    return_mask: u64,
-}
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Pages {
@@ -63,14 +36,14 @@ pub struct Pagemap(pub File);
 impl Pagemap {
     /// Whether the kernel can skip what is empty, as it can from Linux 6.7.
     pub fn can_search(&self) -> bool {
-        self.request(0..0, &mut [[0; 3]]).is_ok()
+        scan_pagemap(&self.0, 0..0, &mut [[0; 3]]).is_ok()
     }
 
     pub fn search(&self, mut range: Range<u64>, pages: &mut Pages, deadline: Deadline) -> Result<(), Failure> {
         let mut found = [[0; 3]; 256];
         loop {
             deadline.check()?;
-            let count = self.request(range.clone(), &mut found)?;
+            let count = scan_pagemap(&self.0, range.clone(), &mut found)?;
             for &[start, end, categories] in &found[..count] {
                 pages.add(start..end, categories & PAGE_IS_PRESENT != 0);
                 range.start = end;
@@ -79,23 +52,6 @@ impl Pagemap {
                 return Ok(());
             }
         }
-    }
-
-    /// Fills `found` with a start, an end and categories for each run of pages, and returns how many.
-    fn request(&self, range: Range<u64>, found: &mut [[u64; 3]]) -> io::Result<usize> {
-        let mut request = Request {
-            size: size_of::<Request>() as u64,
-            start: range.start,
-            end: range.end,
-            vec: found.as_mut_ptr().expose_provenance() as u64,
-            vec_len: found.len() as u64,
-            category_anyof_mask: PAGE_IS_PRESENT | PAGE_IS_SWAPPED,
-            return_mask: PAGE_IS_PRESENT | PAGE_IS_SWAPPED,
-            ..Request::default()
-        };
-        // SAFETY: the kernel writes to `request`, and at most `vec_len` regions of three words to `found`.
-        let count = unsafe { libc::ioctl(self.0.as_raw_fd(), PAGEMAP_SCAN as _, &raw mut request) };
-        usize::try_from(count).map_err(|_| io::Error::last_os_error())
     }
 
     /// For older kernels. It stops once it has seen the `populated` bytes that `smaps` gives for the mapping.

@@ -1,6 +1,4 @@
-//! The memory of a paused process.
-
-use std::{io, ptr};
+//! Reads the memory of a paused process.
 
 use procfs::process::{MemoryMaps, Status};
 use rustc_hash::FxHashMap;
@@ -12,7 +10,10 @@ use super::{
     regions::Region,
     survey::{Memory, WORD},
 };
-use crate::target::{proc_file, ptrace::Tid};
+use crate::{
+    sys::memory::read_words,
+    target::{proc_file, ptrace::Tid},
+};
 
 /// A vtable has two pointers to code, and nothing else but nulls before them, within this many entries.
 const VTABLE_ENTRIES: u64 = 20;
@@ -69,15 +70,6 @@ impl Remote {
         Ok(pages)
     }
 
-    /// Returns how many words were read.
-    fn read_some(&self, address: u64, words: &mut [u64]) -> io::Result<usize> {
-        let local = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(words) };
-        let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: local.iov_len };
-        // SAFETY: the kernel writes no more than `local` describes, and any bytes make a word.
-        let bytes = unsafe { libc::process_vm_readv(self.thread.0, &raw const local, 1, &raw const remote, 1, 0) };
-        Ok(usize::try_from(bytes).map_err(|_| io::Error::last_os_error())? / WORD as usize)
-    }
-
     fn has_vtable_at(&self, address: u64) -> bool {
         let mut entries = [0; VTABLE_ENTRIES as usize];
         let next_page = (address + 1).next_multiple_of(PAGE);
@@ -87,7 +79,7 @@ impl Remote {
             VTABLE_ENTRIES.min((next_page - address) / WORD)
         };
         self.pagemap.is_present(address)
-            && self.read_some(address, &mut entries[..room as usize]).is_ok()
+            && read_words(self.thread.0, address, &mut entries[..room as usize]).is_ok()
             && entries.iter().filter(|entry| **entry != 0).take(2).filter(|entry| self.code.contains(**entry)).count()
                 == 2
     }
@@ -97,7 +89,7 @@ impl Memory for Remote {
     fn read(&mut self, mut address: u64, mut words: &mut [u64]) -> Result<(), Failure> {
         while !words.is_empty() {
             self.deadline.check()?;
-            let done = match self.read_some(address, words) {
+            let done = match read_words(self.thread.0, address, words) {
                 Ok(read @ 1..) => {
                     self.bytes_read += read as u64 * WORD;
                     read

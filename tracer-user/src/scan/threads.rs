@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, path::Path, thread, time::Duration};
 
 use super::{Deadline, Failure};
-use crate::arch::RED_ZONE;
+use crate::arch::{Arch, Native};
 use crate::target::{
     Pid, proc_file,
     ptrace::{self, Change, Tid},
@@ -187,7 +187,7 @@ fn describe(id: Tid) -> io::Result<Thread> {
     if exiting_at.is_none() {
         registers.extend(all.scratch());
         registers.extend(id.vector_registers()?);
-        stack_floor = all.sp().saturating_sub(RED_ZONE);
+        stack_floor = all.sp().saturating_sub(Native::RED_ZONE);
     }
     Ok(Thread { id, stack_floor, thread_pointer: all.thread_pointer(), registers, exiting_at })
 }

@@ -10,10 +10,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 
 use super::{absent, query::shown, workload::PREFIX};
+use crate::sys::fork::kill_with_parent;
 
 const POLL: Duration = Duration::from_millis(5);
 /// How long a killed child is waited for. One that is stuck in the driver may never end.
@@ -39,8 +40,7 @@ impl Job {
         let (stdout, stderr) = (output()?, output()?);
         command.stdin(Stdio::piped()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
         // In a group of its own, the child misses the Ctrl-C that ends the selftest.
-        // SAFETY: the closure makes one system call, which is safe after a fork.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        kill_with_parent(&mut command);
         let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Self { name, child, stdout, stderr, deadline, messages_read: 0, is_released: false })
     }

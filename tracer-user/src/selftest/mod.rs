@@ -7,9 +7,11 @@
 mod job;
 mod query;
 mod rig;
+#[allow(unsafe_code, reason = "each subject has a workload, which calls the CUDA driver as a C program would")]
 mod subjects;
 mod table;
 mod toolkit;
+#[allow(unsafe_code, reason = "workloads call the CUDA driver as a C program would")]
 pub mod workload;
 
 use std::{

@@ -8,7 +8,6 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use memmap2::UncheckedAdvice;
 use object::{
     LittleEndian as LE,
     elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64},
@@ -16,9 +15,9 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
-use super::mapped::Mapped;
 use crate::{
-    arch,
+    arch::{Arch, Native},
+    sys::mapped::{Bytes, Mapped},
     target::{Mapping, search::BuiltInPath},
 };
 
@@ -49,7 +48,7 @@ pub struct Elf {
     /// 0 if it has none.
     pub entry_point: u64,
     pub has_go_code: bool,
-    data: Mapped,
+    data: Arc<Mapped>,
     segments: Vec<ProgramHeader64<LE>>,
 }
 
@@ -150,14 +149,14 @@ impl Elf {
     /// Fails with `InvalidData` if the file is not ELF, with `Unsupported` if it is for another machine, and with
     /// `FileTooLarge` if it is past a limit.
     pub fn open(file: File, path: &str) -> io::Result<Self> {
-        let data = Mapped::new(&file)?;
+        let data = Arc::new(Mapped::new(&file)?);
         if !data.starts_with(&elf::ELFMAG) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "it is not an ELF file"));
         }
         let header =
-            FileHeader64::<LE>::parse(&data[..]).ok().filter(|header| header.e_machine(LE) == arch::ELF_MACHINE);
+            FileHeader64::<LE>::parse(&data[..]).ok().filter(|header| header.e_machine(LE) == Native::ELF_MACHINE);
         let header = header
-            .ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, format!("it is not for {}", arch::NAME)))?;
+            .ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, format!("it is not for {}", Native::NAME)))?;
         let segments = header.program_headers(LE, &data[..]).unwrap_or_default();
         check_limits(segments, header.section_headers(LE, &data[..]).unwrap_or_default(), data.len())?;
         let segments = segments.to_vec();
@@ -175,10 +174,14 @@ impl Elf {
         &self.data
     }
 
+    /// The file's bytes, for a reader that may outlive this.
+    pub(super) fn shared_data(&self) -> Bytes {
+        Bytes::Mapped(self.data.clone())
+    }
+
     /// Gives back the pages that have been read, so that a scan of a large file does not stay in the resident set.
     pub fn release_pages(&self) {
-        // SAFETY: the mapping is read-only and shared, so the pages come back the same.
-        let _ = unsafe { self.data.unchecked_advise(UncheckedAdvice::DontNeed) };
+        self.data.release_pages();
     }
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = &ProgramHeader64<LE>> {

@@ -7,7 +7,6 @@ pub(crate) mod device_code;
 mod elf;
 mod frame;
 pub(crate) mod jit;
-mod mapped;
 mod namer;
 mod names;
 pub mod python;

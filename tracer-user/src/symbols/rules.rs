@@ -9,7 +9,7 @@ use gimli::{
 use gputrace_ebpf::unwind::{End, Rule, SavedBp};
 
 use super::Elf;
-use crate::arch;
+use crate::arch::{Arch, Native};
 
 /// Unwind information without an index is searched from its start for each address.
 const MAX_UNINDEXED_BYTES: usize = 64 << 20;
@@ -80,22 +80,22 @@ impl Entry<'_> {
         }
         let mut context = UnwindContext::new();
         let row = self.entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address).ok()?;
-        match row.register(arch::RETURN_ADDRESS) {
+        match row.register(Native::RETURN_ADDRESS) {
             RegisterRule::Undefined => return Some(Rule::stop(End::Complete)),
             RegisterRule::Offset(-8) => {}
             _ => return None,
         }
-        let bp = row.register(arch::BP);
+        let bp = row.register(Native::BP);
         let saved_bp = match bp {
             RegisterRule::Undefined | RegisterRule::SameValue => SavedBp::Unchanged,
             RegisterRule::Offset(offset) if offset % 8 == 0 => offset.try_into().map_or(SavedBp::Unknown, SavedBp::At),
             _ => SavedBp::Unknown,
         };
         match (row.cfa(), bp) {
-            (&CfaRule::RegisterAndOffset { register: arch::SP, offset }, _) => {
+            (&CfaRule::RegisterAndOffset { register: Native::SP, offset }, _) => {
                 Some(Rule::from_sp(offset.try_into().ok()?, saved_bp))
             }
-            (&CfaRule::RegisterAndOffset { register: arch::BP, offset }, _) => {
+            (&CfaRule::RegisterAndOffset { register: Native::BP, offset }, _) => {
                 Some(Rule::from_bp(offset.try_into().ok()?, saved_bp))
             }
             (CfaRule::Expression(frame), RegisterRule::Expression(bp)) => {
@@ -108,10 +108,10 @@ impl Entry<'_> {
         }
     }
 
-    /// Reads an expression of the form `rbp + offset`, and whether it is then dereferenced.
+    /// Reads an expression of the form "frame pointer + offset", and whether it is then dereferenced.
     fn off_bp(&self, expression: &UnwindExpression<usize>) -> Option<(i64, bool)> {
         let mut operations = expression.get(&self.section).ok()?.operations(self.entry.cie().encoding());
-        let Operation::RegisterOffset { register: arch::BP, offset, .. } = operations.next().ok()?? else {
+        let Operation::RegisterOffset { register: Native::BP, offset, .. } = operations.next().ok()?? else {
             return None;
         };
         match (operations.next().ok()?, operations.next().ok()?) {

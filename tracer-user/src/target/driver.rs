@@ -8,7 +8,8 @@ use std::{collections::BTreeSet, os::unix::ffi::OsStrExt, path::Path};
 
 use procfs::process::{FDTarget, MMapPath, MemoryMaps};
 
-use super::{Process, check, proc_file};
+use super::{Process, proc_file};
+use crate::sys::fd::is_same_file;
 
 impl Process {
     /// Whether it has a CUDA context now. NVIDIA's OpenCL maps the same device, so the CUDA driver must be loaded too.
@@ -35,7 +36,7 @@ impl Process {
     pub(crate) fn inherited_driver_from(&self, ancestor: &Self) -> bool {
         let own = if self.is_plain_fork() { self.uvm_descriptors() } else { BTreeSet::new() };
         !own.is_empty()
-            && own.iter().all(|fd| self.shares_file(ancestor, *fd))
+            && own.iter().all(|fd| is_same_file(self.pid().0, ancestor.pid().0, *fd))
             && own == ancestor.uvm_descriptors()
             // The files were compared by PID, which means these processes only while they run.
             && !self.has_exited()
@@ -49,15 +50,6 @@ impl Process {
             _ => false,
         };
         self.proc.fd().into_iter().flatten().flatten().filter(|it| is_device(&it.target)).map(|it| it.fd).collect()
-    }
-
-    /// Whether a descriptor is the same open file in both processes. It is false if the kernel will not say.
-    fn shares_file(&self, other: &Self, fd: i32) -> bool {
-        /// From `<linux/kcmp.h>`.
-        const KCMP_FILE: libc::c_long = 0;
-        let ([own, others], fd) = ([self, other].map(|it| libc::c_long::from(it.pid().0)), libc::c_long::from(fd));
-        // SAFETY: the call takes only numbers, and changes nothing.
-        check(unsafe { libc::syscall(libc::SYS_kcmp, own, others, KCMP_FILE, fd, fd) }).is_ok_and(|order| order == 0)
     }
 }
 

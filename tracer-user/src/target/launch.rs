@@ -1,28 +1,27 @@
-//! Starts the command of `gputrace run`, and holds it once, briefly, so that probes are ready before its code runs.
+//! Starts the command of `gputrace run`, and stops it briefly so that the probes are in place before its code runs.
 //!
-//! The hold is a ptrace stop. It puts no breakpoint in the command, so if gputrace dies the command simply goes on.
+//! The stop, called the hold, is a ptrace stop. It puts no breakpoint in the command, so if gputrace dies the command
+//! simply goes on.
 
 use std::{
-    ffi::{CStr, CString, OsStr, OsString},
+    ffi::{CString, OsStr, OsString},
     io::{self, PipeReader, PipeWriter, Read, Write},
-    os::unix::{
-        ffi::OsStrExt,
-        process::{CommandExt, ExitStatusExt},
-    },
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus},
 };
 
 use anyhow::{Context, Result};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
-use super::{Invoker, Pid, check, ptrace::Tid};
+use super::{Invoker, Pid, ptrace::Tid};
+use crate::sys::{self, fork::OneThread};
 
 /// The exit status of a child that was never let through to its command.
 const NOT_STARTED: i32 = 125;
 /// System calls after which a loader that has not finished is left to itself.
 const MAX_STEPS: u32 = 200_000;
 
-/// A child that waits for leave to run the command. Dropping it ends the child.
+/// A child that waits on a pipe until it may run the command. Dropping it ends the child.
 pub struct Waiting {
     child: Child,
     gate: PipeWriter,
@@ -50,24 +49,34 @@ impl Waiting {
     /// # Safety
     ///
     /// The process must have one thread, since the child goes on to run ordinary code.
+    #[expect(unsafe_code, reason = "the signature is public, and only the caller knows that there is one thread")]
     pub unsafe fn fork(
         program: &OsStr,
         arguments: &[OsString],
         user: Option<&Invoker>,
         environment: &[(&str, OsString)],
     ) -> Result<Self> {
-        let ((mut wait, gate), (execed, until_exec)) = (io::pipe()?, io::pipe()?);
         // SAFETY: by this function's contract.
-        let pid = check(unsafe { libc::fork() }).context("cannot start a process")?;
-        if pid != 0 {
-            return Ok(Self { child: Child(pid as libc::pid_t), gate, execed });
+        Self::new(&unsafe { OneThread::promise() }, program, arguments, user, environment)
+    }
+
+    /// The safe form of [`Self::fork`].
+    pub(crate) fn new(
+        one_thread: &OneThread,
+        program: &OsStr,
+        arguments: &[OsString],
+        user: Option<&Invoker>,
+        environment: &[(&str, OsString)],
+    ) -> Result<Self> {
+        let ((mut wait, gate), (execed, until_exec)) = (io::pipe()?, io::pipe()?);
+        if let Some(pid) = sys::fork::fork(one_thread).context("cannot start a process")? {
+            return Ok(Self { child: Child(pid), gate, execed });
         }
         drop((gate, execed));
         let status =
             if wait.read_exact(&mut [0]).is_ok() { exec(program, arguments, user, environment) } else { NOT_STARTED };
         drop(until_exec);
-        // SAFETY: ends the child without running the parent's destructors or flushing its buffers.
-        unsafe { libc::_exit(status) }
+        sys::fork::exit_child(status)
     }
 
     pub fn child(&self) -> Child {
@@ -166,15 +175,10 @@ pub(crate) fn exec(
 
 fn become_user(user: &Invoker, command: &mut Command) -> io::Result<()> {
     let name = CString::new(user.name.as_str())?;
-    // SAFETY: the name is terminated, the process has one thread, and the entry is read before any other look-up.
-    unsafe {
-        if let Some(entry) = libc::getpwuid(user.uid).as_ref() {
-            command.env("HOME", OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()));
-        }
-        check(libc::initgroups(name.as_ptr(), user.gid))?;
-        check(libc::setgid(user.gid))?;
-        check(libc::setuid(user.uid))?;
+    if let Some(home) = sys::user::home(user.uid) {
+        command.env("HOME", home);
     }
+    sys::user::switch_to(&name, user.uid, user.gid)?;
     command.env("USER", &user.name).env("LOGNAME", &user.name);
     Ok(())
 }

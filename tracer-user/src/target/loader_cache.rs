@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf};
 
-use crate::arch::LOADER_CACHE_FLAGS;
+use crate::arch::{Arch, Native};
 
 /// Before glibc 2.32, a table in an older format comes first.
 const OLD_MAGIC: &[u8] = b"ld.so-1.7.0";
@@ -20,7 +20,7 @@ pub fn paths(cache: &[u8], name: &str) -> Vec<PathBuf> {
         |offset: u32| std::ffi::CStr::from_bytes_until_nul(table.get(offset as usize..)?).ok().map(|it| it.to_bytes());
     let entries = table.get(HEADER_BYTES..).unwrap_or_default().chunks_exact(ENTRY_BYTES);
     let path = |entry: &[u8]| {
-        let is_wanted = word(entry, 0)? == LOADER_CACHE_FLAGS && string(word(entry, 4)?)? == name.as_bytes();
+        let is_wanted = word(entry, 0)? == Native::LOADER_CACHE_FLAGS && string(word(entry, 4)?)? == name.as_bytes();
         Some(OsStr::from_bytes(string(word(entry, 8).filter(|_| is_wanted)?)?).into())
     };
     entries.take(word(table, MAGIC.len()).unwrap_or(0) as usize).filter_map(path).collect()

@@ -29,14 +29,6 @@ pub use self::{
     user::{Invoker, require_tracing_rights},
 };
 
-/// The result of a call to the C library that fails with -1.
-fn check(result: impl Into<i64>) -> std::io::Result<i64> {
-    match result.into() {
-        -1 => Err(std::io::Error::last_os_error()),
-        result => Ok(result),
-    }
-}
-
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -26,7 +26,7 @@ use rustix::{
 };
 
 use super::{Pid, proc_file, rank};
-use crate::arch::SHADOW_STACK_STATUS;
+use crate::arch::{Arch, Native};
 
 /// Entries of one folder that are read.
 const MAX_LISTED: usize = 50_000;
@@ -168,7 +168,8 @@ impl Process {
         for status in self.thread_ids().iter().filter_map(|thread| self.proc_text(&format!("task/{thread}/status"))) {
             for (name, value) in status.lines().filter_map(|line| line.split_once(':')) {
                 confinement.seccomp |= name == "Seccomp" && value.trim() != "0";
-                confinement.shadow_stack |= name == SHADOW_STACK_STATUS.0 && value.contains(SHADOW_STACK_STATUS.1);
+                let (line, word) = Native::SHADOW_STACK_STATUS;
+                confinement.shadow_stack |= name == line && value.contains(word);
             }
         }
         confinement
@@ -314,9 +315,7 @@ mod tests {
 
     #[test]
     fn only_private_code_from_a_file_takes_probes() {
-        let file = File::open("/proc/self/exe").unwrap();
-        // SAFETY: nothing reads the mapping, and the file of a running program cannot be written.
-        let shared = unsafe { MmapOptions::new().len(4096).map_exec(&file) }.unwrap();
+        let shared = crate::sys::testing::map_own_file_as_shared_code();
         let anonymous = MmapOptions::new().len(4096).map_anon().unwrap().make_exec().unwrap();
         let code = Process::myself().unwrap().unprobeable_code();
         let addresses = [shared.as_ptr(), anonymous.as_ptr(), path_of as *const u8];

@@ -1,11 +1,14 @@
-//! The ptrace requests. A tracee belongs to the thread that seized it, and is let go when that thread ends.
+//! Stops and resumes threads with ptrace. A tracee belongs to the thread that seized it, and is detached when that
+//! thread ends.
 
-use std::{io, mem::MaybeUninit, ptr};
+use std::io;
 
-use libc::{c_int, c_uint, pid_t};
+use libc::{c_int, pid_t};
 
-use super::check;
-use crate::arch::{Stopped, VECTOR_SETS, VECTOR_WORDS};
+use crate::{
+    arch::{Arch, Native, Stopped},
+    sys::{self, ptrace::Request},
+};
 
 /// A thread, by its id in gputrace's PID namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,33 +28,33 @@ pub enum Change {
 
 impl Tid {
     pub fn seize(self, options: c_int) -> io::Result<()> {
-        self.request(libc::PTRACE_SEIZE, options)
+        Request::Seize.send(self.0, options)
     }
 
     pub fn set_options(self, options: c_int) -> io::Result<()> {
-        self.request(libc::PTRACE_SETOPTIONS, options)
+        Request::SetOptions.send(self.0, options)
     }
 
     pub fn interrupt(self) -> io::Result<()> {
-        self.request(libc::PTRACE_INTERRUPT, 0)
+        Request::Interrupt.send(self.0, 0)
     }
 
     /// A `signal` of 0 is none.
     pub fn resume(self, signal: c_int) -> io::Result<()> {
-        self.request(libc::PTRACE_CONT, signal)
+        Request::Continue.send(self.0, signal)
     }
 
     pub fn resume_until_system_call(self, signal: c_int) -> io::Result<()> {
-        self.request(libc::PTRACE_SYSCALL, signal)
+        Request::SystemCall.send(self.0, signal)
     }
 
     /// Leaves it in its group-stop until it is continued.
     pub fn listen(self) -> io::Result<()> {
-        self.request(libc::PTRACE_LISTEN, 0)
+        Request::Listen.send(self.0, 0)
     }
 
     pub fn detach(self) -> io::Result<()> {
-        self.request(libc::PTRACE_DETACH, 0)
+        Request::Detach.send(self.0, 0)
     }
 
     /// Some waits fail with EINTR whenever their thread is woken, even by a tracer or for a signal that it ignores. This
@@ -60,7 +63,6 @@ impl Tid {
         use libc::*;
         const ERESTARTNOHAND: i64 = 514;
         const WAITS: &[c_long] = &[
-            SYS_epoll_wait,
             SYS_epoll_pwait,
             SYS_epoll_pwait2,
             SYS_rt_sigtimedwait,
@@ -83,33 +85,21 @@ impl Tid {
             SYS_sendmsg,
             SYS_sendmmsg,
         ];
-        let is_interrupted = |all: Stopped| all.result() == -i64::from(EINTR) && WAITS.contains(&all.system_call());
+        let is_wait = |call| WAITS.contains(&call) || Native::LEGACY_WAITS.contains(&call);
+        let is_interrupted = |all: Stopped| all.result() == -i64::from(EINTR) && is_wait(all.system_call());
         if self.registers().is_ok_and(is_interrupted) {
-            // SAFETY: the request takes two numbers, and touches no memory of this process.
-            unsafe { ptrace(PTRACE_POKEUSER, self.0, Stopped::RESULT_OFFSET, -ERESTARTNOHAND) };
+            sys::ptrace::set_result(self.0, -ERESTARTNOHAND);
         }
     }
 
     pub fn registers(self) -> io::Result<Stopped> {
-        let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
-        // SAFETY: the request writes one `user_regs_struct`, which is all integers.
-        unsafe {
-            check(libc::ptrace(libc::PTRACE_GETREGS, self.0, 0usize, registers.as_mut_ptr()))?;
-            Ok(Stopped(registers.assume_init()))
-        }
+        sys::ptrace::registers(self.0)
     }
 
     /// The floating-point and vector registers, as the processor saves them.
     pub fn vector_registers(self) -> io::Result<Vec<u64>> {
-        let read = |set: usize| {
-            let mut words = vec![0u64; VECTOR_WORDS];
-            let mut room = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words[..]) };
-            // SAFETY: the request writes no more than `room` describes, and then the length to `room`.
-            check(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.0, set, &raw mut room) })?;
-            words.truncate(room.iov_len / size_of::<u64>());
-            Ok(words)
-        };
-        read(VECTOR_SETS[0]).or_else(|_: io::Error| read(VECTOR_SETS[1]))
+        let [whole, part] = Native::VECTOR_SETS;
+        sys::ptrace::register_set(self.0, whole).or_else(|_| sys::ptrace::register_set(self.0, part))
     }
 
     /// Takes this tracee's stop, if it is in one, so that [`peek`] no longer reports it.
@@ -119,11 +109,6 @@ impl Tid {
 
     pub fn reap(self) {
         let _ = wait(libc::P_PID, self.0, libc::WEXITED);
-    }
-
-    fn request(self, request: c_uint, data: c_int) -> io::Result<()> {
-        // SAFETY: every caller's request takes a number, and touches no memory.
-        check(unsafe { libc::ptrace(request, self.0, 0usize, data as usize) }).map(drop)
     }
 }
 
@@ -135,23 +120,12 @@ pub fn peek() -> io::Result<Option<(Tid, Change)>> {
 
 /// Lets this thread hear of its tracees, whatever mask gputrace was started with.
 pub fn unblock_sigchld() {
-    let mut set = MaybeUninit::<libc::sigset_t>::zeroed();
-    // SAFETY: a zeroed set is empty, and outlives the calls.
-    unsafe {
-        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, set.as_ptr(), ptr::null_mut());
-    }
+    sys::ptrace::unblock_sigchld();
 }
 
 fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid, Change)>> {
     let flags = flags | libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD;
-    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
-    // SAFETY: `info` is valid when zeroed, and `waitid` fills in the fields of SIGCHLD.
-    let (tid, code, status) = unsafe {
-        check(libc::waitid(kind, id as libc::id_t, info.as_mut_ptr(), flags))?;
-        let info = info.assume_init();
-        (info.si_pid(), info.si_code, info.si_status())
-    };
+    let (tid, code, status) = sys::ptrace::wait(kind, id, flags)?;
     let change = match (status >> 8, status & 0xff) {
         _ if !matches!(code, libc::CLD_TRAPPED | libc::CLD_STOPPED) => Change::Ended,
         (0, signal) => Change::Signal(signal),
@@ -163,27 +137,16 @@ fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        io::{IoSliceMut, Read, Write},
-        os::unix::net::UnixStream,
-        thread,
-        time::Duration,
-    };
+    use std::{io::Write, os::unix::net::UnixStream, thread, time::Duration};
 
     use super::*;
 
     /// See "Interruption of system calls and library functions by stop signals" in signal(7).
     #[test]
     fn a_stop_does_not_fail_a_vectored_read_that_has_a_time_out() {
-        let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+        let (mut ours, theirs) = UnixStream::pair().unwrap();
         theirs.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        // SAFETY: the child makes one system call, and exits.
-        let child = Tid(check(unsafe { libc::fork() }).unwrap() as pid_t);
-        if child.0 == 0 {
-            let read = theirs.read_vectored(&mut [IoSliceMut::new(&mut [0])]);
-            // SAFETY: as above.
-            unsafe { libc::_exit(read.is_err().into()) }
-        }
+        let child = Tid(sys::testing::fork_vectored_reader(&theirs));
         let wait_until = |done: &dyn Fn() -> bool| {
             while !done() {
                 thread::sleep(Duration::from_millis(1));

@@ -8,8 +8,9 @@ use std::{
 };
 
 use super::{Process, loader_cache};
+use crate::arch::{Arch, Native};
 
-const DEFAULT_FOLDERS: &str = crate::arch::LIBRARY_FOLDERS;
+const DEFAULT_FOLDERS: &str = Native::LIBRARY_FOLDERS;
 /// A real `ld.so.cache` has some hundred kilobytes.
 const MAX_CACHE_BYTES: u64 = 16 << 20;
 

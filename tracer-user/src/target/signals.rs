@@ -1,161 +1,18 @@
-//! Keeps a SIGUSR1 that comes early, and leaves signals to the command of `gputrace run`.
+//! Passes signals on to the command of `gputrace run`.
 
-use std::{
-    fs::File,
-    io::{self, Read, Write},
-    mem,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::{fs::FileExt, net::UnixStream},
-    },
-    ptr,
-    sync::{
-        OnceLock,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
-};
+use std::io;
 
-use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-
-use super::{Pid, check};
-
-const PASSED_ON: [i32; 6] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
-
-static RELAY: OnceLock<Relay> = OnceLock::new();
-
-static EARLY_MARKS: AtomicU32 = AtomicU32::new(0);
-
-/// SIGUSR1 asks for a mark, and a script may send it as soon as gputrace has a PID. From now on it is counted, and ends
-/// nothing. If it was ignored it stays so, since the command of `run` must inherit that.
-pub(crate) fn count_early_marks() {
-    extern "C" fn count(_signal: i32) {
-        EARLY_MARKS.fetch_add(1, Relaxed);
-    }
-    // SAFETY: the handler only adds to an atomic.
-    unsafe {
-        if libc::signal(libc::SIGUSR1, count as *const () as libc::sighandler_t) == libc::SIG_IGN {
-            libc::signal(libc::SIGUSR1, libc::SIG_IGN);
-        }
-    }
-}
-
-/// How often SIGUSR1 has come so far.
-pub(crate) fn early_marks() -> u32 {
-    EARLY_MARKS.load(Relaxed)
-}
-
-/// What the signal handler needs. Its methods neither allocate nor lock.
-struct Relay {
-    child: i32,
-    pidfd: OwnedFd,
-    status: File,
-    witness: UnixStream,
-}
+use super::Pid;
+pub(crate) use crate::sys::signals::{count_early_marks, early_marks};
+use crate::sys::{self, fork::OneThread};
 
 /// From now on, signals that would end gputrace go to the child instead, so that gputrace outlives it and reports.
 ///
 /// # Safety
 ///
 /// The process must have one thread.
+#[expect(unsafe_code, reason = "the signature is public, and only the caller knows that there is one thread")]
 pub unsafe fn pass_on(child: Pid) -> io::Result<()> {
     // SAFETY: by this function's contract.
-    let witness = unsafe { start_witness() }?;
-    let pid = rustix::process::Pid::from_raw(child.0 as i32).ok_or(io::ErrorKind::InvalidInput)?;
-    let (pidfd, status) = (pidfd_open(pid, PidfdFlags::empty())?, File::open(format!("/proc/{child}/status"))?);
-    RELAY.set(Relay { child: child.0 as i32, pidfd, status, witness }).map_err(|_| io::ErrorKind::AlreadyExists)?;
-    // SAFETY: the handler makes only calls that are safe in one, and `action` is valid when zeroed.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        action.sa_sigaction = forward as *const () as libc::sighandler_t;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-        for signal in PASSED_ON {
-            check(libc::sigaction(signal, &raw const action, ptr::null_mut()))?;
-        }
-        // Were it ignored, as a parent can arrange, the child's status would be thrown away.
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-    }
-    Ok(())
-}
-
-/// A signal does not say whether it was sent to the whole process group, in which case the child has it already. So a
-/// third process waits in the group with its signals blocked, and says on request whether one is pending. It ends when
-/// gputrace does. Returns the socket to ask on.
-///
-/// # Safety
-///
-/// The process must have one thread.
-unsafe fn start_witness() -> io::Result<UnixStream> {
-    let (ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(std::time::Duration::from_secs(1)))?;
-    // SAFETY: the children make only system calls, on memory that they own, and never return.
-    unsafe {
-        let (mut all, mut before, mut one) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        let parent = libc::fork();
-        if parent == 0 {
-            // Through a parent that exits at once, so that gputrace's only child is the command.
-            if libc::fork() == 0 && libc::dup2(theirs.as_raw_fd(), 0) == 0 {
-                libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);
-                // Under gputrace's name, `pkill gputrace` would look like a signal to the group.
-                libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
-                let mut signal = 0u8;
-                while libc::read(0, (&raw mut signal).cast(), 1) == 1 {
-                    // `timeout` signals its command first, and the group a moment later.
-                    let moment = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
-                    libc::sigemptyset(&raw mut one);
-                    libc::sigaddset(&raw mut one, signal.into());
-                    let is_pending =
-                        u8::from(libc::sigtimedwait(&raw const one, ptr::null_mut(), &raw const moment) > 0);
-                    libc::write(0, (&raw const is_pending).cast(), 1);
-                }
-            }
-            libc::_exit(0);
-        }
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
-        if parent > 0 {
-            libc::waitpid(parent, ptr::null_mut(), 0);
-        }
-    }
-    Ok(ours)
-}
-
-impl Relay {
-    fn pass(&self, signal: i32, sender: Option<i32>) {
-        // SIGUSR1 sets a mark, and must not end a command that has no use for it.
-        if !self.reached_the_group(signal)
-            && sender != Some(self.child)
-            && (signal != libc::SIGUSR1 || self.child_expects(signal))
-        {
-            let _ = Signal::from_named_raw(signal).map(|signal| pidfd_send_signal(&self.pidfd, signal));
-        }
-    }
-
-    /// Without an answer, the signal is taken to be gputrace's alone.
-    fn reached_the_group(&self, signal: i32) -> bool {
-        let (mut witness, mut byte) = (&self.witness, [signal as u8]);
-        witness.write_all(&byte).and_then(|()| witness.read_exact(&mut byte)).is_ok() && byte == [1]
-    }
-
-    /// Whether the child catches the signal, or has it blocked to wait for it.
-    fn child_expects(&self, signal: i32) -> bool {
-        let mut status = [0u8; 8192];
-        let length = self.status.read_at(&mut status, 0).unwrap_or(0);
-        let mask = |line: &[u8]| {
-            let digits = line.strip_prefix(b"SigCgt:\t").or(line.strip_prefix(b"SigBlk:\t"))?;
-            u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
-        };
-        status[..length].split(|byte| *byte == b'\n').filter_map(mask).any(|mask| mask & 1 << (signal - 1) != 0)
-    }
-}
-
-extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _context: *mut libc::c_void) {
-    let Some(relay) = RELAY.get() else { return };
-    EARLY_MARKS.fetch_add((signal == libc::SIGUSR1).into(), Relaxed);
-    // SAFETY: the kernel passes a valid `siginfo_t`, and `errno` is this thread's.
-    unsafe {
-        let errno = *libc::__errno_location();
-        relay.pass(signal, ((*info).si_code <= 0).then(|| (*info).si_pid()));
-        *libc::__errno_location() = errno;
-    }
+    sys::signals::pass_on(&unsafe { OneThread::promise() }, child.0)
 }

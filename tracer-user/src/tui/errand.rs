@@ -1,4 +1,5 @@
-//! Work that a frame must not wait for. That on files must not borrow the rights that gputrace has for tracing either.
+//! Runs slow work on a background thread, so that drawing never waits for it. Work on files runs with the user's own
+//! rights, not with those that gputrace has for tracing.
 
 use std::{ffi::CString, io, sync::mpsc, thread, time::Duration};
 
@@ -10,9 +11,7 @@ use rustix::{
     },
 };
 
-use crate::target::Invoker;
-
-const MAX_GROUPS: usize = 4096;
+use crate::{sys, target::Invoker};
 
 /// Work on a thread of its own.
 pub struct Errand<T>(mpsc::Receiver<io::Result<T>>);
@@ -30,9 +29,9 @@ impl<T: Send + 'static> Errand<T> {
         Self::start(|| give_up_rights().and_then(|()| work()))
     }
 
-    /// Its result, once, if that comes within `patience`.
-    pub fn result(&self, patience: Duration) -> Option<io::Result<T>> {
-        match self.0.recv_timeout(patience) {
+    /// Its result, once, if that comes within `timeout`.
+    pub fn result(&self, timeout: Duration) -> Option<io::Result<T>> {
+        match self.0.recv_timeout(timeout) {
             Ok(result) => Some(result),
             Err(mpsc::RecvTimeoutError::Timeout) => None,
             Err(mpsc::RecvTimeoutError::Disconnected) => Some(Err(io::Error::other("its thread failed"))),
@@ -54,8 +53,5 @@ fn give_up_rights() -> io::Result<()> {
 
 fn groups(user: &Invoker) -> io::Result<Vec<Gid>> {
     let name = CString::new(user.name.as_str())?;
-    let (mut groups, mut count) = (vec![user.gid; MAX_GROUPS], MAX_GROUPS as libc::c_int);
-    // SAFETY: the name is terminated, and `count` is the room in `groups`.
-    unsafe { libc::getgrouplist(name.as_ptr(), user.gid, groups.as_mut_ptr(), &mut count) };
-    Ok(groups.into_iter().take(count.max(1) as usize).map(Gid::from_raw).collect())
+    Ok(sys::user::groups(&name, user.gid).into_iter().map(Gid::from_raw).collect())
 }

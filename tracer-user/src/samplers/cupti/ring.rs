@@ -1,4 +1,5 @@
-//! The reading end of `helpers/ring.h`. The target can write anything to any of it, at any time.
+//! Reads the ring buffer of `helpers/ring.h`, which the CUPTI helper fills. The traced process can overwrite any of it at
+//! any time, so nothing in it is trusted.
 
 use std::{
     fs::File,
@@ -8,8 +9,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
-use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::SealFlags;
+
+use crate::sys::memory::SharedWords;
 
 const MAGIC: u64 = 0x3152_5447;
 const SLOTS: u64 = 1 << 16;
@@ -53,19 +55,18 @@ pub struct Record {
     pub dynamic_shared: u64,
 }
 
-#[repr(C)]
-struct Header {
-    magic: AtomicU64,
-    written: AtomicU64,
-    read: AtomicU64,
-    lost: AtomicU64,
-    flushed: AtomicU64,
-    closed: AtomicU64,
+struct Header<'a> {
+    magic: &'a AtomicU64,
+    written: &'a AtomicU64,
+    read: &'a AtomicU64,
+    lost: &'a AtomicU64,
+    flushed: &'a AtomicU64,
+    closed: &'a AtomicU64,
 }
 
 pub struct Ring {
     file: File,
-    header: MmapRaw,
+    header: SharedWords<6>,
     read: u64,
     lost: u64,
 }
@@ -76,14 +77,14 @@ impl Ring {
         let is_sealed = rustix::fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
         let is_memory = is_sealed && rustix::fs::fstatfs(&file)?.f_type == libc::TMPFS_MAGIC;
         ensure!(is_memory && file.metadata()?.len() == RING_BYTES, "it is not sealed memory of the right size");
-        let ring = Self { header: MmapOptions::new().len(SLOT_BYTES).map_raw(&file)?, file, read: 0, lost: 0 };
+        let ring = Self { header: SharedWords::map(&file)?, file, read: 0, lost: 0 };
         ensure!(ring.header().magic.load(Ordering::Acquire) == MAGIC, "it is of another version");
         Ok(ring)
     }
 
-    fn header(&self) -> &Header {
-        // SAFETY: the mapping is aligned, large enough and cannot shrink, and any bits are valid atomics.
-        unsafe { &*self.header.as_ptr().cast() }
+    fn header(&self) -> Header<'_> {
+        let [magic, written, read, lost, flushed, closed] = &*self.header;
+        Header { magic, written, read, lost, flushed, closed }
     }
 
     /// Passes on each new record with its text. They are copied to `copy` first, where the target cannot change them.

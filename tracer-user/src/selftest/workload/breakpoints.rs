@@ -13,7 +13,10 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::{arch, selftest::absent};
+use crate::{
+    arch::{Arch, Native},
+    selftest::absent,
+};
 
 const PAGE: usize = 4096;
 
@@ -66,7 +69,7 @@ pub unsafe fn watch(functions: impl Iterator<Item = (&'static str, *mut c_void)>
 /// The watched functions that any thread enters during `call`, in the order of their first entries.
 pub fn entered_by(call: impl FnOnce() -> Result<()>) -> Result<Vec<&'static str>> {
     let sites = SITES.get().map_or(&[][..], Vec::as_slice);
-    sites.iter().for_each(|site| site.write(arch::BREAKPOINT));
+    sites.iter().for_each(|site| site.write(Native::BREAKPOINT));
     let result = call();
     sites.iter().for_each(|site| site.write(site.original));
     let mut entered: Vec<_> = sites.iter().map(|site| (site.turn.swap(0, Ordering::SeqCst), site.name)).collect();
@@ -76,7 +79,7 @@ pub fn entered_by(call: impl FnOnce() -> Result<()>) -> Result<Vec<&'static str>
 
 extern "C" fn on_trap(_: libc::c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: with `SA_SIGINFO`, the third argument is the context to which the thread returns.
-    let address = arch::back_to_breakpoint(unsafe { &mut *context.cast() });
+    let address = Native::back_to_breakpoint(unsafe { &mut *context.cast() });
     match SITES.get().and_then(|sites| sites.iter().find(|site| site.address == address)) {
         Some(site) => {
             site.write(site.original);

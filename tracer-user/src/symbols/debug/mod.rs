@@ -11,7 +11,7 @@ use gimli::DwarfFileType;
 
 use self::{
     files::Missing,
-    sections::{Bytes, Reader, Sections, Unreadable},
+    sections::{Reader, Sections, Unreadable},
     split::SplitUnits,
 };
 use super::{Elf, Frame, demangle};
@@ -98,9 +98,9 @@ impl DebugInfo {
 }
 
 fn context(debug: &Arc<Elf>, supplementary: Option<Arc<Elf>>) -> Result<Context<Reader>, Unreadable> {
-    let mut dwarf = Sections::of(&Bytes::File(debug.clone()))?.dwarf()?;
+    let mut dwarf = Sections::of(&debug.shared_data())?.dwarf()?;
     if let Some(file) = supplementary {
-        dwarf.set_sup(Sections::of(&Bytes::File(file))?.dwarf()?);
+        dwarf.set_sup(Sections::of(&file.shared_data())?.dwarf()?);
     }
     Ok(Context::from_dwarf(dwarf)?)
 }

@@ -1,48 +1,16 @@
-//! Debug sections, read in place or decompressed.
+//! Gives gimli a file's DWARF sections, in place or decompressed.
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use gimli::{EndianReader, LittleEndian, SectionId};
 use object::{CompressionFormat, Object, ObjectSection};
 
-use crate::symbols::{Elf, mapped::Mapped};
+use crate::sys::mapped::Bytes;
 
 /// The most that one compressed debug section may grow to.
 const MAX_SECTION_BYTES: u64 = 2 << 30;
 
 pub type Reader = EndianReader<LittleEndian, Bytes>;
-
-/// The bytes in which a debug section lies.
-#[derive(Clone)]
-pub enum Bytes {
-    File(Arc<Elf>),
-    /// A file that is not kept open, since a program can have thousands of them.
-    Mapped(Arc<Mapped>),
-    Buffer(Arc<[u8]>),
-}
-
-impl Deref for Bytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::File(elf) => elf.data(),
-            Self::Mapped(bytes) => bytes,
-            Self::Buffer(bytes) => bytes,
-        }
-    }
-}
-
-impl std::fmt::Debug for Bytes {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} bytes", self.len())
-    }
-}
-
-// SAFETY: every variant points to shared memory that neither moves nor changes while any clone lives.
-unsafe impl gimli::StableDeref for Bytes {}
-// SAFETY: as above.
-unsafe impl gimli::CloneStableDeref for Bytes {}
 
 /// The debug data is damaged, too large, or in a form that is not known.
 pub struct Unreadable;

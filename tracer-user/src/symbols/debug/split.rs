@@ -10,10 +10,11 @@ use gimli::{Dwarf, DwarfPackage, SectionId};
 
 use super::{
     files::{self, DEBUG_FOLDER, Missing, as_path, folder_of},
-    sections::{self, Bytes, Reader, Sections, Unreadable},
+    sections::{self, Reader, Sections, Unreadable},
 };
 use crate::{
-    symbols::{Elf, mapped::Mapped},
+    symbols::Elf,
+    sys::mapped::{Bytes, Mapped},
     target::Process,
 };
 
@@ -32,7 +33,7 @@ impl SplitUnits {
         paths.sort();
         paths.dedup();
         let package = |path: &PathBuf| {
-            let bytes = Bytes::File(files::open(process, path)?);
+            let bytes = files::open(process, path)?.shared_data();
             let sections = Sections::of(&bytes).ok()?;
             DwarfPackage::load(|id| sections.split(id), sections::empty()).ok()
         };
@@ -49,6 +50,7 @@ impl SplitUnits {
         let mut paths =
             self.folders.iter().flat_map(|folder| names.map(|name| folder.join(name))).chain([built_at.clone()]);
         let in_file = |path: PathBuf| {
+            // The file is closed at once, since a program can have thousands of them.
             let bytes = Bytes::Mapped(Arc::new(Mapped::new(&process.open_path(&path).ok()?).ok()?));
             unit_in(&bytes, wanted).ok()?
         };

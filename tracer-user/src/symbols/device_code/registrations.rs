@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{MAX_NAME_BYTES, number};
 use crate::{
-    arch::{self, Constants},
+    arch::{Arch, Constants, Decode, Native},
     symbols::{Elf, function_at},
 };
 
@@ -39,7 +39,7 @@ impl Registrations {
         let mut scan = |start: u64| {
             let function = function_at(elf, start).filter(|function| function.start == start)?;
             room = room.checked_sub(function.end.checked_sub(start)?)?;
-            Some(Constants::of(elf.bytes_in(&function), start))
+            Some(Native::constants(elf.bytes_in(&function), start))
         };
         for (_, constructor) in pointers(elf, ".init_array") {
             let Some(constants) = scan(constructor) else { continue };
@@ -86,7 +86,7 @@ impl Registrations {
         holds_handle: impl Fn(u64) -> bool,
     ) -> Option<&'a [u8]> {
         let function = function_at(elf, caller)?;
-        let calls = Constants::of(elf.bytes_in(&function), function.start).calls;
+        let calls = Native::constants(elf.bytes_in(&function), function.start).calls;
         calls.into_iter().find_map(|[variable, stub, ..]| {
             self.name_of_stub(elf, stub?).filter(|_| variable.is_some_and(&holds_handle))
         })
@@ -107,7 +107,7 @@ fn pointers(file: &Elf, section: &str) -> FxHashMap<u64, u64> {
     let mut words: FxHashMap<_, _> = words.map(|(index, word)| (address(index), u64::from_le_bytes(*word))).collect();
     let table = file.section(".rela.dyn").and_then(|(_, table)| object::slice_from_all_bytes(table).ok());
     let relocations: &[elf::Rela64<LE>] = table.unwrap_or_default();
-    for relocation in relocations.iter().filter(|it| it.r_type(LE, false) == arch::RELATIVE_RELOCATION) {
+    for relocation in relocations.iter().filter(|it| it.r_type(LE, false) == Native::RELATIVE_RELOCATION) {
         words.entry(relocation.r_offset.get(LE)).and_modify(|word| *word = relocation.r_addend.get(LE) as u64);
     }
     words

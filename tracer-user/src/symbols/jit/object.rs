@@ -12,7 +12,7 @@ use object::{
 };
 
 use crate::{
-    arch,
+    arch::{Arch, Native, Relocation},
     symbols::{Frame, debug, rules},
 };
 
@@ -45,7 +45,7 @@ struct Parsed<'a> {
 
 impl<'a> Parsed<'a> {
     fn new(bytes: &'a [u8]) -> Option<Self> {
-        let header = Header::parse(bytes).ok().filter(|header| header.e_machine(LE) == arch::ELF_MACHINE)?;
+        let header = Header::parse(bytes).ok().filter(|header| header.e_machine(LE) == Native::ELF_MACHINE)?;
         let sections = header.sections(LE, bytes).ok().filter(|sections| sections.len() <= MAX_SECTIONS)?;
         let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB).ok()?;
         Some(Self { bytes, is_relocatable: header.e_type(LE) == elf::ET_REL, sections, symbols })
@@ -91,12 +91,10 @@ impl<'a> Parsed<'a> {
                 let (value, offset) =
                     (value.wrapping_add_signed(relocation.r_addend.get(LE)), relocation.r_offset.get(LE));
                 let relative = value.wrapping_sub(self.address_of(target, code_start)).wrapping_sub(offset);
-                let (value, width) = match relocation.r_type(LE, false) {
-                    elf::R_X86_64_64 => (value, 8),
-                    elf::R_X86_64_32 | elf::R_X86_64_32S => (value, 4),
-                    elf::R_X86_64_PC64 => (relative, 8),
-                    elf::R_X86_64_PC32 => (relative, 4),
-                    _ => continue,
+                let (value, width) = match Native::relocation(relocation.r_type(LE, false)) {
+                    Some(Relocation::Absolute(width)) => (value, width),
+                    Some(Relocation::PcRelative(width)) => (relative, width),
+                    None => continue,
                 };
                 contents.get_mut(offset as usize..)?.get_mut(..width)?.copy_from_slice(&value.to_le_bytes()[..width]);
             }

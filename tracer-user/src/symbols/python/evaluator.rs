@@ -5,7 +5,7 @@ use std::ops::Range;
 use gputrace_ebpf::unwind::{Rule, SavedBp};
 
 use crate::{
-    arch::x86,
+    arch::{Decode, Native},
     symbols::{Elf, function_at, rule_at},
 };
 
@@ -19,7 +19,7 @@ pub fn parts(elf: &Elf, entry: u64) -> Vec<Range<u64>> {
     while let Some(part) = parts.get(searched).filter(|_| searched < MAX_PARTS).cloned() {
         searched += 1;
         let code = elf.bytes_at(part.start).and_then(|code| code.get(..part.end.checked_sub(part.start)? as usize));
-        for (from, target) in x86::jumps(code.unwrap_or_default(), part.start) {
+        for (from, target) in Native::jumps(code.unwrap_or_default(), part.start) {
             if !parts.iter().any(|part| part.contains(&target))
                 && let rule = rule_at(elf, target)
                 && rule != without_frame

@@ -3,10 +3,7 @@
 use std::{
     fs::File,
     io::{Read, Write},
-    os::{
-        fd::{AsRawFd, FromRawFd},
-        unix::fs::OpenOptionsExt,
-    },
+    os::unix::fs::OpenOptionsExt,
     time::Instant,
 };
 
@@ -14,10 +11,11 @@ use rustix::termios::{self, LocalModes};
 
 use crate::{
     report::fixture::*,
+    sys::testing::open_pty_slave,
     tui::{terminal, *},
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[test]
 fn only_an_idle_target_skips_intervals_and_more_of_them_if_its_report_is_costly() {
@@ -43,14 +41,7 @@ struct Session {
 impl Session {
     fn start() -> Self {
         let master = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open("/dev/ptmx").unwrap();
-        let fd = master.as_raw_fd();
-        // SAFETY: `fd` is an open master, and the descriptor that the ioctl returns has no other owner.
-        let slave = unsafe {
-            assert_eq!(libc::unlockpt(fd), 0);
-            let slave = libc::ioctl(fd, libc::TIOCGPTPEER, libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC);
-            assert!(slave >= 0);
-            File::from_raw_fd(slave)
-        };
+        let slave = open_pty_slave(&master);
         let terminal = Terminal::new(slave.try_clone().unwrap(), slave.try_clone().unwrap()).unwrap();
         let (recording, (on_quit, quit)) = (Arc::new(Mutex::new(waiting())), mpsc::channel());
         let tui = Tui::start_on(terminal, recording.clone(), Origin::Live, Options::default(), move || {
@@ -72,7 +63,7 @@ fn read_until(mut master: &File, wanted: &[u8]) {
     use rustix::event::{PollFd, PollFlags, poll};
     let (mut seen, mut bytes) = (Vec::new(), [0; 4096]);
     while memchr::memmem::find(&seen, wanted).is_none() {
-        let ready = poll(&mut [PollFd::new(master, PollFlags::IN)], Some(&PATIENCE.try_into().unwrap())).unwrap();
+        let ready = poll(&mut [PollFd::new(master, PollFlags::IN)], Some(&TIMEOUT.try_into().unwrap())).unwrap();
         assert_eq!(ready, 1, "only saw {:?}", String::from_utf8_lossy(&seen));
         let length = master.read(&mut bytes).unwrap();
         seen.extend(&bytes[..length]);
@@ -84,7 +75,7 @@ fn each_quit_key_restores_the_terminal_and_tells_the_owner() {
     for key in [b"q", b"\x1b", b"\x03"] {
         let mut session = Session::start();
         session.master.write_all(key).unwrap();
-        session.quit.recv_timeout(PATIENCE).unwrap();
+        session.quit.recv_timeout(TIMEOUT).unwrap();
         read_until(&session.master, terminal::LEAVE);
         assert!(!is_raw(&session.slave));
     }
@@ -101,7 +92,7 @@ fn it_follows_the_recording_and_the_size_until_it_is_dropped() {
     drop(session.tui);
     read_until(&session.master, terminal::LEAVE);
     assert!(!is_raw(&session.slave));
-    assert_eq!(session.quit.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
+    assert_eq!(session.quit.recv_timeout(TIMEOUT), Err(mpsc::RecvTimeoutError::Disconnected));
 }
 
 #[test]
@@ -111,14 +102,14 @@ fn a_panic_on_another_thread_restores_the_terminal_and_quits() {
     thread::spawn(|| panic!("on purpose")).join().unwrap_err();
     assert!(!is_raw(&session.slave));
     read_until(&session.master, terminal::LEAVE);
-    assert_eq!(session.quit.recv_timeout(PATIENCE), Ok(()));
+    assert_eq!(session.quit.recv_timeout(TIMEOUT), Ok(()));
 }
 
 #[test]
 fn a_hang_up_quits() {
     let session = Session::start();
     drop(session.master);
-    assert_eq!(session.quit.recv_timeout(PATIENCE), Ok(()));
+    assert_eq!(session.quit.recv_timeout(TIMEOUT), Ok(()));
 }
 
 #[test]
@@ -130,7 +121,7 @@ fn a_blocked_terminal_holds_up_neither_the_recording_nor_the_end() {
     let start = Instant::now();
     drop(session.recording.lock().unwrap());
     drop(session.tui);
-    assert!(start.elapsed() < PATIENCE && !is_raw(&session.slave));
+    assert!(start.elapsed() < TIMEOUT && !is_raw(&session.slave));
     termios::tcflow(&session.slave, termios::Action::OOn).unwrap();
     read_until(&session.master, terminal::LEAVE);
 }

@@ -1,4 +1,4 @@
-//! A file that is mapped for reading, and that the target may truncate at any time, as `cp` over a library does.
+//! Maps a file for reading, and survives its truncation, as when `cp` overwrites a library that is being traced.
 
 use std::{
     collections::BTreeMap,
@@ -7,10 +7,10 @@ use std::{
     io, mem,
     ops::Deref,
     ptr,
-    sync::{Mutex, Once},
+    sync::{Arc, Mutex, Once},
 };
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 use crate::mutex::lock;
 
@@ -35,6 +35,12 @@ impl Mapped {
         let data = unsafe { Mmap::map(file)? };
         lock(&MAPPED).insert(data.as_ptr().addr(), data.as_ptr().addr() + data.len());
         Ok(Self(data))
+    }
+
+    /// Drops the pages that have been read from the resident set.
+    pub fn release_pages(&self) {
+        // SAFETY: the mapping is read-only and shared, so the pages come back the same.
+        let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 }
 
@@ -68,6 +74,35 @@ extern "C" fn fill_with_zeros(signal: i32, info: *mut libc::siginfo_t, _context:
         }
     }
 }
+
+/// Shared bytes that gimli can read in place: a mapped file, or a section that has been decompressed.
+#[derive(Clone)]
+pub enum Bytes {
+    Mapped(Arc<Mapped>),
+    Buffer(Arc<[u8]>),
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(bytes) => bytes,
+            Self::Buffer(bytes) => bytes,
+        }
+    }
+}
+
+impl std::fmt::Debug for Bytes {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} bytes", self.len())
+    }
+}
+
+// SAFETY: every variant points to shared memory that stays at its address while any clone lives.
+unsafe impl gimli::StableDeref for Bytes {}
+// SAFETY: as above.
+unsafe impl gimli::CloneStableDeref for Bytes {}
 
 #[cfg(test)]
 mod tests {

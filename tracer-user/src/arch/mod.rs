@@ -1,0 +1,70 @@
+//! Everything that depends on the processor.
+//!
+//! Each processor has a folder, which implements [`Arch`] and [`Decode`], and defines [`Stopped`] and `assembly!`.
+//! Other modules use [`Native`], which is the processor that gputrace was built for.
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64")))]
+compile_error!("gputrace runs on x86-64 Linux only");
+
+mod decode;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+use gimli::Register;
+use libc::c_long;
+
+pub use self::decode::{Constants, Decode, Obstacle, Step};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::x86_64::{Stopped, X86_64 as Native, assembly};
+
+/// A processor's conventions in ELF files, in unwind tables and in the kernel's interfaces.
+pub trait Arch {
+    /// The name that messages use.
+    const NAME: &str;
+    const ELF_MACHINE: u16;
+    /// The relocation that adds the address at which a file is loaded.
+    const RELATIVE_RELOCATION: u32;
+    /// The folders that the dynamic loader searches last.
+    const LIBRARY_FOLDERS: &str;
+    /// The flags that mark a library for this processor in `ld.so.cache`.
+    const LOADER_CACHE_FLAGS: u32;
+
+    /// DWARF's numbers for the return address, the stack pointer and the frame pointer.
+    const RETURN_ADDRESS: Register;
+    const SP: Register;
+    const BP: Register;
+    /// The bytes that a function may use below its stack pointer.
+    const RED_ZONE: u64;
+
+    /// The system call that return probes make on newer kernels.
+    const SYS_URETPROBE: c_long;
+    /// The names that the kernel's function for that system call may have.
+    const URETPROBE_FUNCTIONS: &[&str];
+    /// The system calls that a ptrace stop fails with `EINTR`, and that not every processor has.
+    const LEGACY_WAITS: &[c_long];
+    /// The member of the kernel's `thread_struct` that holds the thread pointer.
+    const THREAD_POINTER_MEMBER: &str;
+    /// The line of `/proc/PID/status` that shows a shadow stack, and the word that it then contains.
+    const SHADOW_STACK_STATUS: (&str, &str);
+    /// The `sample_regs_user` mask for the frame pointer, the stack pointer and the program counter, in that order.
+    const PERF_BP_SP_PC: u64;
+    /// ptrace's sets of vector registers: the whole, and the part that every model of the processor has.
+    const VECTOR_SETS: [usize; 2];
+    /// The most words that either set takes.
+    const VECTOR_WORDS: usize;
+
+    /// The breakpoint instruction.
+    const BREAKPOINT: u8;
+
+    /// Makes a thread that hit a breakpoint resume at it when its signal handler returns, and gives that address.
+    fn back_to_breakpoint(context: &mut libc::ucontext_t) -> usize;
+
+    /// What an ELF relocation writes, if it is of a kind that unwind and debug data use.
+    fn relocation(kind: u32) -> Option<Relocation>;
+}
+
+/// The value that a relocation writes, with its width in bytes.
+pub enum Relocation {
+    Absolute(usize),
+    PcRelative(usize),
+}

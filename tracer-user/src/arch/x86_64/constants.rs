@@ -1,0 +1,64 @@
+//! Finds the constants that an x86-64 function passes to its calls.
+
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
+use rustc_hash::FxHashMap;
+
+use super::code::{ARGUMENT_REGISTERS, decode, writes};
+use crate::arch::Constants;
+
+const KEPT_BY_CALLS: [Register; 6] =
+    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
+
+pub fn find(function: &[u8], address: u64) -> Constants {
+    let (mut found, mut effects) = (Constants::default(), InstructionInfoFactory::new());
+    let mut registers = FxHashMap::<Register, u64>::default();
+    for instruction in decode(function, address) {
+        let flow = instruction.flow_control();
+        if !matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch) {
+            found.calls.push(std::array::from_fn(|word| registers.get(&ARGUMENT_REGISTERS[word]).copied()));
+            found.call_addresses.push(instruction.ip());
+            let returns = matches!(flow, FlowControl::Call | FlowControl::IndirectCall);
+            registers.retain(|register, _| returns && KEPT_BY_CALLS.contains(register));
+            continue;
+        }
+        let constant = constant(&instruction);
+        found.loaded.extend(constant);
+        let is_copy = instruction.mnemonic() == Mnemonic::Mov && instruction.op1_register().is_gpr64();
+        let value = constant.or_else(|| registers.get(&instruction.op1_register()).copied().filter(|_| is_copy));
+        for used in effects.info(&instruction).used_registers() {
+            if writes(used.access()) {
+                registers.remove(&used.register().full_register());
+            }
+        }
+        let target = instruction.op0_register();
+        if let Some(value) = value.filter(|_| target.is_gpr32() || target.is_gpr64()) {
+            registers.insert(target.full_register(), value);
+        }
+    }
+    found
+}
+
+/// An address as position-independent code loads it, or as other code does.
+fn constant(instruction: &Instruction) -> Option<u64> {
+    match (instruction.mnemonic(), instruction.op1_kind()) {
+        (Mnemonic::Lea, _) if instruction.is_ip_rel_memory_operand() => Some(instruction.ip_rel_memory_address()),
+        (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64) => {
+            Some(instruction.immediate(1))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_constant_outlives_a_call_only_in_a_register_that_calls_keep() {
+        let lea_rbx: &[u8] = &[0x48, 0x8d, 0x1d, 0x10, 0, 0, 0];
+        let (mov_esi_5, mov_rdi_rbx, call) = (&[0xbe, 5, 0, 0, 0], &[0x48, 0x89, 0xdf], &[0xe8, 0, 0, 0, 0]);
+        let found = find(&[lea_rbx, mov_esi_5, call, mov_rdi_rbx, call].concat(), 0x1000);
+        assert_eq!(found.calls, [[None, Some(5), None, None], [Some(0x1017), None, None, None]]);
+        assert_eq!(found.loaded, [0x1017, 5]);
+    }
+}

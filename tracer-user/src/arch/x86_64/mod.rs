@@ -1,0 +1,75 @@
+//! x86-64, with the System V ABI.
+
+mod code;
+mod constants;
+mod registers;
+
+use gimli::Register;
+use libc::c_long;
+use object::elf;
+
+pub use self::registers::Stopped;
+use super::{Arch, Relocation};
+
+pub struct X86_64;
+
+impl Arch for X86_64 {
+    const NAME: &str = "x86-64";
+    const ELF_MACHINE: u16 = elf::EM_X86_64;
+    const RELATIVE_RELOCATION: u32 = elf::R_X86_64_RELATIVE;
+    const LIBRARY_FOLDERS: &str = "/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib64:/usr/lib64:/lib:/usr/lib";
+    /// `FLAG_ELF_LIBC6` and `FLAG_X8664_LIB64`.
+    const LOADER_CACHE_FLAGS: u32 = 0x0303;
+
+    const RETURN_ADDRESS: Register = gimli::X86_64::RA;
+    const SP: Register = gimli::X86_64::RSP;
+    const BP: Register = gimli::X86_64::RBP;
+    const RED_ZONE: u64 = 128;
+
+    const SYS_URETPROBE: c_long = 335;
+    const URETPROBE_FUNCTIONS: &[&str] = &["__x64_sys_uretprobe", "__do_sys_uretprobe"];
+    const LEGACY_WAITS: &[c_long] = &[libc::SYS_epoll_wait];
+    const THREAD_POINTER_MEMBER: &str = "fsbase";
+    const SHADOW_STACK_STATUS: (&str, &str) = ("x86_Thread_features", "shstk");
+    const PERF_BP_SP_PC: u64 = 1 << 6 | 1 << 7 | 1 << 8;
+    const VECTOR_SETS: [usize; 2] = [0x202, libc::NT_PRFPREG as usize];
+    /// The largest XSAVE area holds AMX's tiles.
+    const VECTOR_WORDS: usize = 2048;
+
+    /// `int3`.
+    const BREAKPOINT: u8 = 0xcc;
+
+    fn back_to_breakpoint(context: &mut libc::ucontext_t) -> usize {
+        let next = &mut context.uc_mcontext.gregs[libc::REG_RIP as usize];
+        *next -= 1;
+        *next as usize
+    }
+
+    fn relocation(kind: u32) -> Option<Relocation> {
+        match kind {
+            elf::R_X86_64_64 => Some(Relocation::Absolute(8)),
+            elf::R_X86_64_32 | elf::R_X86_64_32S => Some(Relocation::Absolute(4)),
+            elf::R_X86_64_PC64 => Some(Relocation::PcRelative(8)),
+            elf::R_X86_64_PC32 => Some(Relocation::PcRelative(4)),
+            _ => None,
+        }
+    }
+}
+
+/// The text of the assembly in `sys::asm`, which says what each piece must do. It is a macro, because `asm!` takes
+/// only literals.
+macro_rules! assembly {
+    (emulated_entry) => {
+        "push rbp; mov eax, 1; pop rbp; ret"
+    };
+    (emulated_call) => {
+        "push rbp; mov eax, 2; pop rbp; ret"
+    };
+    (stepped_entry) => {
+        "mov eax, 3; ret"
+    };
+    (prefetch) => {
+        "prefetcht0 [{0}]; prefetcht0 [{0} + 64]; prefetcht0 [{0} + 128]; prefetcht0 [{0} + 192]"
+    };
+}
+pub(crate) use assembly;

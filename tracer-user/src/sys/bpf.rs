@@ -1,0 +1,129 @@
+//! The `bpf` commands that aya 0.14 lacks: those for `uprobe_multi` links, and a look-up of untyped bytes.
+
+use std::{
+    ffi::{CStr, CString},
+    io, mem,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+use aya::maps::{MapData, MapError, MapType};
+use aya_obj::{
+    Function,
+    generated::{
+        BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_attr, bpf_cmd,
+        bpf_prog_type::BPF_PROG_TYPE_KPROBE,
+    },
+};
+
+/// Lets aya carry a type that the programs share.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Shared<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
+
+/// An array or hash map whose keys are `u32`, and whose values take at most `N` bytes.
+pub struct RawMap<const N: usize>(MapData);
+
+impl<const N: usize> RawMap<N> {
+    /// Returns `None` for any other map.
+    pub fn new(map: MapData) -> Result<Option<Self>, MapError> {
+        let info = map.info()?;
+        let fits = info.key_size() == 4 && info.value_size() as usize <= N;
+        Ok((fits && matches!(info.map_type()?, MapType::Array | MapType::Hash)).then_some(Self(map)))
+    }
+
+    /// Copies a key's value to the start of `value`, and returns whether there is one.
+    pub fn look_up(&self, key: u32, value: &mut [u8; N]) -> bool {
+        // SAFETY: the struct is plain integers. `new` has checked the sizes of the key and the value, and both outlive
+        // the call.
+        unsafe {
+            let mut attr: bpf_attr = mem::zeroed();
+            attr.__bindgen_anon_2.map_fd = self.0.fd().as_fd().as_raw_fd() as u32;
+            attr.__bindgen_anon_2.key = &raw const key as u64;
+            attr.__bindgen_anon_2.__bindgen_anon_1.value = value.as_mut_ptr() as u64;
+            libc::syscall(libc::SYS_bpf, bpf_cmd::BPF_MAP_LOOKUP_ELEM as u32, &raw mut attr, size_of::<bpf_attr>()) == 0
+        }
+    }
+}
+
+pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
+    create(bpf_cmd::BPF_BTF_LOAD, |attr| {
+        attr.__bindgen_anon_7.btf = btf.as_ptr() as u64;
+        attr.__bindgen_anon_7.btf_size = btf.len() as u32;
+    })
+}
+
+/// Loads a relocated program for use with [`link_uprobes`]. The verifier writes to `log`, unless that is empty.
+pub fn load_multi_program(
+    name: &str,
+    license: &CStr,
+    function: &Function,
+    btf: BorrowedFd,
+    log: &mut [u8],
+) -> io::Result<OwnedFd> {
+    let (functions, lines) = (function.func_info.func_info_bytes(), function.line_info.line_info_bytes());
+    create(bpf_cmd::BPF_PROG_LOAD, |attr| {
+        // SAFETY: the union is zeroed, and all its members are plain integers.
+        let attr = unsafe { &mut attr.__bindgen_anon_3 };
+        attr.prog_type = BPF_PROG_TYPE_KPROBE as u32;
+        attr.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
+        attr.prog_name.iter_mut().zip(name.bytes().take(15)).for_each(|(to, from)| *to = from as _);
+        (attr.insns, attr.insn_cnt) = (function.instructions.as_ptr() as u64, function.instructions.len() as u32);
+        attr.license = license.as_ptr() as u64;
+        attr.prog_btf_fd = btf.as_raw_fd() as u32;
+        (attr.func_info, attr.func_info_cnt) = (functions.as_ptr() as u64, function.func_info.len() as u32);
+        attr.func_info_rec_size = function.func_info_rec_size as u32;
+        (attr.line_info, attr.line_info_cnt) = (lines.as_ptr() as u64, function.line_info.len() as u32);
+        attr.line_info_rec_size = function.line_info_rec_size as u32;
+        if !log.is_empty() {
+            (attr.log_level, attr.log_buf, attr.log_size) = (1, log.as_mut_ptr() as u64, log.len() as u32);
+        }
+    })
+}
+
+/// Creates a `uprobe_multi` link, which probes `offsets` in a file, in one process only.
+pub fn link_uprobes(
+    program: BorrowedFd,
+    path: &Path,
+    pid: u32,
+    offsets: &[u64],
+    cookies: &[u64],
+    on_return: bool,
+) -> io::Result<OwnedFd> {
+    // To the kernel, 0 means every process.
+    assert!(pid != 0 && offsets.len() == cookies.len());
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    create(bpf_cmd::BPF_LINK_CREATE, |attr| {
+        attr.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+        attr.link_create.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.path = path.as_ptr() as u64;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.pid = pid;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.cnt = offsets.len() as u32;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.offsets = offsets.as_ptr() as u64;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
+        attr.link_create.__bindgen_anon_3.uprobe_multi.flags = if on_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
+    })
+}
+
+/// Issues a command that returns a descriptor. The pointers that `fill` stores must outlive this call.
+fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+    // SAFETY: all plain integers.
+    let mut attr: bpf_attr = unsafe { mem::zeroed() };
+    fill(&mut attr);
+    loop {
+        // SAFETY: the callers in this file store pointers with their true lengths.
+        match unsafe { libc::syscall(libc::SYS_bpf, command as libc::c_int, &raw mut attr, size_of::<bpf_attr>()) } {
+            // SAFETY: a new descriptor, which nothing else owns.
+            fd @ 0.. => return Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+            // The verifier gives up when a signal comes.
+            _ if io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN) => {}
+            _ => return Err(io::Error::last_os_error()),
+        }
+    }
+}
