@@ -7,8 +7,11 @@ use std::ops::Range;
 
 /// A processor's instruction decoder. `address` is always that of the first byte of the code that is given.
 pub trait Decode {
-    /// Whether a probe is safe on the instruction that `code` starts with.
-    /// One that the kernel refuses fails its whole link, or never fires if the file is mapped later.
+    /// The length of a plain return instruction.
+    const RETURN_BYTES: u64;
+
+    /// Whether a probe is safe on the instruction that `code` starts with. One that the kernel refuses fails its whole
+    /// link, or never fires if the file is mapped later.
     fn takes_a_probe(code: &[u8]) -> bool;
 
     /// The offset of the first emulated instruction that every call reaches with the stack, the frame pointer and the
@@ -18,8 +21,8 @@ pub trait Decode {
     /// Where a function goes if it does nothing but jump elsewhere with its arguments as they came.
     fn forwards_to(function: &[u8], address: u64) -> Option<u64>;
 
-    /// Calls `found` with the address of each byte of `code` that may start a direct branch into one of `ranges`, and the
-    /// index of that range. The ranges must be sorted and apart.
+    /// Calls `found` with the address of each byte of `code` that may start a direct branch into one of `ranges`, and
+    /// the index of that range. The ranges must be sorted and apart.
     ///
     /// It looks at every byte instead of decoding, so data among the code cannot make it miss a branch. Most of what it
     /// finds is the middle of some other instruction; [`Self::branches_into`] tells.
@@ -37,8 +40,8 @@ pub trait Decode {
     /// The address and the target of each direct jump, conditional or not.
     fn jumps(function: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)>;
 
-    /// Why a function's entry and exits cannot have probes. One in the middle of an instruction would corrupt it, so all of
-    /// the function must decode.
+    /// Why a function's entry and exits cannot have probes. One in the middle of an instruction would corrupt it, so
+    /// all of the function must decode.
     fn check_region(function: &[u8], address: u64) -> Result<(), &'static str>;
 
     /// The address of each jump that may leave a function, and its target, which is 0 if it is indirect.
@@ -60,7 +63,7 @@ pub trait Decode {
                 farthest = farthest.max(target);
                 None
             }
-            Step::Return(at) if at >= farthest => Some(Some(at + 1 - address)),
+            Step::Return(at) if at >= farthest => Some(Some(at + Self::RETURN_BYTES - address)),
             Step::Unknown | Step::JumpThrough(_) => Some(None),
             _ => None,
         })?

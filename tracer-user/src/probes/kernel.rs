@@ -1,4 +1,4 @@
-//! What the running kernel is like, from its BTF.
+//! Reads the running kernel's struct offsets and features from its BTF.
 
 mod btf;
 
@@ -34,8 +34,9 @@ impl Kernel {
         let types = Btf::parse(&bytes).with_context(|| format!("{BTF_PATH} is not in a format that gputrace knows"))?;
         let layout = types.layout().with_context(|| {
             format!(
-                "Linux {} lacks a struct member that gputrace reads. It needs Linux 6.1 or later on x86-64",
-                release()
+                "Linux {} lacks a struct member that gputrace reads. It needs Linux 6.1 or later on {}",
+                release(),
+                Native::NAME
             )
         })?;
         Ok(Self {

@@ -1,4 +1,4 @@
-//! User space's side of the BPF maps.
+//! Reads and writes the BPF maps from user space.
 
 use std::hash::{BuildHasher, RandomState};
 

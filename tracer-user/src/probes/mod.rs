@@ -1,4 +1,4 @@
-//! The API table, the choice of probe sites, and loading and attaching the programs.
+//! Chooses the functions and instructions to probe, and loads and attaches the BPF programs.
 
 pub mod api;
 mod calibrate;

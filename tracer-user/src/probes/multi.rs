@@ -1,6 +1,6 @@
-//! `uprobe_multi` links, through raw system calls: aya 0.14 cannot load a program for them.
+//! Loads programs for `uprobe_multi` links, which aya 0.14 cannot do.
 //!
-//! aya creates the maps; this relocates the same object against those, and loads it again with the multi attach type.
+//! aya creates the maps. This relocates the same object against those, and loads it again with the multi attach type.
 //! Delete it when aya catches up.
 
 use std::{

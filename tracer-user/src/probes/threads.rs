@@ -13,7 +13,7 @@ use crate::sys::bpf::RawMap;
 
 /// Only the start of a value has a type here, so aya's typed maps will not do.
 pub struct Threads {
-    seated: RawMap<MAX_THREAD_BYTES>,
+    slots: RawMap<MAX_THREAD_BYTES>,
     others: RawMap<MAX_THREAD_BYTES>,
 }
 
@@ -25,20 +25,20 @@ impl Threads {
             };
             RawMap::new(map)?.with_context(|| format!("{name} has another layout"))
         };
-        Ok(Self { seated: take("SEATED")?, others: take("THREADS")? })
+        Ok(Self { slots: take("SEATED")?, others: take("THREADS")? })
     }
 
     /// A thread that enters or leaves a call meanwhile can give a mix of two calls.
     pub fn watch(&self, thread: u32) -> Option<Watch> {
-        let seat = look_up(&self.seated, thread % SEATS).filter(|seat: &Seat| seat.owner == u64::from(thread));
-        seat.map(|seat| seat.watch).or_else(|| look_up(&self.others, thread))
+        let slot = look_up(&self.slots, thread % SEATS).filter(|slot: &Slot| slot.owner == u64::from(thread));
+        slot.map(|slot| slot.watch).or_else(|| look_up(&self.others, thread))
     }
 }
 
 /// How a value of the array starts.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Seat {
+struct Slot {
     owner: u64,
     watch: Watch,
 }

@@ -1,14 +1,15 @@
-//! Sources that are polled, each off the event path.
+//! Polls NVML, `/proc` and the CUPTI helper, away from the path that BPF events take.
 
 pub mod cupti;
 mod gpu;
-mod lane;
 mod nvlink;
 mod nvml;
 mod poll;
 mod proc;
 mod query;
+mod source;
 mod threads;
+mod worker;
 
 pub use self::{
     gpu::{Gpu, GpuEvent, GpuSample, Metric},

@@ -11,13 +11,14 @@ use nvml_wrapper::{Device, Nvml, error::NvmlError};
 
 use super::{
     Gpu, GpuEvent, GpuSample,
-    poll::{self, MAX_DEVICES, Sampler, Source},
+    poll::{self, Sampler},
     query::{self, Earlier, Query},
+    source::{MAX_DEVICES, Source},
 };
 
 const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 /// How long NVML may take to answer before it is reported as hanging.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Samples every GPU once a period, from `library` or else the host's NVML. Returns at once.
 pub fn start_nvml(
@@ -25,19 +26,19 @@ pub fn start_nvml(
     period: Duration,
     send: impl Fn(GpuEvent) + Send + Sync + 'static,
 ) -> Sampler {
-    poll::start(move || Library::open(library), period, PATIENCE, send)
+    poll::start(move || Library::open(library), period, TIMEOUT, send)
 }
 
 /// The GPUs that NVML sees, or why it sees none. Takes a few seconds at most.
 pub fn describe_nvml(library: Option<PathBuf>) -> Result<Vec<Gpu>, String> {
     let (sender, events) = mpsc::channel();
-    let _sampler = start_nvml(library, PATIENCE, move |event| drop(sender.send(event)));
+    let _sampler = start_nvml(library, TIMEOUT, move |event| drop(sender.send(event)));
     let mut gpus = match events.recv() {
         Ok(GpuEvent::Devices(gpus)) => gpus,
         Ok(GpuEvent::Absent(reason)) => return Err(reason),
         Ok(_) | Err(_) => return Err("the NVML sampler ended without an answer; report this bug".into()),
     };
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while gpus.iter().any(|gpu| *gpu == Gpu { index: gpu.index, ..Gpu::default() }) {
         match events.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Ok(GpuEvent::Devices(later)) => gpus = later,

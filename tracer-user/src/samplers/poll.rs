@@ -1,4 +1,5 @@
-//! Polls a source whose every call may hang: [`Lane`]s put the queries, and one thread only watches over them.
+//! Polls GPUs although any call may hang. [`Worker`] threads make the queries, and a supervising thread, which makes
+//! none, notices when one is stuck.
 //!
 //! No thread is ever joined. Each ends when it finds its channel closed.
 
@@ -9,39 +10,25 @@ use std::{
         atomic::Ordering::Relaxed,
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
-    thread,
     time::{Duration, Instant},
 };
 
 use super::{
-    Gpu, GpuEvent, GpuSample,
-    lane::{Lane, Road},
+    Gpu, GpuEvent,
     query::Query,
+    source::{Message, Sink, Source, spawn},
+    worker::{Context, Worker},
 };
 
-/// Bounds the number of threads.
-pub(super) const MAX_DEVICES: u32 = 256;
-/// How often the lanes are looked at within the patience. Time is counted in looks, because gputrace itself can be
+/// How often the workers are looked at within the timeout. Time is counted in looks, because gputrace itself can be
 /// suspended.
 const LOOKS: u32 = 25;
-/// After this many looks at one query, its lane's other queries move on without it.
+/// After this many looks at one query, its worker's other queries move on without it.
 const STUCK_LOOKS: u32 = 2;
 /// And after this many, it is reported.
 const STALLED_LOOKS: u32 = 10;
 
 const PERSISTENCE: &str = "`sudo nvidia-smi -pm 1`";
-
-pub(super) type Sink = dyn Fn(GpuEvent) + Send + Sync;
-
-pub(super) trait Source: Send + Sync + 'static {
-    /// At most [`MAX_DEVICES`].
-    fn devices(&self) -> u32;
-    /// Makes a device ready for the other calls. Without persistence mode this initialises the GPU, which takes seconds.
-    fn reach(&self, index: u32) -> Result<(), String>;
-    fn identify(&self, index: u32) -> Result<Gpu, String>;
-    /// Adds whatever the device answers to `sample`.
-    fn ask(&self, index: u32, query: Query, sample: &mut GpuSample);
-}
 
 /// Dropping it stops the sampling, without waiting. An event that is already on its way may still be sent.
 #[must_use = "sampling stops when this is dropped"]
@@ -53,31 +40,21 @@ impl Drop for Sampler {
     }
 }
 
-pub(super) enum Message {
-    Opened(Result<Arc<dyn Source>, String>),
-    /// The device can be queried.
-    Reached(u32),
-    Identified(u32, Result<Gpu, String>),
-    /// A query has left its lane on this device.
-    Slow(u32, Query),
-    Stop,
-}
-
 pub(super) fn start<S: Source>(
     open: impl FnOnce() -> Result<S, String> + Send + 'static,
     period: Duration,
-    patience: Duration,
+    timeout: Duration,
     send: impl Fn(GpuEvent) + Send + Sync + 'static,
 ) -> Sampler {
     let (sender, messages) = mpsc::channel();
     let send = Arc::new(send);
-    let listener = Listener { sender: sender.clone(), messages, period, patience, send: send.clone() };
-    let listen = move || {
-        if let Err(reason) = listener.run(open) {
-            (listener.send)(GpuEvent::Absent(reason));
+    let supervisor = Supervisor { sender: sender.clone(), messages, period, timeout, send: send.clone() };
+    let supervise = move || {
+        if let Err(reason) = supervisor.run(open) {
+            (supervisor.send)(GpuEvent::Absent(reason));
         }
     };
-    if let Err(reason) = spawn("nvml", listen) {
+    if let Err(reason) = spawn("nvml", supervise) {
         send(GpuEvent::Absent(reason));
     }
     Sampler(sender)
@@ -85,7 +62,7 @@ pub(super) fn start<S: Source>(
 
 /// What is known of the devices so far.
 #[derive(Default)]
-struct Roster {
+struct Devices {
     /// One that has yet to say what it is has only its index.
     gpus: BTreeMap<u32, Gpu>,
     unreached: BTreeSet<u32>,
@@ -94,7 +71,7 @@ struct Roster {
     refusal: Option<String>,
 }
 
-impl Roster {
+impl Devices {
     fn identified(&mut self, index: u32, answer: Result<Gpu, String>) {
         self.unidentified -= 1;
         self.unreached.remove(&index);
@@ -117,25 +94,25 @@ impl Roster {
     }
 }
 
-struct Listener {
+struct Supervisor {
     sender: Sender<Message>,
     messages: Receiver<Message>,
     period: Duration,
-    patience: Duration,
+    timeout: Duration,
     send: Arc<Sink>,
 }
 
-impl Listener {
+impl Supervisor {
     /// Returns when it is stopped, or with the reason why there will be no samples.
     fn run<S: Source>(&self, open: impl FnOnce() -> Result<S, String> + Send + 'static) -> Result<(), String> {
         let sender = self.sender.clone();
         spawn("nvml-init", move || drop(sender.send(Message::Opened(open().map(|source| Arc::new(source) as _)))))?;
         let Some(source) = self.await_start()? else { return Ok(()) };
-        let mut roster = Roster::default();
+        let mut devices = Devices::default();
         for index in 0..source.devices() {
-            roster.gpus.insert(index, Gpu { index, ..Gpu::default() });
-            roster.unreached.insert(index);
-            roster.unidentified += 1;
+            devices.gpus.insert(index, Gpu { index, ..Gpu::default() });
+            devices.unreached.insert(index);
+            devices.unidentified += 1;
             let (source, sender) = (source.clone(), self.sender.clone());
             spawn("nvml-init", move || {
                 let reached = source.reach(index).map(|()| drop(sender.send(Message::Reached(index))));
@@ -143,72 +120,72 @@ impl Listener {
             })?;
         }
         // The list waits a moment for the names. A device that is slower than that is listed again when it answers.
-        let deadline = Instant::now() + self.patience / 5;
-        while roster.unidentified > 0
+        let deadline = Instant::now() + self.timeout / 5;
+        while devices.unidentified > 0
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             match self.messages.recv_timeout(left) {
-                Ok(Message::Reached(index)) => drop(roster.unreached.remove(&index)),
-                Ok(Message::Identified(index, answer)) => roster.identified(index, answer),
+                Ok(Message::Reached(index)) => drop(devices.unreached.remove(&index)),
+                Ok(Message::Identified(index, answer)) => devices.identified(index, answer),
                 Ok(_) => return Ok(()),
                 Err(_) => break,
             }
         }
-        (self.send)(roster.list()?);
+        (self.send)(devices.list()?);
         let (out, send) = (self.sender.clone(), Arc::downgrade(&self.send));
-        let road = Road { source, out, send, heard: Arc::default(), epoch: Instant::now(), period: self.period };
-        self.supervise(&road, roster)
+        let context = Context { source, out, send, heard: Arc::default(), epoch: Instant::now(), period: self.period };
+        self.supervise(&context, devices)
     }
 
     /// Waits for as long as the source takes to open, and says so once that is long. `None` if it was stopped first.
     fn await_start(&self) -> Result<Option<Arc<dyn Source>>, String> {
-        let patience = self.patience;
-        let in_time = self.messages.recv_timeout(patience).ok();
+        let timeout = self.timeout;
+        let in_time = self.messages.recv_timeout(timeout).ok();
         let is_late = in_time.is_none();
         if is_late {
             (self.send)(GpuEvent::Absent(format!(
-                "NVML did not start within {patience:?}; check that `nvidia-smi` answers, and if it is slow, run \
+                "NVML did not start within {timeout:?}; check that `nvidia-smi` answers, and if it is slow, run \
                  {PERSISTENCE}"
             )));
         }
         let Some(Message::Opened(source)) = in_time.or_else(|| self.messages.recv().ok()) else { return Ok(None) };
         if is_late && source.is_ok() {
             (self.send)(GpuEvent::Stalled(format!(
-                "NVML took over {patience:?} to start, so the first GPU samples are missing. {PERSISTENCE} makes it quick."
+                "NVML took over {timeout:?} to start, so the first GPU samples are missing. {PERSISTENCE} makes it quick."
             )));
         }
         source.map(Some)
     }
 
-    fn start_lanes(&self, road: &Road, gpu: u32, lanes: &mut Vec<Lane>) -> Result<(), String> {
-        // A query that would take much of the period starts on a lane of its own.
+    fn start_workers(&self, context: &Context, gpu: u32, workers: &mut Vec<Worker>) -> Result<(), String> {
+        // A query that would take much of the period starts on a worker of its own.
         let (shared, apart): (Vec<_>, Vec<_>) =
             Query::ALL.into_iter().partition(|query| 4 * query.measures_for() <= self.period);
         for queries in apart.chunks(1).chain([&shared[..]]) {
-            lanes.push(Lane::start(road, gpu, queries)?);
+            workers.push(Worker::start(context, gpu, queries)?);
         }
         Ok(())
     }
 
     /// Samples each device from when it is reached until it is stopped, and says so the first time that all fall silent.
-    fn supervise(&self, road: &Road, mut roster: Roster) -> Result<(), String> {
-        let mut lanes = Vec::new();
-        for gpu in roster.gpus.keys().filter(|gpu| !roster.unreached.contains(gpu)) {
-            self.start_lanes(road, *gpu, &mut lanes)?;
+    fn supervise(&self, context: &Context, mut devices: Devices) -> Result<(), String> {
+        let mut workers = Vec::new();
+        for gpu in devices.gpus.keys().filter(|gpu| !devices.unreached.contains(gpu)) {
+            self.start_workers(context, *gpu, &mut workers)?;
         }
-        let pause = self.patience / LOOKS;
+        let pause = self.timeout / LOOKS;
         let (mut next_look, mut silence, mut reported) = (Instant::now() + pause, Duration::ZERO, false);
         let mut looks = 0u32;
         loop {
             match self.messages.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
-                Ok(Message::Slow(gpu, query)) => lanes.push(Lane::start(road, gpu, &[query])?),
+                Ok(Message::Slow(gpu, query)) => workers.push(Worker::start(context, gpu, &[query])?),
                 Ok(Message::Reached(gpu)) => {
-                    roster.unreached.remove(&gpu);
-                    self.start_lanes(road, gpu, &mut lanes)?;
+                    devices.unreached.remove(&gpu);
+                    self.start_workers(context, gpu, &mut workers)?;
                 }
                 Ok(Message::Identified(gpu, answer)) => {
-                    roster.identified(gpu, answer);
-                    (self.send)(roster.list()?);
+                    devices.identified(gpu, answer);
+                    (self.send)(devices.list()?);
                 }
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 Ok(Message::Opened(_)) | Err(RecvTimeoutError::Timeout) => {}
@@ -216,35 +193,35 @@ impl Listener {
             if Instant::now() < next_look {
                 continue;
             }
-            self.look(road, &mut lanes)?;
+            self.look(context, &mut workers)?;
             looks = looks.saturating_add(1);
-            for gpu in roster.unreached.iter().filter(|_| looks == LOOKS) {
+            for gpu in devices.unreached.iter().filter(|_| looks == LOOKS) {
                 (self.send)(GpuEvent::Stalled(format!(
                     "NVML took over {:?} to open GPU {gpu}, whose samples are missing until it answers. {PERSISTENCE} \
                      makes it quick.",
-                    self.patience
+                    self.timeout
                 )));
             }
             next_look = Instant::now() + pause;
-            silence = if road.heard.swap(false, Relaxed) { Duration::ZERO } else { silence.saturating_add(pause) };
-            if silence > self.period.saturating_add(self.patience) && !std::mem::replace(&mut reported, true) {
+            silence = if context.heard.swap(false, Relaxed) { Duration::ZERO } else { silence.saturating_add(pause) };
+            if silence > self.period.saturating_add(self.timeout) && !std::mem::replace(&mut reported, true) {
                 (self.send)(GpuEvent::Absent(format!(
                     "NVML gave no answer for over {:?}, so GPU samples are missing; see what `nvidia-smi` and `dmesg` say",
-                    self.patience
+                    self.timeout
                 )));
             }
         }
     }
 
-    /// Frees the queries that wait behind a stuck one. A device never has more lanes than there are queries.
-    fn look(&self, road: &Road, lanes: &mut Vec<Lane>) -> Result<(), String> {
-        for at in 0..lanes.len() {
-            let gpu = lanes[at].gpu;
-            match lanes[at].look() {
+    /// Frees the queries that wait behind a stuck one. A device never has more workers than there are queries.
+    fn look(&self, context: &Context, workers: &mut Vec<Worker>) -> Result<(), String> {
+        for at in 0..workers.len() {
+            let gpu = workers[at].gpu;
+            match workers[at].look() {
                 Some((query, STUCK_LOOKS)) => {
-                    let others = lanes[at].give_up_all_but(road, query);
+                    let others = workers[at].give_up_all_but(context, query);
                     if !others.is_empty() {
-                        lanes.push(Lane::start(road, gpu, &others)?);
+                        workers.push(Worker::start(context, gpu, &others)?);
                     }
                 }
                 Some((query, STALLED_LOOKS)) => (self.send)(GpuEvent::Stalled(format!(
@@ -258,17 +235,12 @@ impl Listener {
     }
 }
 
-pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), String> {
-    let spawned = thread::Builder::new().name(name.into()).spawn(work);
-    spawned.map(drop).map_err(|error| format!("cannot start a thread for NVML ({error}); raise `ulimit -u`"))
-}
-
 #[cfg(test)]
 mod tests {
-    use std::sync::Barrier;
+    use std::{sync::Barrier, thread};
 
     use super::*;
-    use crate::samplers::Metric;
+    use crate::samplers::{GpuSample, Metric};
 
     #[derive(Clone, Copy)]
     enum Device {
@@ -330,8 +302,8 @@ mod tests {
 
     fn watch(open: impl FnOnce() -> Vec<Device> + Send + 'static) -> (Sampler, Receiver<GpuEvent>) {
         let (sender, events) = mpsc::channel();
-        let (period, patience) = (Duration::from_millis(5), Duration::from_secs(1));
-        (start(|| Ok(open()), period, patience, move |event| drop(sender.send(event))), events)
+        let (period, timeout) = (Duration::from_millis(5), Duration::from_secs(1));
+        (start(|| Ok(open()), period, timeout, move |event| drop(sender.send(event))), events)
     }
 
     #[test]
@@ -357,7 +329,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_query_gets_a_lane_of_its_own() {
+    fn a_slow_query_gets_a_worker_of_its_own() {
         let (_sampler, events) = watch(|| vec![Device::IsSlowOn(Query::Energy)]);
         let mut slow = samples(&events).filter(|sample| answers(sample, Query::Energy)).take(50);
         assert!(slow.any(|sample| sample.values.len() == 1));

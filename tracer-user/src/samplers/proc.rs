@@ -21,7 +21,7 @@ const PAUSE_PER_PROCESS: Duration = Duration::from_millis(15);
 /// Workers take turns, this many in a round, so that any number of them cannot slow the rounds down.
 const WORKERS_PER_ROUND: usize = 8;
 /// How long the end of a run waits for the last round.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// Linux 7 has 15.
 const MAX_MEMORY_LINES: usize = 32;
 
@@ -102,7 +102,7 @@ impl ProcSampler {
     pub fn finish(self) -> impl Iterator<Item = ProcEvent> {
         drop(self.added);
         let events = self.events;
-        std::iter::from_fn(move || events.recv_timeout(PATIENCE).ok())
+        std::iter::from_fn(move || events.recv_timeout(TIMEOUT).ok())
     }
 }
 

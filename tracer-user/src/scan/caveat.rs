@@ -1,4 +1,4 @@
-//! What a scan's verdicts must be read with.
+//! The reasons why a scan's verdicts may be wrong or incomplete.
 
 use std::fmt;
 

@@ -1,9 +1,11 @@
-//! Classes blocks by valgrind's definitions. It needs only the survey, so the target is running again by now.
+//! Classifies blocks as reachable or lost, by valgrind's definitions. It needs only the pointers that were found, so
+//! the process is running again by now.
 
 use super::{
     block::{Block, Kind},
     index::Index,
-    survey::{Survey, WORD},
+    memory::WORD,
+    pointers::Pointers,
 };
 use crate::model::{Class, Verdict};
 
@@ -33,11 +35,11 @@ struct Graph {
 }
 
 impl Graph {
-    fn new(blocks: &[Block], mut survey: Survey) -> Self {
-        survey.aliases.sort_unstable();
+    fn new(blocks: &[Block], mut pointers: Pointers) -> Self {
+        pointers.aliases.sort_unstable();
         let index = Index::new(blocks);
         let resolve = |word: u64| {
-            let aliases = &survey.aliases;
+            let aliases = &pointers.aliases;
             index.find(word).map(move |(number, exact)| {
                 let counts_as_start = || match blocks[number as usize].kind {
                     Kind::Mapped => true,
@@ -47,17 +49,17 @@ impl Graph {
                 Edge::new(number, exact || counts_as_start())
             })
         };
-        let mut roots: Vec<_> = survey.in_roots.iter().flat_map(|word| resolve(*word)).collect();
-        for &word in &survey.in_arena {
+        let mut roots: Vec<_> = pointers.in_roots.iter().flat_map(|word| resolve(*word)).collect();
+        for &word in &pointers.in_arena {
             roots.extend(resolve(word).filter(|edge| !is_next_chunk(word, &blocks[edge.block()])));
         }
         roots.extend(blocks.iter().zip(0..).filter(|(block, _)| block.uncertain).map(|(_, n)| Edge::new(n, true)));
         let (mut edges, mut bounds, mut start) = (Vec::new(), vec![0], 0);
-        for (holder, &end) in blocks.iter().zip(&survey.ends) {
+        for (holder, &end) in blocks.iter().zip(&pointers.ends) {
             // The driver also keeps data for the program, such as a callback's argument, which is on the host.
             let holds =
                 |edge: &Edge| !holder.is_record || matches!(blocks[edge.block()].kind, Kind::Heap | Kind::Mapped);
-            survey.in_blocks[start..end].iter().for_each(|word| edges.extend(resolve(*word).filter(holds)));
+            pointers.in_blocks[start..end].iter().for_each(|word| edges.extend(resolve(*word).filter(holds)));
             bounds.push(edges.len());
             start = end;
         }
@@ -75,8 +77,8 @@ fn is_next_chunk(word: u64, block: &Block) -> bool {
 }
 
 /// A verdict for each block, in order.
-pub fn classify(blocks: &[Block], survey: Survey) -> Vec<Verdict> {
-    let graph = Graph::new(blocks, survey);
+pub fn classify(blocks: &[Block], pointers: Pointers) -> Vec<Verdict> {
+    let graph = Graph::new(blocks, pointers);
     let mut classes = vec![Class::Definite; blocks.len()];
     mark_held(&graph, &mut classes);
     let indirect = gather_cliques(&graph, blocks, &mut classes);

@@ -1,9 +1,11 @@
+//! Finds the stale words on the stack of a thread that is exiting.
+//!
 //! The frames of `exit` lie where the program's own did a moment before, and leave some of their slots unwritten.
 //! Valgrind knows those slots to be undefined. Taken as roots, they would hide whatever the last calls leaked.
 
 use std::ops::Range;
 
-use super::{survey::WORD, threads::Thread};
+use super::{memory::WORD, threads::Thread};
 use crate::{symbols::Elf, target::Process};
 
 /// How far up the stack the return address into `exit` is looked for.

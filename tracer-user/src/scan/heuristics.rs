@@ -2,7 +2,7 @@
 
 use super::{
     block::Block,
-    survey::{Memory, WORD},
+    memory::{Memory, WORD},
 };
 
 /// The length, capacity and reference count that precede the characters of a copy-on-write `std::string`.

@@ -1,4 +1,4 @@
-//! Tells a leak from a cache: pauses a process, looks for pointers to its live blocks, and classes them.
+//! Tells a leak from a cache: pauses a process, looks for pointers to its live blocks, and classifies the blocks.
 
 mod block;
 mod caveat;
@@ -7,12 +7,13 @@ mod exit;
 mod failure;
 mod heuristics;
 mod index;
+mod memory;
 mod pages;
+mod pointers;
 mod ranges;
 mod regions;
 mod remote;
 mod roots;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -20,11 +21,11 @@ mod warden;
 
 use self::{
     block::{Block, Kind},
+    pointers::Pointers,
     ranges::Ranges,
     regions::Backing,
     remote::Remote,
     roots::Heap,
-    survey::Survey,
 };
 pub use self::{
     caveat::Caveat,
@@ -39,7 +40,7 @@ use crate::{
 /// All that is needed from a paused process.
 pub struct Reading {
     blocks: Vec<Block>,
-    survey: Survey,
+    pointers: Pointers,
     pub bytes_read: u64,
     /// Why, and how many bytes.
     pub skipped: Vec<(String, u64)>,
@@ -71,7 +72,7 @@ impl Reading {
         for leftovers in pause.threads.iter().filter_map(|thread| exit::leftovers(process, thread)) {
             plan.roots = plan.roots.without(leftovers.into_iter());
         }
-        let survey = survey::survey(&blocks, &plan, &mut remote)?;
+        let pointers = pointers::find(&blocks, &plan, &mut remote)?;
 
         let device_files = regions.iter().filter(|region| region.backing == Backing::Device && region.writable);
         let device_files: Ranges = device_files.map(|region| region.range.clone()).collect();
@@ -83,7 +84,7 @@ impl Reading {
         ];
         Ok(Self {
             blocks,
-            survey,
+            pointers,
             bytes_read: remote.bytes_read,
             skipped: skipped
                 .into_iter()
@@ -95,12 +96,12 @@ impl Reading {
     }
 
     pub fn verdicts(self) -> impl Iterator<Item = (LiveBlock, Verdict)> {
-        let Self { blocks, survey, caveats, .. } = self;
+        let Self { blocks, pointers, caveats, .. } = self;
         let has_gaps = caveats.contains(&Caveat::Swapped);
-        let verdicts = classify::classify(&blocks, survey);
+        let verdicts = classify::classify(&blocks, pointers);
         blocks.into_iter().zip(verdicts).filter(|(block, _)| !block.uncertain).map(move |(block, verdict)| {
-            let doubted = has_gaps && verdict.class != Class::Reachable;
-            let verdict = if doubted { Verdict { class: Class::Possible, indirect_bytes: 0 } } else { verdict };
+            let is_uncertain = has_gaps && verdict.class != Class::Reachable;
+            let verdict = if is_uncertain { Verdict { class: Class::Possible, indirect_bytes: 0 } } else { verdict };
             (block.live(), verdict)
         })
     }

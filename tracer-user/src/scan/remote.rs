@@ -5,10 +5,10 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Deadline, Failure,
+    memory::{Memory, WORD},
     pages::{PAGE, Pagemap, Pages},
     ranges::Ranges,
     regions::Region,
-    survey::{Memory, WORD},
 };
 use crate::{
     sys::memory::read_words,

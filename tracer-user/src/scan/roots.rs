@@ -5,10 +5,11 @@ use std::ops::Range;
 use super::{
     Failure,
     block::{Block, Kind, ranges_of},
+    memory::{Memory, WORD},
     pages::PAGE,
+    pointers::Plan,
     ranges::Ranges,
     regions::{Backing, Region},
-    survey::{Memory, Plan, WORD},
     threads::Thread,
 };
 

@@ -1,4 +1,4 @@
-//! The survey and the classes, on made-up memory.
+//! Tests the search for pointers and the classification of blocks, on made-up memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,8 +8,9 @@ use super::{
     Failure,
     block::{Block, Kind, mark_records, ranges_of},
     classify::classify,
+    memory::Memory,
+    pointers::{self, Plan},
     ranges::Ranges,
-    survey::{Memory, Plan, survey},
 };
 use crate::{
     model::Class::{self, Definite, Indirect, Possible, Reachable},
@@ -49,8 +50,8 @@ fn scan(blocks: &[Block], words: impl IntoIterator<Item = (u64, u64)>) -> Vec<(C
     let readable = Ranges::from_iter([ROOTS..ARENA + 0x1000, HEAP..2 * HEAP]);
     let roots = readable.without(ranges_of(blocks, Kind::Heap));
     let plan = Plan { readable, roots, arena: std::iter::once(ARENA..ARENA + 0x1000).collect(), registers: Vec::new() };
-    let survey = survey(blocks, &plan, &mut Words(words.into_iter().collect())).unwrap();
-    classify(blocks, survey).into_iter().map(|verdict| (verdict.class, verdict.indirect_bytes)).collect()
+    let pointers = pointers::find(blocks, &plan, &mut Words(words.into_iter().collect())).unwrap();
+    classify(blocks, pointers).into_iter().map(|verdict| (verdict.class, verdict.indirect_bytes)).collect()
 }
 
 #[test]

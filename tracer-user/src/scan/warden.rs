@@ -1,7 +1,7 @@
-//! The thread that holds a process with ptrace.
+//! The ptrace controller, [`Warden`]: the one thread that seizes, pauses and resumes a process.
 //!
-//! It does nothing slow, so it ends a pause on time whatever the scan is doing. It never detaches: the kernel lets a
-//! thread's tracees go when it ends, even those that would not stop, and just the same if gputrace is killed.
+//! It does nothing slow, so it ends a pause on time whatever the scan is doing. It never detaches. When a thread ends,
+//! the kernel releases its tracees, even those that would not stop, and it does the same if gputrace is killed.
 
 use std::{
     io,
@@ -104,7 +104,7 @@ impl Warden {
         self.send(Command::Follow(Box::new(on_exit)));
     }
 
-    /// A warden that does not follow its process can pause it once.
+    /// A controller that does not follow its process can pause it once.
     pub async fn pause(&self) -> Result<Pause, Unpaused> {
         let (reply, pause) = oneshot::channel();
         self.send(Command::Pause(reply));
@@ -128,7 +128,7 @@ impl Drop for Warden {
     }
 }
 
-/// The warden's own side.
+/// The state of the controller's thread.
 struct Post {
     threads: Threads,
     timeout: Duration,

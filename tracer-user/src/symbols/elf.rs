@@ -1,4 +1,4 @@
-//! An ELF file of the target's, mapped for reading.
+//! Reads the segments, sections and symbols of an ELF file that a traced process uses.
 
 use std::{
     fs::File,

@@ -1,4 +1,5 @@
-//! Looks names up on a thread of its own: reading a large file's debug information can take seconds.
+//! The symbolizer, [`Namer`]. It runs on a thread of its own, since reading a large file's debug information can take
+//! seconds.
 
 use std::{
     sync::{Arc, mpsc},
@@ -88,14 +89,14 @@ impl Namer {
         let _ = self.questions.send((process.clone(), job));
     }
 
-    /// Passes on answers until none has come for `patience`, showing progress. Returns how many questions are still open.
-    pub fn collect(&mut self, patience: Duration, mut found: impl FnMut(Answer)) -> usize {
+    /// Passes on answers until none has come for `timeout`, showing progress. Returns how many questions are still open.
+    pub fn collect(&mut self, timeout: Duration, mut found: impl FnMut(Answer)) -> usize {
         let asked = self.unanswered;
         let progress =
-            if patience.is_zero() || asked == 0 { Progress::default() } else { Progress::start("looking up names") };
+            if timeout.is_zero() || asked == 0 { Progress::default() } else { Progress::start("looking up names") };
         while self.unanswered != 0 {
             progress.set((asked - self.unanswered) as u64, asked as u64);
-            let Ok(answer) = self.answers.recv_timeout(patience) else { break };
+            let Ok(answer) = self.answers.recv_timeout(timeout) else { break };
             self.unanswered -= 1;
             answer.into_iter().for_each(&mut found);
         }

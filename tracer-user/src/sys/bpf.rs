@@ -113,13 +113,13 @@ pub fn link_uprobes(
 
 /// Issues a command that returns a descriptor. The pointers that `fill` stores must outlive this call.
 fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
-    // SAFETY: all plain integers.
+    // SAFETY: all members of the union are plain integers, for which zero is valid.
     let mut attr: bpf_attr = unsafe { mem::zeroed() };
     fill(&mut attr);
     loop {
         // SAFETY: the callers in this file store pointers with their true lengths.
         match unsafe { libc::syscall(libc::SYS_bpf, command as libc::c_int, &raw mut attr, size_of::<bpf_attr>()) } {
-            // SAFETY: a new descriptor, which nothing else owns.
+            // SAFETY: the descriptor is new, and nothing else owns it.
             fd @ 0.. => return Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
             // The verifier gives up when a signal comes.
             _ if io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN) => {}

@@ -1,7 +1,7 @@
 //! Starts child processes.
 //!
-//! A fork copies only the calling thread, so a lock that another thread held stays locked in the child for good. A child
-//! that goes on to run ordinary code therefore needs a parent with one thread, which [`OneThread`] stands for.
+//! A fork copies only the calling thread, so a lock that another thread held stays locked in the child for good. A
+//! child that goes on to run ordinary code therefore needs a parent with one thread, which [`OneThread`] stands for.
 
 use std::{
     ffi::CStr,

@@ -101,7 +101,7 @@ impl std::fmt::Debug for Bytes {
 
 // SAFETY: every variant points to shared memory that stays at its address while any clone lives.
 unsafe impl gimli::StableDeref for Bytes {}
-// SAFETY: as above.
+// SAFETY: a clone points to the same memory.
 unsafe impl gimli::CloneStableDeref for Bytes {}
 
 #[cfg(test)]

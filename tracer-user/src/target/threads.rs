@@ -1,4 +1,4 @@
-//! What can be seen of a thread without stopping it.
+//! Reads a thread's name, state and registers from `/proc`, without stopping it.
 
 use super::Process;
 

@@ -40,6 +40,8 @@ pub(super) fn writes(access: OpAccess) -> bool {
 }
 
 impl Decode for X86_64 {
+    const RETURN_BYTES: u64 = 1;
+
     /// See `uprobe_init_insn` in the kernel's `arch/x86/kernel/uprobes.c`. Linux 6.1 and 6.12 go by an AVX
     /// instruction's opcode byte alone, so they take `vpcmpeqd` for a jump, and skip it.
     fn takes_a_probe(code: &[u8]) -> bool {

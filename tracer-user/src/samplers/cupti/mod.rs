@@ -1,4 +1,4 @@
-//! What the helper of `run --gpu-timing` sends from inside each process, checked and typed.
+//! Receives, validates and decodes the CUPTI records that the helper of `run --gpu-timing` sends from each process.
 
 mod ring;
 mod socket;

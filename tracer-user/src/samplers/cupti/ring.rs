@@ -1,5 +1,5 @@
-//! Reads the ring buffer of `helpers/ring.h`, which the CUPTI helper fills. The traced process can overwrite any of it at
-//! any time, so nothing in it is trusted.
+//! Reads the ring buffer of `helpers/ring.h`, which the CUPTI helper fills. The traced process can overwrite any of it
+//! at any time, so nothing in it is trusted.
 
 use std::{
     fs::File,

@@ -1,7 +1,7 @@
-//! A thread that puts some queries to one device, once a period.
+//! A thread that makes some queries to one device, once a period.
 //!
-//! A thread for each query would cost more in wake-ups than the queries do. So they share a lane until one proves slow
-//! or gets stuck, and only then are they parted.
+//! A thread for each query would cost more in wake-ups than the queries do. So queries share a worker, and one gets a
+//! worker of its own only when it proves slow or gets stuck.
 
 use std::{
     convert::Infallible,
@@ -15,21 +15,21 @@ use std::{
 
 use super::{
     GpuEvent, GpuSample,
-    poll::{Message, Sink, Source, spawn},
     query::Query,
+    source::{Message, Sink, Source, spawn},
 };
 use crate::{mutex::lock, target::clock::now_ns};
 
-/// A query that takes this much longer than it should, [`SLOW_ROUNDS`] times in a row, gets a lane of its own.
+/// A query that takes this much longer than it should, [`SLOW_ROUNDS`] times in a row, gets a worker of its own.
 const SLOW: Duration = Duration::from_millis(10);
 const SLOW_ROUNDS: u8 = 3;
 
-/// What all lanes have in common.
+/// What all workers have in common.
 #[derive(Clone)]
-pub(super) struct Road {
+pub(super) struct Context {
     pub source: Arc<dyn Source>,
     pub out: Sender<Message>,
-    /// Samples go straight to it, which spares the listener a wake-up for each. A stuck lane does not keep it alive.
+    /// Samples go straight to it, so that they do not wake the supervisor. A stuck worker does not keep it alive.
     pub send: Weak<Sink>,
     /// Set by every sample.
     pub heard: Arc<AtomicBool>,
@@ -38,8 +38,8 @@ pub(super) struct Road {
     pub period: Duration,
 }
 
-impl Road {
-    /// Sends the answers that a lane holds, if it has any.
+impl Context {
+    /// Sends the answers that a worker holds, if it has any.
     fn deliver(&self, state: &Mutex<State>) {
         let sample = lock(state).take_sample();
         if let Some((sample, send)) = sample.zip(self.send.upgrade()) {
@@ -50,7 +50,7 @@ impl Road {
 }
 
 /// Dropping it ends the thread, once its query returns.
-pub(super) struct Lane {
+pub(super) struct Worker {
     pub gpu: u32,
     state: Arc<Mutex<State>>,
     _alive: Sender<Infallible>,
@@ -73,13 +73,13 @@ impl State {
     }
 }
 
-impl Lane {
-    pub fn start(road: &Road, gpu: u32, queries: &[Query]) -> Result<Self, String> {
+impl Worker {
+    pub fn start(context: &Context, gpu: u32, queries: &[Query]) -> Result<Self, String> {
         let queries = queries.iter().map(|query| (*query, 0)).collect();
         let sample = GpuSample { gpu, ..GpuSample::default() };
         let state = Arc::new(Mutex::new(State { queries, asking: None, sample }));
-        let (road, shared, (alive, stop)) = (road.clone(), state.clone(), mpsc::channel());
-        spawn(&format!("nvml-{gpu}"), move || drive(&road, gpu, &shared, &stop))?;
+        let (context, shared, (alive, stop)) = (context.clone(), state.clone(), mpsc::channel());
+        spawn(&format!("nvml-{gpu}"), move || drive(&context, gpu, &shared, &stop))?;
         Ok(Self { gpu, state, _alive: alive })
     }
 
@@ -92,31 +92,31 @@ impl Lane {
     }
 
     /// Leaves it only `stuck`. Sends the answers that it was holding, and returns its other queries.
-    pub fn give_up_all_but(&self, road: &Road, stuck: Query) -> Vec<Query> {
-        road.deliver(&self.state);
+    pub fn give_up_all_but(&self, context: &Context, stuck: Query) -> Vec<Query> {
+        context.deliver(&self.state);
         lock(&self.state).queries.extract_if(.., |(query, _)| *query != stuck).map(|(query, _)| query).collect()
     }
 }
 
-fn drive(road: &Road, gpu: u32, state: &Mutex<State>, stop: &Receiver<Infallible>) {
+fn drive(context: &Context, gpu: u32, state: &Mutex<State>, stop: &Receiver<Infallible>) {
     let mut answer = GpuSample::default();
     loop {
         let round = lock(state).queries.clone();
         for (query, _) in round {
             if !query.measures_for().is_zero() {
-                road.deliver(state);
+                context.deliver(state);
             }
-            ask(road, gpu, query, state, &mut answer);
+            ask(context, gpu, query, state, &mut answer);
         }
-        road.deliver(state);
-        let late = Duration::from_nanos((road.epoch.elapsed().as_nanos() % road.period.as_nanos().max(1)) as u64);
-        if stop.recv_timeout(road.period.saturating_sub(late)) == Err(RecvTimeoutError::Disconnected) {
+        context.deliver(state);
+        let late = Duration::from_nanos((context.epoch.elapsed().as_nanos() % context.period.as_nanos().max(1)) as u64);
+        if stop.recv_timeout(context.period.saturating_sub(late)) == Err(RecvTimeoutError::Disconnected) {
             return;
         }
     }
 }
 
-fn ask(road: &Road, gpu: u32, query: Query, state: &Mutex<State>, answer: &mut GpuSample) {
+fn ask(context: &Context, gpu: u32, query: Query, state: &Mutex<State>, answer: &mut GpuSample) {
     {
         let mut state = lock(state);
         if !state.queries.iter().any(|(own, _)| *own == query) {
@@ -125,7 +125,7 @@ fn ask(road: &Road, gpu: u32, query: Query, state: &Mutex<State>, answer: &mut G
         state.asking = Some((query, 0));
     }
     let started = Instant::now();
-    road.source.ask(gpu, query, answer);
+    context.source.ask(gpu, query, answer);
     let was_slow = started.elapsed() >= query.measures_for() + SLOW;
 
     let State { queries, asking, sample } = &mut *lock(state);
@@ -136,6 +136,6 @@ fn ask(road: &Road, gpu: u32, query: Query, state: &Mutex<State>, answer: &mut G
     queries[at].1 = if was_slow { queries[at].1 + 1 } else { 0 };
     if queries[at].1 == SLOW_ROUNDS {
         queries.remove(at);
-        let _ = road.out.send(Message::Slow(gpu, query));
+        let _ = context.out.send(Message::Slow(gpu, query));
     }
 }

@@ -1,4 +1,5 @@
-//! The part of a scan that needs the pause: one pass over memory, in order, that keeps the words that may be pointers.
+//! Reads the memory of a paused process once, in order, and keeps the words that may point to a block. This is the only
+//! part of a scan that needs the pause.
 
 use std::ops::Range;
 
@@ -6,22 +7,15 @@ use super::{
     Failure,
     block::{Block, Kind},
     heuristics,
+    memory::{Memory, WORD},
     ranges::Ranges,
 };
 
-pub const WORD: u64 = 8;
 /// Read at once: enough to make the system call's cost vanish, and little enough to stay in the cache.
 const WINDOW_BYTES: u64 = 256 << 10;
 /// The sieve has a bit for each MiB, and wraps around after a TiB.
 const SIEVE_SHIFT: u32 = 20;
 const SIEVE_BITS: u64 = 1 << 20;
-
-pub trait Memory {
-    /// What cannot be read comes back as zeros.
-    fn read(&mut self, address: u64, words: &mut [u64]) -> Result<(), Failure>;
-    /// Whether `address` looks like that of a C++ table of virtual functions.
-    fn is_vtable(&mut self, address: u64) -> bool;
-}
 
 /// Where to look.
 #[derive(Debug, Default)]
@@ -37,7 +31,7 @@ pub struct Plan {
 
 /// Words that may point to a block.
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct Pointers {
     pub in_roots: Vec<u64>,
     pub in_arena: Vec<u64>,
     /// Block after block.
@@ -49,33 +43,33 @@ pub struct Survey {
 }
 
 /// The blocks are in order of address.
-pub fn survey(blocks: &[Block], plan: &Plan, memory: &mut impl Memory) -> Result<Survey, Failure> {
+pub fn find(blocks: &[Block], plan: &Plan, memory: &mut impl Memory) -> Result<Pointers, Failure> {
     let sieve = Sieve::new(blocks);
     let mut window = Window { readable: &plan.readable, memory, held: 0..0, words: Vec::new() };
-    let mut survey = Survey { ends: Vec::with_capacity(blocks.len()), ..Survey::default() };
-    sieve.sift(&plan.registers, &mut survey.in_roots);
+    let mut pointers = Pointers { ends: Vec::with_capacity(blocks.len()), ..Pointers::default() };
+    sieve.sift(&plan.registers, &mut pointers.in_roots);
     for range in plan.arena.iter() {
-        window.visit(range, |_, words, _| sieve.sift(words, &mut survey.in_arena))?;
+        window.visit(range, |_, words, _| sieve.sift(words, &mut pointers.in_arena))?;
     }
     let roots = plan.roots.without(plan.arena.iter());
     let mut roots = roots.iter().peekable();
     for block in blocks {
         while let Some(root) = roots.next_if(|root| root.start < block.address) {
-            window.visit(root, |_, words, _| sieve.sift(words, &mut survey.in_roots))?;
+            window.visit(root, |_, words, _| sieve.sift(words, &mut pointers.in_roots))?;
         }
         if block.kind == Kind::Heap {
             let mut shape = heuristics::Shape::of(block);
             window.visit(block.range(), |address, words, memory| {
-                sieve.sift(words, &mut survey.in_blocks);
-                shape.find_aliases(address, words, memory, &mut survey.aliases);
+                sieve.sift(words, &mut pointers.in_blocks);
+                shape.find_aliases(address, words, memory, &mut pointers.aliases);
             })?;
         }
-        survey.ends.push(survey.in_blocks.len());
+        pointers.ends.push(pointers.in_blocks.len());
     }
     for root in roots {
-        window.visit(root, |_, words, _| sieve.sift(words, &mut survey.in_roots))?;
+        window.visit(root, |_, words, _| sieve.sift(words, &mut pointers.in_roots))?;
     }
-    Ok(survey)
+    Ok(pointers)
 }
 
 /// Rules out most words that point to no block, without a look-up.
