@@ -1,4 +1,4 @@
-//! What the running kernel is like, from its BTF.
+//! Reads the running kernel's struct offsets and features from its BTF.
 
 mod btf;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gputrace_ebpf::{control::KernelLayout, regions::SchedulerLayout};
 
 use self::btf::Btf;
-use crate::arch;
+use crate::arch::{Arch, Native};
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -34,14 +34,15 @@ impl Kernel {
         let types = Btf::parse(&bytes).with_context(|| format!("{BTF_PATH} is not in a format that gputrace knows"))?;
         let layout = types.layout().with_context(|| {
             format!(
-                "Linux {} lacks a struct member that gputrace reads. It needs Linux 6.1 or later on x86-64",
-                release()
+                "Linux {} lacks a struct member that gputrace reads. It needs Linux 6.1 or later on {}",
+                release(),
+                Native::NAME
             )
         })?;
         Ok(Self {
             layout,
             scheduler: types.scheduler(),
-            has_uretprobe_call: arch::URETPROBE_FUNCTIONS.iter().any(|name| types.has(name)),
+            has_uretprobe_call: Native::URETPROBE_FUNCTIONS.iter().any(|name| types.has(name)),
         })
     }
 }
@@ -65,7 +66,7 @@ impl Btf<'_> {
             return_address: self.offset("return_instance", "orig_ret_vaddr")?,
             binprm_interp: self.offset("linux_binprm", "interp")?,
             task_fsbase: self.offset("task_struct", "thread")?
-                + self.offset("thread_struct", arch::THREAD_POINTER_MEMBER)?,
+                + self.offset("thread_struct", Native::THREAD_POINTER_MEMBER)?,
             mm_start_stack: self.offset("mm_struct", "start_stack")?,
             pid_level: self.offset("pid", "level")?,
             pid_numbers: self.offset("pid", "numbers")?,
