@@ -3,7 +3,6 @@
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::text;
 
@@ -23,17 +22,9 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(decode(&bytes))
 }
 
-/// UTF-8, or the UTF-16 that Windows tools write, with any kind of line ending made `\n`.
+/// UTF-8, or what a byte-order mark says, with any kind of line ending made `\n`.
 pub fn decode(bytes: &[u8]) -> String {
-    // A byte-order mark overrides this guess.
-    let encoding = match bytes {
-        [1..=0xff, 0, ..] => UTF_16LE,
-        [0, 1..=0xff, ..] => UTF_16BE,
-        _ => UTF_8,
-    };
-    let (text, ..) = encoding.decode(bytes);
-    // A newline that `echo` has appended to UTF-16 is half a character.
-    let text = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     // Files that were joined have a byte-order mark each.
     text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "")
 }

@@ -48,7 +48,8 @@ pub fn rules(text: &str, file: &str) -> Result<Vec<Rule>, SyntaxError> {
     let mut rules = Vec::new();
     while let Some(open) = lines.next() {
         if open.1 != "{" {
-            return Err(error(unexpected(open, "Start each suppression with { on a line of its own")));
+            let fix = "Start each suppression with { on a line of its own, in UTF-8 or with a byte-order mark";
+            return Err(error(unexpected(open, fix)));
         }
         let mut body = Vec::new();
         loop {

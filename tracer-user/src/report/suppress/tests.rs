@@ -145,8 +145,14 @@ fn a_file_loads_the_same_however_it_was_saved() {
         for opening in ["{", "\u{feff}{", "\u{feff}\n{"] {
             let text = clean.replace('\n', ending).replace('{', opening);
             let wide = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
-            for bytes in [text.trim_end().as_bytes(), &wide(u16::to_le_bytes), &wide(u16::to_be_bytes)] {
-                assert_eq!(load(bytes), expected, "{text:?}");
+            assert_eq!(load(text.trim_end().as_bytes()), expected, "{text:?}");
+            for bytes in [wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+                if text.starts_with('\u{feff}') {
+                    assert_eq!(load(&bytes), expected, "{text:?}");
+                } else {
+                    let refusal = parse::rules(&file::decode(&bytes), "rules").unwrap_err().to_string();
+                    assert!(refusal.contains("with a byte-order mark"), "{refusal}");
+                }
             }
         }
     }
