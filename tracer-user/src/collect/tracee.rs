@@ -21,6 +21,7 @@ use super::{
     stacks::Addresses,
 };
 use crate::{
+    arch::{Arch, Native},
     probes::{Coverage, Links, Optional, Tracer},
     symbols::{AddressSpace, ElfCache},
     target::{self, Pid, Process, ProcessId},
@@ -194,7 +195,8 @@ impl Tracee {
         }
         for (mapping, error) in failures {
             if error.kind() == io::ErrorKind::Unsupported && Some(&mapping.path) == self.process.executable().as_ref() {
-                bail!("PID {} is not an x86-64 program, and gputrace traces no other kind", self.process.pid());
+                let (pid, processor) = (self.process.pid(), Native::NAME);
+                bail!("PID {pid} is not an {processor} program, and gputrace traces no other kind");
             }
             self.note_unusable(&mapping.path, &error, sink);
         }

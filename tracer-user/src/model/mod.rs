@@ -47,7 +47,6 @@ mod trend;
 
 use std::collections::BTreeMap;
 
-pub(crate) use self::kernels::NodeCounts;
 pub use self::{
     combine::{Filter, FilterError, MergeError},
     copies::{BehindWork, HostMemory, TransferKey, TransferKind, Transfers},
@@ -61,7 +60,7 @@ pub use self::{
     interval::{
         CallStats, Function, Gauge, Interval, LaunchKey, Launches, Level, Overhead, Quality, TimeSpent, Traffic,
     },
-    kernels::{Gap, GraphWork, KernelFacts, Nodes, Replays},
+    kernels::{Gap, GraphWork, KernelFacts, NodeCounts, Nodes, Replays},
     latency::{Latency, SIGNIFICANT_DIGITS},
     memory::{Amount, Churn, Class, Holdings, LedgerKey, Log2Histogram, Site, SiteId, Totals},
     meta::{Combined, Meta, Run, ScanSummary},

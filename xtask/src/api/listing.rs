@@ -15,11 +15,24 @@ pub fn of(library: &Value, released: &BTreeSet<&str>) -> BTreeSet<String> {
     listing.find_paths(&library["root"], "");
     let was_released = |path: &&String| released.contains(format!("{path}: type").as_str());
     let main_path = |paths: &BTreeSet<String>| paths.iter().find(was_released).or(paths.first()).cloned();
-    let names = Names(listing.paths.iter().filter_map(|(id, paths)| Some((*id, main_path(paths)?))).collect());
+    let paths = listing.paths.iter().filter_map(|(id, paths)| Some((*id, main_path(paths)?))).collect();
+    let mut names = Names { paths, arguments: BTreeMap::new() };
     for (id, paths) in listing.paths.clone() {
         let item = listing.item(&id.into());
         paths.iter().for_each(|path| listing.describe(path, item, &names));
-        listing.describe_members(&names.0[&id], item, &names);
+        listing.describe_members(&names.paths[&id], item, &names);
+
+        // An alias for one instance of a generic struct can take the place of a plain struct.
+        let instance = &item["inner"]["type_alias"]["type"]["resolved_path"];
+        let generic = listing.item(&instance["id"]);
+        if let Some(definition) = generic["inner"].get("struct") {
+            let parameters = all(&definition["generics"]["params"]).map(|it| variant(&it["name"]).0.to_owned());
+            let arguments = all(&instance["args"]["angle_bracketed"]["args"]).map(|it| names.of_type(&it["type"]));
+            names.arguments = parameters.zip(arguments).collect();
+            paths.iter().for_each(|path| listing.describe(path, generic, &names));
+            listing.describe_members(&names.paths[&id], generic, &names);
+            names.arguments.clear();
+        }
     }
     listing.lines
 }
@@ -142,6 +155,19 @@ mod tests {
         ] {
             assert_eq!(broken_by(&RELEASED.replace(old, new)), [broken]);
         }
+    }
+
+    #[test]
+    fn a_struct_may_become_an_instance_of_a_generic_one() {
+        let instance = |count: &str| {
+            let generic = RELEASED.replace("Row { pub count: u64", "Of<T> { pub count: T");
+            generic.replace(
+                "pub use crate::inner::Row;",
+                &format!("pub use crate::inner::Of; pub type Row = Of<{count}>;"),
+            )
+        };
+        assert_eq!(broken_by(&instance("u64")), [""; 0]);
+        assert_eq!(broken_by(&instance("u32")), ["table::Row::count: field u64"]);
     }
 
     #[test]

@@ -14,8 +14,12 @@ pub fn all(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// The path by which each public item of the library is written, by its id.
-pub struct Names(pub BTreeMap<u64, String>);
+pub struct Names {
+    /// The path by which each public item of the library is written, by its id.
+    pub paths: BTreeMap<u64, String>,
+    /// What the alias that is being described gives each generic parameter.
+    pub arguments: BTreeMap<String, String>,
+}
 
 impl Names {
     pub fn of_type(&self, value: &Value) -> String {
@@ -23,7 +27,8 @@ impl Names {
         let mutable = if inner["is_mutable"] == true { "mut " } else { "" };
         match kind {
             "resolved_path" => self.of_path(inner),
-            "generic" | "primitive" => inner.as_str().unwrap_or_default().into(),
+            "generic" if let Some(argument) = self.arguments.get(variant(inner).0) => argument.clone(),
+            "generic" | "primitive" => variant(inner).0.into(),
             "borrowed_ref" => format!("&{mutable}{}", self.of_type(&inner["type"])),
             "raw_pointer" => format!("*{mutable}{}", self.of_type(&inner["type"])),
             "tuple" => format!("({})", self.of_types(all(inner))),
@@ -45,7 +50,7 @@ impl Names {
 
     /// A type or a trait with its arguments. One that has no public path here goes by its last name.
     pub fn of_path(&self, path: &Value) -> String {
-        let own = path["id"].as_u64().and_then(|id| self.0.get(&id)).map(String::as_str);
+        let own = path["id"].as_u64().and_then(|id| self.paths.get(&id)).map(String::as_str);
         let name = own.or_else(|| path["path"].as_str()?.rsplit("::").next()).unwrap_or_default();
         let (kind, inner) = variant(&path["args"]);
         if kind == "parenthesized" {
