@@ -239,7 +239,7 @@ impl Session {
         let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
 
         let ending = self.follow(&keeper, !show_ui).await;
-        self.drain_sources();
+        self.sources.nvml.drain(&mut self.fold);
         let end_ns = now_ns();
         self.collector.budget = None;
         self.scan(None, Occasion::Last).await;
@@ -310,8 +310,8 @@ impl Session {
                     }
                 }
                 Some(input) = self.inputs.recv() => {
-                    // A mark and a scan read batches too.
-                    self.drain_sources();
+                    // A mark and a scan read batches too. The other sources can wait, and a paused target cannot.
+                    self.sources.nvml.drain(&mut self.fold);
                     match input {
                         Input::Mark => self.mark(keeper, is_headless).await,
                         Input::Scan => self.scan(None, Occasion::Requested).await,

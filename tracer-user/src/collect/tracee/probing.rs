@@ -14,7 +14,7 @@ use crate::{
     },
     probes::{
         Hazard, Survey, Tracer,
-        api::{LIBRARIES, Layer, cuda},
+        api::{LIBRARIES, Layer},
     },
     symbols::{Elf, ElfCache, Module},
     text,
@@ -48,8 +48,7 @@ impl Tracee {
         self.avoid_hazards(&files, tracer);
         // A large library takes tens of milliseconds to survey, and no other should wait for that.
         let mut by_urgency: Vec<_> = files.iter().collect();
-        let is_cuda = |name| cuda::RUNTIME.has_file(name) || cuda::DRIVER.has_file(name);
-        by_urgency.sort_by_key(|elf| (!is_cuda(elf.file_name()), elf.data().len()));
+        by_urgency.sort_by_key(|elf| (!elf.file_name().starts_with("libcuda"), elf.data().len()));
         let mut outcome = Ok(());
         for elf in by_urgency {
             outcome = outcome.and(self.cover_file(elf, tracer, since_ns, sink));
