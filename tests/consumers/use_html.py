@@ -145,7 +145,8 @@ def try_layout(page: Page) -> dict[str, Any]:
 
 
 def try_phone(page: Page) -> dict[str, Any]:
-    arrows, overflow, headings = [], [], {}
+    arrows, overflow = [], []
+    headings: dict[str, Any] = {}
     for tab in page.evaluate("all('a', bar).map((link) => link.hash.slice(1))"):
         show(page, tab)
         arrows.append(page.evaluate("['::before', '::after'].map((end) => getComputedStyle(bar, end).visibility === 'visible')"))

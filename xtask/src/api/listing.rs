@@ -90,11 +90,17 @@ impl<'a> Listing<'a> {
     }
 
     fn describe_members(&mut self, path: &str, item: &'a Value, names: &Names) {
-        let (_, inner) = variant(&item["inner"]);
+        let (kind, inner) = variant(&item["inner"]);
         let (_, fields) = variant(&inner["kind"]);
         let mut members: Vec<_> =
             [fields, &fields["fields"], &inner["variants"], &inner["items"]].into_iter().flat_map(all).collect();
-        for block in all(&inner["impls"]).map(|id| &self.item(id)["inner"]["impl"]).collect::<Vec<_>>() {
+        let mut blocks: Vec<_> = all(&inner["impls"]).map(|id| &self.item(id)["inner"]["impl"]).collect();
+        if kind == "type_alias" {
+            // rustdoc does not list the blocks that are written for an alias.
+            let every = self.index.as_object().into_iter().flatten().map(|(_, it)| &it["inner"]["impl"]);
+            blocks.extend(every.filter(|block| block["for"]["resolved_path"]["id"] == item["id"]));
+        }
+        for block in blocks {
             if block["trait"].is_null() {
                 members.extend(all(&block["items"]));
             } else if block["is_synthetic"] == false && block["blanket_impl"].is_null() {
