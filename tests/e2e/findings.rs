@@ -29,7 +29,7 @@ impl Habits {
         let report = harness::wait_for(what, || {
             std::thread::sleep(std::time::Duration::from_millis(250));
             let report = Report::of(&self.0.capture).ok().inspect(|report| last = report["findings"].clone());
-            Ok(report.filter(&is_ready))
+            Ok(report.filter(|report| is_ready(report) && has_its_names(report)))
         });
         self.0.finish()?;
         report.map_err(|error| error.context(format!("the last findings were {last:#}")))
@@ -51,6 +51,12 @@ impl Habits {
         assert_eq!(kinds(&report), expected.iter().copied().collect(), "{:#}", report["findings"]);
         Ok(report)
     }
+}
+
+/// Names are looked up on a thread of their own, so a capture that is still being written can lack them.
+fn has_its_names(report: &Report) -> bool {
+    let mut frames = rows(&report["findings"]).iter().flat_map(harness::frames);
+    frames.all(|frame| frame["module"] != "habits" || frame["function"].is_string())
 }
 
 fn kinds(report: &Report) -> BTreeSet<&str> {
