@@ -3,6 +3,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use super::needed;
 use crate::{
     probes::api::{LIBRARIES, cuda},
     symbols::{AddressSpace, Elf, ElfCache},
@@ -28,7 +29,7 @@ pub fn expected(process: &Process, space: &AddressSpace, files: &mut ElfCache) -
         name.starts_with("python") || name.starts_with("libpython")
     });
 
-    let mut open = |path: &Path| files.open(process.open_path(path).ok()?, &path.to_string_lossy()).ok();
+    let mut open = |path: &Path| needed::open(process, path, files);
     let mut found = Vec::new();
     for name in [cuda::DRIVER_SONAME].into_iter().chain(cuda::RUNTIME_SONAMES.into_iter().filter(|_| is_python)) {
         if elves().all(|elf| elf.soname() != Some(name.as_bytes())) {

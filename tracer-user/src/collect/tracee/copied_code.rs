@@ -131,14 +131,15 @@ impl Tracee {
         tracer: &mut Tracer,
         sink: &mut impl Sink,
     ) -> bool {
+        let program = self.process.executable();
         // A program that has Python linked in may have any name.
         let is_python = |elf: &&Arc<Elf>| {
             let exports_interpreter =
                 || elf.symbols().take_while(|it| it.exported).any(|it| it.name_starts_with(b"_PyRuntime\0"));
-            elf.file_name().starts_with("libpython") || (self.is_program(elf) && exports_interpreter())
+            elf.file_name().starts_with("libpython")
+                || (program.as_deref() == Some(Path::new(&*elf.path)) && exports_interpreter())
         };
-        let interpreters: Vec<_> = files.iter().filter(|_| tracer.options.python).filter(is_python).collect();
-        interpreters.into_iter().any(|elf| self.may_be_copied(elf, tracer, sink))
+        tracer.options.python && files.iter().filter(is_python).any(|elf| self.may_be_copied(elf, tracer, sink))
     }
 
     fn is_program(&self, elf: &Elf) -> bool {
