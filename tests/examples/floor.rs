@@ -30,7 +30,7 @@ fn main() -> Result<()> {
 fn attach(tracer: &mut Tracer, pid: Pid, path: &str, symbols: &[String]) -> Result<Links> {
     let elf = Elf::open(File::open(path)?, path)?;
     // With `host` set, the tracer would also watch system calls, which is no part of the floor.
-    let survey = gputrace::probes::Survey::of(&elf, &Options { host: true, ..Options::default() });
+    let survey = gputrace::probes::ProbePlan::of(&elf, &Options { host: true, ..Options::default() });
     let named = |symbol: &String| {
         let site = survey.sites.iter().chain(&survey.host_sites).find(|site| site.symbols.contains(symbol));
         site.filter(|site| site.probe_address().is_some()).with_context(|| format!("{path} has no {symbol} to probe"))

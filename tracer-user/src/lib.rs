@@ -1,8 +1,8 @@
 //! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
 //!
 //! ```text
-//! arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture,
-//! report, export, tui, serve, session, selftest, cli
+//! deprecated, arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture,
+//! topics, report, export, tui, serve, session, selftest, cli
 //! ```
 
 #![deny(unsafe_code)]
@@ -11,6 +11,7 @@ mod arch;
 pub mod capture;
 pub mod cli;
 pub mod collect;
+mod deprecated;
 pub mod export;
 #[cfg(test)]
 mod fuzz;
@@ -30,6 +31,7 @@ pub mod symbols;
 mod sys;
 pub mod target;
 pub mod text;
+mod topics;
 pub mod tui;
 
 /// Property tests run the same cases every time.

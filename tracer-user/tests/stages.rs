@@ -87,7 +87,9 @@ fn no_stage_imports_a_later_one() {
     for file in sources(&root) {
         let path = file.strip_prefix(&root).unwrap().with_extension("");
         let stage = path.iter().next().unwrap().to_str().unwrap();
-        if ["lib", "main"].contains(&stage) || for_tests.iter().any(|module| root.join(&path).starts_with(module)) {
+        if ["lib", "main", "deprecated"].contains(&stage)
+            || for_tests.iter().any(|module| root.join(&path).starts_with(module))
+        {
             continue;
         }
         let later = later_imports(&order, &path, &fs::read_to_string(&file).unwrap());

@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::ignore_closed_pipe;
 use crate::{
     collect::ahead,
-    probes::{self, Hazard, Kernel, Links, Placement, Survey, Tracer},
+    probes::{self, Hazard, Kernel, Links, Placement, ProbePlan, Tracer},
     samplers,
     symbols::{AddressSpace, Elf, ElfCache},
     target::{Pid, Process, Ptracer},
@@ -82,7 +82,7 @@ fn check_process(page: &mut Page, process: &Process, host: bool) {
     for (mapping, error) in space.update(process, process.mappings().unwrap_or_default(), &mut files) {
         page.line("unreadable", format_args!("{}: {error}", mapping.path.display()));
     }
-    let surveys: Vec<_> = space.modules().map(|module| (&module.elf, Survey::of(&module.elf, options))).collect();
+    let surveys: Vec<_> = space.modules().map(|module| (&module.elf, ProbePlan::of(&module.elf, options))).collect();
     let hazard = Kernel::inspect().map(|kernel| Hazard::of(process, surveys.iter().map(|(_, survey)| survey), &kernel));
     page.line(
         "return probes",
@@ -107,11 +107,11 @@ fn check_process(page: &mut Page, process: &Process, host: bool) {
         list_sites(page, elf, survey, "");
     }
     for elf in ahead::expected(process, &space, &mut files) {
-        list_sites(page, &elf, &Survey::of(&elf, options), ", not loaded yet and probed ahead");
+        list_sites(page, &elf, &ProbePlan::of(&elf, options), ", not loaded yet and probed ahead");
     }
 }
 
-fn list_sites(page: &mut Page, elf: &Elf, survey: &Survey, remark: &str) {
+fn list_sites(page: &mut Page, elf: &Elf, survey: &ProbePlan, remark: &str) {
     if !survey.has_sites() && survey.uncovered.is_empty() {
         return;
     }

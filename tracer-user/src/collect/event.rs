@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 pub use super::memory::{Home, Location as MemoryLocation, MemoryAction, PoolAction};
 pub use super::nodes::{NodeCall, NodeWork};
-pub use super::task_event::{Flight, Happening, Opener, TaskEvent};
+pub use super::task_event::{Flight, Opener, RegionEvent, TaskEvent};
 pub use super::tensors::{PyTorch, TensorAction, TensorChange, TensorTracing};
+pub use crate::deprecated::event::*;
 pub use crate::symbols::KernelId;
 use crate::{
     probes::api::{Direction, GraphOp, Layer, NOT_READY, Row, Space},

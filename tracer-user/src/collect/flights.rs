@@ -21,7 +21,7 @@ use super::{
 use crate::{
     probes::api::{self, Row},
     symbols::StackId,
-    target::{Glimpse, Memory, ProcessId, Sampler},
+    target::{Memory, ProcessId, Sampler, ThreadRegisters},
 };
 
 /// A younger call is not waiting for anything yet.
@@ -105,7 +105,7 @@ impl Threads {
             return;
         }
         for thread in viewer.tracee.process.thread_ids().into_iter().take(MAX_THREADS) {
-            match viewer.tracee.process.glimpse_asleep(thread) {
+            match viewer.tracee.process.registers_if_asleep(thread) {
                 Some(glimpse) => self.early.extend(viewer.early(thread, &glimpse)),
                 None => self.samplers.extend(Sampler::start(thread).map(|sampler| (thread, sampler))),
             }
@@ -116,7 +116,9 @@ impl Threads {
         let deadline = Instant::now() + patience;
         self.samplers.retain(|(thread, sampler)| {
             let sample = sampler.sample(deadline.saturating_duration_since(Instant::now()));
-            let Some(glimpse) = sample.or_else(|| viewer.tracee.process.glimpse_asleep(*thread)) else { return true };
+            let Some(glimpse) = sample.or_else(|| viewer.tracee.process.registers_if_asleep(*thread)) else {
+                return true;
+            };
             self.early.extend(viewer.early(*thread, &glimpse));
             false
         });
@@ -149,7 +151,7 @@ impl<S: Sink> Viewer<'_, '_, S> {
         Some(Flight { thread, row, start_ns: watch.start_ns, seen_ns, before_attach: None, running, stack: last.1 })
     }
 
-    fn early(&mut self, thread: u32, glimpse: &Glimpse) -> Option<Early> {
+    fn early(&mut self, thread: u32, glimpse: &ThreadRegisters) -> Option<Early> {
         let (row, frames, end) = self.call_around(glimpse)?;
         let process = self.tracee.process.clone();
         let name = if thread == process.pid().0 { Some(MAIN_THREAD.into()) } else { process.thread_name(thread) };
@@ -171,7 +173,7 @@ impl<S: Sink> Viewer<'_, '_, S> {
         if early.flight.running.is_none() || self.memory.word(early.caller.sp - 8) != Some(early.caller.pc + 1) {
             return false;
         }
-        let glimpse = process.glimpse_asleep(thread).or_else(|| early.sampler.as_ref()?.sample(Duration::ZERO));
+        let glimpse = process.registers_if_asleep(thread).or_else(|| early.sampler.as_ref()?.sample(Duration::ZERO));
         if glimpse.is_some() || early.sampler.is_none() {
             early.sampler = Sampler::start(thread).filter(|_| early.flight.running == Some(true));
         }
@@ -180,7 +182,7 @@ impl<S: Sink> Viewer<'_, '_, S> {
     }
 
     /// The outermost CUDA function on a thread's stack, and the frames of its callers.
-    fn call_around(&mut self, glimpse: &Glimpse) -> Option<(&'static Row, Vec<Registers>, End)> {
+    fn call_around(&mut self, glimpse: &ThreadRegisters) -> Option<(&'static Row, Vec<Registers>, End)> {
         let top = Registers { pc: glimpse.pc, sp: glimpse.sp, bp: glimpse.bp.unwrap_or(0) };
         let (mut frames, end) = self.walk(top, &glimpse.stack, glimpse.bp.is_none());
         let (at, row) = frames.iter().enumerate().rev().find_map(|(at, frame)| Some((at, self.row_at(frame.pc)?)))?;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     probes::api::{Kind, layouts::IMAGE_HEAD_OFFSETS},
-    symbols::{Code, FileId, Image, Namer, Question, StackId, demangle},
+    symbols::{Code, FileId, Image, Question, StackId, Symbolizer, demangle},
     target::ProcessId,
 };
 
@@ -163,10 +163,10 @@ impl Kernels {
         &mut self,
         tracee: &mut Tracee,
         call: &record::Call,
-        namer: &mut Namer,
+        symbolizer: &mut Symbolizer,
         sink: &mut impl Sink,
     ) -> KernelId {
-        self.of_handle(tracee, call.value(slot::HANDLE).unwrap_or(0), call, namer, sink)
+        self.of_handle(tracee, call.value(slot::HANDLE).unwrap_or(0), call, symbolizer, sink)
     }
 
     #[inline]
@@ -175,7 +175,7 @@ impl Kernels {
         tracee: &mut Tracee,
         handle: u64,
         call: &record::Call,
-        namer: &mut Namer,
+        symbolizer: &mut Symbolizer,
         sink: &mut impl Sink,
     ) -> KernelId {
         if let Some(kernel) = tracee.handles.launched.get(&handle) {
@@ -185,8 +185,8 @@ impl Kernels {
         // also remembered under what the handle stands for.
         let origin = tracee.handles.origin(handle);
         let known = tracee.handles.launched.get(&origin).copied();
-        let kernel =
-            known.unwrap_or_else(|| self.identify(tracee, handle, origin, call.caller.wrapping_sub(1), namer, sink));
+        let kernel = known
+            .unwrap_or_else(|| self.identify(tracee, handle, origin, call.caller.wrapping_sub(1), symbolizer, sink));
         tracee.handles.launched.extend([(origin, kernel), (handle, kernel)]);
         kernel
     }
@@ -203,18 +203,18 @@ impl Kernels {
         handle: u64,
         origin: u64,
         caller: u64,
-        namer: &mut Namer,
+        symbolizer: &mut Symbolizer,
         sink: &mut impl Sink,
     ) -> KernelId {
         match tracee.handles.bindings.get(&origin) {
             Some(Binding::Named(name, image)) => {
-                return self.in_image(tracee, name.clone(), image.clone(), namer, sink);
+                return self.in_image(tracee, name.clone(), image.clone(), symbolizer, sink);
             }
             Some(Binding::NameAt(address)) if let Some(name) = read_name(tracee, *address) => {
                 let image = tracee.space.holding(*address).map(|module| Image::Registered(module.elf.clone()));
-                return self.in_image(tracee, name, image, namer, sink);
+                return self.in_image(tracee, name, image, symbolizer, sink);
             }
-            Some(Binding::Enumerated(image)) => return self.enumerated(tracee, origin, image, namer, sink),
+            Some(Binding::Enumerated(image)) => return self.enumerated(tracee, origin, image, symbolizer, sink),
             _ => {}
         }
         if let Some(module) = tracee.space.find(origin) {
@@ -224,7 +224,7 @@ impl Kernels {
                 return *kernel;
             }
             let kernel = self.unnamed(format!("{UNNAMED_KERNEL} at {file}+{address:#x}]"), sink);
-            namer.ask(&tracee.process, module, Question::KernelAt(kernel, address));
+            symbolizer.ask(&tracee.process, module, Question::KernelAt(kernel, address));
             self.by_stub.insert(key, kernel);
             return kernel;
         }
@@ -232,7 +232,7 @@ impl Kernels {
             self.unnamed(format!("{UNNAMED_KERNEL}, handle {origin:#x} of PID {}]", tracee.process.pid()), sink);
         if let Some(module) = tracee.space.find(caller) {
             let caller = caller.wrapping_sub(module.bias);
-            namer.ask(&tracee.process, module, Question::KernelOfHandle { kernel, caller, handle });
+            symbolizer.ask(&tracee.process, module, Question::KernelOfHandle { kernel, caller, handle });
         }
         kernel
     }
@@ -254,7 +254,7 @@ impl Kernels {
         tracee: &Tracee,
         symbol: Vec<u8>,
         image: Option<Image>,
-        namer: &mut Namer,
+        symbolizer: &mut Symbolizer,
         sink: &mut impl Sink,
     ) -> KernelId {
         let key = (symbol, image.as_ref().map(ImageKey::of));
@@ -263,7 +263,7 @@ impl Kernels {
         }
         let kernel = self.add(demangle(&key.0), sink);
         match image {
-            Some(image) => namer.ask_for_code(&tracee.process, kernel, image, key.0.clone()),
+            Some(image) => symbolizer.ask_for_code(&tracee.process, kernel, image, key.0.clone()),
             None => sink(Event::KernelCode(kernel, Code::Missing("the loading of its module was not seen".into()))),
         }
         self.by_symbol.insert(key, kernel);

@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Sink,
-    event::{Event, Happening, Note, Opener, TaskEvent, ThreadId},
+    event::{Event, Note, Opener, RegionEvent, TaskEvent, ThreadId},
     tracee::Tracee,
 };
 use crate::{
     probes::{
-        Survey, Tracer,
+        ProbePlan, Tracer,
         api::{self, Kind, RegionOp, Row},
     },
     symbols::Elf,
@@ -45,13 +45,13 @@ impl Regions {
     /// `functions` are the names given to `--region`.
     pub fn record(&mut self, header: Header, bytes: &[u8], functions: &[String], sink: &mut impl Sink) {
         let (process, thread) = (ProcessId(header.process), ThreadId(header.thread));
-        let mut tell = |what: Happening| sink(Event::Task(TaskEvent { process, thread, what }));
+        let mut tell = |what: RegionEvent| sink(Event::Task(TaskEvent { process, thread, what }));
         match header.kind {
-            kind::THREAD_NAME if header.flags & ThreadName::MAIN != 0 => tell(Happening::Named(MAIN_THREAD)),
+            kind::THREAD_NAME if header.flags & ThreadName::MAIN != 0 => tell(RegionEvent::Named(MAIN_THREAD)),
             kind::THREAD_NAME => {
                 self.name.clear();
                 push_text(&mut self.name, &record::read::<ThreadName>(bytes).name, message::ASCII);
-                tell(Happening::Named(&self.name));
+                tell(RegionEvent::Named(&self.name));
             }
             kind::LABEL => {
                 **self.labels.entry(header.thread).or_insert_with(|| Box::new(record::read(&[]))) = record::read(bytes);
@@ -61,11 +61,11 @@ impl Regions {
                 let by = Opener::Function { depth };
                 let name = functions.get(function as usize).map_or(UNNAMED, String::as_str);
                 tell(match header.flags {
-                    Edge::ENTERED => Happening::Began { at_ns, by, name },
-                    Edge::RETURNED => Happening::Ended { at_ns, by },
-                    Edge::LEAPT => Happening::Leapt { at_ns, depth },
-                    Edge::GONE => Happening::Gone { depth },
-                    _ => Happening::TooDeep,
+                    Edge::ENTERED => RegionEvent::Began { at_ns, by, name },
+                    Edge::RETURNED => RegionEvent::Ended { at_ns, by },
+                    Edge::LEAPT => RegionEvent::Leapt { at_ns, depth },
+                    Edge::GONE => RegionEvent::Gone { depth },
+                    _ => RegionEvent::TooDeep,
                 });
             }
             kind::WAIT => {
@@ -74,7 +74,7 @@ impl Regions {
                 let off_ns = (off_cpu_ns.max(0) as u64).min(total_ns);
                 let asleep_ns = if sleeps == 0 { 0 } else { off_ns.saturating_sub(queued_ns) };
                 if let Some(row) = api::row(row as u16) {
-                    tell(Happening::Waited { row, total_ns, asleep_ns, preempted_ns: off_ns - asleep_ns });
+                    tell(RegionEvent::Waited { row, total_ns, asleep_ns, preempted_ns: off_ns - asleep_ns });
                 }
             }
             _ => {}
@@ -96,11 +96,11 @@ impl Regions {
         // A range lies between its two calls, so that it has none of their probes' time.
         let (name, at_ns) = (self.name.as_str(), call.end_ns);
         let what = match op {
-            RegionOp::Push => Happening::Began { at_ns, by: Opener::Push { domain }, name },
-            RegionOp::Start => Happening::Began { at_ns, by: Opener::Start { id: handle }, name },
-            RegionOp::Pop => Happening::Ended { at_ns: call.start_ns, by: Opener::Push { domain } },
-            RegionOp::End => Happening::Ended { at_ns: call.start_ns, by: Opener::Start { id: handle } },
-            RegionOp::Mark => Happening::Marked { at_ns, name },
+            RegionOp::Push => RegionEvent::Began { at_ns, by: Opener::Push { domain }, name },
+            RegionOp::Start => RegionEvent::Began { at_ns, by: Opener::Start { id: handle }, name },
+            RegionOp::Pop => RegionEvent::Ended { at_ns: call.start_ns, by: Opener::Push { domain } },
+            RegionOp::End => RegionEvent::Ended { at_ns: call.start_ns, by: Opener::Start { id: handle } },
+            RegionOp::Mark => RegionEvent::Marked { at_ns, name },
             RegionOp::CreateDomain | RegionOp::RegisterString => {
                 let names = if op == RegionOp::CreateDomain { &mut self.domains } else { &mut self.strings };
                 if handle != 0 && names.len() < MAX_HANDLES {
@@ -154,7 +154,7 @@ pub fn missing(name: &str) -> Note {
 }
 
 /// Of the regions that a file has, and that get no probes.
-pub fn not_probed(elf: &Elf, survey: &Survey, tracer: &Tracer, entry_only: bool) -> impl Iterator<Item = Note> {
+pub fn not_probed(elf: &Elf, survey: &ProbePlan, tracer: &Tracer, entry_only: bool) -> impl Iterator<Item = Note> {
     let refused = survey.regions.found.iter().filter_map(move |(number, why)| {
         let name = tracer.region_functions.get(usize::from(*number))?;
         Some(format!("A function named {name} in {} is no region, because {}.", elf.path, (*why)?))

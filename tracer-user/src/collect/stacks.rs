@@ -17,7 +17,7 @@ use super::{
 use crate::{
     probes::Tracer,
     symbols::{
-        self, Cut, ElfCache, FileId, Frame, Location, LocationId, Namer, PYTHON_MODULE, Question, Stack, StackId,
+        self, Cut, ElfCache, FileId, Frame, Location, LocationId, PYTHON_MODULE, Question, Stack, StackId, Symbolizer,
         jit::{Descriptors, Generated, Jit},
     },
     target::{Process, ProcessId},
@@ -75,7 +75,7 @@ impl StackMemory for StackCopy {
 pub struct Helpers<'a, S> {
     pub tracer: &'a mut Tracer,
     pub files: &'a mut ElfCache,
-    pub namer: &'a mut Namer,
+    pub symbolizer: &'a mut Symbolizer,
     pub sink: &'a mut S,
 }
 
@@ -197,7 +197,7 @@ impl Stacks {
             let path = module.as_ref().map(|module| module.elf.path.clone());
             (helpers.sink)(Event::Location(next, Location { module: path, offset, ..Location::default() }));
             if let Some(module) = &module {
-                helpers.namer.ask(&tracee.process, module, Question::Location(next, offset));
+                helpers.symbolizer.ask(&tracee.process, module, Question::Location(next, offset));
             }
             next
         });
@@ -216,7 +216,7 @@ impl Stacks {
         let (key, next) = ((tracee.id, pc, code.symbol(pc).map_or(0, crc32fast::hash)), self.next_location());
         Some(*self.generated.entry(key).or_insert_with(|| {
             (helpers.sink)(Event::Location(next, Generated::unnamed(pc)));
-            helpers.namer.ask_for_generated(&tracee.process, next, code, pc);
+            helpers.symbolizer.ask_for_generated(&tracee.process, next, code, pc);
             next
         }))
     }

@@ -7,7 +7,7 @@ use crate::{probes::api::Row, symbols::StackId, target::ProcessId};
 pub struct TaskEvent<'a> {
     pub process: ProcessId,
     pub thread: ThreadId,
-    pub what: Happening<'a>,
+    pub what: RegionEvent<'a>,
 }
 
 /// What tells one open region of a thread from another.
@@ -26,7 +26,7 @@ pub enum Opener {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Happening<'a> {
+pub enum RegionEvent<'a> {
     /// The thread is new.
     Named(&'a str),
     Began {

@@ -16,7 +16,7 @@ use super::{fuzz, mutate};
 use crate::{
     capture::{self, block::Block},
     export,
-    probes::{self, Survey},
+    probes::{self, ProbePlan},
     report::{self, Report, Suppressions, fixture},
     symbols::{
         self, Elf, Names,
@@ -52,7 +52,7 @@ fn elf() {
         [&["-g"][..], &["-g", "-gz"], &["-g", "-gsplit-dwarf"], &["-s"], &["-Wl,--no-eh-frame-hdr"]].map(library);
     fuzz("elf", 300, &samples, mutate::bytes, |bytes| {
         let Ok(elf) = Elf::open(in_memory(bytes), "/sample").map(Arc::new) else { return false };
-        let survey = Survey::of(&elf, &probes::Options { host: true, host_copies: Some(0), ..Default::default() });
+        let survey = ProbePlan::of(&elf, &probes::Options { host: true, host_copies: Some(0), ..Default::default() });
         let process = Process::myself().unwrap();
         let (python, mut names) = (Build::find(&elf, true), Names::load(&elf, &process));
         let _ = (elf.built_in_path(), elf.imports().count(), DeviceCode::default().name_of_stub(&elf, 0));

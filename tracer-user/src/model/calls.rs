@@ -8,7 +8,7 @@ use super::{
     latency::bucket_of, place, singles::Quota,
 };
 use crate::{
-    collect::event::{Call, Happening, Opener, Outcome, TaskEvent, ThreadId},
+    collect::event::{Call, Opener, Outcome, RegionEvent, TaskEvent, ThreadId},
     probes::api::{self, Kind, Row, RowId},
     symbols::StackId,
     target::ProcessId,
@@ -124,15 +124,15 @@ impl Calls {
     /// Adds the probes of a region's beginning or end to its thread's overhead.
     pub fn charge_edge(&mut self, event: &TaskEvent) {
         let ns = match event.what {
-            Happening::Began { by: Opener::Function { .. }, .. } | Happening::Leapt { .. } | Happening::TooDeep => {
-                self.cost.entry_ns
-            }
+            RegionEvent::Began { by: Opener::Function { .. }, .. }
+            | RegionEvent::Leapt { .. }
+            | RegionEvent::TooDeep => self.cost.entry_ns,
             // The kernel single-steps a `ret`.
-            Happening::Ended { by: Opener::Function { .. }, .. } => self.cost.entry_ns + self.cost.step_ns,
-            Happening::Began { .. } | Happening::Ended { .. } | Happening::Marked { .. } => {
+            RegionEvent::Ended { by: Opener::Function { .. }, .. } => self.cost.entry_ns + self.cost.step_ns,
+            RegionEvent::Began { .. } | RegionEvent::Ended { .. } | RegionEvent::Marked { .. } => {
                 self.cost.call_ns.unwrap_or(0)
             }
-            Happening::Named(_) | Happening::Gone { .. } | Happening::Waited { .. } => return,
+            RegionEvent::Named(_) | RegionEvent::Gone { .. } | RegionEvent::Waited { .. } => return,
         };
         self.threads.entry(event.thread).or_default().interval_ns += ns;
     }

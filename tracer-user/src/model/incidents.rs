@@ -49,7 +49,7 @@ impl<T: Clone> Merge for Repeated<T> {
 
 /// A request that failed, and the process's ledger of that space and device at that moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shortage {
+pub struct OutOfMemoryEvent {
     pub status: i32,
     pub requested_bytes: Option<u64>,
     pub space: Space,
@@ -85,7 +85,7 @@ type Misuse<Who> = (Who, BadFreeKind, Option<SiteId>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incidents {
-    pub out_of_memory: BTreeMap<Caller, Repeated<Shortage>>,
+    pub out_of_memory: BTreeMap<Caller, Repeated<OutOfMemoryEvent>>,
     pub bad_frees: BTreeMap<Misuse<Caller>, Repeated<RefusedFree>>,
     /// PyTorch's own failures, numbered within each process.
     #[serde(default)]
@@ -120,7 +120,7 @@ type OpenCaller = (ProcessId, RowId, Option<StackId>);
 #[derive(Default)]
 pub struct OpenIncidents {
     /// Each with the totals of its space, while which stay the same its holders do too.
-    shortages: FxHashMap<OpenCaller, (&'static Row, Repeated<Shortage>, Totals)>,
+    shortages: FxHashMap<OpenCaller, (&'static Row, Repeated<OutOfMemoryEvent>, Totals)>,
     bad_frees: FxHashMap<Misuse<OpenCaller>, (&'static Row, Repeated<RefusedFree>)>,
     failed_calls: FxHashMap<(OpenCaller, i32), (&'static Row, u64)>,
 }
@@ -175,7 +175,7 @@ impl OpenIncidents {
         holders.sort_by_key(|(_, amount)| std::cmp::Reverse(amount.bytes));
         let holders = holders[..holders.len().min(MAX_HOLDERS)].to_vec();
         let (count, first_ns) = self.shortages.get(&key).map_or((0, at_ns), |(_, seen, _)| (seen.count, seen.first_ns));
-        let last = Shortage { status, requested_bytes, space, device, live, holders };
+        let last = OutOfMemoryEvent { status, requested_bytes, space, device, live, holders };
         self.shortages.insert(key, (call.row, Repeated { count: count + 1, first_ns, last_ns: at_ns, last }, totals));
     }
 

@@ -56,7 +56,7 @@ pub use self::{
     handle_ledger::{HandleSite, HandleStats, ReleasedHandles},
     handles::VirtualMemory,
     history::History,
-    incidents::{BadFreeKind, Caller, Incidents, RefusedFree, Repeated, Shortage},
+    incidents::{BadFreeKind, Caller, Incidents, OutOfMemoryEvent, RefusedFree, Repeated},
     interval::{
         CallStats, Function, Gauge, Interval, LaunchKey, Launches, Level, Overhead, Quality, TimeSpent, Traffic,
     },
@@ -80,6 +80,7 @@ pub use self::{
     tensors::{AllocatorStats, AllocatorTotals, TensorFailure, TensorHolder},
     trend::Trend,
 };
+pub use crate::deprecated::model::*;
 
 pub(crate) use self::trend::MIN_AGE_NS;
 pub use crate::{

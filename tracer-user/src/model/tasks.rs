@@ -15,7 +15,7 @@ use super::{
     tree::{NodeId, Tree},
 };
 use crate::{
-    collect::event::{Call, Flight, Happening, Opener, Outcome, TaskEvent, ThreadId},
+    collect::event::{Call, Flight, Opener, Outcome, RegionEvent, TaskEvent, ThreadId},
     probes::api::{Kind, Layer, Row, RowId},
     target::ProcessId,
 };
@@ -55,43 +55,43 @@ struct Books {
 impl Tasks {
     pub fn event(&mut self, TaskEvent { process, thread: id, what }: TaskEvent) {
         match what {
-            Happening::Named(name) => {
+            RegionEvent::Named(name) => {
                 if let Some(mut earlier) = self.threads.insert(id, Thread::new(id, process, name, &mut self.books)) {
                     earlier.cut(&mut self.books, |_| true);
                 }
             }
-            Happening::Began { at_ns, by, name } => {
+            RegionEvent::Began { at_ns, by, name } => {
                 self.has_regions = true;
                 let (thread, books) = self.thread(process, id, at_ns);
                 thread.begin(books, by, name, at_ns);
             }
-            Happening::Ended { at_ns, by: by @ Opener::Start { .. } } => {
+            RegionEvent::Ended { at_ns, by: by @ Opener::Start { .. } } => {
                 self.thread(process, id, at_ns).0.last_ns = at_ns;
                 self.end_interval(process, id, by, at_ns);
             }
-            Happening::Ended { at_ns, by } => {
+            RegionEvent::Ended { at_ns, by } => {
                 let (thread, books) = self.thread(process, id, at_ns);
                 thread.end(books, by, at_ns);
             }
-            Happening::Marked { at_ns, name } => {
+            RegionEvent::Marked { at_ns, name } => {
                 let (thread, books) = self.thread(process, id, at_ns);
                 thread.last_ns = at_ns;
                 if let Some(region) = books.tree.region(thread.region(), name, RegionKind::Mark, &mut books.counts) {
                     books.pass(thread, region, at_ns, None, false);
                 }
             }
-            Happening::Leapt { at_ns, depth } => {
+            RegionEvent::Leapt { at_ns, depth } => {
                 let (thread, _) = self.thread(process, id, at_ns);
                 thread.last_ns = at_ns;
                 let function = thread.open.iter_mut().find(|open| open.by == Opener::Function { depth });
                 function.into_iter().for_each(|open| open.has_leapt = true);
             }
-            Happening::Gone { depth } => {
+            RegionEvent::Gone { depth } => {
                 let (thread, books) = self.thread(process, id, 0);
                 thread.cut_functions(books, depth);
             }
-            Happening::TooDeep => self.books.counts.too_deep += 1,
-            Happening::Waited { row, total_ns, asleep_ns, preempted_ns } => {
+            RegionEvent::TooDeep => self.books.counts.too_deep += 1,
+            RegionEvent::Waited { row, total_ns, asleep_ns, preempted_ns } => {
                 let (_, waited) = self.waits.entry((process, row.id)).or_insert((row, Waited::default()));
                 waited.absorb(&Waited { count: 1, total_ns, asleep_ns, preempted_ns });
             }

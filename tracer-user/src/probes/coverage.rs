@@ -10,7 +10,7 @@ use gputrace_ebpf::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    Hazard, Links, Optional, Program, Site, StackPolicy, Survey, Tracer,
+    Hazard, Links, Optional, ProbePlan, Program, Site, StackPolicy, Tracer,
     api::{Destination, HandleKind, HandleOp, Kind, Layer},
     programs::Point,
     returns::Revocable,
@@ -78,7 +78,7 @@ impl Coverage {
     }
 
     /// Probes a file, unless that has been tried or it has nothing to probe.
-    pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, survey: &Survey) -> Result<()> {
+    pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, survey: &ProbePlan) -> Result<()> {
         if !survey.needs_probes() || self.files.insert(elf.id, elf.clone()).is_some() {
             return Ok(());
         }
@@ -141,7 +141,7 @@ impl Coverage {
     }
 
     /// The sites of a file that get a probe.
-    pub fn probed<'a>(&self, tracer: &Tracer, survey: &'a Survey) -> impl Iterator<Item = &'a Site> + use<'a> {
+    pub fn probed<'a>(&self, tracer: &Tracer, survey: &'a ProbePlan) -> impl Iterator<Item = &'a Site> + use<'a> {
         // Without return probes, a jump from a forwarder cannot be told from a second call.
         let entry_only = self.is_entry_only(tracer);
         // Nor can a heap ledger be kept, so its traps would be paid for nothing. NVTX's calls nest too.

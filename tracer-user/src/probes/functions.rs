@@ -10,7 +10,7 @@ use std::{
 use gputrace_ebpf::{control::Cookie, regions::Edge};
 
 use self::naming::is_named;
-use super::{Hazard, Point, Survey, exits, sites};
+use super::{Hazard, Point, ProbePlan, exits, sites};
 use crate::{
     arch::{Decode, Native},
     symbols::{self, Elf, Symbol},
@@ -29,7 +29,7 @@ pub struct RegionFunctions {
 }
 
 impl RegionFunctions {
-    pub fn of(elf: &Elf, names: &[String], survey: &Survey) -> Self {
+    pub fn of(elf: &Elf, names: &[String], survey: &ProbePlan) -> Self {
         let mut this = Self::default();
         if names.is_empty() {
             return this;

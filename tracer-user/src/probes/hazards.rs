@@ -1,7 +1,7 @@
 //! The cases in which a return probe could kill a process.
 
 use super::{
-    Kernel, Options, Survey,
+    Kernel, Options, ProbePlan,
     api::{self, Layer},
 };
 use crate::{symbols::Elf, sys::seccomp::uretprobe_call_is_exempt, target::Process};
@@ -45,7 +45,11 @@ impl Hazard {
     }
 
     /// `surveys` are those of the files that the process maps, or of those that one [may be in](Self::may_be_in).
-    pub fn of<'a>(process: &Process, mut surveys: impl Iterator<Item = &'a Survey>, kernel: &Kernel) -> Option<Self> {
+    pub fn of<'a>(
+        process: &Process,
+        mut surveys: impl Iterator<Item = &'a ProbePlan>,
+        kernel: &Kernel,
+    ) -> Option<Self> {
         surveys.find_map(|survey| survey.hazard).or_else(|| Self::of_confinement(process, kernel))
     }
 

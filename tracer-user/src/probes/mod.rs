@@ -15,10 +15,10 @@ mod links;
 mod maps;
 mod multi;
 mod optional;
+mod plan;
 mod programs;
 mod returns;
 mod sites;
-mod survey;
 mod threads;
 mod tracer;
 
@@ -32,9 +32,10 @@ pub use self::{
     links::Links,
     maps::Maps,
     optional::Optional,
+    plan::ProbePlan,
     programs::{LinkKind, LinkPolicy, Point, Program, Programs},
     sites::{Placement, Site, SitePolicy, choose_offsets},
-    survey::Survey,
     tracer::{DEFAULT_BUFFER_BYTES, Options, Ring, StackPolicy, Tracer},
 };
 pub use crate::arch::Obstacle;
+pub use crate::deprecated::probes::*;

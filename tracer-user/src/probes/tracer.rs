@@ -12,8 +12,8 @@ use gputrace_ebpf::control::Config;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Hazard, Kernel, LinkPolicy, Maps, Optional, Programs, SitePolicy, Survey, api, copied, functions::RegionFunctions,
-    kernel, maps, programs::OBJECT, returns::Returns,
+    Hazard, Kernel, LinkPolicy, Maps, Optional, ProbePlan, Programs, SitePolicy, api, copied,
+    functions::RegionFunctions, kernel, maps, programs::OBJECT, returns::Returns,
 };
 use crate::{
     symbols::{Elf, FileId},
@@ -99,7 +99,7 @@ pub struct Tracer {
     pub(crate) traces_tensors: bool,
     /// True with `--probe-copied-code`.
     pub(crate) probes_copied_code: bool,
-    surveys: FxHashMap<FileId, Arc<Survey>>,
+    surveys: FxHashMap<FileId, Arc<ProbePlan>>,
     /// The answers of [`Self::moves_itself`].
     movers: FxHashMap<(FileId, bool), bool>,
     /// The bits of the work that has been shed.
@@ -167,11 +167,11 @@ impl Tracer {
     }
 
     /// Each file is surveyed once, however many processes map it.
-    pub fn survey(&mut self, elf: &Elf) -> Arc<Survey> {
+    pub fn survey(&mut self, elf: &Elf) -> Arc<ProbePlan> {
         let survey = || {
-            let mut survey = Survey::of(elf, &self.options);
+            let mut survey = ProbePlan::of(elf, &self.options);
             survey.host_sites.retain(|site| self.traces_tensors || !site.row.reports_tensors());
-            Arc::new(Survey { regions: RegionFunctions::of(elf, &self.region_functions, &survey), ..survey })
+            Arc::new(ProbePlan { regions: RegionFunctions::of(elf, &self.region_functions, &survey), ..survey })
         };
         self.surveys.entry(elf.id).or_insert_with(survey).clone()
     }
@@ -188,7 +188,11 @@ impl Tracer {
     }
 
     /// [`Hazard::of`], and the hazard that its return probes would be to the other processes of the run.
-    pub fn hazard<'a>(&self, process: &target::Process, surveys: impl Iterator<Item = &'a Survey>) -> Option<Hazard> {
+    pub fn hazard<'a>(
+        &self,
+        process: &target::Process,
+        surveys: impl Iterator<Item = &'a ProbePlan>,
+    ) -> Option<Hazard> {
         let neighbour = || (self.returns.are_given_up() && !process.has_exited()).then_some(Hazard::Neighbour);
         Hazard::of(process, surveys, &self.kernel).or_else(neighbour)
     }

@@ -12,7 +12,7 @@ use super::{
     tensors::{self, Use},
 };
 use crate::{
-    model::{BadFreeKind, Caller, LedgerKey, Recording, Repeated, Shortage, SiteId},
+    model::{BadFreeKind, Caller, LedgerKey, OutOfMemoryEvent, Recording, Repeated, SiteId},
     probes::api::{self, Space},
     target::Pid,
     text,
@@ -169,7 +169,7 @@ pub(super) fn holders_by_place(sites: impl IntoIterator<Item = Holder>) -> Vec<H
 
 /// Whether PyTorch's cache made the call. It then gives back its free segments and tries again, and reports a failure
 /// of its own if that does not help.
-fn is_retried(recording: &Recording, stacks: &mut StackCache, caller: &Caller, shortage: &Shortage) -> bool {
+fn is_retried(recording: &Recording, stacks: &mut StackCache, caller: &Caller, shortage: &OutOfMemoryEvent) -> bool {
     let ledger = LedgerKey { process: caller.process, space: shortage.space, device: shortage.device };
     let stack = caller.stack.and_then(|stack| stacks.get(&recording.tables, stack));
     Use::of(recording, ledger, &caller.function.name, stack.as_deref()) == Some(Use::Segment)

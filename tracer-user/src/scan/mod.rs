@@ -3,6 +3,7 @@
 mod block;
 mod caveat;
 mod classify;
+mod controller;
 mod exit;
 mod failure;
 mod heuristics;
@@ -17,7 +18,6 @@ mod roots;
 #[cfg(test)]
 mod tests;
 mod threads;
-mod warden;
 
 use self::{
     block::{Block, Kind},
@@ -29,9 +29,10 @@ use self::{
 };
 pub use self::{
     caveat::Caveat,
+    controller::{Pause, PtraceController, Unpaused},
     failure::{Deadline, Failure},
-    warden::{Pause, Unpaused, Warden},
 };
+pub use crate::deprecated::scan::*;
 use crate::{
     model::{Class, LiveBlock, Snapshot, Verdict},
     target::Process,

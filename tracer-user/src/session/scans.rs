@@ -8,7 +8,7 @@ use super::{Input, Session};
 use crate::{
     collect::{event::Note, now_ns},
     model::ScanSummary,
-    scan::{Failure, Pause, Reading, Unpaused, Warden},
+    scan::{Failure, Pause, PtraceController, Reading, Unpaused},
     target::{
         Pid, Process, ProcessId,
         launch::{Hold, Started, Waiting},
@@ -25,7 +25,7 @@ pub enum Occasion {
 #[derive(Default)]
 pub struct Scans {
     /// Of the command of `run`.
-    launched: Option<(Pid, Warden)>,
+    launched: Option<(Pid, PtraceController)>,
     /// The processes that have had their last scan.
     finished: Vec<ProcessId>,
 }
@@ -36,17 +36,17 @@ impl Session {
         self.launched = true;
         let Some(timeout) = self.settings.scan else { return waiting.start() };
         let pid = waiting.child().pid();
-        let warden = Warden::start(pid, timeout)?;
-        let started = warden.launch(waiting)?;
-        self.scans.launched = matches!(started, Started::Held(_)).then_some((pid, warden));
+        let controller = PtraceController::start(pid, timeout)?;
+        let started = controller.launch(waiting)?;
+        self.scans.launched = matches!(started, Started::Held(_)).then_some((pid, controller));
         Ok(started)
     }
 
     /// Lets the launched command run.
     pub fn release(&mut self, hold: Hold) {
-        if let Some((pid, warden)) = &self.scans.launched {
+        if let Some((pid, controller)) = &self.scans.launched {
             let (pid, send) = (*pid, self.send.clone());
-            warden.follow(hold, move || drop(send.send(Input::Exiting(pid))));
+            controller.follow(hold, move || drop(send.send(Input::Exiting(pid))));
         }
     }
 
@@ -73,11 +73,11 @@ impl Session {
         };
         let mut own_warden = None;
         let paused = match &self.scans.launched {
-            Some((launched, warden)) if *launched == pid => warden.pause().await,
+            Some((launched, controller)) if *launched == pid => controller.pause().await,
             // Its PID may be another's by now.
             _ if process.has_exited() => Err(Failure::Exited.into()),
-            _ => match Warden::start(pid, timeout) {
-                Ok(warden) => own_warden.insert(warden).pause().await,
+            _ => match PtraceController::start(pid, timeout) {
+                Ok(controller) => own_warden.insert(controller).pause().await,
                 Err(error) => Err(Failure::Io(error).into()),
             },
         };

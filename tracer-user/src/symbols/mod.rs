@@ -7,10 +7,10 @@ pub(crate) mod device_code;
 mod elf;
 mod frame;
 pub(crate) mod jit;
-mod namer;
 mod names;
 pub mod python;
 mod rules;
+mod symbolizer;
 
 #[cfg(test)]
 pub(crate) use self::names::Names;
@@ -20,6 +20,7 @@ pub use self::{
     device_code::{Architecture, Code, Image, Resources},
     elf::{Elf, ElfCache, FileId, Symbol},
     frame::{Cut, Frame, Location, LocationId, PYTHON_MODULE, Stack, StackId},
-    namer::{Answer, KernelId, Namer, Question},
     rules::{function_at, rule_at},
+    symbolizer::{Answer, KernelId, Question, Symbolizer},
 };
+pub use crate::deprecated::symbols::*;

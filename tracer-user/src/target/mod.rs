@@ -25,9 +25,10 @@ pub use self::{
     ids::{Pid, ProcessId},
     process::{Confinement, Mapping, Memory, Process, path_of, require_own_proc},
     sampler::Sampler,
-    threads::Glimpse,
+    threads::ThreadRegisters,
     user::{Invoker, require_tracing_rights},
 };
+pub use crate::deprecated::target::*;
 
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Glimpse;
+use super::ThreadRegisters;
 use crate::sys::perf::{Event, STACK_BYTES};
 
 /// Takes one sample of a thread that runs, as a profiler would: a timer interrupts it once.
@@ -14,13 +14,13 @@ impl Sampler {
     }
 
     /// `None` if the thread has not run yet.
-    pub fn sample(&self, timeout: Duration) -> Option<Glimpse> {
+    pub fn sample(&self, timeout: Duration) -> Option<ThreadRegisters> {
         const SAMPLE: u32 = 9;
         let data = self.0.records(timeout);
         let word = |index: usize| data.as_chunks().0.get(index).map(|bytes| u64::from_ne_bytes(*bytes));
         // The header, the ABI, three registers, the size asked for, the stack, and the size that could be read.
         word(0).filter(|header| *header as u32 == SAMPLE)?;
         let stack = data.get(6 * 8..)?.get(..word(6 + STACK_BYTES / 8)? as usize)?.to_vec();
-        Some(Glimpse { bp: Some(word(2)?), sp: word(3)?, pc: word(4)?, stack })
+        Some(ThreadRegisters { bp: Some(word(2)?), sp: word(3)?, pc: word(4)?, stack })
     }
 }

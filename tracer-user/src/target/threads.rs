@@ -4,7 +4,7 @@ use super::Process;
 
 /// A thread's registers at one moment.
 #[derive(Clone, Debug)]
-pub struct Glimpse {
+pub struct ThreadRegisters {
     pub pc: u64,
     pub sp: u64,
     /// The kernel does not give it for a thread that is asleep.
@@ -32,9 +32,9 @@ impl Process {
     }
 
     /// `None` if the thread is not asleep.
-    pub fn glimpse_asleep(&self, thread: u32) -> Option<Glimpse> {
+    pub fn registers_if_asleep(&self, thread: u32) -> Option<ThreadRegisters> {
         let line = self.thread_file(thread, "syscall")?;
         let mut words = line.rsplit(' ').map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-        Some(Glimpse { pc: words.next()??, sp: words.next()??, bp: None, stack: Vec::new() })
+        Some(ThreadRegisters { pc: words.next()??, sp: words.next()??, bp: None, stack: Vec::new() })
     }
 }

@@ -24,11 +24,11 @@ use crate::{
         StackPolicy,
         api::{self, Kind},
     },
-    symbols::{Answer, Namer},
+    symbols::{Answer, Symbolizer},
 };
 
 pub(super) struct Decoder {
-    namer: Namer,
+    symbolizer: Symbolizer,
     stacks: Stacks,
     kernels: Kernels,
     regions: Regions,
@@ -40,7 +40,7 @@ pub(super) struct Decoder {
 impl Decoder {
     pub fn new() -> Result<Self> {
         let (stacks, kernels, regions, flights, batches) = Default::default();
-        Ok(Self { namer: Namer::start()?, stacks, kernels, regions, flights, batches })
+        Ok(Self { symbolizer: Symbolizer::start()?, stacks, kernels, regions, flights, batches })
     }
 
     pub fn call(
@@ -81,13 +81,13 @@ impl Decoder {
                 Action::None
             }
             Kind::Launch => Action::Launch {
-                kernel: self.kernels.launched(tracee, call, &mut self.namer, sink),
+                kernel: self.kernels.launched(tracee, call, &mut self.symbolizer, sink),
                 shape: slots.shape(),
             },
             Kind::Node(op, params) => {
                 node = slots.node(op, params, |handle| {
                     (!tracer.options.no_launches)
-                        .then(|| self.kernels.of_handle(tracee, handle, call, &mut self.namer, sink))
+                        .then(|| self.kernels.of_handle(tracee, handle, call, &mut self.symbolizer, sink))
                 });
                 Action::Node(&node)
             }
@@ -165,7 +165,7 @@ impl Decoder {
                 }
             }
             kind::STACK => {
-                self.stacks.stack(tracee, bytes, &mut Helpers { tracer, files, namer: &mut self.namer, sink })
+                self.stacks.stack(tracee, bytes, &mut Helpers { tracer, files, symbolizer: &mut self.symbolizer, sink })
             }
             kind::STACK_CHUNK => self.stacks.chunk(bytes),
             kind::PYTHON_PIECE | kind::PYTHON_CODE | kind::PYTHON_STACK => tracee.python.record(header, bytes),
@@ -190,14 +190,14 @@ impl Decoder {
 
     /// Reports the calls that are still open, and the names that have been found.
     pub fn poll(&mut self, Roster { tracer, tracees, files, .. }: &mut Roster, sink: &mut impl Sink) {
-        let mut helpers = Helpers { tracer, files, namer: &mut self.namer, sink };
+        let mut helpers = Helpers { tracer, files, symbolizer: &mut self.symbolizer, sink };
         tracees.iter_mut().for_each(|tracee| self.flights.poll(tracee, &mut self.stacks, &mut helpers));
         self.await_names(Duration::ZERO, sink);
     }
 
     /// Returns how many names are still being looked up after `timeout`.
     pub fn await_names(&mut self, timeout: Duration, sink: &mut impl Sink) -> usize {
-        self.namer.collect(timeout, |answer| {
+        self.symbolizer.collect(timeout, |answer| {
             sink(match answer {
                 Answer::Location(id, location) => Event::Location(id, location),
                 Answer::Kernel(id, name) => Event::Kernel(id, name),

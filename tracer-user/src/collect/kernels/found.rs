@@ -10,7 +10,7 @@ use crate::{
         tracee::Tracee,
     },
     probes::api::{Found, slots},
-    symbols::{Image, Namer},
+    symbols::{Image, Symbolizer},
 };
 
 /// Takes a call that has found something.
@@ -51,7 +51,7 @@ impl Kernels {
         tracee: &Tracee,
         handle: u64,
         image: &Image,
-        namer: &mut Namer,
+        symbolizer: &mut Symbolizer,
         sink: &mut impl Sink,
     ) -> KernelId {
         let id = format!("{UNNAMED_KERNEL}, handle {handle:#x} of PID {}]", tracee.process.pid());
@@ -60,7 +60,7 @@ impl Kernels {
             return *kernel;
         }
         let kernel = self.unnamed(id, sink);
-        namer.ask_for_only_kernel(&tracee.process, kernel, image.clone());
+        symbolizer.ask_for_only_kernel(&tracee.process, kernel, image.clone());
         self.by_symbol.insert(key, kernel);
         kernel
     }

@@ -13,7 +13,7 @@ use crate::{
         now_ns, regions,
     },
     probes::{
-        Hazard, Survey, Tracer,
+        Hazard, ProbePlan, Tracer,
         api::{LIBRARIES, Layer},
     },
     symbols::{Elf, ElfCache, Module},
@@ -108,7 +108,7 @@ impl Tracee {
     }
 
     /// It is no failure for the process to be gone.
-    fn attach_to(&mut self, elf: &Arc<Elf>, survey: &Survey, tracer: &mut Tracer) -> Result<()> {
+    fn attach_to(&mut self, elf: &Arc<Elf>, survey: &ProbePlan, tracer: &mut Tracer) -> Result<()> {
         match self.coverage.cover(tracer, elf, survey) {
             Err(error) if !self.process.has_exited() => {
                 Err(error.context(format!("cannot probe {} in PID {}", elf.path, self.process.pid())))

@@ -10,7 +10,7 @@ use crate::{
     model::{
         AllocatorStats, BadFreeKind, Caller, Counters, Function, FunctionId, GpuKey, GpuSpan, GpuStats, GpuTiming,
         GpuWork, GraphWork, Holdings, Incidents, Interval, KernelFacts, LaunchKey, Launches, LedgerKey, Mark, OpenCall,
-        OpenRegion, Recording, RefusedFree, RegionId, RegionTables, Repeated, Residency, ScanSummary, Shortage,
+        OpenRegion, OutOfMemoryEvent, Recording, RefusedFree, RegionId, RegionTables, Repeated, Residency, ScanSummary,
         Shutdown, SingleCall, SingleCalls, Site, SiteId, SlowCall, Span, Tables, TaskKey, TaskStats, TensorFailure,
         TensorHolder, TimeSpent, Totals, Traffic, TransferKey, Transfers, Underway, Waited, {Amount, CallStats, Meta},
     },
@@ -192,7 +192,7 @@ renumber_fields! {
     LaunchKey: [process, kernel] [];
     TransferKey: [process, stack] [];
     Caller: [process, stack] [];
-    Shortage: [holders] [];
+    OutOfMemoryEvent: [holders] [];
     TensorFailure: [stack, holders] [];
     TensorHolder: [site] [];
     Repeated<TensorFailure>: [last] [first_ns, last_ns];
@@ -204,7 +204,7 @@ renumber_fields! {
     Underway: [calls, regions] [];
     OpenCall: [stack, region] [];
     OpenRegion: [region] [start_ns];
-    Repeated<Shortage>: [last] [first_ns, last_ns];
+    Repeated<OutOfMemoryEvent>: [last] [first_ns, last_ns];
     Repeated<RefusedFree>: [last] [first_ns, last_ns];
 }
 

@@ -23,7 +23,7 @@ struct Scene {
 }
 
 impl Scene {
-    fn tell(&mut self, what: Happening) {
+    fn tell(&mut self, what: RegionEvent) {
         self.tasks.event(TaskEvent { process: ProcessId(self.process), thread: ThreadId(self.thread), what });
     }
 
@@ -34,12 +34,12 @@ impl Scene {
 
     fn begin(&mut self, by: Opener, name: &str) {
         let at_ns = self.pass(10);
-        self.tell(Happening::Began { at_ns, by, name });
+        self.tell(RegionEvent::Began { at_ns, by, name });
     }
 
     fn end(&mut self, by: Opener) {
         let at_ns = self.pass(10);
-        self.tell(Happening::Ended { at_ns, by });
+        self.tell(RegionEvent::Ended { at_ns, by });
     }
 
     /// A call that takes 20 ns, and whatever `inside` does.
@@ -91,7 +91,7 @@ fn nested_calls_go_under_the_call_that_made_them_and_processes_merge() {
     let mut scene = Scene::default();
     for process in 0..2 {
         (scene.process, scene.thread) = (process, process.into());
-        scene.tell(Happening::Named("main"));
+        scene.tell(RegionEvent::Named("main"));
         scene.call("__cudaLaunchKernel", false, |scene| {
             scene.call("cudaLaunchKernel", true, |scene| {
                 scene.call("cuModuleLoadData", true, |scene| scene.call("cuMemAlloc_v2", true, |_| {}));

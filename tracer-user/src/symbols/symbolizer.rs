@@ -1,4 +1,4 @@
-//! The symbolizer, [`Namer`]. It runs on a thread of its own, since reading a large file's debug information can take
+//! The symbolizer, [`Symbolizer`]. It runs on a thread of its own, since reading a large file's debug information can take
 //! seconds.
 
 use std::{
@@ -50,14 +50,14 @@ enum Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct KernelId(pub u32);
 
-pub struct Namer {
+pub struct Symbolizer {
     /// Each question holds its file open, so the answer does not depend on the target living on.
     questions: mpsc::Sender<(Arc<Process>, Job)>,
     answers: mpsc::Receiver<Vec<Answer>>,
     unanswered: usize,
 }
 
-impl Namer {
+impl Symbolizer {
     pub fn start() -> std::io::Result<Self> {
         let (questions, asked) = mpsc::channel();
         let (answer, answers) = mpsc::channel();

@@ -30,7 +30,7 @@ pub struct LoaderHook {
 }
 
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct ProbePlan {
     /// Of CUDA functions.
     pub sites: Vec<Site>,
     /// Of NVTX and of PyTorch's allocator, and of heap and copy functions if those are wanted.
@@ -51,7 +51,7 @@ pub struct Survey {
     pub(crate) reports_tensors: Option<bool>,
 }
 
-impl Survey {
+impl ProbePlan {
     pub fn of(elf: &Elf, options: &Options) -> Self {
         let mut survey = Self::default();
         let mut found = BTreeMap::<u64, Site>::new();
@@ -185,7 +185,7 @@ mod tests {
 
     use super::*;
 
-    fn survey(flags: &[&str]) -> Survey {
+    fn survey(flags: &[&str]) -> ProbePlan {
         let dir = tempfile::tempdir().unwrap();
         let function =
             |name, code| format!(".globl {name}; .type {name}, @function; {name}: {code}; .size {name}, .-{name}\n");
@@ -194,7 +194,10 @@ mod tests {
         fs::write(dir.path().join("a.s"), source).unwrap();
         let built = Command::new("cc").args(["-shared", "-nostdlib", "a.s"]).args(flags).current_dir(&dir).output();
         assert!(built.unwrap().status.success());
-        Survey::of(&Elf::open(fs::File::open(dir.path().join("a.out")).unwrap(), "a.out").unwrap(), &Options::default())
+        ProbePlan::of(
+            &Elf::open(fs::File::open(dir.path().join("a.out")).unwrap(), "a.out").unwrap(),
+            &Options::default(),
+        )
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The ptrace controller, [`Warden`]: the one thread that seizes, pauses and resumes a process.
+//! The ptrace controller, [`PtraceController`]: the one thread that seizes, pauses and resumes a process.
 //!
 //! It does nothing slow, so it ends a pause on time whatever the scan is doing. It never detaches. When a thread ends,
 //! the kernel releases its tracees, even those that would not stop, and it does the same if gputrace is killed.
@@ -36,7 +36,7 @@ enum Command {
 }
 
 /// Dropping it lets the process go.
-pub struct Warden {
+pub struct PtraceController {
     commands: Option<mpsc::UnboundedSender<Command>>,
     /// A pause at the exit that was over before it was asked for.
     missed: Arc<Mutex<Option<Unpaused>>>,
@@ -72,7 +72,7 @@ impl Pause {
     }
 }
 
-impl Warden {
+impl PtraceController {
     /// The process is left alone until it is launched or paused.
     pub fn start(process: Pid, timeout: Duration) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -83,7 +83,7 @@ impl Warden {
         let (send, commands) = mpsc::unbounded_channel();
         let missed = Arc::new(Mutex::new(None));
         let post = Post { threads: Threads::of(process), timeout, commands, stops, missed: missed.clone() };
-        let thread = thread::Builder::new().name("warden".into()).spawn(move || {
+        let thread = thread::Builder::new().name("controller".into()).spawn(move || {
             ptrace::unblock_sigchld();
             runtime.block_on(post.keep());
             rustix::thread::gettid()
@@ -117,7 +117,7 @@ impl Warden {
     }
 }
 
-impl Drop for Warden {
+impl Drop for PtraceController {
     fn drop(&mut self) {
         self.commands = None;
         let Some(Ok(id)) = self.thread.take().map(thread::JoinHandle::join) else { return };

@@ -1,0 +1,1 @@
+//! Calls of traced functions: their counts, latencies, errors and stacks.

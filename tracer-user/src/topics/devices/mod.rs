@@ -1,0 +1,1 @@
+//! GPUs as NVML reports them, and how that compares with what the probes saw.

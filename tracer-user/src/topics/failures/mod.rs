@@ -1,0 +1,1 @@
+//! Allocations that ran out of memory, and frees that CUDA refused.

@@ -1,0 +1,1 @@
+//! Time on the GPU, as CUPTI reports it.

@@ -1,0 +1,1 @@
+//! Streams, events, modules and other handles that were created and not destroyed.

@@ -1,0 +1,1 @@
+//! Kernel launches, and the CUDA graphs that replay them.

@@ -1,0 +1,1 @@
+//! Allocations, grouped by the stack that made them: totals, leaks, peaks and churn.

@@ -1,0 +1,1 @@
+//! Stream-ordered pools, and virtual and shared memory.

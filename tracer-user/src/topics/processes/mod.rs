@@ -1,0 +1,1 @@
+//! The traced processes: their ranks, and their counters from `/proc`.

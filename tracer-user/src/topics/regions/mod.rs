@@ -1,0 +1,1 @@
+//! NVTX ranges and chosen functions, the task tree that they form, waits and marks.

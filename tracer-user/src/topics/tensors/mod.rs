@@ -1,0 +1,1 @@
+//! PyTorch's tensors, inside its caching allocator.
