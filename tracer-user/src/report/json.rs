@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::text;
 
-pub(super) fn write(report: &impl serde::Serialize, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
+pub(crate) fn write(report: &impl serde::Serialize, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
     serde_json::to_writer_pretty(Escaping(&mut *out), report)?;
     writeln!(out)
 }

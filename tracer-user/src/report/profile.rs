@@ -1,8 +1,10 @@
 //! Bytes or time by stack: what flame graphs, folded stacks and pprof are made of.
 
+pub mod flame;
+
 use std::collections::BTreeMap;
 
-use super::{Class, Leak, Report, Stack, Tensors};
+use super::{Class, HOST_TIME, Leak, Origin, Report, Stack, Tensors};
 use crate::{probes::api::Space, target::Pid, text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -106,7 +108,7 @@ impl Measure {
             Self::Peak => caveats.push("Each space has its own peak, so their sum may never have been held.".into()),
             Self::Allocated => {}
             Self::Time => {
-                caveats.push(super::HOST_TIME.into());
+                caveats.push(HOST_TIME.into());
                 if time(report).iter().any(|sample| sample.stack.is_none() && sample.count > 0) {
                     caveats.push(
                         "Failed allocations have no stack here, and other calls have one only with --stacks all."
@@ -137,7 +139,7 @@ impl<'a> From<&'a Leak> for Sample<'a> {
     }
 }
 
-fn of_site(origin: &super::Origin, value: u64, count: u64) -> Sample<'_> {
+fn of_site(origin: &Origin, value: u64, count: u64) -> Sample<'_> {
     let (pid, device, stack) = (origin.pid, origin.device, origin.stack.as_deref());
     Sample { pid, space: Some(origin.space), device, class: None, function: &origin.allocator, stack, value, count }
 }

@@ -4,15 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Call, Copies, Leak, children, tensors};
+use super::{Call, Copies, Leak, children, run::NO_LAUNCHES};
 use crate::{
     model::{self, Recording},
     text::counted,
+    topics::{kernels::rows::graphs, memory::rows::leaks::unverified_note, regions, tensors},
 };
-
-pub(super) const NO_LAUNCHES: &str = "Kernel launches were not probed (--no-launches), so kernels and their counts are \
-    unknown, in graphs too, and an idle GPU is not looked for. Driver calls that the runtime makes inside a launch show \
-    as the program's own. Polls of streams and events were not probed either.";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Quality {
@@ -24,7 +21,7 @@ pub struct Quality {
 }
 
 impl Quality {
-    pub(super) fn new(
+    pub(crate) fn new(
         recording: &Recording,
         cut_short: bool,
         calls: &[Call],
@@ -41,9 +38,9 @@ impl Quality {
         notes.extend(meta.run.host_copies_min.map(host_copies_note));
         notes.extend(meta.run.no_launches.then(|| NO_LAUNCHES.into()));
         notes.extend(entry_only_note(recording));
-        notes.extend(super::regions::notes(recording));
-        notes.extend(super::graphs::notes(recording));
-        notes.extend(super::scan::note(leaks));
+        notes.extend(regions::rows::notes(recording));
+        notes.extend(graphs::notes(recording));
+        notes.extend(unverified_note(leaks));
 
         let unsized_calls = calls.iter().map(|call| call.unsized_calls).fold(0, u64::saturating_add);
         if unsized_calls > 0 {
@@ -56,7 +53,7 @@ impl Quality {
             notes.push(format!("The size of {transfers} is unknown, and missing from the bytes of copies."));
         }
         notes.extend(meta.nvml_absent.iter().map(|reason| format!("GPU metrics are missing: {reason}")));
-        let (tensor_notes, lacks_tensors): (Vec<_>, Vec<_>) = tensors::notes(recording).into_iter().unzip();
+        let (tensor_notes, lacks_tensors): (Vec<_>, Vec<_>) = tensors::rows::notes(recording).into_iter().unzip();
         notes.extend(tensor_notes);
         let shown = leaks.iter().filter(|leak| !leak.stands_back());
         let pools: BTreeSet<_> = shown.filter_map(|leak| Some(leak.pool?.advice_in(leak.space))).collect();

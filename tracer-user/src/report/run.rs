@@ -3,10 +3,9 @@
 use serde::Serialize;
 
 use crate::{
-    model::{self, Interval, LateLibrary, Library, ProbeCost, Recording},
+    model::{Interval, ProbeCost, Recording},
     probes::Layers,
     target::{Pid, ProcessId},
-    text,
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -43,7 +42,7 @@ impl Run {
         self.host || self.host_copies_min.is_some()
     }
 
-    pub(super) fn new(recording: &Recording) -> Self {
+    pub(crate) fn new(recording: &Recording) -> Self {
         let run = &recording.meta.run;
         let known = |text: &String| (!text.is_empty()).then(|| text.clone());
         let started = jiff::Timestamp::from_second(run.started_unix_ns.div_euclid(1_000_000_000));
@@ -66,92 +65,16 @@ impl Run {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Process {
-    pub pid: Pid,
-    /// The PID that it knows itself by, if it is in a container and gputrace outside.
-    pub namespace_pid: Option<Pid>,
-    /// Its PID on the host, if gputrace is in a container.
-    pub host_pid: Option<Pid>,
-    /// If it is traced as a child.
-    pub parent: Option<Pid>,
-    pub hostname: Option<String>,
-    pub command: String,
-    pub rank: Option<u32>,
-    pub entry_only: bool,
-    pub from_start: bool,
-    /// From its fork until its probes were live.
-    pub gap_ns: Option<u64>,
-    pub libraries: Vec<Library>,
-    pub late_libraries: Vec<LateLibrary>,
-    /// The files whose heap functions have probes.
-    pub allocators: Vec<String>,
-    /// It is a fork of a process that had used CUDA, and so has no probes. It is only sampled.
-    pub worker: bool,
-    /// The workers that had this row before it. Their samples are among its own.
-    pub earlier_workers: u64,
-    /// It was probed before any of its code ran.
-    #[serde(skip)]
-    pub held: bool,
-    #[serde(skip)]
-    pub(crate) has_unprobed_cuda: bool,
-}
-
-impl Process {
-    /// Whether it can have blocks from before the attach in the spaces that `run` traces.
-    pub fn is_late(&self, run: &Run) -> bool {
-        !self.worker && (!self.from_start || (run.host && !self.held))
-    }
-
-    pub(super) fn new(process: &model::Process) -> Self {
-        let process = process.clone();
-        Self {
-            pid: process.pid,
-            namespace_pid: process.namespace_pid,
-            host_pid: process.host_pid,
-            parent: process.parent,
-            hostname: process.hostname,
-            command: process.command,
-            rank: process.rank,
-            entry_only: process.entry_only,
-            from_start: process.from_start,
-            gap_ns: process.gap_ns,
-            libraries: process.libraries,
-            late_libraries: process.late_libraries,
-            allocators: process.allocators,
-            worker: process.worker,
-            earlier_workers: process.earlier_workers,
-            held: process.held,
-            has_unprobed_cuda: process.has_unprobed_cuda,
-        }
-    }
-
-    /// What tells it from other processes, besides its PID.
-    pub fn remarks(&self) -> Vec<String> {
-        let remarks = [
-            self.rank.map(|rank| format!("rank {rank}")),
-            self.namespace_pid.map(|pid| format!("pid {pid} in its container")),
-            self.host_pid.map(|pid| format!("pid {pid} on the host")),
-            self.parent.map(|pid| format!("child of {pid}")),
-            self.worker.then(|| match self.earlier_workers {
-                0 => "forked worker".into(),
-                earlier => format!("forked worker, sampled with {} before it", text::count(earlier)),
-            }),
-        ];
-        remarks.into_iter().flatten().collect()
-    }
-}
-
-pub(super) fn pid(recording: &Recording, process: ProcessId) -> Option<Pid> {
+pub(crate) fn pid(recording: &Recording, process: ProcessId) -> Option<Pid> {
     recording.meta.processes.get(&process).map(|process| process.pid)
 }
 
-pub(super) fn is_entry_only(recording: &Recording, process: ProcessId) -> bool {
+pub(crate) fn is_entry_only(recording: &Recording, process: ProcessId) -> bool {
     recording.meta.processes.get(&process).is_some_and(|process| process.entry_only)
 }
 
 /// Without the probes' share of a call, no call's own time is known.
-pub(super) fn knows_own_times(recording: &Recording) -> bool {
+pub(crate) fn knows_own_times(recording: &Recording) -> bool {
     recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some())
 }
 
@@ -170,7 +93,7 @@ pub struct Overhead {
 }
 
 impl Overhead {
-    pub(super) fn new(recording: &Recording) -> Option<Self> {
+    pub(crate) fn new(recording: &Recording) -> Option<Self> {
         let percent = |interval: &Interval| {
             let duration = interval.traced_ns();
             (duration > 0).then(|| 100.0 * interval.overhead.busiest_thread_ns as f64 / duration as f64)
@@ -184,3 +107,7 @@ impl Overhead {
         })
     }
 }
+
+pub(crate) const NO_LAUNCHES: &str = "Kernel launches were not probed (--no-launches), so kernels and their counts are \
+    unknown, in graphs too, and an idle GPU is not looked for. Driver calls that the runtime makes inside a launch show \
+    as the program's own. Polls of streams and events were not probed either.";

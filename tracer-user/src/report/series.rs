@@ -4,46 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Balance, Report, metric_label};
+use super::{Balance, Report, Unit, json_name, metric_label};
 use crate::{
     model::{Interval, Level},
     probes::api::Space,
     samplers::Metric,
     target::{Pid, ProcessId},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Unit {
-    Bytes,
-    BytesPerSecond,
-    Count,
-    PerSecond,
-    Percent,
-    Megahertz,
-    Watts,
-    Joules,
-    Celsius,
-    Nanoseconds,
-}
-
-impl Unit {
-    /// From the suffix that every name in the JSON has.
-    pub fn of(name: &str) -> Self {
-        let suffixes = [
-            ("bytes_per_second", Self::BytesPerSecond),
-            ("per_second", Self::PerSecond),
-            ("bytes", Self::Bytes),
-            ("percent", Self::Percent),
-            ("mhz", Self::Megahertz),
-            ("watts", Self::Watts),
-            ("joules", Self::Joules),
-            ("celsius", Self::Celsius),
-            ("_ns", Self::Nanoseconds),
-        ];
-        suffixes.into_iter().find(|(suffix, _)| name.ends_with(suffix)).map_or(Self::Count, |(_, unit)| unit)
-    }
-}
 
 /// What a series is of.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -159,11 +126,6 @@ impl Series {
         let (start_ns, end_ns, max) = (interval.start_ns, interval.end_ns, max.filter(|max| max.is_finite()));
         self.points.extend(value.is_finite().then_some(Point { start_ns, end_ns, value, max }));
     }
-}
-
-/// How the JSON report spells a variant.
-pub fn json_name<T: Serialize>(variant: &T) -> String {
-    serde_json::to_value(variant).ok().and_then(|name| name.as_str().map(String::from)).unwrap_or_default()
 }
 
 #[derive(Default)]

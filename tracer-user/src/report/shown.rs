@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::{Backend, Churn, Diagnosis, Frame, Growth, Mark, Origin, Peak, Pool, Report, Stack, Tensors, json_name};
-use crate::{probes::api::Space, text};
+use super::{Backend, Churn, Growth, Mark, Origin, Peak, Pool, Report};
+use crate::probes::api::Space;
 
 /// The caveat of a profile of device memory that holds PyTorch's cache.
 pub(crate) const SEGMENTS: &str =
@@ -45,44 +45,5 @@ impl Report {
         let mut rows: Vec<_> = mark.tensors.iter().chain(others).collect();
         rows.sort_by_key(|row| Reverse(row.bytes));
         rows
-    }
-}
-
-impl Tensors {
-    /// The caveat of a profile of tensors.
-    pub(crate) fn caveat(&self) -> String {
-        let before = self.allocators.iter().filter_map(|it| it.allocated_before_bytes).fold(0, u64::saturating_add);
-        let earlier = match before {
-            0 => String::new(),
-            bytes => {
-                format!(" Another {} is in tensors from before the attach, which have no stack.", text::bytes(bytes))
-            }
-        };
-        format!("These are PyTorch's tensors. They lie inside device memory, so do not add the two.{earlier}")
-    }
-}
-
-impl Origin {
-    /// Whether the row of a place, whose origin this is, includes that of one stack.
-    pub(crate) fn includes(&self, stack: &Self) -> bool {
-        (self.ledger, &self.place) == (stack.ledger, &stack.place)
-    }
-}
-
-impl Diagnosis {
-    /// Such as `step (train.py:14)`.
-    pub(crate) fn culprit_text(&self) -> Option<String> {
-        self.culprit_stack.as_deref().and_then(Stack::place).map(Frame::brief)
-    }
-
-    /// Such as `Cause: leak. Culprit: step (train.py:14), with 1.0 GiB.`
-    pub(crate) fn text(&self) -> String {
-        let share = self.culprit_bytes.map(|bytes| format!(", with {}", text::bytes(bytes))).unwrap_or_default();
-        let culprit = self.culprit_text().map(|line| format!(" Culprit: {line}{share}.")).unwrap_or_default();
-        let before = match self.allocated_before_bytes {
-            0 => String::new(),
-            bytes => format!(" Tensors from before the attach held {}.", text::bytes(bytes)),
-        };
-        format!("Cause: {}.{culprit}{before}", json_name(&self.cause))
     }
 }

@@ -2,13 +2,16 @@ mod host;
 mod layout;
 mod places;
 
+use std::sync::Arc;
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{fixture::*, *};
 use crate::{
     collect::event::KernelId,
-    model::{CallStats, LaunchKey, Launches, Note},
+    model::{CallStats, LaunchKey, Launches, Note, Recording},
+    probes::api::Layer,
     symbols::{self, LocationId},
     target::ProcessId,
     text,

@@ -6,7 +6,7 @@ use crate::{
         Layers,
         api::{self, Kind, Layer, Row},
     },
-    report::{Frame, Run, Stack, quality::NO_LAUNCHES},
+    report::{Frame, Run, Stack, run::NO_LAUNCHES},
 };
 
 /// Why a function is not compared.

@@ -1,17 +1,14 @@
 //! How the handles that were never destroyed changed.
 
-use std::{cmp::Reverse, collections::BTreeMap, io, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
 use super::coverage;
 use crate::{
     probes::api::HandleKind,
-    report::{Place, Report, Stack, or_unknown, plain, table::Lines},
-    text::count,
+    report::{Place, Report, Stack},
 };
-
-const MAX_ROWS: usize = 20;
 
 #[derive(Debug, Serialize)]
 pub struct HandleChange {
@@ -28,7 +25,7 @@ pub struct HandleChange {
 }
 
 impl HandleChange {
-    fn change(&self) -> Option<i128> {
+    pub(super) fn change(&self) -> Option<i128> {
         Some(i128::from(self.after?) - i128::from(self.before?))
     }
 }
@@ -59,21 +56,4 @@ pub(super) fn changes(reports: [&Report; 2]) -> Vec<HandleChange> {
     let mut changes: Vec<_> = changed.collect();
     changes.sort_by_key(|row| Reverse(row.change()));
     changes
-}
-
-pub(super) fn write(changes: &[HandleChange], out: &mut Lines) -> io::Result<()> {
-    if !changes.is_empty() {
-        out.heading("Handles never destroyed, matched by the names in their stacks")?;
-    }
-    for row in changes.iter().take(MAX_ROWS) {
-        let [before, after] = [row.before, row.after].map(|held| held.map_or("not traced".into(), count));
-        let change = or_unknown(row.change(), |change| super::plain::signed(change, count));
-        let doubt = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
-        out.line(&format!("  {change}  {} from {}: {before} -> {after}{doubt}", row.kind.noun(), row.function))?;
-        plain::write_stack(row.stack.as_deref(), out)?;
-    }
-    match changes.len().saturating_sub(MAX_ROWS) {
-        0 => Ok(()),
-        more => out.line(&format!("  … and {} more: --format json lists them all", count(more as u64))),
-    }
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::coverage::Mismatch;
 pub use self::handles::HandleChange;
-use super::{Call, Class, Frame, Leak, Place, Report, SCHEMA, Stack};
+use super::{Call, Class, Frame, Leak, Place, Report, Stack, contents::SCHEMA};
 use crate::{
     model::{Amount, Merge},
     probes::api::{Layer, Space},

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{CallChange, Diff, SiteChange};
+use super::{CallChange, Diff, SiteChange, handles::HandleChange};
 use crate::{
     model::Amount,
     report::{
@@ -26,7 +26,7 @@ pub(super) fn write(diff: &Diff, out: &mut Lines) -> io::Result<()> {
         sites("Tensors, matched by their lines; they lie inside device memory", &diff.tensors, out)?;
     }
     sites("Outstanding blocks, matched by the names in their stacks", &diff.leaks, out)?;
-    super::handles::write(&diff.handles, out)?;
+    handles(&diff.handles, out)?;
     let remark = if diff.between_marks { "; the later percentiles are of the calls in between" } else { "" };
     out.heading(&format!("Calls, before -> after (host time{remark})"))?;
     diff.notes.iter().try_for_each(|note| out.line(&format!("  {note}")))?;
@@ -48,7 +48,7 @@ fn sites(heading: &str, sites: &[SiteChange], out: &mut Lines) -> io::Result<()>
     }
 }
 
-pub(super) fn signed(change: i128, show: fn(u64) -> String) -> String {
+fn signed(change: i128, show: fn(u64) -> String) -> String {
     format!("{}{}", if change < 0 { '-' } else { '+' }, show(change.unsigned_abs() as u64))
 }
 
@@ -79,4 +79,21 @@ fn cells(change: &CallChange) -> [String; 7] {
         both(|call| call.p99_ns, duration),
         both(|call| call.total_ns, duration),
     ]
+}
+
+fn handles(changes: &[HandleChange], out: &mut Lines) -> io::Result<()> {
+    if !changes.is_empty() {
+        out.heading("Handles never destroyed, matched by the names in their stacks")?;
+    }
+    for row in changes.iter().take(MAX_SITES) {
+        let [before, after] = [row.before, row.after].map(|held| held.map_or("not traced".into(), count));
+        let change = or_unknown(row.change(), |change| signed(change, count));
+        let doubt = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
+        out.line(&format!("  {change}  {} from {}: {before} -> {after}{doubt}", row.kind.noun(), row.function))?;
+        plain::write_stack(row.stack.as_deref(), out)?;
+    }
+    match changes.len().saturating_sub(MAX_SITES) {
+        0 => Ok(()),
+        more => out.line(&format!("  … and {} more: --format json lists them all", count(more as u64))),
+    }
 }

@@ -1,8 +1,8 @@
-use super::{FindingKind::*, *};
+use super::{finding::FindingKind::*, *};
 use crate::{
     model::{Filter, Gauge, Log2Histogram, TransferKey, TransferKind, Transfers, Waited},
     probes::api::Direction,
-    report::fixture::{MIB, PROCESS, TICK_NS, add_site, amount, function, training},
+    report::{FindingKind, Stake, fixture::*},
 };
 
 fn raises(recording: &Recording, kind: FindingKind) -> bool {

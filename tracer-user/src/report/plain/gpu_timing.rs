@@ -4,7 +4,7 @@ use std::io;
 
 use super::{Page, SEE_JSON, SEE_REPORT};
 use crate::{
-    report::{GpuRow, or_unknown, table, work::extent_text},
+    report::{GpuRow, extent_text, or_unknown, table},
     text::{bytes, count, duration},
 };
 

@@ -1,7 +1,7 @@
 //! Valgrind's suppression files.
 
-use super::{Class, Pattern};
-use crate::text;
+use super::matcher::Pattern;
+use crate::{report::Class, text};
 
 const KINDS: [(&str, Class); 4] = [
     ("definite", Class::Definite),

@@ -1,7 +1,14 @@
 use proptest::prelude::*;
 
-use super::{file::decode, matcher::wild, *};
-use crate::{model, report::fixture::*};
+use super::{
+    file::decode,
+    matcher::{Pattern, wild},
+    *,
+};
+use crate::{
+    model,
+    report::{Report, fixture::*},
+};
 
 fn leak_rule(lines: &str) -> String {
     format!("{{\nname\nMemcheck:Leak\n{}\n}}\n", lines.replace(' ', "\n"))

@@ -1,1 +1,4 @@
 //! Copies between the host and devices.
+
+pub mod findings;
+pub mod rows;

@@ -1,1 +1,3 @@
 //! Time on the GPU, as CUPTI reports it.
+
+pub mod rows;

@@ -1,1 +1,3 @@
 //! Kernel launches, and the CUDA graphs that replay them.
+
+pub mod rows;

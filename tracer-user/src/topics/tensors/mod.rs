@@ -1,1 +1,3 @@
 //! PyTorch's tensors, inside its caching allocator.
+
+pub mod rows;

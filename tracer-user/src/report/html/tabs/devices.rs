@@ -4,8 +4,7 @@ use crate::{
     report::{
         Gpu, Reading, Subject, UNKNOWN,
         html::{charts::Width, page::Page},
-        metric_label, metric_text, or_unknown,
-        series::json_name,
+        json_name, metric_label, metric_text, or_unknown,
     },
     samplers::Metric::{self, *},
 };

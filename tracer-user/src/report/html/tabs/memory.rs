@@ -6,7 +6,7 @@ use crate::{
     report::{
         Bucket, Diagnosis, Leak, Measure, Origin, Stack, Subject, Suppressed, Usage,
         html::{charts::Width, page::Page, table::TableBuilder},
-        series::json_name,
+        json_name,
     },
     text,
 };

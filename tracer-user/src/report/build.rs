@@ -1,0 +1,152 @@
+//! Builds a report from a recording, by asking each topic for its rows.
+
+use std::cmp::Reverse;
+
+use super::{
+    Events, GpuTiming, Leak, Memory, Overhead, Process, Quality, Ranks, Report, Run, StackCache, StreamCaptures,
+    Suppressions, contents::SCHEMA, findings::findings,
+};
+use crate::{
+    model::Recording,
+    topics::{
+        calls::rows::{call_stacks, calls, slow::slow_calls},
+        copies::rows::{copies, transfers},
+        devices::rows::{gpus, ordinals::cuda_devices, reconciliation::reconciliation},
+        failures::rows::{bad_frees, out_of_memory, retries_note},
+        handles::rows::handles,
+        kernels::rows::{graphs::graphs, kernels},
+        memory::rows::{
+            by_place::tensors_and_rows,
+            churn::{churn, peak},
+            leaks::{leak_summary, leaks},
+            ledgers,
+            scan::scans,
+        },
+        pools::rows::{pools, virtual_memory},
+        processes::rows::counters::{load_average, process_counters},
+        regions::rows::{
+            marks::marks,
+            regions,
+            tree::tree,
+            waits::{in_flight, waits},
+        },
+        tensors::rows::are_untraced,
+    },
+};
+
+impl Report {
+    /// [`Self::suppressing`] with the built-in rules alone.
+    pub fn new(recording: &Recording) -> Self {
+        Self::suppressing(recording, &Suppressions::default())
+    }
+
+    /// Of a run that is over. One with no ending was cut short, and so is incomplete.
+    pub fn suppressing(recording: &Recording, suppressions: &Suppressions) -> Self {
+        let stacks = &mut StackCache::for_one_report(suppressions.clone());
+        Self {
+            reconciliation: reconciliation(recording, true),
+            process_counters: process_counters(recording, true),
+            ..Self::finished(recording, stacks).with_every_site(recording, stacks)
+        }
+    }
+
+    /// [`Self::suppressing`] with only what [`write_summary`](super::write_summary) shows.
+    pub(crate) fn for_summary(recording: &Recording, suppressions: &Suppressions) -> Self {
+        Self::finished(recording, &mut StackCache::for_summary(suppressions.clone()))
+    }
+
+    fn finished(recording: &Recording, stacks: &mut StackCache) -> Self {
+        let mut report = Self::saved(recording, stacks);
+        let unused = stacks.suppressions.unused([&report]);
+        report.quality.notes.extend(unused);
+        // The rows are large, and this sort moves each only once. It is stable, so ties stay in the order of their sites.
+        report.leaks.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
+        report.by_place.iter_mut().for_each(|rows| rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks))));
+        report
+    }
+
+    /// Of a run that goes on, with only what the UI shows. With the same `stacks` each time, only new stacks are
+    /// expanded.
+    pub fn live(recording: &Recording, stacks: &mut StackCache) -> Self {
+        Self::build(recording, stacks, false)
+    }
+
+    /// [`Self::live`] of a run that is over.
+    pub fn saved(recording: &Recording, stacks: &mut StackCache) -> Self {
+        Self::build(recording, stacks, recording.meta.run.ending.is_none())
+    }
+
+    /// Adds to [`Self::live`] the tables that have a row for every site or stack.
+    pub fn with_every_site(mut self, recording: &Recording, stacks: &mut StackCache) -> Self {
+        let (mut churn, mut peak) = (churn(recording, stacks), peak(recording, stacks));
+        self.tensors.iter_mut().for_each(|tensors| tensors.take_from(&mut churn, &mut peak));
+        Self { churn, peak, call_stacks: call_stacks(recording, stacks), ..self }
+    }
+
+    fn build(recording: &Recording, stacks: &mut StackCache, cut_short: bool) -> Self {
+        stacks.update(&recording.tables);
+        let calls = calls(recording);
+        let copies = copies(recording);
+        let (mut leaks, suppressed) = leaks(recording, stacks);
+        leaks.sort_by_cached_key(Leak::urgency);
+        let cuda_devices = cuda_devices(recording);
+        let (tensors, by_place) = tensors_and_rows(recording, &mut leaks, &cuda_devices, stacks);
+        let (handles, suppressed_handles) = handles(recording, stacks);
+        let mut report = Self {
+            schema: SCHEMA,
+            run: Run::new(recording),
+            processes: recording.meta.processes.values().map(Process::new).collect(),
+            children: recording.meta.children.clone(),
+            ranks: Ranks::new(recording),
+            quality: Quality::new(recording, cut_short, &calls, &copies, &leaks),
+            findings: Vec::new(),
+            slow_calls: slow_calls(recording, &calls, stacks),
+            calls,
+            copies,
+            transfers: transfers(recording, stacks),
+            kernels: kernels(recording, stacks),
+            stream_captures: StreamCaptures::new(recording),
+            graphs: graphs(recording),
+            gpu_timing: GpuTiming::new(recording, stacks),
+            memory: Memory::new(recording),
+            ledgers: ledgers(recording),
+            pools: pools(recording),
+            virtual_memory: virtual_memory(recording),
+            out_of_memory: out_of_memory(recording, stacks),
+            bad_frees: bad_frees(recording, stacks),
+            scans: scans(recording),
+            leak_summary: leak_summary(&leaks),
+            suppressed,
+            has_untraced_tensors: are_untraced(recording, &leaks),
+            leaks,
+            handles,
+            suppressed_handles,
+            tensors,
+            by_place,
+            churn: Vec::new(),
+            peak: Vec::new(),
+            call_stacks: Vec::new(),
+            tree: tree(recording),
+            regions: regions(recording),
+            waits: waits(recording),
+            in_flight: in_flight(recording, stacks),
+            marks: marks(recording, stacks),
+            gpus: gpus(recording),
+            nvml_absent: recording.meta.nvml_absent.clone(),
+            cuda_devices,
+            reconciliation: reconciliation(recording, false),
+            process_counters: process_counters(recording, false),
+            load_average: load_average(recording),
+            overhead: Overhead::new(recording),
+            events: Events::new(recording),
+            intervals: recording.intervals.clone(),
+            pids: recording.meta.processes.iter().map(|(id, process)| (*id, process.pid)).collect(),
+        };
+        if let Some(timing) = &report.gpu_timing {
+            report.quality.notes.extend(timing.annotate(recording, &mut report.kernels));
+        }
+        report.quality.notes.extend(retries_note(recording, stacks));
+        report.findings = findings(recording, &report, stacks);
+        report
+    }
+}

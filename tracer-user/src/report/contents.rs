@@ -1,0 +1,184 @@
+//! The report: the rows of every topic, and what can be said only from several of them together.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+
+use super::{
+    BadFree, Call, CallStack, Churn, ClassTotal, Copies, CudaDevice, Events, Extent, Finding, Gpu, GpuTiming, Graph,
+    Handles, InFlight, Kernel, Leak, Ledger, Mark, Memory, OutOfMemory, Overhead, Peak, Process, ProcessCounters,
+    Quality, Ranks, Reconciliation, Region, Run, Scan, SlowCall, StreamCaptures, StreamPool, Suppressed,
+    SuppressedHandles, Task, Tensors, Transfer, VirtualMemory, Wait,
+};
+use crate::{
+    model::{Children, Interval},
+    probes::api::{self, Layer, Space},
+    target::{Pid, ProcessId},
+    text,
+};
+
+/// Raised when a name in the JSON goes, or changes its meaning.
+pub(super) const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub run: Run,
+    pub processes: Vec<Process>,
+    pub children: Children,
+    pub ranks: Ranks,
+    pub quality: Quality,
+    /// The most at stake first.
+    pub findings: Vec<Finding>,
+    /// Most time first.
+    pub calls: Vec<Call>,
+    pub copies: Vec<Copies>,
+    /// Most bytes first.
+    pub transfers: Vec<Transfer>,
+    /// Most launches first.
+    pub kernels: Vec<Kernel>,
+    pub stream_captures: StreamCaptures,
+    /// Most replays first.
+    pub graphs: Vec<Graph>,
+    /// `None` without `--gpu-timing`.
+    pub gpu_timing: Option<GpuTiming>,
+    pub memory: Memory,
+    pub ledgers: Vec<Ledger>,
+    pub pools: Vec<StreamPool>,
+    pub virtual_memory: Vec<VirtualMemory>,
+    /// Latest first.
+    pub out_of_memory: Vec<OutOfMemory>,
+    pub bad_frees: Vec<BadFree>,
+    pub scans: Vec<Scan>,
+    pub leak_summary: Vec<ClassTotal>,
+    pub suppressed: Vec<Suppressed>,
+    /// Largest first; in a live report, lost rows come before the others.
+    pub leaks: Vec<Leak>,
+    /// The leaking rows first, and then the largest.
+    pub handles: Vec<Handles>,
+    pub suppressed_handles: Vec<SuppressedHandles>,
+    /// `None` if no framework's allocator was probed.
+    pub tensors: Option<Tensors>,
+    /// See [`Self::leak_rows`]. `None` where they are `leaks`.
+    #[serde(skip)]
+    pub(super) by_place: Option<Vec<Leak>>,
+    #[serde(skip)]
+    pub(super) has_untraced_tensors: bool,
+    /// Most bytes allocated first. Empty in a live report, like the next two.
+    pub churn: Vec<Churn>,
+    /// Largest first.
+    pub peak: Vec<Peak>,
+    /// Most time first.
+    pub call_stacks: Vec<CallStack>,
+    /// The threads. These and the next two have most time first.
+    pub tree: Vec<Task>,
+    pub regions: Vec<Region>,
+    pub waits: Vec<Wait>,
+    /// Oldest first.
+    pub in_flight: Vec<InFlight>,
+    pub marks: Vec<Mark>,
+    pub gpus: Vec<Gpu>,
+    pub nvml_absent: Option<String>,
+    pub cuda_devices: Vec<CudaDevice>,
+    pub reconciliation: Vec<Reconciliation>,
+    /// Slowest first.
+    pub slow_calls: Vec<SlowCall>,
+    pub process_counters: Vec<ProcessCounters>,
+    pub load_average: Option<Extent<f64>>,
+    pub overhead: Option<Overhead>,
+    pub events: Events,
+    /// For charts.
+    #[serde(skip)]
+    pub intervals: Vec<Arc<Interval>>,
+    /// Of the processes that the intervals refer to.
+    #[serde(skip)]
+    pub pids: BTreeMap<ProcessId, Pid>,
+}
+
+impl Report {
+    /// The live blocks as people are shown them: the tensors and the leaks together, the sites of one line of Python
+    /// joined, and without the segments of a cache whose tensors are traced. They are in the order of `leaks`.
+    pub fn leak_rows(&self) -> &[Leak] {
+        self.by_place.as_deref().unwrap_or(&self.leaks)
+    }
+
+    /// Whether some process has a PyTorch cache inside which nothing was seen.
+    pub(crate) fn has_untraced_tensors(&self) -> bool {
+        self.has_untraced_tensors
+    }
+
+    /// Whether the handles that a function creates were counted. They are not without return probes, nor in a capture
+    /// from before the handle ledger, which has calls of such functions and no site.
+    pub(super) fn counts_handles_of(&self, function: &str) -> bool {
+        let row = |name: &str| api::row_for_symbol(name.as_bytes());
+        let has_created =
+            |call: &Call| row(&call.name).is_some_and(|row| row.creates_handle()) && call.errors == Some(0);
+        let has_sites = self.intervals.iter().any(|interval| !interval.handles.is_empty());
+        self.processes.iter().all(|process| !process.entry_only)
+            && !(self.run.no_launches && row(function).is_some_and(|row| row.serves_launches()))
+            && (has_sites || !self.calls.iter().any(has_created))
+    }
+
+    /// Why there is no row of tensors, if there is none.
+    pub(crate) fn why_no_tensors(&self) -> &'static str {
+        match &self.tensors {
+            None => "No framework's allocator was probed.",
+            Some(_) if self.suppressed.iter().any(|row| row.space == Space::Tensor) => {
+                "None but those that are suppressed."
+            }
+            Some(it) if it.allocators.is_empty() => {
+                "No tensor was allocated or freed, so PyTorch's totals are unknown too."
+            }
+            Some(_) => "None: every tensor whose allocation was seen has been freed.",
+        }
+    }
+
+    /// Whether any process has mapped a file with CUDA functions.
+    pub fn has_cuda(&self) -> bool {
+        self.calls.iter().any(|call| call.layer != Layer::Host)
+            || self.processes.iter().any(|process| !process.libraries.is_empty() || process.has_unprobed_cuda)
+    }
+
+    /// Whether there is nothing to trace until a CUDA library is mapped.
+    pub fn is_waiting(&self) -> bool {
+        !self.has_cuda() && !self.run.traces_host()
+    }
+
+    /// Why the table of leaks is empty, if it is.
+    pub fn why_no_leaks(&self) -> &'static str {
+        let usages = || self.memory.spaces().filter_map(|(_, usage)| usage);
+        if usages().next().is_none() {
+            "Unknown: without return probes, allocations cannot be matched with frees."
+        } else if !self.suppressed.is_empty() {
+            "None but those that are suppressed."
+        } else if self.tensors.as_ref().is_some_and(|tensors| !tensors.allocators.is_empty()) {
+            "None outside PyTorch's allocator."
+        } else if usages().all(|usage| usage.allocs == 0) {
+            "No allocation was recorded."
+        } else {
+            "None: every allocation that was recorded has been freed."
+        }
+    }
+
+    /// Printable sentences: the label, whether the run is complete, and the notes.
+    pub fn caveats(&self) -> Vec<String> {
+        let label = self.run.label.as_ref().map(|label| format!("Label: {label}"));
+        let incomplete = (!self.quality.complete).then(|| "Incomplete: calls were, or may have been, missed.".into());
+        let all = label.into_iter().chain(incomplete).chain(self.quality.notes.iter().cloned());
+        all.map(|caveat| text::printable(&caveat).into_owned()).collect()
+    }
+
+    /// Such as `./train --epochs 3 (pid 4242) and 3 more processes`, printable.
+    pub fn subject_text(&self) -> String {
+        let Some((first, others)) = self.processes.split_first() else { return "no process".into() };
+        let more = match others.iter().filter(|process| !process.worker).count() {
+            0 => String::new(),
+            1 => " and 1 more process".into(),
+            more => format!(" and {more} more processes"),
+        };
+        format!("{} (pid {}){more}", text::elide(&text::printable(&first.command), 100), first.pid)
+    }
+}
+
+pub const HOST_TIME: &str = "Call times are host time, not GPU time, and include some of the probes' own: an \
+                             asynchronous call returns before its work is done.";

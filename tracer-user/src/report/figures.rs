@@ -1,0 +1,112 @@
+//! Small helpers that the rows of all topics use to add up, group and spell their figures.
+
+use std::{collections::hash_map::Entry, hash::Hash};
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::{model::Log2Histogram, text};
+
+/// Stands for a value that is unknown.
+pub const UNKNOWN: &str = "n/a";
+
+/// `value` as `show` spells it, or [`UNKNOWN`].
+pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| UNKNOWN.into(), show)
+}
+
+/// A sum to which only sizes that are unknown have contributed is unknown, not zero.
+pub(crate) fn known_bytes(bytes: Option<u64>, unsized_count: u64) -> Option<u64> {
+    bytes.filter(|bytes| *bytes > 0 || unsized_count == 0)
+}
+
+pub(crate) fn size_text(bytes: Option<u64>, unsized_count: u64) -> String {
+    match (bytes, unsized_count) {
+        (Some(bytes), 0) => text::bytes(bytes),
+        (Some(bytes), _) => format!("≥{}", text::bytes(bytes)),
+        (None, 0) => String::new(),
+        (None, _) => UNKNOWN.into(),
+    }
+}
+
+/// Such as `9.3 GiB/s`.
+pub fn bandwidth_text(bytes_per_second: Option<f64>) -> String {
+    or_unknown(bytes_per_second, |rate| format!("{}/s", text::bytes(rate as u64)))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Bytes,
+    BytesPerSecond,
+    Count,
+    PerSecond,
+    Percent,
+    Megahertz,
+    Watts,
+    Joules,
+    Celsius,
+    Nanoseconds,
+}
+
+impl Unit {
+    /// From the suffix that every name in the JSON has.
+    pub fn of(name: &str) -> Self {
+        let suffixes = [
+            ("bytes_per_second", Self::BytesPerSecond),
+            ("per_second", Self::PerSecond),
+            ("bytes", Self::Bytes),
+            ("percent", Self::Percent),
+            ("mhz", Self::Megahertz),
+            ("watts", Self::Watts),
+            ("joules", Self::Joules),
+            ("celsius", Self::Celsius),
+            ("_ns", Self::Nanoseconds),
+        ];
+        suffixes.into_iter().find(|(suffix, _)| name.ends_with(suffix)).map_or(Self::Count, |(_, unit)| unit)
+    }
+}
+
+/// How the JSON report spells a variant.
+pub fn json_name<T: Serialize>(variant: &T) -> String {
+    serde_json::to_value(variant).ok().and_then(|name| name.as_str().map(String::from)).unwrap_or_default()
+}
+
+/// How many values lie from `min` to `max`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Bucket {
+    pub min: u64,
+    pub max: u64,
+    pub count: u64,
+}
+
+impl Bucket {
+    pub fn all(histogram: &Log2Histogram) -> Vec<Self> {
+        let top = |bits: u8| u64::MAX.checked_shr(64u32.saturating_sub(bits.into())).unwrap_or(0);
+        let bucket = |&(bits, count): &(u8, u64)| Self { min: top(bits).div_ceil(2), max: top(bits), count };
+        histogram.0.iter().map(bucket).collect()
+    }
+
+    /// Such as `512 B to <1.0 KiB`.
+    pub fn range_text(&self, show: fn(u64) -> String) -> String {
+        match self.min == self.max {
+            true => show(self.min),
+            false => format!("{} to <{}", show(self.min), show(self.max.saturating_add(1))),
+        }
+    }
+}
+
+/// Rows with one key, in the order of their first ones. A row without a key stays alone.
+pub(crate) fn groups<T, K: Eq + Hash>(rows: impl IntoIterator<Item = T>, key: impl Fn(&T) -> Option<K>) -> Vec<Vec<T>> {
+    let (mut groups, mut known) = (Vec::<Vec<T>>::new(), FxHashMap::<K, usize>::default());
+    for row in rows {
+        match key(&row).map(|key| known.entry(key)) {
+            Some(Entry::Occupied(at)) => groups[*at.get()].push(row),
+            vacant => {
+                vacant.into_iter().for_each(|entry| _ = entry.or_insert(groups.len()));
+                groups.push(vec![row]);
+            }
+        }
+    }
+    groups
+}

@@ -1,0 +1,231 @@
+//! One frame of a stack, and what kind of code it is.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::Serialize;
+
+use super::owner::Owner;
+use crate::{
+    probes::api,
+    report::Role,
+    symbols::{self, Location},
+    text,
+};
+
+/// Columns that a function's name gets in a one-line description.
+const BRIEF_NAME: usize = 72;
+/// The C++ libraries, the loader, and the parts of the C library that have no traced function.
+const RUNTIME_MODULES: [&str; 9] =
+    ["libpthread", "libdl.", "libdl-", "libstdc++", "libc++", "libgcc_s", "ld-linux", "ld-2.", "ld-musl"];
+/// CPython, and the glue through which it calls C.
+const INTERPRETER_MODULES: [&str; 6] = ["python", "libpython", "libpypy", "_ctypes.", "_cffi_backend.", "libffi"];
+const INTERPRETER_FUNCTIONS: [&str; 4] = ["_Py", "PyEval_", "PyObject_", "PyRun_"];
+/// Of code that is linked or inlined into the program's own file.
+const SYSTEM_FUNCTIONS: [&str; 6] =
+    ["std::", "__gnu_cxx::", "operator new", "cudart::", "__cudart", "libcudart_static"];
+const SYSTEM_SOURCES: [&str; 2] = ["/include/c++/", "/cuda_runtime.h"];
+/// Parts of the file names of the Python code that `torch.compile` and `torch.fx` generate.
+const GENERATED_SOURCES: [&str; 2] = ["/torchinductor_", "<eval_with_key>"];
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    /// The file's name, without its directory.
+    pub module: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// In the module; without one, the address in memory.
+    pub offset: Option<u64>,
+    pub inlined: bool,
+    /// Inside CUDA, or the C or C++ library.
+    #[serde(skip)]
+    pub(crate) system: bool,
+    #[serde(skip)]
+    pub(crate) role: Role,
+    #[serde(skip)]
+    pub(crate) interpreter: bool,
+    #[serde(skip)]
+    runtime: bool,
+    #[serde(skip)]
+    pub(crate) owner: Option<Owner>,
+    /// Mangled.
+    #[serde(skip)]
+    pub(crate) symbol: Option<String>,
+    /// Of the module.
+    #[serde(skip)]
+    pub(crate) path: Option<Arc<str>>,
+    /// Of a line of Python: the package that it was installed with, outside `site-packages`.
+    #[serde(skip)]
+    package: Option<String>,
+}
+
+impl Frame {
+    pub(crate) fn new(location: &Location, frame: &symbols::Frame, inlined: bool) -> Self {
+        let function = frame.function.as_deref().unwrap_or_default();
+        let module = location.module_name().unwrap_or_default();
+        let file = frame.file.as_deref().unwrap_or_default();
+        let among = |prefixes: &[&str], name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let native = module != crate::symbols::PYTHON_MODULE;
+        let runtime =
+            api::libc::LIBC.has_file(module) || among(&RUNTIME_MODULES, module) || function.starts_with("operator new");
+        let mut new = Self {
+            function: frame.function.clone(),
+            module: location.module_name().map(String::from),
+            file: frame.file.clone(),
+            line: frame.line,
+            offset: native.then_some(location.offset),
+            inlined: inlined && native,
+            system: native
+                && (runtime
+                    || api::cuda::RUNTIME.has_file(module)
+                    || api::cuda::DRIVER.has_file(module)
+                    || among(&SYSTEM_FUNCTIONS, function)
+                    || SYSTEM_SOURCES.iter().any(|part| file.contains(part))
+                    || api::row_for_symbol(function.as_bytes()).is_some()),
+            role: if native { Role::of(function, module) } else { Role::None },
+            interpreter: native && (among(&INTERPRETER_MODULES, module) || among(&INTERPRETER_FUNCTIONS, function)),
+            runtime,
+            owner: None,
+            symbol: frame.symbol.clone(),
+            path: location.module.clone(),
+            package: location.package.clone(),
+        };
+        new.owner = location.module_name().map(|module| Owner::of(module, function, new.python_package()));
+        new
+    }
+
+    /// The place of a call that Python code made, when the stack has none of its frames.
+    pub(crate) fn unread_python() -> &'static Self {
+        static FRAME: LazyLock<Frame> =
+            LazyLock::new(|| Frame { function: Some("[Python code that was not read]".into()), ..Frame::default() });
+        &FRAME
+    }
+
+    /// Whether it is the native frame of an interpreter that is running Python code. PyPy's have no names.
+    pub(crate) fn runs_python(&self) -> bool {
+        let starts = |name: &Option<String>, prefix| name.as_ref().is_some_and(|name| name.starts_with(prefix));
+        ["_PyEval_EvalFrame", "PyEval_Eval"].iter().any(|name| starts(&self.function, *name))
+            || starts(&self.module, "libpypy")
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.module.as_deref() == Some(crate::symbols::PYTHON_MODULE)
+    }
+
+    /// The installed package that a Python frame is in.
+    pub(crate) fn python_package(&self) -> Option<&str> {
+        let file = self.file.as_deref().filter(|_| self.is_python())?;
+        let inside = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"));
+        inside.and_then(|(_, inside)| inside.split(['/', '.']).next()).or(self.package.as_deref())
+    }
+
+    /// Whether it is a line of Python that the user wrote: one that was neither installed nor generated.
+    pub(crate) fn is_users_line(&self) -> bool {
+        let Some(file) = self.file.as_deref().filter(|_| self.is_python()) else { return false };
+        // An installer writes such a script to start a package's command.
+        let is_launcher =
+            file.rsplit_once('/').is_some_and(|(folder, name)| folder.ends_with("/bin") && !name.contains('.'))
+                && self.function.as_deref() == Some("<module>");
+        let is_generated = GENERATED_SOURCES.iter().any(|part| file.contains(part));
+        !(is_launcher || is_generated || self.is_python_library() || self.python_package().is_some())
+    }
+
+    /// The node of PyTorch's backward pass that a native frame runs.
+    pub(crate) fn autograd_node(&self) -> Option<&str> {
+        autograd_node(self.function.as_deref().filter(|_| !self.is_python())?)
+    }
+
+    /// Whether it is in Python's standard library.
+    pub(crate) fn is_python_library(&self) -> bool {
+        let file = self.file.as_deref().filter(|_| self.is_python()).unwrap_or_default();
+        (file.starts_with("<frozen ") || file.contains("/lib/python3.") || file.contains("/lib64/python3."))
+            && self.python_package().is_none()
+    }
+
+    /// Whether it is in the C or C++ library, the loader or an allocator, which all allocate for their caller.
+    pub(crate) fn is_language_runtime(&self) -> bool {
+        self.runtime
+    }
+
+    /// Whether it is the C library's code around `main` or a thread's function, which every stack has.
+    pub(crate) fn is_start_up(&self) -> bool {
+        let function = self.function.as_deref().unwrap_or_default();
+        function.starts_with("__libc_start_")
+            || matches!(function, "_start" | "start_thread" | "clone" | "__clone" | "clone3" | "__clone3")
+    }
+
+    pub(crate) fn is_operator_new(&self) -> bool {
+        self.function.as_ref().is_some_and(|function| function.starts_with("operator new"))
+    }
+
+    /// The function, or else `module+0xOFFSET`.
+    pub fn name(&self) -> String {
+        match (&self.function, &self.module, self.offset) {
+            (Some(function), ..) => function.clone(),
+            (None, Some(module), Some(offset)) => format!("{module}+{offset:#x}"),
+            (None, None, Some(address)) => format!("{address:#x}"),
+            (None, _, None) => "(unknown frame)".into(),
+        }
+    }
+
+    /// [`Self::name`] without a parameter list.
+    pub fn short_name(&self) -> String {
+        self.function.as_deref().map_or_else(|| self.name(), |function| without_parameters(function).into())
+    }
+
+    /// `file:line`, or else the module if the name does not show it.
+    pub fn source(&self) -> Option<String> {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => Some(format!("{file}:{line}")),
+            (Some(file), None) => Some(file.clone()),
+            (None, _) => self.function.as_ref().and(self.module.clone()),
+        }
+    }
+
+    /// [`Self::source`] without a directory.
+    pub fn short_source(&self) -> Option<String> {
+        self.source()?.rsplit('/').next().map(String::from)
+    }
+
+    /// Such as `load_batch (train.c:12)`.
+    pub fn brief(&self) -> String {
+        if let Some(node) = self.autograd_node() {
+            return format!("{} (backward pass)", text::elide(node, BRIEF_NAME));
+        }
+        let source = self.short_source().map(|source| format!(" ({source})")).unwrap_or_default();
+        format!("{}{source}", text::elide(&self.short_name(), BRIEF_NAME))
+    }
+
+    /// Whether it is inside CUDA, the C or C++ library, or a caching allocator.
+    pub fn is_plumbing(&self) -> bool {
+        self.system || self.role != Role::None
+    }
+}
+
+pub(crate) fn without_parameters(function: &str) -> &str {
+    let plain = function.strip_suffix(" const").unwrap_or(function);
+    if !plain.ends_with(')') {
+        return function;
+    }
+    let mut depth = 0isize;
+    let open = plain.bytes().rposition(|byte| {
+        depth += isize::from(byte == b')') - isize::from(byte == b'(');
+        depth == 0
+    });
+    open.filter(|open| *open > 0).map_or(function, |open| &plain[..open])
+}
+
+/// The name of the place when the autograd engine allocates for itself.
+pub(super) const ENGINE: &str = "autograd engine";
+
+/// The name of the autograd node that a native function runs, such as `AddmmBackward0`.
+fn autograd_node(function: &str) -> Option<&str> {
+    let inside = function.strip_prefix("torch::autograd::")?;
+    if inside.starts_with("Engine::evaluate_function") {
+        // The engine allocates for itself when it adds up the gradients that reach one input.
+        return Some(ENGINE);
+    }
+    let (class, _) = inside.split_once("::apply")?;
+    Some(class.strip_prefix("generated::").unwrap_or(class))
+        .filter(|class| !class.contains("::") || class.contains('<'))
+}

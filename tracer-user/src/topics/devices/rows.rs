@@ -1,0 +1,170 @@
+//! NVML's view of each device.
+
+pub mod ordinals;
+pub mod reconciliation;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::Serialize;
+
+use crate::{
+    model::{Interval, Recording},
+    samplers::Metric,
+    text,
+};
+
+/// A metric is stale once it has had no sample for this long, and in this many rounds of sampling.
+const STALE_NS: u64 = 5_000_000_000;
+const STALE_ROUNDS: usize = 3;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Gpu {
+    /// NVML's index, which is not a CUDA device ordinal.
+    pub index: u32,
+    pub uuid: Option<String>,
+    pub name: Option<String>,
+    /// Major and minor.
+    pub compute_capability: Option<(u32, u32)>,
+    /// Has every metric.
+    pub metrics: BTreeMap<Metric, Option<Reading>>,
+}
+
+impl Gpu {
+    /// `None` if NVML refused it.
+    pub fn reading(&self, metric: Metric) -> Option<Reading> {
+        *self.metrics.get(&metric)?
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Reading {
+    pub mean: f64,
+    pub max: f64,
+    /// However long ago that was.
+    pub last: f64,
+    /// `last`, unless it is stale.
+    #[serde(skip)]
+    pub now: Option<f64>,
+}
+
+/// The intervals whose samples are not stale. A recording does not hold `--sample-interval`, but the load average is
+/// read as often, so it marks the rounds.
+fn recent(recording: &Recording) -> &[Arc<Interval>] {
+    let intervals = &recording.intervals;
+    let by_time = intervals.partition_point(|it| recording.elapsed_ns().saturating_sub(it.end_ns) >= STALE_NS);
+    let by_rounds = (0..intervals.len()).rev().filter(|at| intervals[*at].load.is_some()).nth(STALE_ROUNDS - 1);
+    &intervals[by_time.min(by_rounds.unwrap_or(0))..]
+}
+
+pub(crate) fn gpus(recording: &Recording) -> Vec<Gpu> {
+    let (listed, gauges) = (&recording.meta.gpus, &recording.total.gpus);
+    let listed: BTreeMap<_, _> = listed.iter().map(|gpu| (gpu.index, gpu)).collect();
+    let indices: BTreeSet<u32> = listed.keys().copied().chain(gauges.keys().map(|(index, _)| *index)).collect();
+    let recent = recent(recording);
+    let reading = |index, metric| {
+        let gauge = gauges.get(&(index, metric))?;
+        let (mean, max, last) = (gauge.mean(), gauge.max, gauge.last);
+        let now = recent.iter().rev().any(|interval| interval.gpus.contains_key(&(index, metric))).then_some(last);
+        [mean, max, last].iter().all(|value| value.is_finite()).then_some(Reading { mean, max, last, now })
+    };
+    let rows = indices.into_iter().map(|index| Gpu {
+        index,
+        uuid: listed.get(&index).and_then(|gpu| gpu.uuid.clone()),
+        name: listed.get(&index).and_then(|gpu| gpu.name.clone()),
+        compute_capability: listed.get(&index).and_then(|gpu| gpu.compute_capability),
+        metrics: Metric::ALL.into_iter().map(|metric| (metric, reading(index, metric))).collect(),
+    });
+    rows.collect()
+}
+
+enum Unit {
+    Percent,
+    Bytes,
+    Rate,
+    Count,
+    Named(&'static str),
+}
+
+fn describe(metric: Metric) -> (&'static str, Unit) {
+    match metric {
+        Metric::UtilizationPercent => ("utilization", Unit::Percent),
+        Metric::MemoryUtilizationPercent => ("memory busy", Unit::Percent),
+        Metric::MemoryUsedBytes => ("memory used", Unit::Bytes),
+        Metric::MemoryFreeBytes => ("memory free", Unit::Bytes),
+        Metric::MemoryTotalBytes => ("memory total", Unit::Bytes),
+        Metric::ProcessMemoryBytes => ("process memory", Unit::Bytes),
+        Metric::SmClockMhz => ("SM clock", Unit::Named("MHz")),
+        Metric::SmClockMaxMhz => ("SM clock limit", Unit::Named("MHz")),
+        Metric::MemoryClockMhz => ("memory clock", Unit::Named("MHz")),
+        Metric::PowerWatts => ("power", Unit::Named("W")),
+        Metric::PowerLimitWatts => ("power limit", Unit::Named("W")),
+        Metric::EnergyJoules => ("energy", Unit::Named("J")),
+        Metric::TemperatureCelsius => ("temperature", Unit::Named("°C")),
+        Metric::PcieTxBytesPerSecond => ("PCIe sent", Unit::Rate),
+        Metric::PcieRxBytesPerSecond => ("PCIe received", Unit::Rate),
+        Metric::PcieGeneration => ("PCIe generation", Unit::Count),
+        Metric::PcieLanes => ("PCIe lanes", Unit::Count),
+        Metric::NvlinkTxBytesPerSecond => ("NvLink sent", Unit::Rate),
+        Metric::NvlinkRxBytesPerSecond => ("NvLink received", Unit::Rate),
+        Metric::NvlinkLinks => ("NvLinks", Unit::Count),
+        Metric::NvlinkSpeedBytesPerSecond => ("NvLink speed", Unit::Rate),
+        Metric::EccCorrectedErrors => ("ECC corrected", Unit::Count),
+        Metric::EccUncorrectedErrors => ("ECC uncorrected", Unit::Count),
+        Metric::ThrottledPercent => ("throttled", Unit::Percent),
+        Metric::ThrottlePowerCapPercent => ("power cap", Unit::Percent),
+        Metric::ThrottleSwThermalPercent => ("thermal slowdown", Unit::Percent),
+        Metric::ThrottleHwThermalPercent => ("hardware thermal slowdown", Unit::Percent),
+        Metric::ThrottlePowerBrakePercent => ("power brake", Unit::Percent),
+        Metric::ThrottleHwSlowdownPercent => ("hardware slowdown", Unit::Percent),
+        Metric::ThrottleIdlePercent => ("idle clocks", Unit::Percent),
+        Metric::ThrottleClockSettingPercent => ("clock setting", Unit::Percent),
+        Metric::ThrottleSyncBoostPercent => ("sync boost", Unit::Percent),
+        Metric::ThrottleDisplayPercent => ("display clock", Unit::Percent),
+    }
+}
+
+pub fn metric_label(metric: Metric) -> &'static str {
+    describe(metric).0
+}
+
+/// A value with its unit.
+pub fn metric_text(metric: Metric, value: f64) -> String {
+    match describe(metric).1 {
+        Unit::Percent => format!("{value:.0}%"),
+        Unit::Bytes => text::bytes(value as u64),
+        Unit::Rate => format!("{}/s", text::bytes(value as u64)),
+        Unit::Count => text::count(value.round() as u64),
+        Unit::Named(unit) => format!("{value:.0} {unit}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::{Delta, Gauge, Level},
+        report::fixture::TICK_NS,
+    };
+
+    #[test]
+    fn a_value_is_stale_after_five_seconds_and_three_rounds() {
+        // NVML answers in the first tick, and never again.
+        let reading = |ticks_a_round: u64, ticks: u64| {
+            let mut recording = Recording::default();
+            let tick = |at: u64| Interval {
+                start_ns: at * TICK_NS,
+                end_ns: (at + 1) * TICK_NS,
+                load: at.is_multiple_of(ticks_a_round).then(Level::default),
+                gpus: (at == 0).then_some(((0, Metric::PowerWatts), Gauge::of(70.0))).into_iter().collect(),
+                ..Interval::default()
+            };
+            recording.apply(Delta { intervals: (0..ticks).map(tick).collect(), ..Delta::default() });
+            gpus(&recording)[0].reading(Metric::PowerWatts).map(|it| (it.last, it.now)).unwrap()
+        };
+        assert_eq!([reading(1, 10), reading(1, 11)], [(70.0, Some(70.0)), (70.0, None)]);
+        assert_eq!([reading(40, 120), reading(40, 121)], [(70.0, Some(70.0)), (70.0, None)]);
+    }
+}

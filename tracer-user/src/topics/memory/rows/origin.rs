@@ -1,0 +1,83 @@
+//! Where blocks were allocated, and how the sites that share a place are joined.
+
+use std::{cmp::Reverse, hash::Hash, sync::Arc};
+
+use serde::Serialize;
+
+use crate::{
+    model::{LedgerKey, Recording, Site},
+    probes::api::Space,
+    report::{Place, Stack, StackCache, groups, pid, place_text},
+    symbols::Cut,
+    target::Pid,
+};
+
+/// Where and by whom a site's blocks were allocated.
+#[derive(Clone, Debug, Serialize)]
+pub struct Origin {
+    #[serde(skip)]
+    pub(crate) ledger: LedgerKey,
+    pub place: Option<Arc<Place>>,
+    pub pid: Option<Pid>,
+    pub space: Space,
+    pub device: Option<u32>,
+    pub allocator: Arc<str>,
+    pub owner: Option<Arc<str>>,
+    pub stack: Option<Arc<Stack>>,
+    pub stack_end: Option<Cut>,
+}
+
+impl Origin {
+    pub(crate) fn new(recording: &Recording, site: &Site, stacks: &mut StackCache) -> Self {
+        let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        Self {
+            ledger: site.ledger,
+            place: stack.as_ref().and_then(|stack| stack.place.clone()),
+            pid: pid(recording, site.ledger.process),
+            space: site.ledger.space,
+            device: site.ledger.device,
+            allocator: site.allocator.clone(),
+            owner: stack.as_ref().and_then(|stack| stack.owner_name()),
+            stack_end: stack.as_ref().and_then(|stack| stack.cut),
+            stack,
+        }
+    }
+
+    pub fn place_text(&self) -> String {
+        place_text(&self.allocator, self.stack.as_deref())
+    }
+
+    /// What rows that are joined have in common.
+    pub(crate) fn place_key(&self) -> Option<impl Eq + Hash + use<>> {
+        is_joined(self.space, self.stack.as_deref()).then(|| (self.ledger, self.place.clone()))
+    }
+
+    /// Whether the row of a place, whose origin this is, includes that of one stack.
+    pub(crate) fn includes(&self, stack: &Self) -> bool {
+        (self.ledger, &self.place) == (stack.ledger, &stack.place)
+    }
+}
+
+/// Native places are not joined outside PyTorch's allocator, as one is often a wrapper that a whole program shares.
+pub(crate) fn is_joined(space: Space, stack: Option<&Stack>) -> bool {
+    space == Space::Tensor || stack.is_some_and(Stack::is_named_by_line_or_node)
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Holder {
+    pub bytes: u64,
+    pub blocks: u64,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+/// Joins the sites that have one place. They must come largest first.
+pub(crate) fn join_holders(sites: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
+    let places = groups(sites, |site| site.origin.place_key()).into_iter().map(|sites| {
+        let sum = |part: fn(&Holder) -> u64| sites.iter().map(part).fold(0, u64::saturating_add);
+        Holder { bytes: sum(|site| site.bytes), blocks: sum(|site| site.blocks), origin: sites[0].origin.clone() }
+    });
+    let mut places: Vec<_> = places.collect();
+    places.sort_by_key(|place| Reverse(place.bytes));
+    places
+}
