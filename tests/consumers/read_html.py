@@ -38,8 +38,8 @@ READ_TAB = """({
 """
 TRY_TABLE = """{
   const [card] = tables();
-  const sorted = () => (all("th button", card).find((it) => it.textContent === "bytes").click(), rowsOf(card).map((row) => row.site));
-  ({ descending: sorted(), ascending: sorted(), filtered: (type(all("input", card)[0], "PINNED_"), rowsOf(card).map((row) => row.site)) });
+  const sorted = () => (all("th button", card).find((it) => it.textContent === "bytes").click(), rowsOf(card).map((row) => row["allocated at"]));
+  ({ descending: sorted(), ascending: sorted(), filtered: (type(all("input", card)[0], "PINNED_"), rowsOf(card).map((row) => row["allocated at"])) });
 }"""
 TRY_FLAME = """{
   const [card] = all(".card:has(.flame)");

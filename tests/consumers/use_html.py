@@ -36,7 +36,7 @@ TRY_SORTS = """{
   ({ original, descending, ascending, third, undone, filtered });
 }"""
 READ_CHOICES = """({
-  sites: column("Never freed", "site"),
+  sites: column("Leaks", "allocated at"),
   sorted: texts("th[aria-sort=ascending]"),
   typed: all("input").map((input) => input.value).filter(Boolean),
   graph: texts(".button[aria-pressed=true]"),
@@ -48,7 +48,7 @@ READ_HISTOGRAM = """({
   inView: box(all(".histogram")[0]).top >= box(bar).bottom && box(all(".histogram")[0]).bottom <= innerHeight,
 })"""
 COPY_STACK = """{
-  all("tr.row", titled("Never freed"))[0].click();
+  all("tr.row", titled("Leaks"))[0].click();
   getSelection().selectAllChildren(all(".stack")[0]);
   getSelection().toString();
 }"""
@@ -84,7 +84,7 @@ def try_tables(page: Page) -> dict[str, Any]:
     show(page, "tasks")
     tree = page.evaluate(TRY_SORTS)
     show(page, "memory")
-    trends = page.evaluate("button('Never freed', 'trend').click(), column('Never freed', 'site')")
+    trends = page.evaluate("button('Leaks', 'trend').click(), column('Leaks', 'allocated at')")
     copied = page.evaluate(COPY_STACK)
     scrolled = page.evaluate("scrollTo(0, 500), scrollY")
     show(page, "calls")
@@ -93,7 +93,7 @@ def try_tables(page: Page) -> dict[str, Any]:
 
 def try_reload(page: Page) -> dict[str, Any]:
     show(page, "memory")
-    page.evaluate("button('Never freed', 'site').click(), button('Flame graph', 'Bytes allocated').click()")
+    page.evaluate("button('Leaks', 'allocated at').click(), button('Flame graph', 'Bytes allocated').click()")
     page.evaluate("all('input').forEach((input) => type(input, ' Record_ '))")
     before = page.evaluate(READ_CHOICES)
     show(page, "calls")
@@ -113,7 +113,7 @@ def try_keyboard(page: Page) -> dict[str, Any]:
     focus(page, "all('.plot')[0]")
     zoomed = "!button('Memory over time', 'Reset zoom').hidden"
     chart = [after(page, keys, f"[tooltip()[0], {zoomed}]") for keys in ["Home", "ArrowRight", "Shift+ArrowRight Enter", "Escape"]]
-    focus(page, "button('Never freed', 'trend')")
+    focus(page, "button('Leaks', 'trend')")
     helped = [after(page, ""), after(page, "Escape")]
     show(page, "calls")
     focus(page, "all('.plot')[0]")
@@ -134,7 +134,7 @@ def try_layout(page: Page) -> dict[str, Any]:
     show(page, "calls")
     page.evaluate("all('.more:not([hidden])').forEach((it) => it.click())")
     for name in page.evaluate("texts('option')"):
-        page.evaluate(f"button('By function', {json.dumps(name)}).click()")
+        page.evaluate(f"button('Calls', {json.dumps(name)}).click()")
         page.settle()
         labels += page.evaluate("badLabels()")
         unmarked += [] if "p99" in page.evaluate("texts('.histogram text')") else [name]
@@ -153,7 +153,7 @@ def try_phone(page: Page) -> dict[str, Any]:
         overflow += page.evaluate(READ_OVERFLOW)
         headings |= page.evaluate("Object.fromEntries(tables().map((it) => [texts('h2', it)[0], texts('th:not([hidden])', it)]))")
     show(page, "calls")
-    opened = page.evaluate("texts('dt', all('.detail', titled('By function'))[0])")
+    opened = page.evaluate("texts('dt', all('.detail', titled('Calls'))[0])")
     return {"arrows": [arrows[0], arrows[-1]], "overflow": overflow, "headings": headings, "opened": opened}
 
 

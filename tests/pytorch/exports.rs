@@ -138,8 +138,8 @@ fn in_the_browser(Leaking { trace, line, kept, allocated, reserved }: &Leaking) 
     let page = consume(consumers()?, "read_html.py", &save(trace, "report html")?.0, &[])?;
     assert_eq!([&page["errors"], &page["requests"]], [&json!([]); 2]);
     let first = &page["tabs"]["overview"];
-    let row = &first["tables"]["Tensors by line"][0];
-    assert!(text(&row["site"]).contains(line) && row["bytes"] == bytes(*kept), "{row}");
+    let row = &first["tables"]["Tensors"][0];
+    assert!(text(&row["allocated at"]).contains(line) && row["bytes"] == bytes(*kept), "{row}");
     for (name, part) in [("earlier tensors", allocated - kept), ("free in cache", reserved - allocated)] {
         assert!(text(&first["text"]).contains(&format!("{name} {}", bytes(part))), "{}", first["text"]);
     }

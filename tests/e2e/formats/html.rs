@@ -32,11 +32,11 @@ fn a_browser_shows_the_figures_and_sorts_filters_and_zooms() -> Result<()> {
     );
     assert_eq!(tabs["gpus"]["charts"]["Power"], json!(["GPU 0 power"]));
     assert!(tabs["calls"]["charts"]["Latency"].is_array());
-    assert_eq!(rows(&tabs["calls"]["tables"]["By function"]).len(), rows(&trace.report["calls"]).len());
-    for row in rows(&tabs["calls"]["tables"]["By function"]) {
+    assert_eq!(rows(&tabs["calls"]["tables"]["Calls"]).len(), rows(&trace.report["calls"]).len());
+    for row in rows(&tabs["calls"]["tables"]["Calls"]) {
         let call = trace.report.call(text(&row["function"]));
         assert_eq!(
-            [text(&row["calls"]), text(&row["p99"])],
+            [text(&row["count"]), text(&row["p99"])],
             [count(number(&call["count"])), duration(number(&call["p99_ns"]))]
         );
     }
@@ -50,7 +50,7 @@ fn a_browser_shows_the_figures_and_sorts_filters_and_zooms() -> Result<()> {
     assert!(names("ascending").iter().eq(leaking.iter().map(|(_, name)| name)), "{}", page["table"]);
     assert!(names("descending").iter().eq(leaking.iter().rev().map(|(_, name)| name)), "{}", page["table"]);
     assert_eq!(names("filtered"), ["pinned_leak"]);
-    let shown = rows(&tabs["memory"]["tables"]["Never freed"]).iter().map(|row| text(&row["bytes"]));
+    let shown = rows(&tabs["memory"]["tables"]["Leaks"]).iter().map(|row| text(&row["bytes"]));
     assert!(shown.eq(leaking.iter().rev().map(|(size, _)| bytes(*size))));
 
     let percent = |graph: &str, name: &str| -> f64 {
@@ -84,8 +84,8 @@ fn the_page_works_by_pointer_and_keyboard_on_a_laptop_and_a_phone() -> Result<()
     let phone = &seen["phone"];
     assert_eq!(phone["arrows"], json!([[false, true], [true, false]]));
     assert_eq!(phone["overflow"], json!([]));
-    assert_eq!(phone["headings"]["Never freed"], json!(["site", "bytes"]));
-    assert_eq!(phone["headings"]["By stack"], json!(["function", "from", "total"]));
+    assert_eq!(phone["headings"]["Leaks"], json!(["allocated at", "bytes"]));
+    assert_eq!(phone["headings"]["Calls by stack"], json!(["function", "called at", "total"]));
     assert!(rows(&phone["opened"]).contains(&json!("p99")), "{phone}");
     Ok(())
 }
@@ -97,7 +97,7 @@ fn assert_tables_sort_and_remember(seen: &Value) {
     assert!(text(&seen["copied"]).lines().any(|line| line.starts_with("main /")), "{}", seen["copied"]);
     let before = &seen["reload"]["before"];
     assert!(matches!(rows(&before["sites"]), [site] if text(site).contains("record_activations")), "{before}");
-    assert_eq!([&before["sorted"], &before["graph"]], [&json!(["site"]), &json!(["Bytes allocated"])]);
+    assert_eq!([&before["sorted"], &before["graph"]], [&json!(["allocated at"]), &json!(["Bytes allocated"])]);
     assert!(!text(&before["found"]).starts_with("0 B"), "{before}");
     assert_eq!(&seen["reload"]["after"], before);
 }

@@ -67,7 +67,7 @@ fn a_hostile_function_command_and_label_stay_text_in_every_format() -> Result<()
     assert!(rows(&graph["frames"]).iter().any(|frame| text(&frame["title"]).starts_with(SHOWN)));
     assert_eq!(graph["tags"], json!(["g", "rect", "script", "style", "svg", "text", "title"]));
     let page = html::browse(&trace)?;
-    assert!(text(&page["tabs"]["memory"]["tables"]["Never freed"][0]["site"]).starts_with(SHOWN));
+    assert!(text(&page["tabs"]["memory"]["tables"]["Leaks"][0]["allocated at"]).starts_with(SHOWN));
     assert!(!rows(&page["tags"]).contains(&json!("img")));
     Ok(())
 }

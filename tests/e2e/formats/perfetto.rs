@@ -122,7 +122,7 @@ fn regions_nest_on_their_thread_around_their_calls() -> Result<()> {
 
     let tables = &super::html::browse(&trace)?["tabs"]["tasks"]["tables"];
     let load = rows(&tables["Regions"]).iter().find(|row| row["region"] == "load").context("no region load")?;
-    assert_eq!([&load["count"], &load["calls"], &load["live"]], ["4", "8", "4.0 MiB"]);
+    assert_eq!([&load["count"], &load["CUDA calls"], &load["device held"]], ["4", "8", "4.0 MiB"]);
     assert!(rows(&tables["Task tree"]).iter().any(|row| row["task"] == "      cudaMalloc" && row["count"] == "8"));
     Ok(())
 }

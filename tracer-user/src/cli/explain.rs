@@ -1,4 +1,4 @@
-//! `gputrace explain`.
+//! `gputrace explain`: what a term, a column or a table means.
 
 use std::io::{self, Write};
 
@@ -7,7 +7,9 @@ use anyhow::{Result, bail};
 use super::ignore_closed_pipe;
 use crate::{
     glossary::{self, Term},
+    report::tables::{About, column::explained},
     text,
+    topics::TABLES,
 };
 
 const WIDTH: usize = 100;
@@ -15,16 +17,35 @@ const SUGGESTIONS: usize = 5;
 
 /// An empty `word` lists the terms.
 pub fn explain(word: &str) -> Result<()> {
-    let page = match glossary::lookup(word) {
-        Some(term) => entry(term),
-        None if word.trim().is_empty() => index(),
-        None => {
-            let near: Vec<_> = glossary::similar(word).take(SUGGESTIONS).map(Term::name).collect();
-            let hint = if near.is_empty() { String::new() } else { format!("Did you mean {}? ", near.join(", ")) };
-            bail!("`{}` is not in the glossary. {hint}`gputrace explain` lists every term", text::elide(word, 60));
+    let page: String =
+        glossary::lookup(word).map(entry).into_iter().chain(in_tables(word)).collect::<Vec<_>>().join("\n");
+    if page.is_empty() && !word.trim().is_empty() {
+        let near: Vec<_> = glossary::similar(word).take(SUGGESTIONS).map(Term::name).collect();
+        let hint = if near.is_empty() { String::new() } else { format!("Did you mean {}? ", near.join(", ")) };
+        bail!("`{}` is not in the glossary. {hint}`gputrace explain` lists every term", text::elide(word, 60));
+    }
+    Ok(ignore_closed_pipe(io::stdout().write_all(if page.is_empty() { index() } else { page }.as_bytes()))?)
+}
+
+/// What a column of this name means in the tables that say so themselves, and then each table of this name.
+fn in_tables(word: &str) -> Vec<String> {
+    let is_it = |name: &str| !name.is_empty() && glossary::is_same_word(name, word);
+    let (mut columns, mut tables) = (Vec::new(), Vec::new());
+    for table in TABLES {
+        let About { key, title, short_title, caption, .. } = *table.about();
+        let own = table.headings().into_iter().filter(|heading| is_it(heading.text) || is_it(heading.key));
+        columns.extend(
+            own.filter_map(|it| Some(format!("{}, in the table {title}\n{}", it.text, paragraph(it.own_help?)))),
+        );
+        if [key, title].into_iter().chain(short_title).any(is_it) {
+            let helps = explained(table.headings())
+                .into_iter()
+                .map(|(headings, help)| paragraph(&format!("{headings}: {help}")));
+            let caption = if caption.is_empty() { String::new() } else { format!(" ({caption})") };
+            tables.push(format!("The table {title}{caption}\n{}", helps.collect::<Vec<_>>().join("\n")));
         }
-    };
-    Ok(ignore_closed_pipe(io::stdout().write_all(page.as_bytes()))?)
+    }
+    [columns, tables].concat()
 }
 
 fn paragraph(text: &str) -> String {
@@ -41,5 +62,6 @@ fn index() -> String {
     let topics = glossary::TOPICS.iter().map(|(topic, terms)| {
         format!("{topic}\n{}\n", paragraph(&terms.iter().map(Term::name).collect::<Vec<_>>().join(", ")))
     });
-    topics.chain(["`gputrace explain TERM` says what one means.\n".into()]).collect()
+    let tables = paragraph(&TABLES.iter().map(|table| table.about().key).collect::<Vec<_>>().join(", "));
+    topics.chain([format!("Tables\n{tables}\n`gputrace explain TERM` says what one means.\n")]).collect()
 }

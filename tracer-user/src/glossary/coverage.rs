@@ -1,29 +1,13 @@
-//! Keeps the glossary whole. Headings are read from the views' source, since no one report shows every table.
+//! Keeps the glossary whole, and the descriptions of the tables sound.
 
-use std::{collections::BTreeSet, fs, path::Path};
-
-use regex_lite::Regex;
+use std::collections::BTreeSet;
 
 use super::lookup;
 use crate::{
-    report::{self, Format, Report, fixture, metric_label},
+    report::{self, Format, Report, fixture, metric_label, tables::column::NAME},
     samplers::Metric,
+    topics::TABLES,
 };
-
-fn source_under(path: &Path) -> String {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.map(|entry| source_under(&entry.unwrap().path())).collect(),
-        Err(_) => fs::read_to_string(path).unwrap(),
-    }
-}
-
-fn captures(pattern: &str, text: &str) -> Vec<String> {
-    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
-}
-
-fn in_source(path: &str, pattern: &str) -> Vec<String> {
-    captures(pattern, &source_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(path)))
-}
 
 /// `known` shows that the search for `words` works.
 #[track_caller]
@@ -38,26 +22,36 @@ fn every_column_of_the_csv_has_an_entry() {
     let mut csv = Vec::new();
     report::write(&Report::new(&fixture::waiting()), Format::Csv, &mut csv).unwrap();
     let header = String::from_utf8(csv).unwrap().lines().next().unwrap().to_owned();
-    assert_explained(&header.split(',').map(String::from).collect::<Vec<_>>(), "p99_ns");
+    let keyed = TABLES.iter().flat_map(|table| table.headings()).filter(|heading| heading.help().is_some());
+    let keys: BTreeSet<_> = keyed.map(|heading| heading.key).collect();
+    assert_explained(
+        &header.split(',').filter(|it| !keys.contains(it)).map(String::from).collect::<Vec<_>>(),
+        "p99_ns",
+    );
 }
 
 #[test]
-fn every_heading_of_the_text_and_html_reports_has_an_entry() {
-    let lists = in_source("report", r"(?:table::write\(\s*[\w.]+,|let headings =)\s*\[([^\]]*)\]");
-    let mut headings = captures(r#""([^"]*)""#, &lists.concat());
-    let column = r#"\.(?:text|maybe|code|figure|count|bytes|time|id|percent|bandwidth)\(\s*"([^"]+)",\s*\|"#;
-    headings.extend(in_source("report", column));
-    assert_explained(&headings, "<function");
-}
-
-#[test]
-fn every_heading_of_the_ui_has_an_entry() {
-    assert_explained(&in_source("tui/lists", r#"\(\s*"([^"]+)",\s*\d+,"#), "p99");
+fn every_table_has_a_key_of_its_own_one_naming_column_and_help_for_each_column() {
+    let mut keys = BTreeSet::new();
+    for table in TABLES {
+        let (key, headings) = (table.about().key, table.headings());
+        assert!(!key.is_empty() && keys.insert(key), "{key}");
+        assert_eq!(headings.iter().filter(|heading| heading.priority == NAME).count(), 1, "{key}");
+        for heading in headings {
+            assert!(
+                heading.help().is_some(),
+                "{key}: say what `{}` means, with `means` or in the glossary",
+                heading.text
+            );
+        }
+    }
 }
 
 #[test]
 fn every_metric_and_kind_of_finding_has_an_entry() {
     let names = Metric::ALL.iter().flat_map(|metric| [format!("{metric:?}"), metric_label(*metric).into()]);
     assert_explained(&names.collect::<Vec<_>>(), "SM clock");
-    assert_explained(&in_source("report/findings", r"FindingKind::([A-Z]\w+)"), "IdleGpu");
+    let source = include_str!("../report/findings/finding.rs").split("pub enum FindingKind {").nth(1).unwrap();
+    let variants = source.lines().take_while(|line| *line != "}").filter_map(|line| line.trim().strip_suffix(','));
+    assert_explained(&variants.filter(|line| !line.starts_with('/')).map(String::from).collect::<Vec<_>>(), "IdleGpu");
 }

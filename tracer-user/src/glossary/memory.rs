@@ -80,6 +80,12 @@ pub const TERMS: &[Term] = &[
         "Growing is not proof of a leak, since a cache grows until it is full.",
     ),
     term(
+        &["floor"],
+        "The least that a site held within each stretch of time. A trend follows this, so that temporaries do not count. \
+         In the benchmarks, the floor is the cost of empty programs on the same probes.",
+        "It is not what the site holds now, which can be far higher within a step.",
+    ),
+    term(
         &["age"],
         "How long ago the site's oldest live block was allocated, or a call in flight began.",
         "It does not say when a block was last used.",

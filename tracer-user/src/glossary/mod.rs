@@ -57,7 +57,7 @@ pub fn terms() -> impl Iterator<Item = &'static Term> {
 /// By heading or JSON name. Case, punctuation and a unit at the end do not matter.
 pub fn lookup(word: &str) -> Option<&'static Term> {
     let word = key(word);
-    let named = |word: &str| terms().find(|term| term.names.iter().any(|name| letters(name).eq(word.chars())));
+    let named = |word: &str| terms().find(|term| term.names.iter().any(|name| is_same_word(name, word)));
     named(&word).or_else(|| UNITS.iter().find_map(|unit| named(word.strip_suffix(unit)?)))
 }
 
@@ -73,6 +73,11 @@ pub fn similar(word: &str) -> impl Iterator<Item = &'static Term> {
     let mut scored: Vec<_> = scored.collect();
     scored.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
     scored.into_iter().map(|(_, term)| term)
+}
+
+/// Case and punctuation do not matter.
+pub(crate) fn is_same_word(one: &str, other: &str) -> bool {
+    letters(one).eq(letters(other))
 }
 
 fn letters(word: &str) -> impl Iterator<Item = char> {

@@ -23,14 +23,18 @@ use crate::{
             scan::scans,
         },
         pools::rows::{pools, virtual_memory},
-        processes::rows::counters::{load_average, process_counters},
+        processes::rows::{
+            counters::{load_average, process_counters},
+            shares::shares,
+        },
         regions::rows::{
-            marks::marks,
+            holders_by_region,
+            marks::{grown_since_mark, marks},
             regions,
             tree::tree,
             waits::{in_flight, waits},
         },
-        tensors::rows::are_untraced,
+        tensors::rows::{are_untraced, ledgers::tensor_ledgers},
     },
 };
 
@@ -68,7 +72,7 @@ impl Report {
     /// Of a run that goes on, with only what the UI shows. With the same `stacks` each time, only new stacks are
     /// expanded.
     pub fn live(recording: &Recording, stacks: &mut StackCache) -> Self {
-        Self::build(recording, stacks, false)
+        Self { is_live: true, ..Self::build(recording, stacks, false) }
     }
 
     /// [`Self::live`] of a run that is over.
@@ -80,7 +84,8 @@ impl Report {
     pub fn with_every_site(mut self, recording: &Recording, stacks: &mut StackCache) -> Self {
         let (mut churn, mut peak) = (churn(recording, stacks), peak(recording, stacks));
         self.tensors.iter_mut().for_each(|tensors| tensors.take_from(&mut churn, &mut peak));
-        Self { churn, peak, call_stacks: call_stacks(recording, stacks), ..self }
+        let (since_mark, region_holders) = (grown_since_mark(recording, stacks), holders_by_region(recording, stacks));
+        Self { churn, peak, call_stacks: call_stacks(recording, stacks), since_mark, region_holders, ..self }
     }
 
     fn build(recording: &Recording, stacks: &mut StackCache, cut_short: bool) -> Self {
@@ -118,9 +123,11 @@ impl Report {
             leak_summary: leak_summary(&leaks),
             suppressed,
             has_untraced_tensors: are_untraced(recording, &leaks),
+            tensor_ledgers: tensor_ledgers(recording, by_place.as_deref().unwrap_or(&leaks)),
             leaks,
             handles,
             suppressed_handles,
+            shares: shares(recording, tensors.as_ref()),
             tensors,
             by_place,
             churn: Vec::new(),
@@ -139,6 +146,9 @@ impl Report {
             load_average: load_average(recording),
             overhead: Overhead::new(recording),
             events: Events::new(recording),
+            is_live: false,
+            since_mark: Vec::new(),
+            region_holders: Default::default(),
             intervals: recording.intervals.clone(),
             pids: recording.meta.processes.iter().map(|(id, process)| (*id, process.pid)).collect(),
         };

@@ -6,15 +6,16 @@ use serde::Serialize;
 
 use super::{
     BadFree, Call, CallStack, Churn, ClassTotal, Copies, CudaDevice, Events, Extent, Finding, Gpu, GpuTiming, Graph,
-    Handles, InFlight, Kernel, Leak, Ledger, Mark, Memory, OutOfMemory, Overhead, Peak, Process, ProcessCounters,
-    Quality, Ranks, Reconciliation, Region, Run, Scan, SlowCall, StreamCaptures, StreamPool, Suppressed,
-    SuppressedHandles, Task, Tensors, Transfer, VirtualMemory, Wait,
+    Growth, Handles, Holder, InFlight, Kernel, Leak, Ledger, Mark, Memory, OutOfMemory, Overhead, Peak, Process,
+    ProcessCounters, Quality, Ranks, Reconciliation, Region, Run, Scan, SlowCall, StreamCaptures, StreamPool,
+    Suppressed, SuppressedHandles, Task, Tensors, Transfer, VirtualMemory, Wait,
 };
 use crate::{
     model::{Children, Interval},
     probes::api::{self, Layer, Space},
     target::{Pid, ProcessId},
     text,
+    topics::processes::rows::shares::Share,
 };
 
 /// Raised when a name in the JSON goes, or changes its meaning.
@@ -87,6 +88,18 @@ pub struct Report {
     pub load_average: Option<Extent<f64>>,
     pub overhead: Option<Overhead>,
     pub events: Events,
+    /// Whether the run still goes on.
+    #[serde(skip)]
+    pub(crate) is_live: bool,
+    #[serde(skip)]
+    pub(crate) shares: BTreeMap<ProcessId, Share>,
+    #[serde(skip)]
+    pub(crate) tensor_ledgers: Vec<Ledger>,
+    /// What has grown since the last mark. This and the next are empty in a live report.
+    #[serde(skip)]
+    pub(crate) since_mark: Vec<Growth>,
+    #[serde(skip)]
+    pub(crate) region_holders: BTreeMap<Arc<str>, Vec<Holder>>,
     /// For charts.
     #[serde(skip)]
     pub intervals: Vec<Arc<Interval>>,

@@ -22,6 +22,7 @@ mod shown;
 mod stacks;
 mod suppress;
 pub(crate) mod table;
+pub(crate) mod tables;
 #[cfg(test)]
 mod tests;
 
@@ -29,7 +30,6 @@ use std::io::{self, BufWriter, Write};
 
 pub use self::{
     contents::{HOST_TIME, Report},
-    csv::inert,
     figures::{Bucket, UNKNOWN, Unit, bandwidth_text, json_name, or_unknown},
     findings::finding::{Finding, FindingKind},
     profile::flame::{Flame, FlameNode, FrameKind, Label},
@@ -39,11 +39,12 @@ pub use self::{
     series::{Point, Series, Subject},
     stacks::{cache::StackCache, frame::Frame, place::Place, pools::Pool, stack::Shown, stack::Stack},
     suppress::Suppressions,
+    tables::inert,
 };
 pub(crate) use self::{
     figures::{groups, known_bytes, size_text},
     findings::case::{Case, LEAST_NS, SETTLED_NS, dearest_stack, with_hint},
-    findings::finding::Stake,
+    findings::{finding::Stake, table::FINDINGS},
     run::{is_entry_only, knows_own_times, pid},
     shown::SEGMENTS,
     stacks::{frame::without_parameters, pools::Role, stack::place_text},

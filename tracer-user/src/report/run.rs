@@ -37,6 +37,18 @@ pub struct Run {
 }
 
 impl Run {
+    /// Such as `Traced for 20.0 s from 2026-01-02T03:04:05Z; the target exited`.
+    pub(crate) fn span_text(&self) -> String {
+        let started = self.started.as_ref().map(|time| format!(" from {time}")).unwrap_or_default();
+        let ending = self.ending.as_ref().map(|ending| format!("; {ending}")).unwrap_or_default();
+        format!("Traced for {}{started}{ending}", crate::text::duration(self.elapsed_ns))
+    }
+
+    /// What the report has been narrowed to. Each filter's note goes on to say what it leaves whole.
+    pub(crate) fn filter_texts(&self) -> impl Iterator<Item = String> {
+        self.filters.iter().filter_map(|note| note.split(". ").next()).map(|filter| filter.trim_end_matches('.').into())
+    }
+
     /// Whether it has anything to trace in a process without CUDA.
     pub fn traces_host(&self) -> bool {
         self.host || self.host_copies_min.is_some()

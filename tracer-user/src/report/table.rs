@@ -66,19 +66,24 @@ fn width_of_all(columns: &[Column]) -> usize {
 
 /// A heading that starts with `<` is of a column of text, which is aligned left. A column with nothing under its heading
 /// is left out. A table that is too wide is written in several parts, each with the column that names the rows.
-pub(super) fn write<const N: usize>(
+pub(super) fn write(
     out: &mut Lines,
-    headings: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+    headings: impl IntoIterator<Item = impl Into<String>>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> io::Result<()> {
-    let mut lines = vec![headings.map(|heading| heading.trim_start_matches('<').to_owned())];
-    lines.extend(rows.into_iter().map(|row| row.map(|cell| text::printable(&cell).into_owned())));
+    let headings: Vec<String> = headings.into_iter().map(Into::into).collect();
+    let mut lines: Vec<Vec<_>> =
+        vec![headings.iter().map(|heading| heading.trim_start_matches('<').to_owned()).collect()];
+    lines.extend(rows.into_iter().map(|row| row.into_iter().map(|cell| text::printable(&cell).into_owned()).collect()));
     let column = |index: usize| {
         let widest = lines.iter().map(|line| line[index].width()).max().unwrap_or(0);
-        let width = if index + 1 == N { widest } else { widest.min(MAX_COLUMN) };
+        let width = if index + 1 == headings.len() { widest } else { widest.min(MAX_COLUMN) };
         Column { index, width, is_text: headings[index].starts_with('<') }
     };
-    let columns = (0..N).filter(|index| lines[1..].iter().any(|line| !line[*index].is_empty())).map(column).collect();
+    let columns = (0..headings.len())
+        .filter(|index| lines[1..].iter().any(|line| !line[*index].is_empty()))
+        .map(column)
+        .collect();
     for (at, part) in fit(columns, out.width).into_iter().enumerate() {
         if at > 0 {
             out.line("")?;

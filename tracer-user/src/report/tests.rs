@@ -237,23 +237,23 @@ fn csv_is_one_table_that_carries_its_caveats() {
     assert_eq!(
         tables,
         [
+            "findings",
             "calls",
-            "copies",
-            "kernels",
             "memory",
-            "leak_summary",
             "leaks",
-            "churn",
+            "leak_summary",
             "peak",
-            "gpus",
-            "processes",
+            "churn",
             "ledgers",
+            "kernels",
+            "copies",
+            "gpus",
+            "cuda_devices",
+            "processes",
             "run",
             "overhead",
             "events",
             "series",
-            "findings",
-            "cuda_devices",
             "quality"
         ]
     );

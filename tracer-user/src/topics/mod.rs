@@ -20,3 +20,53 @@ pub mod pools;
 pub mod processes;
 pub mod regions;
 pub mod tensors;
+
+use crate::report::{FINDINGS, tables::AnyTable};
+
+/// Every table. Within a tab, each view shows them in this order.
+pub static TABLES: &[&dyn AnyTable] = &[
+    &FINDINGS,
+    &calls::tables::CALLS,
+    &calls::tables::IN_FLIGHT,
+    &calls::tables::WAITS,
+    &calls::tables::SLOW_CALLS,
+    &calls::tables::CALL_STACKS,
+    &tensors::tables::GPU_MEMORY,
+    &tensors::tables::TENSORS,
+    &tensors::tables::ALLOCATORS,
+    &memory::tables::TOTALS,
+    &memory::tables::LEAKS,
+    &memory::tables::CLASSES,
+    &memory::tables::SUPPRESSED,
+    &regions::tables::GROWTH,
+    &memory::tables::PEAK,
+    &memory::tables::CHURN,
+    &memory::tables::LEDGERS,
+    &devices::tables::BALANCES,
+    &failures::tables::OUT_OF_MEMORY,
+    &failures::tables::BAD_FREES,
+    &pools::tables::POOLS,
+    &pools::tables::VIRTUAL,
+    &handles::tables::HANDLES,
+    &handles::tables::SUPPRESSED,
+    &kernels::tables::KERNELS,
+    &kernels::tables::RESOURCES,
+    &kernels::tables::UNNAMED,
+    &copies::tables::TRANSFERS,
+    &copies::tables::DIRECTIONS,
+    &copies::tables::SIZES,
+    &kernels::tables::GRAPHS,
+    &gpu_timing::tables::GPU_TIME,
+    &gpu_timing::tables::DELAYS,
+    &regions::tables::TASKS,
+    &regions::tables::REGIONS,
+    &regions::tables::REGION_MEMORY,
+    &devices::tables::GPUS,
+    &devices::tables::READINGS,
+    &devices::tables::CUDA_DEVICES,
+    &processes::tables::PROCESSES,
+    &processes::tables::RANKS,
+    &processes::tables::COUNTERS,
+    &processes::tables::STATUS_LINES,
+    &calls::tables::LAST_CALLS,
+];

@@ -7,26 +7,27 @@ use std::{
 
 use super::{
     action::{Action, Motion, Side},
-    lists::{List, Needle, Rank},
+    needle::Needle,
     pages::Page,
+    sort::{Sort, SortKey},
     view::View,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sort {
-    pub column: usize,
-    pub reversed: bool,
-}
+use crate::report::tables::List;
 
 #[derive(Default)]
 pub struct Cursors(BTreeMap<Page, Cursor>);
 
 impl Cursors {
     /// A page's list and its cursor, arranged for `view`.
-    pub fn of(&mut self, page: Page, view: &View) -> Option<(&'static dyn List, &mut Cursor)> {
-        let (list, cursor) = (page.list()?, self.0.entry(page).or_default());
-        cursor.arrange(list, view);
+    pub fn of<'a>(&mut self, page: Page, view: &'a View) -> Option<(Box<dyn List + 'a>, &mut Cursor)> {
+        let (list, cursor) = (view.list(page)?, self.0.entry(page).or_default());
+        cursor.arrange(&*list);
         Some((list, cursor))
+    }
+
+    /// The selected row of a page's table, and how many rows are shown.
+    pub fn selection(&mut self, page: Page, view: &View) -> Option<(usize, usize)> {
+        self.of(page, view).and_then(|(_, cursor)| Some((cursor.row()?, cursor.order.len())))
     }
 
     pub fn disarrange(&mut self) {
@@ -61,16 +62,15 @@ impl Cursor {
     }
 
     /// While the chosen row is absent, the one in its place stands in.
-    pub fn arrange(&mut self, list: &dyn List, view: &View) {
+    pub fn arrange(&mut self, list: &dyn List) {
         if std::mem::replace(&mut self.is_arranged, true) {
             return;
         }
-        let (rows, mut needle) = (list.rows(view), Needle::new(&self.filter));
-        let mut kept: Vec<_> =
-            (0..rows).map(|row| self.filter.is_empty() || list.matches(view, row, &mut needle)).collect();
+        let (rows, mut needle) = (list.len(), Needle::new(&self.filter));
+        let mut kept: Vec<_> = (0..rows).map(|row| self.filter.is_empty() || needle.is_in_row(list, row)).collect();
         // The last list is of the rows at the top, which in a plain table are all.
         let mut children = vec![Vec::new(); if list.is_tree() { rows + 1 } else { 1 }];
-        let parents = parents(list, view);
+        let parents = parents(list);
         for row in (0..rows).rev() {
             let parent = parents.get(row).copied().flatten();
             if kept[row] {
@@ -81,19 +81,19 @@ impl Cursor {
         }
         // Each list is backwards, to be taken from its end.
         if let Some(Sort { column, reversed }) = self.sort {
-            let ranks: Vec<Rank> = (0..rows).map(|row| list.value(view, row, column).rank()).collect();
-            children.iter_mut().for_each(|rows| rows.sort_by(|a, b| ranks[*b].compare(&ranks[*a], reversed)));
+            let keys: Vec<_> = (0..rows).map(|row| SortKey::of(&list.cell(row, column))).collect();
+            children.iter_mut().for_each(|rows| rows.sort_by(|a, b| keys[*b].compare(&keys[*a], reversed)));
         }
         let mut pending = children.pop().unwrap_or_default();
         self.order.clear();
         while let Some(row) = pending.pop() {
             self.order.push(row);
-            if let Some(below) = children.get_mut(row).filter(|_| !self.is_folded(list, view, row)) {
+            if let Some(below) = children.get_mut(row).filter(|_| !self.is_folded(list, row)) {
                 pending.append(below);
             }
         }
-        self.heaviest = self.order.iter().filter_map(|row| list.weight(view, *row)).max().unwrap_or(0);
-        let found = self.chosen.and_then(|chosen| self.order.iter().position(|row| list.key(view, *row) == chosen));
+        self.heaviest = self.order.iter().filter_map(|row| list.weight(*row)).max().unwrap_or(0);
+        let found = self.chosen.and_then(|chosen| self.order.iter().position(|row| list.identity(*row) == chosen));
         self.index = found.unwrap_or(self.index).min(self.order.len().saturating_sub(1));
     }
 
@@ -102,19 +102,19 @@ impl Cursor {
         self.order.get(self.index).copied()
     }
 
-    pub fn apply(&mut self, action: Action, list: &dyn List, view: &View) {
+    pub fn apply(&mut self, action: Action, list: &dyn List) {
         let by = |column| Some(Sort { column, reversed: false });
         let reversed = self.sort.map(|sort| Sort { reversed: !sort.reversed, ..sort });
         match action {
-            Action::Move(motion) => self.go(motion, list, view),
-            Action::Fold => self.fold(list, view),
+            Action::Move(motion) => self.go(motion, list),
+            Action::Fold => self.fold(list),
             Action::Sort(column) if self.sort.is_some_and(|sort| sort.column == column) => self.sort_by(reversed),
             Action::Sort(column) if column < list.headings().len() => self.sort_by(by(column)),
             Action::Reverse => self.sort_by(reversed.or(Some(Sort { column: list.main_column(), reversed: true }))),
             Action::NextSort(side) => {
                 // The place after the last column stands for the report's own order. Blank columns are not shown.
                 let columns = list.headings().len();
-                let is_shown = |at: &usize| self.order.iter().any(|row| !list.value(view, *row, *at).is_blank());
+                let is_shown = |at: &usize| self.order.iter().any(|row| !list.cell(*row, *at).is_blank());
                 let from = self.sort.map_or(columns, |sort| sort.column);
                 let next = side.round(from, columns + 1).take_while(|at| *at < columns).find(is_shown);
                 self.sort_by(next.and_then(by));
@@ -123,13 +123,13 @@ impl Cursor {
         }
     }
 
-    fn go(&mut self, motion: Motion, list: &dyn List, view: &View) {
-        self.select(moved(self.index, motion, self.scroll.page, self.order.len()), list, view);
+    fn go(&mut self, motion: Motion, list: &dyn List) {
+        self.select(moved(self.index, motion, self.scroll.page, self.order.len()), list);
     }
 
-    pub fn select(&mut self, index: usize, list: &dyn List, view: &View) {
+    pub fn select(&mut self, index: usize, list: &dyn List) {
         self.index = index.min(self.order.len().saturating_sub(1));
-        self.chosen = self.row().map(|row| list.key(view, row));
+        self.chosen = self.row().map(|row| list.identity(row));
     }
 
     /// A new order is looked at from its top.
@@ -138,18 +138,18 @@ impl Cursor {
     }
 
     /// Selects the next row that holds `text`, and says whether there is one.
-    pub fn find(&mut self, text: &str, from: usize, side: Side, list: &dyn List, view: &View) -> bool {
+    pub fn find(&mut self, text: &str, from: usize, side: Side, list: &dyn List) -> bool {
         let mut needle = Needle::new(text);
-        let found = side.round(from, self.order.len()).find(|at| list.matches(view, self.order[*at], &mut needle));
-        found.inspect(|at| self.select(*at, list, view)).is_some()
+        let found = side.round(from, self.order.len()).find(|at| needle.is_in_row(list, self.order[*at]));
+        found.inspect(|at| self.select(*at, list)).is_some()
     }
 
-    pub fn is_folded(&self, list: &dyn List, view: &View, row: usize) -> bool {
-        !self.folded.is_empty() && self.folded.contains(&list.key(view, row))
+    pub fn is_folded(&self, list: &dyn List, row: usize) -> bool {
+        !self.folded.is_empty() && self.folded.contains(&list.identity(row))
     }
 
-    fn fold(&mut self, list: &dyn List, view: &View) {
-        self.select(self.index, list, view);
+    fn fold(&mut self, list: &dyn List) {
+        self.select(self.index, list);
         if let Some(key) = self.chosen.filter(|_| list.is_tree()) {
             _ = self.folded.remove(&key) || self.folded.insert(key);
             self.disarrange();
@@ -163,15 +163,15 @@ impl Cursor {
 }
 
 /// Of each row of a tree, whose rows come after their parent and before its next sibling.
-fn parents(list: &dyn List, view: &View) -> Vec<Option<usize>> {
+fn parents(list: &dyn List) -> Vec<Option<usize>> {
     let mut path = Vec::new();
     let parent = |row| {
-        path.truncate(list.depth(view, row));
+        path.truncate(list.depth(row));
         let parent = path.last().copied();
         path.push(row);
         parent
     };
-    (0..if list.is_tree() { list.rows(view) } else { 0 }).map(parent).collect()
+    (0..if list.is_tree() { list.len() } else { 0 }).map(parent).collect()
 }
 
 #[derive(Debug, Default)]

@@ -5,14 +5,18 @@ use std::sync::Arc;
 use super::{
     action::{Motion, Side},
     cursor::{Scroll, moved},
-    lists::{Detail, List, Needle, Trace},
+    needle::Needle,
+    pages::Page,
     view::View,
 };
-use crate::report::Shown;
+use crate::report::{
+    Shown,
+    tables::{Detail, Trace},
+};
 
 pub struct Drill {
-    /// The list and key by which the row is found in the next view. Without them it stays as it was opened.
-    row: Option<(&'static dyn List, u64)>,
+    /// The page and identity by which the row is found in the next view. Without them it stays as it was opened.
+    row: Option<(Page, u64)>,
     pub detail: Detail,
     /// The row is no longer in the view.
     pub is_gone: bool,
@@ -26,7 +30,7 @@ pub struct Drill {
 }
 
 impl Drill {
-    pub fn new(detail: Detail, row: Option<(&'static dyn List, u64)>) -> Self {
+    pub fn new(detail: Detail, row: Option<(Page, u64)>) -> Self {
         let (frames, facts) = Default::default();
         let mut drill = Self { row, detail, is_gone: false, trace: 0, frame: 0, frames, zoomed: false, facts };
         drill.show(0);
@@ -51,10 +55,10 @@ impl Drill {
     }
 
     pub fn refresh(&mut self, view: &View) {
-        let Some((list, key)) = self.row else { return };
-        let row = (0..list.rows(view)).find(|row| list.key(view, *row) == key);
+        let Some((list, identity)) = self.row.and_then(|(page, row)| view.list(page).zip(Some(row))) else { return };
+        let row = (0..list.len()).find(|row| list.identity(*row) == identity);
         self.is_gone = row.is_none();
-        let Some(detail) = row.map(|row| list.detail(view, row)) else { return };
+        let Some(detail) = row.map(|row| list.wider_detail(row)) else { return };
         let is_same = |old: &Trace, new: &Trace| Arc::ptr_eq(&old.stack, &new.stack) && old.pid == new.pid;
         let same = self.current().and_then(|old| detail.traces.iter().position(|new| is_same(old, new)));
         self.detail = detail;

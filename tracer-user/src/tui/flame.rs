@@ -6,13 +6,14 @@ use super::{
     action::{Motion, Side},
     cursor::Scroll,
     errand::Errand,
-    lists::{self, Detail, Needle},
+    needle::Needle,
 };
 use crate::{
     probes::api::Space,
     report::{self, FrameKind, Label, Leak, Report, Sample},
     target::clock::thread_cpu_ns,
 };
+use crate::{report::tables::Detail, topics::memory::tables::held_under};
 
 /// How long a frame waits for a graph before it is drawn without.
 const PATIENCE: Duration = Duration::from_millis(8);
@@ -128,7 +129,7 @@ impl Flame {
     pub fn detail(&self) -> Option<Detail> {
         let Graph { tree, report, sites, selected, .. } = self.graph.as_ref().filter(|graph| graph.tree.total() > 0)?;
         let leaks = tree.samples(*selected).iter().map(|sample| site(report, sites[*sample]));
-        Some(lists::held_under(&tree.label(*selected).text, leaks))
+        Some(held_under(&tree.label(*selected).text, leaks))
     }
 
     /// Leaving the zoomed frame zooms out as far as it takes.

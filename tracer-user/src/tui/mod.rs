@@ -1,7 +1,7 @@
 //! The terminal UI. It has its own thread, so a slow terminal never slows collection.
 //!
-//! `keys` and `action` turn input into changes of the `state`; `feed` turns the recording into a `view`, whose tables
-//! `lists` describes; `draw` turns both into a screen.
+//! `keys` and `action` turn input into changes of the `state`; `feed` turns the recording into a `view`, which has the
+//! rows of each page's table; `draw` turns both into a screen.
 
 mod action;
 mod cursor;
@@ -12,11 +12,12 @@ mod export;
 mod feed;
 mod flame;
 mod keys;
-mod lists;
 mod look;
 mod menu;
+mod needle;
 mod pages;
 mod run;
+mod sort;
 mod source;
 mod state;
 mod style;

@@ -12,7 +12,6 @@ use super::{
     drill::Drill,
     export::Format,
     flame::Flame,
-    lists::List,
     look::Appearance,
     menu::Menu,
     pages::{Page, Tab},
@@ -20,6 +19,7 @@ use super::{
     style::{DIM, MAGENTA},
     view::{Request, Scope, View},
 };
+use crate::report::tables::List;
 
 /// What the state cannot do by itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +69,7 @@ impl State {
             view,
             paused: false,
             appearance,
-            page: Page::Overview,
+            page: Page::OVERVIEW,
             left_on: Default::default(),
             zoomed: false,
             cursors: Cursors::default(),
@@ -114,26 +114,26 @@ impl State {
     /// The page whose list the keys act on.
     pub fn listed(&self) -> Page {
         match self.page {
-            Page::Overview if self.view.report.findings.is_empty() => Page::Leaks,
-            Page::Flame => Page::Leaks,
+            Page::OVERVIEW if self.view.report.findings.is_empty() => Page::LEAKS,
+            Page::FLAME => Page::LEAKS,
             page => page,
         }
     }
 
     /// The flame graph, of the leaks that the filter keeps.
     pub fn flame(&mut self) -> &mut Flame {
-        if let Some((_, cursor)) = self.cursors.of(Page::Leaks, &self.view) {
+        if let Some((_, cursor)) = self.cursors.of(Page::LEAKS, &self.view) {
             self.flame.arrange(&self.view.report, &cursor.order);
         }
         &mut self.flame
     }
 
     fn disarrange_flame(&mut self) {
-        if self.page == Page::Flame { self.flame.disarrange() } else { self.flame.discard() }
+        if self.page == Page::FLAME { self.flame.disarrange() } else { self.flame.discard() }
     }
 
-    fn with_cursor<T>(&mut self, change: impl FnOnce(&mut Cursor, &'static dyn List, &View) -> T) -> Option<T> {
+    fn with_cursor<T>(&mut self, change: impl FnOnce(&mut Cursor, &dyn List) -> T) -> Option<T> {
         let (list, cursor) = self.cursors.of(self.listed(), &self.view)?;
-        Some(change(cursor, list, &self.view))
+        Some(change(cursor, &*list))
     }
 }

@@ -5,7 +5,7 @@ use ratatui::{
     text::{Line, Span},
 };
 
-use crate::text;
+use crate::{report::tables::Tone, text};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().add_modifier(Modifier::BOLD);
@@ -21,6 +21,17 @@ pub const ALERT: Style = RED.add_modifier(Modifier::BOLD);
 pub const SELECTED: Style = reversed(CYAN);
 /// Of what a search finds.
 pub const FOUND: Style = ORANGE.add_modifier(Modifier::UNDERLINED).add_modifier(Modifier::BOLD);
+
+pub fn toned(tone: Tone) -> Style {
+    match tone {
+        Tone::Plain => PLAIN,
+        Tone::Dim => DIM,
+        Tone::Accent => CYAN,
+        Tone::Good => GREEN,
+        Tone::Warning => MAGENTA,
+        Tone::Alert => ALERT,
+    }
+}
 
 pub const fn reversed(style: Style) -> Style {
     style.add_modifier(Modifier::REVERSED)

@@ -10,7 +10,6 @@ use super::{
     feed::Feed,
     keys::{Key, Keys},
     look::{Appearance, Theme},
-    pages::Page,
     state::{Effect, State},
     view::Request,
     *,
@@ -143,7 +142,7 @@ fn losses_and_the_latest_overhead_are_always_in_sight() {
     recording.total.quality.lost_events = 1234;
     Arc::make_mut(recording.intervals.last_mut().unwrap()).overhead.busiest_thread_ns = TICK_NS / 4;
     let mut ui = Ui::new(recording);
-    let pages = Page::all(&ui.state.view).len();
+    let pages = ui.state.view.pages.len();
     for keys in ["\t"].repeat(pages).into_iter().chain(["3\r", "?", "?e", "ef"]) {
         assert_shows(ui.after(keys).lines().last().unwrap(), &["lost 1,234 · est. overhead 25% · INCOMPLETE"]);
     }
@@ -305,7 +304,7 @@ fn every_page_can_do_without_colour_and_unicode() {
         |screen: Buffer| screen.content.iter().any(|cell| (cell.fg, cell.bg) != (Color::Reset, Color::Reset));
     assert!(is_coloured(ui.buffer()));
     ui.state.appearance = Appearance { theme: Theme::Mono, ascii: true, mouse: true };
-    for keys in ["\t"].repeat(Page::all(&ui.state.view).len()).into_iter().chain(["3>\r", "?"]) {
+    for keys in ["\t"].repeat(ui.state.view.pages.len()).into_iter().chain(["3>\r", "?"]) {
         let screen = ui.after(keys);
         assert!(screen.is_ascii() && !is_coloured(ui.buffer()), "{screen}");
         assert_hides(&screen.replace("? help", ""), "?");
@@ -351,7 +350,7 @@ proptest! {
 fn every_page_and_row_of_a_corrupt_capture_is_drawn() {
     for (width, height) in [(80, 24), (130, 40)] {
         let mut ui = Ui::new(corrupt()).sized(width, height);
-        for _ in Page::all(&ui.state.view) {
+        for _ in ui.state.view.pages.clone() {
             for keys in ["\t", "\r", "l\rG\r", "\r>", "r"] {
                 let screen = ui.after(keys);
                 assert!(screen.chars().all(|character| character == '\n' || !text::is_active(character)), "{screen}");

@@ -6,11 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use super::lists::{Failure, GrowthRow, ProcessRow, TaskRow, ledgers};
+use super::pages::{Page, Tab};
 use crate::{
     model::{Filter, FilterError, Recording},
-    report::{self, Churn, Holder, Ledger, Peak, Report, StackCache},
+    report::{
+        Report, StackCache,
+        tables::{Derived, List, Medium, Presence, Table},
+    },
     target::{Pid, ProcessId},
+    topics::TABLES,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -99,16 +103,10 @@ pub struct View {
     pub refusal: Option<FilterError>,
     /// What the scope could not narrow.
     pub caveats: Vec<String>,
-    pub processes: Vec<ProcessRow>,
-    pub failures: Vec<Failure>,
-    pub tasks: Vec<TaskRow>,
-    /// Those of the report, and then those of tensors.
-    pub ledgers: Vec<Ledger>,
-    /// This and the next three are empty without [`Request::every_site`].
-    pub peak: Vec<Peak>,
-    pub churn: Vec<Churn>,
-    pub growth: Vec<GrowthRow>,
-    pub region_holders: BTreeMap<Arc<str>, Vec<Holder>>,
+    /// Those that there is something to say on, in order. Every tab has at least one.
+    pub pages: Vec<Page>,
+    /// The rows that the report does not have as they are shown.
+    derived: BTreeMap<Page, Derived>,
     pub whole: Whole,
 }
 
@@ -134,13 +132,20 @@ impl View {
         let caveats = part.meta.notes[..added].iter().map(|note| note.text.clone()).collect();
         let report = if origin == Origin::Live { Report::live(&part, stacks) } else { Report::saved(&part, stacks) };
         let report = if request.every_site { report.with_every_site(&part, stacks) } else { report };
-        let (growth, region_holders) = match request.every_site {
-            true => (
-                GrowthRow::all(&report, report::grown_since_mark(&part, stacks)),
-                report::holders_by_region(&part, stacks),
-            ),
-            false => Default::default(),
-        };
+        let (mut pages, mut derived) = (Vec::new(), BTreeMap::new());
+        for table in TABLES {
+            let (page, presence) = (Page::of(*table), (table.about().presence)(&report, Medium::Ui));
+            if presence == Presence::Never {
+                continue;
+            }
+            derived.extend(table.derive(&report).map(|rows| (page, rows)));
+            if presence == Presence::Always || table.list(&report, Medium::Ui, derived.get(&page)).len() > 0 {
+                pages.push(page);
+                pages.extend((page == Page::LEAKS).then_some(Page::FLAME));
+            }
+        }
+        pages.push(Page::NOTES);
+        pages.sort_by_key(|page| page.tab().number());
         let processes = recording.meta.processes.iter();
         let whole = Whole {
             started_unix_ns: recording.meta.run.started_unix_ns,
@@ -149,22 +154,19 @@ impl View {
             processes: processes.map(|(id, process)| (*id, process.pid, process.command.clone())).collect(),
             devices: recording.tables.ledgers.keys().filter_map(|ledger| ledger.device).collect(),
         };
-        Self {
-            processes: ProcessRow::all(&part, &report),
-            failures: Failure::all(&report),
-            tasks: TaskRow::all(&report),
-            ledgers: ledgers(&part, &report),
-            peak: report.peak_rows(),
-            churn: report.churn_rows(),
-            growth,
-            region_holders,
-            report: Arc::new(report),
-            request,
-            origin,
-            refusal,
-            caveats,
-            whole,
-        }
+        Self { report: Arc::new(report), request, origin, refusal, caveats, pages, derived, whole }
+    }
+
+    pub fn pages_of(&self, tab: Tab) -> Vec<Page> {
+        self.pages.iter().copied().filter(|page| page.tab() == tab).collect()
+    }
+
+    pub fn list(&self, page: Page) -> Option<Box<dyn List + '_>> {
+        page.table().map(|table| table.list(&self.report, Medium::Ui, self.derived.get(&Page::of(table))))
+    }
+
+    pub fn rows<R: Clone + Send + Sync>(&self, table: &Table<R>) -> Cow<'_, [R]> {
+        table.rows_of(&self.report, self.derived.get(&Page::of(table)))
     }
 
     /// Whether it has all that `request` asks for.

@@ -2,6 +2,7 @@
 
 pub mod case;
 pub mod finding;
+pub mod table;
 #[cfg(test)]
 mod tests;
 

@@ -5,6 +5,7 @@
 mod charts;
 mod flames;
 mod latency;
+mod overview;
 mod page;
 mod stacks;
 mod table;

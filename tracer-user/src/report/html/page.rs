@@ -2,18 +2,20 @@
 
 use serde::Serialize;
 
-use super::{
-    charts::Chart,
-    flames::Flames,
-    latency::Latencies,
-    stacks::Stacks,
-    table::{Table, TableBuilder},
-};
+use super::{charts::Chart, flames::Flames, latency::Latencies, stacks::Stacks, table::Table};
 use crate::{
     model::Interval,
-    report::{Report, Series},
-    text,
+    report::{
+        Report, Series,
+        tables::{self, About, AnyTable, Medium, Part, Presence},
+    },
+    topics::TABLES,
 };
+
+const MAX_ROWS: usize = 500;
+const SUMMARY_ROWS: usize = 5;
+/// The most tables that the groups of one table become.
+const MAX_PARTS: usize = 64;
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -114,9 +116,41 @@ impl<'a> Page<'a> {
         self.blocks.extend((!items.is_empty()).then(|| Block::List { title: title.into(), items }));
     }
 
-    /// The rows that matter most come first.
-    pub fn table<'p, T>(&'p mut self, title: &str, rows: &'p [T]) -> TableBuilder<'p, 'a, T> {
-        TableBuilder::new(self, title, rows)
+    /// Adds all the tables of a tab.
+    pub fn tables(&mut self, tab: tables::Tab) {
+        TABLES.iter().filter(|table| table.about().tab == tab).for_each(|table| self.table(*table, false));
+    }
+
+    /// Adds the first rows of the tables that a summary has: of the urgent ones, or of the others.
+    pub fn summaries(&mut self, is_urgent: bool) {
+        let wanted = |about: &About| about.summary_rows > 0 && about.is_urgent == is_urgent;
+        let mut tables: Vec<_> = TABLES.iter().filter(|table| wanted(table.about())).collect();
+        tables.sort_by_key(|table| table.about().tab != tables::Tab::Memory);
+        tables.into_iter().for_each(|table| self.table(*table, true));
+    }
+
+    fn table(&mut self, table: &'static dyn AnyTable, is_summary: bool) {
+        let (about, report) = (table.about(), self.report);
+        let presence = (about.presence)(report, Medium::Html);
+        if presence == Presence::Never {
+            return;
+        }
+        let list = table.list(report, Medium::Html, None);
+        let most = if is_summary { about.summary_rows.clamp(SUMMARY_ROWS, MAX_ROWS) } else { MAX_ROWS };
+        let (mut parts, mut notes) = (list.parts(most, is_summary), Vec::new());
+        if parts.is_empty() && presence == Presence::Always {
+            parts.push(Part { title: about.title.into(), ..Part::default() });
+            notes.push((about.why_empty)(report));
+        }
+        if parts.len() > MAX_PARTS {
+            notes
+                .push(format!("These are the first {MAX_PARTS} of {} tables. --format csv has them all.", parts.len()));
+            parts.truncate(MAX_PARTS);
+        }
+        notes.extend((!is_summary || about.has_notes_in_summary).then(|| (about.notes)(report)).into_iter().flatten());
+        let mut tables: Vec<_> = parts.into_iter().map(|part| Table::new(&*list, part, &mut self.stacks)).collect();
+        tables.last_mut().into_iter().for_each(|last| last.notes.append(&mut notes));
+        self.blocks.extend(tables.into_iter().map(Block::Table));
     }
 
     pub fn times(&self) -> Vec<u64> {
@@ -126,12 +160,9 @@ impl<'a> Page<'a> {
 
     pub fn finish(self) -> Content {
         let run = &self.report.run;
-        let started = run.started.as_ref().map(|time| format!(" from {time}")).unwrap_or_default();
-        let ending = run.ending.as_ref().map(|ending| format!("; {ending}")).unwrap_or_default();
-        let traced = format!("Traced for {}{started}{ending}", text::duration(run.elapsed_ns));
         Content {
             subject: self.report.subject_text(),
-            lead: [traced].into_iter().chain(run.label.clone()).collect(),
+            lead: [run.span_text()].into_iter().chain(run.label.clone()).chain(run.filter_texts()).collect(),
             complete: self.report.quality.complete,
             times: self.times(),
             marks: self.report.marks.iter().map(|mark| (mark.at_ns, format!("mark {}", mark.number))).collect(),

@@ -7,28 +7,26 @@ use super::Page;
 /// Frames shown of a finding's stack, from the place outwards.
 const FRAMES: usize = 4;
 
-impl Page<'_> {
+impl Page<'_, '_> {
+    /// A summary has only the first sentence of each.
     pub(super) fn findings(&mut self) -> io::Result<()> {
-        if !self.report.findings.is_empty() {
-            self.heading("Findings")?;
+        let (findings, standouts) = (&self.report.findings, &self.report.ranks.standouts);
+        if !findings.is_empty() || !standouts.is_empty() {
+            self.out.heading("Findings")?;
         }
-        for (number, finding) in (1..).zip(&self.report.findings) {
+        for (number, finding) in (1..).zip(findings) {
+            if self.is_summary {
+                self.paragraph("  ! ", &finding.message)?;
+                continue;
+            }
             self.paragraph(&format!("  {number}. "), &finding.message)?;
             self.paragraph("     Why: ", &finding.evidence)?;
             let frames = finding.stack.iter().flat_map(|stack| stack.place_and_callers().take(FRAMES));
             for (at, frame) in frames.enumerate() {
-                self.line(&format!("     {:5}{}", if at == 0 { "At:" } else { "" }, frame.brief()))?;
+                self.out.line(&format!("     {:5}{}", if at == 0 { "At:" } else { "" }, frame.brief()))?;
             }
             self.paragraph("     Try: ", &finding.advice)?;
         }
-        Ok(())
-    }
-
-    /// The sentences alone.
-    pub(super) fn top_findings(&mut self) -> io::Result<()> {
-        if !self.report.findings.is_empty() {
-            self.heading("Findings")?;
-        }
-        self.report.findings.iter().try_for_each(|finding| self.paragraph("  ! ", &finding.message))
+        standouts.iter().try_for_each(|standout| self.paragraph("  ! ", &standout.message))
     }
 }

@@ -1,33 +1,55 @@
-//! What was traced, how well and at what cost.
+//! What was traced, on which GPUs, how well and at what cost.
 
 use std::io;
 
 use super::Page;
 use crate::{
     model::Pids,
-    report::{children, or_unknown},
+    report::{UNKNOWN, children, metric_text, or_unknown},
+    samplers::Metric,
     text::{self, counted, duration},
+    topics::processes::tables::has_machines,
 };
 
-impl Page<'_> {
-    pub(super) fn title(&mut self) -> io::Result<()> {
+/// Devices that a summary shows.
+const SUMMARY_GPUS: usize = 8;
+
+impl Page<'_, '_> {
+    pub(super) fn header(&mut self) -> io::Result<()> {
         let run = &self.report.run;
-        let started = run.started.as_ref().map(|time| format!(" from {time}")).unwrap_or_default();
-        let ending = run.ending.as_ref().map(|ending| format!("; {ending}")).unwrap_or_default();
-        self.paragraph("", &format!("Traced for {}{started}{ending}", duration(run.elapsed_ns)))?;
-        run.label.iter().try_for_each(|label| self.paragraph("", label))
+        let subject = (!self.is_summary).then(|| self.report.subject_text());
+        let mut lines = [run.span_text()].into_iter().chain(run.label.clone()).chain(subject).chain(run.filter_texts());
+        lines.try_for_each(|line| self.paragraph("", &line))
     }
 
-    /// What was traced, and to what the report has been narrowed. The notes say what each filter leaves whole.
-    pub(super) fn subject(&mut self) -> io::Result<()> {
-        self.paragraph("", &self.report.subject_text())?;
-        let mut filters = self.report.run.filters.iter().filter_map(|note| note.split(". ").next());
-        filters.try_for_each(|filter| self.paragraph("", filter.trim_end_matches('.')))
+    /// A line for each device: how busy it was over the run, and how it stood at the end.
+    pub(super) fn gpu_states(&mut self) -> io::Result<()> {
+        let gpus = &self.report.gpus;
+        if !gpus.is_empty() {
+            self.out.heading("GPUs (by NVML, for all of their processes)")?;
+        }
+        for gpu in gpus.iter().take(SUMMARY_GPUS) {
+            let mean = |metric| Some(metric_text(metric, gpu.reading(metric)?.mean));
+            let last = |metric| Some(metric_text(metric, gpu.reading(metric)?.last));
+            let was_throttled = gpu.reading(Metric::ThrottledPercent).is_some_and(|reading| reading.max > 0.0);
+            let memory = last(Metric::MemoryUsedBytes).zip(last(Metric::MemoryTotalBytes));
+            let parts = [
+                gpu.name.clone(),
+                mean(Metric::UtilizationPercent).map(|busy| format!("busy {busy} of the time")),
+                mean(Metric::ThrottledPercent).filter(|_| was_throttled).map(|share| format!("throttled {share}")),
+                memory.map(|(used, total)| format!("{used} of {total} used at the end")),
+                last(Metric::TemperatureCelsius),
+                last(Metric::PowerWatts),
+            ];
+            let state = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+            self.paragraph(&format!("  GPU {}: ", gpu.index), if state.is_empty() { UNKNOWN } else { &state })?;
+        }
+        self.more(gpus.len().saturating_sub(SUMMARY_GPUS), Vec::new())
     }
 
     pub(super) fn processes(&mut self) -> io::Result<()> {
-        self.heading("Processes, and their probed libraries")?;
-        let has_machines = self.report.processes.windows(2).any(|pair| pair[0].hostname != pair[1].hostname);
+        self.out.heading("Processes, and their probed libraries")?;
+        let has_machines = has_machines(self.report);
         for process in self.report.processes.iter().filter(|process| !process.worker) {
             let mut remarks = process.remarks();
             remarks.extend(process.hostname.iter().filter(|_| has_machines).map(|name| format!("on {name}")));
@@ -44,9 +66,9 @@ impl Page<'_> {
                     stepped => format!(", {stepped} single-stepped"),
                 };
                 let probes = counted(library.probes.into(), "probe");
-                self.line(&format!("    {:7}  {} ({probes}{stepped})", library.layer.name(), library.path))?;
+                self.out.line(&format!("    {:7}  {} ({probes}{stepped})", library.layer.name(), library.path))?;
             }
-            process.allocators.iter().try_for_each(|path| self.line(&format!("    heap     {path}")))?;
+            process.allocators.iter().try_for_each(|path| self.out.line(&format!("    heap     {path}")))?;
         }
         self.workers()
     }
@@ -65,12 +87,12 @@ impl Page<'_> {
     pub(super) fn quality(&mut self) -> io::Result<()> {
         let quality = &self.report.quality;
         let verdict = if quality.complete { "complete" } else { "INCOMPLETE, calls were or may have been missed" };
-        self.heading(&format!("Quality: {verdict}; {} lost", counted(quality.counters.lost_events, "event")))?;
+        self.out.heading(&format!("Quality: {verdict}; {} lost", counted(quality.counters.lost_events, "event")))?;
         quality.notes.iter().try_for_each(|note| self.paragraph("  - ", note))
     }
 
     pub(super) fn overhead(&mut self) -> io::Result<()> {
-        self.heading("Overhead (estimated, without stack walks)")?;
+        self.out.heading("Overhead (estimated, without stack walks)")?;
         let text = self.report.overhead.as_ref().map_or_else(
             || "Unknown: the cost of a probe could not be measured.".into(),
             |overhead| {

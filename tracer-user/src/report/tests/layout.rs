@@ -22,7 +22,7 @@ fn kernels_are_ranked_by_their_total_and_have_their_shapes_beneath() {
     }
     let text = written(&recording, Format::Text);
     let rows: Vec<_> = section(&text, "Kernels").iter().map(|words| words.join(" ")).collect();
-    let starts = ["kernel launches", "often 7 0", "in this shape 4 0 2 ", "in this shape 3 0 3 ", "once 5 0 1 "];
+    let starts = ["kernel launches", "often 7 2 shapes", "in this shape 4 2 ", "in this shape 3 3 ", "once 5 1 "];
     assert!(rows.len() >= starts.len() && rows.iter().zip(starts).all(|(row, start)| row.starts_with(start)), "{text}");
 }
 

@@ -1,3 +1,4 @@
 //! Time on the GPU, as CUPTI reports it.
 
 pub mod rows;
+pub(crate) mod tables;

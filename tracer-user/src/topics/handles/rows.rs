@@ -78,12 +78,6 @@ pub struct SuppressedHandles {
     pub count: u64,
 }
 
-impl SuppressedHandles {
-    pub(crate) fn text(&self) -> String {
-        format!("{}: {} ({})", self.kind.counted(self.count), self.rule, self.source)
-    }
-}
-
 impl Handles {
     pub(crate) fn grows(&self) -> bool {
         self.trend == Some(Trend::Growing)

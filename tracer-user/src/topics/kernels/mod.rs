@@ -1,3 +1,4 @@
 //! Kernel launches, and the CUDA graphs that replay them.
 
 pub mod rows;
+pub(crate) mod tables;

@@ -2,3 +2,4 @@
 
 pub mod findings;
 pub mod rows;
+pub(crate) mod tables;

@@ -3,6 +3,7 @@
 pub mod children;
 pub mod counters;
 pub mod ranks;
+pub mod shares;
 
 use serde::Serialize;
 

@@ -1,3 +1,4 @@
 //! PyTorch's tensors, inside its caching allocator.
 
 pub mod rows;
+pub(crate) mod tables;

@@ -2,6 +2,7 @@
 
 pub mod cuda_blocks;
 pub mod harmless;
+pub mod ledgers;
 pub mod picture;
 
 use std::{cmp::Reverse, collections::BTreeMap};

@@ -66,7 +66,7 @@ pub fn tabs(canvas: &mut Canvas, area: Rect, state: &State) {
 /// The box that the keys act on, with the tab's pages in its border. Returns the room in it.
 pub fn page_frame(canvas: &mut Canvas, area: Rect, state: &State, caption: &str) -> Rect {
     let inner = canvas.focused_frame(area, "");
-    let mut pages = state.page.tab().pages(&state.view);
+    let mut pages = state.view.pages_of(state.page.tab());
     if !pages.contains(&state.page) {
         pages.push(state.page);
     }
@@ -107,7 +107,7 @@ pub fn status(canvas: &mut Canvas, area: Rect, state: &State) {
         facts.extend((number > 0).then(|| span(format!("{words} ({})", Tab::Notes.number()), MAGENTA)));
     }
     let facts = fitted(facts, area.width);
-    canvas.on_click(Rect { width: facts.width() as u16, ..area }, 0, Action::Page(Page::Notes));
+    canvas.on_click(Rect { width: facts.width() as u16, ..area }, 0, Action::Page(Page::NOTES));
 
     let (mut buttons, mut room) = (Vec::new(), usize::from(area.width).saturating_sub(facts.width()));
     for (key, meaning, action) in
@@ -131,10 +131,15 @@ fn hints(state: &State) -> Vec<(&'static str, &'static str, Action)> {
             vec![("Esc", "back", Action::Escape), ("←→", "stack", Action::Sideways(Side::Forward))]
         }
         Some(_) => vec![("Esc", "back", Action::Escape)],
-        None if state.page == Page::Notes => Vec::new(),
-        None if state.page == Page::Flame => vec![("Enter", "open", Action::Open), ("z", "zoom", Action::Zoom)],
+        None if state.page == Page::NOTES => Vec::new(),
+        None if state.page == Page::FLAME => vec![("Enter", "open", Action::Open), ("z", "zoom", Action::Zoom)],
         None => vec![("Enter", "open", Action::Open), ("f", "filter", Action::Prompt(Purpose::Filter))],
     };
+    if state.drill.is_none() && state.view.list(state.page).is_some_and(|list| list.is_tree()) {
+        hints.insert(0, ("Space", "fold", Action::Fold));
+    } else if state.page == Page::PROCESSES && state.view.whole.processes.len() > 1 {
+        hints.insert(0, ("P", "choose one", Action::Menu(Topic::Process)));
+    }
     hints.push(("e", "export", Action::Menu(Topic::Export)));
     if state.view.origin == Origin::Live {
         hints

@@ -18,7 +18,7 @@ use crate::{
     tui::{
         action::Action,
         flame::Graph,
-        lists::{Needle, why_no_rows},
+        needle::Needle,
         pages::Page,
         state::State,
         style::{ACCENT, BLUE, BOLD, DIM, GREEN, MAGENTA, ORANGE, PLAIN, RED, elided, reversed, space, span},
@@ -27,12 +27,12 @@ use crate::{
 
 pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
     let inner = chrome::page_frame(canvas, area, state, "outstanding bytes");
-    if let Some((list, cursor)) = state.cursors.of(Page::Leaks, &state.view) {
-        table::filter_badge(canvas, area, cursor, list.rows(&state.view));
+    if let Some((list, cursor)) = state.cursors.of(Page::LEAKS, &state.view) {
+        table::filter_badge(canvas, area, cursor, list.len());
     }
     let needle = Needle::new(&state.search);
     let why_empty = if state.view.report.leak_rows().is_empty() {
-        why_no_rows(&state.view.report)
+        (crate::topics::memory::tables::LEAKS.about.why_empty)(&state.view.report)
     } else {
         "No bytes are held.".into()
     };

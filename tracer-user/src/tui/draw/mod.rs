@@ -25,7 +25,14 @@ use ratatui::{
 
 use self::canvas::Canvas;
 use super::{pages::Page, state::State};
-use crate::{report::Bucket, text::bytes};
+use crate::{
+    report::Bucket,
+    text::bytes,
+    topics::{
+        memory::tables::{CHURN, LEDGERS},
+        processes::tables::PROCESSES,
+    },
+};
 
 pub const MIN_SIZE: Size = Size::new(80, 24);
 /// From this many rows between the tabs and the status line, and from this many columns, there is room for more.
@@ -53,16 +60,13 @@ pub fn screen(state: &mut State, area: Rect) -> Buffer {
 fn page(canvas: &mut Canvas, area: Rect, state: &mut State) {
     match state.page {
         _ if state.drill.is_some() => stack::opened(canvas, area, state),
-        Page::Overview => overview::overview(canvas, area, state),
-        Page::Notes => notes::notes(canvas, area, state),
-        Page::Flame => flame::flame(canvas, area, state),
-        page => {
-            match state.cursors.of(page, &state.view).and_then(|(_, cursor)| Some((cursor.row()?, cursor.order.len())))
-            {
-                Some((row, count)) if !state.zoomed => table_and_more(canvas, area, state, row, count),
-                _ => table::main(canvas, area, state),
-            }
-        }
+        Page::OVERVIEW => overview::overview(canvas, area, state),
+        Page::NOTES => notes::notes(canvas, area, state),
+        Page::FLAME => flame::flame(canvas, area, state),
+        page => match state.cursors.selection(page, &state.view) {
+            Some((row, count)) if !state.zoomed => table_and_more(canvas, area, state, row, count),
+            _ => table::main(canvas, area, state),
+        },
     }
 }
 
@@ -71,17 +75,13 @@ fn table_and_more(canvas: &mut Canvas, area: Rect, state: &mut State, row: usize
     let (tall, wide) = (area.height >= TALL, area.width >= WIDE);
     let has_chart = matches!(
         state.page,
-        Page::Calls | Page::Leaks | Page::Growth | Page::Ledgers | Page::Balances | Page::Gpus | Page::Processes
+        Page::CALLS | Page::LEAKS | Page::GROWTH | Page::LEDGERS | Page::BALANCES | Page::GPUS | Page::PROCESSES
     );
-    let most = area.height
-        * if !has_chart {
-            12
-        } else if tall {
-            7
-        } else {
-            9
-        }
-        / 21;
+    let most = match (has_chart, tall) {
+        (false, _) => area.height * 4 / 7,
+        (true, false) => area.height * 3 / 7,
+        (true, true) => area.height / 3,
+    };
     // In steps, so that the boxes below do not move with every new row.
     let [upper, lower] = rows(area, [Length((count.next_multiple_of(3) + 3).min(most.into()) as u16), Fill(1)]);
     table::main(canvas, upper, state);
@@ -89,13 +89,13 @@ fn table_and_more(canvas: &mut Canvas, area: Rect, state: &mut State, row: usize
     // What has no room for the selected row's stack leaves it to Enter.
     let [chart, rest] = if tall { rows(lower, [Fill(1), Fill(1)]) } else { [lower, Rect::default()] };
     let preview = match state.page {
-        Page::Calls => {
+        Page::CALLS => {
             let [histogram, heat] = columns(chart, [Fill(1), Fill(1)]);
             latency::histogram(canvas, histogram, &report.calls[row]);
             latency::heat_map(canvas, heat, &report.calls[row], report);
             rest
         }
-        Page::Leaks => {
+        Page::LEAKS => {
             let [lower, chart] = if tall { [chart, rest] } else { [lower, Rect::default()] };
             let [stack, side] = columns(lower, [Fill(1), Length(if wide { histograms::WIDTH } else { 0 })]);
             let churn = &report.leak_rows()[row].churn;
@@ -103,36 +103,37 @@ fn table_and_more(canvas: &mut Canvas, area: Rect, state: &mut State, row: usize
             memory::charts(canvas, chart, &state.view);
             stack
         }
-        Page::Churn => {
+        Page::CHURN => {
+            let churn = &state.view.rows(&CHURN)[row];
             let [stack, side] = columns(lower, [Fill(1), Length(histograms::WIDTH)]);
-            histograms::site(canvas, side, &state.view.churn[row].sizes, &state.view.churn[row].lifetimes_ns);
+            histograms::site(canvas, side, &churn.sizes, &churn.lifetimes_ns);
             stack
         }
-        Page::Copies => {
+        Page::COPIES => {
             let [stack, side] = columns(lower, [Fill(1), Length(histograms::WIDTH)]);
             histograms::histogram(canvas, side, "Sizes", &report.transfers[row].sizes, bytes);
             stack
         }
-        Page::Growth if tall => {
+        Page::GROWTH if tall => {
             memory::charts(canvas, rest, &state.view);
             chart
         }
-        Page::Processes if state.view.processes[row].counters.is_some() => {
-            strips::process(canvas, chart, report, &state.view.processes[row]);
+        Page::PROCESSES if state.view.rows(&PROCESSES)[row].counters.is_some() => {
+            strips::process(canvas, chart, report, &state.view.rows(&PROCESSES)[row]);
             rest
         }
-        Page::Ledgers if report.tensors.is_some() => {
-            let ledger = &state.view.ledgers[row];
+        Page::LEDGERS if report.tensors.is_some() => {
+            let ledger = &state.view.rows(&LEDGERS)[row];
             let lower = picture::top(canvas, lower, report, ledger.pid, ledger.device);
             let [chart, rest] = if tall { rows(lower, [Fill(1), Fill(1)]) } else { [lower, Rect::default()] };
             memory::charts(canvas, chart, &state.view);
             rest
         }
-        Page::Ledgers | Page::Balances => {
+        Page::LEDGERS | Page::BALANCES => {
             memory::charts(canvas, chart, &state.view);
             rest
         }
-        Page::Gpus => return strips::gpu(canvas, lower, report, report.gpus.get(row)),
+        Page::GPUS => return strips::gpu(canvas, lower, report, report.gpus.get(row)),
         _ => lower,
     };
     stack::preview(canvas, preview, state);

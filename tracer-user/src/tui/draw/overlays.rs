@@ -7,11 +7,13 @@ use ratatui::{
 };
 
 use super::canvas::{Canvas, beyond};
-use crate::glossary::{self, Term};
+use crate::report::{
+    Report,
+    tables::{AnyTable, Medium, column::explained},
+};
 use crate::tui::{
     action::{Action, HELP, Purpose},
     cursor::Scroll,
-    lists::List,
     menu::Menu,
     pages::Page,
     state::{Overlay, State},
@@ -23,11 +25,11 @@ const WIDTH: u16 = 100;
 const TERM_WIDTH: usize = 16;
 
 pub fn overlay(canvas: &mut Canvas, area: Rect, state: &mut State) {
-    let list = if state.page == Page::Overview { None } else { state.page.list() };
+    let table = state.page.table().filter(|_| state.page != Page::OVERVIEW);
     // Over the last border, so that the status line stays in sight.
     let mut bottom = Vec::new();
     match &mut state.overlay {
-        Some(Overlay::Help(scroll)) => help(canvas, area, scroll, list),
+        Some(Overlay::Help(scroll)) => help(canvas, area, scroll, table, &state.view.report),
         Some(Overlay::Menu(own)) => menu(canvas, area, own),
         Some(Overlay::Prompt(prompt)) => {
             let name = if prompt.purpose == Purpose::Filter { " Filter " } else { " Search " };
@@ -53,24 +55,18 @@ fn dialog(canvas: &mut Canvas, area: Rect, title: &str, (width, lines): (u16, us
     (area, canvas.focused_frame(area, title))
 }
 
-fn help(canvas: &mut Canvas, area: Rect, scroll: &mut Scroll, list: Option<&dyn List>) {
+fn help(canvas: &mut Canvas, area: Rect, scroll: &mut Scroll, table: Option<&dyn AnyTable>, report: &Report) {
     let width = WIDTH.min(area.width) - 4;
     let entry = |term: &str, text: &str| match term.chars().count() < TERM_WIDTH {
         true => wrapped(span(format!("{term:TERM_WIDTH$}"), ACCENT), text, PLAIN, width),
         false => [paragraph(term, ACCENT, width), wrapped(space(TERM_WIDTH), text, PLAIN, width)].concat(),
     };
     let mut lines = Vec::new();
-    let headings = list.iter().flat_map(|list| list.headings()).map(|heading| heading.text);
-    let mut terms: Vec<(Vec<&str>, &Term)> = Vec::new();
-    for (heading, term) in headings.filter_map(|heading| Some((heading, glossary::lookup(heading)?))) {
-        match terms.iter_mut().find(|(_, other)| other.name() == term.name()) {
-            Some((headings, _)) => headings.push(heading),
-            None => terms.push((vec![heading], term)),
-        }
-    }
-    if !terms.is_empty() {
+    if let Some(table) = table {
         lines.push(vec![span("Columns", BOLD), span("  (the keys follow; G goes there)", DIM)].into());
-        lines.extend(terms.iter().flat_map(|(headings, term)| entry(&headings.join(", "), &term.text())));
+        let shown = table.headings().into_iter().filter(|heading| (heading.is_shown)(report, Medium::Ui));
+        lines.extend(explained(shown).iter().flat_map(|(headings, help)| entry(headings, help)));
+        lines.extend((table.about().notes)(report).iter().flat_map(|note| paragraph(note, DIM, width)));
         lines.push(Line::default());
     }
     lines.push(span("Keys", BOLD).into());

@@ -14,17 +14,21 @@ use super::{
     columns, rows,
 };
 use crate::{
-    report::{Frame, Shown},
+    report::{
+        Frame, Shown,
+        tables::{Detail, Trace},
+    },
     target::Pid,
     text::count,
     tui::{
         action::Action,
         drill::place,
-        lists::{Detail, Needle, Trace},
+        needle::Needle,
         source::{Source, Sources},
         state::State,
         style::{
             ACCENT, BOLD, CYAN, DIM, FOUND, GREEN, MAGENTA, ORANGE, PLAIN, elided, paragraph, selected, space, span,
+            toned,
         },
         view::{Origin, View},
     },
@@ -41,9 +45,9 @@ pub fn preview(canvas: &mut Canvas, area: Rect, state: &mut State) {
         return;
     }
     let (page, view) = (state.listed(), &state.view);
-    let detail = state.cursors.of(page, view).and_then(|(list, cursor)| Some(list.detail(view, cursor.row()?)));
+    let detail = state.cursors.of(page, view).and_then(|(list, cursor)| Some(list.wider_detail(cursor.row()?)));
     let detail = detail.unwrap_or_else(|| Detail::new("Stack"));
-    let inner = canvas.frame(area, detail.traces.first().map_or(&detail.title, |trace| &trace.caption));
+    let inner = canvas.frame(area, detail.traces.first().map_or(&detail.title, caption));
     let (height, facts) = (usize::from(inner.height), facts(&detail, inner.width));
     let (mut lines, mut skipped) = (Vec::new(), 0);
     if let Some(trace) = detail.traces.first() {
@@ -90,13 +94,17 @@ fn excerpt(source: &Source, line: u32, around: u32, width: u16) -> Vec<Line<'sta
     shown.collect()
 }
 
+fn caption(trace: &Trace) -> &str {
+    if trace.caption.is_empty() { "Stack" } else { &trace.caption }
+}
+
 fn stacks(detail: &Detail) -> String {
     count((detail.traces.len() + detail.omitted) as u64)
 }
 
 fn facts(detail: &Detail, width: u16) -> Vec<Line<'static>> {
-    let why = detail.why_no_stack.filter(|_| detail.traces.is_empty()).map(|why| (why, DIM));
-    let facts = detail.facts.iter().map(|(text, style)| (text.as_str(), *style)).chain(why);
+    let why = Some(detail.why_no_stack).filter(|why| !why.is_empty() && detail.traces.is_empty()).map(|why| (why, DIM));
+    let facts = detail.facts.iter().map(|(text, tone)| (text.as_str(), toned(*tone))).chain(why);
     facts.flat_map(|(text, style)| paragraph(text, style, width)).collect()
 }
 
@@ -123,7 +131,7 @@ pub fn opened(canvas: &mut Canvas, area: Rect, state: &mut State) {
         true => columns(below, [Fill(1), Fill(1)]),
         false => rows(below, [Length((length + 2).min(usize::from(below.height) / 2) as u16), Fill(1)]),
     };
-    let inner = canvas.focused_frame(stack, &trace.caption);
+    let inner = canvas.focused_frame(stack, caption(trace));
     // The last frame brings into sight why it is the last.
     let wanted = drill.frame..if drill.frame + 1 >= shown.len() { length } else { drill.frame + 1 };
     let (window, mut needle) = (drill.frames.around(wanted, length, inner.height.into()), Needle::new(&state.search));

@@ -14,10 +14,8 @@ use crate::{
     report::{Gpu, Report, UNKNOWN, metric_label, metric_text, or_unknown},
     samplers::Metric,
     text,
-    tui::{
-        lists::ProcessRow,
-        style::{BLUE, BOLD, CYAN, DIM, GREEN, MAGENTA, elided, paragraph, span},
-    },
+    topics::processes::tables::ProcessRow,
+    tui::style::{BLUE, BOLD, CYAN, DIM, GREEN, MAGENTA, elided, paragraph, span},
 };
 
 /// The most telling, which come first, as a short box has room for only a few.

@@ -7,15 +7,15 @@ use ratatui::{
 
 use super::{canvas::Canvas, chrome};
 use crate::{
+    report::tables::{Cell, List, column::NAME},
     text::count,
     tui::{
         action::Action,
         cursor::Cursor,
-        lists::{List, Needle, Value},
+        needle::Needle,
         pages::Page,
         state::State,
-        style::{ACCENT, CYAN, DIM, FOUND, ORANGE, elided, reversed, selected, space, span},
-        view::View,
+        style::{ACCENT, CYAN, DIM, FOUND, ORANGE, elided, reversed, selected, space, span, toned},
     },
 };
 
@@ -43,7 +43,7 @@ struct Column {
 
 /// The current page's table.
 pub fn main(canvas: &mut Canvas, area: Rect, state: &mut State) {
-    let inner = chrome::page_frame(canvas, area, state, state.page.list().map_or("", List::caption));
+    let inner = chrome::page_frame(canvas, area, state, state.page.table().map_or("", |table| table.about().caption));
     body(canvas, (area, inner), state, state.page);
 }
 
@@ -56,15 +56,17 @@ pub fn beside(canvas: &mut Canvas, area: Rect, state: &mut State, page: Page, ti
 fn body(canvas: &mut Canvas, (area, inner): (Rect, Rect), state: &mut State, page: Page) {
     let (has_keys, view) = (page == state.listed(), &state.view);
     let Some((list, cursor)) = state.cursors.of(page, view) else { return };
-    filter_badge(canvas, area, cursor, list.rows(view));
+    let list = &*list;
+    filter_badge(canvas, area, cursor, list.len());
     if cursor.order.is_empty() {
-        let why = if list.rows(view) > 0 { "The filter leaves no row.".into() } else { list.why_empty(view) };
+        let why =
+            if list.len() > 0 { "The filter leaves no row.".into() } else { (list.about().why_empty)(&view.report) };
         return canvas.message(inner, &why);
     }
     let window = cursor.window(inner.height.saturating_sub(1).into());
     let rows = &cursor.order[window.clone()];
     let gap = if inner.width >= WIDE { 2 } else { 1 };
-    let mut columns = columns(list, view, cursor, rows);
+    let mut columns = columns(list, cursor, rows);
     let meter = fit(&mut columns, inner.width.into(), gap, cursor.heaviest > 0);
 
     let mut x = inner.x + 1;
@@ -75,10 +77,10 @@ fn body(canvas: &mut Canvas, (area, inner): (Rect, Rect), state: &mut State, pag
     canvas.line(inner, 0, line(&columns, 0, gap, space(meter)));
     let mut needle = Needle::new(&state.search);
     for (at, (index, row)) in window.zip(rows).enumerate() {
-        let share = list.weight(view, *row).map_or(0.0, |weight| weight as f64 / cursor.heaviest.max(1) as f64);
+        let share = list.weight(*row).map_or(0.0, |weight| weight as f64 / cursor.heaviest.max(1) as f64);
         let length = ((share.min(1.0) * meter.saturating_sub(1) as f64).round() as usize).min(meter);
         let mut line = line(&columns, at + 1, gap, span(format!("{:>meter$}", "■".repeat(length)), CYAN));
-        if has_keys && !state.search.is_empty() && list.matches(view, *row, &mut needle) {
+        if has_keys && !state.search.is_empty() && needle.is_in_row(list, *row) {
             line.spans[0] = span("•", FOUND);
             line.spans.iter_mut().skip(1).filter(|it| !it.content.trim().is_empty()).for_each(|it| it.style = FOUND);
         }
@@ -105,35 +107,35 @@ pub fn filter_badge(canvas: &mut Canvas, area: Rect, cursor: &Cursor, rows: usiz
 }
 
 /// A column with nothing in these rows is left out, unless the table is sorted by it.
-fn columns(list: &dyn List, view: &View, cursor: &Cursor, rows: &[usize]) -> Vec<Column> {
+fn columns(list: &dyn List, cursor: &Cursor, rows: &[usize]) -> Vec<Column> {
     let mut columns = Vec::new();
-    for (number, heading) in list.headings().into_iter().enumerate() {
-        let values: Vec<_> = rows.iter().map(|row| list.value(view, *row, number)).collect();
-        let (is_name, sort) = (heading.rank == 0, cursor.sort.filter(|sort| sort.column == number));
-        if !is_name && sort.is_none() && values.iter().all(Value::is_blank) {
+    for (number, heading) in list.headings().iter().enumerate() {
+        let values: Vec<_> = rows.iter().map(|row| list.cell(*row, number)).collect();
+        let (is_name, sort) = (heading.priority == NAME, cursor.sort.filter(|sort| sort.column == number));
+        if !is_name && sort.is_none() && values.iter().all(Cell::is_blank) {
             continue;
         }
-        let is_text = is_name || values.iter().any(|value| matches!(value, Value::Text(..)));
+        let is_text = is_name || heading.unit.is_words();
         let mut cells = vec![match sort {
             Some(sort) => span(format!("{}{}", heading.text, if sort.reversed == is_text { '▼' } else { '▲' }), ACCENT),
             None => span(heading.text, DIM),
         }];
-        cells.extend(values.iter().zip(rows).map(|(value, row)| match value.span() {
-            cell if is_name && list.is_tree() => span(branch(list, view, cursor, *row) + &cell.content, cell.style),
+        cells.extend(values.iter().zip(rows).map(|(value, row)| match span(value.text(), toned(value.tone())) {
+            cell if is_name && list.is_tree() => span(branch(list, cursor, *row) + &cell.content, cell.style),
             cell => cell,
         }));
         let width = cells.iter().map(Span::width).max().unwrap_or(0);
         let width = if is_text && !is_name { width.min(TEXT_WIDTH) } else { width };
-        let rank = if sort.is_some() { heading.rank.min(1) } else { heading.rank + u8::from(!is_name) };
+        let rank = if sort.is_some() { heading.priority.min(1) } else { heading.priority + u8::from(!is_name) };
         columns.push(Column { number, is_name, is_text, rank, width, cells });
     }
     columns
 }
 
-fn branch(list: &dyn List, view: &View, cursor: &Cursor, row: usize) -> String {
-    let depth = list.depth(view, row);
-    let mark = match list.depth(view, row + 1) > depth {
-        true if cursor.is_folded(list, view, row) => '▸',
+fn branch(list: &dyn List, cursor: &Cursor, row: usize) -> String {
+    let depth = list.depth(row);
+    let mark = match list.depth(row + 1) > depth {
+        true if cursor.is_folded(list, row) => '▸',
         true => '▾',
         false => ' ',
     };

@@ -82,18 +82,18 @@ impl State {
                 );
             }
             Action::Tab(tab) if tab == self.page.tab() && self.drill.is_none() => {
-                self.turn_among(&tab.pages(&self.view), Side::Forward);
+                self.turn_among(&self.view.pages_of(tab), Side::Forward);
             }
-            Action::Tab(tab) => self.turn_to(self.left_on[tab as usize].or(tab.pages(&self.view).first().copied())?),
+            Action::Tab(tab) => self.turn_to(self.left_on[tab as usize].or(self.view.pages_of(tab).first().copied())?),
             Action::Page(page) => self.turn_to(page),
-            Action::NextPage(side) => self.turn_among(&Page::all(&self.view), side),
+            Action::NextPage(side) => self.turn_among(&self.view.pages.clone(), side),
             Action::NextMatch(side) => {
                 let from = self.position();
                 self.find(from, side);
             }
             Action::Row(page, index) => self.click(page, index),
             _ if self.drill.is_some() => self.apply_to_drill(action),
-            _ if self.page == Page::Flame => self.apply_to_flame(action),
+            _ if self.page == Page::FLAME => self.apply_to_flame(action),
             _ => self.apply_to_list(action),
         }
         None
@@ -125,18 +125,19 @@ impl State {
 
     fn apply_to_list(&mut self, action: Action) {
         match action {
-            Action::Sideways(side) => self.turn_among(&Page::all(&self.view), side),
+            Action::Sideways(side) => self.turn_among(&self.view.pages.clone(), side),
             Action::Zoom => self.zoomed = !self.zoomed,
-            Action::Move(motion) if self.page == Page::Notes => self.notes.go(motion),
+            Action::Move(motion) if self.page == Page::NOTES => self.notes.go(motion),
             Action::Open => self.open(),
-            _ => _ = self.with_cursor(|cursor, list, view| cursor.apply(action, list, view)),
+            _ => _ = self.with_cursor(|cursor, list| cursor.apply(action, list)),
         }
     }
 
     fn open(&mut self) {
-        let opened = self.with_cursor(|cursor, list, view| {
-            cursor.select(cursor.index, list, view);
-            cursor.row().map(|row| Drill::new(list.detail(view, row), Some((list, list.key(view, row)))))
+        let page = self.listed();
+        let opened = self.with_cursor(|cursor, list| {
+            cursor.select(cursor.index, list);
+            cursor.row().map(|row| Drill::new(list.wider_detail(row), Some((page, list.identity(row)))))
         });
         self.drill = opened.flatten();
     }
@@ -147,9 +148,9 @@ impl State {
         if !was_here {
             self.turn_to(page);
         }
-        let was_selected = self.with_cursor(|cursor, list, view| {
+        let was_selected = self.with_cursor(|cursor, list| {
             let was_selected = cursor.index == index;
-            cursor.select(index, list, view);
+            cursor.select(index, list);
             was_selected
         });
         if was_here && was_selected == Some(true) {
@@ -171,7 +172,7 @@ impl State {
         if self.drill.take().is_some() || !std::mem::take(&mut self.search).is_empty() {
             return true;
         }
-        if self.page == Page::Flame && self.flame().zoom_to(0) {
+        if self.page == Page::FLAME && self.flame().zoom_to(0) {
             return true;
         }
         std::mem::take(&mut self.zoomed) || !self.set_filter("").is_empty()

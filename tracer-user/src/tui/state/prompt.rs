@@ -1,13 +1,13 @@
 //! What is typed: a filter, or a search.
 
 use super::{Overlay, State};
+use crate::report::tables::List;
 use crate::tui::{
     action::{Purpose, Side},
     cursor::Cursor,
     keys::Key,
     pages::Page,
     style::{DIM, MAGENTA},
-    view::View,
 };
 
 const MAX_TYPED: usize = 200;
@@ -22,7 +22,7 @@ pub struct Prompt {
 impl State {
     /// Returns the one that it replaces.
     pub(super) fn set_filter(&mut self, text: &str) -> String {
-        let replace = |cursor: &mut Cursor, _, _: &View| {
+        let replace = |cursor: &mut Cursor, _: &dyn List| {
             cursor.disarrange();
             std::mem::replace(&mut cursor.filter, text.into())
         };
@@ -31,7 +31,7 @@ impl State {
     }
 
     pub(super) fn prompt(&mut self, purpose: Purpose) {
-        let Some(filter) = self.with_cursor(|cursor, _, _| cursor.filter.clone()) else {
+        let Some(filter) = self.with_cursor(|cursor, _| cursor.filter.clone()) else {
             return self.say("This page has no table.", DIM);
         };
         if purpose == Purpose::Filter {
@@ -70,16 +70,16 @@ impl State {
     pub(super) fn position(&mut self) -> usize {
         match &self.drill {
             Some(drill) => drill.frame,
-            None if self.page == Page::Flame => self.flame().place().0,
-            None => self.with_cursor(|cursor, _, _| cursor.index).unwrap_or(0),
+            None if self.page == Page::FLAME => self.flame().place().0,
+            None => self.with_cursor(|cursor, _| cursor.index).unwrap_or(0),
         }
     }
 
     fn length(&mut self) -> usize {
         match &self.drill {
             Some(drill) => drill.lines().len(),
-            None if self.page == Page::Flame => self.flame().place().1,
-            None => self.with_cursor(|cursor, _, _| cursor.order.len()).unwrap_or(0),
+            None if self.page == Page::FLAME => self.flame().place().1,
+            None => self.with_cursor(|cursor, _| cursor.order.len()).unwrap_or(0),
         }
     }
 
@@ -88,8 +88,8 @@ impl State {
         let found = match &mut self.drill {
             _ if text.is_empty() => return,
             Some(drill) => drill.find(&text, from, side),
-            None if self.page == Page::Flame => self.flame().find(&text, from, side),
-            None => self.with_cursor(|cursor, list, view| cursor.find(&text, from, side, list, view)) == Some(true),
+            None if self.page == Page::FLAME => self.flame().find(&text, from, side),
+            None => self.with_cursor(|cursor, list| cursor.find(&text, from, side, list)) == Some(true),
         };
         if !found {
             self.say(format!("No match for \"{text}\"."), MAGENTA);

@@ -57,13 +57,13 @@ fn a_mark_lists_the_lines_that_grew() {
 #[test]
 fn a_failure_has_its_cause_and_its_culprit() {
     let mut ui = Ui::new(pytorch_out_of_memory());
-    assert_shows(&ui.click("Failures"), &["cause", "leak", "Culprit: Trainer.step (train.py:41)"]);
+    assert_shows(&ui.click("Out of memory"), &["cause", "leak", "Culprit: Trainer.step (train.py:41)"]);
 }
 
 #[test]
 fn no_page_fails_on_corrupt_tensors() {
     let mut ui = Ui::new(corrupt_pytorch());
-    for _ in Page::all(&ui.state.view) {
+    for _ in ui.state.view.pages.clone() {
         assert!(!ui.after("\t").contains(|it| it != '\n' && text::is_active(it)));
     }
 }

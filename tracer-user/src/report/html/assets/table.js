@@ -22,7 +22,8 @@ function mainColumns(columns) {
   return { names, figure: columns.find(({ bar }) => bar) ?? columns.find(({ kind }) => kind === "number") };
 }
 
-function tableBlock({ title, columns, rows, notes, shown }, key) {
+function tableBlock({ title, caption, columns, rows, notes, shown }, key) {
+  if (rows.length === 0) return card(title, null, notes.map(note));
   const [head, body, roots] = [html("tr"), html("tbody"), forest(rows)];
   const cellOf = (row, column) => row.cells[columns.indexOf(column)];
   const saved = choices.get(key);
@@ -156,5 +157,5 @@ function tableBlock({ title, columns, rows, notes, shown }, key) {
   // A narrow screen puts the second of two names, such as a function's caller, below the first.
   const twoNames = columns[0].kind === "code" && columns[1]?.kind === "code";
   const table = html("div", { class: "scroll" }, html("table", { class: twoNames ? "two-names" : null }, html("thead", {}, head), body));
-  return card(title, [unsort, filter], rows.length > 0 && [table, more], notes.map(note));
+  return card(title, [unsort, filter], caption && note(caption), table, more, notes.map(note));
 }
