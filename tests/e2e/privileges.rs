@@ -1,4 +1,4 @@
-//! The capabilities that `docs/privileges.md` names, held by a user who is not root.
+//! The capabilities that `docs/install.md` names, held by a user who is not root.
 
 use std::fs;
 use std::os::unix::fs::chown;
