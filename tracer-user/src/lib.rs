@@ -1,9 +1,15 @@
 //! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
 //!
 //! ```text
-//! deprecated, arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture,
-//! topics, report, export, tui, serve, session, selftest, cli
+//! arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture, report,
+//! export, tui, serve, session, selftest, cli
 //! ```
+//!
+//! `topics` has a folder for each subject, such as calls or memory, and spans two stages. A topic's `saved` and `fold`
+//! files belong to `model`, and its other files to `report`. `deprecated` only re-exports, and belongs to no stage.
+//!
+//! Files do not import each other in a cycle, except that a module may use what its own ancestors define.
+//! `tests/imports.rs` checks both rules.
 
 #![deny(unsafe_code)]
 
