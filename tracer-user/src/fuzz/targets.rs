@@ -52,14 +52,14 @@ fn elf() {
         [&["-g"][..], &["-g", "-gz"], &["-g", "-gsplit-dwarf"], &["-s"], &["-Wl,--no-eh-frame-hdr"]].map(library);
     fuzz("elf", 300, &samples, mutate::bytes, |bytes| {
         let Ok(elf) = Elf::open(in_memory(bytes), "/sample").map(Arc::new) else { return false };
-        let survey = ProbePlan::of(&elf, &probes::Options { host: true, host_copies: Some(0), ..Default::default() });
+        let plan = ProbePlan::of(&elf, &probes::Options { host: true, host_copies: Some(0), ..Default::default() });
         let process = Process::myself().unwrap();
         let (python, mut names) = (Build::find(&elf, true), Names::load(&elf, &process));
         let _ = (elf.built_in_path(), elf.imports().count(), DeviceCode::default().name_of_stub(&elf, 0));
         for address in elf.symbols().take(64).map(|symbol| symbol.address().wrapping_add(4)) {
             let _ = (symbols::rule_at(&elf, address), names.frames(address, &process), elf.string_at(address));
         }
-        survey.is_allocator() && !survey.sites.is_empty() && python.is_some_and(|build| build.is_ok())
+        plan.is_allocator() && !plan.sites.is_empty() && python.is_some_and(|build| build.is_ok())
     });
 }
 

@@ -5,15 +5,15 @@ use std::hint::black_box;
 use anyhow::{Context, Result};
 use gputrace_ebpf::{
     control::{Cookie, MAX_PROCESSES, ProcessControl},
-    record::Call,
+    record::{self, Call},
 };
+use serde::{Deserialize, Serialize};
 
-use super::{Hazard, Links, ProbeCost, Program, Ring, Tracer, api};
-use crate::target::clock::thread_cpu_ns;
+use super::{Hazard, Links, Program, Ring, Tracer, api};
 use crate::{
     symbols::Elf,
     sys::asm::{emulated_call, emulated_entry, stepped_entry},
-    target::{Process, ProcessId},
+    target::{Process, ProcessId, clock::thread_cpu_ns},
 };
 
 /// The process number of the calibration, which no traced process has.
@@ -21,6 +21,19 @@ pub const CALIBRATION: ProcessId = ProcessId(MAX_PROCESSES as u16 - 1);
 const ROUNDS: usize = 15;
 /// Few enough for the smallest buffer.
 const CALLS: u64 = 40;
+
+/// Nanoseconds that tracing adds to one call, measured with the real programs on gputrace itself. Stack walks are extra.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProbeCost {
+    /// An entry probe alone, on an instruction that the kernel emulates.
+    pub entry_ns: u64,
+    /// That and a return probe. `None` if return probes are not safe in gputrace's own process.
+    pub call_ns: Option<u64>,
+    /// The part of `call_ns` that falls between the two timestamps, and so is in every latency.
+    pub inside_ns: Option<u64>,
+    /// Added to each of these where the kernel single-steps the instruction.
+    pub step_ns: u64,
+}
 
 type Subject = extern "C" fn(u64) -> i32;
 
@@ -59,10 +72,10 @@ fn measure(subject: Subject, ring: &mut Ring) -> Result<(u64, u64)> {
             black_box(subject)(0);
         }
         costs.push((thread_cpu_ns() - start) / CALLS);
-        while let Some(record) = ring.next() {
-            let call: Call = gputrace_ebpf::record::read(&record);
+        while let Some(bytes) = ring.next() {
+            let call: Call = record::read(&bytes);
             // A thread's first call also brings word of the thread.
-            if call.header.kind == gputrace_ebpf::record::kind::CALL {
+            if call.header.kind == record::kind::CALL {
                 latencies.push(call.end_ns - call.start_ns);
             }
         }

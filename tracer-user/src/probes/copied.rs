@@ -61,11 +61,11 @@ pub(crate) fn moves_itself(elf: &Elf, is_program: bool) -> bool {
     // BOLT adds code that makes system calls of its own, and records its command line.
     let is_hugified =
         elf.section(".note.bolt_info").is_some_and(|(_, note)| memchr::memmem::find(note, b"-hugify").is_some());
-    is_hugified || (is_program && has_mover(elf))
+    is_hugified || (is_program && calls_remap_text(elf))
 }
 
 /// Whether a file makes memory executable right beside a call that replaces memory.
-pub(crate) fn has_mover(elf: &Elf) -> bool {
+pub(crate) fn calls_remap_text(elf: &Elf) -> bool {
     let (mut executable, mut replacing) = (Vec::new(), Vec::new());
     for (at, function) in possible_calls(elf).into_iter().take(MAX_CALLS) {
         let Some(caller) = symbols::function_at(elf, at).filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES) else {

@@ -78,11 +78,11 @@ impl Coverage {
     }
 
     /// Probes a file, unless that has been tried or it has nothing to probe.
-    pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, survey: &ProbePlan) -> Result<()> {
-        if !survey.needs_probes() || self.files.insert(elf.id, elf.clone()).is_some() {
+    pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, plan: &ProbePlan) -> Result<()> {
+        if !plan.needs_probes() || self.files.insert(elf.id, elf.clone()).is_some() {
             return Ok(());
         }
-        let mut sites: Vec<_> = self.probed(tracer, survey).collect();
+        let mut sites: Vec<_> = self.probed(tracer, plan).collect();
         // In a file that is probed while the process runs, no allocation may be seen before its free can be.
         sites.sort_by_key(|site| site.row.releases().is_none());
         let entries: Vec<Point> = sites.iter().filter_map(|site| self.point(tracer, site)).collect();
@@ -90,11 +90,11 @@ impl Coverage {
             entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY | Cookie::BY_EXITS)).copied().collect();
         let by_exits = entries.iter().filter(|(_, cookie)| cookie.has(Cookie::BY_EXITS));
         let has_exits: Vec<_> = by_exits.map(|(_, cookie)| Optional::of_probe(*cookie)).collect();
-        let exits = survey.exits.iter().map(|(at, row)| (*at, Cookie::call(self.id.0, row.0, Cookie::BY_EXITS)));
+        let exits = plan.exits.iter().map(|(at, row)| (*at, Cookie::call(self.id.0, row.0, Cookie::BY_EXITS)));
         let exits: Vec<Point> = exits.filter(|(_, cookie)| has_exits.contains(&Optional::of_probe(*cookie))).collect();
-        let jumps = survey.long_jumps.iter().filter(|_| !self.is_entry_only(tracer));
+        let jumps = plan.long_jumps.iter().filter(|_| !self.is_entry_only(tracer));
         let jumps: Vec<Point> = jumps.map(|address| (*address, Cookie::call(self.id.0, 0, 0))).collect();
-        let hook = survey.loader.map(|hook| (hook.address, Cookie::loader(self.id.0, hook.to_r_debug)));
+        let hook = plan.loader.map(|hook| (hook.address, Cookie::loader(self.id.0, hook.to_r_debug)));
         let mut links = Vec::new();
         // A return without its entry is ignored, but an entry without its return would look abandoned.
         for (program, points) in [
@@ -116,7 +116,7 @@ impl Coverage {
                 _ => self.links.push((part, links)),
             }
         }
-        let edges = survey.regions.points(self.id);
+        let edges = plan.regions.points(self.id);
         self.links.push((None, tracer.programs.attach(Program::RegionEdge, elf, self.pid, &edges)?));
         self.points.push((elf.clone(), [entries, exits, jumps, edges].concat()));
         Ok(())
@@ -141,7 +141,7 @@ impl Coverage {
     }
 
     /// The sites of a file that get a probe.
-    pub fn probed<'a>(&self, tracer: &Tracer, survey: &'a ProbePlan) -> impl Iterator<Item = &'a Site> + use<'a> {
+    pub fn probed<'a>(&self, tracer: &Tracer, plan: &'a ProbePlan) -> impl Iterator<Item = &'a Site> + use<'a> {
         // Without return probes, a jump from a forwarder cannot be told from a second call.
         let entry_only = self.is_entry_only(tracer);
         // Nor can a heap ledger be kept, so its traps would be paid for nothing. NVTX's calls nest too.
@@ -152,10 +152,9 @@ impl Coverage {
         let shed = Optional::ALL.map(|part| tracer.has_shed(part).then_some(part));
         let is_shed = move |site: &Site| Optional::of_row(site.row).is_some_and(|part| shed.contains(&Some(part)));
         let no_launches = tracer.options.no_launches;
-        survey
-            .sites
+        plan.sites
             .iter()
-            .chain(&survey.host_sites)
+            .chain(&plan.host_sites)
             .filter(move |site| site.probe_address().is_some() && !is_useless(site) && !is_shed(site))
             .filter(move |site| !(no_launches && site.row.serves_launches()))
     }

@@ -10,7 +10,7 @@ use std::{
 use gputrace_ebpf::{control::Cookie, regions::Edge};
 
 use self::naming::is_named;
-use super::{Hazard, Point, ProbePlan, exits, sites};
+use super::{Point, exits, sites};
 use crate::{
     arch::{Decode, Native},
     symbols::{self, Elf, Symbol},
@@ -29,7 +29,9 @@ pub struct RegionFunctions {
 }
 
 impl RegionFunctions {
-    pub fn of(elf: &Elf, names: &[String], survey: &ProbePlan) -> Self {
+    /// `traced` has the addresses of the file's traced functions. The record of a traced call comes after its `ret`, so
+    /// a region that ends in a tail call to one must not end at that `ret`.
+    pub fn of(elf: &Elf, names: &[String], traced: &BTreeSet<u64>) -> Self {
         let mut this = Self::default();
         if names.is_empty() {
             return this;
@@ -42,14 +44,12 @@ impl RegionFunctions {
             numbers.for_each(|other| _ = this.found.entry(other as u16).or_default());
             let refusal = this.found.entry(number as u16).or_default();
             match body(elf, &symbol) {
-                _ if survey.hazard == Some(Hazard::Go) => *refusal = Some("Go moves its stacks"),
+                _ if elf.has_go_code => *refusal = Some("Go moves its stacks"),
                 _ if functions.len() == MAX_FUNCTIONS => *refusal = Some("the file has over 1,000 such functions"),
                 Ok(body) => _ = functions.insert(body.start, (body, number as u16)),
                 Err(why) => *refusal = Some(why),
             }
         }
-        // The record of a traced call comes after its `ret`, so a region that ends in one must not end there.
-        let traced: BTreeSet<u64> = survey.sites.iter().chain(&survey.host_sites).map(|site| site.address).collect();
         let bodies: Vec<_> = functions.values().map(|(body, _)| (body.clone(), 0)).collect();
         for ((body, number), offset) in functions.values().zip(sites::choose_offsets(elf, &bodies)) {
             let entry = body.start + offset.unwrap_or(0);
@@ -59,7 +59,7 @@ impl RegionFunctions {
             }
             let entry = this.points.entry(entry).or_default();
             *entry = (entry.0 | Edge::ENTERED, *number);
-            let (returns, are_all) = exits::exits(elf, body.start, &traced);
+            let (returns, are_all) = exits::exits(elf, body.start, traced);
             let tail_calls = Native::tail_calls(elf.bytes_in(body), body.start);
             let tail_calls = tail_calls.filter(|(_, target)| !are_all || traced.contains(target)).map(|(at, _)| at);
             let edges =

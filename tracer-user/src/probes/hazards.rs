@@ -1,7 +1,7 @@
 //! The cases in which a return probe could kill a process.
 
 use super::{
-    Kernel, Options, ProbePlan,
+    Kernel, Options,
     api::{self, Layer},
 };
 use crate::{symbols::Elf, sys::seccomp::uretprobe_call_is_exempt, target::Process};
@@ -42,15 +42,6 @@ impl Hazard {
     /// Whether a file's survey could find one.
     pub fn may_be_in(elf: &Elf) -> bool {
         elf.has_go_code || elf.segment_address(object::elf::PT_INTERP).is_some()
-    }
-
-    /// `surveys` are those of the files that the process maps, or of those that one [may be in](Self::may_be_in).
-    pub fn of<'a>(
-        process: &Process,
-        mut surveys: impl Iterator<Item = &'a ProbePlan>,
-        kernel: &Kernel,
-    ) -> Option<Self> {
-        surveys.find_map(|survey| survey.hazard).or_else(|| Self::of_confinement(process, kernel))
     }
 
     /// Hazards in a file's code. `has_cuda` says that it has CUDA functions of its own.

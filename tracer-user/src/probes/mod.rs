@@ -3,18 +3,17 @@
 pub mod api;
 mod calibrate;
 pub(crate) mod copied;
-mod cost;
 mod coverage;
 mod exits;
 mod functions;
 mod hazards;
 pub(crate) mod holder;
 pub mod kernel;
-mod layers;
 mod links;
 mod maps;
 mod multi;
 mod optional;
+mod options;
 mod plan;
 mod programs;
 mod returns;
@@ -23,19 +22,18 @@ mod threads;
 mod tracer;
 
 pub use self::{
-    calibrate::{CALIBRATION, calibrate},
-    cost::ProbeCost,
+    calibrate::{CALIBRATION, ProbeCost, calibrate},
     coverage::Coverage,
     hazards::Hazard,
     kernel::Kernel,
-    layers::Layers,
     links::Links,
     maps::Maps,
     optional::Optional,
+    options::{DEFAULT_BUFFER_BYTES, Layers, Options, StackPolicy},
     plan::ProbePlan,
     programs::{LinkKind, LinkPolicy, Point, Program, Programs},
     sites::{Placement, Site, SitePolicy, choose_offsets},
-    tracer::{DEFAULT_BUFFER_BYTES, Options, Ring, StackPolicy, Tracer},
+    tracer::{Ring, Tracer},
 };
 pub use crate::arch::Obstacle;
 pub use crate::deprecated::probes::*;

@@ -6,13 +6,16 @@ use std::{
 };
 
 use super::{
-    Hazard, Options, Site,
+    Hazard, Kernel, Options, Site,
     api::{self, Kind, Layer, Row, RowId, pytorch},
     exits,
     functions::RegionFunctions,
     sites,
 };
-use crate::symbols::{self, Elf, Symbol};
+use crate::{
+    symbols::{self, Elf, Symbol},
+    target::Process,
+};
 
 /// What the internal functions of a static CUDA runtime are called.
 const RUNTIME_INTERNALS: [&[u8]; 2] = [b"libcudart_static_", b"__cudart"];
@@ -53,7 +56,7 @@ pub struct ProbePlan {
 
 impl ProbePlan {
     pub fn of(elf: &Elf, options: &Options) -> Self {
-        let mut survey = Self::default();
+        let mut plan = Self::default();
         let mut found = BTreeMap::<u64, Site>::new();
         let (mut hook, mut is_libc) = (None, false);
         let soname = elf.soname();
@@ -66,28 +69,28 @@ impl ProbePlan {
         for symbol in functions.filter(is_wanted) {
             let row = traced_row(&symbol, options).filter(|row| row.library.is_probed_in(soname));
             match row {
-                Some(row) if found.len() >= MAX_SITES => drop(survey.uncovered.insert(row.name)),
+                Some(row) if found.len() >= MAX_SITES => drop(plan.uncovered.insert(row.name)),
                 Some(row) if symbol.is_function() => {
                     add(&mut found, elf, row, &symbol, symbol.address(), symbol.size())
                 }
                 Some(row) => {
                     let implementations = exits::implementations(elf, symbol.address());
-                    survey.uncovered.extend(implementations.is_empty().then_some(row.name));
+                    plan.uncovered.extend(implementations.is_empty().then_some(row.name));
                     for function in implementations.iter().filter_map(|start| symbols::function_at(elf, *start)) {
                         add(&mut found, elf, row, &symbol, function.start, function.end - function.start);
                     }
                 }
                 None if symbol.name_starts_with(b"_dl_debug_state\0") => hook = Some(symbol.address()),
                 None if symbol.is_function() && LONG_JUMPS.iter().any(|name| symbol.name_starts_with(name)) => {
-                    survey.long_jumps.extend(elf.file_offset(symbol.address()).map(|_| symbol.address()))
+                    plan.long_jumps.extend(elf.file_offset(symbol.address()).map(|_| symbol.address()))
                 }
                 None => is_libc |= symbol.name_starts_with(b"__libc_start_main\0"),
             }
             let is_internal = || RUNTIME_INTERNALS.iter().any(|name| symbol.name_starts_with(name));
             if symbol.is_function() && row.map_or_else(is_internal, |row| row.layer != Layer::Host) {
                 let (start, end) = (symbol.address(), symbol.address().saturating_add(symbol.size()));
-                survey.cuda_code =
-                    Some(survey.cuda_code.map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
+                plan.cuda_code =
+                    Some(plan.cuda_code.map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
             }
         }
         // Elsewhere `new` and `delete` come down to `malloc` and `free`. glibc's loader has a heap for itself alone.
@@ -97,27 +100,27 @@ impl ProbePlan {
             Kind::HostCopy => is_libc,
             _ => true,
         });
-        if !is_libc || survey.long_jumps.len() > MAX_SITES {
-            survey.long_jumps.clear();
+        if !is_libc || plan.long_jumps.len() > MAX_SITES {
+            plan.long_jumps.clear();
         }
-        survey.follow_exits(elf, &mut found);
+        plan.follow_exits(elf, &mut found);
 
         let mut found: Vec<Site> = found.into_values().collect();
         sites::place(elf, &mut found, options.sites);
         let is_refused = |site: &mut Site| site.probe_address().is_some_and(|at| !sites::can_probe(elf, at));
-        survey.uncovered.extend(found.extract_if(.., is_refused).map(|site| site.row.name));
-        (survey.host_sites, survey.sites) = found.into_iter().partition(|site| site.row.layer == Layer::Host);
+        plan.uncovered.extend(found.extract_if(.., is_refused).map(|site| site.row.name));
+        (plan.host_sites, plan.sites) = found.into_iter().partition(|site| site.row.layer == Layer::Host);
         if elf.soname().is_some_and(|name| name.starts_with(b"libcuda")) {
-            survey.cuda_code = survey.cuda_code.and(elf.code_range());
+            plan.cuda_code = plan.cuda_code.and(elf.code_range());
         }
         let r_debug = || elf.symbols().find(|symbol| symbol.name_starts_with(b"_r_debug\0"));
         let distance = |address: u64| i32::try_from(r_debug()?.address().wrapping_sub(address) as i64).ok();
-        survey.loader = hook.map(|address| LoaderHook { address, to_r_debug: distance(address).unwrap_or(0) });
-        survey.hazard = Hazard::of_file(elf, !survey.sites.is_empty(), options);
+        plan.loader = hook.map(|address| LoaderHook { address, to_r_debug: distance(address).unwrap_or(0) });
+        plan.hazard = Hazard::of_file(elf, !plan.sites.is_empty(), options);
         let reports_tensors = || elf.imports().any(|name| name == pytorch::USAGE.as_bytes());
-        survey.reports_tensors = elf.file_name().starts_with(pytorch::ALLOCATOR_FILE).then(reports_tensors);
+        plan.reports_tensors = elf.file_name().starts_with(pytorch::ALLOCATOR_FILE).then(reports_tensors);
         elf.release_pages();
-        survey
+        plan
     }
 
     pub fn has_sites(&self) -> bool {
@@ -145,6 +148,14 @@ impl ProbePlan {
             self.uncovered.extend(exits.is_none().then_some(site.row.name));
             exits.map(|exits| self.exits.extend(exits.into_iter().map(|exit| (exit, site.row.id)))).is_some()
         });
+    }
+}
+
+impl Hazard {
+    /// Finds a reason to give a process no return probes. `plans` are those of the files that it maps, or at least of
+    /// those that a hazard [may be in](Self::may_be_in).
+    pub fn of<'a>(process: &Process, mut plans: impl Iterator<Item = &'a ProbePlan>, kernel: &Kernel) -> Option<Self> {
+        plans.find_map(|plan| plan.hazard).or_else(|| Self::of_confinement(process, kernel))
     }
 }
 
@@ -185,7 +196,7 @@ mod tests {
 
     use super::*;
 
-    fn survey(flags: &[&str]) -> ProbePlan {
+    fn plan(flags: &[&str]) -> ProbePlan {
         let dir = tempfile::tempdir().unwrap();
         let function =
             |name, code| format!(".globl {name}; .type {name}, @function; {name}: {code}; .size {name}, .-{name}\n");
@@ -194,17 +205,15 @@ mod tests {
         fs::write(dir.path().join("a.s"), source).unwrap();
         let built = Command::new("cc").args(["-shared", "-nostdlib", "a.s"]).args(flags).current_dir(&dir).output();
         assert!(built.unwrap().status.success());
-        ProbePlan::of(
-            &Elf::open(fs::File::open(dir.path().join("a.out")).unwrap(), "a.out").unwrap(),
-            &Options::default(),
-        )
+        let elf = Elf::open(fs::File::open(dir.path().join("a.out")).unwrap(), "a.out").unwrap();
+        ProbePlan::of(&elf, &Options::default())
     }
 
     #[test]
     fn what_the_kernel_would_not_probe_is_named() {
-        let plain = survey(&[]);
+        let plain = plan(&[]);
         assert_eq!((plain.sites.len(), plain.uncovered), (1, ["cudaMalloc"].into()));
-        let writable = survey(&["-Wl,--omagic"]);
+        let writable = plan(&["-Wl,--omagic"]);
         assert_eq!((writable.sites.len(), writable.uncovered), (0, ["cudaFree", "cudaMalloc"].into()));
     }
 }

@@ -12,78 +12,14 @@ use gputrace_ebpf::control::Config;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Hazard, Kernel, LinkPolicy, Maps, Optional, ProbePlan, Programs, SitePolicy, api, copied,
-    functions::RegionFunctions, kernel, maps, programs::OBJECT, returns::Returns,
+    Hazard, Kernel, Maps, Optional, Options, ProbePlan, Programs, StackPolicy, api, copied, functions::RegionFunctions,
+    kernel, maps, programs::OBJECT, returns::Returns,
 };
 use crate::{
     symbols::{Elf, FileId},
     sys::bpf::Shared,
-    target,
+    target::{self, Process},
 };
-
-pub const DEFAULT_BUFFER_BYTES: u32 = 16 << 20;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum StackPolicy {
-    /// Allocations
-    #[default]
-    Alloc,
-    /// Every call
-    All,
-    /// No call
-    None,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    /// A power of two, and at least a page.
-    pub buffer_bytes: u32,
-    pub stacks: StackPolicy,
-    /// Stacks have Python frames where there is an interpreter.
-    pub python: bool,
-    pub entry_only: bool,
-    pub layers: super::Layers,
-    /// No probes on the functions that launch or name kernels.
-    pub no_launches: bool,
-    /// Even in a program that can switch stacks or cancel threads.
-    pub keep_return_probes: bool,
-    /// Optional work is shed to keep each thread under this percentage.
-    pub max_overhead: Option<f64>,
-    /// Trace the descendants of the chosen processes too.
-    pub children: bool,
-    /// Trace the heap and anonymous mappings.
-    pub host: bool,
-    /// Trace `memcpy` and `memmove`, and record those of at least this many bytes.
-    pub host_copies: Option<u64>,
-    pub sites: SitePolicy,
-    pub links: LinkPolicy,
-}
-
-impl Options {
-    pub fn traces_host(&self) -> bool {
-        self.host || self.host_copies.is_some()
-    }
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            buffer_bytes: DEFAULT_BUFFER_BYTES,
-            stacks: StackPolicy::default(),
-            python: true,
-            entry_only: false,
-            layers: super::Layers::All,
-            no_launches: false,
-            keep_return_probes: false,
-            max_overhead: None,
-            children: true,
-            host: false,
-            host_copies: None,
-            sites: SitePolicy::default(),
-            links: LinkPolicy::default(),
-        }
-    }
-}
 
 pub type Ring = RingBuf<MapData>;
 
@@ -99,9 +35,9 @@ pub struct Tracer {
     pub(crate) traces_tensors: bool,
     /// True with `--probe-copied-code`.
     pub(crate) probes_copied_code: bool,
-    surveys: FxHashMap<FileId, Arc<ProbePlan>>,
+    plans: FxHashMap<FileId, Arc<ProbePlan>>,
     /// The answers of [`Self::moves_itself`].
-    movers: FxHashMap<(FileId, bool), bool>,
+    moves_text: FxHashMap<(FileId, bool), bool>,
     /// The bits of the work that has been shed.
     shed: u64,
     /// Present if debug messages are wanted.
@@ -147,58 +83,54 @@ impl Tracer {
         let ebpf = programs.ebpf();
         let (maps, ring) = (Maps::take(ebpf, config.seed)?, maps::take(ebpf, "EVENTS")?);
         let log = debug.then(|| EbpfLogger::init(ebpf)).transpose()?;
-        Ok((
-            Self {
-                options,
-                kernel,
-                programs,
-                maps,
-                region_functions: Vec::new(),
-                traces_tensors: true,
-                probes_copied_code: false,
-                surveys: FxHashMap::default(),
-                movers: FxHashMap::default(),
-                returns: Returns::default(),
-                shed: 0,
-                log,
-            },
-            ring,
-        ))
+        let tracer = Self {
+            options,
+            kernel,
+            programs,
+            maps,
+            region_functions: Vec::new(),
+            traces_tensors: true,
+            probes_copied_code: false,
+            plans: FxHashMap::default(),
+            moves_text: FxHashMap::default(),
+            returns: Returns::default(),
+            shed: 0,
+            log,
+        };
+        Ok((tracer, ring))
     }
 
     /// Each file is surveyed once, however many processes map it.
     pub fn survey(&mut self, elf: &Elf) -> Arc<ProbePlan> {
-        let survey = || {
-            let mut survey = ProbePlan::of(elf, &self.options);
-            survey.host_sites.retain(|site| self.traces_tensors || !site.row.reports_tensors());
-            Arc::new(ProbePlan { regions: RegionFunctions::of(elf, &self.region_functions, &survey), ..survey })
+        let make = || {
+            let mut plan = ProbePlan::of(elf, &self.options);
+            plan.host_sites.retain(|site| self.traces_tensors || !site.row.reports_tensors());
+            let traced = plan.sites.iter().chain(&plan.host_sites).map(|site| site.address).collect();
+            plan.regions = RegionFunctions::of(elf, &self.region_functions, &traced);
+            Arc::new(plan)
         };
-        self.surveys.entry(elf.id).or_insert_with(survey).clone()
+        self.plans.entry(elf.id).or_insert_with(make).clone()
     }
 
     /// [`copied::moves_itself`], worked out once for each file.
     pub(crate) fn moves_itself(&mut self, elf: &Elf, is_program: bool) -> bool {
-        *self.movers.entry((elf.id, is_program)).or_insert_with(|| copied::moves_itself(elf, is_program))
+        *self.moves_text.entry((elf.id, is_program)).or_insert_with(|| copied::moves_itself(elf, is_program))
     }
 
     /// The names given to `--region` that no file has had so far.
     pub fn missing_regions(&self) -> impl Iterator<Item = &str> {
-        let is_found = |number| self.surveys.values().any(|survey| survey.regions.found.contains_key(&number));
+        let is_found = |number| self.plans.values().any(|plan| plan.regions.found.contains_key(&number));
         (0..).zip(&self.region_functions).filter(move |(number, _)| !is_found(*number)).map(|(_, name)| name.as_str())
     }
 
     /// [`Hazard::of`], and the hazard that its return probes would be to the other processes of the run.
-    pub fn hazard<'a>(
-        &self,
-        process: &target::Process,
-        surveys: impl Iterator<Item = &'a ProbePlan>,
-    ) -> Option<Hazard> {
+    pub fn hazard<'a>(&self, process: &Process, plans: impl Iterator<Item = &'a ProbePlan>) -> Option<Hazard> {
         let neighbour = || (self.returns.are_given_up() && !process.has_exited()).then_some(Hazard::Neighbour);
-        Hazard::of(process, surveys, &self.kernel).or_else(neighbour)
+        Hazard::of(process, plans, &self.kernel).or_else(neighbour)
     }
 
     /// The hazards of return probes that lie outside a process's own files.
-    pub fn hazard_around(&self, process: &target::Process) -> Option<Hazard> {
+    pub fn hazard_around(&self, process: &Process) -> Option<Hazard> {
         self.hazard(process, std::iter::empty())
     }
 

@@ -2,19 +2,15 @@
 
 use std::ops::Range;
 
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
-use super::{X86_64, constants};
+use super::{ARGUMENT_REGISTERS, X86_64, constants, decode, writes};
 use crate::arch::{Constants, Decode, Obstacle, Step};
 
 /// How far into a function a probe may move.
 const MAX_PROLOGUE_BYTES: usize = 64;
 /// The farthest that a jump with a one-byte displacement lies from its target.
 const SHORT_REACH: u64 = 130;
-pub(super) const ARGUMENT_REGISTERS: [Register; 6] =
-    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 
 /// Whether every supported kernel emulates the instruction: a register push, a one-byte nop, or a direct jump.
 /// See `branch_setup_xol_ops` and `push_setup_xol_ops` in the kernel's `arch/x86/kernel/uprobes.c`.
@@ -29,14 +25,6 @@ fn is_emulated(bytes: &[u8]) -> bool {
             | [0xe9, _, _, _, _]
             | [0x0f, 0x80..=0x8f, _, _, _, _]
     )
-}
-
-pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
-    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
-}
-
-pub(super) fn writes(access: OpAccess) -> bool {
-    !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
 }
 
 impl Decode for X86_64 {

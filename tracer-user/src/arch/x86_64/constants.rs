@@ -3,7 +3,7 @@
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
-use super::code::{ARGUMENT_REGISTERS, decode, writes};
+use super::{ARGUMENT_REGISTERS, decode, writes};
 use crate::arch::Constants;
 
 const KEPT_BY_CALLS: [Register; 6] =

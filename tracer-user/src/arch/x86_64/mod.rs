@@ -4,12 +4,15 @@ mod code;
 mod constants;
 mod registers;
 
-use gimli::Register;
+use iced_x86::{Decoder, DecoderOptions, Instruction, OpAccess, Register};
 use libc::c_long;
 use object::elf;
 
 pub use self::registers::Stopped;
 use super::{Arch, Relocation};
+
+const ARGUMENT_REGISTERS: [Register; 6] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 
 pub struct X86_64;
 
@@ -21,9 +24,9 @@ impl Arch for X86_64 {
     /// `FLAG_ELF_LIBC6` and `FLAG_X8664_LIB64`.
     const LOADER_CACHE_FLAGS: u32 = 0x0303;
 
-    const RETURN_ADDRESS: Register = gimli::X86_64::RA;
-    const SP: Register = gimli::X86_64::RSP;
-    const BP: Register = gimli::X86_64::RBP;
+    const RETURN_ADDRESS: gimli::Register = gimli::X86_64::RA;
+    const SP: gimli::Register = gimli::X86_64::RSP;
+    const BP: gimli::Register = gimli::X86_64::RBP;
     const RED_ZONE: u64 = 128;
 
     const SYS_URETPROBE: c_long = 335;
@@ -54,6 +57,14 @@ impl Arch for X86_64 {
             _ => None,
         }
     }
+}
+
+fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+}
+
+fn writes(access: OpAccess) -> bool {
+    !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
 }
 
 /// The text of the assembly in `sys::asm`, which says what each piece must do. It is a macro, because `asm!` takes

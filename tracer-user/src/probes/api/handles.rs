@@ -1,30 +1,12 @@
 //! The handles that a program has to destroy, such as streams and events, and what a function does to them.
 
-use gputrace_ebpf::plan::slot::{self, HANDLE};
-use serde::{Deserialize, Serialize};
+use gputrace_ebpf::plan::slot::HANDLE;
 
 use super::{
-    GraphOp, KernelKind, Kind, Layer, Row, rows,
+    GraphOp, HandleKind, HandleOp, KernelKind, Kind, Layer, Row, rows,
     slots::EVENT,
     table::{Function, Trait},
 };
-
-/// What a handle stands for. Handles of memory are blocks, and are not among these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum HandleKind {
-    Stream,
-    /// Of CUDA or of OpenCL.
-    Event,
-    Module,
-    Library,
-    Graph,
-    GraphExec,
-    /// This and the next two are OpenCL's.
-    Queue,
-    Program,
-    Kernel,
-}
 
 impl HandleKind {
     /// A number of them in words, such as `300 libraries`.
@@ -54,16 +36,6 @@ impl HandleKind {
         let destroys = |row: &&Row| row.handle.is_some_and(|it| (it.kind, it.op) == (self, HandleOp::Release));
         rows().iter().filter(destroys).min_by_key(|row| row.layer != layer).map_or("its destructor", |row| row.name)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HandleOp {
-    Create,
-    Retain,
-    /// Drops a reference. A handle of CUDA's has only one.
-    Release,
-    /// Begins a capture into a graph that exists. The end of the capture returns that graph, and creates none.
-    CaptureInto,
 }
 
 /// What a function does to a handle, and the slot that has the handle.
@@ -96,7 +68,7 @@ impl HandleUse {
             }
             _ => return None,
         };
-        Some(Self { kind, op, slot: slot::HANDLE })
+        Some(Self { kind, op, slot: HANDLE })
     }
 }
 

@@ -1,6 +1,8 @@
 //! What a traced function does, in the terms that the decoder and the model work with.
 
-use super::{Direction, HandleKind, HandleOp, KernelKind, RegionOp, Space};
+use serde::{Deserialize, Serialize};
+
+use super::{Direction, Space};
 
 /// How a copy function says where its two ends are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -169,4 +171,56 @@ pub enum NodeParams {
     Enabled,
     /// There are none, since the node is destroyed.
     Destroyed,
+}
+
+/// What a handle stands for. Handles of memory are blocks, and are not among these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HandleKind {
+    Stream,
+    /// Of CUDA or of OpenCL.
+    Event,
+    Module,
+    Library,
+    Graph,
+    GraphExec,
+    /// This and the next two are OpenCL's.
+    Queue,
+    Program,
+    Kernel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HandleOp {
+    Create,
+    Retain,
+    /// Drops a reference. A handle of CUDA's has only one.
+    Release,
+    /// Begins a capture into a graph that exists. The end of the capture returns that graph, and creates none.
+    CaptureInto,
+}
+
+/// What a function does to a `cl_kernel`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KernelKind {
+    Create,
+    Clone,
+    /// Asks for one of its properties, which may be its name.
+    Describe,
+    Retain,
+    Release,
+}
+
+/// What an NVTX function does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RegionOp {
+    Push,
+    Pop,
+    Start,
+    End,
+    Mark,
+    CreateDomain,
+    RegisterString,
+    /// Its row belongs to no symbol.
+    Function,
 }

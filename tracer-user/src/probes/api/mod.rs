@@ -25,10 +25,11 @@ use serde::{Deserialize, Serialize};
 use self::table::{Function, Table, Trait};
 pub use self::{
     arguments::Argument,
-    handles::{HandleKind, HandleOp},
-    kind::{Destination, Found, GraphOp, Kind, MemoryKind, NodeParams, Route},
-    nvtx::{NVTX_PREFIX, REGION_FUNCTION, RegionOp},
-    opencl::{KernelKind, LOADER as OPENCL_LOADER},
+    kind::{
+        Destination, Found, GraphOp, HandleKind, HandleOp, KernelKind, Kind, MemoryKind, NodeParams, RegionOp, Route,
+    },
+    nvtx::{NVTX_PREFIX, REGION_FUNCTION},
+    opencl::LOADER as OPENCL_LOADER,
 };
 pub(crate) use self::{
     cuda::errors::{DEINITIALIZED, NOT_READY, is_answer},

@@ -5,7 +5,7 @@ use gputrace_ebpf::{
     regions::slot::{DOMAIN, MESSAGE_TYPE, TEXT, WIDE_TEXT},
 };
 
-use super::{Kind::Region, arguments::*, layouts::Member, library::Library, table::Table};
+use super::{Kind::Region, RegionOp, arguments::*, layouts::Member, library::Library, table::Table};
 
 pub(super) const NVTX: Library = Library {
     files: &["libnvToolsExt", "libnvtx3interop"],
@@ -19,19 +19,6 @@ pub(super) const NVTX: Library = Library {
 pub const NVTX_PREFIX: &[u8] = b"nvtx";
 /// The row that stands for every `--region` function.
 pub const REGION_FUNCTION: &str = "__region_function";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RegionOp {
-    Push,
-    Pop,
-    Start,
-    End,
-    Mark,
-    CreateDomain,
-    RegisterString,
-    /// Its row belongs to no symbol.
-    Function,
-}
 
 /// The message of an `nvtxEventAttributes_t`. That is not in CUDA's headers, so a workload checks these offsets.
 fn attributes(word: u8, rest: &[Argument]) -> Vec<Argument> {

@@ -4,7 +4,7 @@ use gputrace_ebpf::plan::{returns, slot::*};
 
 use super::{
     Direction::*,
-    HandleKind, HandleOp,
+    HandleKind, HandleOp, KernelKind,
     Kind::*,
     Layer,
     MemoryKind::{FreeEach, Release, Retain, View},
@@ -36,17 +36,6 @@ pub(super) const OPENCL: Library = Library {
     functions: declare,
     ..Library::DEFAULT
 };
-
-/// What a function does to a `cl_kernel`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KernelKind {
-    Create,
-    Clone,
-    /// Asks for one of its properties, which may be its name.
-    Describe,
-    Retain,
-    Release,
-}
 
 #[rustfmt::skip]
 fn declare(table: &mut Table) {

@@ -1,0 +1,100 @@
+//! The settings that decide which probes are attached, and what they record.
+
+use super::{LinkPolicy, SitePolicy, api::Layer};
+
+pub const DEFAULT_BUFFER_BYTES: u32 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum StackPolicy {
+    /// Allocations
+    #[default]
+    Alloc,
+    /// Every call
+    All,
+    /// No call
+    None,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// A power of two, and at least a page.
+    pub buffer_bytes: u32,
+    pub stacks: StackPolicy,
+    /// Stacks have Python frames where there is an interpreter.
+    pub python: bool,
+    pub entry_only: bool,
+    pub layers: Layers,
+    /// No probes on the functions that launch or name kernels.
+    pub no_launches: bool,
+    /// Even in a program that can switch stacks or cancel threads.
+    pub keep_return_probes: bool,
+    /// Optional work is shed to keep each thread under this percentage.
+    pub max_overhead: Option<f64>,
+    /// Trace the descendants of the chosen processes too.
+    pub children: bool,
+    /// Trace the heap and anonymous mappings.
+    pub host: bool,
+    /// Trace `memcpy` and `memmove`, and record those of at least this many bytes.
+    pub host_copies: Option<u64>,
+    pub sites: SitePolicy,
+    pub links: LinkPolicy,
+}
+
+impl Options {
+    pub fn traces_host(&self) -> bool {
+        self.host || self.host_copies.is_some()
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            buffer_bytes: DEFAULT_BUFFER_BYTES,
+            stacks: StackPolicy::default(),
+            python: true,
+            entry_only: false,
+            layers: Layers::All,
+            no_launches: false,
+            keep_return_probes: false,
+            max_overhead: None,
+            children: true,
+            host: false,
+            host_copies: None,
+            sites: SitePolicy::default(),
+            links: LinkPolicy::default(),
+        }
+    }
+}
+
+// A call to the CUDA runtime traps a second time in the driver. `--layers` avoids that by leaving one of them unprobed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Layers {
+    #[default]
+    All,
+    /// Misses direct use of the driver, as by cuBLAS, cuDNN and NCCL
+    Runtime,
+    /// Sees all the work, under the driver's names
+    Driver,
+}
+
+impl Layers {
+    pub fn includes(self, layer: Layer) -> bool {
+        !matches!((self, layer), (Self::Runtime, Layer::Driver) | (Self::Driver, Layer::Runtime))
+    }
+
+    /// What the reader of the report must know.
+    pub fn caveat(self) -> Option<&'static str> {
+        match self {
+            Self::All => None,
+            Self::Runtime => Some(
+                "Only the runtime was probed (--layers). Direct calls to the driver are in no figure, and a block \
+                 that one of them freed shows as a leak.",
+            ),
+            Self::Driver => Some(
+                "Only the driver was probed (--layers). Runtime calls show as the driver calls that they made, and \
+                 kernels have names only where the driver was asked for them.",
+            ),
+        }
+    }
+}
