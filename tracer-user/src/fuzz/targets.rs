@@ -55,7 +55,11 @@ fn elf() {
         let plan = ProbePlan::of(&elf, &probes::Options { host: true, host_copies: Some(0), ..Default::default() });
         let process = Process::myself().unwrap();
         let (python, mut names) = (Build::find(&elf, true), Names::load(&elf, &process));
-        let _ = (elf.built_in_path(), elf.imports().count(), DeviceCode::default().name_of_stub(&elf, 0));
+        let _ = (
+            elf.built_in_path(),
+            elf.imports().count(),
+            DeviceCode::default().registrations(&elf).name_of_stub(&elf, 0),
+        );
         for address in elf.symbols().take(64).map(|symbol| symbol.address().wrapping_add(4)) {
             let _ = (symbols::rule_at(&elf, address), names.frames(address, &process), elf.string_at(address));
         }

@@ -91,11 +91,8 @@ fn possible_calls(elf: &Elf) -> Vec<(u64, Function)> {
     // A static program has the functions themselves.
     if elf.segment_address(object::elf::PT_INTERP).is_none() {
         let own = elf.symbols().filter(|symbol| symbol.is_function() && symbol.name_starts_with(b"m"));
-        targets.extend(
-            own.filter_map(|it| {
-                Some((it.address()..it.address().saturating_add(1), Function::named(it.short_name())?))
-            }),
-        );
+        let named = own.filter_map(|symbol| Some((symbol.address(), Function::named(symbol.short_name())?)));
+        targets.extend(named.map(|(address, function)| (address..address.saturating_add(1), function)));
     }
     targets.sort_by_key(|(range, _)| range.start);
     targets.dedup_by(|(later, _), (earlier, _)| later.start < earlier.end);

@@ -41,9 +41,7 @@ pub fn implementations(elf: &Elf, address: u64) -> BTreeSet<u64> {
     walk(elf, address, |step| match step {
         Step::Jump(target) | Step::Call(target) => Some(target),
         Step::Address(taken) => {
-            found.extend(
-                symbols::function_at(elf, taken).map(|function| function.start).filter(|start| *start == taken),
-            );
+            found.extend(symbols::function_at(elf, taken).is_some_and(|it| it.start == taken).then_some(taken));
             None
         }
         Step::Return(_) | Step::JumpThrough(_) | Step::Unknown => None,
@@ -65,9 +63,8 @@ fn walk(elf: &Elf, address: u64, mut visit: impl FnMut(Step) -> Option<u64>) -> 
             whole = false;
             continue;
         };
-        pending.extend(
-            Native::steps(elf.bytes_in(&part), part.start).map(|step| past_linkage(elf, step)).filter_map(&mut visit),
-        );
+        let steps = Native::steps(elf.bytes_in(&part), part.start).map(|step| past_linkage(elf, step));
+        pending.extend(steps.filter_map(&mut visit));
         seen.push(part);
     }
     whole

@@ -26,7 +26,7 @@ use crate::{
         fork::{self, OneThread},
         memory,
     },
-    target::{Pid, Ptracer, find},
+    target::{Pid, Ptracer, find, proc_file},
 };
 
 /// Several for each of the processes that a run can trace.
@@ -142,7 +142,7 @@ enum Descriptor {
 impl Descriptor {
     fn of(fd: RawFd) -> Self {
         let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
-        match info.lines().find_map(|line| line.strip_prefix("link_type:")).map(str::trim) {
+        match proc_file::field(&info, "link_type") {
             None => Self::Plain,
             Some("raw_tracepoint") => Self::Tracepoint,
             Some(_) => Self::Probe,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use aya::{
     Ebpf,
     programs::{
-        RawTracePoint, RawTracePointRunOptions, TestRun, UProbe,
+        ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun, UProbe,
         uprobe::{UProbeAttachPoint, UProbeScope},
     },
 };
@@ -20,7 +20,7 @@ use super::{Links, holder, links::Handle, multi};
 use crate::{
     symbols::Elf,
     sys::bpf,
-    target::{Pid, path_of},
+    target::{Pid, path_of, proc_file},
 };
 
 /// Built from `tracer-ebpf` by `cargo xtask build-ebpf`.
@@ -108,20 +108,12 @@ pub struct Programs {
 impl Programs {
     /// Loads the uprobe programs. It must be called before any map is taken from `ebpf`.
     pub fn load(ebpf: Ebpf, policy: LinkPolicy, host: bool) -> Result<Self> {
-        let all = [
-            Program::Entry,
-            Program::Return,
-            Program::Jump,
-            Program::RegionEdge,
-            Program::Loader,
-            Program::CodeFreed,
-            Program::EmptyEntry,
-            Program::EmptyReturn,
-        ];
-        let all = all.into_iter().chain(host.then_some(Program::Exit));
+        use Program::*;
+        let always = [Entry, Return, Jump, RegionEdge, Loader, CodeFreed, EmptyEntry, EmptyReturn];
+        let all = always.into_iter().chain(host.then_some(Exit));
         let loader = (policy == LinkPolicy::Auto).then(|| multi::Loader::new(OBJECT, &ebpf)).transpose()?;
         let works = |loader: &multi::Loader| {
-            loader.load(Program::EmptyEntry.name()).is_ok_and(|empty| multi::is_supported(empty.as_fd()))
+            loader.load(EmptyEntry.name()).is_ok_and(|empty| multi::is_supported(empty.as_fd()))
         };
         let mut programs = Self { ebpf, multi: None };
         if let Some(loader) = loader.filter(works) {
@@ -190,7 +182,7 @@ impl Programs {
         let skipped = |(name, _): (&str, &str)| {
             let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
             let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
-            info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
+            proc_file::field(&info, "recursion_misses")?.parse::<u64>().ok()
         };
         LIFECYCLE.into_iter().chain(SYSTEM_CALLS).filter_map(skipped).sum()
     }
@@ -228,9 +220,9 @@ impl Programs {
     }
 }
 
-fn explain_refusal(error: aya::programs::ProgramError) -> anyhow::Error {
+fn explain_refusal(error: ProgramError) -> anyhow::Error {
     match &error {
-        aya::programs::ProgramError::SyscallError(call) if call.io_error.raw_os_error() == Some(libc::EACCES) => {
+        ProgramError::SyscallError(call) if call.io_error.raw_os_error() == Some(libc::EACCES) => {
             anyhow::Error::new(error).context("perf links need CAP_SYS_ADMIN here. Run gputrace with sudo")
         }
         _ => error.into(),
@@ -238,9 +230,9 @@ fn explain_refusal(error: aya::programs::ProgramError) -> anyhow::Error {
 }
 
 /// The verifier's log runs to thousands of lines, so it is shown with `--debug` only.
-fn without_log(name: &str, error: aya::programs::ProgramError) -> anyhow::Error {
+fn without_log(name: &str, error: ProgramError) -> anyhow::Error {
     match error {
-        aya::programs::ProgramError::LoadError { io_error, verifier_log } => {
+        ProgramError::LoadError { io_error, verifier_log } => {
             log::debug!("{verifier_log}");
             anyhow::Error::new(io_error)
         }

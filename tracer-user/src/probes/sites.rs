@@ -74,13 +74,9 @@ pub fn place(elf: &Elf, sites: &mut [Site], policy: SitePolicy) {
     let names: BTreeMap<u64, &str> = sites.iter().map(|site| (site.address, site.row.name)).collect();
     for (site, offset) in sites.iter_mut().zip(choose_offsets(elf, &functions)) {
         let target = elf.bytes_at(site.address).and_then(|code| Native::forwards_to(code, site.address));
+        let is_namesake = |target: u64| target != site.address && names.get(&target) == Some(&site.row.name);
         site.placement = match offset {
-            _ if site.row.is_forwarder()
-                && target
-                    .is_some_and(|target| target != site.address && names.get(&target) == Some(&site.row.name)) =>
-            {
-                Placement::Forwarded
-            }
+            _ if site.row.is_forwarder() && target.is_some_and(is_namesake) => Placement::Forwarded,
             Ok(1..) if policy == SitePolicy::Symbol => Placement::Stepped(Obstacle::NotWanted),
             Ok(offset) => Placement::Emulated(offset),
             Err(obstacle) => Placement::Stepped(obstacle),

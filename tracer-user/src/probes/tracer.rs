@@ -162,7 +162,7 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
     error.context(match code {
         Some(libc::EPERM) => {
             "the kernel does not let this process use BPF, as happens in a container or under lockdown. \
-                              Run gputrace on the host with sudo, or start the container with --privileged"
+             Run gputrace on the host with sudo, or start the container with --privileged"
                 .to_owned()
         }
         Some(libc::ENOMEM) => "there is no memory for the BPF maps. Give a smaller --buffer".to_owned(),

@@ -6,7 +6,7 @@ const MAX_NAME_BYTES: usize = 64 << 10;
 /// A name that is not mangled, or cannot be read, is returned as it is.
 pub fn demangle(symbol: &[u8]) -> String {
     // Relocatable device code puts the name of its file before that of a static kernel.
-    let prefixed = symbol.strip_prefix(b"__nv_static_").and_then(|rest| counted(rest, 1)?.1.strip_prefix(b"_"));
+    let prefixed = symbol.strip_prefix(b"__nv_static_").and_then(|rest| length_prefixed(rest, 1)?.1.strip_prefix(b"_"));
     let symbol = prefixed.unwrap_or(symbol);
     let text = String::from_utf8_lossy(symbol);
     if is_rust(&text)
@@ -44,17 +44,11 @@ fn identifiers(rest: &[u8]) -> (Vec<&str>, &[u8]) {
         rest = &rest[end + 1..];
     }
     let mut names = Vec::new();
-    while let Some((name, after)) = identifier(rest) {
+    while let Some((Ok(name), after)) = length_prefixed(rest, 0).map(|(name, after)| (str::from_utf8(name), after)) {
         names.push(if name.starts_with("_GLOBAL__N") { "(anonymous namespace)" } else { name });
         rest = after;
     }
     (names, rest)
-}
-
-fn identifier(rest: &[u8]) -> Option<(&str, &[u8])> {
-    let (length, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    let (name, rest) = rest.split_at_checked(str::from_utf8(length).ok()?.parse().ok()?)?;
-    Some((str::from_utf8(name).ok()?, rest))
 }
 
 /// Rust's older scheme is C++'s, with a hash as the last part.
@@ -85,7 +79,7 @@ pub fn kernel_of_stub(symbol: &[u8]) -> Option<&[u8]> {
 }
 
 /// Splits off a text that comes `gap` bytes after its length in decimal. Returns it, and the rest.
-pub fn counted(bytes: &[u8], gap: usize) -> Option<(&[u8], &[u8])> {
+pub fn length_prefixed(bytes: &[u8], gap: usize) -> Option<(&[u8], &[u8])> {
     let (digits, rest) = bytes.split_at(bytes.iter().take_while(|byte| byte.is_ascii_digit()).count());
     rest.get(gap..)?.split_at_checked(str::from_utf8(digits).ok()?.parse().ok()?)
 }

@@ -211,13 +211,7 @@ impl Elf {
 
     /// What was added to the file's addresses to give those of a mapping of its code.
     pub fn bias(&self, mapping: &Mapping) -> Option<u64> {
-        let mapped = mapping.file_offset..mapping.file_offset.saturating_add(mapping.end - mapping.start);
-        let segment = self.code_segments().find(|segment| {
-            let (offset, size) = segment.file_range(LE);
-            offset < mapped.end && mapped.start < offset.saturating_add(size)
-        })?;
-        let offset_zero = mapping.start.wrapping_sub(mapping.file_offset);
-        Some(offset_zero.wrapping_add(segment.p_offset(LE)).wrapping_sub(segment.p_vaddr(LE)))
+        self.code_segments().find_map(|segment| mapping.bias(segment.file_range(LE), segment.p_vaddr(LE)))
     }
 
     /// Where an address is in the file, and how many bytes of its segment follow.
@@ -268,31 +262,30 @@ impl Elf {
         self.sections().iter().filter(executable).filter_map(|section| self.contents(section))
     }
 
-    /// The dynamic symbols, then the static ones. A symbol can be in both.
-    pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
+    /// Every entry of the static or the dynamic symbol table, defined or not.
+    fn table(&self, kind: u32) -> impl Iterator<Item = Symbol<'_>> {
         let sections = self.sections();
-        [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().flat_map(move |kind| {
-            let table = sections.symbols(LE, self.data(), kind).unwrap_or_default();
-            let strings = sections.section(table.string_section()).and_then(|section| section.data(LE, self.data()));
-            let strings = strings.unwrap_or_default();
-            table.symbols().iter().filter(|entry| !entry.is_undefined(LE)).map(move |entry| Symbol {
-                entry,
-                name: strings.get(entry.st_name(LE) as usize..).unwrap_or_default(),
-                exported: kind == elf::SHT_DYNSYM,
-            })
+        let table = sections.symbols(LE, self.data(), kind).unwrap_or_default();
+        let strings = sections.section(table.string_section()).and_then(|section| section.data(LE, self.data()));
+        let strings = strings.unwrap_or_default();
+        table.symbols().iter().map(move |entry| Symbol {
+            entry,
+            name: strings.get(entry.st_name(LE) as usize..).unwrap_or_default(),
+            exported: kind == elf::SHT_DYNSYM,
         })
+    }
+
+    /// The defined symbols: the dynamic ones, then the static ones. A symbol can be in both.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
+        let all = [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().flat_map(|kind| self.table(kind));
+        all.filter(|symbol| !symbol.entry.is_undefined(LE))
     }
 
     /// The short names of the functions that it cannot run without.
     pub fn imports(&self) -> impl Iterator<Item = &[u8]> {
-        let sections = self.sections();
-        let table = sections.symbols(LE, self.data(), elf::SHT_DYNSYM).unwrap_or_default();
-        let strings = sections.section(table.string_section()).and_then(|section| section.data(LE, self.data()));
-        let strings = strings.unwrap_or_default();
-        table.symbols().iter().filter(|entry| entry.is_undefined(LE) && !entry.is_weak()).map(move |entry| {
-            let name = strings.get(entry.st_name(LE) as usize..).unwrap_or_default();
-            Symbol { entry, name, exported: false }.short_name()
-        })
+        self.table(elf::SHT_DYNSYM)
+            .filter(|it| it.entry.is_undefined(LE) && !it.entry.is_weak())
+            .map(|it| it.short_name())
     }
 
     /// The function of this file's own that the loader binds a slot of its linkage table to, unless it is interposed.
@@ -330,24 +323,17 @@ impl Elf {
         values(tag).map_while(move |offset| self.string_at(table?.checked_add(offset)?))
     }
 
-    fn dynamic_string(&self, tag: u32) -> Option<&[u8]> {
-        self.dynamic_strings(tag).next()
-    }
-
     /// The names of the libraries that are loaded with it.
     pub fn needed(&self) -> impl Iterator<Item = &[u8]> {
         self.dynamic_strings(elf::DT_NEEDED)
     }
 
     pub fn soname(&self) -> Option<&[u8]> {
-        self.dynamic_string(elf::DT_SONAME)
+        self.dynamic_strings(elf::DT_SONAME).next()
     }
 
     pub fn built_in_path(&self) -> BuiltInPath {
-        let text = |tag| self.dynamic_string(tag).map(<[u8]>::to_vec);
-        BuiltInPath {
-            rpath: text(elf::DT_RPATH).unwrap_or_default(),
-            runpath: text(elf::DT_RUNPATH).unwrap_or_default(),
-        }
+        let text = |tag| self.dynamic_strings(tag).next().unwrap_or_default().to_vec();
+        BuiltInPath { rpath: text(elf::DT_RPATH), runpath: text(elf::DT_RUNPATH) }
     }
 }

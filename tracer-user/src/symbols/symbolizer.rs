@@ -147,17 +147,18 @@ fn answer(
     module: &Module,
     question: Question,
 ) -> Option<Vec<Answer>> {
+    let elf = &module.elf;
     let (kernel, symbol) = match question {
         Question::Location(id, offset) => {
-            let (path, frames) = (&module.elf.path, names.frames(offset, process));
+            let (path, frames) = (&elf.path, names.frames(offset, process));
             let location = Location { module: Some(path.clone()), offset, frames, package: None };
             let notes = names.new_problems().map(|problem| Answer::Note(problem.text(path)));
             return Some(notes.chain([Answer::Location(id, location)]).collect());
         }
         Question::KernelAt(kernel, address) => {
-            let by_symbol = || Some(names.function(address).filter(|(start, _)| *start == address)?.1.to_vec());
+            let by_symbol = || Some(names.function(address).filter(|(start, _)| *start == address)?.1);
             // The stub of a static kernel has another symbol than the kernel.
-            (kernel, device_code.name_of_stub(&module.elf, address).or_else(by_symbol)?)
+            (kernel, device_code.registrations(elf).name_of_stub(elf, address).or_else(by_symbol)?)
         }
         Question::KernelOfHandle { kernel, caller, handle } => {
             let memory = process.memory();
@@ -172,13 +173,10 @@ fn answer(
                     .find(|symbol| holds_handle(symbol.address()))
                     .and_then(|symbol| kernel_of_stub(symbol.name()))
             };
-            let symbol = match device_code.name_of_handle(&module.elf, caller, holds_handle) {
-                Some(registered) => registered,
-                None => device_code.as_registered(&module.elf, by_stub().or_else(by_variable)?).to_vec(),
-            };
-            (kernel, symbol)
+            let registered = device_code.registrations(elf).name_of_handle(elf, caller, holds_handle);
+            (kernel, registered.or_else(|| Some(device_code.as_registered(elf, by_stub().or_else(by_variable)?)))?)
         }
     };
-    let code = device_code.code(process, &Image::Registered(module.elf.clone()), &symbol);
-    Some(vec![Answer::Kernel(kernel, demangle(&symbol)), Answer::Code(kernel, code)])
+    let code = device_code.code(process, &Image::Registered(elf.clone()), symbol);
+    Some(vec![Answer::Kernel(kernel, demangle(symbol)), Answer::Code(kernel, code)])
 }

@@ -54,9 +54,7 @@ pub fn receive_file(stream: &UnixStream) -> io::Result<Option<File>> {
         let (mut control, mut message): (Control, libc::msghdr) = std::mem::zeroed();
         (message.msg_iov, message.msg_iovlen) = (&mut data, 1);
         (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), ONE_FILE);
-        if libc::recvmsg(stream.as_raw_fd(), &mut message, libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC) < 0 {
-            return Err(io::Error::last_os_error());
-        }
+        check(libc::recvmsg(stream.as_raw_fd(), &mut message, libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC) as i64)?;
         let Control(head, file) = control;
         let is_file =
             (head.cmsg_level, head.cmsg_type, head.cmsg_len) == (libc::SOL_SOCKET, libc::SCM_RIGHTS, ONE_FILE);

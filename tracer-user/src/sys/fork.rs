@@ -6,10 +6,7 @@
 use std::{
     ffi::CStr,
     io, mem,
-    os::{
-        fd::{OwnedFd, RawFd},
-        unix::process::CommandExt,
-    },
+    os::{fd::RawFd, unix::process::CommandExt},
     process::Command,
     ptr,
 };
@@ -54,40 +51,42 @@ pub fn kill_with_parent(command: &mut Command) {
 
 /// Starts a process that shares gputrace's table of file descriptors, so that they stay open even after `kill -9`.
 /// Once gputrace is gone, it calls `clean_up` with a function that closes one of them, and then exits.
-pub fn start_survivor(_: OneThread, name: &CStr, clean_up: fn(close: fn(RawFd))) -> io::Result<()> {
-    let survive = |tracer: &OwnedFd| {
-        // With a name and a session of its own, it escapes `pkill -9 gputrace` and a signal to the process group.
-        let _ = rustix::thread::set_name(name);
-        let _ = process::setsid();
-        let _ = process::chdir("/");
-        let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(tracer, PollFlags::IN)], None));
-        // SAFETY: gputrace is gone, and the copies of the values that owned its descriptors are never used or dropped.
-        clean_up(|fd| _ = unsafe { libc::close(fd) });
-    };
+pub fn start_survivor(one_thread: OneThread, name: &CStr, clean_up: fn(close: fn(RawFd))) -> io::Result<()> {
     // The survivor has the very same descriptor, so gputrace must never close it.
     let tracer = mem::ManuallyDrop::new(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
+    start_orphan(&one_thread, name, true, || {
+        // With a session of its own, it escapes a signal to the process group.
+        let _ = process::setsid();
+        let _ = process::chdir("/");
+        let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&*tracer, PollFlags::IN)], None));
+        // SAFETY: gputrace is gone, and the copies of the values that owned its descriptors are never used or dropped.
+        clean_up(|fd| _ = unsafe { libc::close(fd) });
+    })
+}
+
+/// Runs `body` in a new process that has every signal blocked, so that only SIGKILL ends it. It has a name of its own,
+/// so `pkill gputrace` misses it.
+///
+/// It is forked by a parent that exits at once, so that gputrace's only child is the command of `run`.
+pub(super) fn start_orphan(_: &OneThread, name: &CStr, shares_files: bool, body: impl FnOnce()) -> io::Result<()> {
+    let flags = libc::SIGCHLD | if shares_files { libc::CLONE_FILES } else { 0 };
     // SAFETY: without `CLONE_VM` this is a fork, which is sound with one thread. The children never return.
     unsafe {
-        let fork = || libc::syscall(libc::SYS_clone, libc::CLONE_FILES | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize);
-        // The survivor keeps every signal blocked, so that only SIGKILL ends it.
-        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        let fork = || check(libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize));
+        let (mut all, mut before, mut status) = (mem::zeroed(), mem::zeroed(), 0);
         libc::sigfillset(&raw mut all);
         libc::sigprocmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
         let parent = fork();
-        if parent == 0 {
-            // It goes through a parent that exits at once, so that gputrace's only child is the command of `run`.
-            match fork() {
-                0 => survive(&tracer),
-                survivor => libc::_exit(i32::from(survivor < 0)),
+        if let Ok(0) = parent {
+            let orphan = fork();
+            if let Ok(0) = orphan {
+                let _ = rustix::thread::set_name(name);
+                body();
             }
-            libc::_exit(0);
+            exit_child(orphan.is_err().into());
         }
-        let (error, mut status) = (io::Error::last_os_error(), 0);
         libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
-        if parent < 0 {
-            return Err(error);
-        }
-        libc::waitpid(parent as libc::pid_t, &raw mut status, 0);
+        libc::waitpid(parent? as libc::pid_t, &raw mut status, 0);
         if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EAGAIN)) }
     }
 }

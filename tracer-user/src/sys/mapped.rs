@@ -20,6 +20,7 @@ const PAGE: usize = 4096;
 static MAPPED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
 
 /// What has been cut from the file reads as zeros, where it would otherwise end gputrace with SIGBUS.
+#[derive(Debug)]
 pub struct Mapped(Mmap);
 
 impl Mapped {
@@ -76,7 +77,7 @@ extern "C" fn fill_with_zeros(signal: i32, info: *mut libc::siginfo_t, _context:
 }
 
 /// Shared bytes that gimli can read in place: a mapped file, or a section that has been decompressed.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Bytes {
     Mapped(Arc<Mapped>),
     Buffer(Arc<[u8]>),
@@ -90,12 +91,6 @@ impl Deref for Bytes {
             Self::Mapped(bytes) => bytes,
             Self::Buffer(bytes) => bytes,
         }
-    }
-}
-
-impl std::fmt::Debug for Bytes {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} bytes", self.len())
     }
 }
 

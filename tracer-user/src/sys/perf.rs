@@ -53,10 +53,8 @@ impl Event {
         // SAFETY: both lie within the mapping, and the kernel does not write again what lies below the head.
         unsafe {
             let head = AtomicU64::from_ptr(self.buffer.as_mut_ptr().add(DATA_HEAD).cast()).load(Ordering::Acquire);
-            std::slice::from_raw_parts(
-                self.buffer.as_ptr().add(PAGE_BYTES),
-                (head as usize).min(DATA_PAGES * PAGE_BYTES),
-            )
+            let length = (head as usize).min(DATA_PAGES * PAGE_BYTES);
+            std::slice::from_raw_parts(self.buffer.as_ptr().add(PAGE_BYTES), length)
         }
     }
 }

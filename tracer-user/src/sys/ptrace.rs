@@ -1,4 +1,5 @@
-//! The raw `ptrace` and `waitid` calls. rustix has no `ptrace`, and its `waitid` does not say which thread changed.
+//! Stops and resumes threads with ptrace. A tracee belongs to the thread that seized it, and is detached when that
+//! thread ends.
 
 use std::{io, mem::MaybeUninit, ptr};
 
@@ -7,67 +8,188 @@ use libc::{c_int, c_uint, pid_t};
 use super::check;
 use crate::arch::{Arch, Native, Stopped};
 
-/// The requests whose argument is a number, not a pointer.
-#[repr(u32)]
-pub enum Request {
-    Seize = libc::PTRACE_SEIZE,
-    SetOptions = libc::PTRACE_SETOPTIONS,
-    Interrupt = libc::PTRACE_INTERRUPT,
-    Continue = libc::PTRACE_CONT,
-    SystemCall = libc::PTRACE_SYSCALL,
-    Listen = libc::PTRACE_LISTEN,
-    Detach = libc::PTRACE_DETACH,
+/// A thread, by its id in gputrace's PID namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tid(pub pid_t);
+
+/// What has become of a tracee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Ended,
+    /// It is about to be handed this signal.
+    Signal(c_int),
+    /// Job control has stopped it.
+    GroupStop,
+    /// One of the `PTRACE_EVENT_` stops.
+    Event(c_int),
 }
 
-impl Request {
-    pub fn send(self, tid: pid_t, data: c_int) -> io::Result<()> {
-        // SAFETY: each of these requests takes a number, and touches no memory.
-        check(unsafe { libc::ptrace(self as c_uint, tid, 0usize, data as usize) }).map(drop)
+impl Tid {
+    /// Makes one of the requests whose argument is a number, and not a pointer.
+    fn request(self, request: c_uint, data: c_int) -> io::Result<()> {
+        // SAFETY: each request that this file passes takes a number, and touches no memory.
+        check(unsafe { libc::ptrace(request, self.0, 0usize, data as usize) }).map(drop)
+    }
+
+    pub fn seize(self, options: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_SEIZE, options)
+    }
+
+    pub fn set_options(self, options: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_SETOPTIONS, options)
+    }
+
+    pub fn interrupt(self) -> io::Result<()> {
+        self.request(libc::PTRACE_INTERRUPT, 0)
+    }
+
+    /// A `signal` of 0 is none.
+    pub fn resume(self, signal: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_CONT, signal)
+    }
+
+    pub fn resume_until_system_call(self, signal: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_SYSCALL, signal)
+    }
+
+    /// Leaves it in its group-stop until it is continued.
+    pub fn listen(self) -> io::Result<()> {
+        self.request(libc::PTRACE_LISTEN, 0)
+    }
+
+    pub fn detach(self) -> io::Result<()> {
+        self.request(libc::PTRACE_DETACH, 0)
+    }
+
+    /// Some waits fail with EINTR whenever their thread is woken, even by a tracer or for a signal that it ignores. This
+    /// has the kernel begin such a wait again, unless a handler runs.
+    pub fn restart_interrupted_wait(self) {
+        use libc::*;
+        const ERESTARTNOHAND: i64 = 514;
+        const WAITS: &[c_long] = &[
+            SYS_epoll_pwait,
+            SYS_epoll_pwait2,
+            SYS_rt_sigtimedwait,
+            SYS_semop,
+            SYS_semtimedop,
+            SYS_io_getevents,
+            SYS_io_uring_enter,
+            // On a socket that has a time-out.
+            SYS_accept,
+            SYS_accept4,
+            SYS_connect,
+            SYS_read,
+            SYS_readv,
+            SYS_recvfrom,
+            SYS_recvmsg,
+            SYS_recvmmsg,
+            SYS_write,
+            SYS_writev,
+            SYS_sendto,
+            SYS_sendmsg,
+            SYS_sendmmsg,
+        ];
+        let is_wait = |call| WAITS.contains(&call) || Native::LEGACY_WAITS.contains(&call);
+        let is_interrupted = |all: Stopped| all.result() == -i64::from(EINTR) && is_wait(all.system_call());
+        if self.registers().is_ok_and(is_interrupted) {
+            // SAFETY: the request takes two numbers, and touches no memory of this process.
+            unsafe { libc::ptrace(PTRACE_POKEUSER, self.0, Stopped::RESULT_OFFSET, -ERESTARTNOHAND) };
+        }
+    }
+
+    pub fn registers(self) -> io::Result<Stopped> {
+        let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
+        // SAFETY: the request writes one `user_regs_struct`, which is all integers.
+        unsafe {
+            check(libc::ptrace(libc::PTRACE_GETREGS, self.0, 0usize, registers.as_mut_ptr()))?;
+            Ok(Stopped(registers.assume_init()))
+        }
+    }
+
+    /// The floating-point and vector registers, as the processor saves them.
+    pub fn vector_registers(self) -> io::Result<Vec<u64>> {
+        let mut words = vec![0u64; Native::VECTOR_WORDS];
+        let mut room = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words[..]) };
+        // SAFETY: the request writes no more than `room` describes, and on success the length to `room`.
+        let mut read = |set: usize| check(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.0, set, &raw mut room) });
+        let [whole, part] = Native::VECTOR_SETS;
+        read(whole).or_else(|_| read(part))?;
+        words.truncate(room.iov_len / size_of::<u64>());
+        Ok(words)
+    }
+
+    /// Takes this tracee's stop, if it is in one, so that [`peek`] no longer reports it.
+    pub fn take_stop(self) -> Option<Change> {
+        Some(wait(libc::P_PID, self.0, libc::WSTOPPED).ok()??.1)
+    }
+
+    pub fn reap(self) {
+        let _ = wait(libc::P_PID, self.0, libc::WEXITED);
     }
 }
 
-/// Replaces the result of the system call in which a tracee has stopped.
-pub fn set_result(tid: pid_t, result: i64) {
-    // SAFETY: the request takes two numbers, and touches no memory of this process.
-    unsafe { libc::ptrace(libc::PTRACE_POKEUSER, tid, Stopped::RESULT_OFFSET, result) };
+/// A change in one of this thread's tracees, left in place: a signal that has only been peeked at is still delivered
+/// if gputrace dies, and an exit status stays for the parent.
+pub fn peek() -> io::Result<Option<(Tid, Change)>> {
+    wait(libc::P_ALL, 0, libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT)
 }
 
-pub fn registers(tid: pid_t) -> io::Result<Stopped> {
-    let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
-    // SAFETY: the request writes one `user_regs_struct`, which is all integers.
-    unsafe {
-        check(libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, registers.as_mut_ptr()))?;
-        Ok(Stopped(registers.assume_init()))
-    }
-}
-
-/// Reads one of [`Arch::VECTOR_SETS`].
-pub fn register_set(tid: pid_t, set: usize) -> io::Result<Vec<u64>> {
-    let mut words = vec![0u64; Native::VECTOR_WORDS];
-    let mut room = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words[..]) };
-    // SAFETY: the request writes no more than `room` describes, and then the length to `room`.
-    check(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid, set, &raw mut room) })?;
-    words.truncate(room.iov_len / size_of::<u64>());
-    Ok(words)
-}
-
-/// Calls `waitid`, and returns `si_pid`, `si_code` and `si_status`. All are 0 if nothing has changed.
-pub fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<(pid_t, c_int, c_int)> {
-    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
-    // SAFETY: `info` is valid when zeroed, and `waitid` fills in the fields of SIGCHLD.
-    unsafe {
-        check(libc::waitid(kind, id as libc::id_t, info.as_mut_ptr(), flags))?;
-        let info = info.assume_init();
-        Ok((info.si_pid(), info.si_code, info.si_status()))
-    }
-}
-
-/// Unblocks SIGCHLD in the calling thread.
+/// Lets this thread hear of its tracees, whatever mask gputrace was started with.
 pub fn unblock_sigchld() {
     let mut set = MaybeUninit::<libc::sigset_t>::zeroed();
     // SAFETY: a zeroed set is empty, and outlives the calls.
     unsafe {
         libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
         libc::pthread_sigmask(libc::SIG_UNBLOCK, set.as_ptr(), ptr::null_mut());
+    }
+}
+
+/// rustix's `waitid` does not say which thread changed, so this calls the C library's.
+fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid, Change)>> {
+    let flags = flags | libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD;
+    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: `info` is valid when zeroed, and `waitid` fills in the fields of SIGCHLD.
+    let (tid, code, status) = unsafe {
+        check(libc::waitid(kind, id as libc::id_t, info.as_mut_ptr(), flags))?;
+        let info = info.assume_init();
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    let change = match (status >> 8, status & 0xff) {
+        _ if !matches!(code, libc::CLD_TRAPPED | libc::CLD_STOPPED) => Change::Ended,
+        (0, signal) => Change::Signal(signal),
+        (libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => Change::GroupStop,
+        (event, _) => Change::Event(event),
+    };
+    Ok((tid != 0).then_some((Tid(tid), change)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Write, os::unix::net::UnixStream, thread, time::Duration};
+
+    use rustix::process::{Pid, WaitOptions, waitpid};
+
+    use super::*;
+
+    /// See "Interruption of system calls and library functions by stop signals" in signal(7).
+    #[test]
+    fn a_stop_does_not_fail_a_vectored_read_that_has_a_time_out() {
+        let (mut ours, theirs) = UnixStream::pair().unwrap();
+        theirs.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let child = Tid(crate::sys::testing::fork_vectored_reader(&theirs));
+        let wait_until = |done: &dyn Fn() -> bool| {
+            while !done() {
+                thread::sleep(Duration::from_millis(1));
+            }
+        };
+        let call = || std::fs::read_to_string(format!("/proc/{}/syscall", child.0)).unwrap();
+        wait_until(&|| call().starts_with(&format!("{} ", libc::SYS_readv)));
+        child.seize(0).and_then(|()| child.interrupt()).unwrap();
+        wait_until(&|| child.take_stop().is_some());
+        child.restart_interrupted_wait();
+        child.detach().unwrap();
+        ours.write_all(&[1]).unwrap();
+        let ended = waitpid(Pid::from_raw(child.0), WaitOptions::empty());
+        assert_eq!(ended.unwrap().unwrap().1.exit_status(), Some(0));
     }
 }

@@ -18,7 +18,10 @@ use std::{
 
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::{check, fork::OneThread};
+use super::{
+    check,
+    fork::{OneThread, start_orphan},
+};
 
 const PASSED_ON: [i32; 6] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
 
@@ -76,39 +79,26 @@ pub fn pass_on(one_thread: &OneThread, child: u32) -> io::Result<()> {
 /// A signal does not say whether it was sent to the whole process group, in which case the child has it already. So a
 /// third process waits in the group with its signals blocked, and says on request whether one is pending. It ends when
 /// gputrace does. Returns the socket to ask on.
-fn start_witness(_: &OneThread) -> io::Result<UnixStream> {
+fn start_witness(one_thread: &OneThread) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(std::time::Duration::from_secs(1)))?;
-    // SAFETY: the children make only system calls, on memory that they own, and never return.
-    unsafe {
-        let (mut all, mut before, mut one) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        let parent = libc::fork();
-        if parent == 0 {
-            // Through a parent that exits at once, so that gputrace's only child is the command.
-            if libc::fork() == 0 && libc::dup2(theirs.as_raw_fd(), 0) == 0 {
-                libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);
-                // Under gputrace's name, `pkill gputrace` would look like a signal to the group.
-                libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
-                let mut signal = 0u8;
-                while libc::read(0, (&raw mut signal).cast(), 1) == 1 {
-                    // `timeout` signals its command first, and the group a moment later.
-                    let moment = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
-                    libc::sigemptyset(&raw mut one);
-                    libc::sigaddset(&raw mut one, signal.into());
-                    let is_pending =
-                        u8::from(libc::sigtimedwait(&raw const one, ptr::null_mut(), &raw const moment) > 0);
-                    libc::write(0, (&raw const is_pending).cast(), 1);
-                }
-            }
-            libc::_exit(0);
+    // SAFETY: it makes only system calls, on memory that it owns, and uses none of the descriptors that it closes.
+    let answer_requests = || unsafe {
+        if libc::dup2(theirs.as_raw_fd(), 0) != 0 {
+            return;
         }
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
-        if parent > 0 {
-            libc::waitpid(parent, ptr::null_mut(), 0);
+        libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);
+        let mut signal = 0u8;
+        while libc::read(0, (&raw mut signal).cast(), 1) == 1 {
+            // `timeout` signals its command first, and the group a moment later.
+            let (mut one, moment) = (mem::zeroed(), libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 });
+            libc::sigaddset(&raw mut one, signal.into());
+            let is_pending = u8::from(libc::sigtimedwait(&raw const one, ptr::null_mut(), &raw const moment) > 0);
+            libc::write(0, (&raw const is_pending).cast(), 1);
         }
-    }
+    };
+    // Without a witness no request is answered, and every signal is passed on.
+    let _ = start_orphan(one_thread, c"signal-witness", false, answer_requests);
     Ok(ours)
 }
 

@@ -61,15 +61,10 @@ impl Process {
         let is_it = |name: &[u8]| name == b"environ" || name == b"__environ";
         let symbol =
             file.dynamic_symbols().chain(own).find(|it| it.is_definition() && it.name_bytes().is_ok_and(is_it))?;
-        let last_offset = mapping.file_offset.checked_add(mapping.end - mapping.start)?;
         let is_code =
             |flags| matches!(flags, object::SegmentFlags::Elf { p_flags } if p_flags & object::elf::PF_X != 0);
-        let text = file.segments().filter(|it| is_code(it.flags())).find(|it| {
-            let (offset, size) = it.file_range();
-            offset < last_offset && mapping.file_offset < offset.saturating_add(size)
-        })?;
-        let offset_zero = mapping.start.wrapping_sub(mapping.file_offset);
-        Some(offset_zero.wrapping_add(text.file_range().0).wrapping_sub(text.address()).wrapping_add(symbol.address()))
+        let mut code = file.segments().filter(|it| is_code(it.flags()));
+        Some(code.find_map(|it| mapping.bias(it.file_range(), it.address()))?.wrapping_add(symbol.address()))
     }
 }
 
@@ -96,14 +91,9 @@ fn parse(block: &[u8]) -> (Variables, bool) {
     let (mut variables, mut is_intact) = (Variables::new(), true);
     for entry in block.split_inclusive(|byte| *byte == 0) {
         let pair = entry.strip_suffix(b"\0").and_then(|entry| Some(entry.split_at(memchr::memchr(b'=', entry)?)));
-        match pair {
-            Some((name, value)) => {
-                _ = variables
-                    .entry(OsStr::from_bytes(name).into())
-                    .or_insert_with(|| OsStr::from_bytes(&value[1..]).into())
-            }
-            None => is_intact = false,
-        }
+        is_intact &= pair.is_some();
+        let Some((name, value)) = pair else { continue };
+        variables.entry(OsStr::from_bytes(name).into()).or_insert_with(|| OsStr::from_bytes(&value[1..]).into());
     }
     (variables, is_intact)
 }

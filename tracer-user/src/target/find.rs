@@ -63,13 +63,9 @@ fn members(cgroup: &Path) -> Vec<Pid> {
     let (mut pids, mut folders) = (Vec::new(), vec![PathBuf::from(cgroup)]);
     while let Some(folder) = folders.pop() {
         let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
-        pids.extend(
-            listed.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid != std::process::id()).map(Pid),
-        );
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        folders.extend(
-            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-        );
+        pids.extend(listed.lines().flat_map(str::parse).filter(|pid| *pid != std::process::id()).map(Pid));
+        let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+        folders.extend(fs::read_dir(folder).into_iter().flatten().flatten().filter(is_folder).map(|it| it.path()));
     }
     pids
 }

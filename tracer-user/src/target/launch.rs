@@ -190,8 +190,7 @@ fn has_loader(pid: libc::pid_t) -> bool {
 
 /// glibc's loader sets up thread-local storage after it has mapped every library, and before it runs any.
 fn sets_thread_pointer(pid: libc::pid_t) -> bool {
-    let registers = Tid(pid).registers();
-    registers.is_ok_and(|registers| registers.sets_thread_pointer())
+    Tid(pid).registers().is_ok_and(|registers| registers.sets_thread_pointer())
 }
 
 fn wait(pid: libc::pid_t) -> io::Result<ExitStatus> {

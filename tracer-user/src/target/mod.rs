@@ -10,7 +10,6 @@ pub mod launch;
 mod loader_cache;
 pub mod proc_file;
 mod process;
-pub mod ptrace;
 mod ptracer;
 pub mod python;
 mod rank;
@@ -28,7 +27,7 @@ pub use self::{
     threads::ThreadRegisters,
     user::{Invoker, require_tracing_rights},
 };
-pub use crate::deprecated::target::*;
+pub use crate::{deprecated::target::*, sys::ptrace};
 
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

@@ -14,6 +14,11 @@ pub fn parse<T: FromRead>(process: &Process, name: &str) -> ProcResult<T> {
     T::from_read(String::from_utf8_lossy(&bytes(process, name, u64::MAX)?).as_bytes())
 }
 
+/// The value in a line such as `Name: value`, as `status` and `fdinfo` have them.
+pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+}
+
 #[cfg(test)]
 mod tests {
     use crate::target::{Pid, Process};

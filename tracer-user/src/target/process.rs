@@ -49,6 +49,15 @@ pub struct Mapping {
     pub path: PathBuf,
 }
 
+impl Mapping {
+    /// If it maps any of the ELF segment with this file offset, size and address, what was added to that address.
+    pub(crate) fn bias(&self, (offset, size): (u64, u64), address: u64) -> Option<u64> {
+        let end = self.file_offset.saturating_add(self.end - self.start);
+        let overlaps = offset < end && self.file_offset < offset.saturating_add(size);
+        overlaps.then(|| self.start.wrapping_sub(self.file_offset).wrapping_add(offset).wrapping_sub(address))
+    }
+}
+
 /// What decides whether return probes are safe in a process.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Confinement {
@@ -166,11 +175,9 @@ impl Process {
     pub fn confinement(&self) -> Confinement {
         let mut confinement = Confinement::default();
         for status in self.thread_ids().iter().filter_map(|thread| self.proc_text(&format!("task/{thread}/status"))) {
-            for (name, value) in status.lines().filter_map(|line| line.split_once(':')) {
-                confinement.seccomp |= name == "Seccomp" && value.trim() != "0";
-                let (line, word) = Native::SHADOW_STACK_STATUS;
-                confinement.shadow_stack |= name == line && value.contains(word);
-            }
+            let (line, word) = Native::SHADOW_STACK_STATUS;
+            confinement.seccomp |= proc_file::field(&status, "Seccomp").is_some_and(|mode| mode != "0");
+            confinement.shadow_stack |= proc_file::field(&status, line).is_some_and(|features| features.contains(word));
         }
         confinement
     }
@@ -284,10 +291,10 @@ fn status(process: &procfs::process::Process) -> procfs::ProcResult<Status> {
 /// PIDs are looked up in `/proc` and given to the kernel, so both must mean the same by them.
 pub fn require_own_proc() -> Result<()> {
     let status = procfs::process::Process::myself().and_then(|myself| status(&myself));
+    let is_own =
+        |status: Status| status.tgid as u32 == std::process::id() && status.nspid.is_none_or(|ids| ids.len() == 1);
     ensure!(
-        status.is_ok_and(
-            |status| status.tgid as u32 == std::process::id() && status.nspid.is_none_or(|ids| ids.len() == 1)
-        ),
+        status.is_ok_and(is_own),
         "/proc is missing, or belongs to another PID namespace, so a PID could name the wrong process. \
          Mount this namespace's: mount -t proc proc /proc"
     );

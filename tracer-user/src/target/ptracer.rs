@@ -21,9 +21,9 @@ impl Ptracer {
     /// The process that traces `pid`, unless it is known to set no breakpoints. The kernel does not show one that is
     /// outside gputrace's PID namespace.
     pub fn of(pid: Pid) -> Option<Self> {
-        let thread = status_field(pid, "TracerPid:")?.parse().ok().filter(|thread| *thread != 0)?;
-        let pid = Pid(status_field(Pid(thread), "Tgid:")?.parse().ok().filter(|pid| *pid != std::process::id())?);
-        let name = status_field(pid, "Name:")?;
+        let thread = status_field(pid, "TracerPid")?.parse().ok().filter(|thread| *thread != 0)?;
+        let pid = Pid(status_field(Pid(thread), "Tgid")?.parse().ok().filter(|pid| *pid != std::process::id())?);
+        let name = status_field(pid, "Name")?;
         (!OBSERVERS.contains(&name.as_str())).then_some(Self { pid, name })
     }
 
@@ -41,5 +41,5 @@ impl Display for Ptracer {
 
 fn status_field(pid: Pid, label: &str) -> Option<String> {
     let status = proc_file::bytes(&procfs::process::Process::new(pid.0 as i32).ok()?, "status", 1024).ok()?;
-    String::from_utf8_lossy(&status).lines().find_map(|line| Some(line.strip_prefix(label)?.trim().into()))
+    proc_file::field(&String::from_utf8_lossy(&status), label).map(Into::into)
 }

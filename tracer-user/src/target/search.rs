@@ -10,7 +10,6 @@ use std::{
 use super::{Process, loader_cache};
 use crate::arch::{Arch, Native};
 
-const DEFAULT_FOLDERS: &str = Native::LIBRARY_FOLDERS;
 /// A real `ld.so.cache` has some hundred kilobytes.
 const MAX_CACHE_BYTES: u64 = 16 << 20;
 
@@ -41,7 +40,7 @@ pub fn candidates(process: &Process, askers: &[(&Path, BuiltInPath)], name: &str
         let _ = file.take(MAX_CACHE_BYTES).read_to_end(&mut cache);
     }
     paths.extend(loader_cache::paths(&cache, name));
-    paths.extend(DEFAULT_FOLDERS.split(':').map(|folder| Path::new(folder).join(name)));
+    paths.extend(Native::LIBRARY_FOLDERS.split(':').map(|folder| Path::new(folder).join(name)));
     paths
 }
 

@@ -15,14 +15,8 @@ pub type Reader = EndianReader<LittleEndian, Bytes>;
 /// The debug data is damaged, too large, or in a form that is not known.
 pub struct Unreadable;
 
-impl From<gimli::Error> for Unreadable {
-    fn from(_: gimli::Error) -> Self {
-        Self
-    }
-}
-
-impl From<object::Error> for Unreadable {
-    fn from(_: object::Error) -> Self {
+impl<E: std::error::Error> From<E> for Unreadable {
+    fn from(_: E) -> Self {
         Self
     }
 }

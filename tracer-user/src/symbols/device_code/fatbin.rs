@@ -142,19 +142,9 @@ pub mod tests {
 
     fn fatbin(flags: u64, payload: &[u8], unpacked: usize) -> Vec<u8> {
         let length = payload.len() as u64;
-        let words = [
-            0x0010_0001_ba55_ed50,
-            64 + length,
-            CUBIN | 64 << 32,
-            length,
-            length,
-            90 << 32,
-            0,
-            flags,
-            0,
-            unpacked as u64,
-        ];
-        [&words.map(u64::to_le_bytes).concat(), payload].concat()
+        let header = [0x0010_0001_ba55_ed50, 64 + length];
+        let entry = [CUBIN | 64 << 32, length, length, 90 << 32, 0, flags, 0, unpacked as u64];
+        [bytemuck::cast_slice(&header), bytemuck::cast_slice(&entry), payload].concat()
     }
 
     pub fn images() -> [Vec<u8>; 4] {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cubin::{Architecture, Resources};
 use self::{fatbin::Kernels, registrations::Registrations};
-use super::{Elf, FileId, demangle::counted};
+use super::{Elf, FileId, demangle::length_prefixed};
 use crate::target::Process;
 
 const MAX_NAME_BYTES: usize = 64 << 10;
@@ -53,6 +53,18 @@ pub enum Code {
     Missing(String),
 }
 
+impl Code {
+    fn of(mut cubins: Vec<Resources>) -> Self {
+        cubins.sort();
+        cubins.dedup();
+        match cubins[..] {
+            [] => Self::Missing("no cubin holds it, so the driver compiles its PTX".into()),
+            _ => Self::Cubins(cubins),
+        }
+    }
+}
+
+/// The error is a sentence for the report.
 type Outcome<T> = Result<T, String>;
 
 #[derive(Default)]
@@ -64,26 +76,17 @@ pub struct DeviceCode {
 }
 
 impl DeviceCode {
-    fn registrations(&mut self, elf: &Elf) -> &Registrations {
+    /// The kernels that a file registers with the CUDA runtime. Each file is read once.
+    pub fn registrations(&mut self, elf: &Elf) -> &Registrations {
         self.registrations.entry(elf.id).or_insert_with(|| Registrations::of(elf))
-    }
-
-    /// The name under which a file registers the host stub at an address.
-    pub fn name_of_stub(&mut self, elf: &Elf, stub: u64) -> Option<Vec<u8>> {
-        self.registrations(elf).name_of_stub(elf, stub).map(<[u8]>::to_vec)
-    }
-
-    /// The name of the kernel that the function around `caller` asked the runtime for, and keeps in a variable that
-    /// `holds_handle`.
-    pub fn name_of_handle(&mut self, elf: &Elf, caller: u64, holds_handle: impl Fn(u64) -> bool) -> Option<Vec<u8>> {
-        self.registrations(elf).name_of_handle(elf, caller, holds_handle).map(<[u8]>::to_vec)
     }
 
     /// The symbols of a stub have the kernel's name mangled, even if it is `extern "C"`.
     pub fn as_registered<'a>(&mut self, elf: &Elf, mangled: &'a [u8]) -> &'a [u8] {
         let registrations = self.registrations(elf);
         let is_registered = |name: &&[u8]| !registrations.fatbins_with(name).is_empty();
-        let bare = mangled.strip_prefix(b"_Z").and_then(|rest| counted(rest, 0)).map(|(identifier, _)| identifier);
+        let bare =
+            mangled.strip_prefix(b"_Z").and_then(|rest| length_prefixed(rest, 0)).map(|(identifier, _)| identifier);
         [Some(mangled), bare].into_iter().flatten().find(is_registered).unwrap_or(mangled)
     }
 
@@ -101,17 +104,7 @@ impl DeviceCode {
         if let Image::Registered(elf) | Image::Mapped(elf, _) = image {
             elf.release_pages();
         }
-        match found {
-            Ok(cubins) if cubins.is_empty() => {
-                Code::Missing("no cubin holds it, so the driver compiles its PTX".into())
-            }
-            Ok(mut cubins) => {
-                cubins.sort();
-                cubins.dedup();
-                Code::Cubins(cubins)
-            }
-            Err(reason) => Code::Missing(reason),
-        }
+        found.map_or_else(Code::Missing, Code::of)
     }
 
     /// The mangled name and the code of the one kernel in an image.
@@ -125,11 +118,9 @@ impl DeviceCode {
             Image::File(path) => fatbin::kernels(&read_file(process, path)?),
             Image::Memory { address, head } => fatbin::kernels(&read_memory(process, *address, head)?),
         };
-        let [(symbol, mut cubins)] = <[_; 1]>::try_from(Vec::from_iter(kernels?))
+        let [(symbol, cubins)] = <[_; 1]>::try_from(Vec::from_iter(kernels?))
             .map_err(|_| "it was found by enumeration, in an image that does not have exactly one kernel")?;
-        cubins.sort();
-        cubins.dedup();
-        Ok((symbol, Code::Cubins(cubins)))
+        Ok((symbol, Code::of(cubins)))
     }
 
     fn registered(&mut self, elf: &Elf, symbol: &[u8]) -> Outcome<Vec<Resources>> {

@@ -140,12 +140,8 @@ impl JitObject {
     /// The frames that its DWARF gives, innermost first.
     pub fn frames(&self, address: u64) -> Option<Vec<Frame>> {
         let parsed = Parsed::new(&self.bytes)?;
-        let section = |id: gimli::SectionId| {
-            gimli::Result::Ok(EndianSlice::new(
-                parsed.section(id.name()).map_or(&[][..], |(_, bytes)| bytes),
-                LittleEndian,
-            ))
-        };
+        let bytes = |id: gimli::SectionId| parsed.section(id.name()).map_or(&[][..], |(_, bytes)| bytes);
+        let section = |id| gimli::Result::Ok(EndianSlice::new(bytes(id), LittleEndian));
         let context = addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()?;
         context.find_frames(address).skip_all_loads().and_then(debug::frames_of).ok()
     }

@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::target::{Pid, Process};
+use crate::target::{Pid, Process, proc_file};
 
 /// All that is read of one process's map.
 const MAX_BYTES: u64 = 64 << 20;
@@ -67,8 +67,7 @@ fn could_have_written(process: &Process, file: &std::fs::Metadata) -> bool {
     /// The time of boot is known to a second, and so is the time of a file on some systems.
     const SLACK_SECONDS: i64 = 2;
     let is_owner = |status: String| {
-        let users = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
-        Some(users.split_whitespace().any(|user| user.parse() == Ok(file.uid())))
+        Some(proc_file::field(&status, "Uid")?.split_whitespace().any(|user| user.parse() == Ok(file.uid())))
     };
     let started = || {
         let stat =

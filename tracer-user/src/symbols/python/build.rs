@@ -59,10 +59,8 @@ impl Build {
             return Some(Err(Unsupported::PyPy));
         }
         address("_PyEval_EvalFrameDefault").or(address("PyEval_EvalFrameEx"))?;
-        Some(
-            minor_version(elf, address)
-                .and_then(|minor| Self::inspect(elf, minor, address).ok_or(Unsupported::Unusual(minor))),
-        )
+        let inspect = |minor| Self::inspect(elf, minor, address).ok_or(Unsupported::Unusual(minor));
+        Some(minor_version(elf, address).and_then(inspect))
     }
 
     fn inspect(elf: &Elf, minor: u8, address: impl Fn(&str) -> Option<u64>) -> Option<Self> {
