@@ -33,7 +33,7 @@ impl Mismatch {
                 (one.host_copies_min != other.host_copies_min).then_some(Self::HostCopies)
             }
             Layer::Host => (one.host != other.host).then_some(Self::Heap),
-            Layer::OpenCl => None,
+            _ => None,
         }
     }
 
