@@ -69,7 +69,7 @@ fn both_halves_of_a_launch_are_recorded_or_counted_as_lost() -> Result<()> {
 }
 
 #[test]
-fn threads_that_find_no_seat_are_counted_too() -> Result<()> {
+fn threads_that_find_no_slot_are_counted_too() -> Result<()> {
     let threads = 2 * gputrace_ebpf::control::SEATS + 1;
     let program = hazards::busy()?.args(["--rounds", "2", "--threads", &threads.to_string()]);
     let Trace { report, totals, .. } = harness::attach(&program, &[])?;

@@ -2,16 +2,16 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// Processes that one run can trace.
+/// The most processes that one run can trace.
 pub const MAX_PROCESSES: u32 = 4096;
-/// In place of a process's number: a descendant of a traced process that has no probes.
+/// Stands in place of a process's number, for a descendant of a traced process that has no probes.
 pub const UNPROBED: u16 = u16::MAX;
-/// Threads that can have made a traced call and still be alive.
+/// The most live threads that can have made a traced call.
 pub const MAX_THREADS: u32 = 32768;
-/// Threads whose state is in an array, by their id modulo this. A thread whose seat is taken goes into a hash table,
-/// which costs a call into the kernel to search.
+/// The number of slots for threads. A thread's state is in an array indexed by its id modulo this. On a collision it
+/// goes to a hash table, which costs a call into the kernel to search.
 pub const SEATS: u32 = 256;
-/// Address ranges of CUDA code that are kept per process.
+/// The most address ranges of CUDA code that are kept per process.
 pub const MAX_CODE_RANGES: usize = 8;
 
 /// Constants fixed at load time.
@@ -24,7 +24,7 @@ pub struct Config {
     pub wake_fill: u64,
     /// Bytes waiting in the ring buffer above which no more stack is copied.
     pub copy_fill: u64,
-    /// Inode number of the tracer's PID namespace.
+    /// The inode number of the tracer's PID namespace.
     pub pid_namespace: u64,
     /// Smaller host copies are not recorded.
     pub min_copy_bytes: u64,
@@ -76,7 +76,7 @@ pub struct ProcessControl {
     pub cuda_code: [[u64; 2]; MAX_CODE_RANGES],
 }
 
-/// A child, from its fork until it exits or user space has no more questions about it.
+/// A forked child. It is kept from its fork until it exits, or until user space has probed or dismissed it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Newborn {
@@ -114,7 +114,8 @@ impl Cookie {
         Self(process as u64 | (row as u64) << 16 | flags)
     }
 
-    /// For the probe in the dynamic loader: the distance from it to `_r_debug`, or 0 if there is none.
+    /// Makes the cookie of the probe in the dynamic loader. `to_r_debug` is the distance from it to `_r_debug`, or 0 if
+    /// there is none.
     pub const fn loader(process: u16, to_r_debug: i32) -> Self {
         Self(process as u64 | (to_r_debug as u32 as u64) << 32)
     }
@@ -163,7 +164,7 @@ pub struct LostCalls {
     pub last_ns: u64,
 }
 
-/// Losses that are not calls, a counter per cause.
+/// The kinds of loss that the table of lost calls does not cover. Each has a counter.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {

@@ -1,4 +1,4 @@
-//! What the BPF programs and user space must agree on, typed once.
+//! The types and constants that the BPF programs share with user space.
 //!
 //! The programs themselves are in `src/programs`. Any change to this crate needs `cargo xtask build-ebpf`.
 #![no_std]

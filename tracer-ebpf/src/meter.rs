@@ -1,8 +1,8 @@
-//! What `--max-overhead` counts in the kernel.
+//! The counters from which `--max-overhead` estimates what tracing costs each thread.
 
 use bytemuck::{Pod, Zeroable};
 
-/// Among the bits of what has been shed. The lower ones are families of calls.
+/// The bit of the `SHED` map that switches stacks off. The lower bits switch off families of calls.
 pub const STACKS: u64 = 1 << 8;
 
 /// Running totals of one thread.
@@ -11,7 +11,7 @@ pub const STACKS: u64 = 1 << 8;
 pub struct Spent {
     /// Traps of ordinary probes.
     pub entries: u64,
-    /// Of those, the ones on an instruction that the kernel single-steps.
+    /// How many of those traps were on an instruction that the kernel single-steps.
     pub steps: u64,
     /// Traps of return probes.
     pub returns: u64,

@@ -1,15 +1,16 @@
-//! A row of the API table, compiled for the generic BPF programs: what to fetch, and into which slot.
+//! A row of the API table, compiled for the generic BPF programs. It says which arguments to fetch, and into which
+//! slots of the call's record.
 
 use bytemuck::{Pod, Zeroable};
 
-/// Rows the table can have.
+/// The most rows that the API table can have.
 pub const MAX_ROWS: u32 = 1024;
-/// Values that one call can record.
+/// The number of slots in a call's record. Each holds one value.
 pub const SLOTS: usize = 11;
 /// The argument words that are in registers, and all that a plan can refer to.
 pub const REGISTER_WORDS: usize = 6;
 pub const WORDS: usize = 16;
-/// Elements of one batched copy that are recorded. The size of a larger batch is reported as unknown.
+/// The most elements of one batched copy that are recorded. The size of a larger batch is reported as unknown.
 pub const MAX_BATCH: u32 = 1 << 16;
 /// Both `cudaMemcpyDefault` and `CU_MEMORYTYPE_UNIFIED`: the pointer alone says where the memory is.
 pub const UNIFIED: u64 = 4;
@@ -119,7 +120,7 @@ impl Fetch {
     /// Not an argument, but what the call returns.
     pub const RESULT: u8 = 4;
 
-    /// Its value, in a word where that begins at bit `shift`.
+    /// Extracts the value from a word in which it begins at bit `shift`.
     #[inline(always)]
     pub const fn bits(&self, word: u64, shift: u8) -> u64 {
         word >> (shift % 64) << (self.trim % 64) >> (self.trim % 64)
@@ -131,7 +132,7 @@ impl Fetch {
 pub struct Plan {
     pub fetches: [Fetch; SLOTS],
     pub fetch_count: u8,
-    /// Slots up to the last one used. Only these are sent.
+    /// The number of slots up to the last one used. Only these are sent.
     pub slot_count: u8,
     /// Bytes per unit of width, if the call's size is that times width, height and depth; otherwise 0.
     pub unit_bytes: u8,
@@ -145,24 +146,27 @@ pub struct Plan {
     /// The bits that it adds to those of the open calls: its family's, and perhaps `ALLOCATING`.
     pub opens: u8,
     pub returns: u8,
-    /// The words of the stack, above the return address, that reach to its last argument.
+    /// How many words must be read above the return address to reach the last argument.
     pub stack_words: u8,
-    /// A bit per slot that comes from those, and one per slot that is a [`Fetch::FIELD`].
+    /// A bit per slot that comes from the stack, and a bit per slot that is a [`Fetch::FIELD`].
     pub stacked: u16,
     pub fields: u16,
-    /// If those are several members of one struct, how much of it holds them all, and the slot of one; otherwise 0.
+    /// If the fields are several members of one struct, the bytes that cover them all, and the slot of one. Otherwise
+    /// both are 0.
     pub struct_bytes: u8,
     pub first_field: u8,
 }
 
-/// Calls of one family nest apart from the others': a `malloc` inside `cudaMalloc` is an outermost heap call.
+/// A family is a group of functions. A call is nested only inside a call of its own family, so a `malloc` inside
+/// `cudaMalloc` is an outermost heap call.
 pub mod family {
     pub const CUDA: u8 = 1;
     pub const HEAP: u8 = 2;
     pub const COPY: u8 = 4;
     /// The family of mappings: one that is made to serve an allocation is nested in it.
     pub const ALLOCATING: u8 = 8;
-    /// Apart from the heap's: a `malloc` inside `operator new` may be for its result, or for an exception.
+    /// `operator new` is not in the heap's family, since a `malloc` inside it may be for its result, or for an
+    /// exception.
     pub const NEW: u8 = 16;
     /// PyTorch's report of a block, which is never nested.
     pub const TENSOR: u8 = 32;
@@ -172,12 +176,13 @@ pub mod family {
 
 /// How a function reports failure.
 pub mod returns {
-    /// As a nonzero `int`.
+    /// It returns a nonzero `int`.
     pub const STATUS: u8 = 0;
-    /// As a null pointer, though it was asked for some bytes.
+    /// It returns a null pointer, though it was asked for some bytes.
     pub const POINTER: u8 = 1;
     pub const NOTHING: u8 = 2;
-    /// As a null handle, with a code at `STATUS_AT`. If there is none to read, the status is [`NO_CODE`].
+    /// It returns a null handle, and stores a code through `STATUS_AT`. If there is none to read, the status is
+    /// [`NO_CODE`].
     pub const HANDLE: u8 = 3;
 
     /// OpenCL's own codes are negative.
@@ -190,7 +195,7 @@ impl Plan {
     /// `NAMED_BY` points to a string that may not outlive the call.
     pub const NAME: u8 = 2;
     pub const BATCH: u8 = 4;
-    /// While it is open, a block's contents may lie where no record says.
+    /// It is a `realloc`. While it is open, a block's contents may be at an address that no record has given yet.
     pub const MOVES: u8 = 8;
     /// A nested call's arguments are not fetched: they repeat those of the call around it.
     pub const OUTER_ONLY: u8 = 128;

@@ -1,10 +1,10 @@
-//! Where CPython keeps its frames and code, and the records in which they leave the kernel.
+//! The layouts of CPython's frames and code objects, and the records in which the programs send them to user space.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::record::Header;
 
-/// Python frames kept of one stack. The interpreter's entry frames count too.
+/// The most Python frames that are kept of one stack. The interpreter's entry frames count too.
 pub const MAX_FRAMES: usize = 256;
 /// Enough words for the fields of a frame, in every version.
 pub const FRAME_WORDS: usize = 16;
@@ -183,7 +183,7 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct StackHead {
     pub header: Header,
-    /// That of the native stack, which this thread sends next.
+    /// The id of the native stack, which this thread sends next.
     pub id: u64,
     /// An [`End`](crate::unwind::End).
     pub end: u32,

@@ -98,9 +98,9 @@ impl Call {
     /// The return was probed but never came: the thread jumped out of the call, or ended in it.
     pub const ABANDONED: u8 = 128;
 
-    /// Of a change of mappings: it was made inside a heap call.
+    /// On an `mmap`, `munmap` or `mremap`, this says that it was made inside a heap call.
     pub const IN_HEAP: u8 = 8;
-    /// Of a batch item: any before it belong to a call that was lost.
+    /// This marks the first item of a batch. Any items before it belong to a call that was lost.
     pub const FIRST_ITEM: u8 = 1;
 
     pub const FIXED_BYTES: usize = core::mem::offset_of!(Call, slots);
@@ -197,7 +197,7 @@ pub struct Notice {
 }
 
 impl Notice {
-    /// Of `LOADER_DONE`: no entry of the loader's list was left out for want of room.
+    /// On `LOADER_DONE`, this says that no entry of the loader's list was left out for lack of room.
     pub const WHOLE_LIST: u8 = 1;
 }
 
@@ -211,16 +211,16 @@ pub struct Kin {
     pub pid: u32,
     pub parent: u32,
     pub padding: u32,
-    /// Of an exec: the program, or the interpreter of a script.
+    /// For an exec, the path of the program, or of a script's interpreter.
     pub path: [u8; 256],
 }
 
 impl Kin {
-    /// Of a fork.
+    /// On a fork, this says that the child shares its parent's address space, as after `vfork`.
     pub const SHARES_MEMORY: u8 = 1;
-    /// Of an exec: another thread than the main one called it.
+    /// On an exec, this says that a thread other than the main one called it.
     pub const NEW_LEADER: u8 = 1;
-    /// This and the next are of an exit: whether a child ran into a breakpoint that it had inherited.
+    /// On an exit, this and the next say whether a child hit a breakpoint that it had inherited.
     pub const TRAPPED: u8 = 1;
     pub const NEVER_TRAPPED: u8 = 2;
 

@@ -1,10 +1,10 @@
-//! What the programs tell of threads, regions and waits.
+//! The records and shared state for threads, NVTX ranges, `--region` functions and waits.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::record::Header;
 
-/// Calls of `--region` functions that can be open at once on one thread.
+/// The most calls of `--region` functions that can be open at once on one thread.
 pub const MAX_FRAMES: usize = 32;
 /// An NVTX name is cut to this, with its terminator.
 pub const LABEL_BYTES: usize = 496;
@@ -71,7 +71,7 @@ impl ThreadName {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Label {
     pub header: Header,
-    /// That of the call.
+    /// The start time of that call.
     pub start_ns: u64,
     pub text: [u8; LABEL_BYTES],
 }
@@ -90,13 +90,14 @@ pub struct Edge {
 impl Edge {
     pub const ENTERED: u8 = 1;
     pub const RETURNED: u8 = 2;
-    /// It jumped to code whose return has no probe.
+    /// It made a tail call to code whose return has no probe.
     pub const LEAPT: u8 = 4;
-    /// It was found to have ended.
+    /// It ended without passing an exit probe, as by an exception or a `longjmp`.
     pub const GONE: u8 = 8;
     /// It lies deeper than [`MAX_FRAMES`], and is not followed.
     pub const TOO_DEEP: u8 = 16;
-    /// A probe's cookie has the first three, shifted by this. `RETURNED` then is `STEPPED`, as a `ret` is.
+    /// A probe's cookie has the first three bits, shifted by this. `RETURNED` then falls on `Cookie::STEPPED`, which is
+    /// right, since the kernel single-steps a `ret`.
     pub const COOKIE_SHIFT: u32 = 32;
 }
 
@@ -109,7 +110,7 @@ pub struct Wait {
     pub sleeps: u32,
     pub total_ns: u64,
     pub off_cpu_ns: i64,
-    /// Of that, ready to run. 0 if the kernel does not count it.
+    /// The part of the time off the CPU in which it was ready to run. It is 0 if the kernel does not count that.
     pub queued_ns: u64,
 }
 

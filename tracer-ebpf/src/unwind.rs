@@ -1,11 +1,11 @@
-//! One step of a stack walk, and the table of learned rules.
+//! One step of a stack walk, and the table of unwind rules that user space fills in as they are needed.
 //!
 //! The kernel and user space run this same code, so a stack comes out the same whichever of them finishes it.
 
 use bytemuck::{Pod, Zeroable};
 
 pub const PAGE_BYTES: u64 = 4096;
-/// Frames kept of one stack.
+/// The most frames that are kept of one stack.
 pub const MAX_FRAMES: usize = 256;
 /// Buckets in the rule table, which then takes 8 MiB and holds up to 524,288 rules.
 pub const RULE_BUCKETS: u32 = 1 << 17;
@@ -32,10 +32,10 @@ pub enum End {
     UnknownCode,
     /// The file has no unwind information for the address.
     NoUnwindInfo,
-    /// It has some, in a form that [`Rule`] cannot express.
+    /// The unwind information has a form that [`Rule`] cannot express.
     UnsupportedRule,
     Unreadable,
-    /// A miss, while the ring buffer had no room to spare for a copy.
+    /// A rule was missing, and the ring buffer had no room to spare for a copy of the stack.
     CopyBudget,
 }
 
@@ -170,7 +170,8 @@ pub const fn mix(state: u64, value: u64) -> u64 {
     (product ^ product >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(29)
 }
 
-/// Names one generation of one process. Rules and stack ids are keyed by it, so they die with their mappings.
+/// Makes the key of one generation of a process's address space. Rules and stack ids are keyed by it, so they become
+/// invalid when a library is unloaded.
 #[inline(always)]
 pub const fn space_key(seed: u64, process: u16, generation: u32) -> u64 {
     mix(seed, (process as u64) << 32 | generation as u64)

@@ -1,4 +1,4 @@
-//! Locks that outlast a panic.
+//! Locks a mutex even if it is poisoned.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,5 +1,5 @@
-//! A line on standard error that shows long work going on. Work that is soon over draws nothing, and nor does any
-//! when standard error is not a terminal.
+//! Draws a progress line on standard error during long work. Nothing is drawn for work that ends quickly, or if
+//! standard error is not a terminal.
 
 use std::{
     io::{self, IsTerminal},
@@ -21,12 +21,12 @@ const GRACE: Duration = Duration::from_millis(500);
 const UNSIZED: &str = "gputrace: {msg} {spinner} {elapsed}";
 const SIZED: &str = "gputrace: {msg} [{bar:24}] {percent}% {elapsed}";
 
-/// Dropping it erases the line. The default draws nothing.
+/// A progress line, which is erased when this is dropped. The default value draws nothing.
 #[derive(Default)]
 pub struct Progress(Option<Drawn>);
 
 struct Drawn {
-    /// How much is done, and of how much.
+    /// The amount that is done, and the total.
     counts: Arc<[AtomicU64; 2]>,
     /// Closing it ends the thread.
     alive: mpsc::Sender<()>,
@@ -35,7 +35,7 @@ struct Drawn {
 }
 
 impl Progress {
-    /// `doing` is such as "exporting".
+    /// Starts a line with a word for the work, such as "exporting".
     pub fn start(doing: &'static str) -> Self {
         if !io::stderr().is_terminal() {
             return Self(None);
@@ -43,7 +43,7 @@ impl Progress {
         let (drawn, (alive, ended)) = (ProgressBar::hidden().with_message(doing), mpsc::channel());
         let (counts, (erasing, erased)) = (Arc::<[AtomicU64; 2]>::default(), mpsc::channel());
         let shared = counts.clone();
-        // A thread draws it, because the work may not come up for air for seconds.
+        // A thread draws it, because the work may not call `set` for seconds.
         let thread = thread::Builder::new().name("progress".into()).spawn(move || {
             let mut wait = DELAY;
             while ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {

@@ -1,10 +1,10 @@
-//! Numbers and names as people read them.
+//! Formats numbers for people to read, and escapes, shortens and wraps text.
 
 use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// `text` with everything that a terminal would act on, or that hides or reorders text, spelled as an escape.
+/// Escapes every character that a terminal would act on, or that hides or reorders text.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_active) {
         return Cow::Borrowed(text);
@@ -23,7 +23,7 @@ pub fn is_active(character: char) -> bool {
         || matches!(character, '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
 }
 
-/// [`printable`] text as the content of an XML or HTML element or attribute.
+/// Makes text [`printable`], and escapes it for an XML or HTML element or attribute.
 pub fn markup(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in printable(text).chars() {
@@ -37,7 +37,7 @@ pub fn markup(text: &str) -> String {
     escaped
 }
 
-/// Such as `512 B` or `195.3 KiB`.
+/// Formats a size, such as `512 B` or `195.3 KiB`.
 pub fn bytes(bytes: u64) -> String {
     if bytes < 1024 {
         return format!("{bytes} B");
@@ -52,14 +52,15 @@ pub fn bytes(bytes: u64) -> String {
     format!("{value:.1} EiB")
 }
 
-/// Without its sign, such as `8.0 MiB/s`. Below a byte a second, such as `360 B/h`.
+/// Formats a rate without its sign, such as `8.0 MiB/s`. Less than a byte a second is given per hour, such as `360
+/// B/h`.
 pub(crate) fn rate(bytes_per_second: f64) -> String {
     let rate = bytes_per_second.abs();
     let (amount, period) = if rate < 1.0 { (rate * 3600.0, "h") } else { (rate, "s") };
     format!("{}/{period}", bytes(amount.round() as u64))
 }
 
-/// To three significant digits, such as `1.23 ms`. From a minute up, such as `2m 05s` or `3h 20m`.
+/// Formats a time to three significant digits, such as `1.23 ms`. From a minute up, it is like `2m 05s` or `3h 20m`.
 pub fn duration(ns: u64) -> String {
     if ns < 1000 {
         return format!("{ns} ns");
@@ -77,7 +78,7 @@ pub fn duration(ns: u64) -> String {
     }
 }
 
-/// Such as `1,234`.
+/// Groups a number's digits in threes, such as `1,234`.
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
     let mut grouped = String::with_capacity(digits.len() + digits.len() / 3);
@@ -90,12 +91,12 @@ pub fn count(count: u64) -> String {
     grouped
 }
 
-/// Such as `1 block` or `1,234 blocks`, for a noun whose plural adds an `s`.
+/// Writes a number with a noun whose plural adds an `s`, such as `1 block` or `1,234 blocks`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-/// Such as `0.25%` or `12%`. A share that is not zero never reads as zero.
+/// Formats a percentage, such as `0.25%` or `12%`. A share that is not zero never reads as zero.
 pub fn percent(percent: f64) -> String {
     match percent {
         0.0 => "0%".into(),
@@ -106,7 +107,7 @@ pub fn percent(percent: f64) -> String {
     }
 }
 
-/// `text` in at most `width` columns, ending in `…` if it was cut.
+/// Cuts `text` to at most `width` columns, and ends it with `…` if it was cut.
 pub fn elide(text: &str, width: usize) -> Cow<'_, str> {
     match width {
         _ if text.width() <= width => text.into(),
@@ -115,7 +116,7 @@ pub fn elide(text: &str, width: usize) -> Cow<'_, str> {
     }
 }
 
-/// Lines of at most `width` columns, broken at spaces where there are any.
+/// Breaks `text` into lines of at most `width` columns, at spaces where there are any.
 pub fn wrap(mut text: &str, width: usize) -> Vec<&str> {
     let mut lines = Vec::new();
     while let Some(first) = text.chars().next() {

@@ -65,7 +65,7 @@ impl SystemCall {
         self.register(offset_of!(pt_regs, orig_rax))
     }
 
-    /// The first four. The others are given as 0.
+    /// Reads the first four arguments. The others are given as 0.
     #[inline(always)]
     pub fn arguments(self) -> Option<[u64; 6]> {
         Some([

@@ -13,15 +13,15 @@ use crate::{
     thread::Window,
 };
 
-/// Puts a call's first `count` stack arguments in their places among `words`, and returns its return address, which
-/// lies below them. That takes the place of the last register.
+/// Reads a call's first `count` stack arguments into their places in `words`, and returns its return address. That lies
+/// just below them, so it overwrites the place of the last register argument.
 #[inline(always)]
 pub fn read_stack(words: &mut Window, sp: u64, count: u8) -> Option<u64> {
     let stack = words[REGISTER_WORDS - 1..].first_chunk_mut::<{ WORDS - REGISTER_WORDS + 1 }>()?;
     kernel::read_user_prefix(stack, 8 + 8 * u64::from(count), sp).then(|| stack[0])
 }
 
-/// `words` has the stack arguments, from [`read_stack`].
+/// Fills the call's slots on entry. `words` must already have the stack arguments, from [`read_stack`].
 #[inline(always)]
 pub fn on_entry(registers: &[u64; REGISTER_WORDS], plan: &Plan, call: &mut Call, words: &mut Window) {
     words[..REGISTER_WORDS].copy_from_slice(registers);
@@ -44,7 +44,7 @@ pub fn on_entry(registers: &[u64; REGISTER_WORDS], plan: &Plan, call: &mut Call,
 #[inline(always)]
 pub fn on_finish(plan: &Plan, call: &mut Call, scratch: &mut Window) {
     // A constant struct may lie on a page that nothing had touched on entry. The call itself has read it by now.
-    if plan.fields & !call.present != 0 && !is_passed_over(plan, call) {
+    if plan.fields & !call.present != 0 && !skips_arguments(plan, call) {
         fetch_fields(plan, call, scratch);
     }
     if plan.flags & !Plan::OUTER_ONLY != 0 && !call.has(Call::NESTED) {
@@ -67,13 +67,13 @@ pub fn on_finish(plan: &Plan, call: &mut Call, scratch: &mut Window) {
 }
 
 #[inline(always)]
-pub fn is_passed_over(plan: &Plan, call: &Call) -> bool {
+pub fn skips_arguments(plan: &Plan, call: &Call) -> bool {
     plan.flags & Plan::OUTER_ONLY != 0 && call.has(Call::NESTED)
 }
 
 once!(fn fetch_fields(plan: &Plan, call: &mut Call, scratch: &mut Window) = fetch_missing);
 
-/// The slot of a field that is missing holds its pointer.
+/// Reads the struct members that have not been read yet. Until then, the slot of each holds the struct's pointer.
 #[inline(always)]
 fn fetch_missing(plan: &Plan, call: &mut Call, scratch: &mut Window) {
     let missing = plan.fields & !call.present;
@@ -179,7 +179,7 @@ fn pointer(call: &Call, slot: u8) -> Option<u64> {
     call.slots.get(kernel::opaque(slot.into()) as usize).copied()
 }
 
-/// Without a value, the slot is marked as unknown, and holds `instead`.
+/// Fills a slot. Without a value, the slot is marked as unknown, and holds `instead`.
 #[inline(always)]
 fn store(call: &mut Call, fetch: &Fetch, value: Option<u64>, instead: u64) {
     let Some(slot) = call.slots.get_mut(kernel::opaque(fetch.slot.into()) as usize) else { return };

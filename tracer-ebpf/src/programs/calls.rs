@@ -1,4 +1,5 @@
-//! The stack of open calls: pairs each return with its entry, and tells nested calls from outermost ones.
+//! Keeps each thread's stack of open calls, which pairs each return with its entry and tells nested calls from
+//! outermost ones.
 
 use aya_ebpf::{EbpfContext, programs::ProbeContext};
 use aya_log_ebpf::debug;
@@ -21,9 +22,9 @@ use crate::{
     watch,
 };
 
-/// For [`drop_abandoned`]: no call is being entered.
+/// Tells [`drop_abandoned`] that no call is being entered.
 pub const LEAVING: Cookie = Cookie(u64::MAX);
-/// Likewise: what is being entered has no probe.
+/// Tells [`drop_abandoned`] that a system call is being entered, which has no probe.
 pub const SYSTEM_CALL: Cookie = Cookie(u64::MAX - 1);
 const ENOMEM: i32 = 12;
 
@@ -76,7 +77,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     if wants_stack {
         thread.close_window();
         if !cookie.has(Cookie::PYTHON_ALONE) {
-            // The read that serves the walk's first frames. It also sees past the trampoline of a tail call's caller.
+            // This read also serves the walk's first frames. After a tail call it gives the real caller, not the
+            // trampoline.
             caller = thread.word(sp).unwrap_or(0);
         }
     } else if cookie.has(Cookie::CALLER) {
@@ -103,7 +105,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     call.header = Header { kind: kind::CALL, flags, process: cookie.process(), thread: id };
     (call.row, call.status, call.caller, call.stack) = (cookie.row(), 0, caller, stack_id);
     call.present = 0;
-    if !arguments::is_passed_over(plan, call) {
+    if !arguments::skips_arguments(plan, call) {
         let is_whole =
             is_stack_read || stack_words == 0 || arguments::read_stack(&mut thread.window, sp, stack_words).is_some();
         arguments::on_entry(&registers.arguments(), plan, call, &mut thread.window);
@@ -115,7 +117,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     if is_watched {
         watch::enter(&mut thread.watch, cookie, call, sp, registers.caller(0).bp);
     }
-    // Taken last, so that the work above is not counted as the call's time.
+    // The time is taken last, so that the work above is not counted as the call's.
     call.start_ns = kernel::now();
     call.end_ns = call.start_ns;
     if is_watched {
@@ -131,7 +133,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     Some(())
 }
 
-/// `popped` is how far the stack pointer lies above the return address.
+/// Closes the call that is returning, and sends it. `popped` is how far the stack pointer lies above the return
+/// address.
 #[inline(always)]
 pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     let end_ns = kernel::now();
@@ -160,8 +163,8 @@ pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     thread.depth -= 1;
     if thread.is_held != 0 {
         send_with_held(thread, plan);
-    } else if thread.depth != 0 && arguments::is_passed_over(plan, call) {
-        // The driver's half of a launch changes nothing, so it can wait, and save a record.
+    } else if thread.depth != 0 && arguments::skips_arguments(plan, call) {
+        // The driver's call inside a runtime launch is held back, and sent in one record with the runtime's call.
         thread.is_held = 1;
     } else {
         output::send_call(call, plan);
@@ -187,7 +190,7 @@ fn send_with_held(thread: &mut Thread, plan: &Plan) {
 
 once!(fn release_held(thread: &mut Thread) = send_held);
 
-/// The held call goes before any later call of its thread.
+/// Sends the held call by itself, since it must come before any later call of its thread.
 #[inline(always)]
 fn send_held(thread: &mut Thread) {
     if core::mem::take(&mut thread.is_held) != 0
@@ -254,7 +257,7 @@ once!(pub fn drop_abandoned(thread: &mut Thread, sp: u64, entering: Cookie) = ab
 #[inline(always)]
 fn abandon(thread: &mut Thread, sp: u64, entering: Cookie) {
     release_held(thread);
-    // From the outside in: the dead frame of an inner call can lie untouched below one that has been overwritten.
+    // The outermost is checked first, since the dead frame of an inner call can lie intact below an overwritten one.
     let mut alive = 0;
     while alive < thread.depth
         && thread.open.get(kernel::opaque(alive) as usize).is_some_and(|open| is_alive(open, sp, entering))

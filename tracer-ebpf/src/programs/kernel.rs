@@ -11,7 +11,8 @@ use gputrace_ebpf::control::Cookie;
 
 use crate::maps::config;
 
-/// PID namespaces nest at most this deep.
+/// The initial PID namespace, and those that can nest inside it. See `MAX_PID_NS_LEVEL` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/include/linux/pid_namespace.h>.
 const MAX_PID_LEVELS: u32 = 33;
 
 #[inline(always)]
@@ -25,7 +26,7 @@ pub fn thread_id() -> u32 {
     helpers::bpf_get_current_pid_tgid() as u32
 }
 
-/// In the initial PID namespace, like [`thread_id`].
+/// The current process's id. Like [`thread_id`], it is that of the initial PID namespace.
 #[inline(always)]
 pub fn process_id() -> u32 {
     (helpers::bpf_get_current_pid_tgid() >> 32) as u32
@@ -44,7 +45,8 @@ pub fn registers(context: &impl EbpfContext) -> &pt_regs {
     unsafe { &*context.as_ptr().cast() }
 }
 
-/// Fills `value` from the target. It never faults a page in, and fails instead.
+/// Fills `value` from the target. It never faults a page in, and fails instead. See `copy_from_user_nofault` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/mm/maccess.c>.
 #[inline(always)]
 pub fn read_user_into<T: bytemuck::Pod>(value: &mut T, address: u64) -> bool {
     // SAFETY: the size is that of the destination, for which any bytes are valid.
@@ -66,14 +68,14 @@ pub fn read_user<T: bytemuck::Pod>(address: u64) -> Option<T> {
     read_user_into(&mut value, address).then_some(value)
 }
 
-/// Returns the length with the terminator, or a negative error.
+/// Reads a string from the target. Returns its length with the terminator, or a negative error.
 #[inline(always)]
 pub fn read_user_string<const N: usize>(text: &mut [u8; N], address: u64) -> i64 {
     // SAFETY: the size is that of the destination.
     unsafe { raw::bpf_probe_read_user_str(text.as_mut_ptr().cast(), N as u32, address as *const _) }
 }
 
-/// A read that fails leaves zeros.
+/// Reads a string from the kernel's memory. A read that fails leaves zeros.
 #[inline(always)]
 pub fn read_kernel_string<const N: usize>(text: &mut [u8; N], address: u64) {
     // SAFETY: the size is that of the destination.
@@ -97,13 +99,13 @@ pub fn group_leader(task: u64) -> Option<u64> {
     read_kernel(task, config!(kernel.task_group_leader))
 }
 
-/// The id of a task's process as the tracer sees it, if it sees it at all.
+/// The id of a task's process in the tracer's PID namespace, or 0 if it has none there.
 #[inline(always)]
 pub fn visible_pid(task: u64) -> u32 {
     group_leader(task).map_or(0, visible_id)
 }
 
-/// Likewise, of the task itself.
+/// The id of the task itself in the tracer's PID namespace, or 0.
 #[inline(never)]
 pub fn visible_id(task: u64) -> u32 {
     let find = || {
@@ -186,6 +188,9 @@ pub unsafe fn claim(word: *mut u64, value: u64) -> bool {
 }
 
 /// Hides a value from the optimiser, so that a bounds check on it stays in a form that the verifier can follow.
+///
+/// The kernel wants line records in strictly increasing order. See `check_btf_line` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/bpf/verifier.c>.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
     // SAFETY: it changes nothing. An empty statement would leave two lines of debug information at one instruction,

@@ -14,11 +14,13 @@ use crate::{
 
 const BUCKETS: u32 = 1 << 14;
 
-/// Two keys to a bucket, the newer first. A kernel that was pushed out only records its stack again.
+/// The kernels that have been launched. A bucket has two keys, the newer first. A kernel that was evicted only records
+/// its stack again.
 #[map]
 static LAUNCHED: Array<[u64; 2]> = Array::with_max_entries(BUCKETS, 0);
 
-/// The kernel is the plan's first fetch, and one of the first two arguments.
+/// Whether this is the first launch of its kernel. The handle is the plan's first fetch, and one of the first two
+/// arguments.
 #[inline(always)]
 pub fn is_first(cookie: Cookie, plan: &Plan, words: &[u64; 6]) -> bool {
     // Both are read first: older verifiers refuse a read through a choice of two pointers into the context.

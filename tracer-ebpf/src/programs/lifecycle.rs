@@ -1,4 +1,4 @@
-//! Execs, forks and exits. These tracepoints fire for the whole machine, and none is on a hot path.
+//! Reports execs, forks and exits. These tracepoints fire for the whole machine, and none is on a hot path.
 //!
 //! A child is entered in [`PIDS`] here, so that what it does before user space has probed it is reported too.
 
@@ -35,14 +35,15 @@ pub fn traced_process() -> Option<u16> {
 #[inline(always)]
 pub fn exec(context: &RawTracePointContext) -> Option<()> {
     let (pid, process) = watched()?;
-    // A thread that execs takes over its leader's id. The tracepoint gives the one it had.
+    // A thread that execs takes over its leader's id. The tracepoint gives the one it had. See `de_thread` and
+    // `exec_binprm` in <https://github.com/gregkh/linux/blob/v6.12.122/fs/exec.c>.
     let thread = context.arg::<u32>(1);
     end_thread(thread);
     python::forget_interpreter(process);
     maps::next_generation(process);
     let flags = if thread == kernel::thread_id() { 0 } else { Kin::NEW_LEADER };
     let path = kernel::read_kernel(context.arg(2), config!(kernel.binprm_interp)).unwrap_or(0);
-    output::tell(output::header(kind::EXEC, flags, process), pid, 0, path);
+    output::notify_lifecycle(output::header(kind::EXEC, flags, process), pid, 0, path);
     Some(())
 }
 
@@ -62,7 +63,7 @@ pub fn fork(context: &RawTracePointContext) -> Option<()> {
     }
     let memory = |task| kernel::read_kernel::<u64>(task, config!(kernel.task_mm));
     let flags = if memory(task) == memory(kernel::current_task()) { Kin::SHARES_MEMORY } else { 0 };
-    output::tell(output::header(kind::FORK, flags, process), pid, parent, 0);
+    output::notify_lifecycle(output::header(kind::FORK, flags, process), pid, parent, 0);
     Some(())
 }
 
@@ -76,8 +77,8 @@ pub fn exit() {
     if kernel::leaves_others_running() == Some(true) && process != UNPROBED {
         output::notify(output::header(kind::MAIN_THREAD_EXIT, 0, process));
     } else if kernel::is_last_thread() == Some(true) {
-        output::tell(output::header(kind::EXIT, trapped(pid), process), pid, 0, 0);
-        // Before the PID can be given to another process.
+        output::notify_lifecycle(output::header(kind::EXIT, trapped(pid), process), pid, 0, 0);
+        // They are removed here, before the PID can be given to another process.
         let _ = PIDS.remove(pid);
         let _ = NEWBORN.remove(pid);
     }
@@ -100,7 +101,8 @@ fn end_thread(id: u32) -> Option<Header> {
 /// cannot be told.
 ///
 /// The kernel gives a task its `utask` at its first breakpoint, whoever the probe is for, and takes it away with the
-/// address space.
+/// address space. See `handle_swbp` and `uprobe_free_utask` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 #[inline(always)]
 pub fn trapped(pid: u32) -> u8 {
     let ask = || {

@@ -17,7 +17,7 @@ use crate::{
     output,
 };
 
-/// Entries of the loader's list that are read.
+/// The most entries of the loader's list that are read.
 const MAX_LIBRARIES: u32 = 8192;
 
 // From <link.h>.

@@ -1,7 +1,9 @@
 //! The BPF programs. Built for the `bpfel-unknown-none` target by `cargo xtask build-ebpf`.
 //!
-//! Uprobe programs can be preempted, and another thread can then run the same program on the same CPU. So nothing
-//! here uses a per-CPU map: scratch space is the thread's own state, or a ring-buffer reservation.
+//! Uprobe programs can be preempted, and another thread can then run the same program on the same CPU. So nothing here
+//! uses a per-CPU map: scratch space is the thread's own state, or a ring-buffer reservation.
+//!
+//! See `uprobe_prog_run` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
@@ -106,14 +108,15 @@ fn thread_exit(_context: RawTracePointContext) -> u32 {
     0
 }
 
-/// Attached to nothing: user space runs it, with a PID, to ask a question. aya's macro would drop the answer.
+/// This is attached to nothing. User space runs it with a PID, and reads its result, which aya's macro would drop.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 fn has_trapped(context: *mut core::ffi::c_void) -> u32 {
     lifecycle::trapped(RawTracePointContext::new(context).arg(0)).into()
 }
 
-/// Likewise, with a task, a stack pointer, and how far to shift the answer, of which user space gets 32 bits.
+/// User space runs this too, with a task and a stack pointer. It gets only 32 bits of the result, so the third argument
+/// says how far to shift it.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 fn caller_of(context: *mut core::ffi::c_void) -> u32 {
@@ -133,7 +136,7 @@ fn map_return(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// The benchmark's floor: what a probe costs with nothing to do.
+/// Does nothing, so that the benchmarks can measure the cost of a bare probe.
 #[uprobe]
 fn empty_entry(_context: ProbeContext) -> u32 {
     0
@@ -147,7 +150,8 @@ fn empty_return(_context: RetProbeContext) -> u32 {
 /// From Linux 6.13 a program with a large frame may be given a per-CPU stack, which two preempted runs of a uprobe
 /// program would share. The verifier exempts programs that contain a tail call. This one is never taken.
 ///
-/// Tracepoint programs need no guard: the kernel does not let one run twice on a CPU.
+/// Tracepoint programs need no guard: the kernel does not let one run twice on a CPU. See `__bpf_trace_run` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
 #[inline(always)]
 fn refuse_private_stack(context: &impl EbpfContext) {
     // No code of a process lies there, which neither the compiler nor the verifier knows, so both keep the call.

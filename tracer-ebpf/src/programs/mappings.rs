@@ -1,6 +1,7 @@
-//! `mmap`, `munmap` and `mremap`, seen as system calls, so that it does not matter who makes them.
+//! Records `mmap`, `munmap` and `mremap` as system calls, so that it does not matter which code makes them.
 //!
-//! These two programs run for every system call on the machine, so they rule it out before anything else.
+//! These two programs run for every system call on the machine, so they first rule out other calls as cheaply as they
+//! can.
 
 use aya_ebpf::programs::RawTracePointContext;
 use gputrace_ebpf::{
@@ -28,7 +29,8 @@ fn live_process() -> Option<u16> {
         .filter(|process| PROCESSES.get((*process).into()).is_some_and(|process| process.live != 0))
 }
 
-/// Another thread can be given the addresses before this call returns, so it is the start that orders an unmapping.
+/// Notes when the call began. Another thread can be given the addresses before this call returns, so an unmapping is
+/// ordered by its start.
 #[inline(always)]
 pub fn enter(context: &RawTracePointContext) -> Option<()> {
     if matches!(context.arg(1), MMAP | MUNMAP | MREMAP) {
@@ -78,7 +80,7 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
         flags |= stack::record(thread, Cookie(0));
         stack_id = thread.stack.head.id;
     }
-    // 0 if tracing began during the call.
+    // It is 0 if tracing began during the call.
     let start_ns = core::mem::take(&mut thread.map_start_ns);
     let Some(scratch) = thread.open.get_mut(kernel::opaque(thread.depth) as usize) else { return lose() };
     let call = &mut scratch.record;

@@ -11,7 +11,7 @@ use gputrace_ebpf::{
     unwind::{RULE_BUCKETS, RuleBucket},
 };
 
-/// Stacks and libraries remembered as sent. Past this, a new one is sent every time.
+/// The most stacks and libraries that are remembered as sent. Past this, a new one is sent every time.
 const MAX_SENT: u32 = 1 << 18;
 
 #[unsafe(no_mangle)]
@@ -27,7 +27,7 @@ macro_rules! config {
 }
 pub(crate) use config;
 
-/// User space sets the size.
+/// The ring buffer. User space sets its size.
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 /// When the ring buffer's fill is next looked at.
@@ -42,10 +42,10 @@ pub static GENERATIONS: Array<u64> = Array::with_max_entries(MAX_PROCESSES, 0);
 /// The `realloc` calls of each process that have begun and have not been recorded.
 #[map]
 static MOVING: Array<u64> = Array::with_max_entries(MAX_PROCESSES, 0);
-/// From a PID in the tracer's namespace to the process's number in this run.
+/// Maps a PID in the tracer's namespace to the process's number in this run.
 #[map]
 pub static PIDS: HashMap<u32, u32> = HashMap::with_max_entries(2 * MAX_PROCESSES, 0);
-/// Likewise by PID.
+/// The forked children that user space has not dealt with yet, by the same PIDs.
 #[map]
 pub static NEWBORN: HashMap<u32, Newborn> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 /// Each process's PID in the initial namespace, once it has made a call. NVML goes by these.
@@ -82,7 +82,7 @@ pub fn count_moving(plan: &Plan, process: u16, change: i64) {
     }
 }
 
-/// Retires every rule and stack id of a process.
+/// Starts a new generation of a process, which invalidates all its unwind rules and stack ids.
 #[inline(always)]
 pub fn next_generation(process: u16) {
     if let Some(generation) = GENERATIONS.get_ptr_mut(process.into()) {

@@ -1,4 +1,5 @@
-//! `--max-overhead`: counts every trap of each thread, also those that leave no record, and knows what has been shed.
+//! Counts every trap of each thread for `--max-overhead`, also those that leave no record, and says which work has been
+//! switched off.
 //!
 //! Without the option the verifier removes all of this.
 
@@ -39,7 +40,7 @@ pub fn entry(context: &impl EbpfContext) {
     }
 }
 
-/// Of one on an instruction that is not chosen for its speed, such as a `ret`.
+/// Counts the trap of a probe on an instruction that the kernel single-steps, such as a `ret`.
 #[inline(always)]
 pub fn stepped() {
     if is_on() {

@@ -1,7 +1,8 @@
-//! Functions that the verifier checks once.
+//! Defines global BPF functions, which the verifier checks only once.
 //!
 //! It follows an ordinary function again for every path that leads to it, and Linux 6.1 merges few paths: the work
-//! multiplies, up to its limit of a million steps. A global function is checked once, for any arguments.
+//! multiplies, up to its limit of a million steps. A global function is checked once, for any arguments. See
+//! `do_check_subprogs` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/bpf/verifier.c>.
 
 use gputrace_ebpf::control::Cookie;
 

@@ -158,7 +158,7 @@ pub fn notify(header: Header) {
 
 /// As [`notify`], for a fork, an exec or an exit. `path` is a string of the kernel's, or 0.
 #[inline(always)]
-pub fn tell(header: Header, pid: u32, parent: u32, path: u64) {
+pub fn notify_lifecycle(header: Header, pid: u32, parent: u32, path: u64) {
     let Some(mut entry) = EVENTS.reserve::<Kin>(0) else { return count(Counter::Notices) };
     // SAFETY: as in `build`.
     let kin = unsafe { entry.assume_init_mut() };

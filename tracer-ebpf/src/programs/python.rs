@@ -25,16 +25,16 @@ use crate::{
     output::{self, QUIETLY},
 };
 
-/// Thread states and interpreters that are looked at to find a thread's own.
+/// The most thread states and interpreters that are looked at to find a thread's own.
 const MAX_SEARCH: u32 = 8192;
-/// Addresses share these counters. That costs no more than sending a stack again.
+/// The counters of freed code objects are indexed by a hash of the address. A collision only has a stack sent again.
 const FREED_COUNTERS: u32 = 1 << 14;
 /// From 3.11 a frame lies just above its caller's, so what is read with it goes this far down.
 const WINDOW_WORDS: usize = 128;
 const MAX_PIECES: u32 = (Part::Lines.max_length() / PIECE_BYTES as u64) as u32 + 1;
 
-/// Kept only for the threads of Python processes. The loops keep their changing state here, where the verifier does not
-/// try to track it.
+/// The state of a thread of a Python process. The loops keep their changing state here, where the verifier does not try
+/// to track it.
 #[repr(C)]
 pub struct Thread {
     /// Its `PyThreadState` when last seen, which may since have been freed.
@@ -76,7 +76,7 @@ fn freed_counter(process: u16, code: u64) -> u32 {
     ((code ^ u64::from(process)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 % FREED_COUNTERS
 }
 
-/// Differs between the code objects that come to lie at one address.
+/// Identifies a code object. It differs between objects that have had the same address.
 #[inline(always)]
 fn identity(process: u16, code: u64) -> u64 {
     mix(code, CODE_FREED.get(freed_counter(process, code)).map_or(0, |count| count.rotate_right(17)))
@@ -129,8 +129,9 @@ impl Thread {
         Some((thread, interpreter))
     }
 
-    /// Whether Python frames will do for its stack: it has some now, and had whenever this was asked before. On a
-    /// thread that only visits Python, as PyTorch's backward thread does, they do not say where it came from.
+    /// Whether Python frames alone can stand for its stack: it has some now, and had whenever this was asked before. On
+    /// a thread that only calls into Python at times, as PyTorch's backward thread does, they do not say where it came
+    /// from.
     #[inline(always)]
     pub fn lives_in_python(&mut self) -> bool {
         self.was_native |= u64::from(self.next_frame == 0);
@@ -186,7 +187,7 @@ fn in_first_copy(frame: Frame, copy: u32, layout: &Layout) -> u32 {
     (frame.code as u32).wrapping_add(layout.code_size.into()).wrapping_add(offset)
 }
 
-/// 0 if it cannot be read.
+/// Reads a word of the target, or returns 0 if it cannot be read.
 #[inline(always)]
 fn word(base: u64, offset: u16) -> u64 {
     kernel::read_user(base.wrapping_add(offset.into())).unwrap_or(0)
@@ -216,7 +217,8 @@ fn begin_search(thread: &mut Thread, interpreter: &Interpreter) {
     thread.next_interpreter = word(interpreter.runtime, interpreter.layout.runtime_interpreters);
 }
 
-/// Spares the threads that never run Python a search on every call.
+/// Starts a search only if a native frame is in the interpreter, so that threads which never run Python do not pay for
+/// one on every call.
 struct PassesThrough<'a> {
     thread: &'a mut Thread,
     interpreter: &'a Interpreter,

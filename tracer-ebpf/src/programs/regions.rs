@@ -1,7 +1,7 @@
-//! The names passed to NVTX, and the calls of `--region` functions.
+//! Records the names passed to NVTX, and the calls of `--region` functions.
 //!
-//! Such a function may throw, so it has ordinary probes on its entry and its exits. A call that leaves by none of them
-//! is found out at the thread's next probe, by its stack pointer or its return address.
+//! A `--region` function may throw, so it has ordinary probes on its entry and its exits. A call that leaves by none of
+//! them is detected at the thread's next probe, by its stack pointer or its return address.
 
 use aya_ebpf::{
     bindings::{BPF_ANY, BPF_F_NO_PREALLOC},
@@ -24,7 +24,7 @@ use crate::{
     output, thread, watch,
 };
 
-/// For [`prune`]: no `--region` function is being entered.
+/// Tells [`prune`] that no `--region` function is being entered.
 const NO_FUNCTION: u64 = u64::MAX;
 
 #[repr(C)]
@@ -55,7 +55,7 @@ pub fn forget_thread(id: u32) {
 
 once!(pub fn send_label(call: &mut Call) = label);
 
-/// A string on a page that is not resident is left to user space.
+/// Sends the string that an NVTX call was given. One on a page that is not resident is left for user space to read.
 #[inline(always)]
 fn label(call: &Call) {
     let (address, form) = match call.value(slot::WIDE_TEXT) {
@@ -152,7 +152,7 @@ pub fn before_call(watch: &mut Watch, sp: u64) {
 
 once!(fn prune(watch: &mut Watch, sp: u64, entering: u64) = check_frames);
 
-/// From the outside in: the dead frame of an inner call can lie untouched below one that has been overwritten.
+/// Checks the outermost frame first, since the dead frame of an inner call can lie intact below an overwritten one.
 #[inline(always)]
 fn check_frames(watch: &mut Watch, sp: u64, entering: u64) {
     let Some(frames) = frames(kernel::thread_id()) else { return };

@@ -1,4 +1,5 @@
-//! Walks the user stack with learned rules, and sends a copy of the rest where a rule is missing.
+//! Unwinds the user stack with the rules that user space has installed. Where a rule is missing, it sends a copy of the
+//! rest of the stack, from which user space finishes the walk and learns the rules.
 
 use aya_ebpf::bindings::BPF_ANY;
 use gputrace_ebpf::{
@@ -19,7 +20,8 @@ use crate::{
 };
 
 const CHUNK: u64 = CHUNK_BYTES as u64;
-/// Each round ends in a return, which some processors' mitigations make dearer than the step of a frame.
+/// The frames for one round of `bpf_loop`. Each round ends in a return, which some processors' mitigations make dearer
+/// than unwinding a frame.
 const FRAMES_PER_ROUND: u32 = 8;
 /// A stack that is longer than this is read a page at a time from there.
 const FIRST_READ_BYTES: u64 = 1024;
@@ -37,7 +39,7 @@ once!(fn record_stack(thread: &mut Thread, cookie: Cookie) -> u8 = walk_and_send
 #[inline(always)]
 fn walk_native(thread: &mut Thread, space: u64) {
     if repeat::is_same_stack(thread, space) {
-        (thread.stack.head.id, thread.stack.head.end) = (thread.trail.id, End::Complete as u16);
+        (thread.stack.head.id, thread.stack.head.end) = (thread.last_walk.id, End::Complete as u16);
     } else {
         walk_frames(thread, space);
     }
@@ -49,11 +51,11 @@ once!(fn walk_frames(thread: &mut Thread, space: u64) = step_through_frames);
 fn step_through_frames(thread: &mut Thread, space: u64) {
     let head = &mut thread.stack.head;
     (head.id, head.frame_count, head.end) = (space, 0, End::DepthLimit as u16);
-    (thread.trail.space, thread.trail.sp) = (space, head.resume.sp);
+    (thread.last_walk.space, thread.last_walk.sp) = (space, head.resume.sp);
     Walk { thread, space }.run(MAX_FRAMES as u32 / FRAMES_PER_ROUND);
-    thread.trail.id = thread.stack.head.id;
+    thread.last_walk.id = thread.stack.head.id;
     if thread.stack.head.end == End::DepthLimit as u16 {
-        thread.trail.space = 0;
+        thread.last_walk.space = 0;
     }
 }
 
@@ -65,7 +67,7 @@ fn walk_and_send(thread: &mut Thread, cookie: Cookie) -> u8 {
     let mut python = python::Thread::current(head.header);
     let is_alone = cookie.has(Cookie::PYTHON_ALONE) && python.as_mut().is_some_and(|it| it.0.lives_in_python());
     if is_alone {
-        (head.id, head.frame_count, head.end, thread.trail.space) = (space, 0, End::Complete as u16, 0);
+        (head.id, head.frame_count, head.end, thread.last_walk.space) = (space, 0, End::Complete as u16, 0);
     } else {
         if cookie.has(Cookie::PYTHON_ALONE) {
             let at = head.resume.sp.wrapping_sub(RETURN_ADDRESS_BYTES);
@@ -134,14 +136,14 @@ impl Walk<'_> {
         let (frame, index) = (thread.stack.head.resume, thread.stack.head.frame_count);
         let at = kernel::opaque(index.into()) as usize % MAX_FRAMES;
         thread.stack.frames[at] = frame.pc;
-        let words = frame.sp.wrapping_sub(thread.trail.sp) / 8;
-        thread.trail.words[at] = words as u16;
+        let words = frame.sp.wrapping_sub(thread.last_walk.sp) / 8;
+        thread.last_walk.words[at] = words as u16;
         thread.stack.head.frame_count = index + 1;
         thread.stack.head.id = mix(thread.stack.head.id, frame.pc);
         let (key, bucket) = RuleBucket::locate(self.space, frame.pc);
         let rule = RULES.get(bucket).and_then(|bucket| bucket.find(key)).unwrap_or(Rule::stop(End::Miss));
         if words > u16::MAX.into() || !rule.has_fixed_size() {
-            thread.trail.space = 0;
+            thread.last_walk.space = 0;
         }
         match rule.step(frame, thread) {
             Ok(caller) => {
@@ -152,7 +154,7 @@ impl Walk<'_> {
                 thread.stack.head.end = end as u16;
                 // Any other end depends on more than the frames.
                 if rule != Rule::stop(End::Complete) {
-                    thread.trail.space = 0;
+                    thread.last_walk.space = 0;
                 }
                 false
             }
@@ -168,7 +170,8 @@ impl Thread {
     }
 }
 
-/// One read serves several frames. It stops at the end of the page, since the next one may be missing.
+/// The window is a cached piece of the stack, so that one read serves several frames. A read stops at the end of the
+/// page, since the next one may be missing.
 impl StackMemory for Thread {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
@@ -196,7 +199,8 @@ once!(fn restore_in_window(words: &mut Window, address: u64, open: &[OpenCall; M
 once!(fn restore_in_chunk(words: &mut [u64; CHUNK_BYTES / 8], address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) = restore);
 
 /// The kernel has replaced the return address of each open call with its trampoline. This puts the real ones into a
-/// piece of the stack that was read from `address`; of a chain of tail calls, the outermost has it.
+/// piece of the stack that was read from `address`; of a chain of tail calls, the outermost has it. See
+/// `prepare_uretprobe` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 #[inline(always)]
 fn restore<const N: usize>(words: &mut [u64; N], address: u64, open: &[OpenCall; MAX_OPEN], depth: u64) {
     let mut restored = 0;

@@ -1,4 +1,4 @@
-//! The state that is kept of each thread, and where it is found.
+//! Keeps each thread's state. It is in an array indexed by the thread's id, or on a collision in a hash table.
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
@@ -13,9 +13,9 @@ use gputrace_ebpf::{
     unwind::PAGE_BYTES,
 };
 
-use crate::{kernel, once::once, repeat::Trail};
+use crate::{kernel, once::once, repeat::LastWalk};
 
-/// Calls that can be open at once on one thread. Deeper ones are counted as lost.
+/// The most calls that can be open at once on one thread. Deeper ones are counted as lost.
 pub const MAX_OPEN: usize = 8;
 
 /// A piece of the target's memory. Starting a read costs more than copying a page.
@@ -23,7 +23,7 @@ pub type Window = [u64; PAGE_BYTES as usize / 8];
 
 #[repr(C)]
 pub struct Thread {
-    /// First, where user space looks for it.
+    /// This must come first, where user space reads it.
     pub watch: Watch,
     pub depth: u64,
     /// Nonzero if the call at `depth` has returned, and waits to be sent with the one around it.
@@ -35,27 +35,27 @@ pub struct Thread {
     /// For each open call, its families and those of the calls around it.
     pub families: [u8; MAX_OPEN],
     pub open: [OpenCall; MAX_OPEN],
-    pub trail: Trail,
+    pub last_walk: LastWalk,
     /// Where the piece of the user stack lies that the walk read last.
     pub window_address: u64,
     pub window_bytes: u64,
     /// After the walk, it holds the arguments of the call.
     pub window: Window,
-    /// Last, since its end is hardly ever written, and shares a cache line with the next thread's state.
+    /// This comes last, since its end is hardly ever written, and shares a cache line with the next thread's state.
     pub stack: Stack,
 }
 
 #[repr(C)]
-struct Seat {
-    /// The thread that has it, or 0. Others look at it.
+struct Slot {
+    /// The id of the thread that has the slot, or 0. Other threads read this field too.
     owner: u64,
     thread: Thread,
 }
 
-const _: () = assert!(size_of::<Seat>() <= MAX_THREAD_BYTES);
+const _: () = assert!(size_of::<Slot>() <= MAX_THREAD_BYTES);
 
 #[map]
-static SEATED: Array<Seat> = Array::with_max_entries(SEATS, 0);
+static THREAD_SLOTS: Array<Slot> = Array::with_max_entries(SEATS, 0);
 #[map]
 static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
 /// The value that a new thread's state is copied from: it is too large for the program's stack.
@@ -66,13 +66,15 @@ static BLANK_THREAD: Array<Thread> = Array::with_max_entries(1, 0);
 #[inline(always)]
 pub fn find(id: u32) -> Option<&'static mut Thread> {
     // SAFETY: only a thread's own probes use or remove its state, and they do not interrupt each other.
-    unsafe { seat_of(id).map(|seat| &raw mut (*seat).thread).or_else(|| THREADS.get_ptr_mut(id)).map(|it| &mut *it) }
+    unsafe { slot_of(id).map(|slot| &raw mut (*slot).thread).or_else(|| THREADS.get_ptr_mut(id)).map(|it| &mut *it) }
 }
 
 #[inline(always)]
-fn seat_of(id: u32) -> Option<*mut Seat> {
+fn slot_of(id: u32) -> Option<*mut Slot> {
     // SAFETY: a field of a map value.
-    SEATED.get_ptr_mut(id % SEATS).filter(|seat| unsafe { (&raw const (**seat).owner).read_volatile() } == id.into())
+    THREAD_SLOTS
+        .get_ptr_mut(id % SEATS)
+        .filter(|slot| unsafe { (&raw const (**slot).owner).read_volatile() } == id.into())
 }
 
 /// As [`find`], with a blank state for a thread that has none, if there is room.
@@ -84,19 +86,19 @@ pub fn find_or_add(id: u32) -> Option<&'static mut Thread> {
     })
 }
 
-once!(fn add_thread(id: u64) = seat_or_insert);
+once!(fn add_thread(id: u64) = claim_slot_or_insert);
 
 #[inline(always)]
-fn seat_or_insert(id: u64) {
-    let (Some(seat), Some(blank)) = (SEATED.get_ptr_mut(id as u32 % SEATS), BLANK_THREAD.get(0)) else { return };
+fn claim_slot_or_insert(id: u64) {
+    let (Some(slot), Some(blank)) = (THREAD_SLOTS.get_ptr_mut(id as u32 % SEATS), BLANK_THREAD.get(0)) else { return };
     // SAFETY: a field of a map value.
-    if unsafe { kernel::claim(&raw mut (*seat).owner, id) } {
+    if unsafe { kernel::claim(&raw mut (*slot).owner, id) } {
         // SAFETY: it is this thread's alone now.
-        let thread = unsafe { &mut (*seat).thread };
+        let thread = unsafe { &mut (*slot).thread };
         // The rest is written before it is read.
         (thread.watch, thread.open[0].record.header) = (Zeroable::zeroed(), Zeroable::zeroed());
         (thread.depth, thread.is_held, thread.map_start_ns, thread.last_sent) = (0, 0, 0, 0);
-        thread.trail.space = 0;
+        thread.last_walk.space = 0;
         return;
     }
     let _ = THREADS.insert(id as u32, blank, BPF_NOEXIST.into());
@@ -104,9 +106,9 @@ fn seat_or_insert(id: u64) {
 
 #[inline(always)]
 pub fn forget(id: u32) {
-    match seat_of(id) {
+    match slot_of(id) {
         // SAFETY: a field of a map value.
-        Some(seat) => unsafe { (&raw mut (*seat).owner).write_volatile(0) },
+        Some(slot) => unsafe { (&raw mut (*slot).owner).write_volatile(0) },
         None => _ = THREADS.remove(id),
     }
 }

@@ -1,4 +1,4 @@
-//! What user space may see of a thread while it runs: its name, its open CUDA call, and whether a wait sleeps.
+//! Publishes what user space may see of a running thread: its name, its open CUDA call, and how long its waits sleep.
 
 use aya_ebpf::helpers::generated::bpf_get_current_comm;
 use gputrace_ebpf::{
@@ -23,7 +23,7 @@ pub fn introduce(thread: &mut Thread, process: u16) {
     introduce_thread(thread, process.into());
 }
 
-/// If there is no room, the thread's next call tries again.
+/// Sends the thread's name, on its first call. If there is no room, its next call tries again.
 #[inline(always)]
 fn send_name(thread: &mut Thread, process: u64) {
     let (task, process) = (kernel::current_task(), process as u16);
@@ -41,7 +41,7 @@ fn send_name(thread: &mut Thread, process: u64) {
     thread.watch.introduced = sent.is_some().into();
 }
 
-/// Notes an outermost CUDA call, but for its start, which is written last.
+/// Notes an outermost CUDA call. The caller writes its start time afterwards, which marks it as open.
 #[inline(always)]
 pub fn enter(watch: &mut Watch, cookie: Cookie, call: &Call, sp: u64, bp: u64) {
     (watch.sp, watch.bp, watch.stack, watch.row) = (sp, bp, call.stack, cookie.row());
@@ -50,7 +50,8 @@ pub fn enter(watch: &mut Watch, cookie: Cookie, call: &Call, sp: u64, bp: u64) {
     }
 }
 
-/// The return address of a task's open call. The kernel keeps it, so the call need not pay for reading it.
+/// The return address of a task's open call. The kernel keeps it, so the call need not pay for reading it. See
+/// `prepare_uretprobe` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 #[inline(always)]
 pub fn caller(task: u64, sp: u64) -> Option<u64> {
     /// The kernel's `MAX_URETPROBE_DEPTH`.
@@ -66,7 +67,7 @@ pub fn caller(task: u64, sp: u64) -> Option<u64> {
     None
 }
 
-/// The call at `depth` is over.
+/// Marks the watched call as over, if it is the one at `depth`.
 #[inline(always)]
 pub fn close(watch: &mut Watch, depth: u64) {
     if u64::from(watch.depth) == depth {
@@ -88,9 +89,15 @@ pub fn send_wait(watch: &mut Watch, call: &Call) {
     });
 }
 
+/// Reads how long the thread has been off the CPU.
+///
 /// The scheduler brings a thread's CPU time up to date only once a tick, and notes when it did. The difference of the
-/// two is exact at any moment: it grows only while the thread is off the CPU. That note is on a clock that leaves out
-/// each CPU's interrupts and stolen time, so they are added back, for a thread that wakes on another CPU.
+/// two is exact at any moment: it grows only while the thread is off the CPU. See `update_curr_se` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/sched/fair.c>.
+///
+/// That note is on a clock that leaves out each CPU's interrupts and stolen time, so they are added back, for a thread
+/// that wakes on another CPU. See `update_rq_clock_task` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/sched/core.c>.
 #[inline(always)]
 fn take_clocks(watch: &mut Watch) {
     let task = kernel::current_task();

@@ -40,8 +40,8 @@ pub trait Decode {
     /// The address and the target of each direct jump, conditional or not.
     fn jumps(function: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)>;
 
-    /// Why a function's entry and exits cannot have probes. One in the middle of an instruction would corrupt it, so
-    /// all of the function must decode.
+    /// Checks that a function's entry and exits can have probes, or says why not. A probe in the middle of an
+    /// instruction would corrupt it, so all of the function must decode.
     fn check_region(function: &[u8], address: u64) -> Result<(), &'static str>;
 
     /// The address of each jump that may leave a function, and its target, which is 0 if it is indirect.
@@ -53,8 +53,8 @@ pub trait Decode {
     /// The constants that a function loads, and those that it passes to its calls.
     fn constants(function: &[u8], address: u64) -> Constants;
 
-    /// The length of a short function that has no unwind information. It ends at the first return that none
-    /// of its own jumps passes over.
+    /// Finds the length of a short function that has no unwind information. It ends at the first return that none of
+    /// its own jumps passes over.
     fn extent(code: &[u8], address: u64) -> Option<u64> {
         const MAX_BYTES: usize = 512;
         let mut farthest = address;
@@ -93,7 +93,7 @@ impl Obstacle {
 /// An instruction that bears on where a function goes, or on which code it refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// A return, which is at this address.
+    /// A return instruction, with its own address.
     Return(u64),
     Jump(u64),
     Call(u64),

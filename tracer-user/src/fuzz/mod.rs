@@ -1,6 +1,6 @@
-//! Feeds damaged input to the parsers. As tests they get a few seeded cases; `cargo xtask fuzz` gives them many.
+//! Fuzzes the parsers with damaged input. As tests they get a few seeded cases; `cargo xtask fuzz` gives them many.
 //!
-//! A case fails if it panics, overflows or takes too long. Its number alone makes it again.
+//! A case fails if it panics, overflows or takes too long. Its number is its seed, so it can be run again alone.
 
 mod mutate;
 mod targets;
@@ -19,7 +19,7 @@ use self::mutate::{Mutation, Random};
 /// Every case takes milliseconds, unless it has found a loop.
 const CASE_LIMIT: Duration = Duration::from_secs(60);
 
-/// Runs `parse` on each sample as it is, and then on mutations. It returns whether it could use its input.
+/// Runs `parse` on each sample as it is, and then on mutations. `parse` returns whether it could use its input.
 fn fuzz(name: &str, quick_cases: u64, samples: &[Vec<u8>], mutate: Mutation, parse: fn(&[u8]) -> bool) {
     assert!(samples.iter().all(|sample| parse(sample)), "a sample of {name} is refused, so its mutations test little");
     let setting = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
@@ -35,7 +35,7 @@ fn fuzz(name: &str, quick_cases: u64, samples: &[Vec<u8>], mutate: Mutation, par
                     Ok(next) => case = next,
                     Err(RecvTimeoutError::Disconnected) => return,
                     Err(RecvTimeoutError::Timeout) => {
-                        // Past the test harness, which would keep it to itself.
+                        // `eprintln!` would be captured by the test harness, and lost in the abort.
                         let _ = writeln!(io::stderr(), "A case of {name} does not end. {}", again(case));
                         process::abort();
                     }

@@ -1,4 +1,4 @@
-//! A test for each parser: its samples, and all that gputrace does with such input.
+//! A fuzz test for each parser. It gives the valid samples, and runs everything that gputrace does with such input.
 
 use std::{
     fs::{self, File},
@@ -45,7 +45,7 @@ fn library(flags: &[&str]) -> Vec<u8> {
     fs::read(dir.path().join("a.out")).unwrap()
 }
 
-/// Headers, symbols, code, unwind tables, debug information, and CPython's type objects.
+/// Covers headers, symbols, code, unwind tables, debug information, and CPython's type objects.
 #[test]
 fn elf() {
     let samples =
@@ -67,7 +67,7 @@ fn elf() {
     });
 }
 
-/// An object as a JIT compiler registers it: not yet relocated, and with an address for its code.
+/// The sample is an object as a JIT compiler registers it: not yet relocated, and with an address for its code.
 #[test]
 fn jit_object() {
     const CODE: u64 = 0x7f00_0000_0000;
@@ -84,7 +84,7 @@ fn jit_object() {
     });
 }
 
-/// A code object, and then the one object that stands for its name, its file and its line table.
+/// The sample is a code object, followed by one object that serves as its name, its file and its line table.
 #[test]
 fn python_code() {
     const CODE_BYTES: usize = size_of::<gputrace_ebpf::python::Code>();
@@ -100,7 +100,7 @@ fn python_code() {
     });
 }
 
-/// Cubins, alone and in fat binaries with each kind of compression.
+/// The samples are cubins, alone and in fat binaries with each kind of compression.
 #[test]
 fn cubin() {
     fuzz("cubin", 2000, &fatbin::tests::images(), mutate::bytes, |bytes| {
@@ -131,7 +131,7 @@ fn suppressions() {
     });
 }
 
-/// What a block holds, under a right checksum, through every report and export.
+/// Damages the contents of a block but keeps its checksum right, and then writes every report and export.
 #[test]
 fn capture() {
     let recordings = [fixture::training(3), fixture::scanned()];

@@ -1,4 +1,5 @@
-//! Measures what a probe costs here, by putting the real programs on functions of gputrace's own.
+//! Measures what a probe costs on this machine, by attaching the real BPF programs to three of gputrace's own
+//! functions.
 
 use std::hint::black_box;
 
@@ -19,19 +20,20 @@ use crate::{
 /// The process number of the calibration, which no traced process has.
 pub const CALIBRATION: ProcessId = ProcessId(MAX_PROCESSES as u16 - 1);
 const ROUNDS: usize = 15;
-/// Few enough for the smallest buffer.
+/// The calls in one round. Their records must fit in the smallest ring buffer.
 const CALLS: u64 = 40;
 
 /// Nanoseconds that tracing adds to one call, measured with the real programs on gputrace itself. Stack walks are extra.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProbeCost {
-    /// An entry probe alone, on an instruction that the kernel emulates.
+    /// The cost of an entry probe alone, on an instruction that the kernel emulates.
     pub entry_ns: u64,
-    /// That and a return probe. `None` if return probes are not safe in gputrace's own process.
+    /// The cost of an entry probe and a return probe. It is `None` if return probes are not safe in gputrace's own
+    /// process.
     pub call_ns: Option<u64>,
     /// The part of `call_ns` that falls between the two timestamps, and so is in every latency.
     pub inside_ns: Option<u64>,
-    /// Added to each of these where the kernel single-steps the instruction.
+    /// What is added to each of these costs where the kernel single-steps the instruction.
     pub step_ns: u64,
 }
 
@@ -74,7 +76,7 @@ fn measure(subject: Subject, ring: &mut Ring) -> Result<(u64, u64)> {
         costs.push((thread_cpu_ns() - start) / CALLS);
         while let Some(bytes) = ring.next() {
             let call: Call = record::read(&bytes);
-            // A thread's first call also brings word of the thread.
+            // A thread's first call also sends a record with the thread's name.
             if call.header.kind == record::kind::CALL {
                 latencies.push(call.end_ns - call.start_ns);
             }

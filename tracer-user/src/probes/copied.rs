@@ -1,8 +1,9 @@
-//! Recognises code that moves a program's text, as to huge pages.
+//! Recognises programs that copy their own text elsewhere, as some do to put it on huge pages.
 //!
-//! The copy has the breakpoints of any probes in it. The kernel finds a probe by file and offset, so it does not know
-//! those for its own, and the first that is reached ends the process with SIGTRAP. Nothing can repair that in time, so
-//! such text gets no probes in the first place.
+//! The copy contains the breakpoints of any probes. The kernel finds a probe by file and offset, so it does not
+//! recognise those, and the first that is hit ends the process with SIGTRAP. Nothing can repair that in time, so such
+//! text gets no probes at all. See `handle_swbp` in
+//! <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 
 use std::ops::Range;
 
@@ -79,7 +80,7 @@ pub(crate) fn calls_remap_text(elf: &Elf) -> bool {
     executable.iter().any(|one| replacing.iter().any(|other| one.abs_diff(*other) <= NEARBY_BYTES))
 }
 
-/// The addresses that may hold a call to one of the functions: directly, through its stub, or through its slot.
+/// The addresses that may hold a call to one of the functions: directly, through its PLT stub, or through its GOT slot.
 fn possible_calls(elf: &Elf) -> Vec<(u64, Function)> {
     let slots: Vec<_> = elf.bound_slots().filter_map(|(slot, name)| Some((slot, Function::named(name)?))).collect();
     let in_slot = |wanted: u64| slots.iter().find(|(slot, _)| *slot == wanted).map(|(_, function)| *function);

@@ -1,4 +1,4 @@
-//! The probes of one process.
+//! Attaches the probes of one process, file by file, and keeps their links.
 
 use std::{ops::Range, sync::Arc};
 
@@ -26,7 +26,7 @@ pub struct Coverage {
     hazard: Option<Hazard>,
     /// The files that have probes. Holding each keeps its inode number from being reused.
     files: FxHashMap<FileId, Arc<Elf>>,
-    /// With the work that they serve, if it can be shed.
+    /// Each set of links is paired with the optional work that it serves, if `--max-overhead` can drop it.
     links: Vec<(Option<Optional>, Links)>,
     returns: Vec<Revocable>,
     /// Every address that has a probe, by file.
@@ -54,7 +54,7 @@ impl Coverage {
         tracer.options.entry_only || self.hazard.is_some()
     }
 
-    /// Gives up return probes for good, and with them every probe. The files must be covered again.
+    /// Switches the process to entry probes for good. It returns all its links, so each file must be covered again.
     pub fn avoid(&mut self, hazard: Hazard) -> Links {
         self.hazard = Some(hazard);
         self.take_links()
@@ -72,7 +72,7 @@ impl Coverage {
         self.files.contains_key(&elf.id)
     }
 
-    /// Counts a file as dealt with.
+    /// Marks a file as covered without probing it.
     pub fn pass_over(&mut self, elf: &Arc<Elf>) {
         self.files.insert(elf.id, elf.clone());
     }
@@ -122,7 +122,7 @@ impl Coverage {
         Ok(())
     }
 
-    /// Gives up the probes that serve a part of the work.
+    /// Removes the probes that serve one kind of optional work, and returns their links.
     pub fn shed(&mut self, part: Optional) -> Links {
         for (_, points) in &mut self.points {
             points.retain(|(_, cookie)| Optional::of_probe(*cookie) != Some(part));
@@ -130,8 +130,10 @@ impl Coverage {
         self.links.extract_if(.., |(of, _)| *of == Some(part)).map(|(_, links)| links).collect()
     }
 
-    /// A forked child inherits the breakpoints, and traps on them for nothing. Whenever a probe on an address is
-    /// detached, the kernel clears that address in every process that no probe is for. So dropping these does.
+    /// Attaches an empty program to every probed address. Dropping the result removes the breakpoints that unprobed
+    /// children have inherited, because whenever a probe is detached, the kernel clears its address in every process
+    /// that no probe is for. See `register_for_each_vma` in
+    /// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
     pub fn decoys(&self, tracer: &mut Tracer) -> Links {
         let mut links = Links::default();
         for (elf, points) in &self.points {
@@ -144,7 +146,7 @@ impl Coverage {
     pub fn probed<'a>(&self, tracer: &Tracer, plan: &'a ProbePlan) -> impl Iterator<Item = &'a Site> + use<'a> {
         // Without return probes, a jump from a forwarder cannot be told from a second call.
         let entry_only = self.is_entry_only(tracer);
-        // Nor can a heap ledger be kept, so its traps would be paid for nothing. NVTX's calls nest too.
+        // Heap blocks cannot be tracked without them either, nor can nested NVTX calls be recognised.
         let is_useless = move |site: &Site| {
             entry_only
                 && (site.row.is_forwarder() || site.row.plan.family & (family::HEAP | family::NEW | family::NVTX) != 0)
@@ -170,7 +172,8 @@ impl Coverage {
         let first_stack = tracer.options.stacks == StackPolicy::Alloc
             && (row.kind, row.destination) == (Kind::Launch, Some(Destination::Stream));
         let entry_only = self.is_entry_only(tracer) || !row.needs_return();
-        // To name a kernel, to tell a nested call, or to see past the trampoline when a host call is made inside it.
+        // The return address is needed to name a kernel, to recognise a nested call, or to unwind a host call through
+        // an open CUDA call, whose return address on the stack is the kernel's trampoline.
         let caller = match (row.layer, entry_only) {
             (Layer::Host, true) => false,
             (_, true) => true,
@@ -201,13 +204,13 @@ impl Coverage {
         tracer.maps.control(self.id, control)
     }
 
-    /// Calls that are open still record their return.
+    /// Stops the probes recording new calls. Calls that are open still record their return.
     pub fn switch_off(&self, tracer: &mut Tracer) {
         // If this fails the probes record on, until they are detached.
         let _ = tracer.maps.control(self.id, ProcessControl::default());
     }
 
-    /// Gives up its probes, and forgets the files that had them.
+    /// Returns all its links, and forgets which files had probes.
     pub fn take_links(&mut self) -> Links {
         (self.files, self.points) = Default::default();
         let returns = self.returns.drain(..).map(|returns| returns.take());

@@ -7,7 +7,7 @@ use crate::{
     symbols::{self, Elf},
 };
 
-/// Functions and split-off parts that are followed from one function. Real ones have a handful.
+/// The most functions and split-off parts that are followed from one function. Real ones have a handful.
 const MAX_PARTS: usize = 32;
 const MAX_PART_BYTES: usize = 1 << 20;
 
@@ -49,7 +49,7 @@ pub fn implementations(elf: &Elf, address: u64) -> BTreeSet<u64> {
     found
 }
 
-/// Shows `visit` the steps of a function, and of each function that holds an address which `visit` returns. Returns
+/// Passes `visit` the steps of a function, and of each function that holds an address which `visit` returns. Returns
 /// whether all of those could be read.
 fn walk(elf: &Elf, address: u64, mut visit: impl FnMut(Step) -> Option<u64>) -> bool {
     let (mut pending, mut seen, mut whole) = (vec![address], Vec::<std::ops::Range<u64>>::new(), true);
@@ -70,9 +70,9 @@ fn walk(elf: &Elf, address: u64, mut visit: impl FnMut(Step) -> Option<u64>) -> 
     whole
 }
 
-/// A library jumps to its own exported functions through its linkage table. This gives the jump's real target.
+/// A library jumps to its own exported functions through its PLT. This gives the real target of such a jump.
 fn past_linkage(elf: &Elf, step: Step) -> Step {
-    /// An entry of the table starts with its jump, or with `endbr64` and then its jump.
+    /// A PLT entry starts with its jump, or with `endbr64` and then its jump.
     const ENTRY_BYTES: u64 = 11;
     let first = match step {
         Step::Jump(target) => Native::steps(elf.bytes_in(&(target..target.saturating_add(ENTRY_BYTES))), target).next(),

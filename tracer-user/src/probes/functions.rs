@@ -17,14 +17,16 @@ use crate::{
     target::ProcessId,
 };
 
-/// Functions of one file that are probed. A template can have any number of instances.
+/// The most functions that are probed in one file. A template can have any number of instances.
 const MAX_FUNCTIONS: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct RegionFunctions {
-    /// By address: the [`Edge`]s that happen there, and the number of the name whose entry it is.
+    /// For each address, the bits of the [`Edge`]s that happen there, and for an entry the index of its `--region`
+    /// name.
     points: BTreeMap<u64, (u8, u16)>,
-    /// The numbers of the names that the file has, each with why some function of that name has no probes.
+    /// The indices of the `--region` names that the file has, each with the reason if a function of that name has no
+    /// probes.
     pub found: BTreeMap<u16, Option<&'static str>>,
 }
 
@@ -74,7 +76,7 @@ impl RegionFunctions {
         self.points.is_empty()
     }
 
-    /// Entries come last: one whose exit had no probe yet would seem to end unseen.
+    /// The probes to attach. Entries come last, since a call whose exit had no probe yet would never be seen to end.
     pub fn points(&self, process: ProcessId) -> Vec<Point> {
         let mut points: Vec<_> = self.points.iter().collect();
         points.sort_by_key(|(_, (edges, _))| edges & Edge::ENTERED);

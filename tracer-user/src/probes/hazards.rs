@@ -1,4 +1,4 @@
-//! The cases in which a return probe could kill a process.
+//! Detects the processes in which a return probe is unsafe. They get entry probes only.
 
 use super::{
     Kernel, Options,
@@ -39,12 +39,12 @@ impl Hazard {
         }
     }
 
-    /// Whether a file's survey could find one.
+    /// Whether a file could contain a hazard at all. It is cheap, and true only of executables and of Go code.
     pub fn may_be_in(elf: &Elf) -> bool {
         elf.has_go_code || elf.segment_address(object::elf::PT_INTERP).is_some()
     }
 
-    /// Hazards in a file's code. `has_cuda` says that it has CUDA functions of its own.
+    /// Finds a hazard in a file's code. `has_cuda` says that the file defines CUDA functions itself.
     pub(super) fn of_file(elf: &Elf, has_cuda: bool, options: &Options) -> Option<Self> {
         if elf.has_go_code {
             return Some(Self::Go);
@@ -64,13 +64,14 @@ impl Hazard {
         (imports(b"pthread_cancel") && imports(b"_Unwind_Resume")).then_some(Self::Cancellation)
     }
 
-    /// Hazards in how the process is confined.
+    /// Finds a hazard in how the process is confined: a seccomp filter or a shadow stack.
     pub fn of_confinement(process: &Process, kernel: &Kernel) -> Option<Self> {
         if kernel.has_uretprobe_call && uretprobe_call_is_exempt() {
             return None;
         }
         let confinement = process.confinement();
-        // The system call was added so that return probes could keep shadow stacks right.
+        // A kernel that has the system call also updates the shadow stack. See `arch_uretprobe_hijack_return_addr` in
+        // <https://github.com/gregkh/linux/blob/v6.12.122/arch/x86/kernel/uprobes.c>.
         if kernel.has_uretprobe_call {
             confinement.seccomp.then_some(Self::Seccomp)
         } else {

@@ -29,19 +29,19 @@ use crate::{
     target::{Pid, Ptracer, find, proc_file},
 };
 
-/// Several for each of the processes that a run can trace.
+/// The size of each list. It allows several entries for each process that a run can trace.
 const MAX_ENTRIES: usize = 1 << 15;
 /// How often the holder looks whether the debuggers have left.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The processes that carry breakpoints.
+/// The carriers, which are the processes that have our breakpoints in their memory, whether set there or inherited.
 static CARRIERS: SharedList = SharedList(OnceLock::new());
-/// The debuggers of those, once forks are no longer followed. One that follows a fork takes the bytes that it has saved
-/// along to the child.
+/// The carriers' debuggers, which are listed once gputrace no longer follows forks. A debugger that follows a fork
+/// takes the bytes that it has saved along to the child.
 static DEBUGGERS: SharedList = SharedList(OnceLock::new());
 
-/// Processes, each with the PID that the probes in question were set for, in memory that gputrace shares with the
-/// holder. An entry has that owner in its high half, and the list ends at the first 0. Only one thread may add to it.
+/// A list of processes, in memory that gputrace shares with the holder. The high half of an entry is its owner, which
+/// is the PID that the probes were attached for. The list ends at the first 0. Only one thread may add to it.
 struct SharedList(OnceLock<&'static [AtomicU64]>);
 
 impl SharedList {
@@ -90,14 +90,16 @@ pub(crate) fn note_fork(parent: Pid, child: Pid) {
     owners.into_iter().for_each(|owner| add_carrier(owner, child));
 }
 
-/// For when forks are no longer noted. From here on, whatever the carriers' debuggers trace is taken for a carrier.
+/// Lists the carriers' debuggers, for when forks are no longer followed. From here on, any process that they trace
+/// counts as a carrier.
 pub(crate) fn note_debuggers() {
     for (_, owner, carrier) in CARRIERS.entries() {
         Ptracer::of(carrier).into_iter().for_each(|debugger| DEBUGGERS.add(owner, debugger.pid));
     }
 }
 
-/// A process that may have copied the breakpoints of the probes for `owner`, or of any probes, and the one it traces.
+/// Finds a debugger that may have copied the breakpoints of `owner`'s probes, or of any if that is `None`. Returns it
+/// with the process that it traces.
 pub(crate) fn ptracer(owner: Option<Pid>) -> Option<(Ptracer, Pid)> {
     let with_ptracer = |pid: Pid| Some((Ptracer::of(pid)?, pid));
     CARRIERS.of(owner).find_map(with_ptracer).or_else(|| {
@@ -131,7 +133,8 @@ fn hold(close: fn(RawFd)) {
     }
 }
 
-/// In the order in which they are closed. A link takes tens of milliseconds, so pipes, locks and ports go first.
+/// The kinds of descriptor, in the order in which they are closed. A link takes tens of milliseconds, so pipes, locks
+/// and ports go first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Descriptor {
     Plain,

@@ -13,9 +13,9 @@ const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub layout: KernelLayout,
-    /// Without it, a wait's time asleep is unknown.
+    /// The scheduler's struct offsets. Without them, it is unknown how long a waiting thread slept.
     pub scheduler: Option<SchedulerLayout>,
-    /// Return probes come back through a system call, as they do from Linux 6.11.
+    /// Whether return probes enter the kernel through a system call, as they do from Linux 6.11.
     pub has_uretprobe_call: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Attached probes, and their removal.
+//! Owns the BPF links of attached probes, and closes them in parallel.
 
 use std::{os::fd::OwnedFd, sync::Mutex, thread};
 
@@ -7,14 +7,15 @@ use aya::programs::uprobe::UProbeLink;
 use super::holder;
 use crate::{mutex::lock, target::Pid};
 
-/// Closing a link waits for the kernel's grace periods, and several can wait for the same one.
+/// Closing a link waits for an RCU grace period, and several threads can wait for the same one. See
+/// `uprobe_unregister_sync` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 const DETACH_THREADS: usize = 32;
 
 /// The links that were dropped while a debugger was attached. If gputrace exits first, the holder closes them.
 static PARKED: Mutex<Vec<Link>> = Mutex::new(Vec::new());
 
-/// Attached probes. Dropping it detaches them, and so does gputrace's death, unless a debugger is attached: see
-/// `holder.rs`.
+/// A set of attached probes. Dropping it detaches them, and so does gputrace's death, unless a debugger is attached:
+/// see `holder.rs`.
 #[derive(Default)]
 pub struct Links(Vec<Link>);
 
@@ -89,7 +90,7 @@ impl Drop for Links {
         let links = Mutex::new(std::mem::take(&mut self.0));
         let close_all = || std::iter::from_fn(|| lock(&links).pop()).for_each(Link::close);
         thread::scope(|scope| {
-            // If there is no thread to be had, this one does it all.
+            // If no thread can be started, this one closes them all.
             (0..helpers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, close_all)));
             close_all();
         });

@@ -75,7 +75,8 @@ impl Maps {
         Ok(self.processes.set(process.0.into(), Shared(control), 0)?)
     }
 
-    /// Has a process's Python frames read. The switch is set last, so that no program uses half a layout.
+    /// Tells the programs to read a process's Python frames. `runtime` switches that on, so it is written last, and no
+    /// program sees half a layout.
     pub fn set_interpreter(&mut self, process: ProcessId, interpreter: Interpreter) -> Result<()> {
         self.interpreters.set(process.0.into(), Shared(Interpreter { runtime: 0, ..interpreter }), 0)?;
         Ok(self.interpreters.set(process.0.into(), Shared(interpreter), 0)?)
@@ -85,19 +86,19 @@ impl Maps {
         let _ = self.interpreters.set(process.0.into(), Shared(bytemuck::Zeroable::zeroed()), 0);
     }
 
-    /// Has the execs and forks of a PID reported.
+    /// Tells the programs to report the execs, forks and exit of a PID.
     pub fn watch(&mut self, pid: Pid, process: ProcessId) -> Result<()> {
         Ok(self.pids.insert(pid.0, u32::from(process.0), 0)?)
     }
 
-    /// The PID may be another process's by now, and is then left alone.
+    /// Undoes [`Self::watch`], unless the PID belongs to another process by now.
     pub fn unwatch(&mut self, pid: Pid, process: ProcessId) {
         if self.pids.get(&pid.0, 0).is_ok_and(|number| number == u32::from(process.0)) {
             let _ = self.pids.remove(&pid.0);
         }
     }
 
-    /// Makes a number ready for a process, whoever had it before. Returns its first generation.
+    /// Resets the maps' entries for a process id that may have been used before. Returns its new generation.
     pub fn renew(&mut self, process: ProcessId) -> u32 {
         let generation = self.generation(process) + 1;
         let _ = self.generations.set(process.0.into(), u64::from(generation), 0);
@@ -120,7 +121,7 @@ impl Maps {
         others.into_iter().for_each(|child| self.forget_newborn(child));
     }
 
-    /// Its PID in the initial namespace, once it has made a call.
+    /// The process's PID in the initial namespace, which is known once it has made a call.
     pub fn host_pid(&self, process: ProcessId) -> Option<Pid> {
         self.host_pids.get(&process.0.into(), 0).ok().filter(|pid| *pid != 0).map(Pid)
     }
@@ -135,7 +136,7 @@ impl Maps {
         self.moving.get(&process.0.into(), 0).is_ok_and(|count| count != 0)
     }
 
-    /// Teaches the programs a rule. If that fails, they send copies of the stack instead.
+    /// Adds an unwind rule to the programs' table. If that fails, they go on sending copies of the stack instead.
     pub fn install_rule(&mut self, process: ProcessId, generation: u32, pc: u64, rule: Rule) {
         let (key, index) = RuleBucket::locate(space_key(self.seed, process.0, generation), pc);
         if let Ok(mut bucket) = self.rules.get(&index, 0)
@@ -151,7 +152,8 @@ impl Maps {
         self.spent.iter().flatten().map(|(thread, spent)| (thread, spent.0))
     }
 
-    /// If this fails the probes record on, until they are detached.
+    /// Tells the programs which optional work to skip. If this fails, the probes go on recording until they are
+    /// detached.
     pub(super) fn set_shed(&mut self, bits: u64) {
         let _ = self.shed.set(0, bits, 0);
     }

@@ -65,7 +65,8 @@ impl Loader {
 /// Whether the kernel has multi links that follow every thread of a process. Neither attempt can succeed.
 ///
 /// A kernel with multi links gets as far as refusing a directory. The first ones followed one thread only; the fix for
-/// that also began to refuse a negative PID before looking at the file.
+/// that also began to refuse a negative PID before looking at the file. See `bpf_uprobe_multi_link_attach` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
 pub fn is_supported(program: BorrowedFd) -> bool {
     let error = |pid| bpf::link_uprobes(program, Path::new("/"), pid, &[0], &[0], false).err()?.raw_os_error();
     error(std::process::id()) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)

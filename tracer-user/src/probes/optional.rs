@@ -1,4 +1,4 @@
-//! The work that `--max-overhead` can give up.
+//! The kinds of tracing that `--max-overhead` can shed, which is to switch them off for the rest of the run.
 
 use gputrace_ebpf::{control::Cookie, meter::STACKS, plan::family};
 use serde::{Deserialize, Serialize};
@@ -12,13 +12,13 @@ use super::{
 #[serde(rename_all = "snake_case")]
 pub enum Optional {
     HostCopies,
-    /// With the anonymous mappings.
+    /// Heap calls, and anonymous mappings with them.
     Heap,
     Stacks,
 }
 
 impl Optional {
-    /// In the order in which they are shed.
+    /// Every kind, in the order in which they are shed.
     pub const ALL: [Self; 3] = [Self::HostCopies, Self::Heap, Self::Stacks];
 
     pub fn name(self) -> &'static str {
@@ -37,7 +37,7 @@ impl Optional {
         }
     }
 
-    /// How the programs know it.
+    /// The bits that stand for it in the `SHED` map.
     pub(super) fn bits(self) -> u64 {
         match self {
             Self::HostCopies => family::COPY.into(),
@@ -46,7 +46,7 @@ impl Optional {
         }
     }
 
-    /// The part that a function's probes serve, unless they always stay.
+    /// The optional work that a function's probes serve. It is `None` for probes that always stay.
     pub(super) fn of_row(row: &Row) -> Option<Self> {
         Self::ALL.into_iter().find(|part| part.bits() & u64::from(row.plan.family) != 0)
     }

@@ -17,16 +17,16 @@ pub enum StackPolicy {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// A power of two, and at least a page.
+    /// The size of the ring buffer. It must be a power of two, and at least a page.
     pub buffer_bytes: u32,
     pub stacks: StackPolicy,
-    /// Stacks have Python frames where there is an interpreter.
+    /// Add Python frames to stacks, where there is an interpreter.
     pub python: bool,
     pub entry_only: bool,
     pub layers: Layers,
-    /// No probes on the functions that launch or name kernels.
+    /// Put no probes on the functions that launch or name kernels.
     pub no_launches: bool,
-    /// Even in a program that can switch stacks or cancel threads.
+    /// Use return probes even in a program that can switch stacks or cancel threads.
     pub keep_return_probes: bool,
     /// Optional work is shed to keep each thread under this percentage.
     pub max_overhead: Option<f64>,
@@ -83,7 +83,7 @@ impl Layers {
         !matches!((self, layer), (Self::Runtime, Layer::Driver) | (Self::Driver, Layer::Runtime))
     }
 
-    /// What the reader of the report must know.
+    /// A sentence for the report on what this choice leaves out.
     pub fn caveat(self) -> Option<&'static str> {
         match self {
             Self::All => None,

@@ -1,4 +1,4 @@
-//! Finds what there is to probe in a file.
+//! Reads a file's symbols, and plans its probes: which functions get one, and on which instructions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,10 +17,10 @@ use crate::{
     target::Process,
 };
 
-/// What the internal functions of a static CUDA runtime are called.
+/// The prefixes of the internal functions of a statically linked CUDA runtime.
 const RUNTIME_INTERNALS: [&[u8]; 2] = [b"libcudart_static_", b"__cudart"];
 
-/// Functions that are probed in one file: several times the rows of the table.
+/// The most functions that are probed in one file. It is several times the number of rows in the API table.
 const MAX_SITES: usize = 4096;
 const LONG_JUMPS: [&[u8]; 4] = [b"longjmp\0", b"_longjmp\0", b"siglongjmp\0", b"__longjmp_chk\0"];
 
@@ -28,15 +28,15 @@ const LONG_JUMPS: [&[u8]; 4] = [b"longjmp\0", b"_longjmp\0", b"siglongjmp\0", b"
 #[derive(Clone, Copy, Debug)]
 pub struct LoaderHook {
     pub address: u64,
-    /// The distance from it to `_r_debug`, or 0.
+    /// The distance from the function to `_r_debug`, or 0 if the file has none.
     pub to_r_debug: i32,
 }
 
 #[derive(Debug, Default)]
 pub struct ProbePlan {
-    /// Of CUDA functions.
+    /// The sites of CUDA and OpenCL functions.
     pub sites: Vec<Site>,
-    /// Of NVTX and of PyTorch's allocator, and of heap and copy functions if those are wanted.
+    /// The sites of NVTX and of PyTorch's allocator, and of heap and copy functions if those are traced.
     pub host_sites: Vec<Site>,
     /// The `ret` instructions of the functions that get no return probe, each with a row that it ends.
     pub exits: BTreeMap<u64, RowId>,
@@ -50,7 +50,8 @@ pub struct ProbePlan {
     /// Why a process that maps this file should have no return probes.
     pub hazard: Option<Hazard>,
     pub regions: RegionFunctions,
-    /// Of the file that has PyTorch's CUDA allocator: whether it reports its blocks to the function in the table.
+    /// Whether PyTorch's CUDA allocator reports its blocks to the function that is probed. It is `None` for any file
+    /// but the allocator's.
     pub(crate) reports_tensors: Option<bool>,
 }
 
@@ -93,7 +94,8 @@ impl ProbePlan {
                     Some(plan.cuda_code.map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
             }
         }
-        // Elsewhere `new` and `delete` come down to `malloc` and `free`. glibc's loader has a heap for itself alone.
+        // In other files, `new` and `delete` just call `malloc` and `free`. glibc's loader has a `malloc` for itself
+        // alone.
         let is_allocator = found.values().any(|site| site.row.kind == Kind::HeapAlloc) && (is_libc || hook.is_none());
         found.retain(|_, site| match site.row.kind {
             Kind::HeapAlloc | Kind::HeapFree | Kind::New => is_allocator,
@@ -127,7 +129,7 @@ impl ProbePlan {
         !self.sites.is_empty() || !self.host_sites.is_empty() || !self.regions.is_empty()
     }
 
-    /// Whether the file gets any probe, be it only one that follows the loader or a `longjmp`.
+    /// Whether the file gets any probe, even if only on the loader's hook or on `longjmp`.
     pub(crate) fn needs_probes(&self) -> bool {
         self.has_sites() || self.loader.is_some() || !self.long_jumps.is_empty()
     }
@@ -176,7 +178,7 @@ fn traced_row(symbol: &Symbol, options: &Options) -> Option<&'static Row> {
     })
 }
 
-/// Names that share an address share a site.
+/// Adds a site, or another name for one. Symbols that share an address share a site.
 fn add(found: &mut BTreeMap<u64, Site>, elf: &Elf, row: &'static Row, symbol: &Symbol, address: u64, size: u64) {
     if elf.file_offset(address).is_none() {
         return;
@@ -186,7 +188,7 @@ fn add(found: &mut BTreeMap<u64, Site>, elf: &Elf, row: &'static Row, symbol: &S
     if !site.symbols.contains(&name) {
         site.symbols.push(name);
     }
-    // What may throw must be treated so. Otherwise the name that the table gives first describes it.
+    // If any of the names is an `operator new`, the site may throw. Otherwise the first row in the table describes it.
     site.row = std::cmp::min_by_key(site.row, row, |row| (row.kind != Kind::New, row.is_forwarder(), row.id));
 }
 

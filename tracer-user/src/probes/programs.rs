@@ -23,10 +23,10 @@ use crate::{
     target::{Pid, path_of, proc_file},
 };
 
-/// Built from `tracer-ebpf` by `cargo xtask build-ebpf`.
+/// The compiled BPF programs, which `cargo xtask build-ebpf` builds from `tracer-ebpf`.
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
 
-/// Programs, and their tracepoints.
+/// Each pair is the name of a program and that of its tracepoint.
 const LIFECYCLE: [(&str, &str); 3] = [
     ("process_exec", "sched_process_exec"),
     ("process_fork", "sched_process_fork"),
@@ -34,7 +34,7 @@ const LIFECYCLE: [(&str, &str); 3] = [
 ];
 const SYSTEM_CALLS: [(&str, &str); 2] = [("map_entry", "sys_enter"), ("map_return", "sys_exit")];
 
-/// The programs that user space runs itself.
+/// These programs are attached to nothing. User space runs them with `BPF_PROG_TEST_RUN`, to read the kernel's state.
 const HAS_TRAPPED: &str = "has_trapped";
 const CALLER_OF: &str = "caller_of";
 
@@ -66,16 +66,16 @@ impl LinkKind {
 pub enum Program {
     Entry,
     Return,
-    /// On a `ret`, in place of a return probe.
+    /// Goes on a `ret`, in place of a return probe.
     Exit,
-    /// On `longjmp`.
+    /// Goes on `longjmp`.
     Jump,
-    /// On the entry or an exit of a `--region` function.
+    /// Goes on the entry or an exit of a `--region` function.
     RegionEdge,
     Loader,
-    /// On CPython's destructor of code objects.
+    /// Goes on CPython's destructor of code objects.
     CodeFreed,
-    /// These two do nothing. They are the benchmark's floor.
+    /// These two do nothing. The benchmarks use them to measure the cost of a bare probe.
     EmptyEntry,
     EmptyReturn,
 }
@@ -101,7 +101,7 @@ pub type Point = (u64, Cookie);
 
 pub struct Programs {
     ebpf: Ebpf,
-    /// `None` if perf links are used.
+    /// The programs as loaded for `uprobe_multi` links, or `None` if perf links are used.
     multi: Option<FxHashMap<Program, OwnedFd>>,
 }
 
@@ -178,6 +178,7 @@ impl Programs {
     }
 
     /// How often the kernel skipped a tracepoint program, for any process, because it was already running on that CPU.
+    /// See `__bpf_trace_run` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
     pub fn skipped_runs(&self) -> u64 {
         let skipped = |(name, _): (&str, &str)| {
             let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();

@@ -1,7 +1,8 @@
-//! The return probes of all processes, which can be given up at once.
+//! Tracks the return probes of all processes, so that they can all be removed at once.
 //!
 //! The kernel replaces a return address wherever a breakpoint is hit on an instruction that has a return probe, even if
-//! that probe is for another process. So a process that must have none is safe only if no other has any.
+//! that probe is for another process. So a process that must have none is safe only if no other has any. See
+//! `handler_chain` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 
 use std::sync::{Arc, Mutex, Weak};
 

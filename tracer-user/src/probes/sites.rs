@@ -8,7 +8,8 @@ use crate::{
     symbols::{self, Elf, Symbol},
 };
 
-/// Code that is decoded to rule out jumps into prologues. Past it, the probes in doubt stay on their symbols.
+/// The most code that is decoded to rule out jumps into prologues. After that, a probe in doubt stays on its function's
+/// first instruction.
 const MAX_DECODED_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -25,7 +26,7 @@ pub struct Site {
     pub row: &'static Row,
     /// Every name in the table that the address has.
     pub symbols: Vec<String>,
-    /// Of the function.
+    /// The address of the function in its file.
     pub address: u64,
     pub size: u64,
     pub placement: Placement,
@@ -33,16 +34,16 @@ pub struct Site {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
-    /// This many bytes into the function.
+    /// The probe is on an emulated instruction, this many bytes into the function.
     Emulated(u64),
-    /// On the function's first instruction.
+    /// The probe is on the function's first instruction, which the kernel single-steps.
     Stepped(Obstacle),
     /// The function only jumps to another that has a probe.
     Forwarded,
 }
 
 impl Site {
-    /// It has no probe until it is placed.
+    /// Makes a site that has no probe until [`place`] gives it one.
     pub(super) fn new(row: &'static Row, address: u64, size: u64) -> Self {
         Self { row, symbols: Vec::new(), address, size, placement: Placement::Forwarded }
     }
@@ -60,7 +61,8 @@ impl Site {
     }
 }
 
-/// Whether a probe would work. The kernel puts no breakpoint in a writable mapping, and does not say so.
+/// Whether a probe would work. The kernel puts no breakpoint in a writable mapping, and does not say so. See
+/// `valid_vma` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 pub(super) fn can_probe(elf: &Elf, address: u64) -> bool {
     !elf.is_writable(address) && elf.bytes_at(address).is_some_and(Native::takes_a_probe)
 }
@@ -89,7 +91,7 @@ pub fn place(elf: &Elf, sites: &mut [Site], policy: SitePolicy) {
 /// The functions must be in order and apart. Each comes with a bit per argument word that its probe reads.
 pub fn choose_offsets(elf: &Elf, functions: &[(Range<u64>, u16)]) -> Vec<Result<u64, Obstacle>> {
     let mut offsets = Vec::new();
-    // The bytes that a moved probe has stepped over, with its own instruction's first: nothing else may enter there.
+    // Each range has the bytes that a moved probe skips, and the first of its own instruction. No jump may land there.
     let (mut skipped, mut owners) = (Vec::<Range<u64>>::new(), Vec::new());
     for (range, words) in functions {
         let offset = Native::first_emulated(elf.bytes_in(range), *words).map(|offset| offset as u64);

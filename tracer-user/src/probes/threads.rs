@@ -11,7 +11,8 @@ use gputrace_ebpf::{
 
 use crate::sys::bpf::RawMap;
 
-/// Only the start of a value has a type here, so aya's typed maps will not do.
+/// The array and the hash table that hold threads' state. Only the start of a value has a type here, so aya's typed
+/// maps cannot be used.
 pub struct Threads {
     slots: RawMap<MAX_THREAD_BYTES>,
     others: RawMap<MAX_THREAD_BYTES>,
@@ -25,10 +26,10 @@ impl Threads {
             };
             RawMap::new(map)?.with_context(|| format!("{name} has another layout"))
         };
-        Ok(Self { slots: take("SEATED")?, others: take("THREADS")? })
+        Ok(Self { slots: take("THREAD_SLOTS")?, others: take("THREADS")? })
     }
 
-    /// A thread that enters or leaves a call meanwhile can give a mix of two calls.
+    /// Reads a thread's open call. If the thread enters or leaves a call meanwhile, the result can mix two calls.
     pub fn watch(&self, thread: u32) -> Option<Watch> {
         let slot = look_up(&self.slots, thread % SEATS).filter(|slot: &Slot| slot.owner == u64::from(thread));
         slot.map(|slot| slot.watch).or_else(|| look_up(&self.others, thread))

@@ -1,4 +1,4 @@
-//! The loaded programs with their maps: what one run attaches to its processes.
+//! Loads the BPF programs and their maps, which all the processes of one run share.
 
 use std::{io, os::unix::fs::MetadataExt, sync::Arc};
 
@@ -29,18 +29,18 @@ pub struct Tracer {
     pub programs: Programs,
     pub maps: Maps,
     pub returns: Returns,
-    /// The names given to `--region`. They must be set before any file is surveyed.
+    /// The names given to `--region`. They must be set before the first call of [`Self::survey`].
     pub region_functions: Vec<String>,
-    /// False with `--no-tensors`. It too must be set before any file is surveyed.
+    /// It is false with `--no-tensors`, and must also be set before the first call of [`Self::survey`].
     pub(crate) traces_tensors: bool,
-    /// True with `--probe-copied-code`.
+    /// It is true with `--probe-copied-code`.
     pub(crate) probes_copied_code: bool,
     plans: FxHashMap<FileId, Arc<ProbePlan>>,
     /// The answers of [`Self::moves_itself`].
     moves_text: FxHashMap<(FileId, bool), bool>,
     /// The bits of the work that has been shed.
     shed: u64,
-    /// Present if debug messages are wanted.
+    /// It is present only with `--debug`.
     log: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -100,7 +100,7 @@ impl Tracer {
         Ok((tracer, ring))
     }
 
-    /// Each file is surveyed once, however many processes map it.
+    /// Returns the probe plan of a file. It is made once, however many processes map the file.
     pub fn survey(&mut self, elf: &Elf) -> Arc<ProbePlan> {
         let make = || {
             let mut plan = ProbePlan::of(elf, &self.options);
@@ -112,7 +112,7 @@ impl Tracer {
         self.plans.entry(elf.id).or_insert_with(make).clone()
     }
 
-    /// [`copied::moves_itself`], worked out once for each file.
+    /// Calls [`copied::moves_itself`], once for each file.
     pub(crate) fn moves_itself(&mut self, elf: &Elf, is_program: bool) -> bool {
         *self.moves_text.entry((elf.id, is_program)).or_insert_with(|| copied::moves_itself(elf, is_program))
     }
@@ -123,7 +123,7 @@ impl Tracer {
         (0..).zip(&self.region_functions).filter(move |(number, _)| !is_found(*number)).map(|(_, name)| name.as_str())
     }
 
-    /// [`Hazard::of`], and the hazard that its return probes would be to the other processes of the run.
+    /// Like [`Hazard::of`], but it also finds a hazard if return probes would harm another process of the run.
     pub fn hazard<'a>(&self, process: &Process, plans: impl Iterator<Item = &'a ProbePlan>) -> Option<Hazard> {
         let neighbour = || (self.returns.are_given_up() && !process.has_exited()).then_some(Hazard::Neighbour);
         Hazard::of(process, plans, &self.kernel).or_else(neighbour)
@@ -134,11 +134,12 @@ impl Tracer {
         self.hazard(process, std::iter::empty())
     }
 
-    /// Stops recording a part of the work, and gives it no new probes. Those that it has are each process's to detach.
+    /// Stops recording one kind of optional work, and gives it no new probes. Each process must detach those that it
+    /// has.
     pub fn shed(&mut self, part: Optional) {
         match part {
             Optional::HostCopies => {}
-            // First, or the allocator's own mappings would be taken for the program's.
+            // This comes first, or the allocator's own mappings would be taken for the program's.
             Optional::Heap => self.programs.detach_mappings(),
             Optional::Stacks => self.options.python = false,
         }

@@ -1,4 +1,4 @@
-//! Which file's code lies at which address of a process.
+//! Maps the addresses of a process to the ELF files that are loaded there.
 
 use std::{collections::BTreeMap, io, ops::Range, path::Path, sync::Arc};
 
@@ -10,7 +10,7 @@ use crate::target::{Mapping, Process};
 #[derive(Clone)]
 pub struct Module {
     pub elf: Arc<Elf>,
-    /// Added to the file's addresses to give those in memory.
+    /// The load bias, which is added to the file's addresses to give those in memory.
     pub bias: u64,
 }
 
@@ -22,7 +22,7 @@ impl Module {
 
 #[derive(Clone, Default)]
 pub struct AddressSpace {
-    /// By the start of their code, with its end.
+    /// The key is the start of a module's code, and the value begins with its end.
     modules: BTreeMap<u64, (u64, Module)>,
     /// The mappings that have been looked at, by start address, so that each file is opened once.
     seen: FxHashMap<u64, Mapping>,
@@ -53,7 +53,7 @@ impl AddressSpace {
         modules.find(|module| module.elf.file_offset(address.wrapping_sub(module.bias)).is_some())
     }
 
-    /// The bytes of some module's file from an address on. They are what lies there if nothing has written to it.
+    /// The bytes of a module's file from an address on. They match the process's memory unless it has written there.
     pub fn constant_at(&self, address: u64) -> Option<&[u8]> {
         let module = self.holding(address)?;
         module.elf.bytes_at(address.wrapping_sub(module.bias))
@@ -89,7 +89,7 @@ impl AddressSpace {
                         self.insert(Module { elf, bias });
                     }
                 }
-                // Generated code in a memfd, or a device.
+                // It is not an ELF file, but generated code in a memfd, or a device.
                 Err(error) if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput) => {}
                 Err(error) => failures.push((mapping, error)),
             }

@@ -1,4 +1,4 @@
-//! Readable names for C++ and Rust symbols.
+//! Demangles C++ and Rust symbols, including the forms that only nvcc produces.
 
 /// Real names with many templates reach tens of kilobytes; a crafted one can expand without bound.
 const MAX_NAME_BYTES: usize = 64 << 10;

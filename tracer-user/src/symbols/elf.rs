@@ -31,7 +31,7 @@ const MAX_NAME_BYTES: usize = 1 << 20;
 const SHORT_NAME_BYTES: usize = 128;
 const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".note.go.buildid", ".gopclntab"];
 
-/// Tells files apart, also one that was written anew in another's place.
+/// Identifies a file, and differs for one that was rewritten in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
     device: u64,
@@ -42,10 +42,10 @@ pub struct FileId {
 
 pub struct Elf {
     pub id: FileId,
-    /// As the target knows it.
+    /// The path within the target's root.
     pub path: Arc<str>,
     pub file: File,
-    /// 0 if it has none.
+    /// The address of the entry point, or 0 if there is none.
     pub entry_point: u64,
     pub has_go_code: bool,
     data: Arc<Mapped>,
@@ -63,12 +63,12 @@ pub struct Symbol<'a> {
 }
 
 impl<'a> Symbol<'a> {
-    /// Without the version that a static symbol table may append.
+    /// The name, without the version that a static symbol table may append.
     pub fn name(&self) -> &'a [u8] {
         self.name_within(MAX_NAME_BYTES)
     }
 
-    /// For a pass over every symbol, in which long names would take for ever. Those are empty.
+    /// Like [`Self::name`], but empty if the name is long. It keeps a pass over every symbol fast.
     pub fn short_name(&self) -> &'a [u8] {
         self.name_within(SHORT_NAME_BYTES)
     }
@@ -93,7 +93,7 @@ impl<'a> Symbol<'a> {
         self.entry.st_type() == elf::STT_FUNC
     }
 
-    /// An IFUNC: the function at its address only chooses the real one.
+    /// Whether it is an IFUNC, so that the function at its address only chooses the real one.
     pub fn is_resolver(&self) -> bool {
         self.entry.st_type() == elf::STT_GNU_IFUNC
     }

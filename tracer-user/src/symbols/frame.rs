@@ -16,7 +16,7 @@ pub struct Location {
     pub offset: u64,
     /// Inlined functions first, then the function that holds them. Empty if nothing has a name here.
     pub frames: Vec<Frame>,
-    /// Of a line of Python: the package that it was installed with, if that lies outside `site-packages`.
+    /// For a line of Python, the package that it was installed with, if that lies outside `site-packages`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub package: Option<String>,
 }
@@ -30,7 +30,7 @@ impl Location {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
-    /// Demangled.
+    /// The demangled name.
     pub function: Option<String>,
     /// The function's symbol, where that is mangled. Suppressions match on it.
     pub symbol: Option<String>,
@@ -46,9 +46,9 @@ pub struct StackId(pub u32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stack {
-    /// Innermost first, starting at the caller of the CUDA function.
+    /// The innermost comes first, which is the caller of the CUDA function.
     pub locations: Vec<LocationId>,
-    /// `None` if the stack is whole.
+    /// Why the stack is truncated, or `None` if it is whole.
     pub cut: Option<Cut>,
 }
 

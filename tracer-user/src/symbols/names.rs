@@ -1,4 +1,4 @@
-//! Function names, inlined frames and source lines of one file.
+//! Looks up function names, inlined frames and source lines in one file and its debug data.
 
 use std::{
     mem::{self, Discriminant},
@@ -21,7 +21,7 @@ struct Function {
 /// The functions among a file's symbols.
 struct Functions {
     elf: Arc<Elf>,
-    /// In order of address.
+    /// They are sorted by address.
     sorted: Vec<Function>,
 }
 
@@ -50,13 +50,13 @@ impl Functions {
 }
 
 pub struct Names {
-    /// Those of the file with the most symbols: the separate debug file, if there is one.
+    /// The functions of the separate debug file if there is one, and otherwise of the file itself.
     functions: Functions,
-    /// Those of its MiniDebugInfo.
+    /// The functions that its MiniDebugInfo names.
     unexported: Option<Functions>,
     debug: Option<DebugInfo>,
     problems: Vec<Problem>,
-    /// The kinds of problem that have had their note.
+    /// The kinds of problem that have been reported already.
     told: Vec<Discriminant<Problem>>,
 }
 
@@ -87,7 +87,7 @@ impl Names {
         self.functions.at(address).or_else(|| self.unexported.as_ref()?.at(address))
     }
 
-    /// Innermost first. Further files of debug data are looked for in the root of `process`.
+    /// The frames at an address, innermost first. Further files of debug data are looked for in the root of `process`.
     pub fn frames(&mut self, address: u64, process: &Process) -> Vec<Frame> {
         let frames = self.debug.as_mut().map(|debug| debug.frames(address, process, &mut self.problems));
         let mut frames = frames.unwrap_or_default();

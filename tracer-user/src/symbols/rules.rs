@@ -1,4 +1,5 @@
-//! Turns a file's `.eh_frame` into the rule for one address. Nothing is tabulated in advance.
+//! Turns a file's `.eh_frame` into the unwind rule for one address, on demand. A rule says how to find a frame's
+//! caller.
 
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ use crate::arch::{Arch, Native};
 
 /// Unwind information without an index is searched from its start for each address.
 const MAX_UNINDEXED_BYTES: usize = 64 << 20;
-/// One function's unwind instructions, which are run for each address in it.
+/// The largest size of one function's unwind instructions, which are run anew for each address in it.
 const MAX_ENTRY_BYTES: usize = 1 << 20;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;

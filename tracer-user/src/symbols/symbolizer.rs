@@ -1,5 +1,5 @@
-//! The symbolizer, [`Symbolizer`]. It runs on a thread of its own, since reading a large file's debug information can take
-//! seconds.
+//! Turns addresses into names of functions and kernels. It runs on a thread of its own, since reading a large file's
+//! debug information can take seconds.
 
 use std::{
     sync::{Arc, mpsc},
@@ -40,9 +40,9 @@ pub enum Answer {
 
 enum Job {
     Question(Module, Question),
-    /// With the kernel's mangled name.
+    /// Finds a kernel's resources, given its image and its mangled name.
     Code(KernelId, Image, Vec<u8>),
-    /// With the address in memory.
+    /// Names JIT-compiled code, given its address in memory.
     Generated(LocationId, Generated, u64),
     OnlyKernel(KernelId, Image),
 }

@@ -121,7 +121,8 @@ fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<Owne
         match unsafe { libc::syscall(libc::SYS_bpf, command as libc::c_int, &raw mut attr, size_of::<bpf_attr>()) } {
             // SAFETY: the descriptor is new, and nothing else owns it.
             fd @ 0.. => return Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
-            // The verifier gives up when a signal comes.
+            // The verifier gives up when a signal is pending. See `do_check` in
+            // <https://github.com/gregkh/linux/blob/v6.12.122/kernel/bpf/verifier.c>.
             _ if io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN) => {}
             _ => return Err(io::Error::last_os_error()),
         }

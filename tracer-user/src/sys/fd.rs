@@ -43,7 +43,8 @@ pub fn peer_pid(stream: &UnixStream) -> Option<u32> {
 pub fn receive_file(stream: &UnixStream) -> io::Result<Option<File>> {
     #[repr(C)]
     struct Control(libc::cmsghdr, RawFd);
-    // Room for exactly one descriptor: the kernel closes any others.
+    // There is room for exactly one descriptor, and the kernel closes any others. See `scm_detach_fds` in
+    // <https://github.com/gregkh/linux/blob/v6.12.122/net/core/scm.c>.
     const ONE_FILE: usize = size_of::<libc::cmsghdr>() + size_of::<RawFd>();
 
     let mut byte = 0u8;

@@ -19,7 +19,7 @@ const PAGE: usize = 4096;
 /// The end of each mapping, by its start.
 static MAPPED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
 
-/// What has been cut from the file reads as zeros, where it would otherwise end gputrace with SIGBUS.
+/// A mapped file. What is truncated from it reads as zeros, where it would otherwise end gputrace with SIGBUS.
 #[derive(Debug)]
 pub struct Mapped(Mmap);
 
@@ -59,7 +59,7 @@ impl Drop for Mapped {
     }
 }
 
-/// It may take the lock, since no thread reads a mapping while it holds that.
+/// Handles SIGBUS. It may take the lock, since no thread reads a mapping while it holds that.
 extern "C" fn fill_with_zeros(signal: i32, info: *mut libc::siginfo_t, _context: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`. The pages that are replaced lie within a mapping of this module's, which
     // the faulting thread is borrowing.

@@ -1,4 +1,4 @@
-//! A perf event that samples a thread's registers and stack once, and then disables itself.
+//! Opens a perf event that samples a thread's registers and stack once, and then disables itself.
 
 use std::{
     fs::File,

@@ -43,7 +43,7 @@ impl Tid {
         self.request(libc::PTRACE_INTERRUPT, 0)
     }
 
-    /// A `signal` of 0 is none.
+    /// Lets it run on, and delivers `signal` unless that is 0.
     pub fn resume(self, signal: c_int) -> io::Result<()> {
         self.request(libc::PTRACE_CONT, signal)
     }
@@ -61,8 +61,9 @@ impl Tid {
         self.request(libc::PTRACE_DETACH, 0)
     }
 
-    /// Some waits fail with EINTR whenever their thread is woken, even by a tracer or for a signal that it ignores. This
-    /// has the kernel begin such a wait again, unless a handler runs.
+    /// Some waits fail with EINTR whenever their thread is woken, even by a tracer or for a signal that it ignores.
+    /// This has the kernel begin such a wait again, unless a handler runs. See `handle_signal` and
+    /// `arch_do_signal_or_restart` in <https://github.com/gregkh/linux/blob/v6.12.122/arch/x86/kernel/signal.c>.
     pub fn restart_interrupted_wait(self) {
         use libc::*;
         const ERESTARTNOHAND: i64 = 514;
@@ -74,7 +75,7 @@ impl Tid {
             SYS_semtimedop,
             SYS_io_getevents,
             SYS_io_uring_enter,
-            // On a socket that has a time-out.
+            // The rest fail in this way on a socket that has a time-out.
             SYS_accept,
             SYS_accept4,
             SYS_connect,
@@ -134,7 +135,7 @@ pub fn peek() -> io::Result<Option<(Tid, Change)>> {
     wait(libc::P_ALL, 0, libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT)
 }
 
-/// Lets this thread hear of its tracees, whatever mask gputrace was started with.
+/// Unblocks SIGCHLD, so that this thread hears of its tracees whatever mask gputrace was started with.
 pub fn unblock_sigchld() {
     let mut set = MaybeUninit::<libc::sigset_t>::zeroed();
     // SAFETY: a zeroed set is empty, and outlives the calls.

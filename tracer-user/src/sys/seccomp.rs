@@ -6,7 +6,8 @@ use crate::arch::{Arch, Native};
 
 /// Whether seccomp lets the `uretprobe` system call through whatever the filter says. The fix was backported, so the
 /// version does not tell: a child installs a filter that refuses the call, and makes it. A kernel that lets the call
-/// through sees that it does not come from a probe, and sends SIGILL.
+/// through sees that it does not come from a probe, and sends SIGILL. See `seccomp_uprobe_exception` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/seccomp.c>.
 pub fn uretprobe_call_is_exempt() -> bool {
     const EXEMPT: i32 = 42;
     extern "C" fn reached_the_kernel(_signal: i32) {

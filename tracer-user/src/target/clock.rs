@@ -1,4 +1,4 @@
-//! The clocks, in nanoseconds.
+//! Reads the monotonic clock and a thread's CPU time, in nanoseconds.
 
 use std::sync::LazyLock;
 

@@ -53,7 +53,7 @@ impl Process {
     }
 }
 
-/// Only the end is compared, since a process in a chroot is shown with the path from outside.
+/// Only the end of the path is compared, since a process in a chroot is shown with the path from outside.
 fn is_uvm(path: &[u8]) -> bool {
     path.strip_suffix(b" (deleted)").unwrap_or(path).ends_with(b"/dev/nvidia-uvm")
 }

@@ -1,7 +1,8 @@
-//! A process's environment, even after it has been overwritten.
+//! Reads a process's environment, even after it has been overwritten.
 //!
-//! `/proc/PID/environ` shows the memory in which the kernel put the variables. `setproctitle` and its like write a title
-//! over that, after they have copied the variables to the heap and pointed the C library's `environ` at the copy.
+//! `/proc/PID/environ` shows the memory in which the kernel put the variables. `setproctitle` and similar functions
+//! write a title over that, after they have copied the variables to the heap and pointed the C library's `environ` at
+//! the copy.
 
 use std::{
     collections::HashMap,
@@ -13,12 +14,13 @@ use object::{LittleEndian as LE, Object, ObjectSegment, ObjectSymbol, ReadCache,
 
 use super::{Mapping, Memory, Process, proc_file};
 
-/// The kernel starts no program with more than 6 MiB of arguments and variables.
+/// The kernel starts no program with more than 6 MiB of arguments and variables. See `bprm_stack_limits` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/fs/exec.c>.
 const MAX_BYTES: usize = 8 << 20;
-/// Likewise, of one variable.
+/// The kernel's `MAX_ARG_STRLEN`, which limits one variable.
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 const MAX_VARIABLES: u64 = 16_384;
-/// How the names of the C libraries begin.
+/// The prefixes of the C libraries' file names.
 const C_LIBRARIES: [&[u8]; 4] = [b"libc.so", b"libc-2.", b"ld-musl-", b"libc.musl-"];
 
 type Variables = HashMap<OsString, OsString>;

@@ -13,20 +13,21 @@ use super::{Pid, Process};
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
-/// Every process with its parent, but for gputrace and its own children.
+/// Lists every process with its parent, except gputrace and its own children.
 pub fn with_parents() -> Vec<(Pid, Pid)> {
     let stats = procfs::process::all_processes().into_iter().flatten().flatten().filter_map(|found| found.stat().ok());
     let all = stats.map(|stat| (Pid(stat.pid as u32), Pid(stat.ppid as u32)));
     all.filter(|(pid, parent)| ![pid.0, parent.0].contains(&std::process::id())).collect()
 }
 
-/// The processes that can be traced and that `wanted` takes. Each is opened first and looked at then, so that what is
-/// looked at is what is traced.
+/// The processes that can be traced and that `wanted` accepts. Each is opened before it is tested, so that a reused PID
+/// cannot put another in its place.
 fn matching(wanted: impl Fn(&Process) -> bool) -> Vec<Process> {
     with_parents().into_iter().filter_map(|(pid, _)| Process::open(pid).ok()).filter(wanted).collect()
 }
 
-/// The shell and the `sudo` above gputrace have the pattern in their command lines too, and are left out.
+/// Finds the processes whose name or command line matches. The shell and the `sudo` above gputrace have the pattern in
+/// their command lines too, and are left out.
 pub fn by_name(pattern: &Regex) -> Result<Vec<Process>> {
     let own = Process::myself()?;
     let above = |pid: &Pid| Some(Pid(procfs::process::Process::new(pid.0 as i32).ok()?.stat().ok()?.ppid as u32));
@@ -43,7 +44,8 @@ pub fn by_name(pattern: &Regex) -> Result<Vec<Process>> {
     Ok(found)
 }
 
-/// Those of a cgroup and of the cgroups below it. The path is a folder, or is given as `/proc/PID/cgroup` shows it.
+/// Finds the processes of a cgroup and of the cgroups below it. The path is a folder, or is as `/proc/PID/cgroup` shows
+/// it.
 pub fn in_cgroup(path: &Path) -> Result<Vec<Process>> {
     let mounted = Path::new(CGROUP_ROOT).join(path.strip_prefix("/").unwrap_or(path));
     let folder = [path, &mounted].into_iter().find(|folder| folder.join("cgroup.procs").is_file());
@@ -70,7 +72,8 @@ fn members(cgroup: &Path) -> Vec<Pid> {
     pids
 }
 
-/// Those that have mapped the driver or a shared runtime. A static runtime loads the driver at its first call.
+/// Finds the processes that have mapped the driver or a shared runtime. A static runtime loads the driver at its first
+/// call.
 pub fn using_cuda() -> Vec<Process> {
     let is_cuda = |name: &[u8]| name.starts_with(b"libcuda.so") || name.starts_with(b"libcudart");
     matching(|process| {

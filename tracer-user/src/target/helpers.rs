@@ -1,4 +1,4 @@
-//! The libraries that `run` has its command load, and where they lie.
+//! Finds a place on disk for the helper libraries that `run` has its command load.
 //!
 //! A helper needs a path that stays valid for every descendant of the command, also after gputrace has gone, and that
 //! no other user can take over. So it is never a temporary file: it is the installed one, or else one in a cache.
@@ -96,7 +96,8 @@ impl Helper {
         Err(io::Error::other(problem))
     }
 
-    /// The folder is named after the content, so versions that run side by side do not disturb each other.
+    /// Writes it to a cache. The folder is named after the content, so versions that run side by side do not disturb
+    /// each other.
     fn cache_in(&self, cache: &Path) -> io::Result<PathBuf> {
         let folder = cache.join(format!("{:08x}", crc32fast::hash(self.bytes)));
         fs::create_dir_all(cache.parent().unwrap_or(cache))?;

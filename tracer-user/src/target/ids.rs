@@ -1,4 +1,4 @@
-//! The ways a process is numbered.
+//! The two ids of a process: the kernel's PID, and gputrace's own number for it.
 
 use std::fmt;
 
@@ -14,6 +14,6 @@ impl fmt::Display for Pid {
     }
 }
 
-/// A traced process's number within one run. Unlike a PID, it is never reused, except among workers.
+/// A traced process's number within one run. Unlike a PID, it is reused only after a child that made no traced call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId(pub u16);

@@ -18,7 +18,7 @@ use crate::sys::{self, fork::OneThread};
 
 /// The exit status of a child that was never let through to its command.
 const NOT_STARTED: i32 = 125;
-/// System calls after which a loader that has not finished is left to itself.
+/// After this many system calls, gputrace stops waiting for the dynamic loader to finish.
 const MAX_STEPS: u32 = 200_000;
 
 /// A child that waits on a pipe until it may run the command. Dropping it ends the child.
@@ -107,7 +107,7 @@ impl Waiting {
             }
             let _ = match (event, signal) {
                 (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => resume(Tid(pid), 0),
-                // Stopped by job control: it stays so until it is continued.
+                // Job control has stopped it, and it stays so until it is continued.
                 (libc::PTRACE_EVENT_STOP, _) => Tid(pid).listen(),
                 _ => resume(Tid(pid), if event == 0 && !in_system_call { signal } else { 0 }),
             };
@@ -147,7 +147,7 @@ impl Child {
     }
 }
 
-/// Returns only on failure, with the status that a shell would give.
+/// Replaces this process with the command. It returns only on failure, with the status that a shell would give.
 pub(crate) fn exec(
     program: &OsStr,
     arguments: &[OsString],

@@ -1,4 +1,5 @@
-//! A handle on a running process. It keeps meaning that process, whatever becomes of its PID.
+//! A handle on a running process, through which its `/proc` files, mappings and memory are read. It keeps referring to
+//! that process even if the PID is reused.
 
 use std::{
     ffi::OsString,
@@ -28,7 +29,7 @@ use rustix::{
 use super::{Pid, proc_file, rank};
 use crate::arch::{Arch, Native};
 
-/// Entries of one folder that are read.
+/// The most entries that are read from one folder.
 const MAX_LISTED: usize = 50_000;
 
 pub struct Process {
@@ -117,7 +118,7 @@ impl Process {
         rustix::event::poll(&mut fds, Some(&Default::default())).is_ok_and(|ready| ready != 0)
     }
 
-    /// `None` once it has exited.
+    /// Its command line, or `None` once it has exited.
     pub fn command(&self) -> Option<String> {
         let line = self.command_line()?;
         let line = String::from_utf8_lossy(&line).trim_end_matches('\0').replace('\0', " ");
@@ -171,7 +172,7 @@ impl Process {
         rank::rank(&self.environment())
     }
 
-    /// Filters are per thread, so every thread is looked at.
+    /// Reads its seccomp and shadow stack status. Filters are per thread, so every thread is looked at.
     pub fn confinement(&self) -> Confinement {
         let mut confinement = Confinement::default();
         for status in self.thread_ids().iter().filter_map(|thread| self.proc_text(&format!("task/{thread}/status"))) {
@@ -194,8 +195,8 @@ impl Process {
         any.then(|| code.collect())
     }
 
-    /// Its code in which the kernel sets no breakpoint: what is shared, anonymous or on hugetlbfs. See `valid_vma` in
-    /// `kernel/events/uprobes.c`.
+    /// The ranges of its code in which the kernel sets no breakpoint, because they are shared, anonymous or on
+    /// hugetlbfs. See `valid_vma` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
     pub fn unprobeable_code(&self) -> Vec<Range<u64>> {
         let is_huge = |&(start, end): &(u64, u64)| {
             let handle = self.mapped_handle(start, end);
@@ -221,7 +222,8 @@ impl Process {
         if let Ok(handle) = self.mapped_handle(mapping.start, mapping.end) {
             return reopen_regular(handle.as_fd());
         }
-        // `map_files` needs a capability of its own, and is gone with the mapping.
+        // `map_files` needs `CAP_CHECKPOINT_RESTORE` or `CAP_SYS_ADMIN`, and its entry goes with the mapping. See
+        // `proc_map_files_get_link` in <https://github.com/gregkh/linux/blob/v6.12.122/fs/proc/base.c>.
         let file = self.open_path(&mapping.path)?;
         if file.metadata()?.ino() != mapping.inode {
             return Err(io::Error::other("it has been replaced since it was mapped"));
@@ -288,7 +290,8 @@ fn status(process: &procfs::process::Process) -> procfs::ProcResult<Status> {
     proc_file::parse(process, "status")
 }
 
-/// PIDs are looked up in `/proc` and given to the kernel, so both must mean the same by them.
+/// Fails unless `/proc` belongs to gputrace's PID namespace. PIDs are looked up there and then given to the kernel, so
+/// both must mean the same process.
 pub fn require_own_proc() -> Result<()> {
     let status = procfs::process::Process::myself().and_then(|myself| status(&myself));
     let is_own =

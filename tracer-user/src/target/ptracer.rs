@@ -1,4 +1,4 @@
-//! Who traces a process with ptrace, and whether that is a debugger.
+//! Finds out which process is tracing another with ptrace, and whether that is a debugger.
 
 use std::fmt::{self, Display};
 
@@ -19,7 +19,8 @@ pub(crate) struct Ptracer {
 
 impl Ptracer {
     /// The process that traces `pid`, unless it is known to set no breakpoints. The kernel does not show one that is
-    /// outside gputrace's PID namespace.
+    /// outside gputrace's PID namespace. See `task_state` in
+    /// <https://github.com/gregkh/linux/blob/v6.12.122/fs/proc/array.c>.
     pub fn of(pid: Pid) -> Option<Self> {
         let thread = status_field(pid, "TracerPid")?.parse().ok().filter(|thread| *thread != 0)?;
         let pid = Pid(status_field(Pid(thread), "Tgid")?.parse().ok().filter(|pid| *pid != std::process::id())?);

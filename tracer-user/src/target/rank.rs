@@ -1,12 +1,12 @@
-//! The rank that a launcher has given a process.
+//! Reads from a process's environment the rank that a launcher, such as torchrun, mpirun or srun, has given it.
 
 use std::{
     collections::HashMap,
     ffi::{OsStr, OsString},
 };
 
-/// Innermost launcher first: torchrun is started by mpirun or srun, and mpirun inside a Slurm job, and each passes on
-/// the rank that it was given itself. A variable counts only together with the one beside it.
+/// The innermost launcher comes first: torchrun is started by mpirun or srun, and mpirun inside a Slurm job, and each
+/// passes on the rank that it was given itself. The first variable of a pair counts only if the second is set too.
 const VARIABLES: [(&str, &str); 5] = [
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK"),

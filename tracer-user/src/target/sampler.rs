@@ -13,12 +13,14 @@ impl Sampler {
         Event::start(thread).map(Self)
     }
 
-    /// `None` if the thread has not run yet.
+    /// Waits for the sample. Returns `None` if the thread has not run yet.
     pub fn sample(&self, timeout: Duration) -> Option<ThreadRegisters> {
         const SAMPLE: u32 = 9;
         let data = self.0.records(timeout);
         let word = |index: usize| data.as_chunks().0.get(index).map(|bytes| u64::from_ne_bytes(*bytes));
-        // The header, the ABI, three registers, the size asked for, the stack, and the size that could be read.
+        // The words are the header, the ABI, three registers, the size asked for, the stack, and the size that could be
+        // read. See `perf_output_sample_ustack` in
+        // <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/core.c>.
         word(0).filter(|header| *header as u32 == SAMPLE)?;
         let stack = data.get(6 * 8..)?.get(..word(6 + STACK_BYTES / 8)? as usize)?.to_vec();
         Some(ThreadRegisters { bp: Some(word(2)?), sp: word(3)?, pc: word(4)?, stack })

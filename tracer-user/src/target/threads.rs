@@ -7,9 +7,9 @@ use super::Process;
 pub struct ThreadRegisters {
     pub pc: u64,
     pub sp: u64,
-    /// The kernel does not give it for a thread that is asleep.
+    /// The frame pointer, which the kernel does not give for a thread that is asleep.
     pub bp: Option<u64>,
-    /// Of a thread that runs: the stack from `sp` on, as it was then.
+    /// For a running thread, a copy of its stack from `sp` on. It is empty for one that is asleep.
     pub stack: Vec<u8>,
 }
 
@@ -31,7 +31,8 @@ impl Process {
         Some(self.thread_file(thread, "stat")?.rsplit_once(") ")?.1.starts_with('R'))
     }
 
-    /// `None` if the thread is not asleep.
+    /// Reads a sleeping thread's registers, and returns `None` for a running one. See `proc_pid_syscall` in
+    /// <https://github.com/gregkh/linux/blob/v6.12.122/fs/proc/base.c>.
     pub fn registers_if_asleep(&self, thread: u32) -> Option<ThreadRegisters> {
         let line = self.thread_file(thread, "syscall")?;
         let mut words = line.rsplit(' ').map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());

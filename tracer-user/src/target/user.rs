@@ -1,4 +1,4 @@
-//! Who is running gputrace, and with what rights.
+//! Finds out who is running gputrace, and whether they may load BPF programs.
 
 use std::env;
 

@@ -12,8 +12,9 @@ const MAX_PROLOGUE_BYTES: usize = 64;
 /// The farthest that a jump with a one-byte displacement lies from its target.
 const SHORT_REACH: u64 = 130;
 
-/// Whether every supported kernel emulates the instruction: a register push, a one-byte nop, or a direct jump.
-/// See `branch_setup_xol_ops` and `push_setup_xol_ops` in the kernel's `arch/x86/kernel/uprobes.c`.
+/// Whether every supported kernel emulates the instruction: a register push, a one-byte nop, or a direct jump. See
+/// `branch_setup_xol_ops` and `push_setup_xol_ops` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/arch/x86/kernel/uprobes.c>.
 ///
 /// Newer kernels emulate longer nops too, and rewrite those of five or ten bytes into a call. Probes pass over them.
 fn is_emulated(bytes: &[u8]) -> bool {
@@ -30,8 +31,9 @@ fn is_emulated(bytes: &[u8]) -> bool {
 impl Decode for X86_64 {
     const RETURN_BYTES: u64 = 1;
 
-    /// See `uprobe_init_insn` in the kernel's `arch/x86/kernel/uprobes.c`. Linux 6.1 and 6.12 go by an AVX
-    /// instruction's opcode byte alone, so they take `vpcmpeqd` for a jump, and skip it.
+    /// Linux 6.1 and 6.12 go by an AVX instruction's opcode byte alone, so they take `vpcmpeqd` for a jump, and skip
+    /// it. See `uprobe_init_insn` and `branch_setup_xol_ops` in
+    /// <https://github.com/gregkh/linux/blob/v6.12.122/arch/x86/kernel/uprobes.c>.
     fn takes_a_probe(code: &[u8]) -> bool {
         let is_prefix = |byte: &&u8| matches!(byte, 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
         let is_refused = |opcode| {
@@ -63,7 +65,8 @@ impl Decode for X86_64 {
             if instruction.is_invalid() {
                 break;
             }
-            // The kernel emulates a call too, but 6.12 leaves the shadow stack behind, which ends a process that has one.
+            // The kernel emulates a call too, but 6.12 does not push onto the shadow stack, which ends a process that
+            // has one. See `branch_emulate_op`, in the same file of the kernel.
             if is_emulated(&function[offset..][..instruction.len()]) || (offset == 0 && function[0] == 0xe8) {
                 return Ok(offset);
             }

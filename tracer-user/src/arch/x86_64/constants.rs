@@ -38,7 +38,7 @@ pub fn find(function: &[u8], address: u64) -> Constants {
     found
 }
 
-/// An address as position-independent code loads it, or as other code does.
+/// The constant that an instruction loads: an address relative to `rip`, or an immediate value.
 fn constant(instruction: &Instruction) -> Option<u64> {
     match (instruction.mnemonic(), instruction.op1_kind()) {
         (Mnemonic::Lea, _) if instruction.is_ip_rel_memory_operand() => Some(instruction.ip_rel_memory_address()),

@@ -1,4 +1,4 @@
-//! x86-64, with the System V ABI.
+//! The conventions of x86-64 with the System V ABI, and the helpers that its decoders share.
 
 mod code;
 mod constants;

@@ -1,7 +1,8 @@
-//! The vocabulary in which the table says where an argument is.
+//! The functions with which a row of the API table says where its arguments are.
 //!
-//! A `word` counts the eight-byte words of the System V calling convention: 0 to 5 are the integer registers, and 6
-//! onwards are on the stack. A `dim3` by value takes two words, and a larger struct by value goes on the stack whole.
+//! A `word` is an argument's position, in the eight-byte words of the System V calling convention: 0 to 5 are the
+//! integer registers, and 6 onwards are on the stack. A `dim3` by value takes two words, and a larger struct by value
+//! goes on the stack whole. A `slot` is the place in the call's record to which the BPF program copies the value.
 
 use gputrace_ebpf::plan::{Fetch, slot::STREAM};
 
@@ -101,7 +102,7 @@ pub const fn each_member(slot: u8, word: u8, member: Member, stride: u8) -> Argu
     argument
 }
 
-/// If one read can serve several fields, its size and the slot of one of them.
+/// If all the members that are read belong to one struct, returns how many bytes cover them, and the slot of the first.
 pub(super) fn one_struct(arguments: &[Argument]) -> Option<(u8, u8)> {
     let fields: Vec<_> = arguments.iter().map(|it| it.fetch).filter(|fetch| fetch.mode == Fetch::FIELD).collect();
     let [first, _, ..] = fields[..] else { return None };

@@ -1,4 +1,4 @@
-//! The handles that a program has to destroy, such as streams and events, and what a function does to them.
+//! Works out which functions create and destroy handles, such as streams and events, and names each kind of handle.
 
 use gputrace_ebpf::plan::slot::HANDLE;
 
@@ -9,7 +9,7 @@ use super::{
 };
 
 impl HandleKind {
-    /// A number of them in words, such as `300 libraries`.
+    /// Writes a count with its noun, such as `300 libraries`.
     pub(crate) fn counted(self, count: u64) -> String {
         match self {
             Self::Library if count != 1 => format!("{} libraries", crate::text::count(count)),
@@ -31,7 +31,7 @@ impl HandleKind {
         }
     }
 
-    /// The function of a layer that destroys one.
+    /// The name of the function that destroys such a handle, from `layer` if that has one.
     pub(crate) fn destroyer(self, layer: Layer) -> &'static str {
         let destroys = |row: &&Row| row.handle.is_some_and(|it| (it.kind, it.op) == (self, HandleOp::Release));
         rows().iter().filter(destroys).min_by_key(|row| row.layer != layer).map_or("its destructor", |row| row.name)

@@ -8,11 +8,11 @@ use super::{Direction, Space};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     Fixed(Direction),
-    /// By a `cudaMemcpyKind`, or by the pointers if the row has none. An end with no pointer is on the device.
+    /// A `cudaMemcpyKind` gives the direction, or else the pointers do. An end with no pointer is on the device.
     CopyKind,
-    /// By a `CUmemorytype` for each end.
+    /// Each end has a `CUmemorytype`.
     MemoryTypes,
-    /// By an operand type for each end, in the slots of the arrays: 1 for a pointer, 2 for an array.
+    /// Each end has an operand type, in the slot of its array: 1 for a pointer, 2 for an array.
     Operands,
 }
 
@@ -30,16 +30,16 @@ pub enum Found {
 /// What a function does, as far as the model cares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Counted and timed only.
+    /// It is only counted and timed.
     Plain,
     /// Asks whether queued work has finished, and returns at once.
     Poll,
     /// Creates, retains or releases a handle, and does nothing else.
     Handle(HandleKind, HandleOp),
     Alloc(Space),
-    /// Device memory from a stream-ordered pool, which outlives a reset.
+    /// Allocates device memory from a stream-ordered pool, which outlives a device reset.
     AllocPooled,
-    /// Memory behind a handle, which lives while anything refers to it.
+    /// Allocates memory behind a reference-counted handle, as `cuMemCreate` and `clCreateBuffer` do.
     AllocCounted,
     Memory(MemoryKind),
     OpenClKernel(KernelKind),
@@ -73,7 +73,7 @@ pub enum Kind {
     PopContext,
     /// Destroys the primary context of the given device, or of the thread's.
     Reset,
-    /// `malloc` and its kin. With an `OLD` slot, it is `realloc`.
+    /// `malloc` or a similar function. If it reads the `OLD` slot, it is a `realloc`.
     HeapAlloc,
     HeapFree,
     /// An allocator's own `operator new`. It may throw.
@@ -81,11 +81,11 @@ pub enum Kind {
     HostCopy,
     /// A system call that changes mappings. Its row belongs to no symbol.
     Map,
-    /// An NVTX function, which is in no table of calls.
+    /// An NVTX function. Reports do not list its calls.
     Region(RegionOp),
     /// PyTorch's caching allocator has handed out a block, or taken one back.
     Tensor,
-    /// It is about to raise `OutOfMemoryError`.
+    /// PyTorch's caching allocator is about to raise `OutOfMemoryError`.
     TensorFailure,
 }
 
@@ -131,7 +131,8 @@ impl MemoryKind {
     }
 }
 
-/// What a function does to captures and graphs. Memory nodes have the kind of an allocation or a free instead.
+/// What a function does to stream captures and graphs. One that adds a memory node has the kind of an allocation or a
+/// free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GraphOp {
     BeginCapture,
@@ -173,12 +174,12 @@ pub enum NodeParams {
     Destroyed,
 }
 
-/// What a handle stands for. Handles of memory are blocks, and are not among these.
+/// The kind of object behind a handle. Handles of memory are tracked as blocks, and are not among these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HandleKind {
     Stream,
-    /// Of CUDA or of OpenCL.
+    /// A CUDA event or an OpenCL event.
     Event,
     Module,
     Library,
@@ -194,7 +195,7 @@ pub enum HandleKind {
 pub enum HandleOp {
     Create,
     Retain,
-    /// Drops a reference. A handle of CUDA's has only one.
+    /// Drops a reference. A CUDA handle has only one, so this destroys it.
     Release,
     /// Begins a capture into a graph that exists. The end of the capture returns that graph, and creates none.
     CaptureInto,
@@ -221,6 +222,6 @@ pub enum RegionOp {
     Mark,
     CreateDomain,
     RegisterString,
-    /// Its row belongs to no symbol.
+    /// A function that `--region` names. Its row belongs to no symbol.
     Function,
 }

@@ -10,7 +10,7 @@ pub struct Member {
     pub types: &'static str,
     pub name: &'static str,
     pub offset: u16,
-    /// Bytes read there.
+    /// How many bytes are read at that offset.
     pub size: u8,
 }
 

@@ -44,7 +44,7 @@ fn declare(table: &mut Table) {
     table.row("free cfree free_sized free_aligned_sized dallocx sdallocx", HeapFree, &[long(OLD, 0)]);
     table.row("tc_free tc_free_sized mi_free mi_free_size mi_free_aligned mi_free_size_aligned", HeapFree, &[long(OLD, 0)]);
 
-    // Each for one object and for an array: plain, nothrow, aligned, and both.
+    // The operators come for one object and for an array, each as plain, nothrow, aligned, and aligned nothrow.
     table.row("_Znwm _ZnwmRKSt9nothrow_t _ZnwmSt11align_val_t _ZnwmSt11align_val_tRKSt9nothrow_t", New, &[block, long(WIDTH, 0)]);
     table.row("_Znam _ZnamRKSt9nothrow_t _ZnamSt11align_val_t _ZnamSt11align_val_tRKSt9nothrow_t", New, &[block, long(WIDTH, 0)]);
     table.row("_ZdlPv _ZdlPvm _ZdlPvRKSt9nothrow_t _ZdlPvSt11align_val_t _ZdlPvmSt11align_val_t", HeapFree, &[long(OLD, 0)]);

@@ -1,7 +1,5 @@
 //! The descriptor of a traced library: all that the other stages need to know about it.
 
-use std::fmt;
-
 use gputrace_ebpf::plan::{family, returns};
 
 use super::{
@@ -9,23 +7,25 @@ use super::{
     table::{Function, Table},
 };
 
+#[derive(Debug)]
 pub(crate) struct Library {
     /// The layer that its calls are reported under. A capture saves this, and not the library.
     pub layer: Layer,
-    /// How the names of its files begin.
+    /// The prefixes of its file names.
     pub files: &'static [&'static str],
-    /// How the names of the files in a Python environment begin that have its functions. They are probed before the
-    /// process loads them.
+    /// The prefixes of the files in Python packages that contain its functions. These are probed before the process
+    /// loads them.
     pub in_packages: &'static [&'static str],
-    /// How its symbols begin, so that a search can pass over other symbols quickly. Without a prefix, they are looked
-    /// for only under `--host` and `--host-copies`.
+    /// The prefixes of its symbols, which let a search skip other symbols quickly. If there are none, its symbols are
+    /// looked for only under `--host` and `--host-copies`.
     pub prefixes: &'static [&'static [u8]],
     pub linkage: Linkage,
     /// A bit of [`family`]. A call that is made inside an open call of the same family is marked as nested.
     pub(super) family: u8,
     /// Whether all its functions count as queuing their work, whatever their rows say.
     pub(super) always_queues: bool,
-    /// How a function fails whose result is read: [`returns::POINTER`] or [`returns::HANDLE`].
+    /// How its functions report failure if they return a pointer or a handle: [`returns::POINTER`] or
+    /// [`returns::HANDLE`].
     pub(super) results: u8,
     pub(super) errors: Errors,
     pub(super) functions: fn(&mut Table),
@@ -34,16 +34,17 @@ pub(crate) struct Library {
 }
 
 /// Which definitions of a library's symbols get probes.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Linkage {
-    /// All do, since the library can be linked statically.
+    /// Every definition does, since the library can be linked statically.
     Any,
-    /// Those that any file exports.
+    /// Only exported definitions do, in any file.
     Exported,
-    /// Those that the library's own files export.
+    /// Only the definitions that the library's own files export do.
     OwnFiles,
 }
 
+#[derive(Debug)]
 pub(super) struct Errors {
     /// What all the names begin with.
     pub prefix: &'static str,
@@ -85,11 +86,5 @@ impl Library {
         }
         let (Errors { prefix, names, .. }, wanted) = (&self.errors, format!("{code}:"));
         names.split_whitespace().find_map(|entry| entry.strip_prefix(&wanted)).map(|name| format!("{prefix}{name}"))
-    }
-}
-
-impl fmt::Debug for Library {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_tuple("Library").field(&self.files).finish()
     }
 }

@@ -79,7 +79,7 @@ pub enum Space {
 impl Space {
     /// The spaces of CUDA and of the host, which leaves out [`Self::Tensor`].
     pub const ALL: [Self; 5] = [Self::Device, Self::Managed, Self::Pinned, Self::Heap, Self::Mapped];
-    /// In the order of their numbers.
+    /// Every space, in the order in which the enum declares them.
     pub(crate) const WITH_TENSORS: [Self; 6] =
         [Self::Device, Self::Managed, Self::Pinned, Self::Heap, Self::Mapped, Self::Tensor];
 
@@ -131,7 +131,7 @@ pub struct RowId(pub u16);
 #[derive(Debug)]
 pub struct Row {
     pub id: RowId,
-    /// The symbol, less any `_ptds` or `_ptsz`.
+    /// The symbol without its `_ptds` or `_ptsz` suffix.
     pub symbol: &'static str,
     /// The documented name that its calls are reported under.
     pub name: &'static str,
@@ -201,7 +201,7 @@ pub(crate) fn is_expected_error(name: &str, code: i32) -> bool {
         .is_some_and(|row| row.expected_errors.contains(&code) || row.library.errors.expected.contains(&code))
 }
 
-/// How the symbols begin that are probed without `--host`.
+/// The prefixes of the symbols that are probed without `--host`.
 pub(crate) fn prefixes() -> impl Iterator<Item = &'static [u8]> {
     LIBRARIES.iter().flat_map(|library| library.prefixes).copied()
 }
@@ -244,7 +244,8 @@ impl Row {
         self.traits.contains(&fact)
     }
 
-    /// Left out of the table of calls: only compiler-generated code calls it, or only some of its calls are recorded.
+    /// Whether reports leave it out of the table of calls, because only compiler-generated code calls it, or only some
+    /// of its calls are recorded.
     pub fn is_internal(&self) -> bool {
         self.has(Trait::Internal) || matches!(self.kind, Kind::Map | Kind::Region(_)) || self.reports_tensors()
     }
@@ -263,8 +264,8 @@ impl Row {
         self.has(Trait::WaitsForEvents)
     }
 
-    /// Whether it is there to create a handle, so that its stack is recorded as an allocation's is. An OpenCL command can
-    /// return an event too, but is as frequent as a launch.
+    /// Whether its purpose is to create a handle, so that its stack is recorded as an allocation's is. An OpenCL
+    /// command can return an event too, but is too frequent for that.
     pub(crate) fn creates_handle(&self) -> bool {
         self.handle.is_some_and(|it| it.op == HandleOp::Create && it.slot == slot::HANDLE)
     }
@@ -281,13 +282,15 @@ impl Row {
             || matches!(self.kind, Kind::Find(_) | Kind::Node(_, NodeParams::Kernel) | Kind::Poll)
     }
 
-    /// Only passes its arguments on to the function of its documented name.
+    /// Whether it only passes its arguments on to the function of its documented name.
     pub fn is_forwarder(&self) -> bool {
         self.has(Trait::Forwarder)
     }
 
     /// Whether a return probe on it could end the process, so that its `ret` instructions are probed instead. `new` may
-    /// throw. A copy may be made by a signal handler on another stack, which makes the kernel forget the open ones.
+    /// throw. A copy may be made by a signal handler on a higher stack, and the kernel then drops the pending return
+    /// addresses. See `cleanup_return_instances` in
+    /// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
     pub fn is_followed_by_exits(&self) -> bool {
         matches!(self.kind, Kind::New | Kind::HostCopy)
     }
@@ -344,7 +347,7 @@ mod tests {
             assert!(usize::from(row.plan.slot_count) <= SLOTS, "{}", row.symbol);
             assert!(REGISTER_WORDS + usize::from(row.plan.stack_words) <= WORDS, "{}", row.symbol);
             let is_cuda = CUDA_PREFIXES.iter().any(|prefix| row.symbol.as_bytes().starts_with(prefix));
-            assert_eq!(is_cuda, row.layer != Layer::Host, "{}", row.symbol);
+            assert_eq!(is_cuda, matches!(row.layer, Layer::Runtime | Layer::Driver | Layer::OpenCl), "{}", row.symbol);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Compiles a row into the plan that the BPF programs follow.
+//! Compiles a row of the API table into a `Plan`, which tells the BPF programs what to read on each call.
 
 use gputrace_ebpf::plan::{Fetch, Plan, REGISTER_WORDS, SLOTS, family, returns, slot};
 

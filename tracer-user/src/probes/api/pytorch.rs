@@ -25,7 +25,7 @@ pub(crate) const PYTORCH: Library = Library {
 pub(crate) const USAGE: &str = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
 /// `c10::reportOutOfMemoryToProfiler(int64_t, size_t, size_t, c10::Device)`
 const OUT_OF_MEMORY: &str = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
-/// How the name begins of the file that has the CUDA allocator.
+/// The prefix of the name of the file that contains the CUDA allocator.
 pub(crate) const ALLOCATOR_FILE: &str = "libc10_cuda";
 /// The `allocator` of a tensor's site.
 pub(crate) const ALLOCATOR: &str = "PyTorch";

@@ -1,9 +1,12 @@
-//! More meanings of slots, which the programs need not know. Kinds of call that cannot occur together share numbers.
+//! Names for the slots of a call's record that only user space interprets. The others are in
+//! `gputrace_ebpf::plan::slot`.
+//!
+//! Two names can have one number if no function uses both.
 
-/// Of a copy between peers that names its devices.
+/// The two devices of a peer-to-peer copy.
 pub const DST_DEVICE: u8 = 5;
 pub const SRC_DEVICE: u8 = 6;
-/// Of a copy by memory types, whose host pointers lie apart from its device pointers.
+/// The host pointers of a `CUDA_MEMCPY2D` or `CUDA_MEMCPY3D`, which has separate members for device pointers.
 pub const DST_HOST: u8 = 7;
 pub const SRC_HOST: u8 = 8;
 /// Whether an OpenCL copy waits.
@@ -11,11 +14,11 @@ pub const BLOCKING: u8 = 6;
 
 /// The node of a graph that a call adds or changes.
 pub(crate) const NODE: u8 = 9;
-/// Of a `CUgraphNodeParams`.
+/// Two members of a `CUgraphNodeParams`.
 pub(crate) const NODE_TYPE: u8 = 5;
 pub(crate) const MEMSET_VALUE: u8 = 6;
 
-/// Of a mapping or a reservation.
+/// The start of a mapping, or of a reserved range of addresses.
 pub const ADDRESS: u8 = 4;
 pub const POOL: u8 = 5;
 /// A `CUmemLocation`, and a `CUmemAllocationType`.
@@ -29,7 +32,7 @@ pub const ATTRIBUTE: u8 = 2;
 pub const PARENT: u8 = 5;
 pub const MEMORY_FLAGS: u8 = 5;
 pub const CALLBACK: u8 = 5;
-/// How many of an OpenCL launch's sizes count.
+/// The number of dimensions of an OpenCL launch.
 pub const DIMENSIONS: u8 = 7;
 /// The event that an OpenCL command returns.
 pub const EVENT: u8 = 8;

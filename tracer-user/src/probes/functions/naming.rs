@@ -26,7 +26,7 @@ pub fn is_named(symbol: &[u8], name: &str) -> bool {
     base == name.as_bytes() || [&full, bare, &without(bare, '<', '>')].into_iter().any(ends_in_name)
 }
 
-/// `text` less whatever stands in brackets.
+/// Removes the brackets from `text`, with all that is between them.
 fn without(text: &str, open: char, close: char) -> String {
     let mut depth = 0usize;
     let outside = |character: &char| {

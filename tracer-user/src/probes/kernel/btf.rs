@@ -8,7 +8,7 @@ const UNION: u32 = 5;
 type Word = [u8; 4];
 
 pub struct Btf<'a> {
-    /// In the order of their ids, which start at 1.
+    /// The types are in the order of their ids, which start at 1.
     types: Vec<Type<'a>>,
     strings: &'a [u8],
 }
@@ -16,7 +16,7 @@ pub struct Btf<'a> {
 struct Type<'a> {
     name: u32,
     kind: u32,
-    /// The offset of each member has the width of a bit field in its top byte.
+    /// If this is set, the top byte of each member's offset is the width of a bit field.
     has_bit_fields: bool,
     size: u32,
     /// For a struct or a union, a name, a type and an offset in bits for each member.
@@ -39,12 +39,12 @@ impl<'a> Btf<'a> {
         memchr::memmem::find(self.strings, format!("\0{name}\0").as_bytes()).is_some()
     }
 
-    /// Of a struct, in bytes.
+    /// The size of a struct, in bytes.
     pub fn size(&self, name: &str) -> Option<u32> {
         Some(self.named_struct(name)?.size)
     }
 
-    /// Of a struct's member, in bytes.
+    /// The offset of a struct's member, in bytes.
     pub fn offset(&self, name: &str, member: &str) -> Option<u32> {
         self.find(self.named_struct(name)?, member)
     }
@@ -58,7 +58,7 @@ impl<'a> Btf<'a> {
         after.is_some_and(|after| after.first() == Some(&0))
     }
 
-    /// Looks inside nameless structs and unions too.
+    /// Finds a member's offset, also inside anonymous structs and unions.
     fn find(&self, parent: &Type, wanted: &str) -> Option<u32> {
         parent.rest.as_chunks().0.iter().find_map(|member: &[Word; 3]| {
             let [name, id, bits] = member.map(u32::from_le_bytes);
@@ -73,7 +73,8 @@ impl<'a> Btf<'a> {
 }
 
 impl<'a> Type<'a> {
-    /// `None` at the end, and at a kind that is newer than these. The lengths are those of `<linux/btf.h>`.
+    /// Reads the next type. Returns `None` at the end, and at an unknown kind. The lengths are those of
+    /// `<linux/btf.h>`.
     fn take(words: &mut &'a [Word]) -> Option<Self> {
         let (head, after) = words.split_first_chunk()?;
         let [name, info, size] = head.map(u32::from_le_bytes);
@@ -87,7 +88,7 @@ impl<'a> Type<'a> {
             3 => 3,
             // Enums and prototypes.
             6 | 13 => 2 * count,
-            // With sections and 64-bit enums.
+            // Structs, unions, data sections and 64-bit enums.
             STRUCT | UNION | 15 | 19 => 3 * count,
             _ => return None,
         };

@@ -114,7 +114,8 @@ fn debug_sup(elf: &Elf) -> Option<(&[u8], &[u8])> {
     Some((name.slice(), rest.slice().get(..length as usize)?))
 }
 
-/// MiniDebugInfo: an ELF file inside the file, compressed with xz, that has the symbols which are not exported.
+/// Unpacks a file's MiniDebugInfo, which is an embedded ELF file, compressed with xz, with the symbols that are not
+/// exported.
 pub fn mini_debug_info(elf: &Elf) -> Option<io::Result<Elf>> {
     let decompress = |compressed: &[u8]| {
         let mut file = File::from(memfd_create("gnu_debugdata", MemfdFlags::CLOEXEC)?);

@@ -1,4 +1,4 @@
-//! Inlined frames and source lines from DWARF, wherever the compiler or a packager put it.
+//! Reads inlined frames and source lines from DWARF, in the file itself or in a separate, supplementary or split one.
 
 pub mod files;
 mod sections;
@@ -17,7 +17,7 @@ use self::{
 use super::{Elf, Frame, demangle};
 use crate::target::Process;
 
-/// Inlined frames kept of one location.
+/// The most inlined frames that are kept for one address.
 const MAX_INLINED: usize = 64;
 
 /// Why a file's frames lack something that its debug data would give.
@@ -53,7 +53,7 @@ pub struct DebugInfo {
     context: Context<Reader>,
     /// The file of the code, and the one that has its DWARF.
     files: [Arc<Elf>; 2],
-    /// Looked for at the first unit that is split.
+    /// The split DWARF files, which are looked for when the first split unit is met.
     split: Option<SplitUnits>,
 }
 
@@ -69,8 +69,8 @@ impl DebugInfo {
         Some(Self { context: context.ok()?, files: [elf.clone(), debug.clone()], split: None })
     }
 
-    /// Innermost first. Empty if what was inlined at the address is unknown: the line table alone may give a line of an
-    /// inlined function, which would pass for one of the function that holds it.
+    /// The frames at an address, innermost first. There are none if it is unknown what was inlined there, because the
+    /// line table alone may give a line of an inlined function, which would pass for a line of its caller.
     pub fn frames(&mut self, address: u64, process: &Process, problems: &mut Vec<Problem>) -> Vec<Frame> {
         let mut lookup = self.context.find_frames(address);
         let found = loop {
@@ -105,7 +105,8 @@ fn context(debug: &Arc<Elf>, supplementary: Option<Arc<Elf>>) -> Result<Context<
     Ok(Context::from_dwarf(dwarf)?)
 }
 
-/// The innermost frames, and last the function that holds them all.
+/// Collects the frames of one address. If there are too many, it keeps the innermost ones and the function that holds
+/// them all.
 pub fn frames_of<R: gimli::Reader>(mut found: FrameIter<'_, R>) -> gimli::Result<Vec<Frame>> {
     let mut kept = Vec::new();
     while let Some(frame) = found.next()? {

@@ -1,4 +1,4 @@
-//! Split DWARF: `-gsplit-dwarf` leaves each unit's functions in a `.dwo` file, and `dwp` packs those into one.
+//! Finds split DWARF. `-gsplit-dwarf` leaves each unit's functions in a `.dwo` file, and `dwp` packs those into one.
 
 use std::{
     path::{Path, PathBuf},

@@ -22,7 +22,7 @@ const BARRIER_COUNT: u8 = 0x4c;
 pub struct Architecture {
     pub major: u32,
     pub minor: u32,
-    /// As `sm_90a`: it runs on no later minor version.
+    /// Whether it is like `sm_90a`, whose code runs on no later minor version.
     pub specific: bool,
 }
 
@@ -42,7 +42,7 @@ impl fmt::Display for Architecture {
     }
 }
 
-/// What one kernel uses in one cubin. Registers, stack and local memory are those of a thread.
+/// What one kernel uses in one cubin. Registers, stack and local memory are counted per thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Resources {
     pub architecture: Architecture,
@@ -63,7 +63,7 @@ struct Section<'a> {
     flags: u64,
     size: u64,
     link: usize,
-    /// Empty if the file does not hold them.
+    /// It is empty for a section that takes no room in the file.
     contents: &'a [u8],
 }
 
@@ -92,7 +92,8 @@ impl<'a> Section<'a> {
     }
 }
 
-/// Passes on each kernel with its name. `None` if the bytes are not a cubin. `stated` is what a fat binary says it is for.
+/// Calls `found` with each kernel's name and resources. Returns `None` if the bytes are not a cubin. `stated` is the
+/// architecture that the fat binary gives for it.
 pub fn read(bytes: &[u8], stated: Option<Architecture>, mut found: impl FnMut(&[u8], Resources)) -> Option<()> {
     number::<2>(bytes, 18).filter(|machine| *machine == EM_CUDA && bytes.starts_with(ELF_64))?;
     let abi_version = number::<1>(bytes, 8)?;

@@ -21,15 +21,15 @@ const ARCHITECTURE_SPECIFIC: u64 = 0x10_0000;
 const MAX_CUBIN_BYTES: u64 = 256 << 20;
 const MAX_UNPACKED_BYTES: u64 = 2 << 30;
 
-/// By mangled name.
+/// Maps each kernel's mangled name to its resources in each cubin.
 pub type Kernels = FxHashMap<Box<[u8]>, Vec<Resources>>;
 
-/// Whether an image that starts so is a cubin or a fat binary, and not PTX.
+/// Whether an image with these first bytes is a cubin or a fat binary, and not PTX.
 pub fn is_binary(head: &[u8]) -> bool {
     head.starts_with(&MAGIC) || head.starts_with(&object::elf::ELFMAG)
 }
 
-/// The size of the cubin or fat binary that starts so.
+/// The size of the cubin or fat binary that starts with `head`.
 pub fn image_bytes(head: &[u8]) -> Option<u64> {
     if head.starts_with(&MAGIC) {
         return number::<2>(head, 6)?.checked_add(number::<8>(head, 8)?);
@@ -72,7 +72,7 @@ struct Search {
 }
 
 impl Search {
-    /// Half a search will not do: the cubin that the GPU runs may be in the other half.
+    /// Fails unless everything was read, since the cubin that the GPU runs may be in the part that was not.
     fn conclude(self, read: Option<()>) -> Outcome<Kernels> {
         let reason = if self.too_large { "its cubins are too large to unpack" } else { DAMAGED };
         read.map(|()| self.kernels).ok_or_else(|| reason.into())
@@ -82,7 +82,7 @@ impl Search {
         cubin::read(bytes, stated, |name, resources| self.kernels.entry(name.into()).or_default().push(resources))
     }
 
-    /// Returns what follows it.
+    /// Reads one fat binary, and returns the bytes that follow it.
     fn fatbin<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
         let (whole, after) = bytes.split_at_checked(image_bytes(bytes)? as usize)?;
         let mut entries = whole.get(number::<2>(whole, 6).filter(|header| *header >= 16)? as usize..)?;

@@ -23,9 +23,9 @@ const MAX_NAME_BYTES: usize = 64 << 10;
 const MAX_IMAGE_BYTES: u64 = 256 << 20;
 /// The largest `.nv_fatbin` that is read whole, for a kernel whose own fat binary is not known.
 const MAX_SECTION_BYTES: usize = 64 << 20;
-/// Fat binaries read for one kernel. A template has a copy in each file that instantiates it.
+/// The most fat binaries that are read for one kernel. A template has a copy in each file that instantiates it.
 const MAX_COPIES: usize = 64;
-/// Kernels whose resources are remembered, launched or not, so that a fat binary is read once.
+/// The most kernels whose resources are cached, launched or not, so that a fat binary is read only once.
 const MAX_REMEMBERED: usize = 100_000;
 
 /// Where a kernel's machine code came from.
@@ -33,10 +33,11 @@ const MAX_REMEMBERED: usize = 100_000;
 pub enum Image {
     /// A file that registers it with the runtime.
     Registered(Arc<Elf>),
-    /// This address of a mapped file.
+    /// A mapped file, and the address of the image in it.
     Mapped(Arc<Elf>, u64),
     File(PathBuf),
-    /// With the offsets and values of some of its words when it was loaded: the program may since have freed it.
+    /// An image in memory. `head` has the offsets and values of some of its words at the load, to check that the
+    /// program has not freed it since.
     Memory {
         address: u64,
         head: Vec<(u16, u64)>,
@@ -47,7 +48,7 @@ pub enum Image {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
-    /// In order, without repeats.
+    /// The kernel's resources in each cubin, sorted and without repeats.
     Cubins(Vec<Resources>),
     /// Why there is none.
     Missing(String),
@@ -70,7 +71,7 @@ type Outcome<T> = Result<T, String>;
 #[derive(Default)]
 pub struct DeviceCode {
     registrations: FxHashMap<FileId, Registrations>,
-    /// By the address of the fat binary, or `None` for all those of a file.
+    /// The key has the address of a fat binary, or `None` for all those of the file.
     fatbins: FxHashMap<(FileId, Option<u64>), Outcome<Kernels>>,
     remembered: usize,
 }
@@ -81,7 +82,8 @@ impl DeviceCode {
         self.registrations.entry(elf.id).or_insert_with(|| Registrations::of(elf))
     }
 
-    /// The symbols of a stub have the kernel's name mangled, even if it is `extern "C"`.
+    /// Returns the name under which a kernel is registered. Its stub's symbol has the name mangled, even if it is
+    /// `extern "C"`.
     pub fn as_registered<'a>(&mut self, elf: &Elf, mangled: &'a [u8]) -> &'a [u8] {
         let registrations = self.registrations(elf);
         let is_registered = |name: &&[u8]| !registrations.fatbins_with(name).is_empty();

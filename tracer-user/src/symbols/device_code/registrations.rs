@@ -19,11 +19,11 @@ const WRAPPER_MAGIC: u64 = 0x4662_43b1;
 
 #[derive(Default)]
 pub struct Registrations {
-    /// From the address of a wrapper to that of its fat binary.
+    /// Maps the address of a wrapper to that of its fat binary.
     wrappers: FxHashMap<u64, u64>,
-    /// From the address of a host stub to that of its name.
+    /// Maps the address of a host stub to that of its name.
     stubs: FxHashMap<u64, u64>,
-    /// From the hash of a name to its fat binaries. A collision only has one more of them searched.
+    /// Maps the hash of a name to its fat binaries. A collision only means that one more of them is searched.
     fatbins: FxHashMap<u32, Vec<u64>>,
 }
 
@@ -52,7 +52,8 @@ impl Registrations {
         found
     }
 
-    /// Returns the fat binary that the function last named, and whether it registered anything.
+    /// Records the registrations among a function's calls. Returns the fat binary that it named last, and whether it
+    /// registered anything.
     fn take(&mut self, elf: &Elf, constants: &Constants, mut fatbin: Option<u64>) -> (Option<u64>, bool) {
         let mut any = false;
         for [first, stub, device_function, name] in constants.calls.iter().copied() {
@@ -78,7 +79,8 @@ impl Registrations {
         name_at(elf, *self.stubs.get(&stub)?)
     }
 
-    /// CUDA 13 launches by a handle, which it gets from `__cudaGetKernel(&variable, stub)` in the same function.
+    /// Names the kernel that the function around `caller` launches. CUDA 13 launches by a handle, which it gets from
+    /// `__cudaGetKernel(&variable, stub)` in the same function. `holds_handle` tells the right variable by its address.
     pub fn name_of_handle<'a>(
         &self,
         elf: &'a Elf,

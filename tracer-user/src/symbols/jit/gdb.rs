@@ -1,4 +1,4 @@
-//! GDB's JIT interface: a list of ELF objects in the process's memory, which a global variable leads to.
+//! Reads GDB's JIT interface, which is a linked list of ELF objects in the process's memory.
 //!
 //! See <https://sourceware.org/gdb/current/onlinedocs/gdb.html/JIT-Interface.html>. The list is read while the process
 //! runs, so any part of it can be wrong.
@@ -13,9 +13,9 @@ use crate::symbols::{AddressSpace, Elf, FileId, Symbol};
 
 const MAX_ENTRIES: usize = 1 << 16;
 const MAX_OBJECT_BYTES: u64 = 64 << 20;
-/// All that is read of one process. This bounds both the time and the memory that its lists can take.
+/// The most that is read from one process. This bounds both the time and the memory that its lists can take.
 const MAX_TOTAL_BYTES: usize = 512 << 20;
-/// What a read counts as at least, for its system call.
+/// Each read counts as at least this many bytes, for the cost of its system call.
 const MIN_READ_BYTES: usize = 128;
 
 /// A version and an action in one word, then the entry that the action was on, and the first entry.
@@ -46,11 +46,11 @@ struct Entry {
     address: u64,
     size: u64,
     code: Range<u64>,
-    /// Read once an address falls within its code.
+    /// The object is read only when an address falls within its code.
     object: Option<Arc<JitObject>>,
 }
 
-/// As much of a list as has been needed since it last changed. The newest entry comes first.
+/// The part of a list that has been read since it last changed. The newest entry comes first.
 #[derive(Default)]
 struct List {
     descriptor: Descriptor,
@@ -60,7 +60,7 @@ struct List {
 
 #[derive(Default)]
 pub struct Registry {
-    /// By the address of the descriptor.
+    /// The key is the address of the list's descriptor.
     lists: FxHashMap<u64, List>,
     bytes_read: usize,
 }

@@ -1,4 +1,4 @@
-//! Code that a process generates as it runs, and describes for debuggers or for `perf`.
+//! Names and unwinds JIT-compiled code, from what the process publishes for debuggers or for `perf`.
 
 mod gdb;
 mod object;

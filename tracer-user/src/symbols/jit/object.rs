@@ -1,5 +1,5 @@
-//! An ELF object that a JIT compiler has registered. Its section headers say where the code was put, and its unwind and
-//! debug data have usually not been relocated.
+//! Reads an ELF object that a JIT compiler has registered. Its section headers say where the code was put, and its
+//! unwind and debug data have usually not been relocated.
 
 use std::ops::Range;
 
@@ -110,7 +110,7 @@ pub struct JitObject {
 }
 
 impl JitObject {
-    /// `None` if the bytes are not an object with code that was loaded.
+    /// Relocates an object. Returns `None` if the bytes are not an object with code that was loaded.
     pub fn link(bytes: Vec<u8>) -> Option<Self> {
         let parsed = Parsed::new(&bytes)?;
         let (mut copy, code_start) = (bytes.clone(), parsed.code().next()?.start);

@@ -1,6 +1,6 @@
-//! `/tmp/perf-PID.map`, to which a JIT compiler appends a line `START SIZE NAME` for each function.
+//! Reads `/tmp/perf-PID.map`, to which a JIT compiler appends a line `START SIZE NAME` for each function.
 //!
-//! Linux describes it in `tools/perf/Documentation/jit-interface.txt`.
+//! See <https://github.com/gregkh/linux/blob/v6.12.122/tools/perf/Documentation/jit-interface.txt>.
 
 use std::{
     io::{Read, Seek, SeekFrom},
@@ -12,14 +12,14 @@ use std::{
 
 use crate::target::{Pid, Process, proc_file};
 
-/// All that is read of one process's map.
+/// The most that is read of one process's map.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FUNCTIONS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct PerfMap {
-    /// In the file's order. A later line replaces an earlier one for the same address.
+    /// They are in the file's order. A later line replaces an earlier one for the same address.
     functions: Vec<(Range<u64>, Arc<[u8]>)>,
     inode: u64,
     /// The end of the last whole line.
@@ -61,8 +61,8 @@ impl PerfMap {
     }
 }
 
-/// Anyone can make a file in `/tmp`, and an earlier process with the same PID may have left one. A process that has
-/// exited can no longer be compared with it.
+/// Checks the file's owner and age, since anyone can make a file in `/tmp`, and an earlier process with the same PID
+/// may have left one. A process that has exited can no longer be checked, and passes.
 fn could_have_written(process: &Process, file: &std::fs::Metadata) -> bool {
     /// The time of boot is known to a second, and so is the time of a file on some systems.
     const SLACK_SECONDS: i64 = 2;

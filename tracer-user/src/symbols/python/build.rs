@@ -1,4 +1,5 @@
-//! Tells from a file alone which Python it holds, since the process may not have started its interpreter yet.
+//! Recognises the version and build of CPython from its file alone, since the process may not have started its
+//! interpreter yet.
 
 use std::ops::Range;
 
@@ -9,10 +10,10 @@ use rustc_hash::FxHashMap;
 use super::{evaluator, layouts};
 use crate::symbols::Elf;
 
-// In `PyTypeObject`, in a build with the GIL.
+// These are offsets in `PyTypeObject`, in a build with the GIL.
 const TYPE_BASIC_SIZE: u64 = 32;
 const TYPE_DESTRUCTOR: u64 = 48;
-// In the `_Py_DebugOffsets` with which `_PyRuntime` begins from 3.13.
+// These are offsets in the `_Py_DebugOffsets` with which `_PyRuntime` begins from 3.13.
 const PUBLISHED_FREE_THREADED: u64 = 16;
 const PUBLISHED_INTERPRETERS: u64 = 40;
 const PUBLISHED_NEXT: u64 = 64;
@@ -45,8 +46,8 @@ pub enum Unsupported {
 }
 
 impl Build {
-    /// `None` if the file holds no Python. A program can embed one without exporting it; a library's other symbols are
-    /// not searched, for they can be millions.
+    /// Returns `None` if the file holds no Python. A program can embed one without exporting it. A library's unexported
+    /// symbols are not searched, since there can be millions.
     pub fn find(elf: &Elf, is_program: bool) -> Option<Result<Self, Unsupported>> {
         let symbols: FxHashMap<&[u8], u64> = elf
             .symbols()

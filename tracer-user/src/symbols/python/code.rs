@@ -1,4 +1,4 @@
-//! A code object, from the bytes of it and of the objects that it refers to.
+//! Decodes a CPython code object, from the bytes of it and of the strings that it refers to.
 
 use gputrace_ebpf::{
     python::{self, Layout, ObjectHead, Part, field},
@@ -41,7 +41,8 @@ impl Code {
         }
     }
 
-    /// `None` for a frame that has not begun, which Python's own tracebacks leave out too.
+    /// The function and line at a position in the bytecode. It is `None` for a frame that has not begun, which Python's
+    /// own tracebacks leave out too.
     pub fn frame_at(&self, position: u32) -> Option<Frame> {
         let offset = match self.minor {
             ..=9 => position.cast_signed(),

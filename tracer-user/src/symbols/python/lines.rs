@@ -1,4 +1,4 @@
-//! CPython's three formats of line table.
+//! Decodes CPython's three formats of line table.
 
 use gputrace_ebpf::python::Part;
 
@@ -13,7 +13,7 @@ pub fn line_at(minor: u16, table: &[u8], first_line: i64, offset: u32) -> Option
     (first_line + change?).try_into().ok()
 }
 
-/// `co_lnotab`: how far it is to the start of the next line, and how the line changes there.
+/// Reads a `co_lnotab`. Each entry has the distance to the start of the next line, and how the line changes there.
 fn by_starts(table: &[u8], offset: u32) -> Option<i64> {
     let (mut start, mut line) = (0, 0);
     for [distance, change] in table.as_chunks().0 {
@@ -27,7 +27,7 @@ fn by_starts(table: &[u8], offset: u32) -> Option<i64> {
     ((table.len() as u64) < Part::Lines.max_length()).then_some(line)
 }
 
-/// The `co_linetable` of 3.10: the length of a range, and how the line changes at its start.
+/// Reads the `co_linetable` of 3.10. Each entry has the length of a range, and how the line changes at its start.
 fn by_ranges(table: &[u8], offset: u32) -> Option<i64> {
     let (mut end, mut line) = (0, 0);
     for [length, change] in table.as_chunks().0 {
@@ -41,8 +41,8 @@ fn by_ranges(table: &[u8], offset: u32) -> Option<i64> {
     None
 }
 
-/// The `co_linetable` of 3.11 and later. Only the first byte of an entry has its top bit set; it holds the entry's form,
-/// and its length in instructions.
+/// Reads the `co_linetable` of 3.11 and later. Only the first byte of an entry has its top bit set; it holds the
+/// entry's form, and its length in instructions.
 fn by_locations(table: &[u8], offset: u32) -> Option<i64> {
     const NO_LOCATION: u8 = 15;
     let (mut end, mut line) = (0, 0);
@@ -61,7 +61,8 @@ fn by_locations(table: &[u8], offset: u32) -> Option<i64> {
     None
 }
 
-/// Six bits to a byte, lowest first, and a seventh if more follow. The lowest bit of all is the sign.
+/// Reads a varint with six bits to a byte, lowest first, and a seventh if more follow. The lowest bit of all is the
+/// sign.
 fn signed_number(bytes: &[u8]) -> Option<i64> {
     let last = bytes.iter().take(6).position(|byte| byte & 0x40 == 0)?;
     let number = bytes[..=last].iter().rev().fold(0, |number, byte| number << 6 | i64::from(byte & 0x3f));

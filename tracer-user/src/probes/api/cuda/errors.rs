@@ -7,20 +7,20 @@ pub(crate) const DEINITIALIZED: i32 = 4;
 /// `CUDA_ERROR_NOT_READY` and `cudaErrorNotReady`: the work that was asked about has not finished.
 pub(crate) const NOT_READY: i32 = 600;
 
-/// Whether a status other than 0 tells of a state that every healthy program meets, and so is no error.
+/// Whether a nonzero status reports a state that every healthy program meets, and so is not counted as an error.
 #[inline]
 pub(crate) fn is_answer(layer: Layer, status: i32) -> bool {
     matches!((layer, status), (Layer::Runtime | Layer::Driver, DEINITIALIZED | NOT_READY))
 }
 
-/// A graph has changed too much for an update, so the program instantiates it again. A capture that an older gputrace
-/// saved also has the two answers among its errors.
+/// With 910, a graph has changed too much for an update, so the program instantiates it again. The other two are here
+/// because a capture that an older gputrace saved has them among its errors.
 pub(super) const EXPECTED: &[i32] = &[910, DEINITIALIZED, NOT_READY];
 /// There is no driver or no device, so the program runs on the CPU.
 pub(super) const NO_GPU: &[i32] = &[34, 35, 100];
 /// A module does not have the kernel, or has no code for this GPU, so the program tries the next.
 pub(super) const NOT_IN_IMAGE: &[i32] = &[209, 500];
-/// An address is not of virtual memory, which is what NCCL and its like want to know.
+/// An address was not mapped with `cuMemMap`. NCCL and similar libraries make the call only to find that out.
 pub(super) const NOT_VIRTUAL_MEMORY: &[i32] = &[1];
 
 pub(super) const RUNTIME: &str = "

@@ -147,7 +147,7 @@ fn kernels(table: &mut Table) {
         int(BLOCK[0], 4), int(BLOCK[1], 5), int(BLOCK[2], 6),
         int(SHARED, 7), stream(8),
     ]);
-    // The kernel comes first, where the programs look for it.
+    // The kernel's handle must be the first argument listed, since the BPF programs look for it there.
     let extended = |config| [vec![long(HANDLE, 1)], pointed_to(0, config, &[])].concat();
     table.row("cudaLaunchKernelExC", Launch, &extended(layouts::RUNTIME_LAUNCH));
     table.row("cuLaunchKernelEx", Launch, &extended(layouts::DRIVER_LAUNCH));
