@@ -1,4 +1,4 @@
-//! A test for each parser: its samples, and all that gputrace does with such input.
+//! A fuzz test for each parser. It gives the valid samples, and runs everything that gputrace does with such input.
 
 use std::{
     fs::{self, File},
@@ -45,25 +45,29 @@ fn library(flags: &[&str]) -> Vec<u8> {
     fs::read(dir.path().join("a.out")).unwrap()
 }
 
-/// Headers, symbols, code, unwind tables, debug information, and CPython's type objects.
+/// Covers headers, symbols, code, unwind tables, debug information, and CPython's type objects.
 #[test]
 fn elf() {
     let samples =
         [&["-g"][..], &["-g", "-gz"], &["-g", "-gsplit-dwarf"], &["-s"], &["-Wl,--no-eh-frame-hdr"]].map(library);
     fuzz("elf", 300, &samples, mutate::bytes, |bytes| {
         let Ok(elf) = Elf::open(in_memory(bytes), "/sample").map(Arc::new) else { return false };
-        let survey = ProbePlan::of(&elf, &probes::Options { host: true, host_copies: Some(0), ..Default::default() });
+        let plan = ProbePlan::of(&elf, &probes::Options { host: true, host_copies: Some(0), ..Default::default() });
         let process = Process::myself().unwrap();
         let (python, mut names) = (Build::find(&elf, true), Names::load(&elf, &process));
-        let _ = (elf.built_in_path(), elf.imports().count(), DeviceCode::default().name_of_stub(&elf, 0));
+        let _ = (
+            elf.built_in_path(),
+            elf.imports().count(),
+            DeviceCode::default().registrations(&elf).name_of_stub(&elf, 0),
+        );
         for address in elf.symbols().take(64).map(|symbol| symbol.address().wrapping_add(4)) {
             let _ = (symbols::rule_at(&elf, address), names.frames(address, &process), elf.string_at(address));
         }
-        survey.is_allocator() && !survey.sites.is_empty() && python.is_some_and(|build| build.is_ok())
+        plan.is_allocator() && !plan.sites.is_empty() && python.is_some_and(|build| build.is_ok())
     });
 }
 
-/// An object as a JIT compiler registers it: not yet relocated, and with an address for its code.
+/// The sample is an object as a JIT compiler registers it: not yet relocated, and with an address for its code.
 #[test]
 fn jit_object() {
     const CODE: u64 = 0x7f00_0000_0000;
@@ -80,7 +84,7 @@ fn jit_object() {
     });
 }
 
-/// A code object, and then the one object that stands for its name, its file and its line table.
+/// The sample is a code object, followed by one object that serves as its name, its file and its line table.
 #[test]
 fn python_code() {
     const CODE_BYTES: usize = size_of::<gputrace_ebpf::python::Code>();
@@ -96,7 +100,7 @@ fn python_code() {
     });
 }
 
-/// Cubins, alone and in fat binaries with each kind of compression.
+/// The samples are cubins, alone and in fat binaries with each kind of compression.
 #[test]
 fn cubin() {
     fuzz("cubin", 2000, &fatbin::tests::images(), mutate::bytes, |bytes| {
@@ -127,7 +131,7 @@ fn suppressions() {
     });
 }
 
-/// What a block holds, under a right checksum, through every report and export.
+/// Damages the contents of a block but keeps its checksum right, and then writes every report and export.
 #[test]
 fn capture() {
     let recordings = [fixture::training(3), fixture::scanned()];

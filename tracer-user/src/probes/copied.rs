@@ -1,8 +1,9 @@
-//! Recognises code that moves a program's text, as to huge pages.
+//! Recognises programs that copy their own text elsewhere, as some do to put it on huge pages.
 //!
-//! The copy has the breakpoints of any probes in it. The kernel finds a probe by file and offset, so it does not know
-//! those for its own, and the first that is reached ends the process with SIGTRAP. Nothing can repair that in time, so
-//! such text gets no probes in the first place.
+//! The copy contains the breakpoints of any probes. The kernel finds a probe by file and offset, so it does not
+//! recognise those, and the first that is hit ends the process with SIGTRAP. Nothing can repair that in time, so such
+//! text gets no probes at all. See `handle_swbp` in
+//! <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 
 use std::ops::Range;
 
@@ -61,11 +62,11 @@ pub(crate) fn moves_itself(elf: &Elf, is_program: bool) -> bool {
     // BOLT adds code that makes system calls of its own, and records its command line.
     let is_hugified =
         elf.section(".note.bolt_info").is_some_and(|(_, note)| memchr::memmem::find(note, b"-hugify").is_some());
-    is_hugified || (is_program && has_mover(elf))
+    is_hugified || (is_program && calls_remap_text(elf))
 }
 
 /// Whether a file makes memory executable right beside a call that replaces memory.
-pub(crate) fn has_mover(elf: &Elf) -> bool {
+pub(crate) fn calls_remap_text(elf: &Elf) -> bool {
     let (mut executable, mut replacing) = (Vec::new(), Vec::new());
     for (at, function) in possible_calls(elf).into_iter().take(MAX_CALLS) {
         let Some(caller) = symbols::function_at(elf, at).filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES) else {
@@ -79,7 +80,7 @@ pub(crate) fn has_mover(elf: &Elf) -> bool {
     executable.iter().any(|one| replacing.iter().any(|other| one.abs_diff(*other) <= NEARBY_BYTES))
 }
 
-/// The addresses that may hold a call to one of the functions: directly, through its stub, or through its slot.
+/// The addresses that may hold a call to one of the functions: directly, through its PLT stub, or through its GOT slot.
 fn possible_calls(elf: &Elf) -> Vec<(u64, Function)> {
     let slots: Vec<_> = elf.bound_slots().filter_map(|(slot, name)| Some((slot, Function::named(name)?))).collect();
     let in_slot = |wanted: u64| slots.iter().find(|(slot, _)| *slot == wanted).map(|(_, function)| *function);
@@ -91,11 +92,8 @@ fn possible_calls(elf: &Elf) -> Vec<(u64, Function)> {
     // A static program has the functions themselves.
     if elf.segment_address(object::elf::PT_INTERP).is_none() {
         let own = elf.symbols().filter(|symbol| symbol.is_function() && symbol.name_starts_with(b"m"));
-        targets.extend(
-            own.filter_map(|it| {
-                Some((it.address()..it.address().saturating_add(1), Function::named(it.short_name())?))
-            }),
-        );
+        let named = own.filter_map(|symbol| Some((symbol.address(), Function::named(symbol.short_name())?)));
+        targets.extend(named.map(|(address, function)| (address..address.saturating_add(1), function)));
     }
     targets.sort_by_key(|(range, _)| range.start);
     targets.dedup_by(|(later, _), (earlier, _)| later.start < earlier.end);

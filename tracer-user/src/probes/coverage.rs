@@ -1,4 +1,4 @@
-//! The probes of one process.
+//! Attaches the probes of one process, file by file, and keeps their links.
 
 use std::{ops::Range, sync::Arc};
 
@@ -26,7 +26,7 @@ pub struct Coverage {
     hazard: Option<Hazard>,
     /// The files that have probes. Holding each keeps its inode number from being reused.
     files: FxHashMap<FileId, Arc<Elf>>,
-    /// With the work that they serve, if it can be shed.
+    /// Each set of links is paired with the optional work that it serves, if `--max-overhead` can drop it.
     links: Vec<(Option<Optional>, Links)>,
     returns: Vec<Revocable>,
     /// Every address that has a probe, by file.
@@ -54,7 +54,7 @@ impl Coverage {
         tracer.options.entry_only || self.hazard.is_some()
     }
 
-    /// Gives up return probes for good, and with them every probe. The files must be covered again.
+    /// Switches the process to entry probes for good. It returns all its links, so each file must be covered again.
     pub fn avoid(&mut self, hazard: Hazard) -> Links {
         self.hazard = Some(hazard);
         self.take_links()
@@ -72,17 +72,17 @@ impl Coverage {
         self.files.contains_key(&elf.id)
     }
 
-    /// Counts a file as dealt with.
+    /// Marks a file as covered without probing it.
     pub fn pass_over(&mut self, elf: &Arc<Elf>) {
         self.files.insert(elf.id, elf.clone());
     }
 
     /// Probes a file, unless that has been tried or it has nothing to probe.
-    pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, survey: &ProbePlan) -> Result<()> {
-        if !survey.needs_probes() || self.files.insert(elf.id, elf.clone()).is_some() {
+    pub fn cover(&mut self, tracer: &mut Tracer, elf: &Arc<Elf>, plan: &ProbePlan) -> Result<()> {
+        if !plan.needs_probes() || self.files.insert(elf.id, elf.clone()).is_some() {
             return Ok(());
         }
-        let mut sites: Vec<_> = self.probed(tracer, survey).collect();
+        let mut sites: Vec<_> = self.probed(tracer, plan).collect();
         // In a file that is probed while the process runs, no allocation may be seen before its free can be.
         sites.sort_by_key(|site| site.row.releases().is_none());
         let entries: Vec<Point> = sites.iter().filter_map(|site| self.point(tracer, site)).collect();
@@ -90,11 +90,11 @@ impl Coverage {
             entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY | Cookie::BY_EXITS)).copied().collect();
         let by_exits = entries.iter().filter(|(_, cookie)| cookie.has(Cookie::BY_EXITS));
         let has_exits: Vec<_> = by_exits.map(|(_, cookie)| Optional::of_probe(*cookie)).collect();
-        let exits = survey.exits.iter().map(|(at, row)| (*at, Cookie::call(self.id.0, row.0, Cookie::BY_EXITS)));
+        let exits = plan.exits.iter().map(|(at, row)| (*at, Cookie::call(self.id.0, row.0, Cookie::BY_EXITS)));
         let exits: Vec<Point> = exits.filter(|(_, cookie)| has_exits.contains(&Optional::of_probe(*cookie))).collect();
-        let jumps = survey.long_jumps.iter().filter(|_| !self.is_entry_only(tracer));
+        let jumps = plan.long_jumps.iter().filter(|_| !self.is_entry_only(tracer));
         let jumps: Vec<Point> = jumps.map(|address| (*address, Cookie::call(self.id.0, 0, 0))).collect();
-        let hook = survey.loader.map(|hook| (hook.address, Cookie::loader(self.id.0, hook.to_r_debug)));
+        let hook = plan.loader.map(|hook| (hook.address, Cookie::loader(self.id.0, hook.to_r_debug)));
         let mut links = Vec::new();
         // A return without its entry is ignored, but an entry without its return would look abandoned.
         for (program, points) in [
@@ -116,13 +116,13 @@ impl Coverage {
                 _ => self.links.push((part, links)),
             }
         }
-        let edges = survey.regions.points(self.id);
+        let edges = plan.regions.points(self.id);
         self.links.push((None, tracer.programs.attach(Program::RegionEdge, elf, self.pid, &edges)?));
         self.points.push((elf.clone(), [entries, exits, jumps, edges].concat()));
         Ok(())
     }
 
-    /// Gives up the probes that serve a part of the work.
+    /// Removes the probes that serve one kind of optional work, and returns their links.
     pub fn shed(&mut self, part: Optional) -> Links {
         for (_, points) in &mut self.points {
             points.retain(|(_, cookie)| Optional::of_probe(*cookie) != Some(part));
@@ -130,8 +130,10 @@ impl Coverage {
         self.links.extract_if(.., |(of, _)| *of == Some(part)).map(|(_, links)| links).collect()
     }
 
-    /// A forked child inherits the breakpoints, and traps on them for nothing. Whenever a probe on an address is
-    /// detached, the kernel clears that address in every process that no probe is for. So dropping these does.
+    /// Attaches an empty program to every probed address. Dropping the result removes the breakpoints that unprobed
+    /// children have inherited, because whenever a probe is detached, the kernel clears its address in every process
+    /// that no probe is for. See `register_for_each_vma` in
+    /// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
     pub fn decoys(&self, tracer: &mut Tracer) -> Links {
         let mut links = Links::default();
         for (elf, points) in &self.points {
@@ -141,10 +143,10 @@ impl Coverage {
     }
 
     /// The sites of a file that get a probe.
-    pub fn probed<'a>(&self, tracer: &Tracer, survey: &'a ProbePlan) -> impl Iterator<Item = &'a Site> + use<'a> {
+    pub fn probed<'a>(&self, tracer: &Tracer, plan: &'a ProbePlan) -> impl Iterator<Item = &'a Site> + use<'a> {
         // Without return probes, a jump from a forwarder cannot be told from a second call.
         let entry_only = self.is_entry_only(tracer);
-        // Nor can a heap ledger be kept, so its traps would be paid for nothing. NVTX's calls nest too.
+        // Heap blocks cannot be tracked without them either, nor can nested NVTX calls be recognised.
         let is_useless = move |site: &Site| {
             entry_only
                 && (site.row.is_forwarder() || site.row.plan.family & (family::HEAP | family::NEW | family::NVTX) != 0)
@@ -152,10 +154,9 @@ impl Coverage {
         let shed = Optional::ALL.map(|part| tracer.has_shed(part).then_some(part));
         let is_shed = move |site: &Site| Optional::of_row(site.row).is_some_and(|part| shed.contains(&Some(part)));
         let no_launches = tracer.options.no_launches;
-        survey
-            .sites
+        plan.sites
             .iter()
-            .chain(&survey.host_sites)
+            .chain(&plan.host_sites)
             .filter(move |site| site.probe_address().is_some() && !is_useless(site) && !is_shed(site))
             .filter(move |site| !(no_launches && site.row.serves_launches()))
     }
@@ -171,7 +172,8 @@ impl Coverage {
         let first_stack = tracer.options.stacks == StackPolicy::Alloc
             && (row.kind, row.destination) == (Kind::Launch, Some(Destination::Stream));
         let entry_only = self.is_entry_only(tracer) || !row.needs_return();
-        // To name a kernel, to tell a nested call, or to see past the trampoline when a host call is made inside it.
+        // The return address is needed to name a kernel, to recognise a nested call, or to unwind a host call through
+        // an open CUDA call, whose return address on the stack is the kernel's trampoline.
         let caller = match (row.layer, entry_only) {
             (Layer::Host, true) => false,
             (_, true) => true,
@@ -202,13 +204,13 @@ impl Coverage {
         tracer.maps.control(self.id, control)
     }
 
-    /// Calls that are open still record their return.
+    /// Stops the probes recording new calls. Calls that are open still record their return.
     pub fn switch_off(&self, tracer: &mut Tracer) {
         // If this fails the probes record on, until they are detached.
         let _ = tracer.maps.control(self.id, ProcessControl::default());
     }
 
-    /// Gives up its probes, and forgets the files that had them.
+    /// Returns all its links, and forgets which files had probes.
     pub fn take_links(&mut self) -> Links {
         (self.files, self.points) = Default::default();
         let returns = self.returns.drain(..).map(|returns| returns.take());

@@ -10,26 +10,30 @@ use std::{
 use gputrace_ebpf::{control::Cookie, regions::Edge};
 
 use self::naming::is_named;
-use super::{Hazard, Point, ProbePlan, exits, sites};
+use super::{Point, exits, sites};
 use crate::{
     arch::{Decode, Native},
     symbols::{self, Elf, Symbol},
     target::ProcessId,
 };
 
-/// Functions of one file that are probed. A template can have any number of instances.
+/// The most functions that are probed in one file. A template can have any number of instances.
 const MAX_FUNCTIONS: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct RegionFunctions {
-    /// By address: the [`Edge`]s that happen there, and the number of the name whose entry it is.
+    /// For each address, the bits of the [`Edge`]s that happen there, and for an entry the index of its `--region`
+    /// name.
     points: BTreeMap<u64, (u8, u16)>,
-    /// The numbers of the names that the file has, each with why some function of that name has no probes.
+    /// The indices of the `--region` names that the file has, each with the reason if a function of that name has no
+    /// probes.
     pub found: BTreeMap<u16, Option<&'static str>>,
 }
 
 impl RegionFunctions {
-    pub fn of(elf: &Elf, names: &[String], survey: &ProbePlan) -> Self {
+    /// `traced` has the addresses of the file's traced functions. The record of a traced call comes after its `ret`, so
+    /// a region that ends in a tail call to one must not end at that `ret`.
+    pub fn of(elf: &Elf, names: &[String], traced: &BTreeSet<u64>) -> Self {
         let mut this = Self::default();
         if names.is_empty() {
             return this;
@@ -42,14 +46,12 @@ impl RegionFunctions {
             numbers.for_each(|other| _ = this.found.entry(other as u16).or_default());
             let refusal = this.found.entry(number as u16).or_default();
             match body(elf, &symbol) {
-                _ if survey.hazard == Some(Hazard::Go) => *refusal = Some("Go moves its stacks"),
+                _ if elf.has_go_code => *refusal = Some("Go moves its stacks"),
                 _ if functions.len() == MAX_FUNCTIONS => *refusal = Some("the file has over 1,000 such functions"),
                 Ok(body) => _ = functions.insert(body.start, (body, number as u16)),
                 Err(why) => *refusal = Some(why),
             }
         }
-        // The record of a traced call comes after its `ret`, so a region that ends in one must not end there.
-        let traced: BTreeSet<u64> = survey.sites.iter().chain(&survey.host_sites).map(|site| site.address).collect();
         let bodies: Vec<_> = functions.values().map(|(body, _)| (body.clone(), 0)).collect();
         for ((body, number), offset) in functions.values().zip(sites::choose_offsets(elf, &bodies)) {
             let entry = body.start + offset.unwrap_or(0);
@@ -59,7 +61,7 @@ impl RegionFunctions {
             }
             let entry = this.points.entry(entry).or_default();
             *entry = (entry.0 | Edge::ENTERED, *number);
-            let (returns, are_all) = exits::exits(elf, body.start, &traced);
+            let (returns, are_all) = exits::exits(elf, body.start, traced);
             let tail_calls = Native::tail_calls(elf.bytes_in(body), body.start);
             let tail_calls = tail_calls.filter(|(_, target)| !are_all || traced.contains(target)).map(|(at, _)| at);
             let edges =
@@ -74,7 +76,7 @@ impl RegionFunctions {
         self.points.is_empty()
     }
 
-    /// Entries come last: one whose exit had no probe yet would seem to end unseen.
+    /// The probes to attach. Entries come last, since a call whose exit had no probe yet would never be seen to end.
     pub fn points(&self, process: ProcessId) -> Vec<Point> {
         let mut points: Vec<_> = self.points.iter().collect();
         points.sort_by_key(|(_, (edges, _))| edges & Edge::ENTERED);

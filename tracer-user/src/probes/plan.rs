@@ -1,4 +1,4 @@
-//! Finds what there is to probe in a file.
+//! Reads a file's symbols, and plans its probes: which functions get one, and on which instructions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,18 +6,21 @@ use std::{
 };
 
 use super::{
-    Hazard, Options, Site,
+    Hazard, Kernel, Options, Site,
     api::{self, Kind, Layer, Row, RowId, pytorch},
     exits,
     functions::RegionFunctions,
     sites,
 };
-use crate::symbols::{self, Elf, Symbol};
+use crate::{
+    symbols::{self, Elf, Symbol},
+    target::Process,
+};
 
-/// What the internal functions of a static CUDA runtime are called.
+/// The prefixes of the internal functions of a statically linked CUDA runtime.
 const RUNTIME_INTERNALS: [&[u8]; 2] = [b"libcudart_static_", b"__cudart"];
 
-/// Functions that are probed in one file: several times the rows of the table.
+/// The most functions that are probed in one file. It is several times the number of rows in the API table.
 const MAX_SITES: usize = 4096;
 const LONG_JUMPS: [&[u8]; 4] = [b"longjmp\0", b"_longjmp\0", b"siglongjmp\0", b"__longjmp_chk\0"];
 
@@ -25,15 +28,15 @@ const LONG_JUMPS: [&[u8]; 4] = [b"longjmp\0", b"_longjmp\0", b"siglongjmp\0", b"
 #[derive(Clone, Copy, Debug)]
 pub struct LoaderHook {
     pub address: u64,
-    /// The distance from it to `_r_debug`, or 0.
+    /// The distance from the function to `_r_debug`, or 0 if the file has none.
     pub to_r_debug: i32,
 }
 
 #[derive(Debug, Default)]
 pub struct ProbePlan {
-    /// Of CUDA functions.
+    /// The sites of CUDA and OpenCL functions.
     pub sites: Vec<Site>,
-    /// Of NVTX and of PyTorch's allocator, and of heap and copy functions if those are wanted.
+    /// The sites of NVTX and of PyTorch's allocator, and of heap and copy functions if those are traced.
     pub host_sites: Vec<Site>,
     /// The `ret` instructions of the functions that get no return probe, each with a row that it ends.
     pub exits: BTreeMap<u64, RowId>,
@@ -47,13 +50,14 @@ pub struct ProbePlan {
     /// Why a process that maps this file should have no return probes.
     pub hazard: Option<Hazard>,
     pub regions: RegionFunctions,
-    /// Of the file that has PyTorch's CUDA allocator: whether it reports its blocks to the function in the table.
+    /// Whether PyTorch's CUDA allocator reports its blocks to the function that is probed. It is `None` for any file
+    /// but the allocator's.
     pub(crate) reports_tensors: Option<bool>,
 }
 
 impl ProbePlan {
     pub fn of(elf: &Elf, options: &Options) -> Self {
-        let mut survey = Self::default();
+        let mut plan = Self::default();
         let mut found = BTreeMap::<u64, Site>::new();
         let (mut hook, mut is_libc) = (None, false);
         let soname = elf.soname();
@@ -66,65 +70,66 @@ impl ProbePlan {
         for symbol in functions.filter(is_wanted) {
             let row = traced_row(&symbol, options).filter(|row| row.library.is_probed_in(soname));
             match row {
-                Some(row) if found.len() >= MAX_SITES => drop(survey.uncovered.insert(row.name)),
+                Some(row) if found.len() >= MAX_SITES => drop(plan.uncovered.insert(row.name)),
                 Some(row) if symbol.is_function() => {
                     add(&mut found, elf, row, &symbol, symbol.address(), symbol.size())
                 }
                 Some(row) => {
                     let implementations = exits::implementations(elf, symbol.address());
-                    survey.uncovered.extend(implementations.is_empty().then_some(row.name));
+                    plan.uncovered.extend(implementations.is_empty().then_some(row.name));
                     for function in implementations.iter().filter_map(|start| symbols::function_at(elf, *start)) {
                         add(&mut found, elf, row, &symbol, function.start, function.end - function.start);
                     }
                 }
                 None if symbol.name_starts_with(b"_dl_debug_state\0") => hook = Some(symbol.address()),
                 None if symbol.is_function() && LONG_JUMPS.iter().any(|name| symbol.name_starts_with(name)) => {
-                    survey.long_jumps.extend(elf.file_offset(symbol.address()).map(|_| symbol.address()))
+                    plan.long_jumps.extend(elf.file_offset(symbol.address()).map(|_| symbol.address()))
                 }
                 None => is_libc |= symbol.name_starts_with(b"__libc_start_main\0"),
             }
             let is_internal = || RUNTIME_INTERNALS.iter().any(|name| symbol.name_starts_with(name));
             if symbol.is_function() && row.map_or_else(is_internal, |row| row.layer != Layer::Host) {
                 let (start, end) = (symbol.address(), symbol.address().saturating_add(symbol.size()));
-                survey.cuda_code =
-                    Some(survey.cuda_code.map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
+                plan.cuda_code =
+                    Some(plan.cuda_code.map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
             }
         }
-        // Elsewhere `new` and `delete` come down to `malloc` and `free`. glibc's loader has a heap for itself alone.
+        // In other files, `new` and `delete` just call `malloc` and `free`. glibc's loader has a `malloc` for itself
+        // alone.
         let is_allocator = found.values().any(|site| site.row.kind == Kind::HeapAlloc) && (is_libc || hook.is_none());
         found.retain(|_, site| match site.row.kind {
             Kind::HeapAlloc | Kind::HeapFree | Kind::New => is_allocator,
             Kind::HostCopy => is_libc,
             _ => true,
         });
-        if !is_libc || survey.long_jumps.len() > MAX_SITES {
-            survey.long_jumps.clear();
+        if !is_libc || plan.long_jumps.len() > MAX_SITES {
+            plan.long_jumps.clear();
         }
-        survey.follow_exits(elf, &mut found);
+        plan.follow_exits(elf, &mut found);
 
         let mut found: Vec<Site> = found.into_values().collect();
         sites::place(elf, &mut found, options.sites);
         let is_refused = |site: &mut Site| site.probe_address().is_some_and(|at| !sites::can_probe(elf, at));
-        survey.uncovered.extend(found.extract_if(.., is_refused).map(|site| site.row.name));
-        (survey.host_sites, survey.sites) = found.into_iter().partition(|site| site.row.layer == Layer::Host);
+        plan.uncovered.extend(found.extract_if(.., is_refused).map(|site| site.row.name));
+        (plan.host_sites, plan.sites) = found.into_iter().partition(|site| site.row.layer == Layer::Host);
         if elf.soname().is_some_and(|name| name.starts_with(b"libcuda")) {
-            survey.cuda_code = survey.cuda_code.and(elf.code_range());
+            plan.cuda_code = plan.cuda_code.and(elf.code_range());
         }
         let r_debug = || elf.symbols().find(|symbol| symbol.name_starts_with(b"_r_debug\0"));
         let distance = |address: u64| i32::try_from(r_debug()?.address().wrapping_sub(address) as i64).ok();
-        survey.loader = hook.map(|address| LoaderHook { address, to_r_debug: distance(address).unwrap_or(0) });
-        survey.hazard = Hazard::of_file(elf, !survey.sites.is_empty(), options);
+        plan.loader = hook.map(|address| LoaderHook { address, to_r_debug: distance(address).unwrap_or(0) });
+        plan.hazard = Hazard::of_file(elf, !plan.sites.is_empty(), options);
         let reports_tensors = || elf.imports().any(|name| name == pytorch::USAGE.as_bytes());
-        survey.reports_tensors = elf.file_name().starts_with(pytorch::ALLOCATOR_FILE).then(reports_tensors);
+        plan.reports_tensors = elf.file_name().starts_with(pytorch::ALLOCATOR_FILE).then(reports_tensors);
         elf.release_pages();
-        survey
+        plan
     }
 
     pub fn has_sites(&self) -> bool {
         !self.sites.is_empty() || !self.host_sites.is_empty() || !self.regions.is_empty()
     }
 
-    /// Whether the file gets any probe, be it only one that follows the loader or a `longjmp`.
+    /// Whether the file gets any probe, even if only on the loader's hook or on `longjmp`.
     pub(crate) fn needs_probes(&self) -> bool {
         self.has_sites() || self.loader.is_some() || !self.long_jumps.is_empty()
     }
@@ -148,6 +153,14 @@ impl ProbePlan {
     }
 }
 
+impl Hazard {
+    /// Finds a reason to give a process no return probes. `plans` are those of the files that it maps, or at least of
+    /// those that a hazard [may be in](Self::may_be_in).
+    pub fn of<'a>(process: &Process, mut plans: impl Iterator<Item = &'a ProbePlan>, kernel: &Kernel) -> Option<Self> {
+        plans.find_map(|plan| plan.hazard).or_else(|| Self::of_confinement(process, kernel))
+    }
+}
+
 fn traced_row(symbol: &Symbol, options: &Options) -> Option<&'static Row> {
     if !(options.traces_host() || api::prefixes().any(|prefix| symbol.name_starts_with(prefix))) {
         return None;
@@ -165,7 +178,7 @@ fn traced_row(symbol: &Symbol, options: &Options) -> Option<&'static Row> {
     })
 }
 
-/// Names that share an address share a site.
+/// Adds a site, or another name for one. Symbols that share an address share a site.
 fn add(found: &mut BTreeMap<u64, Site>, elf: &Elf, row: &'static Row, symbol: &Symbol, address: u64, size: u64) {
     if elf.file_offset(address).is_none() {
         return;
@@ -175,7 +188,7 @@ fn add(found: &mut BTreeMap<u64, Site>, elf: &Elf, row: &'static Row, symbol: &S
     if !site.symbols.contains(&name) {
         site.symbols.push(name);
     }
-    // What may throw must be treated so. Otherwise the name that the table gives first describes it.
+    // If any of the names is an `operator new`, the site may throw. Otherwise the first row in the table describes it.
     site.row = std::cmp::min_by_key(site.row, row, |row| (row.kind != Kind::New, row.is_forwarder(), row.id));
 }
 
@@ -185,7 +198,7 @@ mod tests {
 
     use super::*;
 
-    fn survey(flags: &[&str]) -> ProbePlan {
+    fn plan(flags: &[&str]) -> ProbePlan {
         let dir = tempfile::tempdir().unwrap();
         let function =
             |name, code| format!(".globl {name}; .type {name}, @function; {name}: {code}; .size {name}, .-{name}\n");
@@ -194,17 +207,15 @@ mod tests {
         fs::write(dir.path().join("a.s"), source).unwrap();
         let built = Command::new("cc").args(["-shared", "-nostdlib", "a.s"]).args(flags).current_dir(&dir).output();
         assert!(built.unwrap().status.success());
-        ProbePlan::of(
-            &Elf::open(fs::File::open(dir.path().join("a.out")).unwrap(), "a.out").unwrap(),
-            &Options::default(),
-        )
+        let elf = Elf::open(fs::File::open(dir.path().join("a.out")).unwrap(), "a.out").unwrap();
+        ProbePlan::of(&elf, &Options::default())
     }
 
     #[test]
     fn what_the_kernel_would_not_probe_is_named() {
-        let plain = survey(&[]);
+        let plain = plan(&[]);
         assert_eq!((plain.sites.len(), plain.uncovered), (1, ["cudaMalloc"].into()));
-        let writable = survey(&["-Wl,--omagic"]);
+        let writable = plan(&["-Wl,--omagic"]);
         assert_eq!((writable.sites.len(), writable.uncovered), (0, ["cudaFree", "cudaMalloc"].into()));
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use aya::{
     Ebpf,
     programs::{
-        RawTracePoint, RawTracePointRunOptions, TestRun, UProbe,
+        ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun, UProbe,
         uprobe::{UProbeAttachPoint, UProbeScope},
     },
 };
@@ -20,13 +20,13 @@ use super::{Links, holder, links::Handle, multi};
 use crate::{
     symbols::Elf,
     sys::bpf,
-    target::{Pid, path_of},
+    target::{Pid, path_of, proc_file},
 };
 
-/// Built from `tracer-ebpf` by `cargo xtask build-ebpf`.
+/// The compiled BPF programs, which `cargo xtask build-ebpf` builds from `tracer-ebpf`.
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
 
-/// Programs, and their tracepoints.
+/// Each pair is the name of a program and that of its tracepoint.
 const LIFECYCLE: [(&str, &str); 3] = [
     ("process_exec", "sched_process_exec"),
     ("process_fork", "sched_process_fork"),
@@ -34,7 +34,7 @@ const LIFECYCLE: [(&str, &str); 3] = [
 ];
 const SYSTEM_CALLS: [(&str, &str); 2] = [("map_entry", "sys_enter"), ("map_return", "sys_exit")];
 
-/// The programs that user space runs itself.
+/// These programs are attached to nothing. User space runs them with `BPF_PROG_TEST_RUN`, to read the kernel's state.
 const HAS_TRAPPED: &str = "has_trapped";
 const CALLER_OF: &str = "caller_of";
 
@@ -66,16 +66,16 @@ impl LinkKind {
 pub enum Program {
     Entry,
     Return,
-    /// On a `ret`, in place of a return probe.
+    /// Goes on a `ret`, in place of a return probe.
     Exit,
-    /// On `longjmp`.
+    /// Goes on `longjmp`.
     Jump,
-    /// On the entry or an exit of a `--region` function.
+    /// Goes on the entry or an exit of a `--region` function.
     RegionEdge,
     Loader,
-    /// On CPython's destructor of code objects.
+    /// Goes on CPython's destructor of code objects.
     CodeFreed,
-    /// These two do nothing. They are the benchmark's floor.
+    /// These two do nothing. The benchmarks use them to measure the cost of a bare probe.
     EmptyEntry,
     EmptyReturn,
 }
@@ -101,27 +101,19 @@ pub type Point = (u64, Cookie);
 
 pub struct Programs {
     ebpf: Ebpf,
-    /// `None` if perf links are used.
+    /// The programs as loaded for `uprobe_multi` links, or `None` if perf links are used.
     multi: Option<FxHashMap<Program, OwnedFd>>,
 }
 
 impl Programs {
     /// Loads the uprobe programs. It must be called before any map is taken from `ebpf`.
     pub fn load(ebpf: Ebpf, policy: LinkPolicy, host: bool) -> Result<Self> {
-        let all = [
-            Program::Entry,
-            Program::Return,
-            Program::Jump,
-            Program::RegionEdge,
-            Program::Loader,
-            Program::CodeFreed,
-            Program::EmptyEntry,
-            Program::EmptyReturn,
-        ];
-        let all = all.into_iter().chain(host.then_some(Program::Exit));
+        use Program::*;
+        let always = [Entry, Return, Jump, RegionEdge, Loader, CodeFreed, EmptyEntry, EmptyReturn];
+        let all = always.into_iter().chain(host.then_some(Exit));
         let loader = (policy == LinkPolicy::Auto).then(|| multi::Loader::new(OBJECT, &ebpf)).transpose()?;
         let works = |loader: &multi::Loader| {
-            loader.load(Program::EmptyEntry.name()).is_ok_and(|empty| multi::is_supported(empty.as_fd()))
+            loader.load(EmptyEntry.name()).is_ok_and(|empty| multi::is_supported(empty.as_fd()))
         };
         let mut programs = Self { ebpf, multi: None };
         if let Some(loader) = loader.filter(works) {
@@ -186,11 +178,12 @@ impl Programs {
     }
 
     /// How often the kernel skipped a tracepoint program, for any process, because it was already running on that CPU.
+    /// See `__bpf_trace_run` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
     pub fn skipped_runs(&self) -> u64 {
         let skipped = |(name, _): (&str, &str)| {
             let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
             let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
-            info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
+            proc_file::field(&info, "recursion_misses")?.parse::<u64>().ok()
         };
         LIFECYCLE.into_iter().chain(SYSTEM_CALLS).filter_map(skipped).sum()
     }
@@ -228,9 +221,9 @@ impl Programs {
     }
 }
 
-fn explain_refusal(error: aya::programs::ProgramError) -> anyhow::Error {
+fn explain_refusal(error: ProgramError) -> anyhow::Error {
     match &error {
-        aya::programs::ProgramError::SyscallError(call) if call.io_error.raw_os_error() == Some(libc::EACCES) => {
+        ProgramError::SyscallError(call) if call.io_error.raw_os_error() == Some(libc::EACCES) => {
             anyhow::Error::new(error).context("perf links need CAP_SYS_ADMIN here. Run gputrace with sudo")
         }
         _ => error.into(),
@@ -238,9 +231,9 @@ fn explain_refusal(error: aya::programs::ProgramError) -> anyhow::Error {
 }
 
 /// The verifier's log runs to thousands of lines, so it is shown with `--debug` only.
-fn without_log(name: &str, error: aya::programs::ProgramError) -> anyhow::Error {
+fn without_log(name: &str, error: ProgramError) -> anyhow::Error {
     match error {
-        aya::programs::ProgramError::LoadError { io_error, verifier_log } => {
+        ProgramError::LoadError { io_error, verifier_log } => {
             log::debug!("{verifier_log}");
             anyhow::Error::new(io_error)
         }

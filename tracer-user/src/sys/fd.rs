@@ -43,7 +43,8 @@ pub fn peer_pid(stream: &UnixStream) -> Option<u32> {
 pub fn receive_file(stream: &UnixStream) -> io::Result<Option<File>> {
     #[repr(C)]
     struct Control(libc::cmsghdr, RawFd);
-    // Room for exactly one descriptor: the kernel closes any others.
+    // There is room for exactly one descriptor, and the kernel closes any others. See `scm_detach_fds` in
+    // <https://github.com/gregkh/linux/blob/v6.12.122/net/core/scm.c>.
     const ONE_FILE: usize = size_of::<libc::cmsghdr>() + size_of::<RawFd>();
 
     let mut byte = 0u8;
@@ -54,9 +55,7 @@ pub fn receive_file(stream: &UnixStream) -> io::Result<Option<File>> {
         let (mut control, mut message): (Control, libc::msghdr) = std::mem::zeroed();
         (message.msg_iov, message.msg_iovlen) = (&mut data, 1);
         (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), ONE_FILE);
-        if libc::recvmsg(stream.as_raw_fd(), &mut message, libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC) < 0 {
-            return Err(io::Error::last_os_error());
-        }
+        check(libc::recvmsg(stream.as_raw_fd(), &mut message, libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC) as i64)?;
         let Control(head, file) = control;
         let is_file =
             (head.cmsg_level, head.cmsg_type, head.cmsg_len) == (libc::SOL_SOCKET, libc::SCM_RIGHTS, ONE_FILE);

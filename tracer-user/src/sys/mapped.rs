@@ -19,7 +19,8 @@ const PAGE: usize = 4096;
 /// The end of each mapping, by its start.
 static MAPPED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
 
-/// What has been cut from the file reads as zeros, where it would otherwise end gputrace with SIGBUS.
+/// A mapped file. What is truncated from it reads as zeros, where it would otherwise end gputrace with SIGBUS.
+#[derive(Debug)]
 pub struct Mapped(Mmap);
 
 impl Mapped {
@@ -58,7 +59,7 @@ impl Drop for Mapped {
     }
 }
 
-/// It may take the lock, since no thread reads a mapping while it holds that.
+/// Handles SIGBUS. It may take the lock, since no thread reads a mapping while it holds that.
 extern "C" fn fill_with_zeros(signal: i32, info: *mut libc::siginfo_t, _context: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`. The pages that are replaced lie within a mapping of this module's, which
     // the faulting thread is borrowing.
@@ -76,7 +77,7 @@ extern "C" fn fill_with_zeros(signal: i32, info: *mut libc::siginfo_t, _context:
 }
 
 /// Shared bytes that gimli can read in place: a mapped file, or a section that has been decompressed.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Bytes {
     Mapped(Arc<Mapped>),
     Buffer(Arc<[u8]>),
@@ -90,12 +91,6 @@ impl Deref for Bytes {
             Self::Mapped(bytes) => bytes,
             Self::Buffer(bytes) => bytes,
         }
-    }
-}
-
-impl std::fmt::Debug for Bytes {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} bytes", self.len())
     }
 }
 

@@ -1,4 +1,5 @@
-//! A handle on a running process. It keeps meaning that process, whatever becomes of its PID.
+//! A handle on a running process, through which its `/proc` files, mappings and memory are read. It keeps referring to
+//! that process even if the PID is reused.
 
 use std::{
     ffi::OsString,
@@ -28,7 +29,7 @@ use rustix::{
 use super::{Pid, proc_file, rank};
 use crate::arch::{Arch, Native};
 
-/// Entries of one folder that are read.
+/// The most entries that are read from one folder.
 const MAX_LISTED: usize = 50_000;
 
 pub struct Process {
@@ -47,6 +48,15 @@ pub struct Mapping {
     pub file_offset: u64,
     pub inode: u64,
     pub path: PathBuf,
+}
+
+impl Mapping {
+    /// If it maps any of the ELF segment with this file offset, size and address, what was added to that address.
+    pub(crate) fn bias(&self, (offset, size): (u64, u64), address: u64) -> Option<u64> {
+        let end = self.file_offset.saturating_add(self.end - self.start);
+        let overlaps = offset < end && self.file_offset < offset.saturating_add(size);
+        overlaps.then(|| self.start.wrapping_sub(self.file_offset).wrapping_add(offset).wrapping_sub(address))
+    }
 }
 
 /// What decides whether return probes are safe in a process.
@@ -108,7 +118,7 @@ impl Process {
         rustix::event::poll(&mut fds, Some(&Default::default())).is_ok_and(|ready| ready != 0)
     }
 
-    /// `None` once it has exited.
+    /// Its command line, or `None` once it has exited.
     pub fn command(&self) -> Option<String> {
         let line = self.command_line()?;
         let line = String::from_utf8_lossy(&line).trim_end_matches('\0').replace('\0', " ");
@@ -162,15 +172,13 @@ impl Process {
         rank::rank(&self.environment())
     }
 
-    /// Filters are per thread, so every thread is looked at.
+    /// Reads its seccomp and shadow stack status. Filters are per thread, so every thread is looked at.
     pub fn confinement(&self) -> Confinement {
         let mut confinement = Confinement::default();
         for status in self.thread_ids().iter().filter_map(|thread| self.proc_text(&format!("task/{thread}/status"))) {
-            for (name, value) in status.lines().filter_map(|line| line.split_once(':')) {
-                confinement.seccomp |= name == "Seccomp" && value.trim() != "0";
-                let (line, word) = Native::SHADOW_STACK_STATUS;
-                confinement.shadow_stack |= name == line && value.contains(word);
-            }
+            let (line, word) = Native::SHADOW_STACK_STATUS;
+            confinement.seccomp |= proc_file::field(&status, "Seccomp").is_some_and(|mode| mode != "0");
+            confinement.shadow_stack |= proc_file::field(&status, line).is_some_and(|features| features.contains(word));
         }
         confinement
     }
@@ -187,8 +195,8 @@ impl Process {
         any.then(|| code.collect())
     }
 
-    /// Its code in which the kernel sets no breakpoint: what is shared, anonymous or on hugetlbfs. See `valid_vma` in
-    /// `kernel/events/uprobes.c`.
+    /// The ranges of its code in which the kernel sets no breakpoint, because they are shared, anonymous or on
+    /// hugetlbfs. See `valid_vma` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
     pub fn unprobeable_code(&self) -> Vec<Range<u64>> {
         let is_huge = |&(start, end): &(u64, u64)| {
             let handle = self.mapped_handle(start, end);
@@ -214,7 +222,8 @@ impl Process {
         if let Ok(handle) = self.mapped_handle(mapping.start, mapping.end) {
             return reopen_regular(handle.as_fd());
         }
-        // `map_files` needs a capability of its own, and is gone with the mapping.
+        // `map_files` needs `CAP_CHECKPOINT_RESTORE` or `CAP_SYS_ADMIN`, and its entry goes with the mapping. See
+        // `proc_map_files_get_link` in <https://github.com/gregkh/linux/blob/v6.12.122/fs/proc/base.c>.
         let file = self.open_path(&mapping.path)?;
         if file.metadata()?.ino() != mapping.inode {
             return Err(io::Error::other("it has been replaced since it was mapped"));
@@ -281,13 +290,14 @@ fn status(process: &procfs::process::Process) -> procfs::ProcResult<Status> {
     proc_file::parse(process, "status")
 }
 
-/// PIDs are looked up in `/proc` and given to the kernel, so both must mean the same by them.
+/// Fails unless `/proc` belongs to gputrace's PID namespace. PIDs are looked up there and then given to the kernel, so
+/// both must mean the same process.
 pub fn require_own_proc() -> Result<()> {
     let status = procfs::process::Process::myself().and_then(|myself| status(&myself));
+    let is_own =
+        |status: Status| status.tgid as u32 == std::process::id() && status.nspid.is_none_or(|ids| ids.len() == 1);
     ensure!(
-        status.is_ok_and(
-            |status| status.tgid as u32 == std::process::id() && status.nspid.is_none_or(|ids| ids.len() == 1)
-        ),
+        status.is_ok_and(is_own),
         "/proc is missing, or belongs to another PID namespace, so a PID could name the wrong process. \
          Mount this namespace's: mount -t proc proc /proc"
     );

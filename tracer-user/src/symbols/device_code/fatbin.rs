@@ -21,15 +21,15 @@ const ARCHITECTURE_SPECIFIC: u64 = 0x10_0000;
 const MAX_CUBIN_BYTES: u64 = 256 << 20;
 const MAX_UNPACKED_BYTES: u64 = 2 << 30;
 
-/// By mangled name.
+/// Maps each kernel's mangled name to its resources in each cubin.
 pub type Kernels = FxHashMap<Box<[u8]>, Vec<Resources>>;
 
-/// Whether an image that starts so is a cubin or a fat binary, and not PTX.
+/// Whether an image with these first bytes is a cubin or a fat binary, and not PTX.
 pub fn is_binary(head: &[u8]) -> bool {
     head.starts_with(&MAGIC) || head.starts_with(&object::elf::ELFMAG)
 }
 
-/// The size of the cubin or fat binary that starts so.
+/// The size of the cubin or fat binary that starts with `head`.
 pub fn image_bytes(head: &[u8]) -> Option<u64> {
     if head.starts_with(&MAGIC) {
         return number::<2>(head, 6)?.checked_add(number::<8>(head, 8)?);
@@ -72,7 +72,7 @@ struct Search {
 }
 
 impl Search {
-    /// Half a search will not do: the cubin that the GPU runs may be in the other half.
+    /// Fails unless everything was read, since the cubin that the GPU runs may be in the part that was not.
     fn conclude(self, read: Option<()>) -> Outcome<Kernels> {
         let reason = if self.too_large { "its cubins are too large to unpack" } else { DAMAGED };
         read.map(|()| self.kernels).ok_or_else(|| reason.into())
@@ -82,7 +82,7 @@ impl Search {
         cubin::read(bytes, stated, |name, resources| self.kernels.entry(name.into()).or_default().push(resources))
     }
 
-    /// Returns what follows it.
+    /// Reads one fat binary, and returns the bytes that follow it.
     fn fatbin<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
         let (whole, after) = bytes.split_at_checked(image_bytes(bytes)? as usize)?;
         let mut entries = whole.get(number::<2>(whole, 6).filter(|header| *header >= 16)? as usize..)?;
@@ -142,19 +142,9 @@ pub mod tests {
 
     fn fatbin(flags: u64, payload: &[u8], unpacked: usize) -> Vec<u8> {
         let length = payload.len() as u64;
-        let words = [
-            0x0010_0001_ba55_ed50,
-            64 + length,
-            CUBIN | 64 << 32,
-            length,
-            length,
-            90 << 32,
-            0,
-            flags,
-            0,
-            unpacked as u64,
-        ];
-        [&words.map(u64::to_le_bytes).concat(), payload].concat()
+        let header = [0x0010_0001_ba55_ed50, 64 + length];
+        let entry = [CUBIN | 64 << 32, length, length, 90 << 32, 0, flags, 0, unpacked as u64];
+        [bytemuck::cast_slice(&header), bytemuck::cast_slice(&entry), payload].concat()
     }
 
     pub fn images() -> [Vec<u8>; 4] {

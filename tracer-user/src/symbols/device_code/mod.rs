@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cubin::{Architecture, Resources};
 use self::{fatbin::Kernels, registrations::Registrations};
-use super::{Elf, FileId, demangle::counted};
+use super::{Elf, FileId, demangle::length_prefixed};
 use crate::target::Process;
 
 const MAX_NAME_BYTES: usize = 64 << 10;
@@ -23,9 +23,9 @@ const MAX_NAME_BYTES: usize = 64 << 10;
 const MAX_IMAGE_BYTES: u64 = 256 << 20;
 /// The largest `.nv_fatbin` that is read whole, for a kernel whose own fat binary is not known.
 const MAX_SECTION_BYTES: usize = 64 << 20;
-/// Fat binaries read for one kernel. A template has a copy in each file that instantiates it.
+/// The most fat binaries that are read for one kernel. A template has a copy in each file that instantiates it.
 const MAX_COPIES: usize = 64;
-/// Kernels whose resources are remembered, launched or not, so that a fat binary is read once.
+/// The most kernels whose resources are cached, launched or not, so that a fat binary is read only once.
 const MAX_REMEMBERED: usize = 100_000;
 
 /// Where a kernel's machine code came from.
@@ -33,10 +33,11 @@ const MAX_REMEMBERED: usize = 100_000;
 pub enum Image {
     /// A file that registers it with the runtime.
     Registered(Arc<Elf>),
-    /// This address of a mapped file.
+    /// A mapped file, and the address of the image in it.
     Mapped(Arc<Elf>, u64),
     File(PathBuf),
-    /// With the offsets and values of some of its words when it was loaded: the program may since have freed it.
+    /// An image in memory. `head` has the offsets and values of some of its words at the load, to check that the
+    /// program has not freed it since.
     Memory {
         address: u64,
         head: Vec<(u16, u64)>,
@@ -47,43 +48,47 @@ pub enum Image {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
-    /// In order, without repeats.
+    /// The kernel's resources in each cubin, sorted and without repeats.
     Cubins(Vec<Resources>),
     /// Why there is none.
     Missing(String),
 }
 
+impl Code {
+    fn of(mut cubins: Vec<Resources>) -> Self {
+        cubins.sort();
+        cubins.dedup();
+        match cubins[..] {
+            [] => Self::Missing("no cubin holds it, so the driver compiles its PTX".into()),
+            _ => Self::Cubins(cubins),
+        }
+    }
+}
+
+/// The error is a sentence for the report.
 type Outcome<T> = Result<T, String>;
 
 #[derive(Default)]
 pub struct DeviceCode {
     registrations: FxHashMap<FileId, Registrations>,
-    /// By the address of the fat binary, or `None` for all those of a file.
+    /// The key has the address of a fat binary, or `None` for all those of the file.
     fatbins: FxHashMap<(FileId, Option<u64>), Outcome<Kernels>>,
     remembered: usize,
 }
 
 impl DeviceCode {
-    fn registrations(&mut self, elf: &Elf) -> &Registrations {
+    /// The kernels that a file registers with the CUDA runtime. Each file is read once.
+    pub fn registrations(&mut self, elf: &Elf) -> &Registrations {
         self.registrations.entry(elf.id).or_insert_with(|| Registrations::of(elf))
     }
 
-    /// The name under which a file registers the host stub at an address.
-    pub fn name_of_stub(&mut self, elf: &Elf, stub: u64) -> Option<Vec<u8>> {
-        self.registrations(elf).name_of_stub(elf, stub).map(<[u8]>::to_vec)
-    }
-
-    /// The name of the kernel that the function around `caller` asked the runtime for, and keeps in a variable that
-    /// `holds_handle`.
-    pub fn name_of_handle(&mut self, elf: &Elf, caller: u64, holds_handle: impl Fn(u64) -> bool) -> Option<Vec<u8>> {
-        self.registrations(elf).name_of_handle(elf, caller, holds_handle).map(<[u8]>::to_vec)
-    }
-
-    /// The symbols of a stub have the kernel's name mangled, even if it is `extern "C"`.
+    /// Returns the name under which a kernel is registered. Its stub's symbol has the name mangled, even if it is
+    /// `extern "C"`.
     pub fn as_registered<'a>(&mut self, elf: &Elf, mangled: &'a [u8]) -> &'a [u8] {
         let registrations = self.registrations(elf);
         let is_registered = |name: &&[u8]| !registrations.fatbins_with(name).is_empty();
-        let bare = mangled.strip_prefix(b"_Z").and_then(|rest| counted(rest, 0)).map(|(identifier, _)| identifier);
+        let bare =
+            mangled.strip_prefix(b"_Z").and_then(|rest| length_prefixed(rest, 0)).map(|(identifier, _)| identifier);
         [Some(mangled), bare].into_iter().flatten().find(is_registered).unwrap_or(mangled)
     }
 
@@ -101,17 +106,7 @@ impl DeviceCode {
         if let Image::Registered(elf) | Image::Mapped(elf, _) = image {
             elf.release_pages();
         }
-        match found {
-            Ok(cubins) if cubins.is_empty() => {
-                Code::Missing("no cubin holds it, so the driver compiles its PTX".into())
-            }
-            Ok(mut cubins) => {
-                cubins.sort();
-                cubins.dedup();
-                Code::Cubins(cubins)
-            }
-            Err(reason) => Code::Missing(reason),
-        }
+        found.map_or_else(Code::Missing, Code::of)
     }
 
     /// The mangled name and the code of the one kernel in an image.
@@ -125,11 +120,9 @@ impl DeviceCode {
             Image::File(path) => fatbin::kernels(&read_file(process, path)?),
             Image::Memory { address, head } => fatbin::kernels(&read_memory(process, *address, head)?),
         };
-        let [(symbol, mut cubins)] = <[_; 1]>::try_from(Vec::from_iter(kernels?))
+        let [(symbol, cubins)] = <[_; 1]>::try_from(Vec::from_iter(kernels?))
             .map_err(|_| "it was found by enumeration, in an image that does not have exactly one kernel")?;
-        cubins.sort();
-        cubins.dedup();
-        Ok((symbol, Code::Cubins(cubins)))
+        Ok((symbol, Code::of(cubins)))
     }
 
     fn registered(&mut self, elf: &Elf, symbol: &[u8]) -> Outcome<Vec<Resources>> {

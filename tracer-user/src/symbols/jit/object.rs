@@ -1,5 +1,5 @@
-//! An ELF object that a JIT compiler has registered. Its section headers say where the code was put, and its unwind and
-//! debug data have usually not been relocated.
+//! Reads an ELF object that a JIT compiler has registered. Its section headers say where the code was put, and its
+//! unwind and debug data have usually not been relocated.
 
 use std::ops::Range;
 
@@ -110,7 +110,7 @@ pub struct JitObject {
 }
 
 impl JitObject {
-    /// `None` if the bytes are not an object with code that was loaded.
+    /// Relocates an object. Returns `None` if the bytes are not an object with code that was loaded.
     pub fn link(bytes: Vec<u8>) -> Option<Self> {
         let parsed = Parsed::new(&bytes)?;
         let (mut copy, code_start) = (bytes.clone(), parsed.code().next()?.start);
@@ -140,12 +140,8 @@ impl JitObject {
     /// The frames that its DWARF gives, innermost first.
     pub fn frames(&self, address: u64) -> Option<Vec<Frame>> {
         let parsed = Parsed::new(&self.bytes)?;
-        let section = |id: gimli::SectionId| {
-            gimli::Result::Ok(EndianSlice::new(
-                parsed.section(id.name()).map_or(&[][..], |(_, bytes)| bytes),
-                LittleEndian,
-            ))
-        };
+        let bytes = |id: gimli::SectionId| parsed.section(id.name()).map_or(&[][..], |(_, bytes)| bytes);
+        let section = |id| gimli::Result::Ok(EndianSlice::new(bytes(id), LittleEndian));
         let context = addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()?;
         context.find_frames(address).skip_all_loads().and_then(debug::frames_of).ok()
     }

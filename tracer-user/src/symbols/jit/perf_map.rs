@@ -1,6 +1,6 @@
-//! `/tmp/perf-PID.map`, to which a JIT compiler appends a line `START SIZE NAME` for each function.
+//! Reads `/tmp/perf-PID.map`, to which a JIT compiler appends a line `START SIZE NAME` for each function.
 //!
-//! Linux describes it in `tools/perf/Documentation/jit-interface.txt`.
+//! See <https://github.com/gregkh/linux/blob/v6.12.122/tools/perf/Documentation/jit-interface.txt>.
 
 use std::{
     io::{Read, Seek, SeekFrom},
@@ -10,16 +10,16 @@ use std::{
     sync::Arc,
 };
 
-use crate::target::{Pid, Process};
+use crate::target::{Pid, Process, proc_file};
 
-/// All that is read of one process's map.
+/// The most that is read of one process's map.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FUNCTIONS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct PerfMap {
-    /// In the file's order. A later line replaces an earlier one for the same address.
+    /// They are in the file's order. A later line replaces an earlier one for the same address.
     functions: Vec<(Range<u64>, Arc<[u8]>)>,
     inode: u64,
     /// The end of the last whole line.
@@ -61,14 +61,13 @@ impl PerfMap {
     }
 }
 
-/// Anyone can make a file in `/tmp`, and an earlier process with the same PID may have left one. A process that has
-/// exited can no longer be compared with it.
+/// Checks the file's owner and age, since anyone can make a file in `/tmp`, and an earlier process with the same PID
+/// may have left one. A process that has exited can no longer be checked, and passes.
 fn could_have_written(process: &Process, file: &std::fs::Metadata) -> bool {
     /// The time of boot is known to a second, and so is the time of a file on some systems.
     const SLACK_SECONDS: i64 = 2;
     let is_owner = |status: String| {
-        let users = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
-        Some(users.split_whitespace().any(|user| user.parse() == Ok(file.uid())))
+        Some(proc_file::field(&status, "Uid")?.split_whitespace().any(|user| user.parse() == Ok(file.uid())))
     };
     let started = || {
         let stat =
