@@ -4,15 +4,17 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
-use super::choose::Choice;
+use super::{
+    choose::Choice,
+    source::Suppress,
+    values::{buffer_size, calls, duration, percent, size},
+};
 use crate::{
-    export,
     probes::{self, LinkPolicy, SitePolicy, StackPolicy},
     report,
     session::Settings,
 };
 
-const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=1 << 30;
 const ADVANCED: &str = "Advanced";
 
 /// Attach to a running CUDA process: call latencies, GPU memory leaks and whole stacks
@@ -47,33 +49,9 @@ pub enum Command {
         command: Vec<OsString>,
     },
     /// Report on a saved run; needs neither root nor a GPU
-    Report {
-        #[arg(long, value_enum, default_value = "text")]
-        format: report::Format,
-        #[command(flatten)]
-        gate: super::gate::Gate,
-        #[command(flatten)]
-        suppress: Suppress,
-        /// Write to this file instead of standard output
-        #[arg(short, long, value_name = "PATH")]
-        output: Option<PathBuf>,
-        #[command(flatten)]
-        source: super::source::Source,
-    },
+    Report(super::saved::ReportArguments),
     /// Export a saved run for another tool
-    Export {
-        #[arg(long, value_enum)]
-        format: export::Format,
-        /// The file to write, or - for standard output
-        #[arg(short, long, value_name = "PATH")]
-        output: PathBuf,
-        #[command(flatten)]
-        choice: export::Choice,
-        #[command(flatten)]
-        suppress: Suppress,
-        #[command(flatten)]
-        source: super::source::Source,
-    },
+    Export(super::saved::ExportArguments),
     /// Show what changed between two saved runs, or between two marks
     Diff(super::diff::Arguments),
     /// Print the completion script for a shell
@@ -105,28 +83,11 @@ pub enum Command {
     /// Check gputrace against this machine's GPU, and print a table for a bug report
     Selftest(super::selftest::Arguments),
     /// Run one of the selftest's workloads
-    #[command(name = crate::selftest::workload::COMMAND, hide = true)]
+    #[command(name = crate::selftest::WORKLOAD_COMMAND, hide = true)]
     SelftestWorkload {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         words: Vec<OsString>,
     },
-}
-
-/// Which leaks a report folds away. The capture keeps them all.
-#[derive(Args)]
-pub struct Suppress {
-    /// Fold away the leaks that this valgrind suppression file matches; give it again for more
-    #[arg(long, value_name = "FILE")]
-    suppressions: Vec<PathBuf>,
-    /// Also list the CUDA libraries' one-time host allocations
-    #[arg(long)]
-    no_default_suppressions: bool,
-}
-
-impl Suppress {
-    pub fn load(&self) -> anyhow::Result<report::Suppressions> {
-        report::Suppressions::load(&self.suppressions, !self.no_default_suppressions)
-    }
 }
 
 /// The options that `attach` and `run` share.
@@ -193,7 +154,7 @@ pub struct Trace {
     buffer: Option<u32>,
     /// How many single calls the capture keeps for timelines, half from the start and half from the end, or `all`.
     /// Totals and histograms always have every call [default: 20000]
-    #[arg(long, value_name = "N|all", value_parser = super::keep::calls)]
+    #[arg(long, value_name = "N|all", value_parser = calls)]
     keep_calls: Option<u64>,
     /// The NVML library [default: libnvidia-ml.so.1]
     #[arg(long, value_name = "PATH")]
@@ -252,37 +213,6 @@ impl Trace {
     }
 }
 
-/// A number alone is seconds.
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_lowercase();
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok()),
-    };
-    parsed
-        .filter(|duration| *duration >= Duration::from_millis(1))
-        .ok_or("give a time of 1ms or more, such as 200ms, 30s, 2m30s or 12h".into())
-}
-
-pub(super) fn size(text: &str) -> Result<u64, String> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
-    bytes.map_err(|_| "give a size such as 512, 64KiB or 1.5MiB".into())
-}
-
-fn percent(text: &str) -> Result<f64, String> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    number
-        .filter(|number| *number > 0.0 && *number <= 100.0)
-        .ok_or("give a percentage above 0 and up to 100, such as 5".into())
-}
-
-fn buffer_size(text: &str) -> Result<u32, String> {
-    let bytes = size(text).ok();
-    let bytes =
-        bytes.filter(|bytes| BUFFER_BYTES.contains(bytes)).ok_or("give a size from 4KiB to 1GiB, such as 64MiB")?;
-    Ok(bytes.next_power_of_two() as u32)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -294,29 +224,5 @@ mod tests {
         assert_eq!(parse("gputrace run --no-launches true"), Ok(()));
         let refusal = parse("gputrace run --no-launches --gpu-timing true").unwrap_err();
         assert!(refusal.contains("'--no-launches' cannot be used with '--gpu-timing'"), "{refusal}");
-    }
-
-    #[test]
-    fn durations_are_read_as_people_type_them() {
-        for (text, milliseconds) in
-            [("90", 90_000), ("0.5", 500), ("200ms", 200), ("2m30s", 150_000), (" 1.5 H", 5_400_000)]
-        {
-            assert_eq!(duration(text), Ok(Duration::from_millis(milliseconds)), "{text}");
-        }
-        for text in ["", "0", "-3s", "soon", "inf", "nan", "1e99"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn sizes_are_read_as_people_type_them() {
-        for (text, bytes) in
-            [("64KiB", 64 << 10), ("64k", 64 << 10), ("64 MiB", 64 << 20), ("1.5mb", 2 << 20), ("4096", 4096)]
-        {
-            assert_eq!(buffer_size(text), Ok(bytes), "{text}");
-        }
-        for text in ["", "64", "2GiB", "-1M", "big"] {
-            assert!(buffer_size(text).is_err(), "{text}");
-        }
     }
 }

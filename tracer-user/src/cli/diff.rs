@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::{arguments::Suppress, output::deliver, source::Filters};
+use super::{
+    output::deliver,
+    source::{Filters, Suppress},
+};
 use crate::{
     capture,
     model::{Filter, Recording},

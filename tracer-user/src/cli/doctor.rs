@@ -82,8 +82,8 @@ fn check_process(page: &mut Page, process: &Process, host: bool) {
     for (mapping, error) in space.update(process, process.mappings().unwrap_or_default(), &mut files) {
         page.line("unreadable", format_args!("{}: {error}", mapping.path.display()));
     }
-    let surveys: Vec<_> = space.modules().map(|module| (&module.elf, ProbePlan::of(&module.elf, options))).collect();
-    let hazard = Kernel::inspect().map(|kernel| Hazard::of(process, surveys.iter().map(|(_, survey)| survey), &kernel));
+    let plans: Vec<_> = space.modules().map(|module| (&module.elf, ProbePlan::of(&module.elf, options))).collect();
+    let hazard = Kernel::inspect().map(|kernel| Hazard::of(process, plans.iter().map(|(_, plan)| plan), &kernel));
     page.line(
         "return probes",
         match hazard {
@@ -96,32 +96,32 @@ fn check_process(page: &mut Page, process: &Process, host: bool) {
         page.line("debugger", format_args!("{debugger}: attach would set no probe until it detaches"));
     }
     let is_program = |elf: &Elf| process.executable().is_some_and(|program| program.as_os_str() == &*elf.path);
-    let movers = surveys.iter().filter(|(elf, _)| probes::copied::moves_itself(elf, is_program(elf)));
+    let movers = plans.iter().filter(|(elf, _)| probes::copied::moves_itself(elf, is_program(elf)));
     for path in movers.map(|(elf, _)| &elf.path).collect::<BTreeSet<_>>() {
         page.line("copied code", format_args!("{path} can move its code, and gets no probes until it has"));
     }
-    if surveys.iter().all(|(_, survey)| survey.sites.is_empty()) {
+    if plans.iter().all(|(_, plan)| plan.sites.is_empty()) {
         page.line("CUDA", "no library with CUDA functions is loaded yet; attach would wait for one");
     }
-    for (elf, survey) in &surveys {
-        list_sites(page, elf, survey, "");
+    for (elf, plan) in &plans {
+        list_sites(page, elf, plan, "");
     }
     for elf in ahead::expected(process, &space, &mut files) {
         list_sites(page, &elf, &ProbePlan::of(&elf, options), ", not loaded yet and probed ahead");
     }
 }
 
-fn list_sites(page: &mut Page, elf: &Elf, survey: &ProbePlan, remark: &str) {
-    if !survey.has_sites() && survey.uncovered.is_empty() {
+fn list_sites(page: &mut Page, elf: &Elf, plan: &ProbePlan, remark: &str) {
+    if !plan.has_sites() && plan.uncovered.is_empty() {
         return;
     }
-    let sites: Vec<_> = survey.sites.iter().chain(&survey.host_sites).collect();
+    let sites: Vec<_> = plan.sites.iter().chain(&plan.host_sites).collect();
     let stepped = sites.iter().filter(|site| site.is_stepped()).count();
     let functions = text::counted(sites.len() as u64, "function");
     let _ = writeln!(page.0, "\n{}{remark}: {functions}, {stepped} stepped", printable(&elf.path));
     let mut rows: Vec<_> =
         sites.iter().flat_map(|site| site.symbols.iter().map(move |symbol| (symbol, site))).collect();
-    for function in &survey.uncovered {
+    for function in &plan.uncovered {
         let _ = writeln!(page.0, "  {function:<42}not covered: its code cannot be followed or probed");
     }
     rows.sort_by_key(|(symbol, _)| *symbol);

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 
-use super::{arguments::size, say};
+use super::{say, values::size};
 use crate::{
     model::{Recording, Trend},
     probes::api::Space,
@@ -66,29 +66,23 @@ impl Gate {
             say(format_args!("never destroyed: {} from {}", row.count_text(), text::printable(&row.place_text())));
             status = LEAKED;
         }
-        let doubts = [
+        let has_uncertain_blocks = report.leak_rows().iter().any(|leak| leak.class == Class::Uncertain);
+        let has_uncertain_handles = report.handles.iter().any(|row| !row.leaking && row.may_be_leaking());
+        let is_unverified = self.rests_on_unverified(report);
+        let obstacles = [
             (!report.quality.complete, "the capture is incomplete"),
             (report.processes.iter().any(|process| process.entry_only), "a process had no return probes"),
-            (
-                report.leak_rows().iter().any(|leak| leak.class == Class::Uncertain),
-                "the fate of some blocks is uncertain",
-            ),
-            (
-                self.rests_on_unverified(report),
-                "device, managed or pinned blocks may be reachable only from the driver",
-            ),
-            (
-                report.handles.iter().any(|row| !row.leaking && row.may_be_leaking()),
-                "the fate of many handles is uncertain",
-            ),
+            (has_uncertain_blocks, "the fate of some blocks is uncertain"),
+            (is_unverified, "device, managed or pinned blocks may be reachable only from the driver"),
+            (has_uncertain_handles, "the fate of many handles is uncertain"),
             (report.quality.counters.unsized_blocks != 0, "the size of some blocks is unknown"),
             (!report.has_cuda() && !report.run.host, "no process loaded CUDA"),
             (report.has_untraced_tensors(), "PyTorch's tensors were not traced"),
             (!is_conclusive, "growth shows only over 2 s or more, and not within a region"),
         ];
-        match doubts.into_iter().find(|(holds, _)| *holds && status == 0 && !self.allow_incomplete) {
-            Some((_, doubt)) => {
-                bail!("a leak cannot be ruled out: {doubt}. See the report's notes, or give --allow-incomplete")
+        match obstacles.into_iter().find(|(holds, _)| *holds && status == 0 && !self.allow_incomplete) {
+            Some((_, reason)) => {
+                bail!("a leak cannot be ruled out: {reason}. See the report's notes, or give --allow-incomplete")
             }
             None => Ok(status),
         }

@@ -50,12 +50,8 @@ pub fn start<T>(
     let path = capture_path(trace.output.as_deref(), pid, rank);
     let writer = Writer::create(&path, trace.force, Invoker::from_sudo().map(|user| (user.uid, user.gid)))?;
     let started = Session::prepare(trace.settings(suppressions)).and_then(|mut session| {
-        if trace.no_tensors {
-            session.leave_out_tensors();
-        }
-        if trace.probe_copied_code {
-            session.probe_copied_code();
-        }
+        session.tracer().traces_tensors = !trace.no_tensors;
+        session.tracer().probes_copied_code = trace.probe_copied_code;
         Ok((attach(&mut session)?, session))
     });
     match started {

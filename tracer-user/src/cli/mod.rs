@@ -9,25 +9,21 @@ mod explain;
 mod extras;
 mod gate;
 mod inject;
-mod keep;
 mod live;
 mod output;
 mod run;
 mod saved;
 mod selftest;
 mod source;
+mod values;
 mod view;
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{io, process::ExitCode};
 
 use clap::Parser;
 
 use self::arguments::{Cli, Command};
-use crate::{sys::fork::OneThread, target::signals, text};
+use crate::{session::say, sys::fork::OneThread, target::signals};
 
 const BAD_USAGE: u8 = 2;
 
@@ -58,12 +54,8 @@ pub unsafe fn main() -> ExitCode {
     let status = match command {
         Command::Attach { choice, trace } => attach::attach(one_thread, &choice, &trace, !debug).map(|()| 0),
         Command::Run { trace, inject, command } => run::run(one_thread, &trace, &inject, &command),
-        Command::Report { source, format, gate, suppress, output } => {
-            saved::report(&source, format, &gate, &suppress, output.as_deref())
-        }
-        Command::Export { source, format, output, choice, suppress } => {
-            saved::export(&source, format, choice, &suppress, &output).map(|()| 0)
-        }
+        Command::Report(arguments) => saved::report(arguments),
+        Command::Export(arguments) => saved::export(arguments).map(|()| 0),
         Command::Diff(arguments) => diff::diff(&arguments).map(|()| 0),
         Command::Completions { shell } => extras::completions(shell).map(|()| 0),
         Command::Extras { prefix } => extras::extras(&prefix).map(|()| 0),
@@ -71,18 +63,12 @@ pub unsafe fn main() -> ExitCode {
         Command::View(options) => view::view(&options).map(|()| 0),
         Command::Doctor { pid, host, nvml_lib } => doctor::doctor(pid, host, nvml_lib).map(|()| 0),
         Command::Selftest(arguments) => selftest::selftest(arguments).map(|()| 0),
-        Command::SelftestWorkload { words } => crate::selftest::workload::main(&words),
+        Command::SelftestWorkload { words } => crate::selftest::run_workload(&words),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         say(format_args!("error: {error:#}"));
         if error.is::<choose::NoChoice>() { BAD_USAGE } else { failed }
     }))
-}
-
-/// Prints a line of gputrace's own. It is one write, so that it is not mixed with a command's output, and a terminal
-/// that has gone away is no reason to stop.
-fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("gputrace: {}\n", text::printable(&message.to_string())).as_bytes());
 }
 
 /// A reader that has seen enough and closed its pipe is no failure.

@@ -1,14 +1,14 @@
 //! `gputrace report` and `gputrace export`: the commands that read a capture.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::Args;
 
 use super::{
-    arguments::Suppress,
     gate::Gate,
     output::{deliver, refuse_terminal, width},
-    source::Source,
+    source::{Source, Suppress},
 };
 use crate::{
     export,
@@ -16,20 +16,44 @@ use crate::{
     report::{self, Report},
 };
 
-/// Returns the status to exit with.
-pub fn report(
-    source: &Source,
+#[derive(Args)]
+pub struct ReportArguments {
+    #[arg(long, value_enum, default_value = "text")]
     format: report::Format,
-    gate: &Gate,
-    suppress: &Suppress,
-    output: Option<&Path>,
-) -> Result<u8> {
+    #[command(flatten)]
+    gate: Gate,
+    #[command(flatten)]
+    suppress: Suppress,
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(Args)]
+pub struct ExportArguments {
+    #[arg(long, value_enum)]
+    format: export::Format,
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    #[command(flatten)]
+    choice: export::Choice,
+    #[command(flatten)]
+    suppress: Suppress,
+    #[command(flatten)]
+    source: Source,
+}
+
+/// Writes the report, and returns the status to exit with.
+pub fn report(ReportArguments { format, gate, suppress, output, source }: ReportArguments) -> Result<u8> {
     let suppressions = suppress.load()?;
     let recording = source.load()?;
     let progress = Progress::start("reporting");
     let report = Report::suppressing(&recording, &suppressions);
     drop(progress);
-    let output = output.unwrap_or(Path::new("-"));
+    let output = output.as_deref().unwrap_or(Path::new("-"));
     deliver(output, &source.captures, "reporting", |out, _| {
         Ok(report::write_fitted(&report, format, width(output), out)?)
     })?;
@@ -37,17 +61,11 @@ pub fn report(
     gate.judge(&recording, &report)
 }
 
-pub fn export(
-    source: &Source,
-    format: export::Format,
-    choice: export::Choice,
-    suppress: &Suppress,
-    output: &Path,
-) -> Result<()> {
-    refuse_terminal(format, output)?;
+pub fn export(ExportArguments { format, output, choice, suppress, source }: ExportArguments) -> Result<()> {
+    refuse_terminal(format, &output)?;
     let (suppressions, recording) = (suppress.load()?, source.load()?);
     let mut notices = Vec::new();
-    deliver(output, &source.captures, "exporting", |out, progress| {
+    deliver(&output, &source.captures, "exporting", |out, progress| {
         let options = export::Options { choice, suppressions, progress: Some(progress) };
         notices = export::write_with_notices(&recording, format, &options, out)?;
         Ok(())

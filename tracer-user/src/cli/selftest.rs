@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use clap::{Args, builder::PossibleValuesParser};
 
-use super::{arguments::duration, ignore_closed_pipe, output, say};
+use super::{ignore_closed_pipe, output, say, values::duration};
 use crate::selftest::{self, Options};
 
 #[derive(Args)]

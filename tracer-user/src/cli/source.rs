@@ -5,11 +5,12 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 use clap::Args;
 
-use super::arguments::duration;
+use super::values::{duration, offset};
 use crate::{
     capture,
     model::{Filter, Recording},
     progress::Progress,
+    report::Suppressions,
     target::Pid,
 };
 
@@ -79,7 +80,19 @@ impl Filters {
     }
 }
 
-fn offset(text: &str) -> Result<Duration, String> {
-    let is_zero = text.trim().trim_end_matches(char::is_alphabetic).trim().parse() == Ok(0.0);
-    if is_zero { Ok(Duration::ZERO) } else { duration(text) }
+/// Which leaks a report folds away. The capture keeps them all.
+#[derive(Args)]
+pub struct Suppress {
+    /// Fold away the leaks that this valgrind suppression file matches; give it again for more
+    #[arg(long, value_name = "FILE")]
+    suppressions: Vec<PathBuf>,
+    /// Also list the CUDA libraries' one-time host allocations
+    #[arg(long)]
+    no_default_suppressions: bool,
+}
+
+impl Suppress {
+    pub fn load(&self) -> Result<Suppressions> {
+        Suppressions::load(&self.suppressions, !self.no_default_suppressions)
+    }
 }

@@ -8,7 +8,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{arguments::Suppress, source::Source};
+use super::source::{Source, Suppress};
 use crate::tui::{self, Tui};
 
 #[derive(clap::Args)]

@@ -6,9 +6,10 @@
 //! - [`Losses`] reports what the ring buffer had no room for.
 //! - [`Budget`] gives up optional probes when tracing costs too much.
 
+mod blind_window;
 mod children;
 mod decoder;
-mod roster;
+mod worker_rows;
 mod workers;
 
 use std::{sync::Arc, time::Duration};
@@ -16,13 +17,14 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use gputrace_ebpf::record::{self, kind};
 
-use self::{children::Children, decoder::Decoder, roster::Roster};
+use self::{children::Children, decoder::Decoder};
 use super::{
     Batch, Budget, Sink,
     event::{self, Event},
     losses::Losses,
     now_ns,
     reader::Record,
+    roster::Roster,
     tracee::Arrival,
 };
 use crate::{
@@ -53,7 +55,7 @@ impl Collector {
     /// Starts tracing a process. `held` says that none of its code has run yet.
     pub fn attach(&mut self, process: Process, held: bool, sink: &mut impl Sink) -> Result<&event::Process> {
         let id = self.roster.admit(Arc::new(process), if held { Arrival::Held } else { Arrival::Chosen }, sink)?;
-        Ok(self.roster.tracees[usize::from(id.0)].description())
+        Ok(&self.roster.tracees[usize::from(id.0)].description)
     }
 
     /// Traces the descendants that the traced processes have by now.
@@ -66,11 +68,10 @@ impl Collector {
         for record @ Record { bytes, call, .. } in batch.records() {
             match call.header.kind {
                 kind::CALL => decoder.call(call, roster, budget, sink),
-                kind::CALL_PAIR => record
-                    .inner_call()
-                    .into_iter()
-                    .chain([call])
-                    .for_each(|call| decoder.call(call, roster, budget, sink)),
+                kind::CALL_PAIR => {
+                    let pair = record.inner_call().into_iter().chain([call]);
+                    pair.for_each(|call| decoder.call(call, roster, budget, sink));
+                }
                 kind::FORK | kind::EXEC | kind::EXIT => children.record(&record::read(bytes), roster, sink),
                 _ => decoder.other(call.header, bytes, roster, sink),
             }
@@ -81,7 +82,7 @@ impl Collector {
 
     /// The processes that the model knows.
     pub fn processes(&self) -> impl Iterator<Item = (ProcessId, &Arc<Process>)> {
-        self.roster.tracees.iter().filter(|tracee| tracee.is_introduced()).map(|tracee| (tracee.id, &tracee.process))
+        self.roster.tracees.iter().filter(|tracee| tracee.introduced).map(|tracee| (tracee.id, &tracee.process))
     }
 
     /// The processes that still run, and that were chosen or have something to trace.
@@ -94,12 +95,8 @@ impl Collector {
         self.children.workers.unsampled.drain(..)
     }
 
-    pub(crate) fn leave_out_tensors(&mut self) {
-        self.roster.tracer.traces_tensors = false;
-    }
-
-    pub(crate) fn probe_copied_code(&mut self) {
-        self.roster.tracer.probes_copied_code = true;
+    pub(crate) fn tracer(&mut self) -> &mut Tracer {
+        &mut self.roster.tracer
     }
 
     pub fn missing_regions(&self) -> impl Iterator<Item = &str> {
@@ -126,16 +123,16 @@ impl Collector {
         children.report(sink);
         roster.poll(notices_lost, sink);
         if let Some(budget) = budget {
-            budget.enforce(&mut roster.tracer, &mut roster.tracees, &mut roster.detacher, sink);
+            budget.enforce(roster, sink);
         }
         decoder.poll(roster, sink);
         roster.tracer.flush_log();
         roster.polled_ns = began_ns;
     }
 
-    /// Returns how many names are still being looked up after `patience`.
-    pub fn await_names(&mut self, patience: Duration, sink: &mut impl Sink) -> usize {
-        self.decoder.await_names(patience, sink)
+    /// Returns how many names are still being looked up after `timeout`.
+    pub fn await_names(&mut self, timeout: Duration, sink: &mut impl Sink) -> usize {
+        self.decoder.await_names(timeout, sink)
     }
 
     /// Records no new call of the given process, or of any.
@@ -146,7 +143,7 @@ impl Collector {
     /// Returns the probes, to be detached when there is time.
     pub fn finish(mut self, sink: &mut impl Sink) -> Links {
         self.children.finish(&mut self.roster, sink);
-        self.missing_regions().for_each(|name| sink(Event::Note(super::regions::missing(name))));
+        self.missing_regions().for_each(|name| super::regions::note_missing(name, sink));
         self.roster.tracees.iter_mut().map(|tracee| tracee.retire()).collect()
     }
 }

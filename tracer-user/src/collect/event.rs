@@ -1,18 +1,23 @@
 //! What happened, typed. Times are nanoseconds on `CLOCK_MONOTONIC`.
 
+mod memory;
+pub(super) mod process;
+mod task;
+
 use gputrace_ebpf::control::LostCalls;
 use serde::{Deserialize, Serialize};
 
-pub use super::memory::{Home, Location as MemoryLocation, MemoryAction, PoolAction};
-pub use super::nodes::{NodeCall, NodeWork};
-pub use super::task_event::{Flight, Opener, RegionEvent, TaskEvent};
-pub use super::tensors::{PyTorch, TensorAction, TensorChange, TensorTracing};
+pub use self::{
+    memory::{Home, MemoryAction, MemoryLocation, PoolAction, TensorAction, TensorChange},
+    process::{Children, LateLibrary, Library, Pids, Process, PyTorch, TensorTracing},
+    task::{Flight, Opener, RegionEvent, TaskEvent},
+};
 pub use crate::deprecated::event::*;
 pub use crate::symbols::KernelId;
 use crate::{
-    probes::api::{Direction, GraphOp, Layer, NOT_READY, Row, Space},
+    probes::api::{Direction, GraphOp, NOT_READY, Row, Space},
     symbols::{Code, Location, LocationId, Stack, StackId},
-    target::{Pid, ProcessId},
+    target::ProcessId,
 };
 
 /// How the stand-in name of a kernel begins.
@@ -57,7 +62,7 @@ pub enum Event<'a> {
     /// Comes before any other event of the process, and again when its description changes.
     Process(ProcessId, Process),
     Exec(ProcessId),
-    Shed(super::Shed),
+    Shed(process::Shed),
     Children(Children),
     Note(Note),
 }
@@ -121,6 +126,36 @@ pub struct GraphCall {
     pub external: bool,
 }
 
+/// A call that adds a node to a graph, or changes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeCall {
+    pub op: GraphOp,
+    /// The graph that gets the node, or the executable graph in which it changes.
+    pub owner: Option<u64>,
+    pub node: Option<u64>,
+    pub work: NodeWork,
+}
+
+/// What a node does after the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeWork {
+    Kernel(KernelId, Option<Shape>),
+    Copy(Copy),
+    /// With its bytes.
+    Memset(Option<u64>),
+    /// It runs a copy of another graph, or that graph itself if it was moved into the node.
+    Child {
+        graph: u64,
+        moved: bool,
+    },
+    /// It is switched on or off, and keeps its parameters.
+    Enabled(bool),
+    Destroyed,
+    /// Nothing that is counted, such as waiting for an event.
+    Uncounted,
+    Unread,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Returned {
@@ -134,10 +169,13 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether it is that of a poll which found the work unfinished.
+    /// Whether this call and the thread's previous one were both polls that found the work unfinished. Such a thread is
+    /// only waiting, so the call's probes delay nothing and do not count as overhead.
+    ///
+    /// `is_polling` is the thread's state. Pass it in with each of the thread's calls, in order.
     #[inline]
-    pub(crate) fn is_not_ready(self) -> bool {
-        matches!(self, Self::Returned { status: NOT_READY, .. })
+    pub(crate) fn repeats_poll(self, is_polling: &mut bool) -> bool {
+        std::mem::replace(is_polling, matches!(self, Self::Returned { status: NOT_READY, .. })) && *is_polling
     }
 }
 
@@ -274,108 +312,6 @@ pub struct Shape {
 impl Shape {
     /// Stands for OpenCL's local memory, which is set apart from the launch.
     pub const UNKNOWN_BYTES: u64 = u64::MAX;
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Process {
-    pub pid: Pid,
-    /// The PID that it knows itself by, if it is in a container and gputrace outside.
-    #[serde(default)]
-    pub namespace_pid: Option<Pid>,
-    /// Its PID on the host, if gputrace is in a container.
-    #[serde(default)]
-    pub host_pid: Option<Pid>,
-    /// If it is traced as a child.
-    #[serde(default)]
-    pub parent: Option<Pid>,
-    #[serde(default)]
-    pub rank: Option<u32>,
-    /// `CUDA_VISIBLE_DEVICES` as it was started with it.
-    #[serde(default)]
-    pub visible_devices: Option<String>,
-    #[serde(default)]
-    pub hostname: Option<String>,
-    /// From its fork until its probes were live, if it was forked during the run.
-    #[serde(default)]
-    pub gap_ns: Option<u64>,
-    #[serde(default)]
-    pub late_libraries: Vec<LateLibrary>,
-    /// In a merged or filtered recording: when its own capture ended, which is the moment that its ledgers are of.
-    #[serde(skip)]
-    pub seen_until_ns: Option<u64>,
-    pub command: String,
-    /// It was probed before any of its code ran.
-    pub held: bool,
-    /// Its CUDA calls were seen from the first, so it has no CUDA blocks that gputrace does not know.
-    pub from_start: bool,
-    /// It has no return probes, so latency, errors and memory are unknown.
-    pub entry_only: bool,
-    /// The files with CUDA functions that it has mapped.
-    pub libraries: Vec<Library>,
-    /// With `--host`, the files whose heap functions have probes.
-    pub allocators: Vec<String>,
-    /// If it has mapped PyTorch's CUDA allocator.
-    #[serde(default)]
-    pub pytorch: Option<PyTorch>,
-    /// It is a fork of a process that had used CUDA, and so has no probes. It is only sampled.
-    #[serde(default)]
-    pub worker: bool,
-    /// The workers that had this row before it. Their samples are among its own.
-    #[serde(default)]
-    pub earlier_workers: u64,
-    /// It has mapped a file with CUDA functions that was left without probes, since its code may be copied.
-    #[serde(default)]
-    pub has_unprobed_cuda: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Library {
-    pub path: String,
-    pub layer: Layer,
-    pub probes: u32,
-    /// Of those, the ones on an instruction that the kernel single-steps.
-    pub stepped: u32,
-}
-
-/// A file that was loaded before it had probes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LateLibrary {
-    pub path: String,
-    /// `None` if it never got any.
-    pub blind_ns: Option<u64>,
-}
-
-/// The descendants of the chosen processes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Children {
-    pub count: u64,
-    /// Those that lived long enough to be given probes.
-    pub probed: u64,
-    /// From a fork until the child's probes were live.
-    pub longest_gap_ns: Option<u64>,
-    /// Those that could have made a call before they had probes.
-    pub doubtful: Pids,
-    /// With `--no-children`.
-    pub untraced: Pids,
-    /// The forks that could not use CUDA, and so needed no probes.
-    #[serde(default)]
-    pub workers: u64,
-}
-
-/// Any number of processes, of which the first few are named.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pids {
-    pub count: u64,
-    pub first: Vec<Pid>,
-}
-
-impl Pids {
-    pub const NAMED: usize = 8;
-
-    pub fn add(&mut self, pid: Pid) {
-        self.count = self.count.saturating_add(1);
-        self.first.extend((self.first.len() < Self::NAMED).then_some(pid));
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 pub(super) mod found;
 pub(super) mod images;
+mod opencl;
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
 
@@ -13,66 +14,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Sink,
+    context::Context,
     event::{Event, KernelId, UNNAMED_KERNEL},
-    tracee::Tracee,
+    tracee::{Tracee, handles::Binding},
 };
 use crate::{
     probes::api::{Kind, layouts::IMAGE_HEAD_OFFSETS},
-    symbols::{Code, FileId, Image, Question, StackId, Symbolizer, demangle},
+    symbols::{Code, FileId, Image, Question, StackId, demangle},
     target::ProcessId,
 };
 
 /// The longest name that is read from the target's memory.
 const MAX_NAME_BYTES: usize = 64 << 10;
-/// A function handle can come from a kernel handle, which comes from a host stub.
-const MAX_ALIASES: usize = 4;
 /// Modules of one process whose image is remembered. Past this, those loaded so far are forgotten.
 const MAX_MODULES: usize = 100_000;
-
-enum Binding {
-    Named(Vec<u8>, Option<Image>),
-    /// Read only if the kernel is launched: PyTorch registers tens of thousands, on pages that are not yet mapped in.
-    NameAt(u64),
-    Alias(u64),
-    /// One of the kernels of this image.
-    Enumerated(Image),
-}
-
-/// One process's handles.
-#[derive(Default)]
-pub struct Handles {
-    bindings: FxHashMap<u64, Binding>,
-    launched: FxHashMap<u64, KernelId>,
-    pub(super) opencl: super::opencl::OpenClKernels,
-    modules: FxHashMap<u64, Image>,
-    buffers: images::Buffers,
-}
-
-impl Handles {
-    /// After an unload, another kernel's stub can come to lie at the same address.
-    pub fn forget_launched(&mut self) {
-        self.launched.clear();
-    }
-
-    /// A handle that had no binding and gets none keeps its kernel, which would otherwise be new at each look-up.
-    fn rebind(&mut self, handle: u64, binding: Option<Binding>) {
-        match binding {
-            Some(binding) => drop(self.bindings.insert(handle, binding)),
-            None if self.bindings.remove(&handle).is_none() => return,
-            None => {}
-        }
-        self.launched.remove(&handle);
-    }
-
-    /// What a handle stands for, at the end of its chain of aliases.
-    fn origin(&self, handle: u64) -> u64 {
-        let next = |handle: &u64| match self.bindings.get(handle)? {
-            Binding::Alias(other) => Some(*other),
-            _ => None,
-        };
-        std::iter::successors(Some(handle), next).take(MAX_ALIASES).last().unwrap_or(handle)
-    }
-}
 
 /// Tells images apart: kernels of one name in different ones can use different resources.
 #[derive(PartialEq, Eq, Hash)]
@@ -115,10 +70,6 @@ impl Kernels {
         }
     }
 
-    pub(super) fn take_sent(&mut self, thread: u32) -> Option<Vec<u8>> {
-        self.sent.remove(&thread)
-    }
-
     pub fn load(&mut self, tracee: &mut Tracee, call: &record::Call) {
         let path = self.sent.remove(&call.header.thread);
         let Some(module) = call.value(slot::HANDLE) else { return };
@@ -158,26 +109,10 @@ impl Kernels {
         }
     }
 
+    /// Returns the kernel behind a handle. `caller` is the return address of the call that uses it.
     #[inline]
-    pub fn launched(
-        &mut self,
-        tracee: &mut Tracee,
-        call: &record::Call,
-        symbolizer: &mut Symbolizer,
-        sink: &mut impl Sink,
-    ) -> KernelId {
-        self.of_handle(tracee, call.value(slot::HANDLE).unwrap_or(0), call, symbolizer, sink)
-    }
-
-    #[inline]
-    pub(super) fn of_handle(
-        &mut self,
-        tracee: &mut Tracee,
-        handle: u64,
-        call: &record::Call,
-        symbolizer: &mut Symbolizer,
-        sink: &mut impl Sink,
-    ) -> KernelId {
+    pub fn of_handle(&mut self, handle: u64, caller: u64, context: &mut Context<impl Sink>) -> KernelId {
+        let tracee = &context.tracee;
         if let Some(kernel) = tracee.handles.launched.get(&handle) {
             return *kernel;
         }
@@ -185,9 +120,8 @@ impl Kernels {
         // also remembered under what the handle stands for.
         let origin = tracee.handles.origin(handle);
         let known = tracee.handles.launched.get(&origin).copied();
-        let kernel = known
-            .unwrap_or_else(|| self.identify(tracee, handle, origin, call.caller.wrapping_sub(1), symbolizer, sink));
-        tracee.handles.launched.extend([(origin, kernel), (handle, kernel)]);
+        let kernel = known.unwrap_or_else(|| self.identify(handle, origin, caller.wrapping_sub(1), context));
+        context.tracee.handles.launched.extend([(origin, kernel), (handle, kernel)]);
         kernel
     }
 
@@ -197,25 +131,33 @@ impl Kernels {
         }
     }
 
-    fn identify(
-        &mut self,
-        tracee: &Tracee,
-        handle: u64,
-        origin: u64,
-        caller: u64,
-        symbolizer: &mut Symbolizer,
-        sink: &mut impl Sink,
-    ) -> KernelId {
-        match tracee.handles.bindings.get(&origin) {
-            Some(Binding::Named(name, image)) => {
-                return self.in_image(tracee, name.clone(), image.clone(), symbolizer, sink);
+    fn identify(&mut self, handle: u64, origin: u64, caller: u64, context: &mut Context<impl Sink>) -> KernelId {
+        let Context { tracee, symbolizer, sink, .. } = context;
+        let by_handle = || format!("{UNNAMED_KERNEL}, handle {origin:#x} of PID {}]", tracee.process.pid());
+        let named = match tracee.handles.bindings.get(&origin) {
+            Some(Binding::Named(name, image)) => Some((name.clone(), image.clone())),
+            Some(Binding::NameAt(address)) => read_name(tracee, *address)
+                .map(|name| (name, tracee.space.holding(*address).map(|module| Image::Registered(module.elf.clone())))),
+            // CUDA does not say in which order it lists kernels, so this one gets a name only if its image has no other.
+            Some(Binding::Enumerated(image)) => {
+                return self.find_or_add(by_handle().into_bytes(), Some(ImageKey::of(image)), |this, _| {
+                    let kernel = this.unnamed(by_handle(), sink);
+                    symbolizer.ask_for_only_kernel(&tracee.process, kernel, image.clone());
+                    kernel
+                });
             }
-            Some(Binding::NameAt(address)) if let Some(name) = read_name(tracee, *address) => {
-                let image = tracee.space.holding(*address).map(|module| Image::Registered(module.elf.clone()));
-                return self.in_image(tracee, name, image, symbolizer, sink);
-            }
-            Some(Binding::Enumerated(image)) => return self.enumerated(tracee, origin, image, symbolizer, sink),
-            _ => {}
+            _ => None,
+        };
+        if let Some((symbol, image)) = named {
+            return self.find_or_add(symbol, image.as_ref().map(ImageKey::of), |this, symbol| {
+                let kernel = this.add(demangle(symbol), sink);
+                let missing = || Code::Missing("the loading of its module was not seen".into());
+                match image {
+                    Some(image) => symbolizer.ask_for_code(&tracee.process, kernel, image, symbol.to_vec()),
+                    None => sink(Event::KernelCode(kernel, missing())),
+                }
+                kernel
+            });
         }
         if let Some(module) = tracee.space.find(origin) {
             let (file, address) = (module.elf.file_name(), origin.wrapping_sub(module.bias));
@@ -228,8 +170,7 @@ impl Kernels {
             self.by_stub.insert(key, kernel);
             return kernel;
         }
-        let kernel =
-            self.unnamed(format!("{UNNAMED_KERNEL}, handle {origin:#x} of PID {}]", tracee.process.pid()), sink);
+        let kernel = self.unnamed(by_handle(), sink);
         if let Some(module) = tracee.space.find(caller) {
             let caller = caller.wrapping_sub(module.bias);
             symbolizer.ask(&tracee.process, module, Question::KernelOfHandle { kernel, caller, handle });
@@ -237,35 +178,15 @@ impl Kernels {
         kernel
     }
 
-    /// A kernel of OpenCL's.
-    pub(super) fn named(&mut self, name: Vec<u8>, sink: &mut impl Sink) -> KernelId {
-        let key = (name, Some(ImageKey::OpenCl));
-        if let Some(kernel) = self.by_symbol.get(&key) {
-            return *kernel;
-        }
-        let kernel = self.add(demangle(&key.0), sink);
-        sink(Event::KernelCode(kernel, Code::Missing("OpenCL kernels have no cubin".into())));
-        self.by_symbol.insert(key, kernel);
-        kernel
-    }
-
-    fn in_image(
+    /// Returns the kernel with this symbol in this image, and calls `add` if there is none yet.
+    fn find_or_add(
         &mut self,
-        tracee: &Tracee,
         symbol: Vec<u8>,
-        image: Option<Image>,
-        symbolizer: &mut Symbolizer,
-        sink: &mut impl Sink,
+        image: Option<ImageKey>,
+        add: impl FnOnce(&mut Self, &[u8]) -> KernelId,
     ) -> KernelId {
-        let key = (symbol, image.as_ref().map(ImageKey::of));
-        if let Some(kernel) = self.by_symbol.get(&key) {
-            return *kernel;
-        }
-        let kernel = self.add(demangle(&key.0), sink);
-        match image {
-            Some(image) => symbolizer.ask_for_code(&tracee.process, kernel, image, key.0.clone()),
-            None => sink(Event::KernelCode(kernel, Code::Missing("the loading of its module was not seen".into()))),
-        }
+        let key = (symbol, image);
+        let kernel = self.by_symbol.get(&key).copied().unwrap_or_else(|| add(self, &key.0));
         self.by_symbol.insert(key, kernel);
         kernel
     }

@@ -3,11 +3,7 @@
 use gputrace_ebpf::control::{Counter, LostCalls, LostKey};
 use rustc_hash::FxHashMap;
 
-use super::{
-    Sink,
-    event::{Event, Note},
-    now_ns,
-};
+use super::{Notes, Sink, event::Event, now_ns};
 use crate::{
     probes::{CALIBRATION, Tracer, api},
     target::ProcessId,
@@ -25,9 +21,9 @@ impl Losses {
     pub fn poll(&mut self, tracer: &Tracer, sink: &mut impl Sink) -> bool {
         let (maps, skipped_runs) = (&tracer.maps, tracer.programs.skipped_runs());
         if std::mem::replace(&mut self.skipped_runs, skipped_runs) != skipped_runs {
-            let text =
-                "The kernel skipped a tracepoint, perhaps for another process. An exec or a mapping may be missing.";
-            sink(Event::Note(Note { text: text.into(), missed_calls: true }));
+            sink.note_missed(
+                "The kernel skipped a tracepoint, perhaps for another process. An exec or a mapping may be missing.",
+            );
         }
         for (key, total) in maps.lost().filter(|(key, _)| key.process != CALIBRATION.0) {
             let before = self.calls.insert(key, total).unwrap_or_default();
@@ -52,13 +48,11 @@ impl Losses {
             sink(Event::LostUnknown { count, until_ns: now_ns() });
         }
         if growth(Counter::Names) != 0 {
-            let text = "The event buffer had no room for some kernel names. They were read later, and may be wrong.";
-            sink(Event::Note(Note { text: text.into(), missed_calls: false }));
+            sink.note("The event buffer had no room for some kernel names. They were read later, and may be wrong.");
         }
         let notices = growth(Counter::Notices) != 0;
         if notices {
-            let text = "The event buffer had no room for word of a library load, a fork or an exec.";
-            sink(Event::Note(Note { text: text.into(), missed_calls: true }));
+            sink.note_missed("The event buffer had no room for word of a library load, a fork or an exec.");
         }
         notices
     }

@@ -4,7 +4,7 @@ use gputrace_ebpf::plan::slot;
 
 use super::{
     actions::Slots,
-    event::{Action, Alloc, BlockId},
+    event::{Action, Alloc, BlockId, Home, MemoryAction, MemoryLocation, PoolAction},
 };
 use crate::probes::api::{Layer, MemoryKind, Space, slots};
 
@@ -12,70 +12,9 @@ use crate::probes::api::{Layer, MemoryKind, Space, slots};
 const RELEASE_THRESHOLD: u64 = 4;
 const CL_MEM_ALLOC_HOST_PTR: u64 = 1 << 4;
 
-/// Where an allocation goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Home {
-    /// To the thread's device; if it is pooled, by way of that device's current pool.
-    Current,
-    /// To a CUDA ordinal, if it is known, and to no context.
-    Device(Option<u32>),
-    Pool(u64),
-}
-
-/// The space of some memory, and the CUDA ordinal of its device if it has one that is known.
-pub type Location = (Space, Option<u32>);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MemoryAction {
-    /// `at` is an address at which the handle is mapped.
-    Retain {
-        handle: u64,
-        at: Option<u64>,
-    },
-    Release(u64),
-    View {
-        handle: u64,
-        of: Option<u64>,
-    },
-    /// The handle may be an address, which then goes with the thread's context.
-    Import {
-        handle: u64,
-        is_address: bool,
-    },
-    Export,
-    Map {
-        address: u64,
-        bytes: u64,
-        handle: u64,
-    },
-    Unmap {
-        address: u64,
-        bytes: u64,
-    },
-    Reserve {
-        address: u64,
-        bytes: u64,
-    },
-    Unreserve(u64),
-    Pool(u64, PoolAction),
-    ReleasePrimaryContext(u32),
-    /// Frees managed blocks whose addresses were not read.
-    FreeSome,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PoolAction {
-    Create(Location),
-    Destroy,
-    IsDefault(Location),
-    IsCurrent(u32),
-    MakeCurrent(u32),
-    SetThreshold(Option<u64>),
-}
-
 impl Slots<'_> {
     /// By a `CUmemLocation`. A function that has none names a device.
-    fn location(self) -> Location {
+    fn location(self) -> MemoryLocation {
         const MANAGED: u64 = 2;
         let (device, kind) = (self.get(slots::LOCATION_ID).map(|id| id as u32), self.get(slots::ALLOCATION_TYPE));
         let (space, device) = match self.get_or(slots::LOCATION_TYPE, 1) {

@@ -4,29 +4,28 @@ mod actions;
 pub mod ahead;
 mod budget;
 mod collector;
+mod context;
 mod detacher;
 pub mod event;
-mod flights;
-mod gap;
+mod in_flight;
 mod kernels;
 mod losses;
 mod memory;
 mod needed;
 mod nodes;
-mod opencl;
 mod python;
 mod reader;
 mod regions;
+mod roster;
 mod stacks;
-mod task_event;
 mod tensors;
 mod tracee;
 mod unseen;
-mod worker_rows;
 
 pub use self::{
-    budget::{Budget, Shed},
+    budget::Budget,
     collector::Collector,
+    event::process::Shed,
     reader::{Batch, Reader, readable},
 };
 pub use crate::target::clock::now_ns;
@@ -35,3 +34,17 @@ pub use crate::target::clock::now_ns;
 pub trait Sink: FnMut(event::Event) {}
 
 impl<F: FnMut(event::Event)> Sink for F {}
+
+/// Sends the notes that a report prints about its own quality.
+trait Notes: Sink {
+    fn note(&mut self, text: impl Into<String>) {
+        self(event::Event::Note(event::Note { text: text.into(), missed_calls: false }));
+    }
+
+    /// Sends a note that also marks the run as incomplete, because calls were or may have been missed.
+    fn note_missed(&mut self, text: impl Into<String>) {
+        self(event::Event::Note(event::Note { text: text.into(), missed_calls: true }));
+    }
+}
+
+impl<S: Sink> Notes for S {}

@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use crate::{
+    probes::Tracer,
     symbols::{Elf, ElfCache},
     target::{Process, search},
 };
@@ -20,13 +21,13 @@ pub(super) fn open(process: &Process, path: &Path, files: &mut ElfCache) -> Opti
 pub(super) fn add_libraries(
     found: &mut Vec<Arc<Elf>>,
     process: &Process,
-    files: &mut ElfCache,
-    mut ends_at: impl FnMut(&Elf) -> bool,
+    tracer: &mut Tracer,
+    ends_at: fn(&Elf, &mut Tracer) -> bool,
 ) -> bool {
     let (mut next, mut is_whole) = (0, true);
     while let Some(elf) = found.get(next).cloned() {
         next += 1;
-        if next > MAX_FILES || ends_at(&elf) {
+        if next > MAX_FILES || ends_at(&elf, tracer) {
             return false;
         }
         let program = found[0].clone();
@@ -36,7 +37,7 @@ pub(super) fn add_libraries(
                 continue;
             }
             let paths = search::candidates(process, &askers, &String::from_utf8_lossy(name));
-            match paths.iter().find_map(|path| open(process, path, files)) {
+            match paths.iter().find_map(|path| open(process, path, &mut tracer.files)) {
                 Some(library) if found.iter().all(|known| known.id != library.id) => found.push(library),
                 Some(_) => {}
                 None => is_whole = false,

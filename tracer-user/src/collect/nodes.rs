@@ -4,39 +4,9 @@ use gputrace_ebpf::plan::slot;
 
 use super::{
     actions::Slots,
-    event::{Copy, KernelId, Shape},
+    event::{Copy, KernelId, NodeCall, NodeWork, Shape},
 };
 use crate::probes::api::{GraphOp, NodeParams, slots};
-
-/// A call that adds a node to a graph, or changes one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NodeCall {
-    pub op: GraphOp,
-    /// The graph that gets the node, or the executable graph in which it changes.
-    pub owner: Option<u64>,
-    pub node: Option<u64>,
-    pub work: NodeWork,
-}
-
-/// What a node does after the call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeWork {
-    Kernel(KernelId, Option<Shape>),
-    Copy(Copy),
-    /// With its bytes.
-    Memset(Option<u64>),
-    /// It runs a copy of another graph, or that graph itself if it was moved into the node.
-    Child {
-        graph: u64,
-        moved: bool,
-    },
-    /// It is switched on or off, and keeps its parameters.
-    Enabled(bool),
-    Destroyed,
-    /// Nothing that is counted, such as waiting for an event.
-    Uncounted,
-    Unread,
-}
 
 impl Slots<'_> {
     /// `identify` gives the kernel behind a handle, or `None` if kernels are not traced.

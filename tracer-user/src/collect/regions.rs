@@ -8,8 +8,8 @@ use gputrace_ebpf::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    Sink,
-    event::{Event, Note, Opener, RegionEvent, TaskEvent, ThreadId},
+    Notes, Sink,
+    event::{Event, Opener, RegionEvent, TaskEvent, ThreadId},
     tracee::Tracee,
 };
 use crate::{
@@ -144,25 +144,24 @@ impl Regions {
     }
 }
 
-/// Of a name given to `--region`.
-pub fn missing(name: &str) -> Note {
-    let text = format!(
+/// Reports that no traced file had a function that `--region` asked for.
+pub fn note_missing(name: &str, sink: &mut impl Sink) {
+    sink.note(format!(
         "No function is named {name} in the files that were traced, so it is no region. It may be inlined or stripped; \
          `nm -C` lists those that are left."
-    );
-    Note { text, missed_calls: false }
+    ));
 }
 
-/// Of the regions that a file has, and that get no probes.
-pub fn not_probed(elf: &Elf, survey: &ProbePlan, tracer: &Tracer, entry_only: bool) -> impl Iterator<Item = Note> {
-    let refused = survey.regions.found.iter().filter_map(move |(number, why)| {
-        let name = tracer.region_functions.get(usize::from(*number))?;
-        Some(format!("A function named {name} in {} is no region, because {}.", elf.path, (*why)?))
-    });
-    let has_nvtx = entry_only && survey.host_sites.iter().any(|site| matches!(site.row.kind, Kind::Region(_)));
-    let nvtx =
-        has_nvtx.then(|| format!("The NVTX ranges of {} are not traced, since they need return probes.", elf.path));
-    refused.chain(nvtx).map(|text| Note { text, missed_calls: false })
+/// Reports the regions of a file that get no probes, and why.
+pub fn note_unprobed(elf: &Elf, plan: &ProbePlan, tracer: &Tracer, entry_only: bool, sink: &mut impl Sink) {
+    for (number, why) in &plan.regions.found {
+        if let (Some(name), Some(why)) = (tracer.region_functions.get(usize::from(*number)), why) {
+            sink.note(format!("A function named {name} in {} is no region, because {why}.", elf.path));
+        }
+    }
+    if entry_only && plan.host_sites.iter().any(|site| matches!(site.row.kind, Kind::Region(_))) {
+        sink.note(format!("The NVTX ranges of {} are not traced, since they need return probes.", elf.path));
+    }
 }
 
 /// Appends a C string of `char` or `wchar_t`, cut to what a [`Label`] holds.

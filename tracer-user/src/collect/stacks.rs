@@ -4,21 +4,21 @@ use std::hash::{BuildHasher, RandomState};
 
 use gputrace_ebpf::{
     record::{self, CHUNK_BYTES, Call, MAX_COPY_BYTES, StackChunk, StackHead},
-    unwind::{End, MAX_FRAMES, Rule, StackMemory},
+    unwind::{End, MAX_FRAMES, Registers, Rule, StackMemory},
 };
 use rustc_hash::FxHashMap;
 
 use super::{
     Sink,
+    context::Context,
     event::Event,
     python::{Packages, Step, marker},
     tracee::Tracee,
 };
 use crate::{
-    probes::Tracer,
     symbols::{
-        self, Cut, ElfCache, FileId, Frame, Location, LocationId, PYTHON_MODULE, Question, Stack, StackId, Symbolizer,
-        jit::{Descriptors, Generated, Jit},
+        self, Cut, FileId, Frame, Location, LocationId, PYTHON_MODULE, Question, Stack, StackId,
+        jit::{Descriptors, Generated},
     },
     target::{Process, ProcessId},
 };
@@ -32,14 +32,6 @@ const MAX_GENERATED: usize = 500_000;
 
 /// Ids remembered. The kernel stops remembering long before, and from then on sends a new stack with each call.
 const MAX_SENT: usize = 1 << 20;
-
-/// What is known of the addresses of one generation of one process.
-#[derive(Default)]
-pub struct Addresses {
-    rules: FxHashMap<u64, Rule>,
-    locations: FxHashMap<u64, LocationId>,
-    jit: Jit,
-}
 
 #[derive(Default)]
 pub struct Stacks {
@@ -71,14 +63,6 @@ impl StackMemory for StackCopy {
     }
 }
 
-/// What working out a stack may call on.
-pub struct Helpers<'a, S> {
-    pub tracer: &'a mut Tracer,
-    pub files: &'a mut ElfCache,
-    pub symbolizer: &'a mut Symbolizer,
-    pub sink: &'a mut S,
-}
-
 impl Stacks {
     pub fn chunk(&mut self, bytes: &[u8]) {
         let chunk: StackChunk = record::read(bytes);
@@ -92,26 +76,26 @@ impl Stacks {
         }
     }
 
-    pub fn stack(&mut self, tracee: &mut Tracee, bytes: &[u8], helpers: &mut Helpers<impl Sink>) {
+    pub fn stack(&mut self, bytes: &[u8], context: &mut Context<impl Sink>) {
         let head: StackHead = record::read(bytes);
         let words = bytes.get(size_of::<StackHead>()..).unwrap_or_default().as_chunks().0;
         let mut frames: Vec<u64> = words.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-        tracee.reach_generation(head.generation);
+        context.tracee.reach_generation(head.generation);
         let mut end = End::from_code(head.end);
         if head.header.flags & StackHead::COPIED != 0 {
             let mut copy = self.copies.remove(&head.header.thread).unwrap_or_default();
-            end = match finish(tracee, &mut self.descriptors, &head, &mut copy, &mut frames, helpers) {
+            end = match finish(&mut self.descriptors, &head, &mut copy, &mut frames, context) {
                 End::Unreadable if end == End::CopyBudget => end,
                 finished => finished,
             };
         }
-        let steps = tracee.python.interleave(&head, &frames, end);
+        let steps = context.tracee.python.interleave(&head, &frames, end);
         let locate = |step| match step {
-            Step::Native(pc) => self.location(tracee, pc, helpers),
-            Step::Python(frame) => self.python_line(&tracee.process, frame, helpers.sink),
+            Step::Native(pc) => self.location(pc, context),
+            Step::Python(frame) => self.python_line(&context.tracee.process, frame, context.sink),
         };
         let locations = steps.into_iter().map(locate).collect();
-        let id = self.number(Stack { locations, cut: cut_for(end) }, helpers.sink);
+        let id = self.number(Stack { locations, cut: cut_for(end) }, context.sink);
         if self.sent.len() < MAX_SENT && head.header.flags & StackHead::COPIED == 0 {
             self.sent.insert(head.id, id);
         } else {
@@ -139,15 +123,9 @@ impl Stacks {
     }
 
     /// A stack that was walked from outside the programs.
-    pub fn of_addresses(
-        &mut self,
-        tracee: &mut Tracee,
-        addresses: impl Iterator<Item = u64>,
-        end: End,
-        helpers: &mut Helpers<impl Sink>,
-    ) -> StackId {
-        let locations = addresses.map(|pc| self.location(tracee, pc, helpers)).collect();
-        self.number(Stack { locations, cut: cut_for(end) }, helpers.sink)
+    pub fn of_frames(&mut self, frames: &[Registers], end: End, context: &mut Context<impl Sink>) -> StackId {
+        let locations = frames.iter().map(|frame| self.location(frame.pc, context)).collect();
+        self.number(Stack { locations, cut: cut_for(end) }, context.sink)
     }
 
     fn number(&mut self, mut stack: Stack, sink: &mut impl Sink) -> StackId {
@@ -180,43 +158,38 @@ impl Stacks {
         })
     }
 
-    fn location(&mut self, tracee: &mut Tracee, pc: u64, helpers: &mut Helpers<impl Sink>) -> LocationId {
-        if let Some(id) = tracee.addresses.locations.get(&pc) {
+    fn location(&mut self, pc: u64, context: &mut Context<impl Sink>) -> LocationId {
+        if let Some(id) = context.tracee.addresses.locations.get(&pc) {
             return *id;
         }
-        let module = tracee.module_at(pc, helpers.tracer, helpers.files, helpers.sink);
+        let module = context.module_at(pc);
         if module.is_none()
-            && let Some(id) = self.generated_location(tracee, pc, helpers)
+            && let Some(id) = self.generated_location(pc, context)
         {
-            tracee.addresses.locations.insert(pc, id);
+            context.tracee.addresses.locations.insert(pc, id);
             return id;
         }
         let offset = pc.wrapping_sub(module.as_ref().map_or(0, |module| module.bias));
         let next = self.next_location();
         let id = *self.locations.entry((module.as_ref().map(|module| module.elf.id), offset)).or_insert_with(|| {
             let path = module.as_ref().map(|module| module.elf.path.clone());
-            (helpers.sink)(Event::Location(next, Location { module: path, offset, ..Location::default() }));
+            (context.sink)(Event::Location(next, Location { module: path, offset, ..Location::default() }));
             if let Some(module) = &module {
-                helpers.symbolizer.ask(&tracee.process, module, Question::Location(next, offset));
+                context.symbolizer.ask(&context.tracee.process, module, Question::Location(next, offset));
             }
             next
         });
-        tracee.addresses.locations.insert(pc, id);
+        context.tracee.addresses.locations.insert(pc, id);
         id
     }
 
-    fn generated_location(
-        &mut self,
-        tracee: &mut Tracee,
-        pc: u64,
-        helpers: &mut Helpers<impl Sink>,
-    ) -> Option<LocationId> {
-        let code =
-            (self.generated.len() < MAX_GENERATED).then(|| generated_at(tracee, &mut self.descriptors, pc))??;
-        let (key, next) = ((tracee.id, pc, code.symbol(pc).map_or(0, crc32fast::hash)), self.next_location());
+    fn generated_location(&mut self, pc: u64, context: &mut Context<impl Sink>) -> Option<LocationId> {
+        let code = (self.generated.len() < MAX_GENERATED)
+            .then(|| generated_at(context.tracee, &mut self.descriptors, pc))??;
+        let (key, next) = ((context.tracee.id, pc, code.symbol(pc).map_or(0, crc32fast::hash)), self.next_location());
         Some(*self.generated.entry(key).or_insert_with(|| {
-            (helpers.sink)(Event::Location(next, Generated::unnamed(pc)));
-            helpers.symbolizer.ask_for_generated(&tracee.process, next, code, pc);
+            (context.sink)(Event::Location(next, Generated::unnamed(pc)));
+            context.symbolizer.ask_for_generated(&context.tracee.process, next, code, pc);
             next
         }))
     }
@@ -224,32 +197,30 @@ impl Stacks {
 
 /// What the process has made known of the code at an address that is in none of its files.
 fn generated_at(tracee: &mut Tracee, descriptors: &mut Descriptors, pc: u64) -> Option<Generated> {
-    let own_pid = tracee.description().namespace_pid.unwrap_or(tracee.process.pid());
+    let own_pid = tracee.description.namespace_pid.unwrap_or(tracee.process.pid());
     tracee.addresses.jit.find(pc, (&tracee.process, own_pid), &tracee.space, descriptors)
 }
 
 /// Walks on from the frame that missed, which is the last of `frames`.
 fn finish(
-    tracee: &mut Tracee,
     descriptors: &mut Descriptors,
     head: &StackHead,
     copy: &mut StackCopy,
     frames: &mut Vec<u64>,
-    helpers: &mut Helpers<impl Sink>,
+    context: &mut Context<impl Sink>,
 ) -> End {
     let mut frame = head.resume;
     loop {
-        let known = tracee.addresses.rules.get(&frame.pc).copied();
-        let rule =
-            known.unwrap_or_else(|| match tracee.module_at(frame.pc, helpers.tracer, helpers.files, helpers.sink) {
-                Some(module) => symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)),
-                None => generated_at(tracee, descriptors, frame.pc)
-                    .map_or(Rule::stop(End::UnknownCode), |code| code.rule(frame.pc)),
-            });
+        let known = context.tracee.addresses.rules.get(&frame.pc).copied();
+        let rule = known.unwrap_or_else(|| match context.module_at(frame.pc) {
+            Some(module) => symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)),
+            None => generated_at(context.tracee, descriptors, frame.pc)
+                .map_or(Rule::stop(End::UnknownCode), |code| code.rule(frame.pc)),
+        });
         // A rule that was installed and still missed may have been pushed out of the table.
         if known.is_none() || frame == head.resume {
-            tracee.addresses.rules.insert(frame.pc, rule);
-            helpers.tracer.maps.install_rule(tracee.id, head.generation, frame.pc, rule);
+            context.tracee.addresses.rules.insert(frame.pc, rule);
+            context.tracer.maps.install_rule(context.tracee.id, head.generation, frame.pc, rule);
         }
         match rule.step(frame, copy) {
             Ok(_) if frames.len() == MAX_FRAMES => return End::DepthLimit,

@@ -1,9 +1,11 @@
 //! Reads the reports of PyTorch's caching allocator, and tells whether a process has one that gputrace can follow.
 
 use gputrace_ebpf::plan::tensor::{ADDRESS, ALLOCATED, BYTES, CUDA, DEVICE, RESERVED};
-use serde::{Deserialize, Serialize};
 
-use super::actions::Slots;
+use super::{
+    actions::Slots,
+    event::{PyTorch, TensorAction, TensorChange, TensorTracing},
+};
 use crate::{
     probes::{Tracer, api::Kind},
     symbols::Elf,
@@ -12,23 +14,6 @@ use crate::{
 
 /// The variables from which PyTorch takes its allocator's settings. The second is the newer name.
 const SETTINGS: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TensorAction {
-    pub change: TensorChange,
-    /// The CUDA ordinal.
-    pub device: u32,
-    /// The device's totals after the change.
-    pub allocated: u64,
-    pub reserved: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TensorChange {
-    Alloc { address: u64, bytes: u64 },
-    Free { address: u64, bytes: u64 },
-    OutOfMemory { bytes: u64 },
-}
 
 impl Slots<'_> {
     /// `None` for the memory of any other kind of device.
@@ -50,24 +35,6 @@ impl Slots<'_> {
     }
 }
 
-/// PyTorch's CUDA allocator in one process.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PyTorch {
-    pub tensors: TensorTracing,
-    /// The environment that the process was started with asks for expandable segments.
-    pub expandable_segments: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TensorTracing {
-    Traced,
-    /// `--no-tensors` was given.
-    NotWanted,
-    /// The allocator does not report its blocks to a function that gputrace knows and can probe.
-    Unsupported,
-}
-
 impl PyTorch {
     /// `None` unless the allocator is among the files that the process maps.
     pub(super) fn find<'a>(
@@ -75,9 +42,9 @@ impl PyTorch {
         process: &Process,
         tracer: &mut Tracer,
     ) -> Option<Self> {
-        let surveys: Vec<_> = files.map(|elf| tracer.survey(elf)).collect();
-        let reports = surveys.iter().find_map(|survey| survey.reports_tensors)?;
-        let is_probed = |kind| surveys.iter().flat_map(|survey| &survey.host_sites).any(|site| site.row.kind == kind);
+        let plans: Vec<_> = files.map(|elf| tracer.survey(elf)).collect();
+        let reports = plans.iter().find_map(|plan| plan.reports_tensors)?;
+        let is_probed = |kind| plans.iter().flat_map(|plan| &plan.host_sites).any(|site| site.row.kind == kind);
         let tensors = match tracer.traces_tensors {
             false => TensorTracing::NotWanted,
             true if reports && is_probed(Kind::Tensor) && is_probed(Kind::TensorFailure) => TensorTracing::Traced,

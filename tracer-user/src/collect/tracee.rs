@@ -3,27 +3,27 @@
 mod copied_code;
 mod cuda_use;
 mod debugger;
+pub mod handles;
 mod mappings;
 mod probing;
 
 use std::{io, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail, ensure};
-use gputrace_ebpf::record;
+use gputrace_ebpf::{record, unwind::Rule};
+use rustc_hash::FxHashMap;
 
-use self::{copied_code::CopiedCode, cuda_use::CudaUse, debugger::Debugging};
+use self::{copied_code::CopiedCode, cuda_use::CudaUse, debugger::Debugging, handles::Handles};
 use super::{
-    Sink,
-    event::{self, Event, Note},
-    kernels::Handles,
+    Notes, Sink,
+    event::{self, Event},
     now_ns,
     python::Python,
-    stacks::Addresses,
 };
 use crate::{
     arch::{Arch, Native},
     probes::{Coverage, Links, Optional, Tracer},
-    symbols::{AddressSpace, ElfCache},
+    symbols::{AddressSpace, LocationId, jit::Jit},
     target::{self, Pid, Process, ProcessId},
 };
 
@@ -52,6 +52,14 @@ impl Arrival {
     }
 }
 
+/// What is known of the addresses of one generation of one process.
+#[derive(Default)]
+pub struct Addresses {
+    pub rules: FxHashMap<u64, Rule>,
+    pub locations: FxHashMap<u64, LocationId>,
+    pub jit: Jit,
+}
+
 pub struct Tracee {
     pub id: ProcessId,
     pub process: Arc<Process>,
@@ -69,12 +77,12 @@ pub struct Tracee {
     pub ended_ns: Option<u64>,
     pub is_retired: bool,
     arrival: Arrival,
-    coverage: Coverage,
-    description: event::Process,
-    introduced: bool,
+    pub coverage: Coverage,
+    pub description: event::Process,
+    pub introduced: bool,
     /// Why it has no return probes, until that is told. A note on every child of a script would crowd out the others.
-    hazard_note: Option<Note>,
-    armed: bool,
+    hazard_note: Option<String>,
+    pub has_traced_code: bool,
     cuda_use: Option<CudaUse>,
     debugging: Debugging,
     copied_code: CopiedCode,
@@ -126,7 +134,7 @@ impl Tracee {
             description,
             introduced: false,
             hazard_note: None,
-            armed: false,
+            has_traced_code: false,
             cuda_use: None,
             debugging: Debugging::default(),
             copied_code: CopiedCode::default(),
@@ -140,56 +148,56 @@ impl Tracee {
     }
 
     /// Probes the process. For a child it is no failure to be gone by now.
-    pub fn start(&mut self, tracer: &mut Tracer, files: &mut ElfCache, sink: &mut impl Sink) -> Result<()> {
+    pub fn start(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<()> {
         let pid = self.process.pid();
         tracer.maps.watch(pid, self.id)?;
         self.program = self.process.executable();
         if matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
             self.look_for_cuda_use(tracer);
         } else {
-            self.look_for_copier(tracer, files);
+            self.look_for_copier(tracer);
         }
         // The second look finds what was mapped before the loader's probe was in place.
         for _ in 0..2 {
-            let was_read = self.look(tracer, files, sink)?;
+            let was_read = self.look(tracer, sink)?;
             ensure!(was_read || self.arrival.parent().is_some(), "PID {pid} exited before it could be traced");
         }
-        self.cover_ahead(tracer, files, sink)?;
+        self.cover_ahead(tracer, sink)?;
         self.switch_on(tracer)?;
         self.live_ns = now_ns();
         // The third shows whether it was in time for what was probed ahead.
-        self.was_read = self.look(tracer, files, sink)?;
+        self.was_read = self.look(tracer, sink)?;
         // A child that has just exec'd may have nothing mapped but its loader, which will report the C library.
         let is_loading = matches!(self.arrival, Arrival::Forked { .. })
             && self.space.modules().any(|module| tracer.survey(&module.elf).loader.is_some());
         if tracer.options.host && self.was_read && self.description.allocators.is_empty() && !is_loading {
-            let text = format!("The heap of PID {pid} is not covered: no file of its has malloc among its symbols.");
-            sink(Event::Note(Note { text, missed_calls: true }));
+            sink.note_missed(format!(
+                "The heap of PID {pid} is not covered: no file of its has malloc among its symbols."
+            ));
         }
         // A held process has moved nothing yet, and a fork has its parent's code.
-        if self.armed && matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
+        if self.has_traced_code && matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
             self.note_unprobeable(tracer, sink);
         }
-        if (self.armed || self.arrival == Arrival::Chosen) && self.process.has_lost_environment() {
-            let text = format!(
+        if (self.has_traced_code || self.arrival == Arrival::Chosen) && self.process.has_lost_environment() {
+            sink.note(format!(
                 "PID {pid} has overwritten its environment, as setproctitle does, and no copy of it was found. Its \
                  rank, its CUDA_VISIBLE_DEVICES and where it will look for libraries are unknown."
-            );
-            sink(Event::Note(Note { text, missed_calls: false }));
+            ));
         }
         self.description.from_start |= self.description.libraries.is_empty() && !self.has_postponed_probes();
         match self.arrival {
             Arrival::Chosen | Arrival::Held => self.introduced = true,
-            Arrival::Found { .. } => self.introduced = self.armed,
+            Arrival::Found { .. } => self.introduced = self.has_traced_code,
             Arrival::Forked { born_ns, .. } => self.description.gap_ns = Some(self.live_ns.saturating_sub(born_ns)),
         }
         self.publish(tracer, sink)
     }
 
     /// Probes what is mapped now. Returns whether that could be read.
-    fn look(&mut self, tracer: &mut Tracer, files: &mut ElfCache, sink: &mut impl Sink) -> Result<bool> {
+    fn look(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<bool> {
         let Some(mappings) = self.process.mappings() else { return Ok(false) };
-        let failures = self.space.update(&self.process, mappings, files);
+        let failures = self.space.update(&self.process, mappings, &mut tracer.files);
         if !failures.is_empty() && self.process.mappings().is_none() {
             return Ok(false);
         }
@@ -212,15 +220,6 @@ impl Tracee {
         }
     }
 
-    pub fn is_introduced(&self) -> bool {
-        self.introduced
-    }
-
-    /// Whether it has traced functions mapped.
-    pub fn is_armed(&self) -> bool {
-        self.armed
-    }
-
     pub fn learn_host_pid(&mut self, tracer: &Tracer, sink: &mut impl Sink) {
         let host_pid = tracer.maps.host_pid(self.id).filter(|pid| *pid != self.description.pid);
         if std::mem::replace(&mut self.description.host_pid, host_pid) != host_pid {
@@ -231,32 +230,21 @@ impl Tracee {
     fn describe(&mut self, sink: &mut impl Sink) {
         if self.introduced {
             sink(Event::Process(self.id, self.description.clone()));
-            self.tell_of_hazard(sink);
+            self.note_hazard(sink);
         }
     }
 
-    fn tell_of_hazard(&mut self, sink: &mut impl Sink) {
-        if let Some(note) = self.hazard_note.take() {
-            sink(Event::Note(note));
-        }
-    }
-
-    pub fn description(&self) -> &event::Process {
-        &self.description
+    fn note_hazard(&mut self, sink: &mut impl Sink) {
+        self.hazard_note.take().into_iter().for_each(|text| sink.note(text));
     }
 
     /// The kernel scopes probes by the main thread's address space, which that thread gives up when it ends.
     pub fn main_thread_gone(&self, sink: &mut impl Sink) {
-        let text = format!(
+        sink.note_missed(format!(
             "The main thread of PID {} ended before the others. The kernel ties probes to that thread, so later calls \
              may have been missed.",
             self.process.pid()
-        );
-        sink(Event::Note(Note { text, missed_calls: true }));
-    }
-
-    pub fn decoys(&self, tracer: &mut Tracer) -> Links {
-        self.coverage.decoys(tracer)
+        ));
     }
 
     /// Records no new call from now on.

@@ -5,22 +5,18 @@
 use std::path::Path;
 
 use super::needed;
-use crate::{
-    probes::Tracer,
-    symbols::{Elf, ElfCache},
-    target::Process,
-};
+use crate::{probes::Tracer, symbols::Elf, target::Process};
 
 /// Files that import `dlopen` for modules of their own.
 const HARMLESS_LOADERS: [&str; 5] = ["bash", "zsh", "gawk", "libselinux.so.1", "libc.so.6"];
 
 /// `relative` is a process that sees the same files. In doubt, the answer is yes.
-pub fn could_call(program: &Path, relative: &Process, tracer: &mut Tracer, files: &mut ElfCache) -> bool {
+pub fn could_call(program: &Path, relative: &Process, tracer: &mut Tracer) -> bool {
     // Its working folder is not known any more.
     let is_known = program.is_absolute() && !tracer.options.traces_host();
-    let Some(program) = needed::open(relative, program, files).filter(|_| is_known) else { return true };
-    let can_call = |elf: &Elf| may_load_more(elf) || tracer.survey(elf).has_sites();
-    !needed::add_libraries(&mut vec![program], relative, files, can_call)
+    let Some(program) = needed::open(relative, program, &mut tracer.files).filter(|_| is_known) else { return true };
+    let can_call = |elf: &Elf, tracer: &mut Tracer| may_load_more(elf) || tracer.survey(elf).has_sites();
+    !needed::add_libraries(&mut vec![program], relative, tracer, can_call)
 }
 
 fn may_load_more(elf: &Elf) -> bool {

@@ -170,9 +170,7 @@ impl Calls {
         let probes_ns = self.cost.call_ns.filter(|_| call.outcome != Outcome::Unobserved).unwrap_or(self.cost.entry_ns);
         let ns = probes_ns + if call.stepped { self.cost.step_ns } else { 0 };
         let thread = self.threads.entry(call.thread).or_default();
-        // A thread that polls again and again only waits, so the probes hold up no work.
-        let was_polling = std::mem::replace(&mut thread.is_polling, call.outcome.is_not_ready());
-        if !(was_polling && thread.is_polling) {
+        if !call.outcome.repeats_poll(&mut thread.is_polling) {
             thread.interval_ns += ns;
         }
         if call.nested {

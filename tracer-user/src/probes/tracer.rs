@@ -16,7 +16,7 @@ use super::{
     functions::RegionFunctions, kernel, maps, programs::OBJECT, returns::Returns,
 };
 use crate::{
-    symbols::{Elf, FileId},
+    symbols::{Elf, ElfCache, FileId},
     sys::bpf::Shared,
     target,
 };
@@ -99,6 +99,8 @@ pub struct Tracer {
     pub(crate) traces_tensors: bool,
     /// True with `--probe-copied-code`.
     pub(crate) probes_copied_code: bool,
+    /// The ELF files that are open. Processes that map the same file share one.
+    pub(crate) files: ElfCache,
     surveys: FxHashMap<FileId, Arc<ProbePlan>>,
     /// The answers of [`Self::moves_itself`].
     movers: FxHashMap<(FileId, bool), bool>,
@@ -156,6 +158,7 @@ impl Tracer {
                 region_functions: Vec::new(),
                 traces_tensors: true,
                 probes_copied_code: false,
+                files: ElfCache::default(),
                 surveys: FxHashMap::default(),
                 movers: FxHashMap::default(),
                 returns: Returns::default(),

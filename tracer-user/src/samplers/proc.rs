@@ -71,7 +71,7 @@ impl Spent {
 pub struct ProcSampler {
     known: BTreeSet<ProcessId>,
     added: Sender<Watched>,
-    events: Receiver<ProcEvent>,
+    events: Receiver<(u64, ProcEvent)>,
 }
 
 impl ProcSampler {
@@ -95,6 +95,11 @@ impl ProcSampler {
 
     /// What has come since the last call.
     pub fn events(&self) -> impl Iterator<Item = ProcEvent> {
+        self.timed_events().map(|(_, event)| event)
+    }
+
+    /// Returns the same events, each with the time at which it was read.
+    pub(crate) fn timed_events(&self) -> impl Iterator<Item = (u64, ProcEvent)> {
         self.events.try_iter()
     }
 
@@ -102,11 +107,11 @@ impl ProcSampler {
     pub fn finish(self) -> impl Iterator<Item = ProcEvent> {
         drop(self.added);
         let events = self.events;
-        std::iter::from_fn(move || events.recv_timeout(TIMEOUT).ok())
+        std::iter::from_fn(move || events.recv_timeout(TIMEOUT).ok()).map(|(_, event)| event)
     }
 }
 
-fn poll(period: Duration, arrivals: &Receiver<Watched>, out: &Sender<ProcEvent>) {
+fn poll(period: Duration, arrivals: &Receiver<Watched>, out: &Sender<(u64, ProcEvent)>) {
     let (mut all, mut round, mut ends) = (Vec::<Watched>::new(), Instant::now(), false);
     let mut workers = VecDeque::new();
     while !ends {
@@ -128,13 +133,13 @@ fn poll(period: Duration, arrivals: &Receiver<Watched>, out: &Sender<ProcEvent>)
         all.retain_mut(|watched| watched.report(ends, out));
         take_turns(&mut workers, ends, out);
         if let Ok(load) = LoadAverage::current() {
-            let _ = out.send(ProcEvent::Load((load.one * 100.0).round() as u64));
+            let _ = out.send((now_ns(), ProcEvent::Load((load.one * 100.0).round() as u64)));
         }
     }
 }
 
 /// Samples the workers that have waited longest, or in the last round all of them.
-fn take_turns(workers: &mut VecDeque<Watched>, is_last: bool, out: &Sender<ProcEvent>) {
+fn take_turns(workers: &mut VecDeque<Watched>, is_last: bool, out: &Sender<(u64, ProcEvent)>) {
     workers.retain(|worker| worker.process.strong_count() != 0);
     for _ in 0..workers.len().min(if is_last { usize::MAX } else { WORKERS_PER_ROUND }) {
         if let Some(mut worker) = workers.pop_front()
@@ -160,15 +165,15 @@ impl Watched {
     }
 
     /// False once it has exited.
-    fn report(&mut self, is_last: bool, out: &Sender<ProcEvent>) -> bool {
+    fn report(&mut self, is_last: bool, out: &Sender<(u64, ProcEvent)>) -> bool {
         let process = self.process.upgrade();
         // A zombie still has its final times.
         if let Some(sample) = process.as_deref().and_then(|process| self.sample(process, is_last)) {
-            let _ = out.send(ProcEvent::Sample(self.id, sample));
+            let _ = out.send((now_ns(), ProcEvent::Sample(self.id, sample)));
         }
         let lives = process.is_some_and(|process| !process.has_exited());
         if !lives {
-            let _ = out.send(ProcEvent::Gone(self.id, now_ns()));
+            let _ = out.send((now_ns(), ProcEvent::Gone(self.id, now_ns())));
         }
         lives
     }
@@ -213,9 +218,9 @@ mod tests {
         let mut sampler = ProcSampler::start(Duration::from_millis(1)).unwrap();
         let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
         let (id, process) = (ProcessId(3), Arc::new(Process::open(crate::target::Pid(child.id())).unwrap()));
-        assert!(matches!(sampler.events.recv(), Ok(ProcEvent::Load(_))));
+        assert!(matches!(sampler.events.recv(), Ok((_, ProcEvent::Load(_)))));
         sampler.add(id, &process);
-        let has_spent = |event| matches!(event, ProcEvent::Sample(of, it) if of == id && it.spent.is_some());
+        let has_spent = |(_, event)| matches!(event, ProcEvent::Sample(of, it) if of == id && it.spent.is_some());
         assert!(sampler.events.iter().take(1000).any(has_spent));
         child.wait().unwrap();
         assert_eq!(sampler.finish().filter(|event| matches!(event, ProcEvent::Gone(of, _) if *of == id)).count(), 1);
@@ -229,7 +234,7 @@ mod tests {
         let mut sampled = Vec::new();
         for round in 1..=2 {
             take_turns(&mut workers, false, &out);
-            sampled.extend(events.try_iter().filter_map(|event| match event {
+            sampled.extend(events.try_iter().filter_map(|(_, event)| match event {
                 ProcEvent::Sample(id, _) => Some(id.0),
                 _ => None,
             }));

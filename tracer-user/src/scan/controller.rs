@@ -82,10 +82,11 @@ impl PtraceController {
         };
         let (send, commands) = mpsc::unbounded_channel();
         let missed = Arc::new(Mutex::new(None));
-        let post = Post { threads: Threads::of(process), timeout, commands, stops, missed: missed.clone() };
+        let state =
+            ControllerThread { threads: Threads::of(process), timeout, commands, stops, missed: missed.clone() };
         let thread = thread::Builder::new().name("controller".into()).spawn(move || {
             ptrace::unblock_sigchld();
-            runtime.block_on(post.keep());
+            runtime.block_on(state.run());
             rustix::thread::gettid()
         })?;
         Ok(Self { commands: Some(send), missed, thread: Some(thread) })
@@ -129,7 +130,7 @@ impl Drop for PtraceController {
 }
 
 /// The state of the controller's thread.
-struct Post {
+struct ControllerThread {
     threads: Threads,
     timeout: Duration,
     commands: mpsc::UnboundedReceiver<Command>,
@@ -137,8 +138,8 @@ struct Post {
     missed: Arc<Mutex<Option<Unpaused>>>,
 }
 
-impl Post {
-    async fn keep(mut self) {
+impl ControllerThread {
+    async fn run(mut self) {
         let mut on_exit = None;
         loop {
             tokio::select! {

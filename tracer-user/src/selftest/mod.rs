@@ -10,11 +10,11 @@ mod rig;
 #[allow(unsafe_code, reason = "each subject has a workload, which calls the CUDA driver as a C program would")]
 mod subjects;
 mod table;
-mod toolkit;
 #[allow(unsafe_code, reason = "workloads call the CUDA driver as a C program would")]
-pub mod workload;
+mod workload;
 
 use std::{
+    ffi::OsString,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -22,9 +22,14 @@ use std::{
 use anyhow::{Result, anyhow};
 
 pub use self::table::Table;
-use self::{rig::Rig, subjects::SUBJECTS, toolkit::Toolkit};
+use self::{
+    rig::{Rig, Toolkit},
+    subjects::SUBJECTS,
+};
 use crate::{probes, text};
 
+/// The hidden subcommand that runs a workload.
+pub const WORKLOAD_COMMAND: &str = "selftest-workload";
 const MIB: u64 = 1 << 20;
 
 pub struct Options {
@@ -46,6 +51,11 @@ struct Absent(String);
 
 fn absent<T>(reason: impl ToString) -> Result<T> {
     Err(Absent(reason.to_string()).into())
+}
+
+/// Runs the workload that `words` name, and returns the status to exit with. The process must have one thread.
+pub fn run_workload(words: &[OsString]) -> Result<u8> {
+    workload::main(words, subjects::WORKLOADS)
 }
 
 pub fn subject_names() -> impl Iterator<Item = &'static str> {

@@ -1,5 +1,7 @@
 //! Starts workloads, alone or under gputrace's own `run` and `attach`, and reads the reports.
 
+mod toolkit;
+
 use std::{
     cell::Cell,
     env,
@@ -16,7 +18,8 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Absent, Options, absent, job::Job, toolkit::Toolkit, workload};
+pub use self::toolkit::Toolkit;
+use super::{Absent, Options, WORKLOAD_COMMAND, absent, job::Job, workload};
 use crate::target::Invoker;
 
 /// A user's settings under which the workloads would not do what they say.
@@ -123,7 +126,7 @@ impl<'a> Rig<'a> {
 
     /// One of the workloads that are part of this binary.
     pub fn own(&self, name: &str) -> Program {
-        Program::new(&self.gputrace).args([workload::COMMAND, name])
+        Program::new(&self.gputrace).args([WORKLOAD_COMMAND, name])
     }
 
     /// Puts an embedded source where a workload can read it.
@@ -175,7 +178,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Traces a workload from its first instruction to its end.
-    pub fn run(&self, program: &Program, flags: &[&OsStr]) -> Result<Trace> {
+    pub fn run(&self, program: &Program, flags: &[impl AsRef<OsStr>]) -> Result<Trace> {
         let (tracer, capture) = self.tracer("run")?;
         let tracer = tracer.args(flags).args(["--"]).args(&program.words);
         let mut workload = self.spawn("gputrace run", &Program { words: tracer.words, ..program.clone() })?;

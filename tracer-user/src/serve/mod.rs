@@ -24,7 +24,7 @@ use crate::{
 
 const MAX_CONNECTIONS: usize = 32;
 /// For a whole exchange.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A port alone, with or without a colon, is on loopback.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
@@ -75,7 +75,7 @@ async fn accept(listener: tokio::net::TcpListener, page: Arc<dyn Fn() -> String 
         };
         let page = page.clone();
         tokio::spawn(async move {
-            let _ = tokio::time::timeout(PATIENCE, http::answer(stream, &*page)).await;
+            let _ = tokio::time::timeout(TIMEOUT, http::answer(stream, &*page)).await;
             drop(place);
         });
     }

@@ -7,7 +7,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use super::{Input, Session, keeper::Keeper};
+use super::{Input, Session, capture_writer::CaptureWriter};
 use crate::{collect::now_ns, target::signals::early_marks, text};
 
 /// From now on SIGUSR1 asks for a mark, as do those that came before. A handler that was there before still runs.
@@ -21,7 +21,7 @@ pub(super) fn listen(send: mpsc::UnboundedSender<Input>) -> io::Result<()> {
 
 impl Session {
     /// Every call that had returned when the mark was asked for comes before it.
-    pub(super) async fn mark(&mut self, keeper: &Keeper, is_headless: bool) {
+    pub(super) async fn mark(&mut self, capture: &CaptureWriter, is_headless: bool) {
         let asked_ns = now_ns();
         self.reader.hurry();
         while let Some(batch) = self.reader.next().await {
@@ -37,24 +37,9 @@ impl Session {
             Some((number, mark)) => format!("mark {number} at {}", text::duration(mark.at_ns)),
             None => "no mark was set: the run has room for no more".into(),
         };
-        keeper.add(delta);
+        capture.add(delta);
         if is_headless {
-            tell(&said);
+            super::say(said);
         }
     }
-
-    /// A misspelt name should not cost a whole run.
-    pub(super) fn tell_of_missing_regions(&self) {
-        for name in self.collector.missing_regions() {
-            tell(&format!(
-                "no function is named {} so far; --region waits for a library that has one",
-                text::printable(name)
-            ));
-        }
-    }
-}
-
-/// In one write, and it does not matter if nobody is listening.
-fn tell(words: &str) {
-    let _ = io::Write::write_all(&mut io::stderr(), format!("gputrace: {words}\n").as_bytes());
 }

@@ -1,12 +1,13 @@
 //! One run, from attach to saved capture. The session connects the stages, and ends an interval every 500 ms.
 
-mod keeper;
+mod capture_writer;
 mod marks;
-mod nvml;
 mod scans;
 mod sources;
 
 use std::{
+    fmt::Display,
+    io::{self, Write},
     net::{SocketAddr, TcpListener},
     path::PathBuf,
     time::Duration,
@@ -16,10 +17,9 @@ use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 
 use self::{
-    keeper::Keeper,
-    nvml::Nvml,
-    scans::{Occasion, Scans},
-    sources::{Source, Sources},
+    capture_writer::CaptureWriter,
+    scans::{ScanKind, Scans},
+    sources::{Nvml, Sources},
 };
 use crate::{
     capture::{self, Writer},
@@ -44,7 +44,7 @@ const TICK_NS: u64 = 500_000_000;
 /// How long calls that are open at the end get to return.
 const LAST_RETURNS: Duration = Duration::from_millis(20);
 /// How long the end waits for the next name.
-const NAME_PATIENCE: Duration = Duration::from_secs(30);
+const NAME_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -136,22 +136,17 @@ impl Session {
             kernel_release: probes::kernel::release(),
             links: tracer.programs.link_kind().name().into(),
             probe_cost: cost.as_ref().ok().copied(),
-            gpu_timing: false,
-            ending: None,
+            ..Run::default()
         };
         let mut fold = Fold::new(run, now_ns());
         if settings.scan.is_some() {
             fold.remember_frees();
         }
-        let budget = match (settings.probes.max_overhead, &cost) {
-            (Some(_), Err(error)) => {
-                anyhow::bail!("--max-overhead needs the cost of a probe, and {error:#}. Leave it out")
-            }
-            (percent, cost) => {
-                percent.zip(cost.as_ref().ok()).map(|(percent, cost)| collect::Budget::new(percent, *cost))
-            }
-        };
-        if settings.probes.layers == crate::probes::Layers::Runtime {
+        if let (Some(_), Err(error)) = (settings.probes.max_overhead, &cost) {
+            anyhow::bail!("--max-overhead needs the cost of a probe, and {error:#}. Leave it out");
+        }
+        let budget = settings.probes.max_overhead.zip(cost.as_ref().ok().copied());
+        if settings.probes.layers == probes::Layers::Runtime {
             fold.miss_driver();
         }
         if let Some(text) = settings.probes.layers.caveat() {
@@ -164,9 +159,9 @@ impl Session {
         let (send, inputs) = mpsc::unbounded_channel();
         marks::listen(send.clone())?;
         let (mut collector, reader) = (Collector::new(tracer)?, Reader::start(ring)?);
-        collector.budget = budget;
+        collector.budget = budget.map(|(percent, cost)| collect::Budget::new(percent, cost));
         Ok(Self {
-            sources: Sources { nvml: None, cupti: None, counters: ProcSampler::start(settings.sample_interval)? },
+            sources: Sources::new(ProcSampler::start(settings.sample_interval)?),
             settings,
             collector,
             reader,
@@ -181,14 +176,9 @@ impl Session {
         })
     }
 
-    /// Leaves PyTorch's allocator unprobed. It must be called before any process is attached.
-    pub(crate) fn leave_out_tensors(&mut self) {
-        self.collector.leave_out_tensors();
-    }
-
-    /// Probes even a program that looks as if it copies its code. It too must be called before any is attached.
-    pub(crate) fn probe_copied_code(&mut self) {
-        self.collector.probe_copied_code();
+    /// Gives access to the switches that [`Settings`] lacks. They must be set before any process is attached.
+    pub(crate) fn tracer(&mut self) -> &mut Tracer {
+        self.collector.tracer()
     }
 
     /// Every probe is live when this returns. `held` says that none of the process's code has run yet.
@@ -196,7 +186,7 @@ impl Session {
         let description = self.collector.attach(process, held, &mut |event: Event| self.fold.event(event))?;
         let description = description.clone();
         self.chosen += 1;
-        self.drain_sources();
+        self.drain_sources(now_ns());
         Ok(description)
     }
 
@@ -220,29 +210,30 @@ impl Session {
 
     /// Traces until the duration is over, every process has exited, or it is stopped. It needs a tokio runtime.
     pub async fn trace(mut self, writer: Writer, show_ui: bool) -> Result<Finished> {
-        let keeper = Keeper::start(writer)?;
-        keeper.add(self.fold.tick(now_ns()));
+        let capture = CaptureWriter::start(writer)?;
+        capture.add(self.fold.tick(now_ns()));
         self.sources.nvml = Some(Nvml::start(&self.settings));
-        let serve = |listener| Server::start(listener, keeper.recording(), self.settings.suppressions.clone());
+        let serve = |listener| Server::start(listener, capture.recording(), self.settings.suppressions.clone());
         let _server = self.listener.take().map(serve).transpose().context("cannot serve metrics")?;
         self.watch_for_the_end()?;
         let stopper = self.stopper();
-        let send = self.send.clone();
-        let on_scan = self.settings.scan.map(|_| Box::new(move || drop(send.send(Input::Scan))) as tui::Hook);
+        let hook = |input: fn() -> Input| {
+            let send = self.send.clone();
+            Box::new(move || drop(send.send(input()))) as tui::Hook
+        };
         let ui = show_ui.then(|| {
             let (suppressions, look) = (self.settings.suppressions.clone(), self.settings.look);
-            let send = self.send.clone();
-            let on_mark = Some(Box::new(move || drop(send.send(Input::Mark))) as tui::Hook);
+            let (on_scan, on_mark) = (self.settings.scan.map(|_| hook(|| Input::Scan)), Some(hook(|| Input::Mark)));
             let options = tui::Options { suppressions, look, on_scan, on_mark };
-            Tui::start(keeper.recording(), options, move || stopper.stop("the UI was closed"))
+            Tui::start(capture.recording(), options, move || stopper.stop("the UI was closed"))
         });
         let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
 
-        let ending = self.follow(&keeper, !show_ui).await;
-        self.sources.nvml.drain(&mut self.fold);
+        let ending = self.follow(&capture, !show_ui).await;
+        self.drain_nvml();
         let end_ns = now_ns();
         self.collector.budget = None;
-        self.scan(None, Occasion::Last).await;
+        self.scan(None, ScanKind::Last).await;
         self.collector.stop(None);
         drop(ui);
         tokio::time::sleep(LAST_RETURNS).await;
@@ -255,15 +246,15 @@ impl Session {
         sources.finish(&mut fold).await;
         let sink = &mut |event: Event| fold.event(event);
         collector.poll(sink);
-        if let unnamed @ 1.. = collector.await_names(NAME_PATIENCE, sink) {
+        if let unnamed @ 1.. = collector.await_names(NAME_TIMEOUT, sink) {
             let text =
                 format!("Looking up names took too long, so {} have none.", text::counted(unnamed as u64, "place"));
             sink(Event::Note(Note { text, missed_calls: false }));
         }
         let _progress = Progress::start("saving");
         links.append(collector.finish(sink));
-        keeper.add(fold.finish(end_ns, ending));
-        let (recording, saved) = keeper.finish();
+        capture.add(fold.finish(end_ns, ending));
+        let (recording, saved) = capture.finish();
         Ok(Finished { recording, suppressions: self.settings.suppressions, saved, links })
     }
 
@@ -287,16 +278,17 @@ impl Session {
     }
 
     /// Returns why the run ends.
-    async fn follow(&mut self, keeper: &Keeper, is_headless: bool) -> String {
-        if is_headless {
-            self.tell_of_missing_regions();
+    async fn follow(&mut self, capture: &CaptureWriter, is_headless: bool) -> String {
+        // A misspelt name should not cost a whole run.
+        for name in self.collector.missing_regions().filter(|_| is_headless) {
+            say(format_args!("no function is named {name} so far; --region waits for a library that has one"));
         }
         let (mut next_tick_ns, mut exited_ns) = (now_ns() + TICK_NS, u64::MAX);
         let ending = loop {
             tokio::select! {
                 batch = self.reader.next() => {
                     let Some(batch) = batch else { break "the reader of events failed".into() };
-                    self.drain_sources();
+                    self.drain_sources(batch.until_ns);
                     self.fold_batch(&batch);
                     // By now, every child that they left behind is known.
                     if batch.complete_to_ns > exited_ns && (self.launched || self.collector.busy().next().is_none()) {
@@ -304,18 +296,18 @@ impl Session {
                     }
                     if batch.until_ns >= next_tick_ns {
                         self.poll_collector();
-                        keeper.failure().into_iter().for_each(|note| self.note(note));
-                        keeper.add(self.fold.tick(batch.until_ns));
+                        capture.failure().into_iter().for_each(|note| self.note(note));
+                        capture.add(self.fold.tick(batch.until_ns));
                         next_tick_ns = batch.until_ns + TICK_NS;
                     }
                 }
                 Some(input) = self.inputs.recv() => {
-                    // A mark and a scan read batches too. The other sources can wait, and a paused target cannot.
-                    self.sources.nvml.drain(&mut self.fold);
+                    // A mark and a scan read batches too.
+                    self.drain_nvml();
                     match input {
-                        Input::Mark => self.mark(keeper, is_headless).await,
-                        Input::Scan => self.scan(None, Occasion::Requested).await,
-                        Input::Exiting(pid) => self.scan(Some(pid), Occasion::Last).await,
+                        Input::Mark => self.mark(capture, is_headless).await,
+                        Input::Scan => self.scan(None, ScanKind::Requested).await,
+                        Input::Exiting(pid) => self.scan(Some(pid), ScanKind::Last).await,
                         Input::Exited => {
                             self.chosen -= 1;
                             if self.chosen == 0 {
@@ -335,4 +327,10 @@ impl Session {
         }
         ending
     }
+}
+
+/// Prints a line of gputrace's own on standard error. It is one write, so that it is not mixed with a command's output.
+/// A terminal that has gone away is no reason to stop, so errors are ignored.
+pub(crate) fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("gputrace: {}\n", text::printable(&message.to_string())).as_bytes());
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+pub enum ScanKind {
     Requested,
     /// The process's ledger ends with this pause.
     Last,
@@ -51,17 +51,17 @@ impl Session {
     }
 
     /// Scans the given process or all, one after the other. Without `--scan` it does nothing.
-    pub(super) async fn scan(&mut self, only: Option<Pid>, occasion: Occasion) {
+    pub(super) async fn scan(&mut self, only: Option<Pid>, kind: ScanKind) {
         let Some(timeout) = self.settings.scan else { return };
         let processes: Vec<_> = self.collector.processes().map(|(id, process)| (id, process.clone())).collect();
         for (id, process) in processes {
             if only.is_none_or(|only| only == process.pid()) && !self.scans.finished.contains(&id) {
-                self.scan_one(id, &process, timeout, occasion).await;
+                self.scan_one(id, &process, timeout, kind).await;
             }
         }
     }
 
-    async fn scan_one(&mut self, id: ProcessId, process: &Process, timeout: Duration, occasion: Occasion) {
+    async fn scan_one(&mut self, id: ProcessId, process: &Process, timeout: Duration, kind: ScanKind) {
         let pid = process.pid();
         let mut summary = ScanSummary {
             process: id,
@@ -71,17 +71,17 @@ impl Session {
             skipped: Vec::new(),
             failure: None,
         };
-        let mut own_warden = None;
+        let mut own_controller = None;
         let paused = match &self.scans.launched {
             Some((launched, controller)) if *launched == pid => controller.pause().await,
             // Its PID may be another's by now.
             _ if process.has_exited() => Err(Failure::Exited.into()),
             _ => match PtraceController::start(pid, timeout) {
-                Ok(controller) => own_warden.insert(controller).pause().await,
+                Ok(controller) => own_controller.insert(controller).pause().await,
                 Err(error) => Err(Failure::Io(error).into()),
             },
         };
-        if occasion == Occasion::Last {
+        if kind == ScanKind::Last {
             self.collector.stop(Some(id));
             self.scans.finished.push(id);
         }
@@ -94,8 +94,8 @@ impl Session {
             }
             Err(Unpaused { lasted, failure }) => (lasted, Err(failure)),
         };
-        drop(own_warden);
-        self.scans.launched.take_if(|(launched, _)| *launched == pid && occasion == Occasion::Last);
+        drop(own_controller);
+        self.scans.launched.take_if(|(launched, _)| *launched == pid && kind == ScanKind::Last);
         summary.pause_ns = lasted.as_nanos() as u64;
         match reading {
             Ok(mut reading) => {

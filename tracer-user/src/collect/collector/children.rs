@@ -1,5 +1,5 @@
 //! Follows forks, execs and exits. A child does not inherit its parent's probes, so it is given its own, unless
-//! it is a [worker](super::workers). The time from its fork until it has probes is its [`Gap`].
+//! it is a [worker](super::workers). The time from its fork until it has probes is its [`BlindWindow`].
 
 use std::{
     collections::BTreeMap,
@@ -12,15 +12,15 @@ use std::{
 use gputrace_ebpf::record::{Kin, kind};
 
 use super::{
-    roster::Roster,
+    blind_window::{AtAttach, AtFork, BlindWindow},
     workers::{Ancestor, Worker, Workers},
 };
 use crate::{
     collect::{
-        Sink,
-        event::{self, Event, Note},
-        gap::{Birth, Gap, Sighting},
+        Notes, Sink,
+        event::{self, Event},
         now_ns,
+        roster::Roster,
         tracee::Arrival,
         unseen,
     },
@@ -29,25 +29,25 @@ use crate::{
 };
 
 /// A child that shares its parent's memory is probed when it execs, or after this long.
-const EXEC_PATIENCE_NS: u64 = 20_000_000;
+const EXEC_TIMEOUT_NS: u64 = 20_000_000;
 /// A child that cannot be opened is waited for this long, to hear of its exit.
-const EXIT_PATIENCE_NS: u64 = 1_000_000_000;
+const EXIT_TIMEOUT_NS: u64 = 1_000_000_000;
 
-/// A child whose gap is not closed yet.
-struct Newborn {
-    gap: Gap,
+/// A child whose window is not closed yet.
+struct PendingChild {
+    window: BlindWindow,
     parent: Pid,
     /// Its nearest ancestor with probes, through which its files are found.
     relative: Arc<Process>,
     /// Itself, if it was opened while it was a worker.
     process: Option<Arc<Process>>,
     id: Option<ProcessId>,
-    sighting: Option<Sighting>,
+    at_attach: Option<AtAttach>,
 }
 
 #[derive(Default)]
 pub(super) struct Children {
-    newborn: BTreeMap<Pid, Newborn>,
+    pending: BTreeMap<Pid, PendingChild>,
     pub workers: Workers,
     summary: event::Children,
     summary_sent: event::Children,
@@ -62,7 +62,7 @@ impl Children {
                 (roster.running(*parent).is_some() || self.workers.live.contains_key(parent))
                     && roster.running(*pid).is_none()
                     && !self.workers.live.contains_key(pid)
-                    && !self.newborn.contains_key(pid)
+                    && !self.pending.contains_key(pid)
                     && !tried.contains(pid)
             };
             let found: Vec<_> = find::with_parents().into_iter().filter(is_new).collect();
@@ -91,21 +91,21 @@ impl Children {
     /// Takes the record of a fork, an exec or an exit.
     pub fn record(&mut self, kin: &Kin, roster: &mut Roster, sink: &mut impl Sink) {
         let pid = Pid(kin.pid);
-        // What a child did after it was sighted is no part of its gap.
-        if self.newborn.get(&pid).and_then(|child| child.sighting).is_some_and(|seen| seen.time_ns < kin.time_ns) {
-            self.close_gap(pid, roster);
+        // What a child did after it was attached is no part of its window.
+        if self.pending.get(&pid).and_then(|child| child.at_attach).is_some_and(|seen| seen.time_ns < kin.time_ns) {
+            self.close_window(pid, roster);
         }
         match kin.header.kind {
             kind::FORK => self.forked(kin, roster, sink),
             kind::EXEC => self.execed(kin, roster, sink),
             _ => {
                 if let Some(tracee) = roster.tracees.get_mut(usize::from(kin.header.process)) {
-                    tracee.program_over(&mut roster.tracer, &mut roster.files, sink);
+                    tracee.program_over(&mut roster.tracer, sink);
                     tracee.learn_host_pid(&roster.tracer, sink);
                     tracee.ended(&mut roster.tracer);
                     sink(Event::Exit(tracee.id));
                 }
-                self.end_gap(pid, kin.time_ns, Kin::trapped(kin.header.flags), roster);
+                self.end_window(pid, kin.time_ns, Kin::trapped(kin.header.flags), roster);
                 self.workers.end(pid, sink);
             }
         }
@@ -126,99 +126,106 @@ impl Children {
         if let Some(worker) = worker {
             return self.workers.add(pid, worker, roster, sink);
         }
-        let (armed, relative) = match (self.newborn.get(&parent), tracee) {
-            (Some(Newborn { gap, relative, sighting: None, .. }), _) => {
-                let could_call = |program| unseen::could_call(program, relative, &mut roster.tracer, &mut roster.files);
-                (gap.program.as_deref().map_or(gap.birth.armed, could_call), relative.clone())
+        let (has_traced_code, relative) = match (self.pending.get(&parent), tracee) {
+            (Some(PendingChild { window, relative, at_attach: None, .. }), _) => {
+                let could_call = |program| unseen::could_call(program, relative, &mut roster.tracer);
+                (window.program.as_deref().map_or(window.at_fork.has_traced_code, could_call), relative.clone())
             }
-            (Some(Newborn { relative, sighting: Some(seen), .. }), None) => (seen.armed, relative.clone()),
-            (_, Some(tracee)) => (tracee.is_armed(), tracee.process.clone()),
+            (Some(PendingChild { relative, at_attach: Some(seen), .. }), None) => {
+                (seen.has_traced_code, relative.clone())
+            }
+            (_, Some(tracee)) => (tracee.has_traced_code, tracee.process.clone()),
             // Its parent could not be probed.
             (None, None) => (true, roster.tracees[0].process.clone()),
         };
-        let birth = Birth {
+        let at_fork = AtFork {
             time_ns: kin.time_ns,
             shares_memory: kin.header.flags & Kin::SHARES_MEMORY != 0,
-            armed,
+            has_traced_code,
             has_breakpoints: tracee.is_some_and(|tracee| tracee.live_ns < kin.time_ns),
         };
-        let mut gap = Gap::new(birth);
-        gap.copy_of = match self.newborn.get(&parent) {
-            Some(Newborn { gap, .. }) => gap.program.clone().or_else(|| gap.copy_of.clone()),
+        let mut window = BlindWindow::new(at_fork);
+        window.copy_of = match self.pending.get(&parent) {
+            Some(PendingChild { window, .. }) => window.program.clone().or_else(|| window.copy_of.clone()),
             None => tracee.and_then(|tracee| tracee.program.clone()),
         };
-        self.newborn.insert(pid, Newborn { gap, parent, relative, process: None, id: None, sighting: None });
+        self.pending.insert(pid, PendingChild { window, parent, relative, process: None, id: None, at_attach: None });
     }
 
-    /// A worker that execs can use CUDA again. Its gap begins here, since it could make no call before.
+    /// A worker that execs can use CUDA again. Its window begins here, since it could make no call before.
     fn worker_execed(&mut self, kin: &Kin) {
         let Some(Worker { parent, ancestor, process, .. }) = self.workers.remove(Pid(kin.pid)) else { return };
-        let gap = Gap::new(Birth { time_ns: kin.time_ns, ..Birth::default() });
-        let child = Newborn { gap, parent, relative: ancestor.process, process, id: None, sighting: None };
-        self.newborn.insert(Pid(kin.pid), child);
+        let window = BlindWindow::new(AtFork { time_ns: kin.time_ns, ..AtFork::default() });
+        let child = PendingChild { window, parent, relative: ancestor.process, process, id: None, at_attach: None };
+        self.pending.insert(Pid(kin.pid), child);
     }
 
     fn execed(&mut self, kin: &Kin, roster: &mut Roster, sink: &mut impl Sink) {
         let path = CStr::from_bytes_until_nul(&kin.path).unwrap_or_default().to_bytes();
         let program = PathBuf::from(OsStr::from_bytes(path));
         self.worker_execed(kin);
-        let (tracer, files) = (&mut roster.tracer, &mut roster.files);
-        if let Some(Newborn { gap, relative, .. }) = self.newborn.get_mut(&Pid(kin.pid)) {
-            gap.exec(program.clone(), |before| unseen::could_call(before, relative, tracer, files));
+        let tracer = &mut roster.tracer;
+        if let Some(PendingChild { window, relative, .. }) = self.pending.get_mut(&Pid(kin.pid)) {
+            window.exec(program.clone(), |before| unseen::could_call(before, relative, tracer));
         }
         let Some(tracee) = roster.tracees.get_mut(usize::from(kin.header.process)) else { return };
-        tracee.exec(kin, &program, tracer, files, sink);
+        tracee.exec(kin, &program, tracer, sink);
         // From here on it answers for its own blind intervals.
-        if let Some(child) = self.newborn.get_mut(&Pid(kin.pid)) {
-            child.sighting = Some(Sighting { time_ns: kin.time_ns, armed: false, trapped: None });
+        if let Some(child) = self.pending.get_mut(&Pid(kin.pid)) {
+            child.at_attach = Some(AtAttach { time_ns: kin.time_ns, has_traced_code: false, trapped: None });
         }
     }
 
     /// Probes the children that wait for it, and closes the gaps of which all is known by `complete_to_ns`.
     pub fn advance(&mut self, complete_to_ns: u64, roster: &mut Roster, sink: &mut impl Sink) {
         self.workers.list_due(complete_to_ns, roster, sink);
-        for pid in self.newborn.keys().copied().collect::<Vec<_>>() {
-            let child = &self.newborn[&pid];
-            let age_ns = complete_to_ns.saturating_sub(child.gap.birth.time_ns);
-            let is_about_to_exec = child.gap.birth.shares_memory && child.gap.program.is_none();
-            match child.sighting {
-                Some(seen) if seen.time_ns < complete_to_ns => self.close_gap(pid, roster),
-                None if child.id.is_none() && !roster.stopped && (!is_about_to_exec || age_ns > EXEC_PATIENCE_NS) => {
-                    self.probe_newborn(pid, age_ns, roster, sink);
+        for pid in self.pending.keys().copied().collect::<Vec<_>>() {
+            let child = &self.pending[&pid];
+            let age_ns = complete_to_ns.saturating_sub(child.window.at_fork.time_ns);
+            let is_about_to_exec = child.window.at_fork.shares_memory && child.window.program.is_none();
+            match child.at_attach {
+                Some(seen) if seen.time_ns < complete_to_ns => self.close_window(pid, roster),
+                None if child.id.is_none() && !roster.stopped && (!is_about_to_exec || age_ns > EXEC_TIMEOUT_NS) => {
+                    self.probe_pending(pid, age_ns, roster, sink);
                 }
                 _ => {}
             }
         }
     }
 
-    fn probe_newborn(&mut self, pid: Pid, age_ns: u64, roster: &mut Roster, sink: &mut impl Sink) {
-        let child = &self.newborn[&pid];
-        let (born_ns, parent) = (child.gap.birth.time_ns, child.parent);
+    fn probe_pending(&mut self, pid: Pid, age_ns: u64, roster: &mut Roster, sink: &mut impl Sink) {
+        let child = &self.pending[&pid];
+        let (born_ns, parent) = (child.window.at_fork.time_ns, child.parent);
         let is_alive = || match &child.process {
             Some(process) => !process.has_exited(),
             None => roster.still_runs(pid, born_ns),
         };
         let process = match Process::open(pid) {
             Ok(process) if is_alive() => process,
-            _ if age_ns > EXIT_PATIENCE_NS && is_alive() => return self.give_up(pid, roster),
+            _ if age_ns > EXIT_TIMEOUT_NS && is_alive() => return self.give_up(pid, roster),
             _ => return,
         };
-        let Birth { armed, shares_memory, .. } = child.gap.birth;
-        let may_be_worker = armed && !shares_memory && child.gap.program.is_none() && roster.running(pid).is_none();
+        let AtFork { has_traced_code, shares_memory, .. } = child.window.at_fork;
+        let may_be_worker =
+            has_traced_code && !shares_memory && child.window.program.is_none() && roster.running(pid).is_none();
         let relative = roster.running(child.relative.pid()).filter(|_| may_be_worker);
         if let Some(ancestor) = relative.and_then(|id| Ancestor::by_proc(&process, id, roster)) {
-            self.newborn.remove(&pid);
+            self.pending.remove(&pid);
             return self.workers.add(pid, Worker::new(parent, ancestor, born_ns), roster, sink);
         }
         let id = roster.running(pid).or_else(|| self.adopt(process, Arrival::Forked { parent, born_ns }, roster, sink));
-        let Some(id) = id else { return drop(self.newborn.remove(&pid)) };
+        let Some(id) = id else { return drop(self.pending.remove(&pid)) };
         let undisturbed = roster.detacher.was_idle_since(born_ns);
         let trapped = roster.tracer.programs.has_trapped(pid).filter(|trapped| *trapped || undisturbed);
         log::debug!("child {pid} has probes; trapped before: {trapped:?}");
         let tracee = &roster.tracees[usize::from(id.0)];
-        if let Some(child) = self.newborn.get_mut(&pid) {
+        if let Some(child) = self.pending.get_mut(&pid) {
             child.id = Some(id);
-            child.sighting = tracee.was_read.then(|| Sighting { time_ns: now_ns(), armed: tracee.is_armed(), trapped });
+            child.at_attach = tracee.was_read.then(|| AtAttach {
+                time_ns: now_ns(),
+                has_traced_code: tracee.has_traced_code,
+                trapped,
+            });
         }
         let summary = &mut self.summary;
         summary.longest_gap_ns = summary.longest_gap_ns.max(Some(tracee.live_ns.saturating_sub(born_ns)));
@@ -234,7 +241,7 @@ impl Children {
         let pid = process.pid();
         let adopted = roster.admit(Arc::new(process), arrival, sink);
         if let Err(error) = &adopted {
-            sink(Event::Note(Note { text: format!("A child is not traced: {error:#}."), missed_calls: false }));
+            sink.note(format!("A child is not traced: {error:#}."));
             self.give_up(pid, roster);
         }
         self.summary.probed += u64::from(adopted.is_ok());
@@ -242,25 +249,25 @@ impl Children {
     }
 
     fn give_up(&mut self, pid: Pid, roster: &mut Roster) {
-        self.newborn.remove(&pid);
+        self.pending.remove(&pid);
         roster.tracer.maps.forget_newborn(pid);
         self.summary.doubtful.add(pid);
     }
 
-    fn close_gap(&mut self, pid: Pid, roster: &mut Roster) {
+    fn close_window(&mut self, pid: Pid, roster: &mut Roster) {
         roster.tracer.maps.forget_newborn(pid);
-        if let Some(Newborn { gap, sighting: Some(sighting), .. }) = self.newborn.remove(&pid)
-            && gap.close(sighting)
+        if let Some(PendingChild { window, at_attach: Some(at_attach), .. }) = self.pending.remove(&pid)
+            && window.close(at_attach)
         {
             self.summary.doubtful.add(pid);
         }
     }
 
-    fn end_gap(&mut self, pid: Pid, time_ns: u64, trapped: Option<bool>, roster: &mut Roster) {
-        let Some(Newborn { gap, relative, .. }) = self.newborn.remove(&pid) else { return };
-        let trapped = trapped.filter(|trapped| *trapped || roster.detacher.was_idle_since(gap.birth.time_ns));
-        let could_call = |program: &Path| unseen::could_call(program, &relative, &mut roster.tracer, &mut roster.files);
-        if gap.end(time_ns, trapped, could_call) {
+    fn end_window(&mut self, pid: Pid, time_ns: u64, trapped: Option<bool>, roster: &mut Roster) {
+        let Some(PendingChild { window, relative, .. }) = self.pending.remove(&pid) else { return };
+        let trapped = trapped.filter(|trapped| *trapped || roster.detacher.was_idle_since(window.at_fork.time_ns));
+        let could_call = |program: &Path| unseen::could_call(program, &relative, &mut roster.tracer);
+        if window.end(time_ns, trapped, could_call) {
             self.summary.doubtful.add(pid);
         }
     }
@@ -268,11 +275,11 @@ impl Children {
     /// Catches up after notices were lost.
     pub fn find_again(&mut self, roster: &mut Roster, sink: &mut impl Sink) {
         // Word of their exit may be among what was lost, and they would be waited for until the end of the run.
-        let unsighted = self.newborn.iter().filter(|(_, child)| child.sighting.is_none()).map(|(pid, _)| *pid);
-        let gone: Vec<_> = unsighted.filter(|pid| roster.tracer.maps.born_ns(*pid).is_none()).collect();
+        let unprobed = self.pending.iter().filter(|(_, child)| child.at_attach.is_none()).map(|(pid, _)| *pid);
+        let gone: Vec<_> = unprobed.filter(|pid| roster.tracer.maps.born_ns(*pid).is_none()).collect();
         gone.into_iter().for_each(|pid| self.give_up(pid, roster));
         self.workers.check(roster, sink);
-        let is_followed = |pid| self.newborn.contains_key(&pid) || self.workers.live.contains_key(&pid);
+        let is_followed = |pid| self.pending.contains_key(&pid) || self.workers.live.contains_key(&pid);
         roster.tracer.maps.forget_newborn_but(is_followed);
         if roster.tracer.options.children && !roster.stopped {
             self.attach_descendants(roster, sink);
@@ -282,10 +289,10 @@ impl Children {
     /// Ends the gaps that are still open, and reports for the last time.
     pub fn finish(&mut self, roster: &mut Roster, sink: &mut impl Sink) {
         self.workers.list_due(u64::MAX, roster, sink);
-        while let Some((pid, child)) = self.newborn.first_key_value() {
-            match (*pid, child.sighting) {
-                (pid, Some(_)) => self.close_gap(pid, roster),
-                (pid, None) => self.end_gap(pid, now_ns(), None, roster),
+        while let Some((pid, child)) = self.pending.first_key_value() {
+            match (*pid, child.at_attach) {
+                (pid, Some(_)) => self.close_window(pid, roster),
+                (pid, None) => self.end_window(pid, now_ns(), None, roster),
             }
         }
         self.report(sink);

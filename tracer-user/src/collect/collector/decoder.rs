@@ -9,16 +9,17 @@ use gputrace_ebpf::{
 };
 use rustc_hash::FxHashMap;
 
-use super::roster::Roster;
 use crate::{
     collect::{
         Budget, Sink,
         actions::Slots,
+        context::Context,
         event::{Action, Call, Copy, Event, HandleCall, NodeCall, NodeWork, Note, Outcome, ThreadId},
-        flights::Flights,
+        in_flight::InFlightCalls,
         kernels::{Kernels, found, images},
         regions::Regions,
-        stacks::{Helpers, Stacks},
+        roster::Roster,
+        stacks::Stacks,
     },
     probes::{
         StackPolicy,
@@ -32,15 +33,15 @@ pub(super) struct Decoder {
     stacks: Stacks,
     kernels: Kernels,
     regions: Regions,
-    flights: Flights,
+    in_flight: InFlightCalls,
     /// The elements of batched copies whose call has not come yet, by thread.
     batches: FxHashMap<u32, Vec<Copy>>,
 }
 
 impl Decoder {
     pub fn new() -> Result<Self> {
-        let (stacks, kernels, regions, flights, batches) = Default::default();
-        Ok(Self { symbolizer: Symbolizer::start()?, stacks, kernels, regions, flights, batches })
+        let (stacks, kernels, regions, in_flight, batches) = Default::default();
+        Ok(Self { symbolizer: Symbolizer::start()?, stacks, kernels, regions, in_flight, batches })
     }
 
     pub fn call(
@@ -73,21 +74,20 @@ impl Decoder {
                 single = [slots.copy(route)];
                 Action::Copy { copies: &single, whole: true }
             }
-            Kind::Launch if row.layer == api::Layer::OpenCl => {
-                tracee.handles.opencl.launch(slots, tracee.process.pid(), &mut self.kernels, sink)
-            }
+            Kind::Launch if row.layer == api::Layer::OpenCl => self.kernels.launch_opencl(tracee, slots, sink),
             Kind::OpenClKernel(kind) if !nested => {
-                tracee.handles.opencl.follow(kind, slots, &mut self.kernels, sink);
+                self.kernels.follow_opencl(tracee, kind, slots, sink);
                 Action::None
             }
-            Kind::Launch => Action::Launch {
-                kernel: self.kernels.launched(tracee, call, &mut self.symbolizer, sink),
-                shape: slots.shape(),
-            },
+            Kind::Launch => {
+                let context = &mut Context { tracee, tracer, symbolizer: &mut self.symbolizer, sink };
+                let kernel = self.kernels.of_handle(call.value(slot::HANDLE).unwrap_or(0), call.caller, context);
+                Action::Launch { kernel, shape: slots.shape() }
+            }
             Kind::Node(op, params) => {
+                let context = &mut Context { tracee, tracer, symbolizer: &mut self.symbolizer, sink };
                 node = slots.node(op, params, |handle| {
-                    (!tracer.options.no_launches)
-                        .then(|| self.kernels.of_handle(tracee, handle, call, &mut self.symbolizer, sink))
+                    (!context.tracer.options.no_launches).then(|| self.kernels.of_handle(handle, call.caller, context))
                 });
                 Action::Node(&node)
             }
@@ -151,7 +151,7 @@ impl Decoder {
 
     /// Takes any record that is neither a call nor a fork, an exec or an exit.
     pub fn other(&mut self, header: Header, bytes: &[u8], roster: &mut Roster, sink: &mut impl Sink) {
-        let Roster { tracer, tracees, files, .. } = roster;
+        let Roster { tracer, tracees, .. } = roster;
         let Some(tracee) = tracees.get_mut(usize::from(header.process)) else { return };
         match header.kind {
             kind::BATCH_ITEM => {
@@ -165,17 +165,17 @@ impl Decoder {
                 }
             }
             kind::STACK => {
-                self.stacks.stack(tracee, bytes, &mut Helpers { tracer, files, symbolizer: &mut self.symbolizer, sink })
+                self.stacks.stack(bytes, &mut Context { tracee, tracer, symbolizer: &mut self.symbolizer, sink })
             }
             kind::STACK_CHUNK => self.stacks.chunk(bytes),
             kind::PYTHON_PIECE | kind::PYTHON_CODE | kind::PYTHON_STACK => tracee.python.record(header, bytes),
             kind::NAME => self.kernels.name_sent(bytes),
             kind::LIBRARY => tracee.library_listed(bytes),
-            kind::LOADER_DONE => tracee.loader_done(&record::read(bytes), tracer, files, sink),
+            kind::LOADER_DONE => tracee.loader_done(&record::read(bytes), tracer, sink),
             kind::THREAD_NAME | kind::LABEL | kind::EDGE | kind::WAIT => {
                 tracee.introduce(sink);
                 if header.kind == kind::THREAD_NAME {
-                    self.flights.thread_seen(tracee.id, header.thread);
+                    self.in_flight.thread_seen(tracee.id, header.thread);
                 }
                 self.regions.record(header, bytes, &tracer.region_functions, sink);
             }
@@ -189,9 +189,10 @@ impl Decoder {
     }
 
     /// Reports the calls that are still open, and the names that have been found.
-    pub fn poll(&mut self, Roster { tracer, tracees, files, .. }: &mut Roster, sink: &mut impl Sink) {
-        let mut helpers = Helpers { tracer, files, symbolizer: &mut self.symbolizer, sink };
-        tracees.iter_mut().for_each(|tracee| self.flights.poll(tracee, &mut self.stacks, &mut helpers));
+    pub fn poll(&mut self, Roster { tracer, tracees, .. }: &mut Roster, sink: &mut impl Sink) {
+        for tracee in tracees {
+            self.in_flight.poll(&mut self.stacks, Context { tracee, tracer, symbolizer: &mut self.symbolizer, sink });
+        }
         self.await_names(Duration::ZERO, sink);
     }
 

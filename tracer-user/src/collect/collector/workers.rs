@@ -7,12 +7,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use gputrace_ebpf::{control::UNPROBED, record::Kin};
 
-use super::roster::Roster;
+use super::worker_rows::WorkerRows;
 use crate::{
     collect::{
         Sink,
         event::{self, Event},
-        worker_rows::WorkerRows,
+        roster::Roster,
     },
     target::{Pid, Process, ProcessId},
 };
@@ -40,7 +40,7 @@ impl Ancestor {
     /// `None` if its forks need probes in any case.
     fn of(id: ProcessId, roster: &Roster) -> Option<Self> {
         let tracee = Some(&roster.tracees[usize::from(id.0)]).filter(|it| !it.forks_need_probes(&roster.tracer))?;
-        let event::Process { command, rank, hostname, visible_devices, .. } = tracee.description();
+        let event::Process { command, rank, hostname, visible_devices, .. } = &tracee.description;
         let description = event::Process {
             command: command.clone(),
             rank: *rank,

@@ -2,15 +2,10 @@
 
 use gputrace_ebpf::{plan::slot, record::Call};
 
-use super::{Binding, ImageKey, Kernels, MAX_MODULES, read_name};
+use super::{MAX_MODULES, read_name};
 use crate::{
-    collect::{
-        Sink,
-        event::{KernelId, UNNAMED_KERNEL},
-        tracee::Tracee,
-    },
+    collect::tracee::{Tracee, handles::Binding},
     probes::api::{Found, slots},
-    symbols::{Image, Symbolizer},
 };
 
 /// Takes a call that has found something.
@@ -41,27 +36,5 @@ pub fn follow(tracee: &mut Tracee, found: Found, call: &Call) {
                 tracee.handles.rebind(handle, Some(Binding::Named(name, image)));
             }
         }
-    }
-}
-
-impl Kernels {
-    /// CUDA does not say in which order it lists kernels, so this one gets a name only if its image has no other.
-    pub(super) fn enumerated(
-        &mut self,
-        tracee: &Tracee,
-        handle: u64,
-        image: &Image,
-        symbolizer: &mut Symbolizer,
-        sink: &mut impl Sink,
-    ) -> KernelId {
-        let id = format!("{UNNAMED_KERNEL}, handle {handle:#x} of PID {}]", tracee.process.pid());
-        let key = (id.clone().into_bytes(), Some(ImageKey::of(image)));
-        if let Some(kernel) = self.by_symbol.get(&key) {
-            return *kernel;
-        }
-        let kernel = self.unnamed(id, sink);
-        symbolizer.ask_for_only_kernel(&tracee.process, kernel, image.clone());
-        self.by_symbol.insert(key, kernel);
-        kernel
     }
 }

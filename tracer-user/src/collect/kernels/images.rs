@@ -6,11 +6,14 @@
 use std::hash::BuildHasher;
 
 use gputrace_ebpf::{plan::slot, record::Call};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 use super::ImageKey;
 use crate::{
-    collect::{now_ns, tracee::Tracee},
+    collect::{
+        now_ns,
+        tracee::{Tracee, handles::Reading},
+    },
     symbols::{Image, device_code::fatbin},
     target::Process,
 };
@@ -19,18 +22,6 @@ use crate::{
 const MAX_BYTES: usize = 1 << 20;
 /// Buffers of one process that are remembered.
 const MAX_BUFFERS: usize = 4096;
-
-/// What a buffer held at one time.
-#[derive(Clone, Copy)]
-struct Reading {
-    at_ns: u64,
-    /// `None` if the image had been freed.
-    hash: Option<u64>,
-}
-
-/// The reading before the latest, and the latest, of each buffer that images were loaded from.
-#[derive(Default)]
-pub(super) struct Buffers(FxHashMap<u64, (Option<Reading>, Reading)>);
 
 /// A number that is the same for modules of one image, given the call that loaded one. In doubt it is a new number.
 pub fn image_id(tracee: &mut Tracee, module: u64, load: &Call) -> Option<u64> {
@@ -45,7 +36,7 @@ pub fn image_id(tracee: &mut Tracee, module: u64, load: &Call) -> Option<u64> {
         return Some(FxBuildHasher.hash_one(key));
     };
     let magic = load.value(slot::IMAGE_HEAD[0]);
-    let buffers = &mut tracee.handles.buffers.0;
+    let buffers = &mut tracee.handles.buffers;
     if buffers.len() >= MAX_BUFFERS {
         buffers.clear();
     }

@@ -4,15 +4,12 @@ use std::{collections::hash_map::Entry, path::Path};
 
 use anyhow::Result;
 use gputrace_ebpf::{control::Cookie, python};
-use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Python;
 use crate::{
-    collect::{
-        Sink,
-        event::{Event, Note},
-    },
-    probes::{Links, Program, Tracer},
-    symbols::{AddressSpace, FileId, Module, python::Build},
+    collect::{Notes, Sink},
+    probes::{Program, Tracer},
+    symbols::{AddressSpace, Module, python::Build},
     target::{Process, ProcessId},
 };
 
@@ -27,25 +24,8 @@ impl Interpreter {
     }
 }
 
-#[derive(Default)]
-pub struct Search {
-    found: Option<Interpreter>,
-    /// The files that have been looked at.
-    seen: FxHashSet<FileId>,
-    /// The probes on the destructor of code objects. They outlast an exec, as every probe does.
-    links: FxHashMap<FileId, Links>,
-}
-
-impl Search {
-    pub fn found(&self) -> Option<&Interpreter> {
-        self.found.as_ref()
-    }
-
-    pub fn exec(&mut self) {
-        self.found = None;
-        self.seen.clear();
-    }
-
+impl Python {
+    /// Has the BPF programs read Python frames, if an interpreter is among the modules.
     pub fn follow(
         &mut self,
         id: ProcessId,
@@ -57,11 +37,11 @@ impl Search {
         let is_mapped = |wanted: &Module| {
             space.modules().any(|module| (module.elf.id, module.bias) == (wanted.elf.id, wanted.bias))
         };
-        if let Some(unloaded) = self.found.take_if(|interpreter| !is_mapped(&interpreter.module)) {
+        if let Some(unloaded) = self.interpreter.take_if(|interpreter| !is_mapped(&interpreter.module)) {
             self.seen.remove(&unloaded.module.elf.id);
             tracer.maps.forget_interpreter(id);
         }
-        if self.found.is_some() {
+        if self.interpreter.is_some() {
             return;
         }
         let (pid, program) = (process.pid(), process.executable());
@@ -81,16 +61,15 @@ impl Search {
                 Some(Ok(build)) => {
                     let interpreter = Interpreter { module: module.clone(), build };
                     let started = self.start(id, process, &interpreter, tracer);
-                    self.found = Some(interpreter);
+                    self.interpreter = Some(interpreter);
                     match started {
                         Err(error) if !process.has_exited() => format!("{path} cannot be probed: {error:#}"),
                         _ => return,
                     }
                 }
             };
-            let text = format!("The stacks of PID {pid} have no Python frames: {problem}.");
-            sink(Event::Note(Note { text, missed_calls: false }));
-            if self.found.is_some() {
+            sink.note(format!("The stacks of PID {pid} have no Python frames: {problem}."));
+            if self.interpreter.is_some() {
                 return;
             }
         }
@@ -108,9 +87,5 @@ impl Search {
         tracer
             .maps
             .set_interpreter(id, python::Interpreter { runtime, code: [code.start, code.end], layout: build.layout })
-    }
-
-    pub fn take_links(&mut self) -> Links {
-        self.links.drain().map(|(_, links)| links).collect()
     }
 }

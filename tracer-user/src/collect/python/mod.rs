@@ -9,44 +9,34 @@ use gputrace_ebpf::{
     record::{Header, StackHead, kind},
     unwind::End,
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::{interleave::Step, packages::Packages};
-use self::{interpreter::Search, records::Records};
-use super::Sink;
+use self::{interpreter::Interpreter, records::Records};
 use crate::{
-    probes::{Links, Tracer},
-    symbols::{AddressSpace, Frame},
-    target::{Process, ProcessId},
+    probes::Links,
+    symbols::{FileId, Frame},
 };
 
 #[derive(Default)]
 pub struct Python {
-    search: Search,
+    interpreter: Option<Interpreter>,
+    /// The files that have been searched for an interpreter.
+    seen: FxHashSet<FileId>,
+    /// The probes on the destructor of code objects. They outlast an exec, as every probe does.
+    links: FxHashMap<FileId, Links>,
     records: Records,
 }
 
 impl Python {
-    /// Has frames read if an interpreter is among the modules.
-    pub fn follow(
-        &mut self,
-        id: ProcessId,
-        process: &Process,
-        space: &AddressSpace,
-        tracer: &mut Tracer,
-        sink: &mut impl Sink,
-    ) {
-        if tracer.options.python {
-            self.search.follow(id, process, space, tracer, sink);
-        }
-    }
-
-    /// The process has run another program.
+    /// Forgets the interpreter, because the process has exec'd another program.
     pub fn exec(&mut self) {
-        self.search.exec();
+        self.interpreter = None;
+        self.seen.clear();
     }
 
     pub fn record(&mut self, header: Header, bytes: &[u8]) {
-        match (header.kind, self.search.found()) {
+        match (header.kind, self.interpreter.as_ref()) {
             (kind::PYTHON_PIECE, _) => self.records.piece(bytes),
             (kind::PYTHON_CODE, Some(interpreter)) => self.records.code(bytes, interpreter),
             (kind::PYTHON_STACK, _) => self.records.stack(bytes),
@@ -56,7 +46,7 @@ impl Python {
 
     /// The whole stack, given its native frames and how they end.
     pub fn interleave(&mut self, head: &StackHead, native: &[u64], end: End) -> Vec<Step<Frame>> {
-        let evaluates = |pc| self.search.found().is_some_and(|interpreter| interpreter.evaluates_at(pc));
+        let evaluates = |pc| self.interpreter.as_ref().is_some_and(|interpreter| interpreter.evaluates_at(pc));
         let (groups, python_end) = self.records.take_groups(head).unwrap_or((Vec::new(), End::Miss));
         let reason = match python_end {
             End::Complete => None,
@@ -68,7 +58,7 @@ impl Python {
     }
 
     pub fn take_links(&mut self) -> Links {
-        self.search.take_links()
+        self.links.drain().map(|(_, links)| links).collect()
     }
 }
 

@@ -6,12 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Tracee;
 use crate::{
-    collect::{
-        Sink,
-        detacher::detach_now,
-        event::{Event, Note},
-        needed,
-    },
+    collect::{Notes, Sink, detacher::detach_now, needed},
     probes::Tracer,
     symbols::{Elf, ElfCache, FileId},
     target::search,
@@ -51,14 +46,14 @@ impl CopiedCode {
 
 impl Tracee {
     /// For a program that is just starting. A library that moves text does so before `main`, or first thing in it.
-    pub(super) fn look_for_copier(&mut self, tracer: &mut Tracer, files: &mut ElfCache) {
+    pub(super) fn look_for_copier(&mut self, tracer: &mut Tracer) {
         let process = &self.process;
-        let program = process.executable().and_then(|path| needed::open(process, &path, files));
+        let program = process.executable().and_then(|path| needed::open(process, &path, &mut tracer.files));
         let Some(program) = program.filter(|_| !tracer.probes_copied_code) else { return };
         let mut at_start = vec![program];
-        at_start.extend(self.preloads(files));
+        at_start.extend(self.preloads(&mut tracer.files));
         let first_linked = at_start.len();
-        let is_whole = needed::add_libraries(&mut at_start, process, files, |_| false);
+        let is_whole = needed::add_libraries(&mut at_start, process, tracer, |_, _| false);
         // Such a library is small. A large one with those calls is more likely a compiler.
         let libraries = at_start.iter().enumerate().skip(1).filter(|(_, elf)| !fills_a_huge_page(elf));
         let mut suspects = libraries.filter(|(index, elf)| *index < first_linked || can_find_text(elf));
@@ -118,7 +113,11 @@ impl Tracee {
             self.process.pid(),
             elf.path
         );
-        sink(Event::Note(Note { text, missed_calls: has_sites }));
+        if has_sites {
+            sink.note_missed(text)
+        } else {
+            sink.note(text)
+        }
         self.copied_code.unprobed.insert(elf.id);
         self.description.has_unprobed_cuda |= !tracer.survey(elf).sites.is_empty();
         true
@@ -132,14 +131,14 @@ impl Tracee {
         sink: &mut impl Sink,
     ) -> bool {
         let program = self.process.executable();
+        let is_program = |elf: &Elf| program.as_deref() == Some(Path::new(&*elf.path));
         // A program that has Python linked in may have any name.
         let is_python = |elf: &&Arc<Elf>| {
             let exports_interpreter =
                 || elf.symbols().take_while(|it| it.exported).any(|it| it.name_starts_with(b"_PyRuntime\0"));
-            elf.file_name().starts_with("libpython")
-                || (program.as_deref() == Some(Path::new(&*elf.path)) && exports_interpreter())
+            elf.file_name().starts_with("libpython") || (is_program(elf) && exports_interpreter())
         };
-        tracer.options.python && files.iter().filter(is_python).any(|elf| self.may_be_copied(elf, tracer, sink))
+        files.iter().filter(is_python).any(|elf| self.may_be_copied(elf, tracer, sink))
     }
 
     fn is_program(&self, elf: &Elf) -> bool {

@@ -6,12 +6,8 @@
 
 use super::Tracee;
 use crate::{
-    collect::{
-        Sink,
-        event::{Event, Note},
-    },
+    collect::{Notes, Sink},
     probes::{Links, Tracer},
-    symbols::ElfCache,
     target::Ptracer,
 };
 
@@ -29,12 +25,11 @@ impl Tracee {
         let debugger = Ptracer::of(pid).filter(Ptracer::is_debugger);
         let is_new = |debugger: &&Ptracer| self.debugging.debugger.as_ref() != Some(debugger);
         if let Some(debugger) = debugger.as_ref().filter(is_new).filter(|_| self.coverage.has_probes()) {
-            let text = format!(
+            sink.note(format!(
                 "A debugger ({debugger}) came to PID {pid}. The probes stay until it detaches, even if gputrace ends. \
                  Until then its breakpoints on traced functions may not fire, and it does not hear of new libraries. \
                  Do not step into a traced function that has one: gdb would skip an instruction of it."
-            );
-            sink(Event::Note(Note { text, missed_calls: false }));
+            ));
         }
         self.debugging.debugger = debugger;
         self.debugging.debugger.is_some()
@@ -44,12 +39,11 @@ impl Tracee {
     pub(super) fn postpones_probes(&mut self, sink: &mut impl Sink) -> bool {
         let Some(debugger) = &self.debugging.debugger else { return self.debugging.has_postponed };
         if !std::mem::replace(&mut self.debugging.has_postponed, true) {
-            let text = format!(
+            sink.note_missed(format!(
                 "PID {} is under a debugger ({debugger}), and no probe is set in it until that detaches. Calls to \
                  libraries that have no probes yet are not seen.",
                 self.process.pid()
-            );
-            sink(Event::Note(Note { text, missed_calls: true }));
+            ));
         }
         true
     }
@@ -60,23 +54,16 @@ impl Tracee {
 
     /// A debugger can come and go at any time, so this is called now and then. `is_detaching` says that old probes are
     /// being removed, which may be on the same addresses as the new ones.
-    pub fn follow_debugger(
-        &mut self,
-        tracer: &mut Tracer,
-        files: &mut ElfCache,
-        is_detaching: bool,
-        sink: &mut impl Sink,
-    ) {
+    pub fn follow_debugger(&mut self, tracer: &mut Tracer, is_detaching: bool, sink: &mut impl Sink) {
         let must_wait = self.look_for_debugger(sink) || is_detaching || Links::are_parked(Some(self.process.pid()));
         if must_wait || self.stopped || !std::mem::take(&mut self.debugging.has_postponed) {
             return;
         }
         // The second look finds what was mapped before the loader's probe was in place.
-        let probed = (0..2).try_for_each(|_| self.look(tracer, files, sink).map(drop));
-        match probed.and_then(|()| self.cover_ahead(tracer, files, sink)).and_then(|_| self.publish(tracer, sink)) {
+        let probed = (0..2).try_for_each(|_| self.look(tracer, sink).map(drop));
+        match probed.and_then(|()| self.cover_ahead(tracer, sink)).and_then(|_| self.publish(tracer, sink)) {
             Ok(()) => {
-                let text = format!("The debugger has left PID {}, which has had its probes since.", self.process.pid());
-                sink(Event::Note(Note { text, missed_calls: false }));
+                sink.note(format!("The debugger has left PID {}, which has had its probes since.", self.process.pid()));
             }
             Err(error) => self.note_failure(&error, sink),
         }

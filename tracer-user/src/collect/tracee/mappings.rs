@@ -9,19 +9,11 @@ use std::{
 
 use gputrace_ebpf::record::{self, Kin, Notice};
 
-use super::Tracee;
+use super::{Addresses, Tracee};
 use crate::{
-    collect::{
-        Sink,
-        detacher::detach_now,
-        event::{Event, Note},
-        kernels::Handles,
-        now_ns,
-        stacks::Addresses,
-        unseen,
-    },
+    collect::{Notes, Sink, detacher::detach_now, event::Event, now_ns, unseen},
     probes::Tracer,
-    symbols::{AddressSpace, ElfCache, Module},
+    symbols::{AddressSpace, Module},
 };
 
 impl Tracee {
@@ -29,7 +21,8 @@ impl Tracee {
     pub fn reach_generation(&mut self, generation: u32) {
         if generation > self.generation {
             (self.generation, self.stale, self.addresses) = (generation, true, Addresses::default());
-            self.handles.forget_launched();
+            // After an unload, another kernel's host stub can come to lie at the same address.
+            self.handles.launched.clear();
         }
     }
 
@@ -38,7 +31,7 @@ impl Tracee {
     }
 
     /// The loader has finished loading or unloading.
-    pub fn loader_done(&mut self, notice: &Notice, tracer: &mut Tracer, files: &mut ElfCache, sink: &mut impl Sink) {
+    pub fn loader_done(&mut self, notice: &Notice, tracer: &mut Tracer, sink: &mut impl Sink) {
         self.reach_generation(notice.generation);
         let listed = std::mem::take(&mut self.listed);
         // In a new generation the list names every library that is left.
@@ -46,13 +39,13 @@ impl Tracee {
             self.space.retain(|module| listed.iter().any(|library| library.bias == module.bias));
             self.stale = false;
         }
-        if !self.read_mappings(tracer, files, sink) {
+        if !self.read_mappings(tracer, sink) {
             for library in listed.iter().filter(|library| !self.space.has_bias(library.bias)).collect::<Vec<_>>() {
                 let path = CStr::from_bytes_until_nul(&library.path).unwrap_or_default().to_bytes();
                 // The program itself has no name in the list, and the vDSO no file.
                 if path.contains(&b'/') {
                     let path = Path::new(OsStr::from_bytes(path));
-                    if !self.space.add_by_name(&self.process, path, library.bias, library.dynamic, files) {
+                    if !self.space.add_by_name(&self.process, path, library.bias, library.dynamic, &mut tracer.files) {
                         self.note_unusable(path, &io::Error::other("it was gone before gputrace could open it"), sink);
                     }
                 }
@@ -61,10 +54,10 @@ impl Tracee {
         self.follow(tracer, notice.time_ns, sink);
     }
 
-    pub fn exec(&mut self, kin: &Kin, program: &Path, tracer: &mut Tracer, files: &mut ElfCache, sink: &mut impl Sink) {
-        self.program_over(tracer, files, sink);
+    pub fn exec(&mut self, kin: &Kin, program: &Path, tracer: &mut Tracer, sink: &mut impl Sink) {
+        self.program_over(tracer, sink);
         self.reach_generation(kin.generation);
-        (self.space, self.handles, self.stale) = (AddressSpace::default(), Handles::default(), false);
+        (self.space, self.handles, self.stale) = Default::default();
         self.program = Some(program.into());
         self.listed.clear();
         self.python.exec();
@@ -84,14 +77,14 @@ impl Tracee {
             self.description.from_start = true;
         }
         self.unread_program = Some(program.into());
-        self.look_for_copier(tracer, files);
+        self.look_for_copier(tracer);
         self.withdraw_from_copier();
-        self.read_mappings(tracer, files, sink);
+        self.read_mappings(tracer, sink);
         self.follow(tracer, kin.time_ns, sink);
-        let ahead = self.cover_ahead(tracer, files, sink).inspect_err(|error| self.note_failure(error, sink));
+        let ahead = self.cover_ahead(tracer, sink).inspect_err(|error| self.note_failure(error, sink));
         if let Some(ahead) = ahead.ok().filter(|ahead| !ahead.is_empty()) {
             self.unread_program = Some(program.into());
-            self.read_mappings(tracer, files, sink);
+            self.read_mappings(tracer, sink);
             for elf in &ahead {
                 if self.space.modules().any(|module| module.elf.id == elf.id) {
                     self.note_late(elf, Some(now_ns() - kin.time_ns), sink);
@@ -102,44 +95,37 @@ impl Tracee {
     }
 
     /// It has exited, or run another program.
-    pub fn program_over(&mut self, tracer: &mut Tracer, files: &mut ElfCache, sink: &mut impl Sink) {
+    pub fn program_over(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) {
         if let Some(program) = self.unread_program.take()
-            && unseen::could_call(&program, &self.process, tracer, files)
+            && unseen::could_call(&program, &self.process, tracer)
         {
             let (pid, program) = (self.process.pid(), program.display());
-            let text = format!("PID {pid} ran {program}, which ended before it could be probed.");
-            sink(Event::Note(Note { text, missed_calls: true }));
+            sink.note_missed(format!("PID {pid} ran {program}, which ended before it could be probed."));
         }
     }
 
     /// Catches up after notices were lost at some time since `since_ns`.
-    pub fn resynchronise(&mut self, since_ns: u64, tracer: &mut Tracer, files: &mut ElfCache, sink: &mut impl Sink) {
+    pub fn resynchronise(&mut self, since_ns: u64, tracer: &mut Tracer, sink: &mut impl Sink) {
         self.reach_generation(tracer.maps.generation(self.id));
-        self.read_mappings(tracer, files, sink);
+        self.read_mappings(tracer, sink);
         self.follow(tracer, since_ns, sink);
     }
 
     /// The module that holds an address. Code can also be mapped without the loader, so a miss looks again.
-    pub fn module_at(
-        &mut self,
-        address: u64,
-        tracer: &Tracer,
-        files: &mut ElfCache,
-        sink: &mut impl Sink,
-    ) -> Option<Module> {
+    pub fn module_at(&mut self, address: u64, tracer: &mut Tracer, sink: &mut impl Sink) -> Option<Module> {
         if self.stale || self.space.find(address).is_none() {
-            self.read_mappings(tracer, files, sink);
+            self.read_mappings(tracer, sink);
         }
         self.space.find(address).cloned()
     }
 
     /// Updates the modules from `/proc`, unless the process has exited, or has since unloaded something: then `/proc`
     /// no longer shows what the events at hand refer to.
-    fn read_mappings(&mut self, tracer: &Tracer, files: &mut ElfCache, sink: &mut impl Sink) -> bool {
+    fn read_mappings(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> bool {
         let is_current = || tracer.maps.generation(self.id) == self.generation;
         let Some(mappings) = self.process.mappings().filter(|_| is_current()) else { return false };
         let mut space = if self.stale { AddressSpace::default() } else { self.space.clone() };
-        let failures = space.update(&self.process, mappings, files);
+        let failures = space.update(&self.process, mappings, &mut tracer.files);
         // Opening the files took time too.
         if !is_current() || (!failures.is_empty() && self.process.mappings().is_none()) {
             return false;

@@ -7,16 +7,16 @@ use anyhow::Result;
 use super::Tracee;
 use crate::{
     collect::{
-        Sink, ahead,
+        Notes, Sink, ahead,
         detacher::detach_now,
-        event::{Event, LateLibrary, Library, Note, PyTorch, TensorTracing},
+        event::{LateLibrary, Library, PyTorch, TensorTracing},
         now_ns, regions,
     },
     probes::{
         Hazard, ProbePlan, Tracer,
         api::{LIBRARIES, Layer},
     },
-    symbols::{Elf, ElfCache, Module},
+    symbols::{Elf, Module},
     text,
 };
 
@@ -46,19 +46,20 @@ impl Tracee {
         let files: Vec<_> = self.space.modules().map(|module| module.elf.clone()).collect();
         self.look_for_debugger(sink);
         self.avoid_hazards(&files, tracer);
-        // A large library takes tens of milliseconds to survey, and no other should wait for that.
+        // A large library takes tens of milliseconds to plan, and no other should wait for that.
         let mut by_urgency: Vec<_> = files.iter().collect();
         by_urgency.sort_by_key(|elf| (!elf.file_name().starts_with("libcuda"), elf.data().len()));
         let mut outcome = Ok(());
         for elf in by_urgency {
             outcome = outcome.and(self.cover_file(elf, tracer, since_ns, sink));
         }
-        self.armed = files.iter().any(|elf| tracer.survey(elf).has_sites());
+        self.has_traced_code = files.iter().any(|elf| tracer.survey(elf).has_sites());
         files.iter().for_each(|elf| self.list_file(elf, tracer, sink));
         if self.description.pytorch.as_ref().is_none_or(|known| known.tensors == TensorTracing::Unsupported) {
             self.description.pytorch = PyTorch::find(files.iter().map(Arc::as_ref), &self.process, tracer);
         }
-        if !self.stopped && !self.has_postponed_probes() && !self.interpreter_may_be_copied(&files, tracer, sink) {
+        let wants_python = tracer.options.python && !self.stopped && !self.has_postponed_probes();
+        if wants_python && !self.interpreter_may_be_copied(&files, tracer, sink) {
             self.python.follow(self.id, &self.process, &self.space, tracer, sink);
         }
         outcome
@@ -68,11 +69,10 @@ impl Tracee {
         if self.coverage.is_entry_only(tracer) {
             return;
         }
-        let surveys: Vec<_> = files.iter().filter(|elf| Hazard::may_be_in(elf)).map(|elf| tracer.survey(elf)).collect();
-        if let Some(hazard) = tracer.hazard(&self.process, surveys.iter().map(Arc::as_ref)) {
+        let plans: Vec<_> = files.iter().filter(|elf| Hazard::may_be_in(elf)).map(|elf| tracer.survey(elf)).collect();
+        if let Some(hazard) = tracer.hazard(&self.process, plans.iter().map(Arc::as_ref)) {
             detach_now(self.coverage.avoid(hazard));
-            let text = format!("PID {} has no return probes: {}.", self.process.pid(), hazard.reason());
-            self.hazard_note = Some(Note { text, missed_calls: false });
+            self.hazard_note = Some(format!("PID {} has no return probes: {}.", self.process.pid(), hazard.reason()));
         }
     }
 
@@ -83,12 +83,12 @@ impl Tracee {
         since_ns: Option<u64>,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let survey = tracer.survey(elf);
-        if self.coverage.has_hazard() && !survey.sites.is_empty() && !tracer.returns.are_given_up() {
-            self.tell_of_hazard(sink);
+        let plan = tracer.survey(elf);
+        if self.coverage.has_hazard() && !plan.sites.is_empty() && !tracer.returns.are_given_up() {
+            self.note_hazard(sink);
             detach_now(tracer.returns.give_up());
         }
-        if self.coverage.covers(elf) || !survey.needs_probes() {
+        if self.coverage.covers(elf) || !plan.needs_probes() {
             return Ok(());
         }
         if !self.stopped && (self.postpones_probes(sink) || self.may_be_copied(elf, tracer, sink)) {
@@ -96,9 +96,9 @@ impl Tracee {
         }
         let over = self.stopped || self.process.has_exited();
         if !over {
-            self.attach_to(elf, &survey, tracer)?;
+            self.attach_to(elf, &plan, tracer)?;
         }
-        if let Some(since_ns) = since_ns.filter(|_| survey.has_sites()) {
+        if let Some(since_ns) = since_ns.filter(|_| plan.has_sites()) {
             self.coverage.pass_over(elf);
             self.note_late(elf, (!over).then(|| now_ns() - since_ns), sink);
             // Its code is CUDA's own from now on.
@@ -108,8 +108,8 @@ impl Tracee {
     }
 
     /// It is no failure for the process to be gone.
-    fn attach_to(&mut self, elf: &Arc<Elf>, survey: &ProbePlan, tracer: &mut Tracer) -> Result<()> {
-        match self.coverage.cover(tracer, elf, survey) {
+    fn attach_to(&mut self, elf: &Arc<Elf>, plan: &ProbePlan, tracer: &mut Tracer) -> Result<()> {
+        match self.coverage.cover(tracer, elf, plan) {
             Err(error) if !self.process.has_exited() => {
                 Err(error.context(format!("cannot probe {} in PID {}", elf.path, self.process.pid())))
             }
@@ -122,9 +122,9 @@ impl Tracee {
         if self.copied_code.has(elf) {
             return;
         }
-        let survey = tracer.survey(elf);
+        let plan = tracer.survey(elf);
         for layer in LIBRARIES.iter().map(|library| library.layer).filter(|layer| *layer != Layer::Host) {
-            let sites: Vec<_> = self.coverage.probed(tracer, &survey).filter(|site| site.row.layer == layer).collect();
+            let sites: Vec<_> = self.coverage.probed(tracer, &plan).filter(|site| site.row.layer == layer).collect();
             let known = |other: &Library| (&*other.path, other.layer) == (&*elf.path, layer);
             if !sites.is_empty() && !self.description.libraries.iter().any(known) {
                 let stepped = sites.iter().filter(|site| site.is_stepped()).count() as u32;
@@ -132,29 +132,23 @@ impl Tracee {
                 self.description.libraries.push(library);
             }
         }
-        if survey.is_allocator() && !self.description.allocators.iter().any(|path| **path == *elf.path) {
+        if plan.is_allocator() && !self.description.allocators.iter().any(|path| **path == *elf.path) {
             self.description.allocators.push(elf.path.to_string());
         }
-        let notes = regions::not_probed(elf, &survey, tracer, self.coverage.is_entry_only(tracer));
-        notes.for_each(|note| sink(Event::Note(note)));
-        for function in &survey.uncovered {
-            let text = format!(
+        regions::note_unprobed(elf, &plan, tracer, self.coverage.is_entry_only(tracer), sink);
+        for function in &plan.uncovered {
+            sink.note_missed(format!(
                 "{function} of {} is not covered, since its code cannot be followed or probed. What goes through it \
                  alone is not seen.",
                 elf.path
-            );
-            sink(Event::Note(Note { text, missed_calls: true }));
+            ));
         }
     }
 
     /// Probes the libraries that it is likely to load. Returns those that had no probes before.
-    pub(super) fn cover_ahead(
-        &mut self,
-        tracer: &mut Tracer,
-        files: &mut ElfCache,
-        sink: &mut impl Sink,
-    ) -> Result<Vec<Arc<Elf>>> {
-        let mut expected = if self.stopped { Vec::new() } else { ahead::expected(&self.process, &self.space, files) };
+    pub(super) fn cover_ahead(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<Vec<Arc<Elf>>> {
+        let mut expected =
+            if self.stopped { Vec::new() } else { ahead::expected(&self.process, &self.space, &mut tracer.files) };
         expected.retain(|elf| !self.coverage.covers(elf) && !self.copied_code.forbids_probing_ahead(elf));
         expected.retain(|elf| tracer.survey(elf).has_sites());
         if !expected.is_empty() && self.postpones_probes(sink) {
@@ -183,8 +177,8 @@ impl Tracee {
         }
         // A call is nested only if it comes from a file whose own calls are seen.
         let code = |module: &Module| {
-            let survey = Some(tracer.survey(&module.elf)).filter(|survey| !survey.sites.is_empty())?;
-            Some(module.in_memory(survey.cuda_code.as_ref()?))
+            let plan = Some(tracer.survey(&module.elf)).filter(|plan| !plan.sites.is_empty())?;
+            Some(module.in_memory(plan.cuda_code.as_ref()?))
         };
         let covered = self.space.modules().filter(|module| self.coverage.covers(&module.elf));
         let cuda_code: Vec<_> = covered.filter_map(code).collect();
@@ -193,13 +187,12 @@ impl Tracee {
 
     pub(super) fn note_late(&mut self, elf: &Elf, blind_ns: Option<u64>, sink: &mut impl Sink) {
         let blind = blind_ns.map_or("never probed".into(), |ns| format!("probed {} later", text::duration(ns)));
-        let text = format!(
+        sink.note_missed(format!(
             "PID {} loaded {} and was {blind}. Calls to it until then were not seen, except as the calls that they \
              made to a library that had its probes.",
             self.process.pid(),
             elf.path
-        );
-        sink(Event::Note(Note { text, missed_calls: true }));
+        ));
         if self.description.late_libraries.len() < MAX_LATE_LIBRARIES {
             self.description.late_libraries.push(LateLibrary { path: elf.path.to_string(), blind_ns });
         }
@@ -209,34 +202,32 @@ impl Tracee {
     pub(super) fn note_unprobeable(&self, tracer: &mut Tracer, sink: &mut impl Sink) {
         let code = self.process.unprobeable_code();
         for module in self.space.modules() {
-            let survey = tracer.survey(&module.elf);
-            let regions = survey.regions.points(self.id).into_iter().map(|(address, _)| address);
-            let sites = self.coverage.probed(tracer, &survey).map(|site| site.address);
+            let plan = tracer.survey(&module.elf);
+            let regions = plan.regions.points(self.id).into_iter().map(|(address, _)| address);
+            let sites = self.coverage.probed(tracer, &plan).map(|site| site.address);
             let mut addresses = sites.chain(regions).map(|address| address.wrapping_add(module.bias));
             if addresses.any(|address| code.iter().any(|range| range.contains(&address))) {
-                let text = format!(
+                sink.note_missed(format!(
                     "PID {} runs code of {} from shared, anonymous or hugetlbfs memory, where the kernel sets no \
                      probes. Calls to it are not seen.",
                     self.process.pid(),
                     module.elf.path
-                );
-                sink(Event::Note(Note { text, missed_calls: true }));
+                ));
             }
         }
     }
 
     pub(super) fn note_unusable(&self, path: &Path, error: &io::Error, sink: &mut impl Sink) {
-        let text = format!(
+        sink.note_missed(format!(
             "PID {} mapped {}, which cannot be read: {error}. Stacks end there, and any CUDA functions in it have no probes.",
             self.process.pid(),
             path.display()
-        );
-        sink(Event::Note(Note { text, missed_calls: true }));
+        ));
     }
 
     pub(super) fn note_failure(&self, error: &anyhow::Error, sink: &mut impl Sink) {
         if !self.process.has_exited() {
-            sink(Event::Note(Note { text: format!("Calls are being missed: {error:#}."), missed_calls: true }));
+            sink.note_missed(format!("Calls are being missed: {error:#}."));
         }
     }
 }

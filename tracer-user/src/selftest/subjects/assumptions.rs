@@ -1,30 +1,17 @@
 //! What gputrace assumes of the driver, and NVIDIA does not document.
 
 use std::{
-    collections::BTreeSet,
-    ffi::{CString, OsString},
+    ffi::CString,
     fs::File,
     io,
     os::{fd::AsRawFd, unix::fs::FileExt},
     ptr,
 };
 
-use anyhow::Result;
 use procfs::process::{MMapPath, Process};
-use serde_json::{Value, json};
 
-use crate::{
-    probes::api::{self, Layer},
-    selftest::{
-        MIB, Table,
-        query::number,
-        rig::Rig,
-        workload::{
-            self,
-            cuda::{self, *},
-        },
-    },
-};
+use super::*;
+use crate::probes::api::{self, Layer};
 
 pub fn work(_: &[OsString]) -> Result<Value> {
     let cuda = Cuda::in_context()?;

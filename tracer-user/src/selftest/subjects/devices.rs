@@ -1,20 +1,10 @@
 //! Which device a block is on, which GPU that is, and NVML's readings in a report. It uses two GPUs if there are two.
 
-use std::{ffi::OsString, time::Duration};
-
-use anyhow::Result;
 use nvml_wrapper::{Nvml, enum_wrappers::device::Clock, enums::device::UsedGpuMemory};
-use serde_json::{Value, json};
 
 use super::{
-    check_calls,
-    nvml::{self, NOT_LISTED, TOLERANCE},
-};
-use crate::selftest::{
-    MIB, Table,
-    query::{all, first, number, sum},
-    rig::{Rig, Trace},
-    workload::{self, cuda::*},
+    nvml::{NOT_LISTED, TOLERANCE},
+    *,
 };
 
 const MOST_DEVICES: i32 = 2;

@@ -1,18 +1,7 @@
 //! The frameworks of the machine's Python. Each is attached to after it has warmed up, as a user's job would be.
 
-use anyhow::Result;
-use serde_json::{Value, json};
-
-use super::check_complete;
-use crate::{
-    selftest::{
-        Table,
-        job::Job,
-        query::{all, launches_of, number, shown, sum},
-        rig::{Program, Rig, Trace},
-    },
-    text,
-};
+use super::*;
+use crate::selftest::job::Job;
 
 macro_rules! script {
     ($rig:expr, $packages:expr, $name:literal) => {

@@ -1,21 +1,8 @@
 //! Kernels' names and shapes, and graphs. The device counts the threads that it runs, which a report must add up to.
 
-use std::{ffi::OsString, ptr};
+use std::ptr;
 
-use anyhow::Result;
-use serde_json::{Value, json};
-
-use super::{NO_KERNEL_RAN, check_calls};
-use crate::selftest::{
-    Table,
-    query::{all, first, matching, sum},
-    rig::{Rig, Trace},
-    workload::{
-        self,
-        cuda::*,
-        kernels::{COUNT, Kernels},
-    },
-};
+use super::*;
 
 /// The grid, the block, the dynamic shared bytes, and how often each is launched.
 const SHAPES: [([u32; 3], [u32; 3], u32, u64); 3] =
@@ -40,8 +27,7 @@ pub fn work_kernels(_: &[OsString]) -> Result<Value> {
 }
 
 pub fn check_kernels(table: &mut Table, rig: &Rig) -> Result<()> {
-    let trace = rig.run(&rig.own("kernels"), &[])?;
-    check_calls(table, &trace);
+    let trace = run_counted(table, rig, "kernels")?;
     let rows = &trace.report["kernels"];
     table.equal("name", COUNT, &rows[0]["name"]);
     table.equal("stream", &trace.known["stream"], &rows[0]["streams"][0]["stream"]);
@@ -85,8 +71,7 @@ pub fn work_graphs(_: &[OsString]) -> Result<Value> {
 }
 
 pub fn check_graphs(table: &mut Table, rig: &Rig) -> Result<()> {
-    let trace = rig.run(&rig.own("graphs"), &[])?;
-    check_calls(table, &trace);
+    let trace = run_counted(table, rig, "graphs")?;
     let report = &trace.report;
     let launches = |grid| sum(&report["kernels"], json!({ "name": COUNT, "grid": grid }), "count");
     table.equal("replays", 3 * REPLAYS, sum(&report["graphs"], json!({ "unknown_replays": 0 }), "replays"));

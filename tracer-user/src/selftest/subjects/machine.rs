@@ -1,21 +1,8 @@
 //! Which driver and which GPU the other subjects run on.
 
-use std::{
-    ffi::{CStr, OsString},
-    fs,
-    time::Instant,
-};
+use std::{ffi::CStr, fs};
 
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-
-use crate::{
-    selftest::{
-        Table,
-        workload::cuda::{self, *},
-    },
-    text,
-};
+use super::*;
 
 /// Makes no context, and so takes no memory.
 pub fn work(_: &[OsString]) -> Result<Value> {

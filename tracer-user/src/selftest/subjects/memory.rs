@@ -1,17 +1,6 @@
 //! Blocks in each space, a context that takes its block with it, calls that fail, and copies.
 
-use std::ffi::OsString;
-
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-
-use super::check_calls;
-use crate::selftest::{
-    MIB, Table,
-    query::{all, first, number, sum},
-    rig::{Rig, Trace},
-    workload::{self, cuda::*},
-};
+use super::*;
 
 const KEPT_BYTES: u64 = 6 * MIB;
 const SCRATCH_BYTES: u64 = 10 * MIB;
@@ -71,8 +60,7 @@ pub fn work(_: &[OsString]) -> Result<Value> {
 }
 
 pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
-    let trace = rig.run(&rig.own("memory"), &[])?;
-    check_calls(table, &trace);
+    let trace = run_counted(table, rig, "memory")?;
     let Trace { known, report, .. } = &trace;
     let (memory, leaks) = (&report["memory"], &report["leaks"]);
     let pitched = number(known, "pitched_bytes")?;

@@ -14,17 +14,26 @@ mod scan;
 mod timing;
 mod waits;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    time::{Duration, Instant},
+};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    Table,
-    query::{all, first, shown},
-    rig::{Rig, Trace},
-    workload::Workload,
+    MIB, Table, absent,
+    query::{all, first, launches_of, matching, number, shown, sum},
+    rig::{Program, Rig, Trace},
+    workload::{
+        self, Workload,
+        cuda::{self, *},
+        kernels::{COUNT, Kernels, SPIN},
+    },
 };
+use crate::text;
 
 pub struct Subject {
     pub name: &'static str,
@@ -84,6 +93,7 @@ pub const WORKLOADS: &[(&str, Workload)] = &[
     ("runtime", runtime::work),
 ];
 
+const NO_FLAGS: &[&str] = &[];
 /// Why a comparison with what the device did cannot be made.
 const NO_KERNEL_RAN: &str = "the device ran no kernel: its counter stayed 0";
 
@@ -100,6 +110,11 @@ fn check_complete(table: &mut Table, report: &Value) {
     let is_complete = report["quality"]["complete"] == true;
     let found = if is_complete { "none".into() } else { format!("some: {}", shown(&report["quality"]["notes"])) };
     table.holds("calls that may have been missed", "none", found, is_complete);
+}
+
+/// Traces a built-in workload under `run`, and checks the report's counts of calls.
+fn run_counted(table: &mut Table, rig: &Rig, workload: &str) -> Result<Trace> {
+    rig.run(&rig.own(workload), NO_FLAGS).inspect(|trace| check_calls(table, trace))
 }
 
 /// It must also have exactly the calls and the errors of the workload's tally.

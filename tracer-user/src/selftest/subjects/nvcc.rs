@@ -1,14 +1,6 @@
 //! A program that the machine's nvcc builds: its kernel's name and resources, and the line of its leak.
 
-use anyhow::Result;
-use serde_json::json;
-
-use super::{NO_KERNEL_RAN, check_complete};
-use crate::selftest::{
-    Table, absent,
-    query::{all, first, number, shown, sum},
-    rig::{Program, Rig, Trace},
-};
+use super::*;
 
 const SOURCE: &str = include_str!("../sources/selftest.cu");
 const KERNEL: &str = "void selftest_shared<2048>(unsigned int*)";
@@ -34,7 +26,7 @@ pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
     table.note("its CUDA version", &known["version"]);
     table.note("the handle through which a kernel is launched", &known["handle"]);
 
-    let Trace { known, report, .. } = rig.run(&program, &[])?;
+    let Trace { known, report, .. } = rig.run(&program, NO_FLAGS)?;
     check_complete(table, &report);
     table.equal("errors, those at the exit included", 0, sum(&report["calls"], json!({}), "errors"));
     let kernel = first(&report["kernels"], json!({ "grid": known["grid"], "block": known["block"] }));

@@ -2,26 +2,17 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
     path,
     sync::mpsc::{self, Receiver},
-    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::Context;
 use nvml_wrapper::{Nvml, error::NvmlError};
-use serde_json::{Value, json};
 
+use super::*;
 use crate::{
     collect::now_ns,
     samplers::{self, Gpu, GpuEvent, Metric},
-    selftest::{
-        MIB, Table, absent,
-        query::{number, shown},
-        rig::{Program, Rig},
-        workload::{self, cuda::Cuda},
-    },
-    text,
 };
 
 const BYTES: u64 = 64 * MIB;

@@ -1,17 +1,6 @@
 //! Stream-ordered pools, and virtual memory.
 
-use std::ffi::OsString;
-
-use anyhow::Result;
-use serde_json::{Value, json};
-
-use super::check_calls;
-use crate::selftest::{
-    MIB, Table, absent,
-    query::number,
-    rig::{Rig, Trace},
-    workload::{self, cuda::*},
-};
+use super::*;
 
 const POOL_BLOCKS: [u64; 4] = [2 * MIB, 4 * MIB, 6 * MIB, 8 * MIB];
 /// Granules that are reserved, and those of them that get memory.
@@ -48,8 +37,7 @@ pub fn work_pools(_: &[OsString]) -> Result<Value> {
 }
 
 pub fn check_pools(table: &mut Table, rig: &Rig) -> Result<()> {
-    let trace = rig.run(&rig.own("pools"), &[])?;
-    check_calls(table, &trace);
+    let trace = run_counted(table, rig, "pools")?;
     let (known, pool) = (&trace.known, &trace.report["pools"][0]);
     table.equal("the pool, and its device", json!(["default", 0]), [&pool["origin"], &pool["device"]]);
     table.equal("live bytes, by the driver", &known["used"], &pool["live_bytes"]);
@@ -86,8 +74,7 @@ pub fn work_virtual(_: &[OsString]) -> Result<Value> {
 }
 
 pub fn check_virtual(table: &mut Table, rig: &Rig) -> Result<()> {
-    let trace = rig.run(&rig.own("virtual-memory"), &[])?;
-    check_calls(table, &trace);
+    let trace = run_counted(table, rig, "virtual-memory")?;
     let Trace { known, report, .. } = &trace;
     let (granule, totals) = (number(known, "granule")?, &report["virtual_memory"][0]);
     table.equal("reserved bytes", RESERVED * granule, &totals["reserved_bytes"]);

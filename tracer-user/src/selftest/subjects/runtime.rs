@@ -1,26 +1,9 @@
 //! The machine's shared CUDA runtime: which of the driver's exports it calls, and how a trace of both layers counts.
 
-use std::{
-    ffi::{OsStr, OsString},
-    ptr,
-};
+use std::ptr;
 
-use anyhow::Result;
-use serde_json::{Value, json};
-
-use super::{check_calls, check_complete};
-use crate::{
-    probes::api::{self, Layer},
-    selftest::{
-        MIB, Table, absent,
-        query::{all, first, shown, sum},
-        rig::{Program, Rig},
-        workload::{
-            self, breakpoints,
-            cuda::{self, *},
-        },
-    },
-};
+use super::{workload::breakpoints, *};
+use crate::probes::api::{self, Layer};
 
 const BYTES: u64 = 2 * MIB;
 /// Calls of the runtime, each with the start of the name of the export that must do its work.
@@ -121,7 +104,7 @@ pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
     table.equal("cuMemAlloc inside cudaMalloc", 2, sum(&malloc["children"], json!({ "name": "cuMemAlloc" }), "count"));
 
     // This is all that is seen of a runtime that is linked in and stripped.
-    let report = rig.run(&program, &["--layers", "driver"].map(OsStr::new))?.report;
+    let report = rig.run(&program, &["--layers", "driver"])?.report;
     check_complete(table, &report);
     let on_first = sum(&report["ledgers"], json!({ "space": "device", "device": 0 }), "bytes_allocated");
     table.equal("bytes on device 0, by the driver's probes alone", 2 * BYTES, on_first);

@@ -1,21 +1,14 @@
 //! What `--scan` makes of a device block that is lost, although the driver knows its address.
 
 use std::{
-    ffi::{OsStr, OsString},
     hint::black_box,
     sync::atomic::{AtomicU64, Ordering},
     thread,
 };
 
-use anyhow::{Result, anyhow, bail};
-use serde_json::{Value, json};
+use anyhow::anyhow;
 
-use crate::selftest::{
-    MIB, Table,
-    query::{matching, shown},
-    rig::{Rig, Trace},
-    workload::{self, cuda::Cuda},
-};
+use super::*;
 
 /// Each size is a bit of its own, so a block is recognised even if short stacks put both in one row.
 const HELD_BYTES: u64 = 2 * MIB;
@@ -34,7 +27,7 @@ pub fn work(_: &[OsString]) -> Result<Value> {
 }
 
 fn scan(rig: &Rig, flags: &[&str]) -> Result<(Trace, [Value; 2])> {
-    let trace = rig.run(&rig.own("scan"), &flags.iter().map(OsStr::new).collect::<Vec<_>>())?;
+    let trace = rig.run(&rig.own("scan"), flags)?;
     if let Some(failure) = trace.report["scans"][0]["failure"].as_str() {
         bail!("the scan failed: {failure}");
     }

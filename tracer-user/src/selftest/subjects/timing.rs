@@ -1,24 +1,6 @@
 //! `run --gpu-timing`, on kernels that take a known time.
 
-use std::{
-    ffi::{OsStr, OsString},
-    time::Duration,
-};
-
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-
-use super::check_complete;
-use crate::selftest::{
-    MIB, Table, absent,
-    query::{all, first, shown, sum},
-    rig::Rig,
-    workload::{
-        self,
-        cuda::*,
-        kernels::{Kernels, SPIN},
-    },
-};
+use super::*;
 
 /// How long each kernel takes, how often it runs, and the call that launches it.
 const LAUNCHED: (Duration, u64, &str) = (Duration::from_millis(4), 5, "cuLaunchKernel");
@@ -56,7 +38,7 @@ pub fn work(_: &[OsString]) -> Result<Value> {
 
 pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
     let library = rig.options.cupti_library.clone().or_else(|| rig.toolkit.library("libcupti"));
-    let mut flags = vec![OsStr::new("--gpu-timing")];
+    let mut flags = vec![std::ffi::OsStr::new("--gpu-timing")];
     flags.extend(library.iter().flat_map(|path| ["--cupti-lib".as_ref(), path.as_os_str()]));
     let report = rig.run(&rig.own("gpu-timing"), &flags)?.report;
     let (timing, notes) = (&report["gpu_timing"], &report["quality"]["notes"]);

@@ -1,22 +1,10 @@
 //! Time in calls that wait for the GPU, and the stack of one that has not returned.
 
-use std::{
-    ffi::OsString,
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
 
-use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
-use serde_json::{Value, json};
 
-use super::check_calls;
-use crate::selftest::{
-    Table, absent,
-    query::{all, first, matching, number},
-    rig::Rig,
-    workload::{self, cuda::*, kernels::Kernels},
-};
+use super::*;
 
 const WAIT: Duration = Duration::from_millis(100);
 const WAITS: usize = 3;

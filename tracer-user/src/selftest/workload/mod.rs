@@ -4,9 +4,9 @@
 //! its work, sends what it knows of that, and exits at the end of its input. A message is a line of JSON after
 //! [`PREFIX`], since libraries print too. One with the member `absent` or `error` is the last.
 
-pub(super) mod breakpoints;
-pub(super) mod cuda;
-pub(super) mod kernels;
+pub mod breakpoints;
+pub mod cuda;
+pub mod kernels;
 
 use std::{
     ffi::OsString,
@@ -16,26 +16,24 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Absent, subjects::WORKLOADS};
+use super::Absent;
 use crate::target::{Invoker, launch};
 
-/// The hidden subcommand that runs a workload.
-pub const COMMAND: &str = "selftest-workload";
 /// In place of a workload's name: run the arguments as the user behind `sudo`.
-pub(super) const AS_INVOKER: &str = "as-invoker";
+pub const AS_INVOKER: &str = "as-invoker";
 /// The embedded C++ and Python have a copy of it.
-pub(super) const PREFIX: &str = "selftest: ";
+pub const PREFIX: &str = "selftest: ";
 
 /// Takes its arguments, and returns what it knows of its work.
-pub(super) type Workload = fn(&[OsString]) -> Result<Value>;
+pub type Workload = fn(&[OsString]) -> Result<Value>;
 
 /// Returns the status to exit with. The process must have one thread.
-pub fn main(words: &[OsString]) -> Result<u8> {
+pub fn main(words: &[OsString], workloads: &[(&str, Workload)]) -> Result<u8> {
     let (name, arguments) = words.split_first().context("name a workload")?;
     if let (true, [program, arguments @ ..]) = (name == AS_INVOKER, arguments) {
         return Ok(launch::exec(program, arguments, Invoker::from_sudo().as_ref(), &[]) as u8);
     }
-    let (_, work) = WORKLOADS.iter().find(|(known, _)| name == known).context("there is no such workload")?;
+    let (_, work) = workloads.iter().find(|(known, _)| name == known).context("there is no such workload")?;
     match work(arguments) {
         Ok(known) => send(&known)?,
         Err(error) => {
@@ -47,17 +45,17 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     Ok(0)
 }
 
-pub(super) fn send(message: &Value) -> Result<()> {
+pub fn send(message: &Value) -> Result<()> {
     Ok(writeln!(io::stdout(), "{PREFIX}{message}")?)
 }
 
 /// Says that set-up is over, and waits to be told to work.
-pub(super) fn ready() -> Result<()> {
+pub fn ready() -> Result<()> {
     send(&json!({}))?;
     ensure!(io::stdin().read_line(&mut String::new())? != 0, "the selftest has ended");
     Ok(())
 }
 
-pub(super) fn wait_for_end() {
+pub fn wait_for_end() {
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
 }

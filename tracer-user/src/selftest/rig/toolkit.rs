@@ -8,13 +8,11 @@ use std::{
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::{
-    absent,
-    rig::{Program, Rig},
-};
+use super::{Program, Rig};
+use crate::selftest::absent;
 
-const GATE: &str = include_str!("sources/selftest_gate.py");
-const PACKAGES: &str = include_str!("sources/selftest_packages.py");
+const GATE: &str = include_str!("../sources/selftest_gate.py");
+const PACKAGES: &str = include_str!("../sources/selftest_packages.py");
 /// How the sonames of CUDA's libraries end, with their major release, newest first.
 const RELEASES: [(u64, &str); 4] = [(13, "13"), (12, "12"), (11, "11.8"), (11, "11.0")];
 

@@ -12,20 +12,21 @@ use crate::{
     mutex::lock,
 };
 
-pub struct Keeper {
+pub struct CaptureWriter {
     recording: Arc<Mutex<Recording>>,
     deltas: mpsc::Sender<Delta>,
     failures: mpsc::Receiver<Note>,
     thread: thread::JoinHandle<Result<(), capture::Error>>,
 }
 
-impl Keeper {
+impl CaptureWriter {
     pub fn start(writer: Writer) -> io::Result<Self> {
         let recording = Arc::new(Mutex::default());
         let ((deltas, received), (failed, failures)) = (mpsc::channel(), mpsc::channel());
         let (shared, saver) = (recording.clone(), Saver::start(writer)?);
-        let thread =
-            thread::Builder::new().name("capture".into()).spawn(move || keep(saver, &received, &shared, &failed))?;
+        let thread = thread::Builder::new()
+            .name("capture".into())
+            .spawn(move || apply_and_save(saver, &received, &shared, &failed))?;
         Ok(Self { recording, deltas, failures, thread })
     }
 
@@ -51,7 +52,7 @@ impl Keeper {
     }
 }
 
-fn keep(
+fn apply_and_save(
     mut saver: Saver,
     deltas: &mpsc::Receiver<Delta>,
     recording: &Mutex<Recording>,

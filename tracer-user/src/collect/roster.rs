@@ -4,29 +4,27 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, ensure};
 
+use super::{
+    Sink,
+    detacher::Detacher,
+    now_ns,
+    tracee::{Arrival, Tracee},
+};
 use crate::{
-    collect::{
-        Sink,
-        detacher::Detacher,
-        now_ns,
-        tracee::{Arrival, Tracee},
-    },
     probes::{CALIBRATION, LinkKind, Links, Tracer, holder},
-    symbols::ElfCache,
     target::{Pid, Process, ProcessId},
 };
 
 /// The probes of ended processes are detached once there has been no fork for this long, or once there are this many
 /// such processes. Removing a probe clears the breakpoints that a child inherited, so we could no longer tell whether
 /// it hit one before it was attached.
-const LULL_NS: u64 = 1_000_000_000;
+const QUIET_NS: u64 = 1_000_000_000;
 const MAX_ENDED: usize = 128;
 
 pub(super) struct Roster {
     pub tracer: Tracer,
     /// By [`ProcessId`].
     pub tracees: Vec<Tracee>,
-    pub files: ElfCache,
     pub detacher: Detacher,
     /// When the last poll that has been finished began.
     pub polled_ns: u64,
@@ -39,20 +37,20 @@ pub(super) struct Roster {
 
 impl Roster {
     pub fn new(tracer: Tracer) -> Self {
-        let (tracees, files, detacher, forked) = Default::default();
-        Self { tracer, tracees, files, detacher, polled_ns: now_ns(), forked, last_fork_ns: 0, stopped: false }
+        let (tracees, detacher, forked) = Default::default();
+        Self { tracer, tracees, detacher, polled_ns: now_ns(), forked, last_fork_ns: 0, stopped: false }
     }
 
     /// Gives a process an id, and attaches its probes.
     pub fn admit(&mut self, process: Arc<Process>, arrival: Arrival, sink: &mut impl Sink) -> Result<ProcessId> {
         // Until a poll has seen it ended, the number may stand for lost calls, and for threads that are being watched.
         let was_polled = |tracee: &Tracee| tracee.ended_ns.is_some_and(|time| time < self.polled_ns);
-        let is_free = |tracee: &Tracee| tracee.is_retired && !tracee.is_introduced() && was_polled(tracee);
+        let is_free = |tracee: &Tracee| tracee.is_retired && !tracee.introduced && was_polled(tracee);
         let number = self.tracees.iter().position(is_free).unwrap_or(self.tracees.len());
         let id = ProcessId(number as u16);
         ensure!(id < CALIBRATION, "one run can trace at most {} processes", CALIBRATION.0);
         let mut tracee = Tracee::new(id, process, arrival, self.tracer.maps.renew(id));
-        let started = tracee.start(&mut self.tracer, &mut self.files, sink);
+        let started = tracee.start(&mut self.tracer, sink);
         if started.is_err() {
             tracee.ended(&mut self.tracer);
         }
@@ -76,7 +74,7 @@ impl Roster {
 
     /// The processes that still run, and that were chosen or have something to trace.
     pub fn busy(&self) -> impl Iterator<Item = Pid> {
-        let matters = |tracee: &&Tracee| tracee.is_introduced() || !tracee.description().libraries.is_empty();
+        let matters = |tracee: &&Tracee| tracee.introduced || !tracee.description.libraries.is_empty();
         let busy = self.tracees.iter().filter(|tracee| tracee.ended_ns.is_none()).filter(matters);
         busy.filter(|tracee| !tracee.process.has_exited()).map(|tracee| tracee.process.pid())
     }
@@ -91,9 +89,9 @@ impl Roster {
                 continue;
             }
             if notices_lost {
-                tracee.resynchronise(self.polled_ns, &mut self.tracer, &mut self.files, sink);
+                tracee.resynchronise(self.polled_ns, &mut self.tracer, sink);
             }
-            tracee.follow_debugger(&mut self.tracer, &mut self.files, !self.detacher.is_idle(), sink);
+            tracee.follow_debugger(&mut self.tracer, !self.detacher.is_idle(), sink);
             tracee.check_confinement(&mut self.tracer, sink);
         }
     }
@@ -113,7 +111,7 @@ impl Roster {
     pub fn tidy(&mut self, complete_to_ns: u64) {
         let is_due = |tracee: &Tracee| !tracee.is_retired && tracee.ended_ns.is_some_and(|time| time < complete_to_ns);
         let due = self.tracees.iter().filter(|tracee| is_due(tracee)).count();
-        let retires = due >= MAX_ENDED || (due != 0 && now_ns() > self.last_fork_ns + LULL_NS);
+        let retires = due >= MAX_ENDED || (due != 0 && now_ns() > self.last_fork_ns + QUIET_NS);
         // On perf links the kernel takes inherited breakpoints out by itself.
         let sweeps = !self.forked.is_empty() && self.tracer.programs.link_kind() == LinkKind::Multi;
         if !(retires || sweeps) || !self.detacher.is_idle() {
@@ -121,7 +119,7 @@ impl Roster {
         }
         let mut links = Links::default();
         for id in std::mem::take(&mut self.forked) {
-            links.append(self.tracees[usize::from(id.0)].decoys(&mut self.tracer));
+            links.append(self.tracees[usize::from(id.0)].coverage.decoys(&mut self.tracer));
         }
         self.tracees.iter_mut().filter(|tracee| is_due(tracee)).for_each(|tracee| links.append(tracee.retire()));
         self.detacher.detach(links);

@@ -1,6 +1,6 @@
 //! What happened to a thread's regions and waits.
 
-use super::event::ThreadId;
+use super::ThreadId;
 use crate::{probes::api::Row, symbols::StackId, target::ProcessId};
 
 #[derive(Clone, Copy, Debug)]

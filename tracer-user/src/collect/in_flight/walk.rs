@@ -2,7 +2,7 @@
 
 use gputrace_ebpf::unwind::{End, MAX_FRAMES, Registers, Rule, SavedBp, StackMemory};
 
-use super::Viewer;
+use super::Inspector;
 use crate::{collect::Sink, symbols, target::Memory};
 
 /// How far above its stack pointer a frame's base is looked for.
@@ -22,11 +22,11 @@ impl StackMemory for View<'_> {
     }
 }
 
-impl<S: Sink> Viewer<'_, '_, S> {
+impl<S: Sink> Inspector<'_, S> {
     fn is_cuda_code(&mut self, pc: u64) -> bool {
-        self.tracee.space.find(pc).is_some_and(|module| {
-            let survey = self.helpers.tracer.survey(&module.elf);
-            survey.cuda_code.as_ref().is_some_and(|code| module.in_memory(code).contains(&pc))
+        self.context.tracee.space.find(pc).is_some_and(|module| {
+            let plan = self.context.tracer.survey(&module.elf);
+            plan.cuda_code.as_ref().is_some_and(|code| module.in_memory(code).contains(&pc))
         })
     }
 
@@ -42,7 +42,7 @@ impl<S: Sink> Viewer<'_, '_, S> {
         for bp in (stuck.sp.next_multiple_of(16)..stuck.sp + MAX_FRAME_BYTES).step_by(16) {
             let Some(above) = self.memory.word(bp + 8) else { break };
             let mut rest = vec![Registers { bp, ..stuck }];
-            if self.tracee.space.find(above).is_some() && self.extend(&mut rest, (0, &[])) == End::Complete {
+            if self.context.tracee.space.find(above).is_some() && self.extend(&mut rest, (0, &[])) == End::Complete {
                 frames.extend(&rest[1..]);
                 return (frames, End::Complete);
             }
@@ -53,7 +53,7 @@ impl<S: Sink> Viewer<'_, '_, S> {
     fn extend(&self, frames: &mut Vec<Registers>, (sampled_at, sampled): (u64, &[u8])) -> End {
         let mut view = View { memory: &self.memory, sampled_at, sampled };
         while let Some(frame) = frames.last().copied().filter(|_| frames.len() < MAX_FRAMES) {
-            let module = self.tracee.space.find(frame.pc);
+            let module = self.context.tracee.space.find(frame.pc);
             let rule = module.map(|module| symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)));
             // The vDSO, which has no file, keeps frame pointers. A spinning thread is often there, for the time.
             let in_vdso = (frames.len() == 1 && !sampled.is_empty()).then_some(Rule::from_bp(16, SavedBp::At(-16)));

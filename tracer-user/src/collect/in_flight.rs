@@ -12,11 +12,11 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Sink,
+    context::Context,
     event::{Event, Flight, ThreadId},
     now_ns,
     regions::MAIN_THREAD,
-    stacks::{Helpers, Stacks},
-    tracee::Tracee,
+    stacks::Stacks,
 };
 use crate::{
     probes::api::{self, Row},
@@ -29,24 +29,24 @@ const MIN_AGE_NS: u64 = 10_000_000;
 /// Threads of a process that are looked at when it is attached.
 const MAX_THREADS: usize = 1024;
 /// How long the first poll waits for the threads that run to be sampled. Late ones are picked up by another.
-const SAMPLE_PATIENCE: Duration = Duration::from_millis(20);
+const SAMPLE_TIMEOUT: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub struct Flights(FxHashMap<ProcessId, Threads>);
+pub struct InFlightCalls(FxHashMap<ProcessId, Threads>);
 
 #[derive(Default)]
 struct Threads {
     /// Those that the programs know, each with the start and the stack of the call in which it was last seen.
     known: FxHashMap<u32, (u64, Option<StackId>)>,
-    early: Vec<Early>,
+    early: Vec<EarlyCall>,
     /// Threads that were running at the attach, and have not been sampled yet.
     samplers: Vec<(u32, Sampler)>,
     has_searched: bool,
-    has_told: bool,
+    has_reported: bool,
 }
 
 /// A call from before the attach, whose return has no probe.
-struct Early {
+struct EarlyCall {
     flight: Flight,
     /// The frame of its caller.
     caller: Registers,
@@ -54,85 +54,88 @@ struct Early {
     sampler: Option<Sampler>,
 }
 
-impl Flights {
+impl InFlightCalls {
     pub fn thread_seen(&mut self, process: ProcessId, thread: u32) {
         self.0.entry(process).or_default().known.insert(thread, (0, None));
     }
 
     /// Tells of a process's open calls.
-    pub fn poll(&mut self, tracee: &mut Tracee, stacks: &mut Stacks, helpers: &mut Helpers<impl Sink>) {
+    pub fn poll(&mut self, stacks: &mut Stacks, context: Context<impl Sink>) {
+        let tracee = &context.tracee;
         if tracee.is_retired && !self.0.contains_key(&tracee.id) {
             return;
         }
         let Some(memory) = tracee.process.memory().filter(|_| !tracee.process.has_exited()) else {
-            if self.0.remove(&tracee.id).is_some_and(|threads| threads.has_told || !threads.known.is_empty()) {
-                (helpers.sink)(Event::InFlight(tracee.id, None));
+            if self.0.remove(&tracee.id).is_some_and(|threads| threads.has_reported || !threads.known.is_empty()) {
+                (context.sink)(Event::InFlight(tracee.id, None));
             }
             return;
         };
         let threads = self.0.entry(tracee.id).or_default();
-        let mut viewer = Viewer { tracee, stacks, helpers, memory };
+        let mut inspector = Inspector { context, stacks, memory };
         let is_first = !std::mem::replace(&mut threads.has_searched, true);
         if is_first {
-            threads.search(&mut viewer);
+            threads.search(&mut inspector);
         }
-        threads.take_samples(&mut viewer, if is_first { SAMPLE_PATIENCE } else { Duration::ZERO });
-        let mut flights = Vec::new();
+        threads.take_samples(&mut inspector, if is_first { SAMPLE_TIMEOUT } else { Duration::ZERO });
+        let mut calls = Vec::new();
         threads.known.retain(|thread, last| {
-            let Some(watch) = viewer.helpers.tracer.maps.threads.watch(*thread) else { return false };
+            let Some(watch) = inspector.context.tracer.maps.threads.watch(*thread) else { return false };
             // A call that began at or above an early one's frame came after it.
             threads.early.retain(|early| early.flight.thread.0 != watch.visible_id || watch.sp + 8 < early.caller.sp);
             if threads.early.iter().all(|early| early.flight.thread.0 != watch.visible_id) {
-                flights.extend(viewer.flight(*thread, &watch, last));
+                calls.extend(inspector.flight(*thread, &watch, last));
             }
             true
         });
-        threads.early.retain_mut(|early| viewer.is_still_open(early));
-        flights.extend(threads.early.iter().map(|early| early.flight.clone()));
-        threads.has_told |= !flights.is_empty();
-        if threads.has_told && !viewer.tracee.process.has_exited() {
-            viewer.tracee.introduce(viewer.helpers.sink);
-            (viewer.helpers.sink)(Event::InFlight(viewer.tracee.id, Some(flights)));
+        threads.early.retain_mut(|early| inspector.is_still_open(early));
+        calls.extend(threads.early.iter().map(|early| early.flight.clone()));
+        threads.has_reported |= !calls.is_empty();
+        let Context { tracee, sink, .. } = inspector.context;
+        if threads.has_reported && !tracee.process.has_exited() {
+            tracee.introduce(sink);
+            sink(Event::InFlight(tracee.id, Some(calls)));
         }
     }
 }
 
 impl Threads {
     /// Looks for threads inside a call that began before the probes. Only a return probe tells it from a later one.
-    fn search(&mut self, viewer: &mut Viewer<impl Sink>) {
-        let description = viewer.tracee.description();
+    fn search(&mut self, inspector: &mut Inspector<impl Sink>) {
+        let description = &inspector.context.tracee.description;
         if description.from_start || description.entry_only || description.libraries.is_empty() {
             return;
         }
-        for thread in viewer.tracee.process.thread_ids().into_iter().take(MAX_THREADS) {
-            match viewer.tracee.process.registers_if_asleep(thread) {
-                Some(glimpse) => self.early.extend(viewer.early(thread, &glimpse)),
+        for thread in inspector.context.tracee.process.thread_ids().into_iter().take(MAX_THREADS) {
+            match inspector.context.tracee.process.registers_if_asleep(thread) {
+                Some(registers) => self.early.extend(inspector.early(thread, &registers)),
                 None => self.samplers.extend(Sampler::start(thread).map(|sampler| (thread, sampler))),
             }
         }
     }
 
-    fn take_samples(&mut self, viewer: &mut Viewer<impl Sink>, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    fn take_samples(&mut self, inspector: &mut Inspector<impl Sink>, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
         self.samplers.retain(|(thread, sampler)| {
             let sample = sampler.sample(deadline.saturating_duration_since(Instant::now()));
-            let Some(glimpse) = sample.or_else(|| viewer.tracee.process.registers_if_asleep(*thread)) else {
+            let Some(registers) = sample.or_else(|| inspector.context.tracee.process.registers_if_asleep(*thread))
+            else {
                 return true;
             };
-            self.early.extend(viewer.early(*thread, &glimpse));
+            self.early.extend(inspector.early(*thread, &registers));
             false
         });
     }
 }
 
-struct Viewer<'a, 'b, S> {
-    tracee: &'a mut Tracee,
+/// Looks at a process's threads from outside, while they run.
+struct Inspector<'a, S> {
+    context: Context<'a, S>,
     stacks: &'a mut Stacks,
-    helpers: &'a mut Helpers<'b, S>,
     memory: Memory,
 }
 
-impl<S: Sink> Viewer<'_, '_, S> {
+impl<S: Sink> Inspector<'_, S> {
     fn flight(&mut self, thread: u32, watch: &Watch, last: &mut (u64, Option<StackId>)) -> Option<Flight> {
         let seen_ns = now_ns();
         if watch.start_ns == 0 || seen_ns.saturating_sub(watch.start_ns) < MIN_AGE_NS {
@@ -140,51 +143,54 @@ impl<S: Sink> Viewer<'_, '_, S> {
         }
         // After a `longjmp` the call stays on the books, but the kernel's trampoline is soon gone from its frame.
         self.memory.word(watch.sp).filter(|address| is_trampoline(*address))?;
-        let running = self.tracee.process.is_running(watch.visible_id);
+        let running = self.context.tracee.process.is_running(watch.visible_id);
         let recorded = (last.0 == watch.start_ns).then_some(last.1).flatten().or(self.stacks.recorded(watch.stack));
-        let caller = recorded.is_none().then(|| self.helpers.tracer.programs.caller_of(watch)).flatten();
+        let caller = recorded.is_none().then(|| self.context.tracer.programs.caller_of(watch)).flatten();
         let walked = caller.map(|pc| self.walk(Registers { pc: pc - 1, sp: watch.sp + 8, bp: watch.bp }, &[], false));
         // What was read is of this call only if it is still open.
-        self.helpers.tracer.maps.threads.watch(thread).filter(|again| again == watch)?;
-        *last = (watch.start_ns, recorded.or_else(|| walked.map(|(frames, end)| self.number(&frames, end))));
+        self.context.tracer.maps.threads.watch(thread).filter(|again| again == watch)?;
+        *last = (
+            watch.start_ns,
+            recorded.or_else(|| walked.map(|(frames, end)| self.stacks.of_frames(&frames, end, &mut self.context))),
+        );
         let (thread, row) = (ThreadId(thread), api::row(watch.row)?);
         Some(Flight { thread, row, start_ns: watch.start_ns, seen_ns, before_attach: None, running, stack: last.1 })
     }
 
-    fn early(&mut self, thread: u32, glimpse: &ThreadRegisters) -> Option<Early> {
-        let (row, frames, end) = self.call_around(glimpse)?;
-        let process = self.tracee.process.clone();
+    fn early(&mut self, thread: u32, registers: &ThreadRegisters) -> Option<EarlyCall> {
+        let (row, frames, end) = self.call_around(registers)?;
+        let process = self.context.tracee.process.clone();
         let name = if thread == process.pid().0 { Some(MAIN_THREAD.into()) } else { process.thread_name(thread) };
         let flight = Flight {
             thread: ThreadId(thread),
             row,
-            start_ns: self.tracee.live_ns,
+            start_ns: self.context.tracee.live_ns,
             seen_ns: now_ns(),
             before_attach: Some(name?),
             running: None,
-            stack: Some(self.number(&frames, end)),
+            stack: Some(self.stacks.of_frames(&frames, end, &mut self.context)),
         };
-        Some(Early { flight, caller: frames[0], sampler: None })
+        Some(EarlyCall { flight, caller: frames[0], sampler: None })
     }
 
-    fn is_still_open(&mut self, early: &mut Early) -> bool {
-        let (thread, process) = (early.flight.thread.0, self.tracee.process.clone());
+    fn is_still_open(&mut self, early: &mut EarlyCall) -> bool {
+        let (thread, process) = (early.flight.thread.0, self.context.tracee.process.clone());
         (early.flight.seen_ns, early.flight.running) = (now_ns(), process.is_running(thread));
         if early.flight.running.is_none() || self.memory.word(early.caller.sp - 8) != Some(early.caller.pc + 1) {
             return false;
         }
-        let glimpse = process.registers_if_asleep(thread).or_else(|| early.sampler.as_ref()?.sample(Duration::ZERO));
-        if glimpse.is_some() || early.sampler.is_none() {
+        let registers = process.registers_if_asleep(thread).or_else(|| early.sampler.as_ref()?.sample(Duration::ZERO));
+        if registers.is_some() || early.sampler.is_none() {
             early.sampler = Sampler::start(thread).filter(|_| early.flight.running == Some(true));
         }
         // A return address can lie untouched after its call has returned, but not below the stack pointer and in use.
-        glimpse.is_none_or(|glimpse| glimpse.sp < early.caller.sp)
+        registers.is_none_or(|registers| registers.sp < early.caller.sp)
     }
 
     /// The outermost CUDA function on a thread's stack, and the frames of its callers.
-    fn call_around(&mut self, glimpse: &ThreadRegisters) -> Option<(&'static Row, Vec<Registers>, End)> {
-        let top = Registers { pc: glimpse.pc, sp: glimpse.sp, bp: glimpse.bp.unwrap_or(0) };
-        let (mut frames, end) = self.walk(top, &glimpse.stack, glimpse.bp.is_none());
+    fn call_around(&mut self, registers: &ThreadRegisters) -> Option<(&'static Row, Vec<Registers>, End)> {
+        let top = Registers { pc: registers.pc, sp: registers.sp, bp: registers.bp.unwrap_or(0) };
+        let (mut frames, end) = self.walk(top, &registers.stack, registers.bp.is_none());
         let (at, row) = frames.iter().enumerate().rev().find_map(|(at, frame)| Some((at, self.row_at(frame.pc)?)))?;
         let callers = frames.split_off(at + 1);
         // Past the kernel's trampoline, the call was entered after the attach.
@@ -193,12 +199,8 @@ impl<S: Sink> Viewer<'_, '_, S> {
     }
 
     fn row_at(&mut self, pc: u64) -> Option<&'static Row> {
-        let module = self.tracee.space.find(pc)?;
-        let (survey, address) = (self.helpers.tracer.survey(&module.elf), pc.wrapping_sub(module.bias));
-        survey.sites.iter().find(|site| address.wrapping_sub(site.address) < site.size).map(|site| site.row)
-    }
-
-    fn number(&mut self, frames: &[Registers], end: End) -> StackId {
-        self.stacks.of_addresses(self.tracee, frames.iter().map(|frame| frame.pc), end, self.helpers)
+        let module = self.context.tracee.space.find(pc)?;
+        let (plan, address) = (self.context.tracer.survey(&module.elf), pc.wrapping_sub(module.bias));
+        plan.sites.iter().find(|site| address.wrapping_sub(site.address) < site.size).map(|site| site.row)
     }
 }

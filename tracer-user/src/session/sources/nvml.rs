@@ -4,18 +4,23 @@ use std::time::Duration;
 
 use tokio::{sync::mpsc, time::timeout};
 
-use super::{Settings, sources::Source};
+use super::{
+    Source,
+    merge::{Merge, Sample},
+};
 use crate::{
+    collect::now_ns,
     model::Fold,
     samplers::{self, GpuEvent, Sampler},
+    session::Settings,
 };
 
 /// How long the end of a short run waits to hear from NVML.
 const TIMEOUT: Duration = Duration::from_millis(300);
 
-pub(super) struct Nvml {
+pub struct Nvml {
     _sampler: Sampler,
-    events: mpsc::UnboundedReceiver<GpuEvent>,
+    events: mpsc::UnboundedReceiver<(u64, GpuEvent)>,
     /// With a first sample, or the reason why there is none.
     has_answered: bool,
 }
@@ -23,30 +28,33 @@ pub(super) struct Nvml {
 impl Nvml {
     pub fn start(settings: &Settings) -> Self {
         let (send, events) = mpsc::unbounded_channel();
-        let queue = move |event| drop(send.send(event));
+        let queue = move |event| {
+            let at_ns = if let GpuEvent::Sample(sample) = &event { sample.time_ns } else { now_ns() };
+            drop(send.send((at_ns, event)));
+        };
         let _sampler = samplers::start_nvml(settings.nvml_library.clone(), settings.sample_interval, queue);
         Self { _sampler, events, has_answered: false }
     }
 
-    fn take(&mut self, event: GpuEvent, fold: &mut Fold) {
+    fn take(&mut self, (at_ns, event): (u64, GpuEvent), merge: &mut Merge) {
         self.has_answered |= !matches!(event, GpuEvent::Devices(_));
-        fold.gpu(event);
+        merge.push(at_ns, Sample::Gpu(event));
     }
 }
 
 impl Source for Nvml {
-    fn drain(&mut self, fold: &mut Fold) {
+    fn drain(&mut self, merge: &mut Merge, _: &mut Fold) {
         while let Ok(event) = self.events.try_recv() {
-            self.take(event, fold);
+            self.take(event, merge);
         }
     }
 
     /// Stops the sampling, once NVML has answered.
-    async fn finish(mut self, fold: &mut Fold) {
+    async fn finish(mut self, merge: &mut Merge, _: &mut Fold) {
         while !self.has_answered {
             let event = timeout(TIMEOUT, self.events.recv()).await.ok().flatten();
-            let silence = || GpuEvent::Absent("NVML had not answered when the run ended".into());
-            self.take(event.unwrap_or_else(silence), fold);
+            let silence = || (now_ns(), GpuEvent::Absent("NVML had not answered when the run ended".into()));
+            self.take(event.unwrap_or_else(silence), merge);
         }
     }
 }
