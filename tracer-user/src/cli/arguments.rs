@@ -1,4 +1,4 @@
-//! The command line.
+//! Declares the commands, and the options of `attach` and `run`. The doc comments here are the text of `--help`.
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 

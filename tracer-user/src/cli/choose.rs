@@ -1,4 +1,5 @@
-//! Which processes `attach` traces: those named by its options, or else those that the user picks from a list.
+//! Chooses the processes that `attach` traces: those named by its options, or else those that the user picks from a
+//! list.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -14,7 +15,7 @@ use crate::{
     text::printable,
 };
 
-/// Characters of a command line that the list shows.
+/// How many characters of a command line the list shows.
 const COMMAND_WIDTH: usize = 90;
 
 #[derive(Args)]
@@ -38,12 +39,12 @@ pub struct NoChoice;
 
 pub struct Chosen {
     pub process: Process,
-    /// It was asked for by its PID, so a failure to trace it is the command's.
+    /// Whether it was asked for by its PID, so that a failure to trace it fails the command.
     pub is_required: bool,
 }
 
 impl Choice {
-    /// At least one.
+    /// Returns at least one process, or fails.
     pub fn processes(&self) -> Result<Vec<Chosen>> {
         target::require_own_proc()?;
         let mut required = Vec::new();

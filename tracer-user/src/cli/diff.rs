@@ -1,4 +1,4 @@
-//! `gputrace diff`.
+//! `gputrace diff`: compares two saved runs, or one run at two marks.
 
 use std::{
     borrow::Cow,
@@ -70,7 +70,8 @@ fn as_of<'a>(recording: &'a Recording, (path, mark): (&Path, Option<u32>)) -> Re
     recording.as_of_mark(mark).map(Cow::Owned).with_context(|| format!("cannot use {}", path.display()))
 }
 
-/// A mark has only the blocks that were live, so beside one, those that a reset had released would look like growth.
+/// Leaves out the blocks that a reset had released, if one side is a mark. A mark has only the live blocks, so those
+/// would look like growth.
 fn comparable(mut report: Report, has_mark: bool) -> Report {
     for leaks in report.suppressed.iter_mut().map(|rule| &mut rule.one_time).chain([&mut report.leaks]) {
         leaks.retain(|leak| !has_mark || leak.released_by.is_none());
@@ -78,7 +79,7 @@ fn comparable(mut report: Report, has_mark: bool) -> Report {
     report
 }
 
-/// A file whose own name ends like a mark is that file.
+/// Splits `CAPTURE@N` into the path and the mark. If a file has that whole name, it is taken as the file.
 fn split(argument: &Path) -> (&Path, Option<u32>) {
     let bytes = argument.as_os_str().as_bytes();
     let marked = memchr::memrchr(b'@', bytes).filter(|_| !argument.exists()).and_then(|at| {

@@ -1,4 +1,4 @@
-//! `gputrace doctor`.
+//! `gputrace doctor`: says what works on this machine, and what would be probed in a process.
 
 use std::{
     collections::BTreeSet,
@@ -19,7 +19,7 @@ use crate::{
     text::{self, printable},
 };
 
-/// Says all that it can, and then fails if tracing would.
+/// Prints every finding, and then fails if tracing would.
 pub fn doctor(pid: Option<u32>, host: bool, nvml_library: Option<PathBuf>) -> Result<()> {
     let process = pid.map(|pid| Process::open(Pid(pid))).transpose()?;
     let mut page = Page::default();

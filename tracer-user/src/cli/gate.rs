@@ -12,7 +12,7 @@ use crate::{
 };
 
 const LEAKED: u8 = 3;
-/// The sites of leaked handles that a verdict names.
+/// How many sites of leaked handles a verdict names.
 const NAMED_HANDLES: usize = 5;
 
 #[derive(Args)]
@@ -30,7 +30,7 @@ pub struct Gate {
 }
 
 impl Gate {
-    /// The status to exit with.
+    /// Returns the status to exit with, or fails if a leak can be neither shown nor ruled out.
     pub fn judge(&self, recording: &Recording, report: &Report) -> Result<u8> {
         if self.fail_on_leak.is_none() && self.fail_on_growth.is_none() {
             return Ok(0);
@@ -96,7 +96,8 @@ impl Gate {
     }
 }
 
-/// What the interpreter's shutdown freed counts only if it had been growing until then.
+/// Returns the bytes of a row that count as leaked. Tensors that the interpreter's shutdown freed count only if they
+/// had been growing until then.
 fn leaked_bytes(row: &Leak) -> u64 {
     match row.class {
         Class::Reachable | Class::Uncertain => 0,

@@ -43,7 +43,7 @@ pub struct Injection {
 }
 
 impl Inject {
-    /// `user` is the command's, if that is not gputrace's own.
+    /// Puts the helpers where the command can load them. `user` is the command's user, if that is not gputrace's own.
     pub fn prepare(&self, user: Option<&Invoker>) -> Result<Injection> {
         let mut injection = Injection { gpu_timing: self.gpu_timing, ..Injection::default() };
         if self.nvtx {
@@ -64,7 +64,7 @@ impl Inject {
 }
 
 impl Injection {
-    /// Returns whether the helper will be loaded. Another tool that was there first keeps its place.
+    /// Arranges for a helper to be loaded, unless another tool has its variable. Returns whether it will be.
     fn add(&mut self, helper: &Helper, user: Option<&Invoker>, otherwise: &str) -> Result<bool> {
         if let Some(rival) = helper.rival() {
             let (variable, rival) = (helper.variable, rival.display());

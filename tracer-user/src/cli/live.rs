@@ -1,4 +1,5 @@
-//! What `attach` and `run` have in common: the capture's name, and the words at the start and the end.
+//! What `attach` and `run` have in common: naming the capture, starting the session, and the messages at the start and
+//! the end.
 
 use std::{
     ffi::OsString,
@@ -43,7 +44,7 @@ pub fn start<T>(
 ) -> Result<(Session, Capture, T)> {
     let suppressions = trace.suppress.load()?;
     target::require_tracing_rights()?;
-    // A descriptor for each mapped file, and on perf links one for each probe.
+    // Tracing needs a descriptor for each mapped file, and on perf links one for each probe.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
@@ -96,7 +97,8 @@ fn capture_path(pattern: Option<&Path>, pid: Pid, rank: Option<u32>) -> PathBuf 
     OsString::from_vec(path).into()
 }
 
-/// Scripts wait for the line that begins "gputrace: tracing". `children` are those that have something to trace.
+/// Says that tracing has begun. Scripts wait for the line that begins "gputrace: tracing". `children` counts those that
+/// have something to trace.
 pub fn announce(processes: &[Process], children: usize, path: &Path, hint: &str) {
     for process in processes {
         if process.has_unprobed_cuda {

@@ -1,4 +1,4 @@
-//! The commands: what each prints, and how it exits.
+//! Runs the command that the user gave, and turns its result into an exit status.
 
 mod arguments;
 mod attach;
@@ -71,7 +71,7 @@ pub unsafe fn main() -> ExitCode {
     }))
 }
 
-/// A reader that has seen enough and closed its pipe is no failure.
+/// Treats a closed pipe as success, since it only means that the reader has seen enough.
 fn ignore_closed_pipe(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
@@ -80,7 +80,7 @@ struct Logger;
 
 impl log::Log for Logger {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
-        // aya tells of every relocation.
+        // aya logs every relocation, so only its warnings are shown.
         metadata.level() <= if metadata.target().starts_with("aya") { log::LevelFilter::Warn } else { log::max_level() }
     }
 

@@ -1,4 +1,4 @@
-//! Where a report or an export goes. It is streamed, since it can be larger than memory.
+//! Writes a report or an export to its destination. It is streamed, since it can be larger than memory.
 
 mod file;
 
@@ -24,13 +24,13 @@ pub fn refuse_terminal(format: Format, output: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The columns that a line of text may take in the file `output`, or on standard output for `-`.
+/// Returns the columns that a line of text may take in the file `output`, or on standard output for `-`.
 pub fn width(output: &Path) -> usize {
     if output == Path::new("-") { table::width_of(io::stdout()) } else { table::FILE_WIDTH }
 }
 
-/// Has `write` fill the file `output`, or standard output for `-`. A failure costs no file that was there, and a
-/// reader that closes its pipe is no failure.
+/// Calls `write` to fill the file `output`, or standard output for `-`. A failure leaves an existing file as it was,
+/// and a reader that closes its pipe is no failure.
 pub fn deliver(
     output: &Path,
     captures: &[impl AsRef<Path>],
@@ -67,7 +67,8 @@ pub fn deliver(
     }
 }
 
-/// Opened by the first write. It keeps its first failure, which a format's own error type might disguise.
+/// The destination, which the first write opens. It keeps its first failure, which a format's own error type might
+/// disguise.
 struct Sink<'a> {
     path: Option<&'a Path>,
     file: Option<OutputFile>,

@@ -17,7 +17,7 @@ use crate::{
 /// The status when gputrace itself fails.
 pub const FAILED: u8 = 125;
 
-/// Returns the status to exit with.
+/// Runs and traces the command, and returns the status to exit with.
 pub fn run(one_thread: OneThread, trace: &Trace, inject: &Inject, command: &[OsString]) -> Result<u8> {
     let (program, arguments) = command.split_first().context("give a command after --")?;
     let user = Invoker::from_sudo();
@@ -46,7 +46,7 @@ pub fn run(one_thread: OneThread, trace: &Trace, inject: &Inject, command: &[OsS
         match Process::open(child.pid()).and_then(|process| session.attach(process, hold.is_some())) {
             Ok(process) => Ok((process, hold)),
             Err(error) => {
-                // It has done nothing yet, and the user asked for a traced run.
+                // The command has done nothing yet, and the user asked for a traced run, so it is killed.
                 hold.into_iter().for_each(|hold| hold.kill());
                 Err(error)
             }

@@ -1,4 +1,4 @@
-//! `gputrace selftest`.
+//! `gputrace selftest`: takes its options, and prints the table of checks.
 
 use std::{
     io::{self, IsTerminal, Write},

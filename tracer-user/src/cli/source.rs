@@ -1,4 +1,4 @@
-//! The captures that a command reads, and the filters on them.
+//! The options that say what a command reads: the captures, the filters on them, and the suppressions.
 
 use std::{path::PathBuf, time::Duration};
 

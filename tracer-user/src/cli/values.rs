@@ -1,4 +1,4 @@
-//! The value of `--keep-calls`.
+//! Parses the values of options as people type them. Each error says what to give instead.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use crate::{model::MAX_KEPT_CALLS, text};
 
 const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=1 << 30;
 
-/// A number alone is seconds.
+/// Parses a length of time. A number alone is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
     let parsed = match text.parse::<f64>() {
@@ -49,7 +49,7 @@ pub fn calls(value: &str) -> Result<u64, String> {
     let number = match value.as_str() {
         "all" => Some(MAX_KEPT_CALLS),
         "none" => Some(0),
-        // Only in threes, since elsewhere a comma is a decimal point.
+        // A comma must be followed by three digits, since in some languages it is a decimal point.
         _ if value.split(',').skip(1).any(|group| group.len() != 3) || value.ends_with('b') => None,
         _ => parse_size::parse_size(value.replace(',', "")).ok(),
     };

@@ -1,4 +1,4 @@
-//! `gputrace view`.
+//! `gputrace view`: opens saved runs in the terminal UI.
 
 use std::io::{self, IsTerminal};
 

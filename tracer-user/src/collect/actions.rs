@@ -1,4 +1,4 @@
-//! Reads what a call asks for out of its slots.
+//! Decodes what a call asks for. A probe saves each argument that it reads in a numbered slot of the call's record.
 
 use gputrace_ebpf::{
     plan::{UNIFIED, slot},
@@ -20,17 +20,17 @@ impl Slots<'_> {
         self.call.value(slot)
     }
 
-    /// `None` if the function has the argument and it could not be read.
+    /// Reads a slot, or returns `absent` if the function has no such argument. `None` means that it could not be read.
     pub(super) fn get_or(self, slot: u8, absent: u64) -> Option<u64> {
         if self.row.fetches(slot) { self.get(slot) } else { Some(absent) }
     }
 
-    /// Only a call that fails can ask for more than fits in 64 bits.
+    /// Multiplies a width by the call's height and depth. Only a call that fails can ask for more than fits in 64 bits.
     pub(super) fn volume(self, width: Option<u64>) -> Option<u64> {
         width?.checked_mul(self.get_or(slot::HEIGHT, 1)?)?.checked_mul(self.get_or(slot::DEPTH, 1)?)
     }
 
-    /// Everything but copies and kernels, which need more than the one record.
+    /// Decodes any call but those on copies and kernels, which need more than the one record.
     #[inline(always)]
     pub fn action(self) -> Option<Action<'static>> {
         let handle = self.get(slot::HANDLE);
@@ -48,18 +48,11 @@ impl Slots<'_> {
                 let element_bytes = self.element_bytes();
                 let bytes = self.elements().zip(element_bytes).and_then(|(count, size)| count.checked_mul(size.into()));
                 let block = handle.map(BlockId::Array);
-                Action::Alloc(Alloc {
-                    block,
-                    space: Space::Device,
-                    bytes,
-                    pooled: false,
-                    element_bytes,
-                    home: Home::Current,
-                })
+                let (space, home) = (Space::Device, Home::Current);
+                Action::Alloc(Alloc { block, space, bytes, pooled: false, element_bytes, home })
             }
             Kind::AllocCounted => Action::Alloc(self.counted_alloc()),
             Kind::Memory(kind) => self.memory(kind)?,
-            Kind::OpenClKernel(_) => return None,
             Kind::Free => Action::Free(BlockId::Address(handle.filter(|address| *address != 0)?)),
             Kind::FreeArray => Action::Free(BlockId::Array(handle.filter(|array| *array != 0)?)),
             Kind::Fill(unit) => Action::Fill {
@@ -85,7 +78,6 @@ impl Slots<'_> {
             }
             Kind::HostCopy => Action::Fill { bytes: self.get(slot::WIDTH) },
             Kind::Map => Action::Map(self.remap()),
-            Kind::Region(_) => return None,
             Kind::Tensor | Kind::TensorFailure => Action::Tensor(self.tensor()?),
             Kind::Graph(op @ (GraphOp::RecordEvent | GraphOp::WaitEvent)) => {
                 let external = self.get(slot::EVENT_FLAGS).is_some_and(|flags| flags & 1 != 0);
@@ -94,6 +86,7 @@ impl Slots<'_> {
             Kind::Graph(op) => {
                 Action::Graph(GraphCall { op, handle, source: self.get(slot::SOURCE_GRAPH), external: false })
             }
+            Kind::OpenClKernel(_) | Kind::Region(_) => return None,
             Kind::LoadImage | Kind::Find(_) | Kind::Handle(..) | Kind::Poll | Kind::Node(..) => return None,
             Kind::Plain | Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register => return None,
         })
@@ -122,11 +115,11 @@ impl Slots<'_> {
         Remap { from, to: (value(slot::HANDLE), pages(slot::WIDTH)), what }
     }
 
-    /// `None` for a compressed, packed or planar format.
+    /// Returns the size of an array's element, or `None` for a compressed, packed or planar format.
     fn element_bytes(self) -> Option<u8> {
         let (format, channels) = (self.get(slot::FORMAT)?, self.get(slot::CHANNELS)?);
         let bytes = if self.row.fetches(slot::CHANNEL_KIND) {
-            // Signed, unsigned and float, then the normalised kinds.
+            // These kinds are signed, unsigned and float, and then the normalised ones.
             self.get(slot::CHANNEL_KIND).filter(|kind| matches!(kind, 0..=2 | 5..=16))?;
             [format, format >> 32, channels, channels >> 32].iter().map(|bits| bits & 0xffff_ffff).sum::<u64>() / 8
         } else {
@@ -142,13 +135,13 @@ impl Slots<'_> {
         bytes.try_into().ok()
     }
 
-    /// Over all mipmap levels. CUDA does not say how much padding it adds.
+    /// Counts an array's elements over all mipmap levels. CUDA does not say how much padding it adds.
     fn elements(self) -> Option<u64> {
         const LAYERED_OR_CUBEMAP: u64 = 0x01 | 0x04;
         const SPARSE_OR_DEFERRED: u64 = 0x40 | 0x80;
         let flags = self.get_or(slot::ARRAY_FLAGS, 0)?;
         if flags & SPARSE_OR_DEFERRED != 0 {
-            // No memory comes with it.
+            // Such an array is created without memory.
             return Some(0);
         }
         let [width, height, depth] = [slot::WIDTH, slot::HEIGHT, slot::DEPTH].map(|slot| self.get_or(slot, 0));
@@ -164,7 +157,7 @@ impl Slots<'_> {
     }
 
     pub fn copy(self, route: Route) -> Copy {
-        // The array at an end, if it is one.
+        // Finds the array at one end of the copy, if that end is an array.
         let array = |array_slot, pointer_slot| match route {
             Route::Operands => self.get(pointer_slot).filter(|_| self.get(array_slot) == Some(2)),
             Route::MemoryTypes => None,

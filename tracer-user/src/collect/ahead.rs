@@ -1,5 +1,6 @@
-//! The libraries that a process is likely to load. A probe on a file takes effect when the file is mapped, so these are
-//! traced from their first call.
+//! Finds the libraries that a process is likely to load. A probe on a file takes effect when the file is mapped, so
+//! these can be traced from their first call. See `uprobe_mmap` in
+//! <https://github.com/torvalds/linux/blob/v6.12/kernel/events/uprobes.c>.
 
 use std::{path::Path, sync::Arc};
 
@@ -10,10 +11,10 @@ use crate::{
     target::{Process, helpers, python, search},
 };
 
-/// Files of a Python environment that are probed ahead. An environment has a handful.
+/// The most files of a Python environment that are probed ahead. An environment has a handful.
 const MAX_FILES: usize = 24;
 
-/// Those of them that it has not mapped yet.
+/// Opens the libraries that the process is likely to load and has not mapped yet.
 pub fn expected(process: &Process, space: &AddressSpace, files: &mut ElfCache) -> Vec<Arc<Elf>> {
     let Some(executable) = process.executable() else { return Vec::new() };
     let elves = || space.modules().map(|module| &*module.elf);

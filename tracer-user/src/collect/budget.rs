@@ -1,4 +1,5 @@
-//! `--max-overhead`: watches what tracing costs each thread, and sheds optional work when one pays too much.
+//! Enforces `--max-overhead`: estimates what tracing costs each thread, and gives up optional work when one pays too
+//! much.
 
 use std::thread::JoinHandle;
 
@@ -13,7 +14,8 @@ use super::{
 };
 use crate::probes::{Optional, ProbeCost};
 
-/// Over less time than this, a moment's burst would look like a habit.
+/// The shortest window over which overhead is measured. In a shorter one, a single burst of calls would exceed the
+/// limit.
 const MIN_WINDOW_NS: u64 = 400_000_000;
 
 pub struct Budget {
@@ -24,7 +26,8 @@ pub struct Budget {
     /// For each thread, whether it is polling, and the nanoseconds that its repeated polls have cost in this window.
     polls: FxHashMap<u32, (bool, u64)>,
     since_ns: u64,
-    /// It detaches what was shed last. Until that is done, its traps say nothing about what is left.
+    /// The thread that detaches the probes that were shed last. Until it is done, they still cost time, so nothing more
+    /// is shed.
     detaching: Option<JoinHandle<()>>,
     has_run_out: bool,
 }
@@ -35,7 +38,7 @@ impl Budget {
         Self { percent, cost, before, polls, since_ns: now_ns(), detaching: None, has_run_out: false }
     }
 
-    /// Takes every call that is recorded.
+    /// Takes every call that is recorded, to find the polls that do not count.
     pub(super) fn see(&mut self, thread: u32, outcome: Outcome, is_stepped: bool) {
         let (is_polling, waiting_ns) = self.polls.entry(thread).or_default();
         if outcome.repeats_poll(is_polling) {
@@ -71,12 +74,12 @@ impl Budget {
         sink(Event::Shed(Shed { what, at_ns, overhead_percent }));
     }
 
-    /// The busiest thread's share of the time since the last call, in percent.
+    /// Ends the window, and returns the percentage of it that the busiest thread spent on probes.
     fn close_window(&mut self, totals: FxHashMap<u32, Spent>, now_ns: u64) -> f64 {
         let since_before = |(thread, total): (&u32, &Spent)| {
             let (total, before) =
                 (cost_ns(self.cost, total), self.before.get(thread).map_or(0, |it| cost_ns(self.cost, it)));
-            // If it has shrunk, a new thread has the id of an old one.
+            // If the total has shrunk, a new thread has the id of an old one.
             total.checked_sub(before).unwrap_or(total).saturating_sub(self.polls.get(thread).map_or(0, |it| it.1))
         };
         let busiest_ns = totals.iter().map(since_before).max().unwrap_or(0);

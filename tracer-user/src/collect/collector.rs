@@ -1,4 +1,4 @@
-//! The front of this stage, which hands each record and each periodic job to the part that deals with it.
+//! The [`Collector`] hands each record and each periodic job to the part that deals with it.
 //!
 //! - [`Roster`] holds the traced processes, and attaches and detaches their probes.
 //! - [`Children`] follows forks, execs and exits, and has the roster attach to new processes.
@@ -37,19 +37,14 @@ pub struct Collector {
     children: Children,
     decoder: Decoder,
     losses: Losses,
-    /// With `--max-overhead`.
+    /// The limit of `--max-overhead`, if that was given.
     pub budget: Option<Budget>,
 }
 
 impl Collector {
     pub fn new(tracer: Tracer) -> Result<Self> {
-        Ok(Self {
-            roster: Roster::new(tracer),
-            children: Children::default(),
-            decoder: Decoder::new()?,
-            losses: Losses::default(),
-            budget: None,
-        })
+        let (children, losses, budget) = Default::default();
+        Ok(Self { roster: Roster::new(tracer), children, decoder: Decoder::new()?, losses, budget })
     }
 
     /// Starts tracing a process. `held` says that none of its code has run yet.
@@ -63,6 +58,7 @@ impl Collector {
         self.children.attach_descendants(&mut self.roster, sink);
     }
 
+    /// Turns the records of a batch into events, and acts on the forks, execs and exits among them.
     pub fn batch(&mut self, batch: &Batch, sink: &mut impl Sink) {
         let Self { roster, children, decoder, budget, .. } = self;
         for record @ Record { bytes, call, .. } in batch.records() {
@@ -80,17 +76,17 @@ impl Collector {
         roster.tidy(batch.complete_to_ns);
     }
 
-    /// The processes that the model knows.
+    /// Lists the processes that the model has been told of.
     pub fn processes(&self) -> impl Iterator<Item = (ProcessId, &Arc<Process>)> {
         self.roster.tracees.iter().filter(|tracee| tracee.introduced).map(|tracee| (tracee.id, &tracee.process))
     }
 
-    /// The processes that still run, and that were chosen or have something to trace.
+    /// Lists the processes that still run, and that were chosen or have something to trace.
     pub fn busy(&self) -> impl Iterator<Item = Pid> {
         self.roster.busy()
     }
 
-    /// The workers that have been listed since the last call, with their rows.
+    /// Takes the workers that have been listed since the last call, each with the id of its row.
     pub(crate) fn new_workers(&mut self) -> impl Iterator<Item = (ProcessId, Arc<Process>)> {
         self.children.workers.unsampled.drain(..)
     }
@@ -107,7 +103,8 @@ impl Collector {
         self.roster.tracer.maps.is_moving_a_block(process)
     }
 
-    /// Passes on what does not come through the ring buffer: losses, and names.
+    /// Reports what does not come through the ring buffer: lost calls, open calls and names. It also enforces the
+    /// budget.
     pub fn poll(&mut self, sink: &mut impl Sink) {
         let Self { roster, children, decoder, losses, budget } = self;
         let began_ns = now_ns();
@@ -130,17 +127,17 @@ impl Collector {
         roster.polled_ns = began_ns;
     }
 
-    /// Returns how many names are still being looked up after `timeout`.
+    /// Passes on names as they are found. Returns how many are still being looked up after `timeout`.
     pub fn await_names(&mut self, timeout: Duration, sink: &mut impl Sink) -> usize {
         self.decoder.await_names(timeout, sink)
     }
 
-    /// Records no new call of the given process, or of any.
+    /// Stops recording new calls of the given process, or of all.
     pub fn stop(&mut self, only: Option<ProcessId>) {
         self.roster.stop(only);
     }
 
-    /// Returns the probes, to be detached when there is time.
+    /// Sends the last events. Returns the probes, which the caller detaches when there is time.
     pub fn finish(mut self, sink: &mut impl Sink) -> Links {
         self.children.finish(&mut self.roster, sink);
         self.missing_regions().for_each(|name| super::regions::note_missing(name, sink));

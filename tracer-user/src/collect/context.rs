@@ -1,4 +1,4 @@
-//! What unwinding a stack or naming a kernel needs at hand.
+//! Bundles what is needed to unwind a stack or to name a kernel.
 
 use super::{Sink, tracee::Tracee};
 use crate::{

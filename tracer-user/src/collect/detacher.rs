@@ -1,7 +1,8 @@
 //! Detaches probes during a run, and remembers when.
 //!
 //! Detaching a probe also clears its breakpoint from any child that has inherited it and has no probes yet. That child
-//! can then make the call and leave no sign of it.
+//! can then make the call and leave no sign of it. See `register_for_each_vma` in
+//! <https://github.com/torvalds/linux/blob/v6.12/kernel/events/uprobes.c>.
 
 use std::{
     sync::{
@@ -17,7 +18,7 @@ use crate::probes::Links;
 /// When probes were last detached.
 static DONE_NS: AtomicU64 = AtomicU64::new(0);
 
-/// For probes that must be gone before anything else is done.
+/// Detaches on this thread, for probes that must be gone before anything else is done.
 pub fn detach_now(links: Links) {
     if !links.is_empty() {
         drop(links);
@@ -31,7 +32,7 @@ fn note_done() {
 
 #[derive(Default)]
 pub struct Detacher {
-    /// Each thread holds a copy until it is done.
+    /// Each detaching thread holds a clone of this until it is done.
     at_work: Arc<()>,
 }
 
@@ -44,7 +45,7 @@ impl Detacher {
         self.is_idle() && DONE_NS.load(Relaxed) < time_ns
     }
 
-    /// On a thread, since the kernel takes tens of milliseconds over it.
+    /// Detaches on a new thread, since the kernel takes tens of milliseconds over it.
     pub fn detach(&mut self, links: Links) -> Option<JoinHandle<()>> {
         if links.is_empty() { None } else { self.start(move || drop(links)) }
     }

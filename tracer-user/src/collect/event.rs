@@ -1,4 +1,4 @@
-//! What happened, typed. Times are nanoseconds on `CLOCK_MONOTONIC`.
+//! The typed events that the collector hands to the model. Times are nanoseconds on `CLOCK_MONOTONIC`.
 
 mod memory;
 pub(super) mod process;
@@ -20,7 +20,7 @@ use crate::{
     target::ProcessId,
 };
 
-/// How the stand-in name of a kernel begins.
+/// The start of the placeholder name of a kernel whose real name is unknown.
 pub const UNNAMED_KERNEL: &str = "[unnamed kernel";
 
 /// A thread id in the initial PID namespace.
@@ -30,10 +30,10 @@ pub struct ThreadId(pub u32);
 #[derive(Debug)]
 pub enum Event<'a> {
     Call(Call<'a>),
-    /// Comes before the call's own event.
+    /// What a call does to a handle. It comes before the call's own event.
     Handle(HandleCall),
     Task(TaskEvent<'a>),
-    /// Replaces the earlier list. `None` says that the process has exited.
+    /// The process's in-flight calls, which replace the earlier list. `None` says that it has exited.
     InFlight(ProcessId, Option<Vec<Flight>>),
     /// Calls that found no room in the buffer since the last such event.
     Lost {
@@ -42,11 +42,11 @@ pub enum Event<'a> {
         nested: bool,
         calls: LostCalls,
     },
-    /// Comes before any call that refers to it.
+    /// Defines a stack, before any call refers to it.
     Stack(StackId, Stack),
-    /// Comes before any stack that refers to it, and again once its names are known.
+    /// Defines a location before any stack refers to it, and again once its names are known.
     Location(LocationId, Location),
-    /// Likewise: first under a stand-in name, and again if its real one is found.
+    /// Names a kernel: first with a placeholder, and again if its real name is found.
     Kernel(KernelId, String),
     KernelCode(KernelId, Code),
     /// Where a kernel that had no name was first launched.
@@ -57,9 +57,9 @@ pub enum Event<'a> {
         until_ns: u64,
     },
     ThreadExit(ProcessId, ThreadId),
-    /// Comes after the process's calls, but perhaps for those that its other threads were killed in.
+    /// The process has exited. Its calls have come before, except perhaps those that its other threads were killed in.
     Exit(ProcessId),
-    /// Comes before any other event of the process, and again when its description changes.
+    /// Describes a process before any other event of it, and again when the description changes.
     Process(ProcessId, Process),
     Exec(ProcessId),
     Shed(process::Shed),
@@ -74,9 +74,9 @@ pub struct Call<'a> {
     pub row: &'static Row,
     pub start_ns: u64,
     pub outcome: Outcome,
-    /// Made inside another traced call.
+    /// Whether it was made inside another traced call.
     pub nested: bool,
-    /// Its probe sits on an instruction that the kernel single-steps.
+    /// Whether its probe sits on an instruction that the kernel single-steps.
     pub stepped: bool,
     pub stack: Option<StackId>,
     pub action: Action<'a>,
@@ -94,7 +94,7 @@ pub struct HandleCall {
     pub nested: bool,
     pub stack: Option<StackId>,
     pub handle: u64,
-    /// Of a module or a library: the same number for those that are loaded from one image.
+    /// For a module or a library, a number that is the same for all that are loaded from one image.
     pub image: Option<u64>,
 }
 
@@ -122,7 +122,7 @@ pub struct GraphCall {
     pub handle: Option<u64>,
     /// The graph that it reads.
     pub source: Option<u64>,
-    /// Its event is recorded or awaited as a node, and ties no stream to a capture.
+    /// Whether its event is recorded or awaited as a graph node, which ties no stream to a capture.
     pub external: bool,
 }
 
@@ -141,7 +141,7 @@ pub struct NodeCall {
 pub enum NodeWork {
     Kernel(KernelId, Option<Shape>),
     Copy(Copy),
-    /// With its bytes.
+    /// A memset of this many bytes.
     Memset(Option<u64>),
     /// It runs a copy of another graph, or that graph itself if it was moved into the node.
     Child {
@@ -179,7 +179,7 @@ impl Outcome {
     }
 }
 
-/// What a call asks for. It happens only if the call succeeds. `None` is what could not be read.
+/// What a call asks for, which happens only if the call succeeds. A member is `None` if it could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action<'a> {
     None,
@@ -199,8 +199,9 @@ pub enum Action<'a> {
         kernel: KernelId,
         shape: Option<Shape>,
     },
-    /// `malloc` and its kin have only `allocated`, `free` only `freed`, and `realloc` both. Null is 0. `by` tells one
-    /// `free` from another that it wraps.
+    /// A call of the heap allocator. `malloc` and the like have only `allocated`, `free` has only `freed`, and
+    /// `realloc` has both. A null pointer is 0. `by` is the caller's address, which tells a `free` from another that it
+    /// wraps.
     Heap {
         freed: u64,
         by: u64,
@@ -226,7 +227,7 @@ pub enum Action<'a> {
     SetContext(u64),
     PushContext(u64),
     PopContext,
-    /// Of the given device, or else the thread's.
+    /// A reset of the given device, or else of the thread's current one.
     Reset(Option<u32>),
 }
 
@@ -235,7 +236,7 @@ pub enum Action<'a> {
 pub struct Remap {
     /// The address and length of what is unmapped.
     pub from: (u64, u64),
-    /// Of what is mapped. It replaces whatever was there.
+    /// The address and length of what is mapped. It replaces whatever was there.
     pub to: (u64, u64),
     pub what: Mapped,
 }
@@ -246,7 +247,7 @@ pub enum Mapped {
     Memory,
     /// Memory that the heap allocator asked for.
     Arena,
-    /// The same as what lay at this address.
+    /// Memory that `mremap` moved here from this address.
     Moved(u64),
     /// Anonymous address space that cannot be used as it is.
     Reserved,
@@ -254,7 +255,7 @@ pub enum Mapped {
     Other,
 }
 
-/// Array handles are opaque, so one may equal an address.
+/// Identifies an allocation. The kinds are kept apart because an opaque handle may equal an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum BlockId {
     Address(u64),
@@ -268,7 +269,7 @@ pub struct Alloc {
     pub block: Option<BlockId>,
     pub space: Space,
     pub bytes: Option<u64>,
-    /// From a stream-ordered pool.
+    /// Whether it comes from a stream-ordered pool.
     pub pooled: bool,
     /// For an array, the size of one element.
     pub element_bytes: Option<u8>,
@@ -288,6 +289,7 @@ pub struct Copy {
     pub synchronous: bool,
 }
 
+/// The direction of a copy as the call states it, or else what is known of the memory at each end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ends {
     Stated(Direction),
@@ -310,13 +312,14 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Stands for OpenCL's local memory, which is set apart from the launch.
+    /// Stands for the size of OpenCL's local memory, which a launch does not state.
     pub const UNKNOWN_BYTES: u64 = u64::MAX;
 }
 
+/// A sentence for the report, about something that limits what it shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub text: String,
-    /// Calls were, or may have been, missed.
+    /// Whether calls were, or may have been, missed.
     pub missed_calls: bool,
 }

@@ -1,4 +1,8 @@
-//! Looks for the calls that have not returned.
+//! Finds the in-flight calls: those that have been entered and have not returned, as when a thread hangs in a
+//! synchronization.
+//!
+//! The BPF programs keep each thread's open call in a map. A call from before the attach is found by unwinding the
+//! thread from outside.
 
 mod walk;
 
@@ -24,11 +28,11 @@ use crate::{
     target::{Memory, ProcessId, Sampler, ThreadRegisters},
 };
 
-/// A younger call is not waiting for anything yet.
+/// A call is reported once it is this old.
 const MIN_AGE_NS: u64 = 10_000_000;
-/// Threads of a process that are looked at when it is attached.
+/// The most threads of a process that are searched for calls from before the attach.
 const MAX_THREADS: usize = 1024;
-/// How long the first poll waits for the threads that run to be sampled. Late ones are picked up by another.
+/// How long the first poll waits for samples of the running threads. A later poll picks up those that come late.
 const SAMPLE_TIMEOUT: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
@@ -36,7 +40,7 @@ pub struct InFlightCalls(FxHashMap<ProcessId, Threads>);
 
 #[derive(Default)]
 struct Threads {
-    /// Those that the programs know, each with the start and the stack of the call in which it was last seen.
+    /// The threads that the BPF programs know, each with the start and the stack of the call in which it was last seen.
     known: FxHashMap<u32, (u64, Option<StackId>)>,
     early: Vec<EarlyCall>,
     /// Threads that were running at the attach, and have not been sampled yet.
@@ -59,7 +63,7 @@ impl InFlightCalls {
         self.0.entry(process).or_default().known.insert(thread, (0, None));
     }
 
-    /// Tells of a process's open calls.
+    /// Reports the in-flight calls of one process.
     pub fn poll(&mut self, stacks: &mut Stacks, context: Context<impl Sink>) {
         let tracee = &context.tracee;
         if tracee.is_retired && !self.0.contains_key(&tracee.id) {
@@ -100,7 +104,8 @@ impl InFlightCalls {
 }
 
 impl Threads {
-    /// Looks for threads inside a call that began before the probes. Only a return probe tells it from a later one.
+    /// Looks for threads inside a call that began before the probes. Without return probes, such a call cannot be told
+    /// from a later one.
     fn search(&mut self, inspector: &mut Inspector<impl Sink>) {
         let description = &inspector.context.tracee.description;
         if description.from_start || description.entry_only || description.libraries.is_empty() {
@@ -141,7 +146,7 @@ impl<S: Sink> Inspector<'_, S> {
         if watch.start_ns == 0 || seen_ns.saturating_sub(watch.start_ns) < MIN_AGE_NS {
             return None;
         }
-        // After a `longjmp` the call stays on the books, but the kernel's trampoline is soon gone from its frame.
+        // After a `longjmp` the call stays in the map, but the kernel's return trampoline is soon gone from its frame.
         self.memory.word(watch.sp).filter(|address| is_trampoline(*address))?;
         let running = self.context.tracee.process.is_running(watch.visible_id);
         let recorded = (last.0 == watch.start_ns).then_some(last.1).flatten().or(self.stacks.recorded(watch.stack));
@@ -149,10 +154,8 @@ impl<S: Sink> Inspector<'_, S> {
         let walked = caller.map(|pc| self.walk(Registers { pc: pc - 1, sp: watch.sp + 8, bp: watch.bp }, &[], false));
         // What was read is of this call only if it is still open.
         self.context.tracer.maps.threads.watch(thread).filter(|again| again == watch)?;
-        *last = (
-            watch.start_ns,
-            recorded.or_else(|| walked.map(|(frames, end)| self.stacks.of_frames(&frames, end, &mut self.context))),
-        );
+        let walked = walked.map(|(frames, end)| self.stacks.of_frames(&frames, end, &mut self.context));
+        *last = (watch.start_ns, recorded.or(walked));
         let (thread, row) = (ThreadId(thread), api::row(watch.row)?);
         Some(Flight { thread, row, start_ns: watch.start_ns, seen_ns, before_attach: None, running, stack: last.1 })
     }
@@ -183,17 +186,18 @@ impl<S: Sink> Inspector<'_, S> {
         if registers.is_some() || early.sampler.is_none() {
             early.sampler = Sampler::start(thread).filter(|_| early.flight.running == Some(true));
         }
-        // A return address can lie untouched after its call has returned, but not below the stack pointer and in use.
+        // A return address can stay on the stack after its call has returned. The stack pointer is then above it, which
+        // a sample shows.
         registers.is_none_or(|registers| registers.sp < early.caller.sp)
     }
 
-    /// The outermost CUDA function on a thread's stack, and the frames of its callers.
+    /// Finds the outermost CUDA function on a thread's stack. Returns it with the frames of its callers.
     fn call_around(&mut self, registers: &ThreadRegisters) -> Option<(&'static Row, Vec<Registers>, End)> {
         let top = Registers { pc: registers.pc, sp: registers.sp, bp: registers.bp.unwrap_or(0) };
         let (mut frames, end) = self.walk(top, &registers.stack, registers.bp.is_none());
         let (at, row) = frames.iter().enumerate().rev().find_map(|(at, frame)| Some((at, self.row_at(frame.pc)?)))?;
         let callers = frames.split_off(at + 1);
-        // Past the kernel's trampoline, the call was entered after the attach.
+        // If the call returns to the kernel's trampoline, it was entered after the attach.
         callers.first().filter(|caller| !is_trampoline(caller.pc + 1))?;
         Some((row, callers, end))
     }

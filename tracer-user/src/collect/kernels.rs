@@ -26,7 +26,7 @@ use crate::{
 
 /// The longest name that is read from the target's memory.
 const MAX_NAME_BYTES: usize = 64 << 10;
-/// Modules of one process whose image is remembered. Past this, those loaded so far are forgotten.
+/// The most modules of one process whose image is remembered. Past this, those loaded so far are forgotten.
 const MAX_MODULES: usize = 100_000;
 
 /// Tells images apart: kernels of one name in different ones can use different resources.
@@ -53,23 +53,25 @@ impl ImageKey {
 pub struct Kernels {
     count: u32,
     by_symbol: FxHashMap<(Vec<u8>, Option<ImageKey>), KernelId>,
-    /// Those known only by where their host stub lies in a file. They outlast the unloading of other libraries.
+    /// The kernels that are known only by where their host stub lies in a file. They outlast the unloading of other
+    /// libraries.
     by_stub: FxHashMap<(ProcessId, FileId, u64), KernelId>,
     /// Names that were sent ahead of their call, by thread.
     sent: FxHashMap<u32, Vec<u8>>,
-    /// Those that may stay without a name, and have no stack yet.
+    /// The kernels that may stay without a name, and whose first launch has no stack yet.
     stackless: FxHashSet<KernelId>,
 }
 
 impl Kernels {
     pub fn name_sent(&mut self, bytes: &[u8]) {
         let name: Name = record::read(bytes);
-        // One that fills the record may have been cut.
+        // A name that fills the record may have been truncated.
         if let Ok(length @ 1..NAME_BYTES) = usize::try_from(name.length) {
             self.sent.insert(name.header.thread, name.text[..length - 1].to_vec());
         }
     }
 
+    /// Takes a call that loads a module or a library, and remembers its image.
     pub fn load(&mut self, tracee: &mut Tracee, call: &record::Call) {
         let path = self.sent.remove(&call.header.thread);
         let Some(module) = call.value(slot::HANDLE) else { return };
@@ -92,6 +94,7 @@ impl Kernels {
         };
     }
 
+    /// Takes a call that ties a handle to a name or to another handle.
     pub fn bind(&mut self, tracee: &mut Tracee, kind: Kind, call: &record::Call) {
         let sent = self.sent.remove(&call.header.thread);
         let (Some(handle), Some(named_by)) = (call.value(slot::HANDLE), call.value(slot::NAMED_BY)) else { return };
@@ -205,7 +208,8 @@ impl Kernels {
     }
 }
 
-/// From the file if it is there, which works after the process has exited.
+/// Reads a kernel's name from the file that holds it, which works after the process has exited, or else from the
+/// process.
 fn read_name(tracee: &Tracee, address: u64) -> Option<Vec<u8>> {
     let in_file = tracee.space.string_at(address).filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len()));
     in_file.map(<[u8]>::to_vec).or_else(|| tracee.process.memory()?.string(address, MAX_NAME_BYTES))

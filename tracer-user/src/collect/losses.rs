@@ -1,4 +1,4 @@
-//! Reads the kernel's running totals of what it could not send, and reports what is new.
+//! Reads the BPF programs' running totals of what the ring buffer had no room for, and reports what is new.
 
 use gputrace_ebpf::control::{Counter, LostCalls, LostKey};
 use rustc_hash::FxHashMap;
@@ -17,7 +17,8 @@ pub struct Losses {
 }
 
 impl Losses {
-    /// Returns whether notices were lost, so that mappings may have changed unseen.
+    /// Reports new losses. Returns whether they include records of loads, forks or execs, so that mappings may have
+    /// changed unseen.
     pub fn poll(&mut self, tracer: &Tracer, sink: &mut impl Sink) -> bool {
         let (maps, skipped_runs) = (&tracer.maps, tracer.programs.skipped_runs());
         if std::mem::replace(&mut self.skipped_runs, skipped_runs) != skipped_runs {

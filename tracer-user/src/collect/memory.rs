@@ -1,4 +1,4 @@
-//! Reads the calls on pools, virtual memory and counted handles out of their slots.
+//! Decodes the calls on pools, virtual memory and reference-counted allocations.
 
 use gputrace_ebpf::plan::slot;
 
@@ -8,12 +8,12 @@ use super::{
 };
 use crate::probes::api::{Layer, MemoryKind, Space, slots};
 
-/// `CU_MEMPOOL_ATTR_RELEASE_THRESHOLD`, and the runtime's name for it.
+/// The value of `CU_MEMPOOL_ATTR_RELEASE_THRESHOLD`, and of the runtime's name for it.
 const RELEASE_THRESHOLD: u64 = 4;
 const CL_MEM_ALLOC_HOST_PTR: u64 = 1 << 4;
 
 impl Slots<'_> {
-    /// By a `CUmemLocation`. A function that has none names a device.
+    /// Decodes the call's `CUmemLocation`. A function that takes none names a device.
     fn location(self) -> MemoryLocation {
         const MANAGED: u64 = 2;
         let (device, kind) = (self.get(slots::LOCATION_ID).map(|id| id as u32), self.get(slots::ALLOCATION_TYPE));
@@ -26,7 +26,7 @@ impl Slots<'_> {
         (if kind == Some(MANAGED) { Space::Managed } else { space }, device)
     }
 
-    /// Of a function that allocates by address.
+    /// Finds where the allocation of a function that returns an address goes.
     pub(super) fn home(self) -> Home {
         match self.get(slots::POOL) {
             Some(pool) => Home::Pool(pool),

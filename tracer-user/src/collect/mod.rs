@@ -1,4 +1,4 @@
-//! Drains the ring buffer into typed events.
+//! Reads the BPF ring buffer, keeps the traced processes' probes up to date, and turns the records into typed events.
 
 mod actions;
 pub mod ahead;
@@ -30,7 +30,7 @@ pub use self::{
 };
 pub use crate::target::clock::now_ns;
 
-/// Takes the events. They borrow from the collector, so that none needs an allocation.
+/// Receives the events. They borrow from the collector, so that none needs an allocation.
 pub trait Sink: FnMut(event::Event) {}
 
 impl<F: FnMut(event::Event)> Sink for F {}

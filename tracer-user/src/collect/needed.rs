@@ -1,4 +1,5 @@
-//! The libraries that the dynamic loader maps before a program starts, found from the files alone.
+//! Finds the libraries that the dynamic loader maps before a program starts, by following `DT_NEEDED` through the
+//! files.
 
 use std::{path::Path, sync::Arc};
 

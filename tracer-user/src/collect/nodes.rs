@@ -9,7 +9,7 @@ use super::{
 use crate::probes::api::{GraphOp, NodeParams, slots};
 
 impl Slots<'_> {
-    /// `identify` gives the kernel behind a handle, or `None` if kernels are not traced.
+    /// Decodes a call on a node. `identify` gives the kernel behind a handle, or `None` if kernels are not traced.
     pub(super) fn node(
         self,
         op: GraphOp,
@@ -31,12 +31,8 @@ impl Slots<'_> {
             NodeParams::Destroyed => Some(NodeWork::Destroyed),
             NodeParams::Any => self.any_node(kernel),
         };
-        NodeCall {
-            op,
-            owner: self.get(slot::STREAM),
-            node: self.get(slots::NODE),
-            work: work.unwrap_or(NodeWork::Unread),
-        }
+        let work = work.unwrap_or(NodeWork::Unread);
+        NodeCall { op, owner: self.get(slot::STREAM), node: self.get(slots::NODE), work }
     }
 
     /// Decodes the union in a `CUgraphNodeParams`, which was read as if it held a memset.
@@ -61,7 +57,7 @@ impl Slots<'_> {
                 graph: self.get(slot::HANDLE)?,
                 moved: halves(slot::PITCH)?[0] == OWNERSHIP_MOVE,
             }),
-            // Host functions, empty nodes, events, semaphores, and waits for or writes of single values.
+            // These are host functions, empty nodes, events, semaphores, and waits for or writes of single values.
             3 | 5..=9 | 12 => Some(NodeWork::Uncounted),
             _ => None,
         }

@@ -12,7 +12,8 @@ use tokio::{
 pub use crate::sys::fd::readable;
 use crate::{probes::Ring, sys::asm::prefetch, target::clock::now_ns};
 
-/// The programs wake the reader only when the buffer fills or something must be acted on. Otherwise it looks this often.
+/// The BPF programs wake the reader only when the buffer fills or something must be acted on. Otherwise it looks this
+/// often.
 const POLL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(1);
 const BATCH_WORDS: usize = (120 << 10) / 8;
@@ -21,10 +22,11 @@ const CALL_WORDS: usize = size_of::<Call>() / 8;
 /// With `BATCH_WORDS`, about 30 MiB may queue up. Past that the reader waits, and the kernel counts what is lost.
 const QUEUED_BATCHES: usize = 256;
 
-/// Records, each behind its length and filled up to whole words. Room for a call follows the last.
+/// Records copied out of the ring buffer. Each follows its length and is padded to whole words, and the last is
+/// followed by room for a [`Call`].
 pub struct Batch {
     words: Vec<u64>,
-    /// When the last of them was read.
+    /// The time at which the last record was read.
     pub until_ns: u64,
     /// Every record that was sent before this time is in this batch or an earlier one.
     pub complete_to_ns: u64,
@@ -33,13 +35,14 @@ pub struct Batch {
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub bytes: &'a [u8],
-    /// Its start, seen as a call, without a copy. The slots that are not `present` hold what follows it.
+    /// The record's start, read as a call without a copy. The slots that are not `present` hold whatever follows the
+    /// record.
     pub call: &'a Call,
     words: &'a [u64],
 }
 
 impl<'a> Record<'a> {
-    /// Likewise, the second of a pair.
+    /// Returns the nested call of a `CALL_PAIR` record, likewise without a copy.
     pub fn inner_call(self) -> Option<&'a Call> {
         Some(bytemuck::cast_ref(self.words.get(size_of::<OpenCall>() / 8..)?.first_chunk::<CALL_WORDS>()?))
     }
@@ -63,7 +66,8 @@ enum Reached {
     BatchFull,
     /// Every record that was sent before `began_ns` has been taken.
     End,
-    /// A record that is still being written may hide older ones behind it.
+    /// A record that is still being written may hide older ones behind it. See `BPF_RINGBUF_BUSY_BIT` in
+    /// <https://github.com/torvalds/linux/blob/v6.12/kernel/bpf/ringbuf.c>.
     Unfinished,
 }
 
@@ -118,7 +122,7 @@ impl Reader {
         let (send, batches) = mpsc::channel(QUEUED_BATCHES);
         let (stop, stopped) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        // Edge-triggered, so that records which were sent quietly do not wake it.
+        // The descriptor is edge-triggered, so records that were sent without a wake-up do not wake the reader.
         let ring = runtime.block_on(async { readable(ring) })?;
         let hurry = Arc::new(Notify::new());
         let reading = read(ring, send, hurry.clone(), stopped);
@@ -126,17 +130,18 @@ impl Reader {
         Ok(Self { batches, hurry, stop: Some(stop) })
     }
 
-    /// A batch comes at least every tenth of a second, if only an empty one. `None` follows the last.
+    /// Waits for the next batch. One comes at least every tenth of a second, if only an empty one. `None` follows the
+    /// last.
     pub async fn next(&mut self) -> Option<Batch> {
         self.batches.recv().await
     }
 
-    /// Has the buffer emptied now.
+    /// Asks the reader to empty the buffer now.
     pub fn hurry(&self) {
         self.hurry.notify_one();
     }
 
-    /// Has the buffer emptied one last time.
+    /// Asks the reader to empty the buffer one last time, and to end.
     pub fn stop(&mut self) {
         self.stop = None;
     }

@@ -22,7 +22,7 @@ use crate::{
 };
 
 pub const MAIN_THREAD: &str = "main";
-/// Domains and registered strings that are remembered, over all processes.
+/// The most NVTX domains and registered strings that are remembered, over all processes.
 const MAX_HANDLES: usize = 100_000;
 
 const UNNAMED: &str = "(no name)";
@@ -33,16 +33,17 @@ const FORGOTTEN: &str = "(registered name: too many to keep)";
 
 #[derive(Default)]
 pub struct Regions {
-    /// The latest of each thread.
+    /// The text that each thread last passed to NVTX.
     labels: FxHashMap<u32, Box<Label>>,
     domains: FxHashMap<(ProcessId, u64), String>,
     strings: FxHashMap<(ProcessId, u64), String>,
-    /// Kept for its capacity.
+    /// The name being read. The buffer is reused, so that no event needs an allocation.
     name: String,
 }
 
 impl Regions {
-    /// `functions` are the names given to `--region`.
+    /// Takes the record of a thread's name, a label, a wait, or a region function's entry or exit. `functions` are the
+    /// names given to `--region`.
     pub fn record(&mut self, header: Header, bytes: &[u8], functions: &[String], sink: &mut impl Sink) {
         let (process, thread) = (ProcessId(header.process), ThreadId(header.thread));
         let mut tell = |what: RegionEvent| sink(Event::Task(TaskEvent { process, thread, what }));
@@ -133,7 +134,8 @@ impl Regions {
             }
             Some((form @ (message::ASCII | message::UNICODE), address @ 1..)) => match label {
                 Some(label) => push_text(name, &label.text, form),
-                // A constant that nothing has touched. Any other string may have changed by now.
+                // The probe could not read the text, as on a page that nothing has touched. Only a constant can be read
+                // now, since any other string may have changed.
                 None => match tracee.space.constant_at(address) {
                     Some(bytes) => push_text(name, bytes, form),
                     None => name.push_str(UNREAD),

@@ -1,4 +1,4 @@
-//! The traced processes. The roster gives each an id and its probes, and takes both back after it has ended.
+//! Keeps the list of traced processes. Each gets an id and its probes here, and gives both back after it has ended.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -15,23 +15,23 @@ use crate::{
     target::{Pid, Process, ProcessId},
 };
 
-/// The probes of ended processes are detached once there has been no fork for this long, or once there are this many
-/// such processes. Removing a probe clears the breakpoints that a child inherited, so we could no longer tell whether
-/// it hit one before it was attached.
+/// The probes of ended processes are detached once there has been no fork for this long, or once there are
+/// [`MAX_ENDED`] such processes. Removing a probe clears the breakpoints that a child inherited, so we could no longer
+/// tell whether it hit one before it was attached.
 const QUIET_NS: u64 = 1_000_000_000;
 const MAX_ENDED: usize = 128;
 
 pub(super) struct Roster {
     pub tracer: Tracer,
-    /// By [`ProcessId`].
+    /// Indexed by [`ProcessId`].
     pub tracees: Vec<Tracee>,
     pub detacher: Detacher,
-    /// When the last poll that has been finished began.
+    /// The time at which the last finished poll began.
     pub polled_ns: u64,
     /// The processes that have forked since breakpoints were last cleared from children.
     pub forked: BTreeSet<ProcessId>,
     pub last_fork_ns: u64,
-    /// No further process gets probes.
+    /// Whether the run is ending, so that no further process gets probes.
     pub stopped: bool,
 }
 
@@ -43,7 +43,8 @@ impl Roster {
 
     /// Gives a process an id, and attaches its probes.
     pub fn admit(&mut self, process: Arc<Process>, arrival: Arrival, sink: &mut impl Sink) -> Result<ProcessId> {
-        // Until a poll has seen it ended, the number may stand for lost calls, and for threads that are being watched.
+        // An id is reused only after a poll has seen its process ended. Until then, the kernel's counts of lost calls
+        // and its open calls may still refer to it.
         let was_polled = |tracee: &Tracee| tracee.ended_ns.is_some_and(|time| time < self.polled_ns);
         let is_free = |tracee: &Tracee| tracee.is_retired && !tracee.introduced && was_polled(tracee);
         let number = self.tracees.iter().position(is_free).unwrap_or(self.tracees.len());
@@ -66,13 +67,13 @@ impl Roster {
         self.tracees.iter().filter(|tracee| tracee.ended_ns.is_none()).find(is_it).map(|tracee| tracee.id)
     }
 
-    /// Whether the child that had this PID at `time_ns` still has it. The kernel drops a child's entry when it exits, so
-    /// an older one that is still there is of this very process.
+    /// Whether the child that had this PID at `time_ns` still has it. The BPF programs drop a child's entry when it
+    /// exits, so an entry of that time or earlier belongs to this very process.
     pub fn still_runs(&self, pid: Pid, time_ns: u64) -> bool {
         self.tracer.maps.born_ns(pid).is_some_and(|born_ns| born_ns <= time_ns)
     }
 
-    /// The processes that still run, and that were chosen or have something to trace.
+    /// Lists the processes that still run, and that were chosen or have something to trace.
     pub fn busy(&self) -> impl Iterator<Item = Pid> {
         let matters = |tracee: &&Tracee| tracee.introduced || !tracee.description.libraries.is_empty();
         let busy = self.tracees.iter().filter(|tracee| tracee.ended_ns.is_none()).filter(matters);
@@ -96,7 +97,7 @@ impl Roster {
         }
     }
 
-    /// Records no new call of the given process, or of any.
+    /// Stops recording new calls of the given process, or of all.
     pub fn stop(&mut self, only: Option<ProcessId>) {
         self.stopped |= only.is_none();
         if only.is_none() {
@@ -112,7 +113,8 @@ impl Roster {
         let is_due = |tracee: &Tracee| !tracee.is_retired && tracee.ended_ns.is_some_and(|time| time < complete_to_ns);
         let due = self.tracees.iter().filter(|tracee| is_due(tracee)).count();
         let retires = due >= MAX_ENDED || (due != 0 && now_ns() > self.last_fork_ns + QUIET_NS);
-        // On perf links the kernel takes inherited breakpoints out by itself.
+        // On perf links the kernel removes an inherited breakpoint when the child hits it. See `uprobe_perf_func` in
+        // <https://github.com/torvalds/linux/blob/v6.12/kernel/trace/trace_uprobe.c>.
         let sweeps = !self.forked.is_empty() && self.tracer.programs.link_kind() == LinkKind::Multi;
         if !(retires || sweeps) || !self.detacher.is_idle() {
             return;

@@ -1,4 +1,5 @@
-//! Finishes the stacks that the kernel could not, teaches it their rules, and numbers every stack.
+//! Finishes the stacks that the BPF programs could not unwind, installs the unwind rules that they lacked, and gives
+//! every distinct stack an id.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -23,36 +24,38 @@ use crate::{
     target::{Process, ProcessId},
 };
 
-/// Distinct stacks kept. At 30 frames each, these take about 200 MB.
+/// The most distinct stacks that are kept. At 30 frames each, these take about 200 MB.
 const MAX_STACKS: usize = 500_000;
-/// Distinct lines of Python kept. A program that generates code has no end of them.
+/// The most distinct lines of Python that are kept. A program that generates code has no end of them.
 const MAX_PYTHON_LINES: usize = 500_000;
-/// Distinct places in generated code that get names.
+/// The most distinct addresses in generated code that get names.
 const MAX_GENERATED: usize = 500_000;
 
-/// Ids remembered. The kernel stops remembering long before, and from then on sends a new stack with each call.
+/// The most ids of the BPF programs that are remembered. Their own table fills long before, and they then send a new
+/// stack with each call.
 const MAX_SENT: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Stacks {
-    /// By the id that the kernel gave them.
+    /// The stacks that have been sent, by the id that the BPF programs gave them.
     sent: FxHashMap<u64, StackId>,
-    /// Those that serve one call: copied ones, and all once `sent` is full.
+    /// The stacks that serve one call only: those unwound from a copy, and all once `sent` is full.
     once: FxHashMap<u64, StackId>,
-    /// By a keyed hash of the frames, as in the kernel, so that only the recording holds the frames themselves.
+    /// Every stack, by a keyed hash of its frames, so that only the recording holds the frames themselves.
     ids: FxHashMap<u64, StackId>,
     hasher: RandomState,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
-    /// By process, address and the checksum of the function's symbol, since other code can come to lie there.
+    /// Locations in generated code. The key has a checksum of the function's symbol, since other code can come to lie
+    /// at the address.
     generated: FxHashMap<(ProcessId, u64, u32), LocationId>,
     descriptors: Descriptors,
     packages: Packages,
-    /// Copies under way, by thread.
+    /// The copies of stack memory that are still arriving, by thread.
     copies: FxHashMap<u32, StackCopy>,
 }
 
-/// In order of address, with a gap where a page was missing.
+/// The chunks of a copy of stack memory, in order of address. There is a hole where a page was missing.
 #[derive(Default)]
 struct StackCopy(Vec<StackChunk>);
 
@@ -107,7 +110,7 @@ impl Stacks {
         }
     }
 
-    /// The stack of a call, if it was to have one.
+    /// Returns the stack of a call, or `None` if the call records none.
     #[inline]
     pub fn of_call(&mut self, call: &Call, sink: &mut impl Sink) -> Option<StackId> {
         if call.stack == 0 && !call.has(Call::STACK_LOST) {
@@ -117,12 +120,12 @@ impl Stacks {
         Some(sent.unwrap_or_else(|| self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)))
     }
 
-    /// The stack that a call which is still open has recorded, if its record has come.
+    /// Returns the stack of a call that is still open, if the stack's record has come.
     pub fn recorded(&self, id: u64) -> Option<StackId> {
         self.sent.get(&id).or_else(|| self.once.get(&id)).copied()
     }
 
-    /// A stack that was walked from outside the programs.
+    /// Gives an id to a stack that was unwound in user space.
     pub fn of_frames(&mut self, frames: &[Registers], end: End, context: &mut Context<impl Sink>) -> StackId {
         let locations = frames.iter().map(|frame| self.location(frame.pc, context)).collect();
         self.number(Stack { locations, cut: cut_for(end) }, context.sink)
@@ -134,7 +137,7 @@ impl Stacks {
         }
         let next = StackId(self.ids.len() as u32);
         *self.ids.entry(self.hasher.hash_one(&stack)).or_insert_with(|| {
-            // It may have been built in a much larger buffer.
+            // The clone drops the spare capacity of the buffer that the stack was built in.
             sink(Event::Stack(next, stack.clone()));
             next
         })
@@ -195,13 +198,13 @@ impl Stacks {
     }
 }
 
-/// What the process has made known of the code at an address that is in none of its files.
+/// Looks up an address that is in none of the process's files, among the code that a JIT compiler has registered.
 fn generated_at(tracee: &mut Tracee, descriptors: &mut Descriptors, pc: u64) -> Option<Generated> {
     let own_pid = tracee.description.namespace_pid.unwrap_or(tracee.process.pid());
     tracee.addresses.jit.find(pc, (&tracee.process, own_pid), &tracee.space, descriptors)
 }
 
-/// Walks on from the frame that missed, which is the last of `frames`.
+/// Unwinds the rest of a stack from its copy, starting at the last of `frames`, for which the BPF program had no rule.
 fn finish(
     descriptors: &mut Descriptors,
     head: &StackHead,

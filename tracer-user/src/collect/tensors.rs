@@ -16,7 +16,7 @@ use crate::{
 const SETTINGS: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
 
 impl Slots<'_> {
-    /// `None` for the memory of any other kind of device.
+    /// Decodes a report of the allocator. Returns `None` if it is about a device that is not CUDA's.
     #[inline]
     pub(super) fn tensor(self) -> Option<TensorAction> {
         let [kind, ordinal, ..] = self.get(DEVICE)?.to_le_bytes();
@@ -26,17 +26,13 @@ impl Slots<'_> {
             (_, bytes) if signed < 0 => TensorChange::Free { address: self.get(ADDRESS)?, bytes },
             (_, bytes) => TensorChange::Alloc { address: self.get(ADDRESS)?, bytes },
         };
-        Some(TensorAction {
-            change,
-            device: ordinal.into(),
-            allocated: self.get(ALLOCATED)?,
-            reserved: self.get(RESERVED)?,
-        })
+        let (allocated, reserved) = (self.get(ALLOCATED)?, self.get(RESERVED)?);
+        Some(TensorAction { change, device: ordinal.into(), allocated, reserved })
     }
 }
 
 impl PyTorch {
-    /// `None` unless the allocator is among the files that the process maps.
+    /// Returns `None` unless the allocator is among the files that the process maps.
     pub(super) fn find<'a>(
         files: impl Iterator<Item = &'a Elf>,
         process: &Process,

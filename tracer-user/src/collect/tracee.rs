@@ -1,4 +1,5 @@
-//! One traced process, from its first probe to its last.
+//! The state of one traced process, from its first probe to its last. The child modules each keep a part of it up to
+//! date.
 
 mod copied_code;
 mod cuda_use;
@@ -31,9 +32,9 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     Chosen,
-    /// Launched, and none of its code has run yet.
+    /// It was launched by `run`, and none of its code has run yet.
     Held,
-    /// A child that was there before.
+    /// It is a child that existed before the attach.
     Found {
         parent: Pid,
     },
@@ -52,7 +53,7 @@ impl Arrival {
     }
 }
 
-/// What is known of the addresses of one generation of one process.
+/// What has been looked up for the code addresses of one process. It holds until the next unload or exec.
 #[derive(Default)]
 pub struct Addresses {
     pub rules: FxHashMap<u64, Rule>,
@@ -67,36 +68,41 @@ pub struct Tracee {
     pub addresses: Addresses,
     pub handles: Handles,
     pub python: Python,
-    /// What it runs, as far as the events have come.
+    /// The program that it runs, according to the records read so far.
     pub program: Option<PathBuf>,
     /// When its probes began to record.
     pub live_ns: u64,
-    /// Its mappings could be read just after that.
+    /// Whether its mappings could be read just after that.
     pub was_read: bool,
     /// When it was found to have exited.
     pub ended_ns: Option<u64>,
+    /// Whether its probes have been given up.
     pub is_retired: bool,
     arrival: Arrival,
     pub coverage: Coverage,
     pub description: event::Process,
+    /// Whether the model has been told of it.
     pub introduced: bool,
-    /// Why it has no return probes, until that is told. A note on every child of a script would crowd out the others.
+    /// Why it has no return probes, until that is reported. A note on every child of a script would crowd out the
+    /// others.
     hazard_note: Option<String>,
+    /// Whether it has traced functions mapped.
     pub has_traced_code: bool,
     cuda_use: Option<CudaUse>,
     debugging: Debugging,
     copied_code: CopiedCode,
-    /// It was started with `run --nvtx`.
+    /// Whether it was started with `run --nvtx`.
     has_nvtx_helper: bool,
-    /// What it has exec'd, until its mappings have been read.
+    /// The program that it has exec'd, until its mappings have been read.
     unread_program: Option<PathBuf>,
     /// Perf links that do not fire any more. They are too slow to close during the run.
     old_links: Links,
-    /// The generation that the events have reached. The process itself may be further on.
+    /// The generation that the records have reached, where each unload or exec starts a new one. The process itself may
+    /// be further on.
     generation: u32,
-    /// Something has been unloaded, and `space` does not yet reflect it.
+    /// Whether something has been unloaded that `space` still has.
     stale: bool,
-    /// The loader's entries since its last notice.
+    /// The libraries that the probe in the dynamic loader has listed since the last load or unload was completed.
     listed: Vec<record::Library>,
     stopped: bool,
 }
@@ -147,7 +153,7 @@ impl Tracee {
         }
     }
 
-    /// Probes the process. For a child it is no failure to be gone by now.
+    /// Attaches the process's first probes. It is no failure if a child has exited by now.
     pub fn start(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<()> {
         let pid = self.process.pid();
         tracer.maps.watch(pid, self.id)?;
@@ -165,7 +171,7 @@ impl Tracee {
         self.cover_ahead(tracer, sink)?;
         self.switch_on(tracer)?;
         self.live_ns = now_ns();
-        // The third shows whether it was in time for what was probed ahead.
+        // The third look shows whether a library that was probed ahead had been loaded before its probes were in place.
         self.was_read = self.look(tracer, sink)?;
         // A child that has just exec'd may have nothing mapped but its loader, which will report the C library.
         let is_loading = matches!(self.arrival, Arrival::Forked { .. })
@@ -211,7 +217,8 @@ impl Tracee {
         self.cover_mapped(tracer, None, sink).map(|()| true)
     }
 
-    /// Makes it known to the model. A child waits for its first call, since a script can start any number.
+    /// Tells the model of the process. A child is introduced only at its first call, since a script can start any
+    /// number.
     #[inline]
     pub fn introduce(&mut self, sink: &mut impl Sink) {
         if !self.introduced {
@@ -238,7 +245,9 @@ impl Tracee {
         self.hazard_note.take().into_iter().for_each(|text| sink.note(text));
     }
 
-    /// The kernel scopes probes by the main thread's address space, which that thread gives up when it ends.
+    /// Reports that the main thread has ended. The kernel scopes probes by that thread's address space, which it gives
+    /// up when it ends. See `uprobe_multi_link_filter` in
+    /// <https://github.com/torvalds/linux/blob/v6.12/kernel/trace/bpf_trace.c>.
     pub fn main_thread_gone(&self, sink: &mut impl Sink) {
         sink.note_missed(format!(
             "The main thread of PID {} ended before the others. The kernel ties probes to that thread, so later calls \
@@ -247,7 +256,7 @@ impl Tracee {
         ));
     }
 
-    /// Records no new call from now on.
+    /// Stops recording new calls.
     pub fn stop(&mut self, tracer: &mut Tracer) {
         self.stopped = true;
         self.coverage.switch_off(tracer);
@@ -266,7 +275,7 @@ impl Tracee {
         }
     }
 
-    /// Gives up its probes and files. No record of its may be left in the buffer.
+    /// Gives up its probes and files. The ring buffer must have no record of the process left.
     pub fn retire(&mut self) -> Links {
         let links = [self.take_links(), std::mem::take(&mut self.old_links)].into_iter().collect();
         (self.space, self.addresses, self.handles) = Default::default();

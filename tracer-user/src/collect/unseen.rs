@@ -10,9 +10,10 @@ use crate::{probes::Tracer, symbols::Elf, target::Process};
 /// Files that import `dlopen` for modules of their own.
 const HARMLESS_LOADERS: [&str; 5] = ["bash", "zsh", "gawk", "libselinux.so.1", "libc.so.6"];
 
-/// `relative` is a process that sees the same files. In doubt, the answer is yes.
+/// Whether the program could have made a traced call. `relative` is a process that sees the same files. When unsure,
+/// the answer is yes.
 pub fn could_call(program: &Path, relative: &Process, tracer: &mut Tracer) -> bool {
-    // Its working folder is not known any more.
+    // A relative path cannot be followed, since the process's working folder is not known any more.
     let is_known = program.is_absolute() && !tracer.options.traces_host();
     let Some(program) = needed::open(relative, program, &mut tracer.files).filter(|_| is_known) else { return true };
     let can_call = |elf: &Elf, tracer: &mut Tracer| may_load_more(elf) || tracer.survey(elf).has_sites();

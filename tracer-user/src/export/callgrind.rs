@@ -1,4 +1,4 @@
-//! Callgrind's profile format: one measure as a call graph, with the line of each call.
+//! Exports one measure in Callgrind's profile format: a call graph, with the line of each call.
 
 use std::{
     collections::{BTreeMap, hash_map::Entry},
@@ -53,13 +53,13 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     Ok(())
 }
 
-/// A name is spelled once, and then stands as its number.
+/// Callgrind's name compression: a name is spelled once, and is then referred to by its number.
 #[derive(Default)]
 struct Names(FxHashMap<(&'static str, String), usize>);
 
 impl Names {
-    /// The module, the file and the function. As in callgrind, a function's second level of recursion is `name'2`, so
-    /// that no cost is in an inclusive one twice.
+    /// Returns the module, the file and the function as they are written. As in callgrind, a function's second level of
+    /// recursion is `name'2`, so that no cost is in an inclusive one twice.
     fn of(&mut self, place: &Place, level: u32) -> [String; 3] {
         let spell =
             |name: Option<&str>| text::printable(name.filter(|it| !it.trim().is_empty()).unwrap_or("???")).into();
@@ -85,17 +85,16 @@ impl Names {
 #[cfg(test)]
 mod tests {
     use crate::{
-        export::{Format, Options, write},
+        export::{Format, tests::as_text},
         report::fixture::*,
     };
 
     #[test]
     fn calls_carry_inclusive_costs_and_recursion_has_levels() {
-        let (mut recording, mut output) = (host(), Vec::new());
+        let mut recording = host();
         add_heap_site(&mut recording, &["app|walk|/a.c|3", "app|walk|/a.c|5"], 3, 100);
         add_heap_site(&mut recording, &["app|walk|/a.c|3"], 1, 20);
-        write(&recording, Format::Callgrind, &Options::default(), &mut output).unwrap();
-        let written = String::from_utf8(output).unwrap().replace("\n\n", "|").replace('\n', " ");
+        let written = as_text(&recording, Format::Callgrind, None).unwrap().replace("\n\n", "|").replace('\n', " ");
         let records: Vec<_> = written.trim_end().split('|').collect();
         assert!(records[0].ends_with("events: Bytes summary: 320"), "{written}");
         let expected = [

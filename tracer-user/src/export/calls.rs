@@ -1,4 +1,4 @@
-//! The single calls as CSV. The caveats come first, as rows that have a `note` and nothing else.
+//! Exports the individual calls as CSV. The caveats come first, as rows that have a `note` and nothing else.
 
 use std::{
     collections::BTreeSet,

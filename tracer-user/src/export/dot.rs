@@ -1,4 +1,4 @@
-//! The task tree as a Graphviz graph.
+//! Exports the task tree as a Graphviz graph.
 
 use std::io::Write;
 
@@ -13,7 +13,7 @@ const NOTE_WIDTH: usize = 120;
 /// Some releases of Graphviz take no string of over 16 KiB.
 const CAPTION_LINES: usize = 20;
 
-/// For a quoted string. Graphviz also reads HTML entities there.
+/// Escapes text for a quoted string, in which Graphviz also reads HTML entities.
 fn escape(text: &str) -> String {
     text::printable(text).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;")
 }
@@ -23,11 +23,8 @@ fn lines(task: &Task) -> Vec<String> {
     let open = if task.open == 0 { String::new() } else { format!(", {} open", count(task.open)) };
     let mut lines = vec![text::elide(&task.label(), NAME_WIDTH).into(), format!("count {}{open}", count(task.count))];
     if task.kind != TaskKind::Mark {
-        lines.push(format!(
-            "inclusive {} ({})",
-            time(task.inclusive_ns),
-            or_unknown(task.share_percent, text::percent)
-        ));
+        let share = or_unknown(task.share_percent, text::percent);
+        lines.push(format!("inclusive {} ({share})", time(task.inclusive_ns)));
     }
     if !matches!(task.kind, TaskKind::Mark | TaskKind::Thread) {
         let each = &task.durations;
@@ -38,7 +35,7 @@ fn lines(task: &Task) -> Vec<String> {
     lines
 }
 
-/// Each line ends in the escape that aligns it left.
+/// Joins lines into a label. Each ends in the escape that aligns it left.
 fn label<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> String {
     lines.into_iter().map(|line| escape(line.as_ref()) + r"\l").collect()
 }

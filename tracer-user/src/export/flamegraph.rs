@@ -1,4 +1,4 @@
-//! A flame graph as one SVG file, root at the top. In a browser, a click zooms.
+//! Exports a flame graph as one SVG file, with the root at the top. In a browser, a click zooms.
 
 use std::io::{self, Write};
 
@@ -13,7 +13,7 @@ const MAX_FRAMES: usize = 10_000;
 const WIDTH: usize = 1200;
 const MARGIN: usize = 10;
 const ROW: usize = 18;
-/// Of the 12-pixel monospace font.
+/// The width of a character in the 12-pixel monospace font.
 const COLUMN_WIDTH: f64 = 7.3;
 const SCRIPT: &str = include_str!("flamegraph.js");
 

@@ -1,4 +1,4 @@
-//! Folded stacks: a line for each, outermost frame first, with its bytes or nanoseconds.
+//! Exports folded stacks: a line for each, outermost frame first, with its bytes or nanoseconds.
 
 use std::io::Write;
 
@@ -27,7 +27,7 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     Ok(())
 }
 
-/// To flamegraph.pl, `7.` is one too.
+/// Whether the last word is a number. To flamegraph.pl, `7.` is one too.
 fn ends_in_number(text: &str) -> bool {
     text.trim_end().rsplit_once(' ').is_some_and(|(_, word)| word.parse::<f64>().is_ok())
 }
@@ -35,7 +35,7 @@ fn ends_in_number(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use crate::{
-        export::{Format, Options, write},
+        export::{Format, tests::as_text},
         report::fixture::*,
     };
 
@@ -44,11 +44,10 @@ mod tests {
         // What flamegraph.pl takes for a stack and its count.
         let counted = regex_lite::Regex::new(r"\s\d+(\.\d*)?$").unwrap();
         for label in ["step 7000", "step 7000.", "7000", "rate 0.5 "] {
-            let (mut recording, mut output) = (host(), Vec::new());
+            let mut recording = host();
             add_heap_site(&mut recording, &["app|main|/src/app.c|9"], 3, 100);
             recording.meta.run.label = Some(label.into());
-            write(&recording, Format::Folded, &Options::default(), &mut output).unwrap();
-            let written = String::from_utf8(output).unwrap();
+            let written = as_text(&recording, Format::Folded, None).unwrap();
             let stacks: Vec<_> = written.lines().filter(|line| counted.is_match(line.trim_end())).collect();
             assert_eq!(stacks, ["heap memory;main (app.c:9);malloc 300"]);
             assert!(written.contains(label), "{written}");

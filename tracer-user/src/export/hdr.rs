@@ -1,4 +1,4 @@
-//! HdrHistogram's interval log: a line per interval and function, tagged with the function's name.
+//! Exports HdrHistogram's interval log: a line per interval and function, tagged with the function's name.
 
 use std::{
     io::{self, Write},
@@ -53,7 +53,7 @@ pub(super) fn write(input: &Input<'_>, mut output: &mut dyn Write) -> Result<(),
     Ok(())
 }
 
-/// The last interval is left out of the comparison, because the end of the run cuts it short.
+/// Whether some intervals are much longer than others. The last is left out, because the end of the run cuts it short.
 fn has_merged_intervals(recording: &Recording) -> bool {
     let lengths =
         recording.intervals.iter().rev().skip(1).filter(|it| !it.is_gap()).map(|interval| interval.duration_ns());

@@ -1,4 +1,4 @@
-//! HdrHistogram's percentile distribution, laid out as its `outputPercentileDistribution` does.
+//! Exports HdrHistogram's percentile distribution, laid out as its `outputPercentileDistribution` does.
 
 use std::io::{self, Write};
 

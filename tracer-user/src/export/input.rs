@@ -1,4 +1,4 @@
-//! What a format is given.
+//! What every format is given: the recording, its report, the user's choices, and the caveats that go with them.
 
 use std::cell::{OnceCell, RefCell};
 
@@ -53,12 +53,12 @@ impl<'a> Input<'a> {
         self.report.get_or_init(|| Report::suppressing(self.recording, &self.options.suppressions))
     }
 
-    /// Printable sentences that every format must carry.
+    /// Returns the sentences that every format must carry. They have no control characters.
     pub fn caveats(&self) -> Vec<String> {
         self.report().caveats()
     }
 
-    /// The single calls. Going through them moves the progress bar.
+    /// Yields the individual calls that the capture keeps, and moves the progress bar as it goes.
     pub fn calls(&self) -> impl Iterator<Item = SingleCall> {
         let calls = &self.recording.calls;
         calls.iter().zip(0..).map(|(call, done)| {
@@ -69,7 +69,7 @@ impl<'a> Input<'a> {
         })
     }
 
-    /// Says that single calls are missing, if any are.
+    /// Returns a caveat if the capture has dropped some individual calls.
     pub fn dropped_calls(&self) -> Option<String> {
         let calls = &self.recording.calls;
         let gap = calls.gap_ns()?;
@@ -82,7 +82,7 @@ impl<'a> Input<'a> {
         ))
     }
 
-    /// The chosen space, which was traced.
+    /// Returns the chosen memory space, or fails if that was not traced.
     pub fn space(&self) -> Result<Option<Space>, Error> {
         match self.choice.space {
             Some(space) if space.is_host() && !self.recording.meta.run.host => Err(Error::UntracedSpace(space.name())),
@@ -91,7 +91,8 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// What the reader of an export of memory must know of the chosen space. `is_empty` says that it has no bytes.
+    /// Returns what the reader of an export of memory must know of the chosen space. `is_empty` says that it has no
+    /// bytes.
     pub fn space_caveats(&self, is_empty: bool) -> Vec<String> {
         let (report, space) = (self.report(), self.choice.space);
         let mut notices = Vec::new();
@@ -114,7 +115,7 @@ impl<'a> Input<'a> {
         notices.into_iter().map(|it| self.notice(it)).chain(tensors.map(Tensors::caveat)).collect()
     }
 
-    /// The chosen measure, its samples in the chosen space, and all of its caveats.
+    /// Returns the chosen measure, its samples in the chosen space, and all of its caveats.
     pub fn measured(&self) -> Result<(Measure, Vec<Sample<'_>>, Vec<String>), Error> {
         let (measure, space, report) = (self.choice.measure.unwrap_or_default(), self.space()?, self.report());
         if !measure.is_known(report) {

@@ -14,7 +14,7 @@ use crate::{
 
 pub(super) struct Latencies<'a> {
     input: &'a Input<'a>,
-    /// Totals over the run. There is at least one, and each has latencies.
+    /// The totals of each chosen function. There is at least one, and each has latencies.
     pub functions: BTreeMap<&'a str, CallStats>,
 }
 
@@ -66,12 +66,13 @@ impl<'a> Latencies<'a> {
     }
 }
 
-/// One line, whatever the text. The space keeps it from being taken for a directive such as `#[StartTime: ...]`.
+/// Writes a comment of one line, whatever the text. The space keeps it from being taken for a directive such as
+/// `#[StartTime: ...]`.
 pub(super) fn comment(output: &mut dyn Write, text: &str) -> io::Result<()> {
     writeln!(output, "# {}", text::printable(text))
 }
 
-/// Over all processes.
+/// Adds up each function's calls over all processes.
 pub(super) fn calls_by_name(interval: &Interval) -> BTreeMap<&str, CallStats> {
     let mut functions = BTreeMap::<&str, CallStats>::new();
     for ((_, function), stats) in &interval.calls {
@@ -80,7 +81,8 @@ pub(super) fn calls_by_name(interval: &Interval) -> BTreeMap<&str, CallStats> {
     functions
 }
 
-/// A name as one word without commas. Percent-encoding keeps different names apart, and leaves CUDA's as they are.
+/// Encodes a name as one word without commas. Percent-encoding keeps different names apart, and leaves CUDA's as they
+/// are.
 pub(super) fn tag(name: &str) -> String {
     let mut tag = String::from(if name.is_empty() { "%" } else { "" });
     for byte in name.bytes() {
@@ -101,18 +103,12 @@ mod tests {
 
     use crate::{
         capture::fixtures::{recording, run, tick},
-        export::{Choice, Error, Format, Options, write},
+        export::{Format, tests::as_text},
         model::{Note, Recording},
     };
 
     fn text(recording: &Recording, format: Format, function: Option<&str>) -> String {
-        written(recording, format, function).unwrap()
-    }
-
-    fn written(recording: &Recording, format: Format, function: Option<&str>) -> Result<String, Error> {
-        let (choice, mut output) = (Choice { function: function.map(String::from), ..Choice::default() }, Vec::new());
-        write(recording, format, &Options { choice, ..Options::default() }, &mut output)?;
-        Ok(String::from_utf8(output).unwrap())
+        as_text(recording, format, function).unwrap()
     }
 
     /// The tag, start and maximum of each histogram in a log.
@@ -183,7 +179,7 @@ mod tests {
 
     #[test]
     fn nothing_to_export_is_an_error_that_says_why() {
-        let error = |recording: &Recording, name| written(recording, Format::Hdr, name).unwrap_err().to_string();
+        let error = |recording: &Recording, name| as_text(recording, Format::Hdr, name).unwrap_err().to_string();
         assert!(error(&Recording::default(), None).contains("no CUDA calls"));
         assert!(error(&recording(&[tick(0, "a", &[])]), None).contains("--entry-only"));
         let mixed = recording(&[tick(0, "a", &[1]), tick(1, "b", &[1]), tick(2, "c", &[])]);

@@ -1,4 +1,5 @@
-//! A recording in the formats of other tools. A format is a file with a `write`, and a row of [`formats!`].
+//! Writes a recording in the formats of other tools. Each format is a module with a `write` function, and a row of
+//! [`formats!`].
 
 mod callgrind;
 mod calls;
@@ -8,15 +9,13 @@ mod flamegraph;
 mod folded;
 mod hdr;
 mod hgrm;
-#[cfg(test)]
-mod hostile;
 mod input;
 mod latencies;
 mod perfetto;
 mod places;
 mod pprof;
 #[cfg(test)]
-mod tensor_tests;
+mod tests;
 mod torch_snapshot;
 
 use std::io::{self, BufWriter, Write};
@@ -36,18 +35,10 @@ macro_rules! formats {
             $($(#[$help])+ $name,)+
         }
 
-        impl Format {
-            fn row(self) -> Row {
-                match self {
-                    $(Self::$name => Row {
-                        write: $file::write,
-                        extension: $extension,
-                        encoding: Encoding::$encoding,
-                        flags: &[$(Flag::$flag),*],
-                    },)+
-                }
-            }
-        }
+        /// Indexed by [`Format`].
+        const ROWS: &[Row] = &[$(
+            Row { write: $file::write, extension: $extension, encoding: Encoding::$encoding, flags: &[$(Flag::$flag),*] },
+        )+];
     };
 }
 
@@ -75,7 +66,7 @@ formats! {
 }
 
 struct Row {
-    /// It fails for any reason but its output before it writes a byte.
+    /// Writes the file. Any error but one of the output comes before the first byte is written.
     write: fn(&Input<'_>, &mut dyn Write) -> Result<(), Error>,
     extension: &'static str,
     encoding: Encoding,
@@ -89,7 +80,11 @@ enum Encoding {
 }
 
 impl Format {
-    /// What its files' names usually end in, after a dot.
+    fn row(self) -> &'static Row {
+        &ROWS[self as usize]
+    }
+
+    /// The usual extension of the format's files, without the dot.
     pub fn extension(self) -> &'static str {
         self.row().extension
     }
@@ -155,7 +150,7 @@ pub fn write(
     write_with_notices(recording, format, options, output).map(drop)
 }
 
-/// [`write`], which also returns the caveats of the file that its maker should be told at once.
+/// Writes as [`write`] does, and returns the caveats that the user should be told at once.
 pub(crate) fn write_with_notices(
     recording: &Recording,
     format: Format,
@@ -171,4 +166,9 @@ pub(crate) fn write_with_notices(
     (row.write)(&input, &mut output)?;
     output.flush()?;
     Ok(input.into_notices())
+}
+
+/// Converts a number for a format whose integers are signed.
+fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
 }

@@ -1,10 +1,10 @@
-//! The stacks of samples as numbered places, for the formats that list each place once.
+//! Gives a number to each distinct frame, for the formats that list a frame once and then refer to it.
 
 use rustc_hash::FxHashMap;
 
 use crate::report::{Frame, Sample, Stack};
 
-/// A line of a function, the traced function, or a word on missing frames.
+/// A line of a function, the traced function itself, or a remark that stands for missing frames.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Place {
     pub function: String,
@@ -17,12 +17,12 @@ pub(super) struct Place {
 pub(super) struct Places {
     pub all: Vec<Place>,
     by_value: FxHashMap<Place, usize>,
-    /// A report's stacks share their frames.
+    /// A report's stacks share their frames, so most are found by address.
     by_frame: FxHashMap<*const Frame, usize>,
 }
 
 impl Places {
-    /// Indices into [`Self::all`], innermost first. The first is the traced function's.
+    /// Returns a sample's stack as indices into [`Self::all`], innermost first. The first is the traced function's.
     pub fn of(&mut self, sample: &Sample<'_>) -> Vec<usize> {
         let mut stack = vec![self.named(sample.function)];
         stack.extend(sample.stack.into_iter().flat_map(Stack::unfolded).map(|frame| self.frame(frame)));

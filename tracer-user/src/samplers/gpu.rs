@@ -1,4 +1,4 @@
-//! What a GPU sampler reports.
+//! The devices, metrics and events that the NVML sampler reports.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ pub struct Gpu {
     pub index: u32,
     pub uuid: Option<String>,
     pub name: Option<String>,
-    /// Major and minor.
+    /// The major and minor version.
     #[serde(default)]
     pub compute_capability: Option<(u32, u32)>,
 }
@@ -36,30 +36,31 @@ metrics! {
     MemoryUsedBytes,
     MemoryFreeBytes,
     MemoryTotalBytes,
-    /// Of the traced processes together.
+    /// The memory of the traced processes together.
     ProcessMemoryBytes,
     SmClockMhz,
     SmClockMaxMhz,
     MemoryClockMhz,
     PowerWatts,
     PowerLimitWatts,
-    /// Since the first sample.
+    /// The energy used since the first sample.
     EnergyJoules,
     TemperatureCelsius,
     PcieTxBytesPerSecond,
     PcieRxBytesPerSecond,
     PcieGeneration,
     PcieLanes,
-    /// Over all links.
+    /// The throughput of all links together.
     NvlinkTxBytesPerSecond,
     NvlinkRxBytesPerSecond,
     NvlinkLinks,
-    /// Of one link.
+    /// The speed of one link.
     NvlinkSpeedBytesPerSecond,
-    /// Since the driver was loaded.
+    /// The errors since the driver was loaded.
     EccCorrectedErrors,
     EccUncorrectedErrors,
-    /// 100 in a sample that has one of [`Metric::SLOWDOWNS`], and 0 in any other. The reasons below are likewise.
+    /// This is 100 in a sample that has one of [`Metric::SLOWDOWNS`], and 0 in any other. Each reason below is likewise
+    /// 100 or 0.
     ThrottledPercent,
     ThrottlePowerCapPercent,
     ThrottleSwThermalPercent,
@@ -95,9 +96,9 @@ impl Metric {
 /// The answers to some of a device's queries.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GpuSample {
-    /// When the last of them came, on `CLOCK_MONOTONIC`, like the events.
+    /// The time of the last answer, on `CLOCK_MONOTONIC` like the events.
     pub time_ns: u64,
-    /// [`Gpu::index`].
+    /// The device's [`Gpu::index`].
     pub gpu: u32,
     /// What NVML refused is left out, and so is [`Metric::ProcessMemoryBytes`], which the model derives.
     pub values: Vec<(Metric, f64)>,

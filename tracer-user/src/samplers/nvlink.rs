@@ -13,34 +13,29 @@ use crate::{
 
 const ALL_LINKS: u32 = u32::MAX;
 
-/// The counters of KiB sent and received, as they last were.
-#[derive(Default)]
-pub(super) struct NvLinks(Mutex<[Option<Field>; 2]>);
+/// The previous reading of the counters of KiB sent and received.
+pub(super) type Counters = Mutex<[Option<Field>; 2]>;
 
-impl NvLinks {
-    /// The first reading has no throughput.
-    pub fn read(&self, device: &Device) -> [(Metric, Option<f64>); 4] {
-        let [sent, received, links, common_speed, first_speed] = fields(
-            device,
-            [
-                (field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ALL_LINKS),
-                (field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ALL_LINKS),
-                (field_id::NVML_FI_DEV_NVLINK_LINK_COUNT, 0),
-                (field_id::NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0),
-                (field_id::NVML_FI_DEV_NVLINK_GET_SPEED, 0),
-            ],
-        );
-        let before = std::mem::replace(&mut *lock(&self.0), [sent, received]);
-        [
-            (Metric::NvlinkTxBytesPerSecond, rate(before[0], sent)),
-            (Metric::NvlinkRxBytesPerSecond, rate(before[1], received)),
-            (Metric::NvlinkLinks, links.map(|links| links.value as f64)),
-            (Metric::NvlinkSpeedBytesPerSecond, common_speed.or(first_speed).map(|speed| speed.value as f64 * 1e6)),
-        ]
-    }
+/// Reads a device's NVLink metrics. Throughput needs two readings, so the first call gives none.
+pub(super) fn read(device: &Device, previous: &Counters) -> [(Metric, Option<f64>); 4] {
+    let wanted = [
+        (field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ALL_LINKS),
+        (field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ALL_LINKS),
+        (field_id::NVML_FI_DEV_NVLINK_LINK_COUNT, 0),
+        (field_id::NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0),
+        (field_id::NVML_FI_DEV_NVLINK_GET_SPEED, 0),
+    ];
+    let [sent, received, links, common_speed, first_speed] = fields(device, wanted);
+    let before = std::mem::replace(&mut *lock(previous), [sent, received]);
+    [
+        (Metric::NvlinkTxBytesPerSecond, rate(before[0], sent)),
+        (Metric::NvlinkRxBytesPerSecond, rate(before[1], received)),
+        (Metric::NvlinkLinks, links.map(|links| links.value as f64)),
+        (Metric::NvlinkSpeedBytesPerSecond, common_speed.or(first_speed).map(|speed| speed.value as f64 * 1e6)),
+    ]
 }
 
-/// Unknown across a reset of the counter, or a step back of the clock.
+/// Returns bytes per second, or `None` across a reset of the counter or a step back of the clock.
 fn rate(earlier: Option<Field>, later: Option<Field>) -> Option<f64> {
     let (earlier, later) = earlier.zip(later)?;
     let microseconds = later.microseconds.checked_sub(earlier.microseconds).filter(|time| *time > 0)?;

@@ -29,7 +29,7 @@ pub fn start_nvml(
     poll::start(move || Library::open(library), period, TIMEOUT, send)
 }
 
-/// The GPUs that NVML sees, or why it sees none. Takes a few seconds at most.
+/// Returns the GPUs that NVML sees, or why it sees none. It takes a few seconds at most.
 pub fn describe_nvml(library: Option<PathBuf>) -> Result<Vec<Gpu>, String> {
     let (sender, events) = mpsc::channel();
     let _sampler = start_nvml(library, TIMEOUT, move |event| drop(sender.send(event)));
@@ -50,7 +50,8 @@ pub fn describe_nvml(library: Option<PathBuf>) -> Result<Vec<Gpu>, String> {
 }
 
 struct Library {
-    /// Never shut down: that can hang like any other call, and would unload the library under an exiting process.
+    /// NVML is never shut down. That can hang like any other call, and would unload the library under an exiting
+    /// process.
     nvml: &'static Nvml,
     devices: Vec<(OnceLock<Device<'static>>, Earlier)>,
 }
@@ -65,7 +66,7 @@ impl Library {
         Ok(Self { nvml, devices: (0..count).map(|_| Default::default()).collect() })
     }
 
-    /// NVML is asked for a handle until it has given one. No lock is held meanwhile, since it may hang.
+    /// Returns a device's handle, asking NVML until it has given one. No lock is held meanwhile, since NVML may hang.
     fn device(&self, index: u32) -> Result<&Device<'static>, NvmlError> {
         let (handle, _) = &self.devices[index as usize];
         match handle.get() {
@@ -98,7 +99,7 @@ impl Source for Library {
     }
 }
 
-/// The cause and the fix, in one line.
+/// Gives the cause of an error and its fix, in one line.
 fn explain(error: NvmlError) -> String {
     match error {
         NvmlError::LibloadingError(error) => {

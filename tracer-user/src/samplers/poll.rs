@@ -20,13 +20,13 @@ use super::{
     worker::{Context, Worker},
 };
 
-/// How often the workers are looked at within the timeout. Time is counted in looks, because gputrace itself can be
-/// suspended.
-const LOOKS: u32 = 25;
-/// After this many looks at one query, its worker's other queries move on without it.
-const STUCK_LOOKS: u32 = 2;
-/// And after this many, it is reported.
-const STALLED_LOOKS: u32 = 10;
+/// How often the supervisor checks the workers within one timeout. Time is counted in checks, because gputrace itself
+/// can be suspended.
+const CHECKS: u32 = 25;
+/// Once this many checks have found a worker in one query, its other queries move to a new worker.
+const STUCK_CHECKS: u32 = 2;
+/// Once this many checks have found a worker in one query, the user is told.
+const STALLED_CHECKS: u32 = 10;
 
 const PERSISTENCE: &str = "`sudo nvidia-smi -pm 1`";
 
@@ -63,7 +63,7 @@ pub(super) fn start<S: Source>(
 /// What is known of the devices so far.
 #[derive(Default)]
 struct Devices {
-    /// One that has yet to say what it is has only its index.
+    /// The devices by index. One that has not been identified yet has only its index.
     gpus: BTreeMap<u32, Gpu>,
     unreached: BTreeSet<u32>,
     unidentified: usize,
@@ -84,7 +84,7 @@ impl Devices {
         }
     }
 
-    /// The event that lists the devices, or why there are none.
+    /// Returns the event that lists the devices, or why there are none.
     fn list(&mut self) -> Result<GpuEvent, String> {
         if self.gpus.is_empty() {
             let none = || "NVML finds no GPU; check `nvidia-smi -L`, and in Docker pass --gpus all".into();
@@ -103,7 +103,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    /// Returns when it is stopped, or with the reason why there will be no samples.
+    /// Opens the source and samples it. Returns when it is stopped, or with the reason why there will be no samples.
     fn run<S: Source>(&self, open: impl FnOnce() -> Result<S, String> + Send + 'static) -> Result<(), String> {
         let sender = self.sender.clone();
         spawn("nvml-init", move || drop(sender.send(Message::Opened(open().map(|source| Arc::new(source) as _)))))?;
@@ -137,7 +137,8 @@ impl Supervisor {
         self.supervise(&context, devices)
     }
 
-    /// Waits for as long as the source takes to open, and says so once that is long. `None` if it was stopped first.
+    /// Waits for the source to open, and reports if that takes longer than the timeout. Returns `None` if it was
+    /// stopped first.
     fn await_start(&self) -> Result<Option<Arc<dyn Source>>, String> {
         let timeout = self.timeout;
         let in_time = self.messages.recv_timeout(timeout).ok();
@@ -173,11 +174,11 @@ impl Supervisor {
         for gpu in devices.gpus.keys().filter(|gpu| !devices.unreached.contains(gpu)) {
             self.start_workers(context, *gpu, &mut workers)?;
         }
-        let pause = self.timeout / LOOKS;
-        let (mut next_look, mut silence, mut reported) = (Instant::now() + pause, Duration::ZERO, false);
-        let mut looks = 0u32;
+        let pause = self.timeout / CHECKS;
+        let (mut next_check, mut silence, mut reported) = (Instant::now() + pause, Duration::ZERO, false);
+        let mut checks = 0u32;
         loop {
-            match self.messages.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+            match self.messages.recv_timeout(next_check.saturating_duration_since(Instant::now())) {
                 Ok(Message::Slow(gpu, query)) => workers.push(Worker::start(context, gpu, &[query])?),
                 Ok(Message::Reached(gpu)) => {
                     devices.unreached.remove(&gpu);
@@ -190,19 +191,19 @@ impl Supervisor {
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 Ok(Message::Opened(_)) | Err(RecvTimeoutError::Timeout) => {}
             }
-            if Instant::now() < next_look {
+            if Instant::now() < next_check {
                 continue;
             }
-            self.look(context, &mut workers)?;
-            looks = looks.saturating_add(1);
-            for gpu in devices.unreached.iter().filter(|_| looks == LOOKS) {
+            self.check(context, &mut workers)?;
+            checks = checks.saturating_add(1);
+            for gpu in devices.unreached.iter().filter(|_| checks == CHECKS) {
                 (self.send)(GpuEvent::Stalled(format!(
                     "NVML took over {:?} to open GPU {gpu}, whose samples are missing until it answers. {PERSISTENCE} \
                      makes it quick.",
                     self.timeout
                 )));
             }
-            next_look = Instant::now() + pause;
+            next_check = Instant::now() + pause;
             silence = if context.heard.swap(false, Relaxed) { Duration::ZERO } else { silence.saturating_add(pause) };
             if silence > self.period.saturating_add(self.timeout) && !std::mem::replace(&mut reported, true) {
                 (self.send)(GpuEvent::Absent(format!(
@@ -213,18 +214,19 @@ impl Supervisor {
         }
     }
 
-    /// Frees the queries that wait behind a stuck one. A device never has more workers than there are queries.
-    fn look(&self, context: &Context, workers: &mut Vec<Worker>) -> Result<(), String> {
+    /// Moves the queries that wait behind a stuck one to a new worker. A device never has more workers than there are
+    /// queries.
+    fn check(&self, context: &Context, workers: &mut Vec<Worker>) -> Result<(), String> {
         for at in 0..workers.len() {
             let gpu = workers[at].gpu;
-            match workers[at].look() {
-                Some((query, STUCK_LOOKS)) => {
+            match workers[at].check() {
+                Some((query, STUCK_CHECKS)) => {
                     let others = workers[at].give_up_all_but(context, query);
                     if !others.is_empty() {
                         workers.push(Worker::start(context, gpu, &others)?);
                     }
                 }
-                Some((query, STALLED_LOOKS)) => (self.send)(GpuEvent::Stalled(format!(
+                Some((query, STALLED_CHECKS)) => (self.send)(GpuEvent::Stalled(format!(
                     "NVML stalled when asked for the {} of GPU {gpu}, so samples of that are missing.",
                     query.subject()
                 ))),

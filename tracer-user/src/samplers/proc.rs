@@ -18,11 +18,11 @@ use crate::target::{Process, ProcessId, clock::now_ns};
 
 /// Each process adds this to the least time between two rounds, which bounds the sampler's cost.
 const PAUSE_PER_PROCESS: Duration = Duration::from_millis(15);
-/// Workers take turns, this many in a round, so that any number of them cannot slow the rounds down.
+/// Forked workers take turns, this many in a round, so that any number of them cannot slow the rounds down.
 const WORKERS_PER_ROUND: usize = 8;
 /// How long the end of a run waits for the last round.
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// Linux 7 has 15.
+/// The most `Vm` and `Rss` lines of a status that are kept. Linux 7 has 15.
 const MAX_MEMORY_LINES: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,7 @@ pub enum ProcEvent {
     Sample(ProcessId, ProcSample),
     /// The machine's one-minute load average, in hundredths.
     Load(u64),
-    /// From this time on, its PID may name another process.
+    /// The process has exited. From this time on, its PID may name another.
     Gone(ProcessId, u64),
 }
 
@@ -39,15 +39,15 @@ pub struct ProcSample {
     /// Each `Vm` and `Rss` line of its status, in bytes.
     pub memory: Vec<(Arc<str>, u64)>,
     pub threads: u64,
-    /// Since its sample before, if there was one.
+    /// What it has used since its previous sample, if there was one.
     pub spent: Option<Spent>,
-    /// Likewise, but its threads are not read every time.
+    /// What its threads have done since they were last read, which is not at every sample.
     pub by_thread: Option<ThreadSample>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Spent {
-    /// The time that the others cover.
+    /// The time that the other members cover.
     pub elapsed_ns: u64,
     pub user_ns: u64,
     pub system_ns: u64,
@@ -88,12 +88,12 @@ impl ProcSampler {
         }
     }
 
-    /// Likewise for a new worker, whose number may have been that of earlier ones.
+    /// Samples a new worker from now on. Its id may have been that of earlier workers.
     pub(crate) fn add_worker(&mut self, id: ProcessId, process: &Arc<Process>) {
         let _ = self.added.send(Watched::new(id, process, true));
     }
 
-    /// What has come since the last call.
+    /// Returns the events that have come since the last call.
     pub fn events(&self) -> impl Iterator<Item = ProcEvent> {
         self.timed_events().map(|(_, event)| event)
     }
@@ -103,7 +103,7 @@ impl ProcSampler {
         self.events.try_iter()
     }
 
-    /// The rest of the events, with one last sample of each process.
+    /// Stops the sampling. Returns the remaining events, with one last sample of each process.
     pub fn finish(self) -> impl Iterator<Item = ProcEvent> {
         drop(self.added);
         let events = self.events;
@@ -154,7 +154,7 @@ struct Watched {
     id: ProcessId,
     is_worker: bool,
     process: Weak<Process>,
-    /// Over its whole life.
+    /// Its totals at the previous sample.
     spent: Option<Spent>,
     threads: Threads,
 }
@@ -164,7 +164,7 @@ impl Watched {
         Self { id, is_worker, process: Arc::downgrade(process), spent: None, threads: Threads::default() }
     }
 
-    /// False once it has exited.
+    /// Sends a sample of the process. Returns false once it has exited.
     fn report(&mut self, is_last: bool, out: &Sender<(u64, ProcEvent)>) -> bool {
         let process = self.process.upgrade();
         // A zombie still has its final times.

@@ -1,4 +1,4 @@
-//! What is asked of a device, and how NVML's answers become metrics.
+//! Makes NVML's calls for one device, and turns the answers into metrics.
 
 use std::{sync::OnceLock, time::Duration};
 
@@ -11,66 +11,49 @@ use nvml_wrapper::{
     struct_wrappers::device::ProcessInfo,
 };
 
-use super::{GpuSample, Metric, nvlink::NvLinks};
+use super::{GpuSample, Metric, nvlink};
 use crate::target::Pid;
 
-/// The unit that can be slow, or hang, by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Query {
-    Utilization,
-    Memory,
-    SmClock,
-    MemoryClock,
-    Throttling,
-    Power,
-    Energy,
-    Temperature,
-    PcieLink,
-    NvLink,
-    Ecc,
-    Processes,
-    PcieThroughput,
+macro_rules! queries {
+    ($($query:ident: $subject:literal,)+) => {
+        /// A group of NVML calls that is made together, and that can be slow or hang apart from the others.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum Query {
+            $($query,)+
+        }
+
+        impl Query {
+            pub const ALL: [Self; [$($subject),+].len()] = [$(Self::$query),+];
+
+            /// What a note calls the query's result.
+            pub fn subject(self) -> &'static str {
+                [$($subject),+][self as usize]
+            }
+        }
+    };
+}
+
+// They are made in this order. The processes come last of those that answer at once, so the sample's time is theirs.
+queries! {
+    Utilization: "utilization",
+    Memory: "memory",
+    SmClock: "SM clock",
+    MemoryClock: "memory clock",
+    Throttling: "throttle reasons",
+    Power: "power",
+    Energy: "energy",
+    Temperature: "temperature",
+    PcieLink: "PCIe link",
+    NvLink: "NvLinks",
+    Ecc: "ECC errors",
+    Processes: "processes",
+    PcieThroughput: "PCIe throughput",
 }
 
 impl Query {
-    /// The processes come last of those that answer at once, so that the sample's time is theirs.
-    pub const ALL: [Self; 13] = [
-        Self::Utilization,
-        Self::Memory,
-        Self::SmClock,
-        Self::MemoryClock,
-        Self::Throttling,
-        Self::Power,
-        Self::Energy,
-        Self::Temperature,
-        Self::PcieLink,
-        Self::NvLink,
-        Self::Ecc,
-        Self::Processes,
-        Self::PcieThroughput,
-    ];
-
     /// How long NVML measures before it answers: for PCIe, 20 ms in each direction.
     pub fn measures_for(self) -> Duration {
         Duration::from_millis(if self == Self::PcieThroughput { 40 } else { 0 })
-    }
-
-    pub fn subject(self) -> &'static str {
-        match self {
-            Self::Utilization => "utilization",
-            Self::Memory => "memory",
-            Self::SmClock => "SM clock",
-            Self::MemoryClock => "memory clock",
-            Self::Throttling => "throttle reasons",
-            Self::Power => "power",
-            Self::Energy => "energy",
-            Self::Temperature => "temperature",
-            Self::PcieLink => "PCIe link",
-            Self::NvLink => "NvLinks",
-            Self::Ecc => "ECC errors",
-            Self::Processes => "processes",
-            Self::PcieThroughput => "PCIe throughput",
-        }
     }
 }
 
@@ -79,7 +62,7 @@ impl Query {
 pub(super) struct Earlier {
     first_millijoules: OnceLock<u64>,
     max_sm_mhz: OnceLock<Option<u32>>,
-    nvlinks: NvLinks,
+    nvlinks: nvlink::Counters,
 }
 
 const REASONS: [(Metric, ThrottleReasons); 9] = [
@@ -145,7 +128,9 @@ pub(super) fn ask(device: &Device, query: Query, earlier: &Earlier, sample: &mut
             put(Metric::PcieTxBytesPerSecond, rate(PcieUtilCounter::Send));
             put(Metric::PcieRxBytesPerSecond, rate(PcieUtilCounter::Receive));
         }
-        Query::NvLink => earlier.nvlinks.read(device).into_iter().for_each(|(metric, value)| put(metric, value)),
+        Query::NvLink => {
+            nvlink::read(device, &earlier.nvlinks).into_iter().for_each(|(metric, value)| put(metric, value))
+        }
         Query::Ecc => {
             let errors = |kind| device.total_ecc_errors(kind, EccCounter::Volatile).ok().map(|count| count as f64);
             put(Metric::EccCorrectedErrors, errors(MemoryError::Corrected));
@@ -159,14 +144,11 @@ pub(super) fn ask(device: &Device, query: Query, earlier: &Earlier, sample: &mut
                 }
                 list => list,
             };
+            let process = |info: &ProcessInfo| match info.used_gpu_memory {
+                UsedGpuMemory::Used(bytes) => (Pid(info.pid), Some(bytes)),
+                UsedGpuMemory::Unavailable => (Pid(info.pid), None),
+            };
             sample.processes = list.ok().map(|list| list.iter().map(process).collect());
         }
-    }
-}
-
-fn process(info: &ProcessInfo) -> (Pid, Option<u64>) {
-    match info.used_gpu_memory {
-        UsedGpuMemory::Used(bytes) => (Pid(info.pid), Some(bytes)),
-        UsedGpuMemory::Unavailable => (Pid(info.pid), None),
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, thread};
 
 use super::{Gpu, GpuEvent, GpuSample, query::Query};
 
-/// Bounds the number of threads.
+/// The most devices that are sampled, which bounds the number of threads.
 pub(super) const MAX_DEVICES: u32 = 256;
 
 /// Receives the events, on whichever thread made them.
@@ -12,7 +12,7 @@ pub(super) type Sink = dyn Fn(GpuEvent) + Send + Sync;
 
 /// The calls that polling makes: those of NVML, or of a fake in tests. Any of them may hang.
 pub(super) trait Source: Send + Sync + 'static {
-    /// At most [`MAX_DEVICES`].
+    /// The number of devices, which is at most [`MAX_DEVICES`].
     fn devices(&self) -> u32;
     /// Makes a device ready for the other calls. Without persistence mode this initialises the GPU, which takes seconds.
     fn reach(&self, index: u32) -> Result<(), String>;
@@ -26,7 +26,7 @@ pub(super) enum Message {
     /// The device can be queried.
     Reached(u32),
     Identified(u32, Result<Gpu, String>),
-    /// A query has left its worker on this device.
+    /// A slow query of this device has left its worker, and needs one of its own.
     Slow(u32, Query),
     Stop,
 }

@@ -1,4 +1,6 @@
-//! The counters that `/proc` has only for each thread. A process's own status counts its main thread's switches alone.
+//! Reads the counters that `/proc` has only for each thread. A process's own status counts the context switches of its
+//! main thread alone. See `task_context_switch_counts` in
+//! <https://github.com/torvalds/linux/blob/v6.12/fs/proc/array.c>.
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -39,7 +41,7 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    /// `None` the first time, and if it is too soon. The process has `count` threads.
+    /// Reads the threads of a process that has `count` of them. Returns `None` the first time, and if it is too soon.
     pub fn sample(&mut self, process: &Process, count: u64, now_ns: u64, is_last: bool) -> Option<ThreadSample> {
         let pause_ns = PAUSE_PER_THREAD_NS * self.totals.len() as u64;
         if !is_last && self.read_ns.is_some_and(|read_ns| now_ns < read_ns + pause_ns) {
@@ -69,7 +71,8 @@ impl Threads {
 fn read(process: &Process, thread: u32, earlier: Option<&Totals>) -> Option<Totals> {
     let text = process.proc_text(&format!("task/{thread}/schedstat")).unwrap_or_default();
     let numbers: Vec<_> = text.split_whitespace().map_while(number).collect();
-    // Without the accounting, the file is all zeros.
+    // Without scheduler statistics, the file is all zeros. See `proc_pid_schedstat` in
+    // <https://github.com/torvalds/linux/blob/v6.12/fs/proc/base.c>.
     let schedule = numbers.first_chunk().copied().filter(|numbers| *numbers != [0; 3]);
     // A thread that has not run has not been switched, and its status costs the most to read.
     if let Some(earlier) = earlier.filter(|earlier| schedule.is_some() && earlier.schedule == schedule) {

@@ -29,9 +29,10 @@ const SLOW_ROUNDS: u8 = 3;
 pub(super) struct Context {
     pub source: Arc<dyn Source>,
     pub out: Sender<Message>,
-    /// Samples go straight to it, so that they do not wake the supervisor. A stuck worker does not keep it alive.
+    /// Samples go straight to this sink, so that they do not wake the supervisor. A stuck worker does not keep it
+    /// alive.
     pub send: Weak<Sink>,
-    /// Set by every sample.
+    /// Every sample sets this, which tells the supervisor that NVML still answers.
     pub heard: Arc<AtomicBool>,
     /// Rounds begin whole periods after this, so that all devices are read at the same moments.
     pub epoch: Instant,
@@ -57,9 +58,9 @@ pub(super) struct Worker {
 }
 
 struct State {
-    /// Each with the number of rounds in a row in which it was slow.
+    /// The worker's queries, each with the number of rounds in a row in which it was slow.
     queries: Vec<(Query, u8)>,
-    /// The query that has yet to return, and how many looks have found it so.
+    /// The query that has yet to return, and how many checks have found it so.
     asking: Option<(Query, u32)>,
     /// The round's answers so far.
     sample: GpuSample,
@@ -83,15 +84,15 @@ impl Worker {
         Ok(Self { gpu, state, _alive: alive })
     }
 
-    /// The query that it is in, and how many looks in a row, this one included, have found it there.
-    pub fn look(&self) -> Option<(Query, u32)> {
+    /// Returns the query that the worker is in, and how many checks in a row, this one included, have found it there.
+    pub fn check(&self) -> Option<(Query, u32)> {
         let mut state = lock(&self.state);
-        let (query, looks) = state.asking.as_mut()?;
-        *looks = looks.saturating_add(1);
-        Some((*query, *looks))
+        let (query, checks) = state.asking.as_mut()?;
+        *checks = checks.saturating_add(1);
+        Some((*query, *checks))
     }
 
-    /// Leaves it only `stuck`. Sends the answers that it was holding, and returns its other queries.
+    /// Leaves the worker only the query `stuck`. Sends the answers that it was holding, and returns its other queries.
     pub fn give_up_all_but(&self, context: &Context, stuck: Query) -> Vec<Query> {
         context.deliver(&self.state);
         lock(&self.state).queries.extract_if(.., |(query, _)| *query != stuck).map(|(query, _)| query).collect()

@@ -1,4 +1,4 @@
-//! A live block, as the scan sees it.
+//! A live block as the scan sees it. A block is held if the program can still reach it through pointers.
 
 use std::ops::Range;
 
@@ -7,11 +7,11 @@ use crate::{model::LiveBlock, probes::api::Space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// What it points to is held only if it is held itself.
+    /// A heap block. What it points to is held only if it is held itself.
     Heap,
-    /// Any pointer into it holds it. Its contents are roots.
+    /// An anonymous mapping. Any pointer into it holds it, and its contents are roots.
     Mapped,
-    /// Its contents belong to whatever it lies in.
+    /// Pinned host memory. Its contents belong to the heap block or mapping that it lies in.
     Pinned,
     /// Device or managed memory, which is never read.
     Device,
@@ -32,7 +32,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// In order of address.
+    /// Converts the model's live blocks, and sorts them by address.
     pub fn sorted(live: Vec<LiveBlock>) -> Vec<Self> {
         let block = |live: LiveBlock| {
             let kind = match live.space {
@@ -59,7 +59,7 @@ impl Block {
         self.address..self.address.saturating_add(self.bytes)
     }
 
-    /// The values that point to it. An empty block has its address.
+    /// Returns the values that count as pointers to the block. An empty block has only its address.
     pub fn targets(&self) -> Range<u64> {
         let span = if self.kind == Kind::Handle { 1 } else { self.bytes.max(1) };
         self.address..self.address.saturating_add(span)

@@ -7,7 +7,7 @@ pub enum Caveat {
     HeapNotTraced,
     CallsMissed,
     AttachedLate,
-    /// No block is then called more than possibly lost.
+    /// Some memory was swapped out, so no block is called more than possibly lost.
     Swapped,
 }
 

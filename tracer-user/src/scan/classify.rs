@@ -71,12 +71,13 @@ impl Graph {
     }
 }
 
-/// glibc names a chunk by its header, whose first word is also the last word of the block before it.
+/// Whether `word` is the allocator's pointer to the chunk after `block`. glibc names a chunk by its header, whose first
+/// word is also the last word of the block before it.
 fn is_next_chunk(word: u64, block: &Block) -> bool {
     block.kind == Kind::Heap && word != block.address && word.is_multiple_of(16) && block.range().end - word <= WORD
 }
 
-/// A verdict for each block, in order.
+/// Returns a verdict for each block, in order.
 pub fn classify(blocks: &[Block], pointers: Pointers) -> Vec<Verdict> {
     let graph = Graph::new(blocks, pointers);
     let mut classes = vec![Class::Definite; blocks.len()];

@@ -1,7 +1,8 @@
 //! The ptrace controller, [`PtraceController`]: the one thread that seizes, pauses and resumes a process.
 //!
 //! It does nothing slow, so it ends a pause on time whatever the scan is doing. It never detaches. When a thread ends,
-//! the kernel releases its tracees, even those that would not stop, and it does the same if gputrace is killed.
+//! the kernel releases its tracees, even those that would not stop, and it does the same if gputrace is killed. See
+//! `exit_ptrace` in <https://github.com/torvalds/linux/blob/v6.12/kernel/ptrace.c>.
 
 use std::{
     io,
@@ -65,7 +66,7 @@ impl From<Failure> for Unpaused {
 }
 
 impl Pause {
-    /// Returns how long the pause lasted, and whether it lasted until now.
+    /// Resumes the process. Returns how long the pause lasted, and an error if it had ended before now.
     pub async fn end(self) -> (Duration, Result<(), Failure>) {
         drop(self.resume);
         self.resumed.await.unwrap_or((self.deadline.elapsed(), Err(Failure::Exited)))
@@ -73,7 +74,7 @@ impl Pause {
 }
 
 impl PtraceController {
-    /// The process is left alone until it is launched or paused.
+    /// Starts the thread. The process is left alone until it is launched or paused.
     pub fn start(process: Pid, timeout: Duration) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let stops = {
@@ -92,7 +93,7 @@ impl PtraceController {
         Ok(Self { commands: Some(send), missed, thread: Some(thread) })
     }
 
-    /// [`Waiting::start`], on the thread that can go on to [`Self::follow`] the command.
+    /// Calls [`Waiting::start`] on the controller's thread, which can then go on to [`Self::follow`] the command.
     pub fn launch(&self, waiting: Waiting) -> anyhow::Result<Started> {
         let (reply, started) = blocking::channel();
         self.send(Command::Launch(waiting, reply));
@@ -105,7 +106,7 @@ impl PtraceController {
         self.send(Command::Follow(Box::new(on_exit)));
     }
 
-    /// A controller that does not follow its process can pause it once.
+    /// Stops every thread of the process. A controller that does not follow its process can pause it only once.
     pub async fn pause(&self) -> Result<Pause, Unpaused> {
         let (reply, pause) = oneshot::channel();
         self.send(Command::Pause(reply));
@@ -122,7 +123,8 @@ impl Drop for PtraceController {
     fn drop(&mut self) {
         self.commands = None;
         let Some(Ok(id)) = self.thread.take().map(thread::JoinHandle::join) else { return };
-        // A join returns before the kernel has let the tracees go.
+        // A join returns before the kernel has let the tracees go, since `exit_mm` comes before `exit_notify`. See
+        // `do_exit` in <https://github.com/torvalds/linux/blob/v6.12/kernel/exit.c>.
         while Path::new(&format!("/proc/self/task/{}", id.as_raw_nonzero())).exists() {
             thread::sleep(Duration::from_micros(100));
         }
@@ -176,7 +178,7 @@ impl ControllerThread {
         }
     }
 
-    /// Keeps the pause until it is asked for.
+    /// Keeps the exiting process paused until [`PtraceController::pause`] asks for it, or the deadline passes.
     async fn hold_at_exit(mut self, paused: Result<Vec<Thread>, Failure>, deadline: Deadline) {
         match tokio::time::timeout(deadline.left(), self.commands.recv()).await {
             Ok(Some(Command::Pause(reply))) => self.hold(paused, deadline, reply).await,

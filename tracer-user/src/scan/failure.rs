@@ -1,4 +1,4 @@
-//! Why a process was not scanned.
+//! The reasons why a scan can fail, and the deadline of its pause.
 
 use std::{
     io,
@@ -7,7 +7,7 @@ use std::{
 
 use crate::text;
 
-/// Each completes "it could not be scanned: ...".
+/// Each message completes "it could not be scanned: ...".
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(

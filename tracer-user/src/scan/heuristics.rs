@@ -27,18 +27,18 @@ impl Shape {
         let word_at = |offset: u64| words.get(((self.address + offset).checked_sub(address)? / WORD) as usize).copied();
         if let Some(first) = word_at(0) {
             (self.first_word, self.has_vtable) = (first, memory.is_vtable(first));
-            // `newarray`, whose first word counts the elements, and `length64`, where it counts the bytes.
+            // In valgrind's `newarray` the first word counts the elements, and in `length64` it counts the bytes.
             if first != 0 && self.bytes > WORD && (self.bytes - WORD).is_multiple_of(first) {
                 aliases.push(self.address + WORD);
             }
         }
-        // `stdstring`.
+        // In `stdstring` the length and the capacity come before the characters.
         if word_at(WORD).is_some_and(|capacity| {
             self.first_word <= capacity && Some(capacity) == self.bytes.checked_sub(STRING_HEADER + 1)
         }) {
             aliases.push(self.address + STRING_HEADER);
         }
-        // `multipleinheritance`: each base class begins with a vtable pointer of its own.
+        // In `multipleinheritance` each base class begins with a vtable pointer of its own.
         if self.has_vtable {
             let places = (address..).step_by(WORD as usize).zip(words);
             aliases

@@ -18,7 +18,7 @@ struct Layer {
 }
 
 impl Index {
-    /// The blocks are in order of address.
+    /// Indexes `blocks`, which must be in order of address.
     pub fn new(blocks: &[Block]) -> Self {
         let mut layers: Vec<Layer> = Vec::new();
         for (targets, number) in blocks.iter().map(Block::targets).zip(0..) {
@@ -36,7 +36,7 @@ impl Index {
         Self(layers)
     }
 
-    /// The number of each block that `word` points to, and whether it points to the start.
+    /// Yields the number of each block that `word` points to, and whether it points to the start.
     #[inline]
     pub fn find(&self, word: u64) -> impl Iterator<Item = (u32, bool)> {
         self.0.iter().filter_map(move |layer| {

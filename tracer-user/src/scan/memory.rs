@@ -6,7 +6,7 @@ use super::Failure;
 pub const WORD: u64 = 8;
 
 pub trait Memory {
-    /// What cannot be read comes back as zeros.
+    /// Fills `words` from `address`. What cannot be read comes back as zeros.
     fn read(&mut self, address: u64, words: &mut [u64]) -> Result<(), Failure>;
     /// Whether `address` looks like that of a C++ table of virtual functions.
     fn is_vtable(&mut self, address: u64) -> bool;

@@ -38,18 +38,18 @@ use crate::{
     target::Process,
 };
 
-/// All that is needed from a paused process.
+/// Everything that a scan reads from a paused process. The verdicts are worked out from it after the pause.
 pub struct Reading {
     blocks: Vec<Block>,
     pointers: Pointers,
     pub bytes_read: u64,
-    /// Why, and how many bytes.
+    /// The memory that was not read: the reason, and the number of bytes.
     pub skipped: Vec<(String, u64)>,
     pub caveats: Vec<Caveat>,
 }
 
 impl Reading {
-    /// The snapshot must be of the process as it is in this pause.
+    /// Reads a paused process. The snapshot must be of the process as it is in this pause.
     pub fn take(process: &Process, pause: &Pause, snapshot: Snapshot, calls_missed: bool) -> Result<Self, Failure> {
         let mut remote = Remote::open(pause.threads.first().ok_or(Failure::Exited)?.id, pause.deadline)?;
         let mut blocks = Block::sorted(snapshot.blocks);
@@ -83,17 +83,9 @@ impl Reading {
             ("swapped out", swapped.bytes()),
             ("unreadable", remote.bytes_refused),
         ];
-        Ok(Self {
-            blocks,
-            pointers,
-            bytes_read: remote.bytes_read,
-            skipped: skipped
-                .into_iter()
-                .filter(|(_, bytes)| *bytes != 0)
-                .map(|(why, bytes)| (why.into(), bytes))
-                .collect(),
-            caveats: caveat.into_iter().chain((swapped.bytes() != 0).then_some(Caveat::Swapped)).collect(),
-        })
+        let skipped = skipped.into_iter().filter(|(_, bytes)| *bytes != 0).map(|(why, bytes)| (why.into(), bytes));
+        let caveats = caveat.into_iter().chain((swapped.bytes() != 0).then_some(Caveat::Swapped)).collect();
+        Ok(Self { blocks, pointers, bytes_read: remote.bytes_read, skipped: skipped.collect(), caveats })
     }
 
     pub fn verdicts(self) -> impl Iterator<Item = (LiveBlock, Verdict)> {

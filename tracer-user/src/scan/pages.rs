@@ -1,4 +1,4 @@
-//! Which pages of a process are populated. Reading any other would make the kernel allocate or fetch it.
+//! Finds out which pages of a process are populated. Reading any other would make the kernel allocate or fetch it.
 
 use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
@@ -7,12 +7,13 @@ use crate::sys::memory::{PAGE_IS_PRESENT, scan_pagemap};
 
 pub const PAGE: u64 = 4096;
 
-// The bits of an entry in `pagemap`.
+// These are the bits of an entry in `pagemap`. See `PM_PRESENT` in
+// <https://github.com/torvalds/linux/blob/v6.12/fs/proc/task_mmu.c>.
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;
 const EXCLUSIVE: u64 = 1 << 56;
 
-/// Entries read at once: those of 256 MiB.
+/// How many entries are read at once. They cover 256 MiB.
 const ENTRIES: u64 = 1 << 16;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -34,7 +35,7 @@ impl Pages {
 pub struct Pagemap(pub File);
 
 impl Pagemap {
-    /// Whether the kernel can skip what is empty, as it can from Linux 6.7.
+    /// Whether the kernel has the `PAGEMAP_SCAN` ioctl of Linux 6.7, which skips what is empty.
     pub fn can_search(&self) -> bool {
         scan_pagemap(&self.0, 0..0, &mut [[0; 3]]).is_ok()
     }
@@ -54,7 +55,8 @@ impl Pagemap {
         }
     }
 
-    /// For older kernels. It stops once it has seen the `populated` bytes that `smaps` gives for the mapping.
+    /// Reads every entry, for kernels that cannot search. It stops once it has seen the `populated` bytes that `smaps`
+    /// gives for the mapping.
     pub fn walk(
         &self,
         range: Range<u64>,

@@ -11,18 +11,18 @@ use super::{
     ranges::Ranges,
 };
 
-/// Read at once: enough to make the system call's cost vanish, and little enough to stay in the cache.
+/// The bytes that are read at once: enough to make the system call's cost vanish, and few enough to stay in the cache.
 const WINDOW_BYTES: u64 = 256 << 10;
 /// The sieve has a bit for each MiB, and wraps around after a TiB.
 const SIEVE_SHIFT: u32 = 20;
 const SIEVE_BITS: u64 = 1 << 20;
 
-/// Where to look.
+/// Where to look for pointers.
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// Nothing else is read.
+    /// The memory that may be read.
     pub readable: Ranges,
-    /// Apart from every heap block.
+    /// The roots, which overlap no heap block.
     pub roots: Ranges,
     /// The roots in which glibc keeps its main arena.
     pub arena: Ranges,
@@ -34,7 +34,7 @@ pub struct Plan {
 pub struct Pointers {
     pub in_roots: Vec<u64>,
     pub in_arena: Vec<u64>,
-    /// Block after block.
+    /// The words found in heap blocks, one block after another.
     pub in_blocks: Vec<u64>,
     /// For each block, where its words end in `in_blocks`.
     pub ends: Vec<usize>,
@@ -42,7 +42,7 @@ pub struct Pointers {
     pub aliases: Vec<u64>,
 }
 
-/// The blocks are in order of address.
+/// Collects the words that may point to one of `blocks`, which must be in order of address.
 pub fn find(blocks: &[Block], plan: &Plan, memory: &mut impl Memory) -> Result<Pointers, Failure> {
     let sieve = Sieve::new(blocks);
     let mut window = Window { readable: &plan.readable, memory, held: 0..0, words: Vec::new() };

@@ -1,8 +1,8 @@
-//! Sets of addresses.
+//! Sets of addresses, kept as ranges.
 
 use std::ops::Range;
 
-/// In order, apart from each other, and none empty.
+/// The ranges are sorted, none is empty, and no two touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ranges(Vec<Range<u64>>);
 
@@ -39,7 +39,7 @@ impl Ranges {
         self.at_or_after(address).is_some_and(|range| range.start <= address)
     }
 
-    /// The holes come in order of their start, and may overlap.
+    /// Removes `holes`, which must come in order of their start and may overlap.
     pub fn without(&self, holes: impl Iterator<Item = Range<u64>>) -> Self {
         let (mut holes, mut left) = (holes.filter(|hole| !hole.is_empty()).peekable(), Vec::new());
         let mut covered_to = 0;

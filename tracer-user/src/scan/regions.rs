@@ -1,4 +1,4 @@
-//! A process's mappings, by what they are for.
+//! Classifies a process's mappings by what backs them.
 
 use std::{ops::Range, path::Path};
 
@@ -7,13 +7,13 @@ use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
     Anonymous,
-    /// What `brk` gives.
+    /// The heap that `brk` grows.
     Heap,
     MainStack,
     File,
-    /// A file, and the C library at that.
+    /// The C library's file.
     Libc,
-    /// Reading it could have effects, or move pages off a GPU.
+    /// A device file. Reading it could have effects, or move pages off a GPU.
     Device,
     /// The vDSO and its like.
     Kernel,
@@ -26,7 +26,7 @@ pub struct Region {
     pub readable: bool,
     pub writable: bool,
     pub executable: bool,
-    /// In memory or in swap. Only `smaps` gives it.
+    /// The bytes that are in memory or in swap. Only `smaps` gives them.
     pub populated_bytes: u64,
 }
 

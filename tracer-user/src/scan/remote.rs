@@ -32,7 +32,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// By one of its stopped threads, since the main one may have exited.
+    /// Opens a process by one of its stopped threads, since the main thread may have exited.
     pub fn open(thread: Tid, deadline: Deadline) -> Result<Self, Failure> {
         let process = procfs::process::Process::new(thread.0)?;
         let pagemap = Pagemap(process.open_relative("pagemap")?);
@@ -53,7 +53,7 @@ impl Remote {
         })
     }
 
-    /// The populated pages of the regions that hold data.
+    /// Lists the populated pages of the regions that hold data.
     pub fn pages(&self) -> Result<Pages, Failure> {
         let (mut pages, can_search) = (Pages::default(), self.pagemap.can_search());
         for region in self.regions.iter().filter(|region| region.is_data()) {
@@ -63,7 +63,8 @@ impl Remote {
                 self.pagemap.walk(region.range.clone(), region.populated_bytes, &mut pages, self.deadline)?;
             }
         }
-        // Guard pages, and pages that are being migrated, pass for swapped too.
+        // Guard pages, and pages that are being migrated, are reported as swapped too. See `pte_to_pagemap_entry` in
+        // <https://github.com/torvalds/linux/blob/v6.12/fs/proc/task_mmu.c>.
         if !self.has_swap {
             pages.present.append(&mut pages.swapped);
         }

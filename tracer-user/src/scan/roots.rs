@@ -1,4 +1,4 @@
-//! Decides which memory holds the program's own pointers.
+//! Decides which memory is a root: a place outside the heap's blocks where the program can keep a pointer.
 
 use std::ops::Range;
 
@@ -56,7 +56,8 @@ pub fn plan(
     Ok(Plan { readable, roots, arena, registers })
 }
 
-/// Only a mapping that is known to be one stack has a dead part. Coroutines and signal stacks share theirs with data.
+/// Finds the parts of stacks that are no longer in use. Only a mapping that is known to be one stack has such a part,
+/// since coroutines and signal stacks share theirs with data.
 fn dead_stacks(
     regions: &[Region],
     readable: &Ranges,
@@ -82,8 +83,8 @@ fn dead_stacks(
     Ok(dead.into_iter().collect())
 }
 
-/// glibc keeps the stack of a finished thread for the next. It is known by the control block in its last page, whose
-/// first and third words point to itself.
+/// Finds the thread control block of a finished thread's stack, which glibc keeps for the next thread. The block is in
+/// the last page, and its first and third words point to itself.
 fn control_block(stack: &Range<u64>, readable: &Ranges, memory: &mut impl Memory) -> Result<Option<u64>, Failure> {
     let page = stack.end - PAGE;
     if readable.at_or_after(page).is_none_or(|range| range.start > page || range.end < stack.end) {

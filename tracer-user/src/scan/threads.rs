@@ -53,14 +53,15 @@ impl Threads {
         self.held.values().any(|stop| *stop == EXIT)
     }
 
-    /// Deals with every stop that is waiting. Unless `pausing`, only the end of the process holds a thread.
+    /// Handles every ptrace stop that is waiting. Unless `pausing`, a thread is kept stopped only at the end of the
+    /// process.
     pub fn serve(&mut self, pausing: bool) {
         while let Ok(Some((thread, change))) = ptrace::peek() {
             self.held.remove(&thread);
             match change {
                 Change::Ended if thread == self.leader => return self.ended = true,
                 Change::Ended => thread.reap(),
-                // Delivered at once, so that no signal depends on gputrace living through the pause.
+                // A signal is delivered at once, so that none depends on gputrace living through the pause.
                 Change::Signal(_) => release(thread, change),
                 Change::GroupStop | Change::Event(_) => {
                     if let Some(stop) = thread.take_stop() {
@@ -126,7 +127,8 @@ impl Threads {
     }
 
     fn interrupt(&mut self, thread: Tid, task: &procfs::process::Task) -> Result<(), Failure> {
-        // An exec waits for the other threads to be gone.
+        // An exec waits for the other threads to be gone, so those held at their exit must be let go. See `de_thread`
+        // in <https://github.com/torvalds/linux/blob/v6.12/fs/exec.c>.
         if self.are_exiting() && self.is_in_exec(thread) {
             self.held.extract_if(.., |_, stop| *stop == EXIT).for_each(|(thread, stop)| release(thread, stop));
         }
@@ -182,7 +184,7 @@ fn describe(id: Tid) -> io::Result<Thread> {
     let all = id.registers()?;
     let mut registers = all.preserved();
     let mut stack_floor = all.sp();
-    // The thread that called `_exit` has nothing but leftovers where a call may overwrite.
+    // In the thread that called `_exit`, the caller-saved registers and the red zone hold only stale values.
     let exiting_at = (all.system_call() == libc::SYS_exit_group).then_some(all.pc());
     if exiting_at.is_none() {
         registers.extend(all.scratch());

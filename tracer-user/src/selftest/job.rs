@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How many of the last lines of standard error explain a failure.
 const LAST_LINES: usize = 3;
 
-/// Its output goes to files, so that it never blocks on a pipe. Dropping it kills its process group.
+/// A running child. Its output goes to files, so that it never blocks on a pipe. Dropping it kills its process group.
 pub struct Job {
     name: &'static str,
     child: Child,
@@ -34,7 +34,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// `name` is what errors call it.
+    /// Starts a command. `name` is what errors call it.
     pub fn start(name: &'static str, mut command: Command, deadline: Instant) -> Result<Self> {
         let output = || tempfile::tempfile().context("cannot make a temporary file. Set TMPDIR to a writable folder");
         let (stdout, stderr) = (output()?, output()?);
@@ -53,7 +53,7 @@ impl Job {
         contents(&self.stdout)
     }
 
-    /// The workload's next message.
+    /// Waits for the workload's next message.
     pub fn next(&mut self) -> Result<Value> {
         let message: Value = serde_json::from_str(&self.wait_for(|job| {
             let printed = job.stdout();
@@ -68,7 +68,7 @@ impl Job {
         }
     }
 
-    /// Has a workload that is ready do its work, and returns what it knows of that.
+    /// Tells a workload that is ready to do its work, and returns its account of that work.
     pub fn ask(&mut self) -> Result<Value> {
         // If it has ended, waiting for its answer says how.
         let _ = self.child.stdin.as_mut().map(|input| input.write_all(b"\n"));
@@ -92,13 +92,13 @@ impl Job {
         self.wait_for(|job| job.child.try_wait().ok().flatten())
     }
 
-    /// As [`Self::wait`], and fails unless the status is 0.
+    /// Waits as [`Self::wait`] does, and fails unless the status is 0.
     pub fn finish(&mut self) -> Result<()> {
         let status = self.wait()?;
         if status.success() { Ok(()) } else { Err(self.ended(status)) }
     }
 
-    /// As [`Self::finish`], but a job that says `words` has done its part, and is left to end by itself.
+    /// Waits as [`Self::finish`] does, but a job that prints `words` has done its part, and is left to end by itself.
     pub fn finish_or_release(&mut self, words: &str) -> Result<()> {
         drop(self.child.stdin.take());
         self.is_released = self.wait_for(|job| match job.has_said(words) {

@@ -33,7 +33,7 @@ pub const WORKLOAD_COMMAND: &str = "selftest-workload";
 const MIB: u64 = 1 << 20;
 
 pub struct Options {
-    /// The subjects to check, or none for all.
+    /// The subjects to check. If it is empty, all are.
     pub only: Vec<String>,
     /// The time that each subject may take.
     pub timeout: Duration,
@@ -55,14 +55,14 @@ fn absent<T>(reason: impl ToString) -> Result<T> {
 
 /// Runs the workload that `words` name, and returns the status to exit with. The process must have one thread.
 pub fn run_workload(words: &[OsString]) -> Result<u8> {
-    workload::main(words, subjects::WORKLOADS)
+    workload::main(words, subjects::find_workload)
 }
 
 pub fn subject_names() -> impl Iterator<Item = &'static str> {
     SUBJECTS.iter().map(|subject| subject.name)
 }
 
-/// Fails only if nothing can be checked. `announce` hears of each subject as it begins.
+/// Checks the chosen subjects, and calls `announce` as each begins. It fails only if nothing can be checked.
 pub fn run(options: &Options, announce: impl Fn(&str)) -> Result<Table> {
     let started = Instant::now();
     let mut rig = Rig::new(options)?;

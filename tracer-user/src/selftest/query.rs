@@ -3,22 +3,22 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-/// The rows of a list. What is no list has none.
+/// Yields the rows of a list. A value that is not a list has none.
 pub fn all(list: &Value) -> impl Iterator<Item = &Value> + Clone {
     list.as_array().into_iter().flatten()
 }
 
-/// The rows that have every field of `pattern`.
+/// Yields the rows that have every field of `pattern`.
 pub fn matching(list: &Value, pattern: Value) -> impl Iterator<Item = &Value> {
     all(list).filter(move |row| pattern.as_object().into_iter().flatten().all(|(name, value)| row[name] == *value))
 }
 
-/// The first of those, or null.
+/// Returns the first row that has every field of `pattern`, or null.
 pub fn first(list: &Value, pattern: Value) -> &Value {
     matching(list, pattern).next().unwrap_or(&Value::Null)
 }
 
-/// One field, added up over the rows that match.
+/// Adds up one field over the rows that match.
 pub fn sum(list: &Value, pattern: Value, field: &str) -> u64 {
     matching(list, pattern).filter_map(|row| row[field].as_u64()).sum()
 }
@@ -37,7 +37,7 @@ pub fn shown(value: &Value) -> String {
     }
 }
 
-/// The launches of the kernels whose name has `part` in it.
+/// Counts the launches of the kernels whose name contains `part`.
 pub fn launches_of(report: &Value, part: &str) -> u64 {
     let named = all(&report["kernels"]).filter(|row| row["name"].as_str().is_some_and(|name| name.contains(part)));
     named.filter_map(|row| row["count"].as_u64()).sum()

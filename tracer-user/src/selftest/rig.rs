@@ -64,7 +64,7 @@ pub struct Rig<'a> {
     scratch: TempDir,
     subject: &'static str,
     deadline: Instant,
-    /// Of this subject.
+    /// How many captures this subject has made.
     captures: Cell<u32>,
     peak_bytes: Cell<Option<u64>>,
 }
@@ -124,7 +124,7 @@ impl<'a> Rig<'a> {
         self.peak_bytes.get()
     }
 
-    /// One of the workloads that are part of this binary.
+    /// Returns the command of a workload that is part of this binary.
     pub fn own(&self, name: &str) -> Program {
         Program::new(&self.gputrace).args([WORKLOAD_COMMAND, name])
     }
@@ -251,14 +251,14 @@ impl Tracing<'_> {
         None
     }
 
-    /// Traces the workload to its end, which must be a good one.
+    /// Traces the workload to its end, which must be a success.
     pub fn see_out(mut self, known: Value) -> Result<Trace> {
         self.workload.finish_or_release(DETACHING)?;
         self.attached.iter_mut().try_for_each(|tracer| tracer.finish_or_release(DETACHING))?;
         self.conclude(known)
     }
 
-    /// Ends the trace first. The workload must then still end well.
+    /// Ends the trace before the workload, which must then still succeed.
     pub fn detach(mut self, known: Value) -> Result<Trace> {
         if let Some(tracer) = &mut self.attached {
             tracer.interrupt()?;

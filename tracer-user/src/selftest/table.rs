@@ -59,7 +59,7 @@ impl Table {
         }
     }
 
-    /// Two unknowns are not equal.
+    /// Adds a check that two values are equal. It fails if both are null.
     pub(super) fn equal(&mut self, check: &str, expected: impl Serialize, found: impl Serialize) {
         let (expected, found) = (json!(expected), json!(found));
         self.holds(check, &expected, &found, expected == found && !found.is_null());
@@ -106,7 +106,7 @@ impl Table {
     }
 }
 
-/// Markdown.
+/// Prints the table as Markdown.
 impl Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "### gputrace {} selftest on {}\n", self.tracer_version, cell(&self.gpu))?;
@@ -129,7 +129,7 @@ impl Display for Table {
     }
 }
 
-/// Text that stays on its line and in its column, and is no HTML.
+/// Escapes text so that it stays on its line and in its column, and is not read as HTML.
 fn cell(content: &str) -> String {
     let line = content.split_whitespace().collect::<Vec<_>>().join(" ");
     let line = text::elide(&text::printable(&line), CELL_WIDTH).into_owned();

@@ -1,4 +1,4 @@
-//! Prometheus's text format. The `prometheus-client` crate writes only OpenMetrics.
+//! Writes Prometheus's text format. The `prometheus-client` crate writes only OpenMetrics.
 
 use std::fmt::Write;
 
@@ -10,7 +10,7 @@ pub type Labels = Vec<(&'static str, String)>;
 pub struct Page(pub String);
 
 impl Page {
-    /// A name that ends in `_total` is a counter's. A value that is unknown is left out.
+    /// Writes a gauge, or a counter if the name ends in `_total`. A value that is unknown is left out.
     pub fn metric(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, Option<f64>)>) {
         self.describe(name, help, if name.ends_with("_total") { "counter" } else { "gauge" });
         for (labels, value) in samples {

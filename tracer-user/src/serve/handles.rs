@@ -1,4 +1,4 @@
-//! The metrics of handles.
+//! Writes the metrics of handles, such as streams and events, that were created and not destroyed.
 
 use std::collections::BTreeMap;
 
@@ -30,11 +30,8 @@ mod tests {
             let mut page = Page::default();
             write(&Report::new(&with_handles(HandleKind::Stream, &[], &[1, left], |_, _| {})), &mut page);
             for (name, value) in [("live", left), ("leaking", leaking)] {
-                assert!(
-                    page.0.contains(&format!("gputrace_handles_{name}{{kind=\"stream\"}} {value}\n")),
-                    "{}",
-                    page.0
-                );
+                let line = format!("gputrace_handles_{name}{{kind=\"stream\"}} {value}\n");
+                assert!(page.0.contains(&line), "{}", page.0);
             }
         }
     }

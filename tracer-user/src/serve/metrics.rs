@@ -1,30 +1,17 @@
-//! The metrics. Every label takes its values from a fixed list or from the machine's devices, never from the target.
+//! Turns a report into metrics. Every label takes its values from a fixed list or from the machine's devices, never
+//! from the target.
 
 use super::exposition::{Labels, Page};
 use crate::{
     model::Trend,
-    report::{Call, Class, Leak, Report, Usage, json_name},
+    probes::api::Space,
+    report::{Call, Class, Copies, Leak, Report, Usage, json_name},
     samplers::Metric,
 };
 
-/// The upper ends of the latency buckets, in nanoseconds.
-const BUCKETS_NS: [u64; 15] = [
-    3_000,
-    10_000,
-    30_000,
-    100_000,
-    300_000,
-    1_000_000,
-    3_000_000,
-    10_000_000,
-    30_000_000,
-    100_000_000,
-    300_000_000,
-    1_000_000_000,
-    3_000_000_000,
-    10_000_000_000,
-    60_000_000_000,
-];
+/// The upper ends of the latency buckets, in microseconds.
+const BUCKETS_US: [u64; 15] =
+    [3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000, 60_000_000];
 
 pub fn page(report: &Report) -> String {
     let mut page = Page::default();
@@ -79,7 +66,7 @@ fn calls(report: &Report, page: &mut Page) {
     for call in report.calls.iter().filter(|call| call.total_ns.is_some()) {
         let (buckets, count) = (call.latency.buckets(), call.latency.count());
         let below = |top: u64| buckets.clone().take_while(|(ns, _)| *ns <= top).map(|(_, count)| count).sum::<u64>();
-        let tops = BUCKETS_NS.into_iter().map(|top| (seconds(top).to_string(), below(top)));
+        let tops = BUCKETS_US.into_iter().map(|us| us * 1000).map(|top| (seconds(top).to_string(), below(top)));
         for (top, count) in tops.chain([("+Inf".into(), count)]) {
             page.sample("call_duration_seconds_bucket", &[labels(call), vec![("le", top)]].concat(), count as f64);
         }
@@ -89,41 +76,31 @@ fn calls(report: &Report, page: &mut Page) {
         page.sample("call_duration_seconds_count", &labels(call), count as f64);
     }
 
-    let copies = || report.copies.iter().map(|copies| (vec![("direction", json_name(&copies.direction))], copies));
-    page.metric("copies_total", "Copies.", copies().map(|(labels, copies)| (labels, number(copies.count))));
-    page.metric(
-        "copy_bytes_total",
-        "Bytes copied.",
-        copies().map(|(labels, copies)| (labels, copies.bytes.and_then(number))),
-    );
-    page.single(
-        "kernel_launches_total",
-        "Kernels launched.",
-        number(report.kernels.iter().map(|kernel| kernel.count).sum()).filter(|_| !report.run.no_launches),
-    );
+    let copies = |value: fn(&Copies) -> Option<u64>| {
+        report
+            .copies
+            .iter()
+            .map(move |row| (vec![("direction", json_name(&row.direction))], value(row).and_then(number)))
+    };
+    page.metric("copies_total", "Copies.", copies(|row| Some(row.count)));
+    page.metric("copy_bytes_total", "Bytes copied.", copies(|row| row.bytes));
+    let launches = number(report.kernels.iter().map(|kernel| kernel.count).sum());
+    page.single("kernel_launches_total", "Kernels launched.", launches.filter(|_| !report.run.no_launches));
 }
 
 fn memory(report: &Report, page: &mut Page) {
-    let spaces = || {
-        report
-            .memory
-            .spaces()
-            .filter_map(|(space, usage)| Some((space, vec![("space", space.name().to_owned())], usage?)))
-    };
-    let each = |value: fn(&Usage) -> u64| spaces().map(move |(_, labels, usage)| (labels, number(value(&usage))));
-    page.metric("memory_live_bytes", "Bytes allocated during the run and not freed.", each(|usage| usage.live_bytes));
-    page.metric(
-        "memory_live_blocks",
-        "Blocks allocated during the run and not freed.",
-        each(|usage| usage.live_blocks),
-    );
-    page.metric("memory_peak_bytes", "The most that was live at once.", each(|usage| usage.peak_bytes));
-    page.metric("memory_allocated_bytes_total", "Bytes allocated.", each(|usage| usage.bytes_allocated));
-    page.metric("memory_freed_bytes_total", "Bytes freed.", each(|usage| usage.bytes_freed));
+    let spaces = || report.memory.spaces().filter_map(|(space, usage)| Some((space, usage?)));
+    let labels = |space: Space| vec![("space", space.name().to_owned())];
+    let each = |value: fn(&Usage) -> u64| spaces().map(move |(space, usage)| (labels(space), number(value(&usage))));
+    page.metric("memory_live_bytes", "Bytes allocated during the run and not freed.", each(|it| it.live_bytes));
+    page.metric("memory_live_blocks", "Blocks allocated during the run and not freed.", each(|it| it.live_blocks));
+    page.metric("memory_peak_bytes", "The most that was live at once.", each(|it| it.peak_bytes));
+    page.metric("memory_allocated_bytes_total", "Bytes allocated.", each(|it| it.bytes_allocated));
+    page.metric("memory_freed_bytes_total", "Bytes freed.", each(|it| it.bytes_freed));
     let of_leaks = |value: fn(&Leak) -> Option<f64>| {
-        spaces().map(move |(space, labels, _)| {
+        spaces().map(move |(space, _)| {
             let leaks = report.leaks.iter().filter(|leak| leak.space == space);
-            (labels, Some(leaks.filter_map(value).fold(0.0, |sum, value| sum + value)))
+            (labels(space), Some(leaks.filter_map(value).fold(0.0, |sum, value| sum + value)))
         })
     };
     let growing = |leak: &Leak| {

@@ -23,10 +23,10 @@ use crate::{
 };
 
 const MAX_CONNECTIONS: usize = 32;
-/// For a whole exchange.
+/// How long a client has to send its request and to read the answer.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A port alone, with or without a colon, is on loopback.
+/// Parses the value of `--listen`. A port alone, with or without a colon, is on loopback.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
     let on_loopback =
@@ -69,7 +69,7 @@ async fn accept(listener: tokio::net::TcpListener, page: Arc<dyn Fn() -> String 
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
-            // As when there is no descriptor to be had.
+            // Accepting fails when there is no free descriptor, so wait before trying again.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };

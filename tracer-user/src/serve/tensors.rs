@@ -1,4 +1,5 @@
-//! The metrics of PyTorch's tensors. They lie inside device memory, so none has a name that begins with `memory_`.
+//! Writes the metrics of PyTorch's tensors. They lie inside device memory, so none has a name that begins with
+//! `memory_`.
 
 use std::collections::BTreeMap;
 
@@ -15,11 +16,8 @@ const PARTS: [&str; 5] = ["tensors_seen", "earlier_tensors", "free_in_cache", "o
 pub fn write(report: &Report, page: &mut Page) {
     let tensors = report.tensors.as_ref();
     let total = |value: fn(&Usage) -> u64| tensors.map(|tensors| value(&tensors.totals) as f64);
-    page.single(
-        "tensor_live_bytes",
-        "Bytes of tensors allocated during the run and not freed.",
-        total(|it| it.live_bytes),
-    );
+    let help = "Bytes of tensors allocated during the run and not freed.";
+    page.single("tensor_live_bytes", help, total(|it| it.live_bytes));
     page.single("tensor_live_blocks", "Tensors allocated during the run and not freed.", total(|it| it.live_blocks));
     page.single("tensor_allocated_bytes_total", "Bytes of tensors allocated.", total(|it| it.bytes_allocated));
     page.single("tensor_freed_bytes_total", "The part of those that was freed.", total(|it| it.bytes_freed));
@@ -37,7 +35,7 @@ pub fn write(report: &Report, page: &mut Page) {
     levels(report, page);
 }
 
-/// The absolute figures of the caches that exist now. A report also has those of processes that have exited.
+/// Writes the absolute figures of the caches that exist now. A report also has those of processes that have exited.
 fn levels(report: &Report, page: &mut Page) {
     let latest = report.intervals.last();
     let is_running = |id: ProcessId| latest.is_some_and(|it| it.allocators.keys().any(|(process, _)| *process == id));

@@ -39,12 +39,12 @@ impl CaptureWriter {
         let _ = self.deltas.send(delta);
     }
 
-    /// Word of the first failure to save, once.
+    /// Returns a note on the first failure to save, once.
     pub fn failure(&self) -> Option<Note> {
         self.failures.try_recv().ok()
     }
 
-    /// The whole recording, and whether all of it was saved.
+    /// Waits for the thread. Returns the whole recording, and whether all of it was saved.
     pub fn finish(self) -> (Recording, Result<(), capture::Error>) {
         drop(self.deltas);
         let saved = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));

@@ -10,7 +10,8 @@ use tokio::{
 use super::{Input, Session, capture_writer::CaptureWriter};
 use crate::{collect::now_ns, target::signals::early_marks, text};
 
-/// From now on SIGUSR1 asks for a mark, as do those that came before. A handler that was there before still runs.
+/// Turns each SIGUSR1 into a request for a mark, including those that came before. A signal handler that was already
+/// installed still runs.
 pub(super) fn listen(send: mpsc::UnboundedSender<Input>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut signals = runtime.block_on(async { signal(SignalKind::user_defined1()) })?;
@@ -20,7 +21,7 @@ pub(super) fn listen(send: mpsc::UnboundedSender<Input>) -> io::Result<()> {
 }
 
 impl Session {
-    /// Every call that had returned when the mark was asked for comes before it.
+    /// Sets a mark behind every call that had returned when it was asked for.
     pub(super) async fn mark(&mut self, capture: &CaptureWriter, is_headless: bool) {
         let asked_ns = now_ns();
         self.reader.hurry();

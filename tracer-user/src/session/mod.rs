@@ -1,4 +1,5 @@
-//! One run, from attach to saved capture. The session connects the stages, and ends an interval every 500 ms.
+//! Runs one trace, from the attach to the saved capture. The session connects the stages, and ends an interval every
+//! 500 ms.
 
 mod capture_writer;
 mod marks;
@@ -43,22 +44,22 @@ use crate::{
 const TICK_NS: u64 = 500_000_000;
 /// How long calls that are open at the end get to return.
 const LAST_RETURNS: Duration = Duration::from_millis(20);
-/// How long the end waits for the next name.
+/// How long the end of a run waits for the symbolizer's next answer.
 const NAME_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub probes: probes::Options,
     pub label: Option<String>,
-    /// The functions that are regions.
+    /// The names given to `--region`.
     pub regions: Vec<String>,
-    /// Where to serve metrics.
+    /// The address at which to serve metrics.
     pub listen: Option<SocketAddr>,
     pub keep_calls: Option<u64>,
     pub look: tui::Look,
     pub suppressions: Suppressions,
     pub duration: Option<Duration>,
-    /// With `--scan`, the longest pause.
+    /// How long a scan may pause the target. It is `None` without `--scan`.
     pub scan: Option<Duration>,
     pub nvml_library: Option<PathBuf>,
     pub sample_interval: Duration,
@@ -66,9 +67,9 @@ pub struct Settings {
 
 /// Everything but the ring buffer that the session waits for.
 enum Input {
-    /// It is held for its last scan.
+    /// The launched command is about to exit, and is held for its last scan.
     Exiting(Pid),
-    /// One of the chosen processes.
+    /// One of the processes that the user chose has exited.
     Exited,
     Scan,
     Mark,
@@ -91,11 +92,11 @@ pub struct Session {
     collector: Collector,
     reader: Reader,
     fold: Fold,
-    /// Of the calibration.
+    /// The probes that were attached to measure a probe's cost.
     links: Links,
-    /// The processes that the user chose and that have not exited.
+    /// How many of the processes that the user chose are still running.
     chosen: usize,
-    /// The run ends with its command, whatever becomes of that one's children.
+    /// Whether this is `run`, which ends with its command, whatever becomes of that command's children.
     launched: bool,
     scans: Scans,
     sources: Sources,
@@ -108,7 +109,8 @@ pub struct Finished {
     pub recording: Recording,
     pub suppressions: Suppressions,
     pub saved: Result<(), capture::Error>,
-    /// Switched off, but still attached: on perf links, detaching is too slow to wait for before reporting.
+    /// The probes, which are switched off but still attached. On perf links, detaching is too slow to wait for before
+    /// reporting.
     pub links: Links,
 }
 
@@ -181,7 +183,7 @@ impl Session {
         self.collector.tracer()
     }
 
-    /// Every probe is live when this returns. `held` says that none of the process's code has run yet.
+    /// Starts tracing a process, and returns once every probe is live. `held` says that none of its code has run yet.
     pub fn attach(&mut self, process: Process, held: bool) -> Result<event::Process> {
         let description = self.collector.attach(process, held, &mut |event: Event| self.fold.event(event))?;
         let description = description.clone();
@@ -277,7 +279,7 @@ impl Session {
         Ok(())
     }
 
-    /// Returns why the run ends.
+    /// Folds events and serves requests until the run ends. Returns the reason why it ends.
     async fn follow(&mut self, capture: &CaptureWriter, is_headless: bool) -> String {
         // A misspelt name should not cost a whole run.
         for name in self.collector.missing_regions().filter(|_| is_headless) {
@@ -290,7 +292,7 @@ impl Session {
                     let Some(batch) = batch else { break "the reader of events failed".into() };
                     self.drain_sources(batch.until_ns);
                     self.fold_batch(&batch);
-                    // By now, every child that they left behind is known.
+                    // Once the records up to the exit are in, every child that was left behind is known.
                     if batch.complete_to_ns > exited_ns && (self.launched || self.collector.busy().next().is_none()) {
                         break "the target exited".into();
                     }

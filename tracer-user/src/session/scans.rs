@@ -1,4 +1,4 @@
-//! `--scan`: brings the ledgers up to the moment of a pause, and has their blocks classed.
+//! Carries out `--scan`: pauses a process, folds its calls up to that moment, and has its live blocks classified.
 
 use std::time::Duration;
 
@@ -18,20 +18,21 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScanKind {
     Requested,
-    /// The process's ledger ends with this pause.
+    /// Tracing of the process ends with this pause.
     Last,
 }
 
 #[derive(Default)]
 pub struct Scans {
-    /// Of the command of `run`.
+    /// The controller that follows the command of `run` to its exit.
     launched: Option<(Pid, PtraceController)>,
     /// The processes that have had their last scan.
     finished: Vec<ProcessId>,
 }
 
 impl Session {
-    /// [`Waiting::start`], in such a way that [`Self::release`] can arrange a scan at the command's exit.
+    /// Starts the command as [`Waiting::start`] does. With `--scan`, [`Self::release`] can then arrange a scan at its
+    /// exit.
     pub fn launch(&mut self, waiting: Waiting) -> Result<Started> {
         self.launched = true;
         let Some(timeout) = self.settings.scan else { return waiting.start() };
@@ -63,18 +64,11 @@ impl Session {
 
     async fn scan_one(&mut self, id: ProcessId, process: &Process, timeout: Duration, kind: ScanKind) {
         let pid = process.pid();
-        let mut summary = ScanSummary {
-            process: id,
-            at_ns: now_ns(),
-            pause_ns: 0,
-            bytes_read: 0,
-            skipped: Vec::new(),
-            failure: None,
-        };
+        let mut at_ns = now_ns();
         let mut own_controller = None;
         let paused = match &self.scans.launched {
             Some((launched, controller)) if *launched == pid => controller.pause().await,
-            // Its PID may be another's by now.
+            // Its PID may belong to another process by now.
             _ if process.has_exited() => Err(Failure::Exited.into()),
             _ => match PtraceController::start(pid, timeout) {
                 Ok(controller) => own_controller.insert(controller).pause().await,
@@ -87,7 +81,7 @@ impl Session {
         }
         let (lasted, reading) = match paused {
             Ok(pause) => {
-                summary.at_ns = now_ns();
+                at_ns = now_ns();
                 let reading = self.read(id, process, &pause).await;
                 let (lasted, held) = pause.end().await;
                 (lasted, held.and(reading))
@@ -96,18 +90,18 @@ impl Session {
         };
         drop(own_controller);
         self.scans.launched.take_if(|(launched, _)| *launched == pid && kind == ScanKind::Last);
-        summary.pause_ns = lasted.as_nanos() as u64;
+        let pause_ns = lasted.as_nanos() as u64;
+        let summary = ScanSummary { process: id, at_ns, pause_ns, bytes_read: 0, skipped: Vec::new(), failure: None };
         match reading {
             Ok(mut reading) => {
                 for caveat in &reading.caveats {
                     self.note(Note { text: caveat.to_string(), missed_calls: false });
                 }
-                (summary.bytes_read, summary.skipped) = (reading.bytes_read, std::mem::take(&mut reading.skipped));
-                self.fold.scanned(summary, reading.verdicts());
+                let (bytes_read, skipped) = (reading.bytes_read, std::mem::take(&mut reading.skipped));
+                self.fold.scanned(ScanSummary { bytes_read, skipped, ..summary }, reading.verdicts());
             }
-            Err(failure) => {
-                summary.failure = Some(failure.to_string());
-                self.fold.scanned(summary, std::iter::empty());
+            Err(why) => {
+                self.fold.scanned(ScanSummary { failure: Some(why.to_string()), ..summary }, std::iter::empty())
             }
         }
     }
@@ -124,11 +118,7 @@ impl Session {
             }
         }
         self.poll_collector();
-        Reading::take(
-            process,
-            pause,
-            self.fold.snapshot(id),
-            self.fold.may_have_missed_calls() || self.collector.is_moving_a_block(id),
-        )
+        let calls_missed = self.fold.may_have_missed_calls() || self.collector.is_moving_a_block(id);
+        Reading::take(process, pause, self.fold.snapshot(id), calls_missed)
     }
 }

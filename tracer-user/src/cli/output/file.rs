@@ -17,12 +17,14 @@ use crate::capture::{
     draft::{Draft, open_parent},
 };
 
-/// As many symbolic links in a row as Linux follows.
+/// As many symbolic links in a row as Linux follows. See `MAXSYMLINKS` in
+/// <https://github.com/torvalds/linux/blob/v6.12/include/linux/namei.h>.
 const MAX_LINKS: usize = 40;
 
 pub(super) struct OutputFile {
     pub file: File,
-    /// `None` if `file` is the destination itself, or is not in the destination's folder.
+    /// The temporary name of `file`. It is `None` if `file` is the destination itself, or is not in the destination's
+    /// folder.
     draft: Option<Draft>,
     /// The regular file that is to be replaced.
     old: Option<File>,
@@ -77,7 +79,7 @@ pub(super) fn is_capture(path: &Path) -> bool {
     path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC
 }
 
-/// Where the links at the end of a path lead. `None` if one stands for an open descriptor, as `/dev/stdout` does.
+/// Follows the links at the end of a path. Returns `None` if one stands for an open descriptor, as `/dev/stdout` does.
 fn link_target(path: &Path) -> io::Result<Option<PathBuf>> {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {
@@ -102,7 +104,7 @@ fn take_over_access(file: &File, old: &Metadata) {
     let _ = fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid())));
 }
 
-/// The room is reserved first, so that a full disk still leaves the old file as it was.
+/// Overwrites `old` in place. The room is reserved first, so that a full disk still leaves the old file as it was.
 fn copy_over(new: &mut File, old: &mut File) -> io::Result<()> {
     let length = new.metadata()?.len();
     if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) =

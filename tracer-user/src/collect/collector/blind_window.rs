@@ -1,38 +1,41 @@
-//! The time from a child's fork until its probes are live, and whether a call could have been missed in it.
+//! Decides whether a child could have made a traced call in its blind window: the time from its fork until its probes
+//! are live.
+//!
+//! A child inherits its parent's breakpoints. If it has hit none of them, it has made no traced call.
 
 use std::path::{Path, PathBuf};
 
-/// A copy of a process without CUDA is not taken to load it and call it in less than this.
+/// A fork of a process without CUDA is assumed to need at least this long to load CUDA and call it.
 const BRIEF_NS: u64 = 50_000_000;
 
 /// What is known of a child when it is forked.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AtFork {
     pub time_ns: u64,
-    /// It came from `vfork` or `posix_spawn`, and so may do nothing but exec or exit.
+    /// Whether it came from `vfork` or `posix_spawn`, and so may do nothing but exec or exit.
     pub shares_memory: bool,
-    /// Its parent had traced functions mapped.
+    /// Whether its parent had traced functions mapped.
     pub has_traced_code: bool,
-    /// Its parent had probes, so it has breakpoints on those functions and in the loader.
+    /// Whether its parent had probes, so that it has breakpoints on those functions and in the loader.
     pub has_breakpoints: bool,
 }
 
-/// A child, as it was just after its probes went live.
+/// What is known of a child just after its probes went live.
 #[derive(Clone, Copy, Debug)]
 pub struct AtAttach {
     pub time_ns: u64,
-    /// It had traced functions mapped.
+    /// Whether it had traced functions mapped.
     pub has_traced_code: bool,
-    /// It had run into a breakpoint. `None` if that could not be told.
+    /// Whether it had hit a breakpoint, or `None` if that could not be told.
     pub trapped: Option<bool>,
 }
 
 #[derive(Debug)]
 pub struct BlindWindow {
     pub at_fork: AtFork,
-    /// What it runs, once it is no longer a copy of its parent.
+    /// The program that the child has exec'd, if any.
     pub program: Option<PathBuf>,
-    /// What its parent ran, if that is known.
+    /// The program that its parent ran, if that is known.
     pub copy_of: Option<PathBuf>,
     missed: bool,
 }
@@ -42,7 +45,7 @@ impl BlindWindow {
         Self { at_fork, program: None, copy_of: None, missed: false }
     }
 
-    /// `could_call` judges a program that ran from start to end in the window.
+    /// Takes an exec inside the window. `could_call` judges the program that the exec ends, which ran wholly unseen.
     pub fn exec(&mut self, program: PathBuf, could_call: impl FnOnce(&Path) -> bool) {
         self.missed |= match self.program.replace(program) {
             Some(before) => could_call(&before),
@@ -50,7 +53,8 @@ impl BlindWindow {
         };
     }
 
-    /// It, or the run, ended before it was attached. Returns whether a call could have been missed.
+    /// Ends the window of a child that never got probes, because it or the run ended first. Returns whether a call
+    /// could have been missed.
     pub fn end(self, time_ns: u64, trapped: Option<bool>, could_call: impl FnOnce(&Path) -> bool) -> bool {
         let was_brief = time_ns.saturating_sub(self.at_fork.time_ns) < BRIEF_NS;
         self.missed
@@ -62,12 +66,13 @@ impl BlindWindow {
             }
     }
 
-    /// Returns whether a call could have been missed.
+    /// Ends the window of a child that has its probes now. Returns whether a call could have been missed.
     pub fn close(self, at_attach: AtAttach) -> bool {
         self.missed || (at_attach.has_traced_code && self.evidence(at_attach.trapped) != Some(false))
     }
 
-    /// An exec takes the breakpoints away, and the kernel's memory of them.
+    /// Keeps `trapped` only where it proves something. An exec removes the breakpoints, and the kernel's record of a
+    /// hit.
     fn evidence(&self, trapped: Option<bool>) -> Option<bool> {
         trapped.filter(|_| self.at_fork.has_breakpoints && self.program.is_none())
     }

@@ -30,16 +30,16 @@ use crate::{
 
 /// A child that shares its parent's memory is probed when it execs, or after this long.
 const EXEC_TIMEOUT_NS: u64 = 20_000_000;
-/// A child that cannot be opened is waited for this long, to hear of its exit.
+/// If a child cannot be opened, the record of its exit is awaited for this long.
 const EXIT_TIMEOUT_NS: u64 = 1_000_000_000;
 
-/// A child whose window is not closed yet.
+/// A child whose blind window is still open.
 struct PendingChild {
     window: BlindWindow,
     parent: Pid,
     /// Its nearest ancestor with probes, through which its files are found.
     relative: Arc<Process>,
-    /// Itself, if it was opened while it was a worker.
+    /// The child's own process, if that was opened while it was a worker.
     process: Option<Arc<Process>>,
     id: Option<ProcessId>,
     at_attach: Option<AtAttach>,
@@ -71,7 +71,7 @@ impl Children {
             for (pid, parent) in found {
                 tried.push(pid);
                 let process = Process::open(pid).ok().filter(|process| process.parent() == Some(parent));
-                // Word of its fork is on the way.
+                // A child that the BPF programs know is left to the record of its fork, which is on the way.
                 let Some(process) = process.filter(|_| roster.tracer.maps.born_ns(pid).is_none()) else { continue };
                 self.summary.count += 1;
                 if !roster.tracer.options.children {
@@ -80,8 +80,8 @@ impl Children {
                     self.adopt(process, Arrival::Found { parent }, roster, sink);
                 }
             }
-            // Only a process that was adopted just now can have children of which no word comes. A job that keeps
-            // forking has new ones at every look.
+            // Only a process that was adopted just now can have children that no record reports. Searching until
+            // nothing is new would never end in a job that keeps forking.
             if followed(self) == followed_before {
                 return;
             }
@@ -91,7 +91,7 @@ impl Children {
     /// Takes the record of a fork, an exec or an exit.
     pub fn record(&mut self, kin: &Kin, roster: &mut Roster, sink: &mut impl Sink) {
         let pid = Pid(kin.pid);
-        // What a child did after it was attached is no part of its window.
+        // What a child did after it got its probes is no part of its blind window.
         if self.pending.get(&pid).and_then(|child| child.at_attach).is_some_and(|seen| seen.time_ns < kin.time_ns) {
             self.close_window(pid, roster);
         }
@@ -170,13 +170,13 @@ impl Children {
         }
         let Some(tracee) = roster.tracees.get_mut(usize::from(kin.header.process)) else { return };
         tracee.exec(kin, &program, tracer, sink);
-        // From here on it answers for its own blind intervals.
+        // From here on, the tracee itself reports any time in which it lacks probes.
         if let Some(child) = self.pending.get_mut(&Pid(kin.pid)) {
             child.at_attach = Some(AtAttach { time_ns: kin.time_ns, has_traced_code: false, trapped: None });
         }
     }
 
-    /// Probes the children that wait for it, and closes the gaps of which all is known by `complete_to_ns`.
+    /// Probes the children that wait for it, and closes the windows whose records have all come by `complete_to_ns`.
     pub fn advance(&mut self, complete_to_ns: u64, roster: &mut Roster, sink: &mut impl Sink) {
         self.workers.list_due(complete_to_ns, roster, sink);
         for pid in self.pending.keys().copied().collect::<Vec<_>>() {
@@ -221,11 +221,8 @@ impl Children {
         let tracee = &roster.tracees[usize::from(id.0)];
         if let Some(child) = self.pending.get_mut(&pid) {
             child.id = Some(id);
-            child.at_attach = tracee.was_read.then(|| AtAttach {
-                time_ns: now_ns(),
-                has_traced_code: tracee.has_traced_code,
-                trapped,
-            });
+            let at_attach = AtAttach { time_ns: now_ns(), has_traced_code: tracee.has_traced_code, trapped };
+            child.at_attach = tracee.was_read.then_some(at_attach);
         }
         let summary = &mut self.summary;
         summary.longest_gap_ns = summary.longest_gap_ns.max(Some(tracee.live_ns.saturating_sub(born_ns)));
@@ -272,9 +269,10 @@ impl Children {
         }
     }
 
-    /// Catches up after notices were lost.
+    /// Catches up after records of forks, execs or exits were lost.
     pub fn find_again(&mut self, roster: &mut Roster, sink: &mut impl Sink) {
-        // Word of their exit may be among what was lost, and they would be waited for until the end of the run.
+        // The record of a child's exit may be among those lost, and it would then be waited for until the end of the
+        // run.
         let unprobed = self.pending.iter().filter(|(_, child)| child.at_attach.is_none()).map(|(pid, _)| *pid);
         let gone: Vec<_> = unprobed.filter(|pid| roster.tracer.maps.born_ns(*pid).is_none()).collect();
         gone.into_iter().for_each(|pid| self.give_up(pid, roster));
@@ -286,7 +284,7 @@ impl Children {
         }
     }
 
-    /// Ends the gaps that are still open, and reports for the last time.
+    /// Ends the windows that are still open, and reports for the last time.
     pub fn finish(&mut self, roster: &mut Roster, sink: &mut impl Sink) {
         self.workers.list_due(u64::MAX, roster, sink);
         while let Some((pid, child)) = self.pending.first_key_value() {

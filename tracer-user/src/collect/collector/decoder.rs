@@ -44,6 +44,7 @@ impl Decoder {
         Ok(Self { symbolizer: Symbolizer::start()?, stacks, kernels, regions, in_flight, batches })
     }
 
+    /// Turns the record of a call into its events. This is the hot path.
     pub fn call(
         &mut self,
         call: &record::Call,
@@ -127,7 +128,8 @@ impl Decoder {
                     if row.kind == Kind::LoadImage && !nested { images::image_id(tracee, handle, call) } else { None };
                 sink(handle_event(row, stack, handle, image));
             }
-            // The handle ledger has the stack, which would make a table of calls by stack that has only these.
+            // The handle's event carries the stack. On the call too, it would give a table of calls by stack that has
+            // only these calls.
             stack = stack.filter(|_| tracer.options.stacks == StackPolicy::All || !row.creates_handle());
         }
         // A graph that is moved into a node is its parent's to destroy, so for the program it is as good as destroyed.
@@ -136,13 +138,15 @@ impl Decoder {
         {
             sink(handle_event(row, stack, handle, None));
         }
-        // These are the runtime's own calls, like the nested ones, and the driver has done nothing for them.
+        // The runtime makes these calls as it shuts down. Like nested calls they are not the program's, and the driver
+        // has done nothing for them.
         if call.status == api::DEINITIALIZED && row.tears_down() && tracee.has_probed_runtime() {
             return;
         }
         if let (Action::Launch { kernel, .. }, Some(first)) = (action, stack) {
             self.kernels.launched_from(kernel, first, sink);
-            // Otherwise only first launches have one, which would make a wrong table of calls by stack.
+            // Without `--stacks all` only first launches have a stack, which would make a wrong table of calls by
+            // stack.
             stack = stack.filter(|_| tracer.options.stacks == StackPolicy::All);
         }
         let (stepped, queue) = (call.has(record::Call::STEPPED), slots.queue());
@@ -196,7 +200,7 @@ impl Decoder {
         self.await_names(Duration::ZERO, sink);
     }
 
-    /// Returns how many names are still being looked up after `timeout`.
+    /// Passes on the symbolizer's answers. Returns how many are still missing after `timeout`.
     pub fn await_names(&mut self, timeout: Duration, sink: &mut impl Sink) -> usize {
         self.symbolizer.collect(timeout, |answer| {
             sink(match answer {

@@ -1,6 +1,6 @@
 //! Gives workers their rows in the list of processes. A data loader may restart its workers for days, so rows are reused.
 //!
-//! Their numbers lie above those of probed processes, and take none of their places.
+//! The ids of these rows lie above those of probed processes, so workers do not count against that limit.
 
 use gputrace_ebpf::control::MAX_PROCESSES;
 
@@ -16,7 +16,7 @@ struct Row {
     ancestor: ProcessId,
     /// How many workers have had it.
     workers: u64,
-    /// When it was released, by the count of releases. `None` while its worker lives.
+    /// The value of the count of releases when this row was released, or `None` while its worker lives.
     released: Option<u64>,
 }
 

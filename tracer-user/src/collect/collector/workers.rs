@@ -1,7 +1,9 @@
 //! Follows workers: the forks of a process that has used CUDA, such as a data loader's.
 //!
-//! A worker cannot use CUDA until it execs, so it gets no probes. Setting or removing one would hold up every fork on
-//! the machine. It keeps the breakpoints that it inherited, and the kernel runs no program for it at those.
+//! A worker cannot use CUDA until it execs, so it gets no probes. It keeps the breakpoints that it inherited, and the
+//! kernel runs no program for it at those. Setting or removing a probe would hold up every fork on the machine, because
+//! both take `dup_mmap_sem`. See `register_for_each_vma` in
+//! <https://github.com/torvalds/linux/blob/v6.12/kernel/events/uprobes.c>.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -25,7 +27,7 @@ const LISTING_AGE_NS: u64 = 20_000_000;
 pub(super) struct Ancestor {
     pub id: ProcessId,
     pub process: Arc<Process>,
-    /// What its workers have in common, as it was at the fork.
+    /// The description that its workers share, as it was at the fork.
     description: Arc<event::Process>,
 }
 
@@ -37,7 +39,7 @@ impl Ancestor {
         roster.tracees[usize::from(id.0)].look_for_cuda_use(&roster.tracer).then_some(ancestor)
     }
 
-    /// `None` if its forks need probes in any case.
+    /// Returns `None` if the forks of this process need probes even when they cannot use CUDA.
     fn of(id: ProcessId, roster: &Roster) -> Option<Self> {
         let tracee = Some(&roster.tracees[usize::from(id.0)]).filter(|it| !it.forks_need_probes(&roster.tracer))?;
         let event::Process { command, rank, hostname, visible_devices, .. } = &tracee.description;
@@ -58,7 +60,7 @@ impl Ancestor {
 pub(super) struct Worker {
     pub parent: Pid,
     pub ancestor: Ancestor,
-    /// It is opened when it is listed, unless it has exited by then.
+    /// The process is opened when the worker is listed, unless it has exited by then.
     pub process: Option<Arc<Process>>,
     born_ns: u64,
     awaits_listing: bool,
@@ -75,14 +77,14 @@ impl Worker {
 pub(super) struct Workers {
     pub live: BTreeMap<Pid, Worker>,
     rows: WorkerRows,
-    /// Those that have been listed, and that the sampler has not been given.
+    /// The workers that have been listed, and not yet handed to the `/proc` sampler.
     pub unsampled: Vec<(ProcessId, Arc<Process>)>,
-    /// How many have been listed in all.
+    /// How many workers have been listed in all.
     pub listed: u64,
 }
 
 impl Workers {
-    /// The worker that a fork has made, if it is known to have made one.
+    /// Returns the worker that a fork has made, if the child is known to be one.
     pub fn made_by(&self, fork: &Kin, roster: &Roster) -> Option<Worker> {
         let (parent, shares_memory) = (Pid(fork.parent), fork.header.flags & Kin::SHARES_MEMORY != 0);
         let ancestor = match roster.tracees.get(usize::from(fork.header.process)) {
@@ -95,13 +97,13 @@ impl Workers {
     }
 
     pub fn add(&mut self, pid: Pid, worker: Worker, roster: &mut Roster, sink: &mut impl Sink) {
-        // Its ancestor is listed with it, and so keeps its number for good.
+        // The ancestor is listed with its worker, so its id is never reused.
         roster.tracees[usize::from(worker.ancestor.id.0)].introduce(sink);
         self.end(pid, sink);
         self.live.insert(pid, worker);
     }
 
-    /// Takes on a child that was there before, if it is a worker. Otherwise the child is given back.
+    /// Adds a child that existed before the attach, if it is a worker. Otherwise the child is given back.
     pub fn add_found(
         &mut self,
         child: Process,
@@ -133,7 +135,7 @@ impl Workers {
         }
     }
 
-    /// `None` if it exited before it could be opened.
+    /// Opens a worker's process. Returns `None` if it exited before that.
     fn open(&self, pid: Pid, roster: &Roster) -> Option<Arc<Process>> {
         let worker = self.live.get(&pid)?;
         let is_it = |_: &Process| roster.still_runs(pid, worker.born_ns);
@@ -156,20 +158,20 @@ impl Workers {
         sink(Event::Process(id, description));
     }
 
-    /// For one that has exited. It is listed even if it was too brief to be sampled.
+    /// Removes a worker that has exited. It is listed first, even if it was too brief to be sampled.
     pub fn end(&mut self, pid: Pid, sink: &mut impl Sink) {
         self.list(pid, sink);
         self.remove(pid);
     }
 
-    /// For one that has exec'd, and so is no worker any more.
+    /// Removes a worker without listing it, as when it has exec'd and so is no worker any more.
     pub fn remove(&mut self, pid: Pid) -> Option<Worker> {
         let worker = self.live.remove(&pid)?;
         worker.row.into_iter().for_each(|id| self.rows.release(id));
         Some(worker)
     }
 
-    /// Ends those whose exit or exec may have been among notices that were lost.
+    /// Ends the workers that have exited or exec'd. Call it when the records of that may have been lost.
     pub fn check(&mut self, roster: &Roster, sink: &mut impl Sink) {
         let is_over = |pid: &Pid| !self.open(*pid, roster).is_some_and(|process| process.is_plain_fork());
         let over: Vec<_> = self.live.keys().copied().filter(is_over).collect();

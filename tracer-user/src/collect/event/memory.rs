@@ -5,9 +5,9 @@ use crate::probes::api::Space;
 /// Where an allocation goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Home {
-    /// To the thread's device; if it is pooled, by way of that device's current pool.
+    /// It goes to the thread's device. A pooled one comes from that device's current pool.
     Current,
-    /// To a CUDA ordinal, if it is known, and to no context.
+    /// It goes to a CUDA ordinal, if that is known, and belongs to no context.
     Device(Option<u32>),
     Pool(u64),
 }

@@ -16,7 +16,7 @@ pub struct Process {
     /// Its PID on the host, if gputrace is in a container.
     #[serde(default)]
     pub host_pid: Option<Pid>,
-    /// If it is traced as a child.
+    /// Its parent, if it is traced as a child.
     #[serde(default)]
     pub parent: Option<Pid>,
     #[serde(default)]
@@ -26,12 +26,12 @@ pub struct Process {
     pub visible_devices: Option<String>,
     #[serde(default)]
     pub hostname: Option<String>,
-    /// From its fork until its probes were live, if it was forked during the run.
+    /// The time from its fork until its probes were live, if it was forked during the run.
     #[serde(default)]
     pub gap_ns: Option<u64>,
     #[serde(default)]
     pub late_libraries: Vec<LateLibrary>,
-    /// In a merged or filtered recording: when its own capture ended, which is the moment that its ledgers are of.
+    /// In a merged or filtered recording, the time at which its own capture ended. Its ledgers show that moment.
     #[serde(skip)]
     pub seen_until_ns: Option<u64>,
     pub command: String,
@@ -45,13 +45,13 @@ pub struct Process {
     pub libraries: Vec<Library>,
     /// With `--host`, the files whose heap functions have probes.
     pub allocators: Vec<String>,
-    /// If it has mapped PyTorch's CUDA allocator.
+    /// What is known of PyTorch's CUDA allocator, if it has mapped that.
     #[serde(default)]
     pub pytorch: Option<PyTorch>,
     /// It is a fork of a process that had used CUDA, and so has no probes. It is only sampled.
     #[serde(default)]
     pub worker: bool,
-    /// The workers that had this row before it. Their samples are among its own.
+    /// How many workers had this row before it. Their samples are counted with its own.
     #[serde(default)]
     pub earlier_workers: u64,
     /// It has mapped a file with CUDA functions that was left without probes, since its code may be copied.
@@ -64,7 +64,7 @@ pub struct Library {
     pub path: String,
     pub layer: Layer,
     pub probes: u32,
-    /// Of those, the ones on an instruction that the kernel single-steps.
+    /// How many of the probes are on an instruction that the kernel single-steps.
     pub stepped: u32,
 }
 
@@ -72,7 +72,7 @@ pub struct Library {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LateLibrary {
     pub path: String,
-    /// `None` if it never got any.
+    /// How long it was without probes, or `None` if it never got any.
     pub blind_ns: Option<u64>,
 }
 
@@ -80,15 +80,15 @@ pub struct LateLibrary {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Children {
     pub count: u64,
-    /// Those that lived long enough to be given probes.
+    /// How many of them lived long enough to be given probes.
     pub probed: u64,
-    /// From a fork until the child's probes were live.
+    /// The longest time from a fork until the child's probes were live.
     pub longest_gap_ns: Option<u64>,
-    /// Those that could have made a call before they had probes.
+    /// The children that could have made a call before they had probes.
     pub doubtful: Pids,
-    /// With `--no-children`.
+    /// The children that `--no-children` left without probes.
     pub untraced: Pids,
-    /// The forks that could not use CUDA, and so needed no probes.
+    /// How many were forks that could not use CUDA, and so needed no probes.
     #[serde(default)]
     pub workers: u64,
 }
@@ -113,7 +113,7 @@ impl Pids {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PyTorch {
     pub tensors: TensorTracing,
-    /// The environment that the process was started with asks for expandable segments.
+    /// Whether the environment that the process was started with asks for expandable segments.
     pub expandable_segments: bool,
 }
 

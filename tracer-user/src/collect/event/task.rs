@@ -1,4 +1,4 @@
-//! What happened to a thread's regions and waits.
+//! The events of one thread that are not calls: its regions, its waits, and the call that it is still in.
 
 use super::ThreadId;
 use crate::{probes::api::Row, symbols::StackId, target::ProcessId};
@@ -19,7 +19,7 @@ pub enum Opener {
     Start {
         id: u64,
     },
-    /// With this many other `--region` functions around it.
+    /// A `--region` function with this many others around it.
     Function {
         depth: u32,
     },
@@ -27,7 +27,7 @@ pub enum Opener {
 
 #[derive(Clone, Copy, Debug)]
 pub enum RegionEvent<'a> {
-    /// The thread is new.
+    /// The thread is seen for the first time, and has this name.
     Named(&'a str),
     Began {
         at_ns: u64,
@@ -42,7 +42,7 @@ pub enum RegionEvent<'a> {
         at_ns: u64,
         name: &'a str,
     },
-    /// The function at this depth jumped to code whose return has no probe.
+    /// The function at this depth made a tail call to code whose return has no probe.
     Leapt {
         at_ns: u64,
         depth: u32,
@@ -65,7 +65,7 @@ pub enum RegionEvent<'a> {
 pub struct Flight {
     pub thread: ThreadId,
     pub row: &'static Row,
-    /// Of one from before the attach, when the probes went live.
+    /// When it was entered. For a call from before the attach, this is when the probes went live.
     pub start_ns: u64,
     pub seen_ns: u64,
     /// The thread's name, if the call is from before the attach.

@@ -8,7 +8,7 @@ use crate::{collect::Sink, symbols, target::Memory};
 /// How far above its stack pointer a frame's base is looked for.
 const MAX_FRAME_BYTES: u64 = 32 << 10;
 
-/// The stack of a thread: as it was sampled, and past that as it is.
+/// Reads a thread's stack from a sample, and beyond the sample from the live process.
 struct View<'a> {
     memory: &'a Memory,
     sampled_at: u64,
@@ -30,7 +30,8 @@ impl<S: Sink> Inspector<'_, S> {
         })
     }
 
-    /// `may_guess`: `rbp` is not known, so where a frame of CUDA's needs it, its base is looked for.
+    /// Unwinds from `top`. `may_guess` says that `rbp` is unknown, so where a frame of CUDA's needs it, the stack is
+    /// searched for the frame's base.
     pub(super) fn walk(&mut self, top: Registers, sampled: &[u8], may_guess: bool) -> (Vec<Registers>, End) {
         let mut frames = vec![top];
         let end = self.extend(&mut frames, (top.sp, sampled));
@@ -55,7 +56,8 @@ impl<S: Sink> Inspector<'_, S> {
         while let Some(frame) = frames.last().copied().filter(|_| frames.len() < MAX_FRAMES) {
             let module = self.context.tracee.space.find(frame.pc);
             let rule = module.map(|module| symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)));
-            // The vDSO, which has no file, keeps frame pointers. A spinning thread is often there, for the time.
+            // The vDSO has no file to take rules from, but keeps frame pointers. A spinning thread is often there,
+            // reading the clock.
             let in_vdso = (frames.len() == 1 && !sampled.is_empty()).then_some(Rule::from_bp(16, SavedBp::At(-16)));
             match rule.or(in_vdso).unwrap_or(Rule::stop(End::UnknownCode)).step(frame, &mut view) {
                 Ok(caller) => frames.push(caller),

@@ -1,4 +1,5 @@
-//! Kernels and modules that a program finds without giving a name: by enumerating a library, or asking for its module.
+//! Follows the kernels and modules that a program finds without giving a name, as by enumerating a library or asking
+//! for its module.
 
 use gputrace_ebpf::{plan::slot, record::Call};
 
@@ -8,7 +9,7 @@ use crate::{
     probes::api::{Found, slots},
 };
 
-/// Takes a call that has found something.
+/// Records the handles that such a call has returned.
 pub fn follow(tracee: &mut Tracee, found: Found, call: &Call) {
     let Some(handle) = call.value(slot::HANDLE).filter(|_| call.has(Call::RETURNED) && call.status == 0) else {
         return;

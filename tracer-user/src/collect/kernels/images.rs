@@ -18,12 +18,13 @@ use crate::{
     target::Process,
 };
 
-/// Only so much of an image is compared.
+/// At most this many bytes of an image are compared.
 const MAX_BYTES: usize = 1 << 20;
-/// Buffers of one process that are remembered.
+/// The most image buffers of one process that are remembered.
 const MAX_BUFFERS: usize = 4096;
 
-/// A number that is the same for modules of one image, given the call that loaded one. In doubt it is a new number.
+/// Returns a number that is the same for modules of one image, given the call that loaded one. When unsure, it returns
+/// a new number.
 pub fn image_id(tracee: &mut Tracee, module: u64, load: &Call) -> Option<u64> {
     let image = tracee.handles.modules.get(&module)?;
     let key = ImageKey::of(image);
@@ -45,8 +46,8 @@ pub fn image_id(tracee: &mut Tracee, module: u64, load: &Call) -> Option<u64> {
         known => (known.map(|(_, latest)| latest), read(&tracee.process, address, magic)),
     };
     buffers.insert(address, (before, after));
-    // The words that the probe read have the size of a binary image. Of text they tell nothing, so that counts as the
-    // same only if the buffer held the same before the load and after it.
+    // The words that the probe read include the size of a binary image. They tell nothing about PTX, so that counts as
+    // the same only if the buffer held the same text before the load and after it.
     let is_binary = magic.is_some_and(|magic| fatbin::is_binary(&magic.to_le_bytes()));
     let was_there = |before: Reading| before.at_ns < load.start_ns && before.hash == after.hash;
     Some(match after.hash.filter(|_| is_binary || before.is_some_and(was_there)) {

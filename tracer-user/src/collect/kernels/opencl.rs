@@ -1,4 +1,4 @@
-//! The names and the shapes of OpenCL's launches.
+//! Finds the names of OpenCL's kernels, and the shapes of their launches.
 
 use gputrace_ebpf::plan::slot;
 
@@ -60,7 +60,8 @@ impl Kernels {
     }
 }
 
-/// The block is the work-group, and the grid counts those. `None` if the runtime chooses the work-group.
+/// Converts an ND-range to CUDA's terms: the block is the work-group, and the grid counts those. Returns `None` if the
+/// runtime chooses the work-group.
 fn shape(slots: Slots) -> Option<Shape> {
     let (mut grid, mut block) = ([1; 3], [1; 3]);
     for axis in 0..slots.get_or(slots::DIMENSIONS, 0).filter(|dimensions| *dimensions <= 3)? as usize {

@@ -6,8 +6,8 @@ pub enum Step<T> {
     Python(T),
 }
 
-/// Puts each group of Python frames just inside the native frame that runs it. All is innermost first. `cut` stands for
-/// the Python frames that are missing at the outer end.
+/// Puts each group of Python frames just inside the native frame of the evaluator that runs it. All lists are innermost
+/// first. `cut` stands for the Python frames that are missing at the outer end.
 ///
 /// The innermost evaluator may have no group: it calls out before it has set its frame up, and after it has removed it.
 /// So the two are matched from the outer end where both reach it.

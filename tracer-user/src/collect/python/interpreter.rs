@@ -1,4 +1,4 @@
-//! Finds a process's interpreter among its modules, and tells the programs of it.
+//! Finds the CPython interpreter among a process's modules, and tells the BPF programs where it is.
 
 use std::{collections::hash_map::Entry, path::Path};
 
@@ -75,7 +75,8 @@ impl Python {
         }
     }
 
-    /// The probe comes first, so that no code object that was sent is freed unseen.
+    /// Probes the destructor of code objects, and then turns the reading of frames on. In this order, no code object
+    /// that was sent is freed unseen.
     fn start(&mut self, id: ProcessId, process: &Process, found: &Interpreter, tracer: &mut Tracer) -> Result<()> {
         let Interpreter { module, build } = found;
         if let Entry::Vacant(entry) = self.links.entry(module.elf.id) {

@@ -44,7 +44,8 @@ impl Python {
         }
     }
 
-    /// The whole stack, given its native frames and how they end.
+    /// Builds the whole stack from its native frames, the reason why they end, and the Python frames that came before
+    /// them.
     pub fn interleave(&mut self, head: &StackHead, native: &[u64], end: End) -> Vec<Step<Frame>> {
         let evaluates = |pc| self.interpreter.as_ref().is_some_and(|interpreter| interpreter.evaluates_at(pc));
         let (groups, python_end) = self.records.take_groups(head).unwrap_or((Vec::new(), End::Miss));
@@ -62,7 +63,7 @@ impl Python {
     }
 }
 
-/// A frame that says what is missing in its place.
+/// Makes a frame that says what is missing in its place.
 pub fn marker(text: &str) -> Frame {
     Frame { function: Some(text.into()), ..Frame::default() }
 }

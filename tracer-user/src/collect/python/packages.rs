@@ -16,7 +16,7 @@ use crate::target::Process;
 
 /// How much of one `RECORD` is read. PyTorch's has under 2 MB.
 const MAX_RECORD_BYTES: u64 = 16 << 20;
-/// Folders remembered. A program that generates code has no end of them.
+/// The most folders that are remembered. A program that generates code has no end of them.
 const MAX_FOLDERS: usize = 100_000;
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Packages {
 }
 
 impl Packages {
-    /// The top-level package or module that a file belongs to, if it was installed.
+    /// Returns the top-level package or module that a file belongs to, if it was installed.
     pub fn of(&mut self, process: &Process, file: &str) -> Option<String> {
         if self.installed.len() > MAX_FOLDERS {
             self.installed.clear();

@@ -12,7 +12,8 @@ use crate::symbols::{Frame, python::Code};
 
 #[derive(Default)]
 pub struct Records {
-    /// By address. Records come in order, so this is the object that lay there when the stack at hand was taken.
+    /// Code objects by address. Records come in order, so each is the object that lay there when the current stack was
+    /// taken.
     code: FxHashMap<u64, Code>,
     /// The parts of the code objects that are under way, by thread.
     parts: FxHashMap<u32, [Object; Part::ALL.len()]>,
@@ -56,7 +57,8 @@ impl Records {
         self.stacks.insert(stack.head.header.thread, stack);
     }
 
-    /// The Python frames of a native stack, grouped by the call of the evaluator that runs them, and how they end.
+    /// Takes the Python frames of a native stack, grouped by the call of the evaluator that runs them, and the reason
+    /// why they end.
     pub fn take_groups(&mut self, native: &StackHead) -> Option<(Vec<Vec<Frame>>, End)> {
         let stack = self.stacks.remove(&native.header.thread).filter(|stack| stack.head.id == native.id)?;
         let name = |frame: &python::Frame| match self.code.get(&frame.code) {

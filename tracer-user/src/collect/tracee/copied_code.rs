@@ -1,4 +1,5 @@
-//! Leaves a file without probes if its text may yet be copied. `probes/copied.rs` says why.
+//! Leaves a file without probes if its code may yet be copied, as to huge pages. A copied breakpoint would kill the
+//! process; `probes/copied.rs` has the details.
 
 use std::{path::Path, sync::Arc};
 
@@ -14,7 +15,7 @@ use crate::{
 
 /// Text that is smaller than a huge page cannot be moved to one.
 const HUGE_PAGE_BYTES: u64 = 2 << 20;
-/// Entries of `LD_PRELOAD` that are looked at.
+/// The most entries of `LD_PRELOAD` that are looked at.
 const MAX_PRELOADS: usize = 16;
 
 #[derive(Default)]
@@ -23,7 +24,7 @@ pub(super) struct CopiedCode {
     unprobed: FxHashSet<FileId>,
     /// The name of a library that moves text as the program starts, if gputrace has been there since about then.
     copier: Option<String>,
-    /// The files that are mapped by then, if all of them are known.
+    /// The files that are mapped when the program starts, if all of them are known.
     at_start: Option<FxHashSet<FileId>>,
 }
 
@@ -32,7 +33,7 @@ impl CopiedCode {
         self.unprobed.contains(&elf.id)
     }
 
-    /// The library that may move a file's text.
+    /// Returns the name of the library that may move this file's text.
     fn copier_of(&self, elf: &Elf, is_program: bool) -> Option<&str> {
         let is_there_at_start = self.at_start.as_ref().is_none_or(|files| files.contains(&elf.id));
         self.copier.as_deref().filter(|_| is_program || (is_there_at_start && fills_a_huge_page(elf)))
@@ -45,7 +46,11 @@ impl CopiedCode {
 }
 
 impl Tracee {
-    /// For a program that is just starting. A library that moves text does so before `main`, or first thing in it.
+    /// Looks for a library that moves text in a program that is just starting. Such a library acts before `main`, or
+    /// first thing in it.
+    ///
+    /// The tracer remembers its search of each file's code. The list of libraries is made anew each time, because it
+    /// depends on the environment and on files that can change, and a stale answer could kill the process.
     pub(super) fn look_for_copier(&mut self, tracer: &mut Tracer) {
         let process = &self.process;
         let program = process.executable().and_then(|path| needed::open(process, &path, &mut tracer.files));
@@ -72,7 +77,7 @@ impl Tracee {
         }
     }
 
-    /// The value of a variable, and those that the command line gives it for the next program, as with `env`.
+    /// Returns the value of a variable, and those that the command line gives it for the next program, as with `env`.
     fn settings(&self, name: &str) -> Vec<String> {
         let command = self.process.command().unwrap_or_default();
         let assigned = command.split_whitespace().filter_map(|word| word.strip_prefix(name)?.strip_prefix('='));
@@ -123,7 +128,7 @@ impl Tracee {
         true
     }
 
-    /// Python frames need a probe in the interpreter.
+    /// Whether the interpreter must go without the probe that Python frames need.
     pub(super) fn interpreter_may_be_copied(
         &mut self,
         files: &[Arc<Elf>],
@@ -145,7 +150,8 @@ impl Tracee {
         self.process.executable().is_some_and(|program| program == Path::new(&*elf.path))
     }
 
-    /// Text is moved once. After that, what is left of the file's own can have probes.
+    /// Whether the file's text has been moved already. That happens once, and what is left in the file can then have
+    /// probes.
     fn has_moved(&self, elf: &Elf) -> bool {
         let module = self.space.modules().find(|module| module.elf.id == elf.id);
         let Some(text) = module.zip(elf.code_range()).map(|(module, text)| module.in_memory(&text)) else {

@@ -1,4 +1,4 @@
-//! Whether a process has used CUDA, so that its forks cannot.
+//! Tracks whether a process has used CUDA, in which case its forks cannot.
 //!
 //! Once the driver is initialised, every call in a fork fails with `CUDA_ERROR_NOT_INITIALIZED`. A fork of a process
 //! that has only loaded the libraries can use them.
@@ -18,9 +18,9 @@ use crate::{
 /// Evidence that the driver was initialised.
 #[derive(Clone, Copy)]
 pub(super) struct CudaUse {
-    /// It holds for this generation alone. An exec ends it, and so may the unloading of a library.
+    /// The evidence holds for this generation alone. An exec ends it, and so may the unloading of a library.
     generation: u32,
-    /// It says nothing of a fork before this time.
+    /// The evidence says nothing of a fork before this time.
     since_ns: u64,
 }
 
@@ -36,7 +36,7 @@ fn proves_cuda_use(row: &Row, action: &Action, outcome: Outcome) -> bool {
 }
 
 impl Tracee {
-    /// Takes a call as evidence, if it is any.
+    /// Remembers a call if it proves that the driver is initialised.
     #[inline]
     pub fn learn_cuda_use(&mut self, row: &Row, action: &Action, outcome: Outcome) {
         let is_known = self.cuda_use.is_some_and(|known| known.generation == self.generation);

@@ -14,12 +14,12 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Debugging {
     debugger: Option<Ptracer>,
-    /// Some file is without the probes that it should have.
+    /// Whether some file is waiting for its probes.
     has_postponed: bool,
 }
 
 impl Tracee {
-    /// Whether a debugger is attached now.
+    /// Returns whether a debugger is attached now, and reports one that is new.
     pub(super) fn look_for_debugger(&mut self, sink: &mut impl Sink) -> bool {
         let pid = self.process.pid();
         let debugger = Ptracer::of(pid).filter(Ptracer::is_debugger);
@@ -52,8 +52,8 @@ impl Tracee {
         self.debugging.has_postponed
     }
 
-    /// A debugger can come and go at any time, so this is called now and then. `is_detaching` says that old probes are
-    /// being removed, which may be on the same addresses as the new ones.
+    /// Sets the postponed probes if the debugger has left. It can come and go at any time, so each poll calls this.
+    /// `is_detaching` says that old probes are being removed, which may be on the same addresses as the new ones.
     pub fn follow_debugger(&mut self, tracer: &mut Tracer, is_detaching: bool, sink: &mut impl Sink) {
         let must_wait = self.look_for_debugger(sink) || is_detaching || Links::are_parked(Some(self.process.pid()));
         if must_wait || self.stopped || !std::mem::take(&mut self.debugging.has_postponed) {

@@ -17,7 +17,7 @@ use crate::{
 };
 
 impl Tracee {
-    /// What was learned of an address may not hold in a later generation.
+    /// Forgets what is known of addresses, if a record shows that there has been an unload or an exec since.
     pub fn reach_generation(&mut self, generation: u32) {
         if generation > self.generation {
             (self.generation, self.stale, self.addresses) = (generation, true, Addresses::default());
@@ -30,7 +30,7 @@ impl Tracee {
         self.listed.push(record::read(bytes));
     }
 
-    /// The loader has finished loading or unloading.
+    /// Takes the record that the dynamic loader has finished loading or unloading.
     pub fn loader_done(&mut self, notice: &Notice, tracer: &mut Tracer, sink: &mut impl Sink) {
         self.reach_generation(notice.generation);
         let listed = std::mem::take(&mut self.listed);
@@ -63,7 +63,8 @@ impl Tracee {
         self.python.exec();
         if kin.header.flags & Kin::NEW_LEADER != 0 {
             // The kernel tied the probes to the main thread, which is gone, so they set no breakpoints any more. But a
-            // multi link would still fire on those of the new probes, and count each call twice.
+            // multi link would still fire on those of the new probes, and count each call twice. See `uprobe_prog_run`
+            // in <https://github.com/torvalds/linux/blob/v6.12/kernel/trace/bpf_trace.c>.
             let old = self.take_links();
             if old.slow() == 0 { detach_now(old) } else { self.old_links.append(old) }
         }
@@ -94,7 +95,7 @@ impl Tracee {
         }
     }
 
-    /// It has exited, or run another program.
+    /// Call it when the process exits or execs. It reports a program that ended before its mappings could be read.
     pub fn program_over(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) {
         if let Some(program) = self.unread_program.take()
             && unseen::could_call(&program, &self.process, tracer)
@@ -104,14 +105,15 @@ impl Tracee {
         }
     }
 
-    /// Catches up after notices were lost at some time since `since_ns`.
+    /// Catches up after records of loads or execs were lost at some time since `since_ns`.
     pub fn resynchronise(&mut self, since_ns: u64, tracer: &mut Tracer, sink: &mut impl Sink) {
         self.reach_generation(tracer.maps.generation(self.id));
         self.read_mappings(tracer, sink);
         self.follow(tracer, since_ns, sink);
     }
 
-    /// The module that holds an address. Code can also be mapped without the loader, so a miss looks again.
+    /// Finds the module that holds an address. Code can also be mapped without the loader, so a miss reads the mappings
+    /// again.
     pub fn module_at(&mut self, address: u64, tracer: &mut Tracer, sink: &mut impl Sink) -> Option<Module> {
         if self.stale || self.space.find(address).is_none() {
             self.read_mappings(tracer, sink);
@@ -126,7 +128,7 @@ impl Tracee {
         let Some(mappings) = self.process.mappings().filter(|_| is_current()) else { return false };
         let mut space = if self.stale { AddressSpace::default() } else { self.space.clone() };
         let failures = space.update(&self.process, mappings, &mut tracer.files);
-        // Opening the files took time too.
+        // Opening the files took time, in which the process may have moved on.
         if !is_current() || (!failures.is_empty() && self.process.mappings().is_none()) {
             return false;
         }

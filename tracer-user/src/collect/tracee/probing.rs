@@ -30,7 +30,8 @@ impl Tracee {
         }
     }
 
-    /// A process can confine itself at any time, so this is called now and then.
+    /// Gives up return probes if the process has confined itself, as with seccomp. It can do so at any time, so each
+    /// poll calls this.
     pub fn check_confinement(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) {
         if !self.coverage.is_entry_only(tracer) && tracer.hazard_around(&self.process).is_some() {
             self.follow(tracer, now_ns(), sink);
@@ -46,7 +47,7 @@ impl Tracee {
         let files: Vec<_> = self.space.modules().map(|module| module.elf.clone()).collect();
         self.look_for_debugger(sink);
         self.avoid_hazards(&files, tracer);
-        // A large library takes tens of milliseconds to plan, and no other should wait for that.
+        // A large library takes tens of milliseconds to search for probe sites, and no other should wait for that.
         let mut by_urgency: Vec<_> = files.iter().collect();
         by_urgency.sort_by_key(|elf| (!elf.file_name().starts_with("libcuda"), elf.data().len()));
         let mut outcome = Ok(());
@@ -101,13 +102,13 @@ impl Tracee {
         if let Some(since_ns) = since_ns.filter(|_| plan.has_sites()) {
             self.coverage.pass_over(elf);
             self.note_late(elf, (!over).then(|| now_ns() - since_ns), sink);
-            // Its code is CUDA's own from now on.
+            // From now on, calls that come from this file count as nested.
             self.switch_on(tracer)?;
         }
         Ok(())
     }
 
-    /// It is no failure for the process to be gone.
+    /// Attaches a file's probes. It is no failure if the process has exited.
     fn attach_to(&mut self, elf: &Arc<Elf>, plan: &ProbePlan, tracer: &mut Tracer) -> Result<()> {
         match self.coverage.cover(tracer, elf, plan) {
             Err(error) if !self.process.has_exited() => {
@@ -160,7 +161,7 @@ impl Tracee {
         Ok(expected)
     }
 
-    /// Tells the programs and the model how things stand.
+    /// Sends the process's description to the model, and its state to the BPF programs.
     pub(super) fn publish(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<()> {
         self.description.entry_only = self.coverage.is_entry_only(tracer);
         self.describe(sink);
@@ -168,7 +169,8 @@ impl Tracee {
     }
 
     pub(super) fn switch_on(&mut self, tracer: &mut Tracer) -> Result<()> {
-        // Probes are attached by PID. If the process has not exited by now, none of them went to an heir of its PID.
+        // Probes are attached by PID. If the process has not exited by now, none of them went to a new process with its
+        // PID.
         if self.process.has_exited() {
             self.ended(tracer);
         }
@@ -198,7 +200,8 @@ impl Tracee {
         }
     }
 
-    /// The kernel accepts a probe on such code, and never fires it.
+    /// Reports traced code in shared, anonymous or hugetlbfs memory. The kernel accepts a probe on it, but sets no
+    /// breakpoint there. See `valid_vma` in <https://github.com/torvalds/linux/blob/v6.12/kernel/events/uprobes.c>.
     pub(super) fn note_unprobeable(&self, tracer: &mut Tracer, sink: &mut impl Sink) {
         let code = self.process.unprobeable_code();
         for module in self.space.modules() {

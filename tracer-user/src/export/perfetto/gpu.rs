@@ -1,13 +1,13 @@
-//! Work as the GPU ran it: a track for each stream, and an arrow from the call that asked for each piece.
+//! Writes the work that the GPU ran: a track for each stream, and an arrow from the call that launched each piece.
 
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
 use rustc_hash::FxHashMap;
 
 use super::{
-    lanes::{Lanes, Overlap},
     threads::Threads,
     trace::{Table, Trace, Value},
+    track_group::{Overlap, TrackGroup},
 };
 use crate::{
     model::{GpuWork, Recording},
@@ -24,12 +24,12 @@ pub fn write(recording: &Recording, trace: &mut Trace<'_>, threads: &mut Threads
     let (mut streams, mut launches) = (BTreeMap::new(), Launches::default());
     let bytes = trace.intern(Table::Key, "bytes");
     for (span, flow) in spans.into_iter().zip(1..) {
-        let lanes = streams.entry((span.process, span.device, span.stream)).or_insert_with(|| {
+        let group = streams.entry((span.process, span.device, span.stream)).or_insert_with(|| {
             let stream = span.stream.map_or("unified memory".into(), |stream| format!("stream {stream}"));
-            Lanes::new(format!("Device {}, {stream}", span.device), threads.process(trace, span.process))
+            TrackGroup::new(format!("Device {}, {stream}", span.device), threads.process(trace, span.process))
         });
         let end_ns = span.start_ns.saturating_add(span.duration_ns);
-        let track = lanes.track(trace, span.start_ns, end_ns, Overlap::Concurrent);
+        let track = group.track(trace, span.start_ns, end_ns, Overlap::Concurrent);
         span.bytes.into_iter().for_each(|size| trace.argument(bytes, Value::Unsigned(size)));
         if let GpuWork::Kernel(_, Some(shape)) = span.work {
             for (key, [x, y, z]) in [("grid", shape.grid), ("block", shape.block)] {

@@ -1,12 +1,12 @@
-//! A Perfetto trace: the calls and regions of each thread, GPU work, and a counter for each series.
-//! Time 0 is the run's start.
+//! Exports a Perfetto trace: the calls and regions of each thread, GPU work, and a counter for each series. Time 0 is
+//! the run's start.
 
 mod gpu;
-mod lanes;
 mod regions;
 mod schema;
 mod threads;
 mod trace;
+mod track_group;
 
 use std::{
     collections::BTreeMap,
@@ -26,7 +26,7 @@ use crate::{
     report::{Frame, HOST_TIME, Series, StackCache, Subject, Unit},
 };
 
-/// Frames of a call's stack that its slice shows, from the program's own innermost one.
+/// How many frames of a call's stack its slice shows, from the program's own innermost one.
 const FRAMES: usize = 16;
 
 pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Error> {
@@ -42,7 +42,7 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     Ok(trace.flush()?)
 }
 
-/// Each is a slice over the time to which it applies, so that it is read with the timeline.
+/// Writes each caveat as a slice over the time to which it applies, so that it is read with the timeline.
 fn caveats(input: &Input<'_>, trace: &mut Trace<'_>) -> io::Result<()> {
     let (track, end_ns) = (trace.named_track("Caveats", None), input.recording.elapsed_ns());
     let dropped = [gpu::caveat(input.recording), regions::caveat(input.recording, input.report())];
@@ -80,12 +80,8 @@ fn counters(input: &Input<'_>, trace: &mut Trace<'_>) -> io::Result<()> {
         };
         let parent_uuid = groups.entry(group).or_insert_with_key(|name| trace.named_track(name, None)).0;
         let track = |trace: &mut Trace<'_>, name: String| {
-            trace.track(TrackDescriptor {
-                name,
-                parent_uuid,
-                counter: Some(unit(series.unit())),
-                ..TrackDescriptor::default()
-            })
+            let counter = Some(unit(series.unit()));
+            trace.track(TrackDescriptor { name, parent_uuid, counter, ..TrackDescriptor::default() })
         };
         // A counter holds its value until the next, so what describes a whole interval goes at its start.
         let values = track(trace, series.label.clone());

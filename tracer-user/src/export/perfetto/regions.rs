@@ -1,11 +1,11 @@
-//! Under each thread, its regions and the call that it was still in. And the user's marks.
+//! Writes each thread's regions and in-flight call, and the user's marks.
 
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
 use super::{
-    lanes::{Lanes, Overlap},
     threads::Threads,
     trace::Trace,
+    track_group::{Overlap, TrackGroup},
 };
 use crate::{
     model::{Recording, RegionKind, Span},
@@ -30,26 +30,24 @@ pub fn write(recording: &Recording, trace: &mut Trace<'_>, threads: &mut Threads
             RegionKind::Interval => ("Start/end ranges", Overlap::Concurrent),
             _ => ("Regions", Overlap::Nests),
         };
-        let lanes = (tracks.entry((span.process, span.thread, name)))
-            .or_insert_with(|| Lanes::new(name.into(), threads.thread(trace, span.process, span.thread)));
+        let group = (tracks.entry((span.process, span.thread, name)))
+            .or_insert_with(|| TrackGroup::new(name.into(), threads.thread(trace, span.process, span.thread)));
         let end_ns = span.start_ns.saturating_add(span.duration_ns);
-        let track = lanes.track(trace, span.start_ns, end_ns, overlap);
+        let track = group.track(trace, span.start_ns, end_ns, overlap);
         let title = trace.title("region", &format!("{}{suffix}", region.name));
         trace.slice(track, title, span.start_ns, (region.kind != RegionKind::Mark).then_some(end_ns))?;
     }
     in_flight(recording, trace, threads)?;
     let mut track = None;
     for (number, mark) in &tables.marks {
-        let (track, title) = (
-            *track.get_or_insert_with(|| trace.named_track("Marks", None)),
-            trace.title("mark", &format!("mark {number}")),
-        );
+        let track = *track.get_or_insert_with(|| trace.named_track("Marks", None));
+        let title = trace.title("mark", &format!("mark {number}"));
         trace.slice(track, title, mark.at_ns, None)?;
     }
     Ok(())
 }
 
-/// Only a call's age is known, so it is drawn up to the end of the run.
+/// Writes the calls that had not returned. Only a call's age is known, so it is drawn up to the end of the run.
 fn in_flight(recording: &Recording, trace: &mut Trace<'_>, threads: &mut Threads<'_>) -> io::Result<()> {
     let end_ns = recording.elapsed_ns();
     for (process, underway) in &recording.tables.regions.underway {

@@ -8,12 +8,13 @@ use super::{
 };
 use crate::{model::Recording, target::ProcessId, text};
 
-/// Linux gives out no id this high.
+/// Linux gives out no id this high. See `PID_MAX_LIMIT` in
+/// <https://github.com/torvalds/linux/blob/v6.12/include/linux/threads.h>.
 const PID_LIMIT: u32 = 1 << 22;
 
 pub struct Threads<'a> {
     recording: &'a Recording,
-    /// With the PID that the trace gives it.
+    /// Each process's track, and the PID that the trace gives it.
     processes: FxHashMap<ProcessId, (Track, u32)>,
     pids: FxHashSet<u32>,
     threads: FxHashMap<(ProcessId, u32), Track>,

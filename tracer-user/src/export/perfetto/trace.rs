@@ -14,7 +14,7 @@ const MAX_NS: u64 = i64::MAX as u64;
 #[derive(Clone, Copy)]
 pub struct Track(pub u64);
 
-/// Each has its own numbering.
+/// The tables of interned strings. A string is sent once for a table, and events then refer to it by number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Table {
     Category,
@@ -34,7 +34,7 @@ pub struct Title {
 pub enum Value {
     Unsigned(u64),
     Signed(i64),
-    /// From [`Table::Value`].
+    /// A string that was interned in [`Table::Value`].
     Text(u64),
 }
 
@@ -43,21 +43,15 @@ pub struct Trace<'a> {
     buffer: Vec<u8>,
     tracks: u64,
     interned: FxHashMap<(Table, String), u64>,
-    /// Of the next event.
+    /// The arguments and flows that the next slice gets.
     arguments: Vec<DebugAnnotation>,
     flows: Vec<u64>,
 }
 
 impl<'a> Trace<'a> {
     pub fn new(output: &'a mut dyn Write) -> Self {
-        let mut trace = Self {
-            output,
-            buffer: Vec::new(),
-            tracks: 0,
-            interned: FxHashMap::default(),
-            arguments: Vec::new(),
-            flows: Vec::new(),
-        };
+        let (buffer, tracks, interned, arguments, flows) = Default::default();
+        let mut trace = Self { output, buffer, tracks, interned, arguments, flows };
         trace.packet(&mut TracePacket { sequence_flags: schema::STATE_CLEARED, ..TracePacket::default() });
         trace
     }
@@ -111,12 +105,12 @@ impl<'a> Trace<'a> {
         });
     }
 
-    /// An arrow joins the slices that are given the same id, in the order of their starts. This is for the next.
+    /// Gives the next slice a flow. An arrow joins the slices that have the same id, in the order of their starts.
     pub fn flow(&mut self, id: u64) {
         self.flows.push(id);
     }
 
-    /// Without an end it is an instant. The slices of a track must nest.
+    /// Writes a slice, or an instant if there is no end. The slices of a track must nest.
     pub fn slice(&mut self, track: Track, title: Title, start_ns: u64, end_ns: Option<u64>) -> io::Result<()> {
         let begin = TrackEvent {
             kind: if end_ns.is_some() { schema::SLICE_BEGIN } else { schema::INSTANT },

@@ -1,4 +1,5 @@
-//! A pprof profile with the sample types of Go's heap profile, the peak, and call time. Spaces are labels.
+//! Exports a pprof profile with the sample types of Go's heap profile, the peak, and call time. The memory space is a
+//! label.
 
 mod schema;
 
@@ -12,6 +13,7 @@ use self::schema::{Function, Label, Line, Location, Mapping, Profile, ValueType}
 use super::{
     Error, Input,
     places::{Place, Places},
+    signed,
 };
 use crate::{
     report::{Measure, Sample},
@@ -71,15 +73,11 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     Ok(())
 }
 
-fn signed(number: u64) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
-}
-
 #[derive(Default)]
 struct Builder {
     profile: Profile,
     strings: FxHashMap<String, i64>,
-    /// By name and file.
+    /// The ids of functions, by name and file.
     functions: FxHashMap<(i64, i64), u64>,
 }
 
@@ -92,7 +90,7 @@ impl Builder {
         })
     }
 
-    /// Its id is one more than the number of those before it.
+    /// Adds a location. Ids count up from 1.
     fn location(&mut self, place: &Place) {
         let name = self.string(&place.function);
         let filename = self.string(place.file.as_deref().or(place.module.as_deref()).unwrap_or_default());
@@ -123,7 +121,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        export::{self, Format, Options},
+        export::{Choice, Format, tests::export},
         report::fixture::*,
     };
 
@@ -131,8 +129,7 @@ mod tests {
     fn a_sample_names_its_frames_from_the_leaf_outwards() {
         let mut recording = host();
         add_heap_site(&mut recording, &["libv.so|v_open", "app|main|/src/app.c|9"], 3, 100);
-        let (mut packed, mut bytes) = (Vec::new(), Vec::new());
-        export::write(&recording, Format::Pprof, &Options::default(), &mut packed).unwrap();
+        let ((packed, _), mut bytes) = (export(&recording, Format::Pprof, Choice::default()).unwrap(), Vec::new());
         flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes).unwrap();
         let profile = Profile::decode(&bytes[..]).unwrap();
         let string = |index: i64| profile.string_table[index as usize].as_str();

@@ -36,7 +36,7 @@ pub struct ValueType {
 
 #[derive(Message)]
 pub struct Sample {
-    /// Innermost first.
+    /// The stack, innermost frame first.
     #[prost(uint64, repeated, tag = "1")]
     pub location_id: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]

@@ -1,11 +1,11 @@
-//! Single blocks, reconstructed from what a capture has of a stack: its bytes, its count of blocks, and its history.
+//! Reconstructs individual blocks from what a capture has of a stack: its bytes, its count of blocks, and its history.
 
 use crate::model::Site;
 
 /// PyTorch's cache rounds every block up to a multiple of this.
 const GRAIN: u64 = 512;
 
-/// At most `count` sizes, nearly equal and none of them 0, that add up to `bytes`.
+/// Splits `bytes` into at most `count` sizes, which are nearly equal and never 0.
 pub fn sizes(bytes: u64, count: u64) -> impl Iterator<Item = u64> {
     let grain = if bytes.is_multiple_of(GRAIN) { GRAIN } else { 1 };
     let grains = bytes / grain;
@@ -13,7 +13,7 @@ pub fn sizes(bytes: u64, count: u64) -> impl Iterator<Item = u64> {
     (0..count).map(move |at| (grains / count + u64::from(at < grains % count)) * grain)
 }
 
-/// The bytes that a site held at each time until `end_ns`, less those that it gave back later. They never fall.
+/// Returns the bytes that a site held at each time until `end_ns`, less those that it gave back later. They never fall.
 pub fn floor(site: &Site, end_ns: u64) -> Vec<(u64, u64)> {
     let changes = site.history.changes().take_while(|(at_ns, _)| *at_ns <= end_ns);
     let levels = changes.scan(0, |level, (at_ns, change)| {

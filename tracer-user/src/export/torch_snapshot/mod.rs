@@ -1,4 +1,4 @@
-//! One process's tensors as the pickle that `torch.cuda.memory._dump_snapshot()` writes.
+//! Exports one process's tensors as the pickle that `torch.cuda.memory._dump_snapshot()` writes.
 //!
 //! A capture has bytes by stack, and no single block. Each device becomes one segment of its reserved bytes, in which
 //! the blocks lie end to end, oldest first.
@@ -12,7 +12,7 @@ use std::{
 };
 
 use self::schema::{Block, Event, Frame, Frames, Segment, Settings, Snapshot};
-use super::{Error, Input};
+use super::{Error, Input, signed};
 use crate::{
     model::Recording,
     report::{Allocator, Leak, Sample, Stack, Tensors, or_unknown},
@@ -64,15 +64,14 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
         snapshot.device_traces.push(events);
         snapshot.segments.extend((segment.total_size > 0).then_some(Segment { device, ..segment }));
     }
-    serde_pickle::to_writer(&mut &mut *output, &snapshot, serde_pickle::SerOptions::new()).map_err(
-        |error| match error {
-            serde_pickle::Error::Io(error) => Error::Write(error),
-            other => Error::Write(io::Error::other(other)),
-        },
-    )
+    let written = serde_pickle::to_writer(&mut &mut *output, &snapshot, serde_pickle::SerOptions::new());
+    written.map_err(|error| match error {
+        serde_pickle::Error::Io(error) => Error::Write(error),
+        other => Error::Write(io::Error::other(other)),
+    })
 }
 
-/// The allocators by CUDA ordinal, if they are all of one process.
+/// Returns the allocators by CUDA ordinal, or fails unless they are all of one process.
 fn devices(tensors: &Tensors) -> Result<BTreeMap<u32, &Allocator>, Error> {
     let pids: BTreeMap<_, _> = tensors.allocators.iter().map(|it| (it.process, it.pid)).collect();
     if pids.len() > 1 {
@@ -97,7 +96,7 @@ fn most_blocks(rows: &[&Leak]) -> u64 {
     (0..=MAX_FRAMES.ilog2()).rev().map(|bits| 1 << bits).find(|most| frames(*most) <= MAX_FRAMES).unwrap_or(1)
 }
 
-/// The segment of one allocator, and the allocations of the blocks in it whose stacks are known.
+/// Builds the segment of one allocator, and an allocation event for each of its blocks whose stack is known.
 fn segment<'a>(
     recording: &Recording,
     allocator: &Allocator,
@@ -147,7 +146,7 @@ fn segment<'a>(
     (segment, events)
 }
 
-/// The time, size and stack of each block of a row. A block is dated by when the site's floor rose to hold it.
+/// Returns the time, size and stack of each block of a row. A block is dated by when [`blocks::floor`] rose to hold it.
 fn dated_blocks(recording: &Recording, row: &Leak, most_blocks: u64) -> Vec<(u64, u64, Frames)> {
     let site = recording.tables.sites.get(&row.site);
     let end_ns = site.and_then(|site| site.shutdown).map_or(recording.elapsed_ns(), |then| then.at_ns);
@@ -170,16 +169,12 @@ fn frames(row: &Leak) -> Frames {
     known.chain(Sample::from(row).missing_text().map(word)).collect()
 }
 
-/// PyTorch's flame graphs join frames with `;`, a stack to a line.
+/// Makes a name safe for PyTorch's flame graphs, which join frames with `;` and have one stack on a line.
 fn inert(name: &str) -> String {
     text::printable(name).replace(';', ":")
 }
 
-/// A frame that stands for no code.
+/// Makes a frame that carries a remark and stands for no code.
 fn word(text: &str) -> Frame {
     Frame { filename: "gputrace".into(), line: 0, name: text.into() }
-}
-
-fn signed(bytes: u64) -> i64 {
-    bytes.try_into().unwrap_or(i64::MAX)
 }

@@ -49,14 +49,14 @@ pub struct Event {
     pub addr: i64,
     pub size: i64,
     pub stream: u32,
-    /// Since the Unix epoch.
+    /// Microseconds since the Unix epoch.
     pub time_us: i64,
     pub frames: Frames,
     /// The browser viewer shows this beside the block's stack.
     pub user_metadata: &'static str,
 }
 
-/// Innermost first.
+/// A stack, innermost frame first.
 pub type Frames = Rc<[Frame]>;
 
 #[derive(Serialize)]

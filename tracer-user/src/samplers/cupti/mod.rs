@@ -19,7 +19,7 @@ pub const SOCKET_VARIABLE: &str = "GPUTRACE_TIMING_SOCKET";
 /// The variable that tells it which CUPTI to load.
 pub const LIBRARY_VARIABLE: &str = "GPUTRACE_CUPTI_LIB";
 
-/// Helpers that are read at one time.
+/// The most helpers that are read at one time.
 const MAX_HELPERS: usize = 1024;
 /// The longest reason that a helper can give.
 const MAX_REASON_BYTES: usize = 512;
@@ -42,7 +42,7 @@ pub enum Timing<'a> {
     Note(String),
 }
 
-/// One record of CUPTI's. Times are on the events' clock, and not yet known to be possible.
+/// One activity record of CUPTI's. Its times are on the events' clock, and have not been validated.
 #[derive(Clone, Copy, Debug)]
 pub struct Activity {
     pub kind: ActivityKind,
@@ -51,7 +51,7 @@ pub struct Activity {
     pub stream: u32,
     pub start_ns: u64,
     pub end_ns: u64,
-    /// 0 if unknown, like the next.
+    /// This and `submitted_ns` are 0 if they are unknown.
     pub queued_ns: u64,
     pub submitted_ns: u64,
 }
@@ -90,7 +90,8 @@ impl Helpers {
         &self.socket.name
     }
 
-    /// The helpers that have connected since the last time are read from now on. `traced` knows their processes.
+    /// Starts reading the helpers that have connected since the last call, and returns notes on those that were
+    /// refused. `traced` gives the id of a traced process.
     pub fn accept(&mut self, traced: impl Fn(Pid) -> Option<ProcessId>) -> Vec<String> {
         let mut notes = Vec::new();
         for (pid, process, file) in self.socket.receive(traced) {
@@ -106,7 +107,7 @@ impl Helpers {
         notes
     }
 
-    /// Passes on what has been sent since the last time. `last` says that there will be no other.
+    /// Passes on what has been sent since the last call. `last` says that there will be no further call.
     pub fn drain(&mut self, last: bool, mut sink: impl FnMut(ProcessId, Timing)) {
         self.helpers.retain_mut(|helper| {
             let process = helper.process;
@@ -114,7 +115,7 @@ impl Helpers {
         });
     }
 
-    /// What there is to say at the end about the helpers that were never read.
+    /// Returns the note for the end of a run on the helpers that were never read, if one is needed.
     pub fn silence(&self) -> Option<String> {
         let untraced: Vec<_> = self.socket.waiting().collect::<BTreeSet<_>>().iter().map(Pid::to_string).collect();
         if let Some(named) = untraced.chunks(PIDS_NAMED).next() {
@@ -131,10 +132,10 @@ impl Helpers {
 }
 
 impl Helper {
-    /// Returns whether more can come.
+    /// Passes on the helper's new records. Returns whether more can come.
     fn drain(&mut self, last: bool, copy: &mut Vec<u8>, sink: &mut impl FnMut(Timing)) -> bool {
         let pid = self.pid;
-        // Asked first, so that all which it wrote before is read.
+        // The flag is read before the records, so that all that was written before the flush is read.
         let (flushed, mut failed) = (self.ring.is_flushed(), false);
         let over = last || flushed || is_gone(pid);
         let drained = self.ring.drain(copy, |record, text| {

@@ -55,13 +55,14 @@ pub struct Record {
     pub dynamic_shared: u64,
 }
 
-struct Header<'a> {
-    magic: &'a AtomicU64,
-    written: &'a AtomicU64,
-    read: &'a AtomicU64,
-    lost: &'a AtomicU64,
-    flushed: &'a AtomicU64,
-    closed: &'a AtomicU64,
+/// The words of the ring's header, in the order of `helpers/ring.h`.
+enum Word {
+    Magic,
+    Written,
+    Read,
+    Lost,
+    Flushed,
+    Closed,
 }
 
 pub struct Ring {
@@ -78,18 +79,17 @@ impl Ring {
         let is_memory = is_sealed && rustix::fs::fstatfs(&file)?.f_type == libc::TMPFS_MAGIC;
         ensure!(is_memory && file.metadata()?.len() == RING_BYTES, "it is not sealed memory of the right size");
         let ring = Self { header: SharedWords::map(&file)?, file, read: 0, lost: 0 };
-        ensure!(ring.header().magic.load(Ordering::Acquire) == MAGIC, "it is of another version");
+        ensure!(ring.word(Word::Magic).load(Ordering::Acquire) == MAGIC, "it is of another version");
         Ok(ring)
     }
 
-    fn header(&self) -> Header<'_> {
-        let [magic, written, read, lost, flushed, closed] = &*self.header;
-        Header { magic, written, read, lost, flushed, closed }
+    fn word(&self, word: Word) -> &AtomicU64 {
+        &self.header[word as usize]
     }
 
     /// Passes on each new record with its text. They are copied to `copy` first, where the target cannot change them.
     pub fn drain(&mut self, copy: &mut Vec<u8>, each: impl FnMut(&Record, &[u8])) -> Result<()> {
-        let slots = self.header().written.load(Ordering::Acquire).wrapping_sub(self.read);
+        let slots = self.word(Word::Written).load(Ordering::Acquire).wrapping_sub(self.read);
         ensure!(slots <= SLOTS, "it claims more records than it has room for");
         let first = self.read % SLOTS;
         copy.resize(slots as usize * SLOT_BYTES, 0);
@@ -97,25 +97,25 @@ impl Ring {
         self.file.read_exact_at(to_the_end, (1 + first) * SLOT_BYTES as u64)?;
         self.file.read_exact_at(wrapped, SLOT_BYTES as u64)?;
         self.read += slots;
-        self.header().read.store(self.read, Ordering::Release);
+        self.word(Word::Read).store(self.read, Ordering::Release);
         parse(copy, each)
     }
 
-    /// The records that the helper has lost since this was last asked.
+    /// Returns how many records the helper has lost since the last call.
     pub fn take_lost(&mut self) -> u64 {
-        let lost = self.header().lost.load(Ordering::Relaxed).max(self.lost);
+        let lost = self.word(Word::Lost).load(Ordering::Relaxed).max(self.lost);
         lost - std::mem::replace(&mut self.lost, lost)
     }
 
     /// Whether the helper has sent the last of CUPTI's records.
     pub fn is_flushed(&self) -> bool {
-        self.header().flushed.load(Ordering::Acquire) != 0
+        self.word(Word::Flushed).load(Ordering::Acquire) != 0
     }
 }
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        self.header().closed.store(1, Ordering::Release);
+        self.word(Word::Closed).store(1, Ordering::Release);
     }
 }
 
@@ -165,12 +165,12 @@ mod tests {
         ring.file.write_all_at(&tail, RING_BYTES - tail.len() as u64).unwrap();
         ring.file.write_all_at(&text[SLOT_BYTES..], SLOT_BYTES as u64).unwrap();
         ring.read = SLOTS - 2;
-        ring.header().written.store(SLOTS + 1, Ordering::Release);
+        ring.word(Word::Written).store(SLOTS + 1, Ordering::Release);
         let mut texts = Vec::new();
         ring.drain(&mut Vec::new(), |_, text| texts.push(text.to_vec())).unwrap();
         assert_eq!(texts, [text]);
         for written in [SLOTS, 2 * SLOTS + 2, u64::MAX] {
-            ring.header().written.store(written, Ordering::Release);
+            ring.word(Word::Written).store(written, Ordering::Release);
             assert!(ring.drain(&mut Vec::new(), |_, _| panic!("nothing is there")).is_err());
         }
     }

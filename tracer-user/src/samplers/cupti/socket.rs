@@ -17,7 +17,7 @@ use crate::{
     target::Pid,
 };
 
-/// Connections that are kept until their process is traced. Past that, the oldest goes.
+/// The most connections that are kept until their process is traced. Past that, the oldest is closed.
 const MAX_WAITING: usize = 512;
 
 pub struct Socket {
@@ -35,7 +35,8 @@ impl Socket {
         Ok(Self { name, listener, waiting: VecDeque::new() })
     }
 
-    /// The files that have come from traced processes. Anyone can connect, so nothing is taken from the others.
+    /// Returns the descriptors that traced processes have sent. Anyone can connect, so nothing is taken from other
+    /// processes.
     pub fn receive<T>(&mut self, traced: impl Fn(Pid) -> Option<T>) -> Vec<(Pid, T, File)> {
         let mut files = Vec::new();
         let accepted = self.listener.incoming().take(MAX_WAITING).map_while(Result::ok);

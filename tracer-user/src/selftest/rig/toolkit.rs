@@ -1,4 +1,4 @@
-//! What the machine has besides the driver: nvcc, Python's packages, and CUDA's libraries.
+//! Finds what the machine has besides the driver: nvcc, Python's packages, and CUDA's libraries.
 
 use std::{
     env,
@@ -20,7 +20,7 @@ const RELEASES: [(u64, &str); 4] = [(13, "13"), (12, "12"), (11, "11.8"), (11, "
 pub struct Toolkit {
     pub nvcc: Option<PathBuf>,
     python: Option<Python>,
-    /// In the order in which they are searched.
+    /// The folders that may hold CUDA's libraries, in the order in which they are searched.
     library_dirs: Vec<PathBuf>,
     /// The newest major release of CUDA that the driver runs.
     major: u64,
@@ -29,7 +29,7 @@ pub struct Toolkit {
 #[derive(Deserialize)]
 struct Python {
     executable: PathBuf,
-    /// Those of the frameworks that can be imported.
+    /// The frameworks that this Python can import.
     packages: Vec<String>,
     /// The folders of NVIDIA's wheels.
     library_dirs: Vec<PathBuf>,
@@ -63,13 +63,13 @@ impl Toolkit {
         runnable.map(|(_, ending)| format!("{library}.so.{ending}")).collect()
     }
 
-    /// The first file with one of those names. The loader may know of others.
+    /// Finds the first file with one of those names. The loader may know of others.
     pub fn library(&self, library: &str) -> Option<PathBuf> {
         let names = self.sonames(library);
         self.library_dirs.iter().flat_map(|dir| names.iter().map(|name| dir.join(name))).find(|path| path.is_file())
     }
 
-    /// The command that runs an embedded script, if the Python has every one of `packages`.
+    /// Returns the command that runs an embedded script, if the Python has every one of `packages`.
     pub fn script(&self, rig: &Rig, packages: &[&str], name: &str, text: &str) -> Result<Program> {
         let Some(python) = &self.python else { return absent("no python3 runs here. Name a Python with --python") };
         if let Some(missing) = packages.iter().find(|wanted| !python.packages.iter().any(|it| it == *wanted)) {

@@ -1,4 +1,4 @@
-//! What gputrace assumes of the driver, and NVIDIA does not document.
+//! Checks what gputrace assumes of the driver, and NVIDIA does not document.
 
 use std::{
     ffi::CString,
@@ -25,7 +25,7 @@ pub fn work(_: &[OsString]) -> Result<Value> {
 }
 
 pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
-    let known = rig.alone(&rig.own("assumptions"))?;
+    let known = rig.alone(&rig.own("driver"))?;
     table.equal("the CPU can read device memory", false, &known["is_readable"]);
     table.note("words in the main heap that hold a device block's address", &known["copies_in_heap"]);
     let lookups = &known["lookups"];
@@ -67,14 +67,15 @@ fn look_up(cuda: &Cuda) -> Result<Value> {
     Ok(json!({ "answers": answers, "private": private, "unknown": unknown }))
 }
 
-/// The kernel does the reading, so a bad address is an error and not a signal.
+/// Whether the CPU can read an address. The kernel does the reading, so a bad address is an error and not a signal.
 fn is_readable(address: u64) -> Result<bool> {
     let (_reader, writer) = io::pipe()?;
     // SAFETY: `write` checks the address, and the pipe has room for a byte.
     Ok(unsafe { libc::write(writer.as_raw_fd(), address as *const _, 1) } == 1)
 }
 
-/// The workload keeps the address on its stack alone, so any that is found is the driver's.
+/// Counts the words of the heap that hold `address`. The workload keeps it on its stack alone, so any copy is the
+/// driver's.
 fn copies_in_heap(address: u64) -> Result<usize> {
     let (memory, mut page, mut copies) = (File::open("/proc/self/mem")?, [0; 4096], 0);
     for map in Process::myself()?.maps()?.into_iter().filter(|map| map.pathname == MMapPath::Heap) {

@@ -1,4 +1,5 @@
-//! Which device a block is on, which GPU that is, and NVML's readings in a report. It uses two GPUs if there are two.
+//! Checks which device a block is on, which GPU that is, and NVML's readings in a report. It uses two GPUs if there are
+//! two.
 
 use nvml_wrapper::{Nvml, enum_wrappers::device::Clock, enums::device::UsedGpuMemory};
 
@@ -33,7 +34,7 @@ pub fn work(arguments: &[OsString]) -> Result<Value> {
     Ok(json!({ "blocks": blocks, "calls": cuda.take_tally() }))
 }
 
-/// Readings that stay as they are, under their names in a report.
+/// Takes the readings that do not change, under their names in a report.
 fn read(nvml: &Nvml, uuid: &str) -> Option<Value> {
     let mut devices =
         (0..nvml.device_count().ok()?).filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)));

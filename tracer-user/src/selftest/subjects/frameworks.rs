@@ -1,4 +1,4 @@
-//! The frameworks of the machine's Python. Each is attached to after it has warmed up, as a user's job would be.
+//! Checks the frameworks of the machine's Python. Each is attached to after it has warmed up, as a user's job would be.
 
 use super::*;
 use crate::selftest::job::Job;
@@ -7,6 +7,11 @@ macro_rules! script {
     ($rig:expr, $packages:expr, $name:literal) => {
         $rig.toolkit.script($rig, &$packages, $name, include_str!(concat!("../sources/", $name)))
     };
+}
+
+fn check_script(table: &mut Table, rig: &Rig, program: &Program) -> Result<()> {
+    let job = warm_up(table, rig, program)?;
+    trace(table, rig, job).map(drop)
 }
 
 fn warm_up(table: &mut Table, rig: &Rig, program: &Program) -> Result<Job> {
@@ -33,11 +38,6 @@ fn trace(table: &mut Table, rig: &Rig, job: Job) -> Result<Trace> {
         table.at_least("live device bytes", kept, number(&report["memory"]["device"], "live_bytes")?);
     }
     Ok(trace)
-}
-
-fn check_script(table: &mut Table, rig: &Rig, program: &Program) -> Result<()> {
-    let job = warm_up(table, rig, program)?;
-    trace(table, rig, job).map(drop)
 }
 
 /// Returns the times of a training step, untraced and traced.

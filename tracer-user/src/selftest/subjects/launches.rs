@@ -1,4 +1,5 @@
-//! Kernels' names and shapes, and graphs. The device counts the threads that it runs, which a report must add up to.
+//! Checks kernels' names and shapes, and graphs. The device counts the threads that it runs, which a report must add up
+//! to.
 
 use std::ptr;
 
@@ -76,11 +77,8 @@ pub fn check_graphs(table: &mut Table, rig: &Rig) -> Result<()> {
     let launches = |grid| sum(&report["kernels"], json!({ "name": COUNT, "grid": grid }), "count");
     table.equal("replays", 3 * REPLAYS, sum(&report["graphs"], json!({ "unknown_replays": 0 }), "replays"));
     table.equal("kernels of the captured graph", CAPTURED_LAUNCHES * REPLAYS, launches(CAPTURED_GRID));
-    table.equal(
-        "bytes that it copied",
-        REPLAYS * COPY_BYTES,
-        sum(&report["copies"], json!({ "direction": "HtoD" }), "bytes"),
-    );
+    let copied = sum(&report["copies"], json!({ "direction": "HtoD" }), "bytes");
+    table.equal("bytes that it copied", REPLAYS * COPY_BYTES, copied);
     table.equal("kernels of the graph that was built by hand", REPLAYS, launches(BUILT_GRID));
     table.equal("those after its node was given another shape", REPLAYS, launches(PATCHED_GRID));
     check_threads(table, &trace);

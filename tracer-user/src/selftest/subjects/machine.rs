@@ -1,10 +1,10 @@
-//! Which driver and which GPU the other subjects run on.
+//! Describes the driver and the GPU that the other subjects run on.
 
 use std::{ffi::CStr, fs};
 
 use super::*;
 
-/// Makes no context, and so takes no memory.
+/// Queries the driver. It makes no context, and so takes no device memory.
 pub fn work(_: &[OsString]) -> Result<Value> {
     let started = Instant::now();
     let cuda = Cuda::driver()?;

@@ -1,4 +1,4 @@
-//! Blocks in each space, a context that takes its block with it, calls that fail, and copies.
+//! Checks blocks in each memory space, a context that takes its block with it, calls that fail, and copies.
 
 use super::*;
 

@@ -1,4 +1,5 @@
-//! What is checked. Each file has a workload, and beside it the comparisons of that workload's report.
+//! The subjects of the selftest. Each file has a workload, and the checks that compare its own account with gputrace's
+//! report. They share the imports of this module.
 
 mod assumptions;
 mod devices;
@@ -16,7 +17,7 @@ mod waits;
 
 use std::{
     collections::BTreeSet,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     time::{Duration, Instant},
 };
 
@@ -35,70 +36,60 @@ use super::{
 };
 use crate::text;
 
+type Check = fn(&mut Table, &Rig) -> Result<()>;
+
 pub struct Subject {
     pub name: &'static str,
-    /// Some of it needs BPF.
+    /// Whether any of its checks needs BPF.
     pub traces: bool,
-    pub check: fn(&mut Table, &Rig) -> Result<()>,
+    /// Its workload, which has the same name. A subject that runs a script or a compiled program has none.
+    work: Option<Workload>,
+    pub check: Check,
 }
 
-const fn untraced(name: &'static str, check: fn(&mut Table, &Rig) -> Result<()>) -> Subject {
-    Subject { name, traces: false, check }
+const fn untraced(name: &'static str, work: Option<Workload>, check: Check) -> Subject {
+    Subject { name, traces: false, work, check }
 }
 
-const fn traced(name: &'static str, check: fn(&mut Table, &Rig) -> Result<()>) -> Subject {
-    Subject { name, traces: true, check }
+const fn traced(name: &'static str, work: Option<Workload>, check: Check) -> Subject {
+    Subject { name, traces: true, work, check }
 }
 
 pub const SUBJECTS: &[Subject] = &[
-    untraced("driver", assumptions::check),
-    untraced("nvml", nvml::check),
-    untraced("call-order", runtime::check_order),
-    traced("memory", memory::check),
-    traced("pools", pools::check_pools),
-    traced("virtual-memory", pools::check_virtual),
-    traced("kernels", launches::check_kernels),
-    traced("graphs", launches::check_graphs),
-    traced("devices", devices::check),
-    traced("waits", waits::check_waits),
-    traced("hang", waits::check_hang),
-    traced("scan", scan::check),
-    traced("gpu-timing", timing::check),
-    traced("runtime", runtime::check),
-    traced("nvcc", nvcc::check),
-    traced("pytorch", frameworks::check_pytorch),
-    traced("pytorch-expandable", frameworks::check_expandable),
-    traced("nccl", frameworks::check_nccl),
-    traced("triton", frameworks::check_triton),
-    traced("jax", frameworks::check_jax),
-    traced("cupy", frameworks::check_cupy),
-    traced("cuda-bindings", frameworks::check_bindings),
+    untraced("driver", Some(assumptions::work), assumptions::check),
+    untraced("nvml", Some(nvml::work), nvml::check),
+    untraced("call-order", Some(runtime::work_watched), runtime::check_order),
+    traced("memory", Some(memory::work), memory::check),
+    traced("pools", Some(pools::work_pools), pools::check_pools),
+    traced("virtual-memory", Some(pools::work_virtual), pools::check_virtual),
+    traced("kernels", Some(launches::work_kernels), launches::check_kernels),
+    traced("graphs", Some(launches::work_graphs), launches::check_graphs),
+    traced("devices", Some(devices::work), devices::check),
+    traced("waits", Some(waits::work_waits), waits::check_waits),
+    traced("hang", Some(waits::work_hang), waits::check_hang),
+    traced("scan", Some(scan::work), scan::check),
+    traced("gpu-timing", Some(timing::work), timing::check),
+    traced("runtime", Some(runtime::work), runtime::check),
+    traced("nvcc", None, nvcc::check),
+    traced("pytorch", None, frameworks::check_pytorch),
+    traced("pytorch-expandable", None, frameworks::check_expandable),
+    traced("nccl", None, frameworks::check_nccl),
+    traced("triton", None, frameworks::check_triton),
+    traced("jax", None, frameworks::check_jax),
+    traced("cupy", None, frameworks::check_cupy),
+    traced("cuda-bindings", None, frameworks::check_bindings),
 ];
 
-pub const WORKLOADS: &[(&str, Workload)] = &[
-    ("machine", machine::work),
-    ("assumptions", assumptions::work),
-    ("nvml", nvml::work),
-    ("call-order", runtime::work_watched),
-    ("memory", memory::work),
-    ("pools", pools::work_pools),
-    ("virtual-memory", pools::work_virtual),
-    ("kernels", launches::work_kernels),
-    ("graphs", launches::work_graphs),
-    ("devices", devices::work),
-    ("waits", waits::work_waits),
-    ("hang", waits::work_hang),
-    ("scan", scan::work),
-    ("gpu-timing", timing::work),
-    ("runtime", runtime::work),
-];
+pub fn find_workload(name: &OsStr) -> Option<Workload> {
+    if name == "machine" { Some(machine::work) } else { SUBJECTS.iter().find(|subject| name == subject.name)?.work }
+}
 
 const NO_FLAGS: &[&str] = &[];
 /// Why a comparison with what the device did cannot be made.
 const NO_KERNEL_RAN: &str = "the device ran no kernel: its counter stayed 0";
 
-/// The report must be complete, but for a child that ran before it had probes. The driver starts `nvidia-modprobe`, and
-/// a framework its compiler, and the report then rightly says so.
+/// Checks that the report is complete, except for a child that ran before it had probes. The driver starts
+/// `nvidia-modprobe`, and a framework its compiler, and the report then rightly says so.
 fn check_complete(table: &mut Table, report: &Value) {
     if let Some(children @ 1..) = report["children"]["doubtful"]["count"].as_u64() {
         let quality = &report["quality"];
@@ -117,7 +108,7 @@ fn run_counted(table: &mut Table, rig: &Rig, workload: &str) -> Result<Trace> {
     rig.run(&rig.own(workload), NO_FLAGS).inspect(|trace| check_calls(table, trace))
 }
 
-/// It must also have exactly the calls and the errors of the workload's tally.
+/// Checks that the report is complete, and has exactly the calls and the errors that the workload counted.
 fn check_calls(table: &mut Table, Trace { known, report, .. }: &Trace) {
     check_complete(table, report);
     let made = known["calls"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());

@@ -1,4 +1,4 @@
-//! A program that the machine's nvcc builds: its kernel's name and resources, and the line of its leak.
+//! Checks a program that the machine's nvcc builds: its kernel's name and resources, and the line of its leak.
 
 use super::*;
 

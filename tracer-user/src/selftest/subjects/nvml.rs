@@ -1,4 +1,4 @@
-//! gputrace's NVML sampler against the driver, with no tracing.
+//! Checks gputrace's NVML sampler against the driver, with no tracing.
 
 use std::{
     collections::BTreeMap,
@@ -28,7 +28,7 @@ pub fn program(rig: &Rig, name: &str) -> Program {
     rig.own(name).args(&rig.options.nvml_library)
 }
 
-/// NVML itself, and not through the sampler.
+/// Opens NVML directly, without the sampler.
 pub fn open(arguments: &[OsString]) -> Result<Nvml> {
     let path = arguments.first().map_or(Ok("libnvidia-ml.so.1".into()), path::absolute)?;
     match Nvml::builder().lib_path(path.as_os_str()).init() {
@@ -66,7 +66,7 @@ impl Samples {
                         own = listed.iter().find(|(pid, _)| pid.0 == std::process::id()).and_then(|(_, bytes)| *bytes);
                     }
                 }
-                // It may yet answer. If it does not, these are the last words that the failure quotes.
+                // NVML may yet answer. If it does not, the failure quotes this line.
                 GpuEvent::Absent(reason) | GpuEvent::Stalled(reason) => eprintln!("{reason}"),
                 _ => {}
             }

@@ -1,4 +1,4 @@
-//! Stream-ordered pools, and virtual memory.
+//! Checks stream-ordered pools and virtual memory.
 
 use super::*;
 
@@ -21,9 +21,9 @@ pub fn work_pools(_: &[OsString]) -> Result<Value> {
         let blocks = POOL_BLOCKS.map(|bytes| out(|address| cuda.cuMemAllocAsync(address, bytes, stream)));
         cuda.cuStreamSynchronize(stream)?;
         for (number, block) in blocks.into_iter().enumerate() {
-            match block? {
-                block if number % 2 == 0 => cuda.cuMemFreeAsync(block, stream)?,
-                _ => {}
+            let block = block?;
+            if number % 2 == 0 {
+                cuda.cuMemFreeAsync(block, stream)?;
             }
         }
         cuda.cuStreamSynchronize(stream)?;

@@ -1,4 +1,5 @@
-//! The machine's shared CUDA runtime: which of the driver's exports it calls, and how a trace of both layers counts.
+//! Checks the machine's shared CUDA runtime: which of the driver's exports it calls, and how a trace of both layers
+//! counts.
 
 use std::ptr;
 

@@ -1,4 +1,4 @@
-//! What `--scan` makes of a device block that is lost, although the driver knows its address.
+//! Checks what `--scan` makes of a device block that is lost, although the driver knows its address.
 
 use std::{
     hint::black_box,

@@ -1,4 +1,4 @@
-//! `run --gpu-timing`, on kernels that take a known time.
+//! Checks `run --gpu-timing`, on kernels that take a known time.
 
 use super::*;
 
@@ -38,7 +38,7 @@ pub fn work(_: &[OsString]) -> Result<Value> {
 
 pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
     let library = rig.options.cupti_library.clone().or_else(|| rig.toolkit.library("libcupti"));
-    let mut flags = vec![std::ffi::OsStr::new("--gpu-timing")];
+    let mut flags = vec![OsStr::new("--gpu-timing")];
     flags.extend(library.iter().flat_map(|path| ["--cupti-lib".as_ref(), path.as_os_str()]));
     let report = rig.run(&rig.own("gpu-timing"), &flags)?.report;
     let (timing, notes) = (&report["gpu_timing"], &report["quality"]["notes"]);

@@ -1,4 +1,4 @@
-//! Time in calls that wait for the GPU, and the stack of one that has not returned.
+//! Checks the time in calls that wait for the GPU, and the stack of one that has not returned.
 
 use std::thread;
 
@@ -8,7 +8,7 @@ use super::*;
 
 const WAIT: Duration = Duration::from_millis(100);
 const WAITS: usize = 3;
-/// It is well under the time after which a GPU that drives a display ends a kernel.
+/// The length of a hanging call, well under the time after which a GPU that drives a display ends a kernel.
 const LONG_WAIT: Duration = Duration::from_millis(700);
 /// The first spins, as CUDA does by default, and the second is asked to sleep.
 const FUNCTIONS: [&str; 2] = ["cuStreamSynchronize", "cuEventSynchronize"];

@@ -66,7 +66,7 @@ pub unsafe fn watch(functions: impl Iterator<Item = (&'static str, *mut c_void)>
     Ok(())
 }
 
-/// The watched functions that any thread enters during `call`, in the order of their first entries.
+/// Runs `call`, and returns the watched functions that any thread entered, in the order of their first entries.
 pub fn entered_by(call: impl FnOnce() -> Result<()>) -> Result<Vec<&'static str>> {
     let sites = SITES.get().map_or(&[][..], Vec::as_slice);
     sites.iter().for_each(|site| site.write(Native::BREAKPOINT));

@@ -76,7 +76,7 @@ impl Cuda {
         Ok(Self { library: ManuallyDrop::new(library), tally: Mutex::default() })
     }
 
-    /// The driver, not yet initialised.
+    /// Loads the driver without initialising it.
     pub fn load_driver() -> Result<Self> {
         Self::load("libcuda.so.1")
     }
@@ -88,7 +88,7 @@ impl Cuda {
         Ok(cuda)
     }
 
-    /// The driver, with the first device's primary context current.
+    /// Loads the driver, and makes the first device's primary context current.
     pub fn in_context() -> Result<Self> {
         let cuda = Self::driver()?;
         cuda.enter(0)?;
@@ -107,14 +107,14 @@ impl Cuda {
         unsafe { out(|device| self.cuDeviceGet(device, ordinal)) }
     }
 
-    /// Of the first device.
+    /// Reads an attribute of the first device.
     pub fn attribute(&self, attribute: u32) -> Result<i32> {
         let device = self.device(0)?;
         // SAFETY: the call writes its result.
         unsafe { out(|value| self.cuDeviceGetAttribute(value, attribute, device)) }
     }
 
-    /// As NVML spells it. Of a MIG instance, it is the whole GPU's.
+    /// Returns a device's UUID as NVML spells it. For a MIG instance, it is the whole GPU's.
     pub fn uuid(&self, ordinal: i32) -> Result<String> {
         let device = self.device(ordinal)?;
         // SAFETY: the call writes its result.
@@ -139,7 +139,7 @@ impl Cuda {
         unsafe { self.library.get::<*mut c_void>(symbol.as_bytes()) }.ok().map(|address| *address)
     }
 
-    /// The calls since it was last asked, as `{name: [count, errors]}`.
+    /// Returns the calls made since the last tally, as `{name: [count, errors]}`.
     pub fn take_tally(&self) -> Value {
         json!(self.tally.lock().map(|mut tally| std::mem::take(&mut *tally)).unwrap_or_default())
     }

@@ -1,4 +1,4 @@
-//! The kernels of `sources/kernels.ptx`, on a stream of their own.
+//! Loads the kernels of `sources/kernels.ptx`, and launches them on a stream of their own.
 
 use std::{ffi::c_void, ptr, time::Duration};
 
@@ -21,7 +21,7 @@ pub struct Kernels<'a> {
 }
 
 impl<'a> Kernels<'a> {
-    /// A context must be current.
+    /// Loads the kernels into the current context.
     pub fn load(cuda: &'a Cuda) -> Result<Self> {
         let counter = cuda.allocate(4)?;
         // SAFETY: the image and the names are terminated, the handles are fresh, and the counter has four bytes.
@@ -35,26 +35,13 @@ impl<'a> Kernels<'a> {
         }
     }
 
-    pub fn count(&self, grid: [u32; 3], block: [u32; 3], shared_bytes: u32) -> Result<()> {
-        let ([x, y, z], [width, height, depth], mut counter) = (grid, block, self.counter);
+    /// Launches [`COUNT`].
+    pub fn count(&self, [x, y, z]: [u32; 3], [width, height, depth]: [u32; 3], shared_bytes: u32) -> Result<()> {
+        let Self { cuda, count, stream, mut counter, .. } = *self;
         let mut arguments = [(&raw mut counter).cast::<c_void>()];
         let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the kernel takes one address, which the call copies.
-        unsafe {
-            self.cuda.cuLaunchKernel(
-                self.count,
-                x,
-                y,
-                z,
-                width,
-                height,
-                depth,
-                shared_bytes,
-                self.stream,
-                arguments,
-                extra,
-            )
-        }
+        unsafe { cuda.cuLaunchKernel(count, x, y, z, width, height, depth, shared_bytes, stream, arguments, extra) }
     }
 
     /// Gives `with` a graph node's description of a launch of [`COUNT`].

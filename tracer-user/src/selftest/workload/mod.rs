@@ -9,7 +9,7 @@ pub mod cuda;
 pub mod kernels;
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io::{self, Write},
 };
 
@@ -19,21 +19,21 @@ use serde_json::{Value, json};
 use super::Absent;
 use crate::target::{Invoker, launch};
 
-/// In place of a workload's name: run the arguments as the user behind `sudo`.
+/// This word in place of a workload's name runs the arguments as the user behind `sudo`.
 pub const AS_INVOKER: &str = "as-invoker";
-/// The embedded C++ and Python have a copy of it.
+/// Starts each message. The embedded C++ and Python have a copy of it.
 pub const PREFIX: &str = "selftest: ";
 
-/// Takes its arguments, and returns what it knows of its work.
+/// A workload takes its arguments, and returns its own account of its work.
 pub type Workload = fn(&[OsString]) -> Result<Value>;
 
-/// Returns the status to exit with. The process must have one thread.
-pub fn main(words: &[OsString], workloads: &[(&str, Workload)]) -> Result<u8> {
+/// Runs the workload that `words` name, and returns the status to exit with. The process must have one thread.
+pub fn main(words: &[OsString], find: fn(&OsStr) -> Option<Workload>) -> Result<u8> {
     let (name, arguments) = words.split_first().context("name a workload")?;
     if let (true, [program, arguments @ ..]) = (name == AS_INVOKER, arguments) {
         return Ok(launch::exec(program, arguments, Invoker::from_sudo().as_ref(), &[]) as u8);
     }
-    let (_, work) = workloads.iter().find(|(known, _)| name == known).context("there is no such workload")?;
+    let work = find(name).context("there is no such workload")?;
     match work(arguments) {
         Ok(known) => send(&known)?,
         Err(error) => {

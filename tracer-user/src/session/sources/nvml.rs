@@ -1,4 +1,4 @@
-//! NVML as a source of events: its sampler runs on threads of its own, and queues what it reads.
+//! Makes NVML a source of events. Its sampler runs on threads of its own, and queues what it reads.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_millis(300);
 pub struct Nvml {
     _sampler: Sampler,
     events: mpsc::UnboundedReceiver<(u64, GpuEvent)>,
-    /// With a first sample, or the reason why there is none.
+    /// Whether NVML has given a first sample, or the reason why there is none.
     has_answered: bool,
 }
 

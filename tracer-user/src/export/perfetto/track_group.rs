@@ -1,31 +1,32 @@
-//! Shares spans that may overlap out among tracks, since the slices of one track must nest.
+//! Spreads spans that may overlap over several tracks, since the slices of one track must nest.
 
 use super::trace::{Trace, Track};
 
 /// Tracks of one name, which Perfetto shows as one.
-pub struct Lanes {
+pub struct TrackGroup {
     name: String,
     parent: Track,
-    /// Each with the ends of its open spans, outermost first.
-    lanes: Vec<(Track, Vec<u64>)>,
+    /// The tracks, each with the ends of its open spans, outermost first.
+    tracks: Vec<(Track, Vec<u64>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Overlap {
     /// A span within another is a part of it.
     Nests,
-    /// It only runs at the same time.
+    /// A span within another only runs at the same time.
     Concurrent,
 }
 
-impl Lanes {
+impl TrackGroup {
     pub fn new(name: String, parent: Track) -> Self {
-        Self { name, parent, lanes: Vec::new() }
+        Self { name, parent, tracks: Vec::new() }
     }
 
-    /// Spans must come in the order of their starts, and the longer of two first.
+    /// Returns the first track that has room for a span. Spans must come in the order of their starts, and the longer
+    /// of two first.
     pub fn track(&mut self, trace: &mut Trace<'_>, start_ns: u64, end_ns: u64, overlap: Overlap) -> Track {
-        for (track, open) in &mut self.lanes {
+        for (track, open) in &mut self.tracks {
             while open.pop_if(|end| *end <= start_ns).is_some() {}
             if open.last().is_none_or(|end| overlap == Overlap::Nests && end_ns <= *end) {
                 open.push(end_ns);
@@ -33,7 +34,7 @@ impl Lanes {
             }
         }
         let track = trace.named_track(&self.name, Some(self.parent));
-        self.lanes.push((track, vec![end_ns]));
+        self.tracks.push((track, vec![end_ns]));
         track
     }
 }
@@ -53,11 +54,11 @@ mod tests {
         fn the_spans_of_a_track_nest_or_lie_apart(lengths in prop::collection::vec((0..30u64, 0..15u64), 0..20), nests: bool) {
             let mut spans: Vec<_> = lengths.iter().map(|(start, length)| (*start, start + length)).collect();
             spans.sort_by_key(|(start, end)| (*start, Reverse(*end)));
-            let (mut sink, mut lanes) = (std::io::sink(), Lanes::new("lane".into(), Track(0)));
+            let (mut sink, mut group) = (std::io::sink(), TrackGroup::new("track".into(), Track(0)));
             let (mut trace, overlap) = (Trace::new(&mut sink), if nests { Overlap::Nests } else { Overlap::Concurrent });
             let mut placed = Vec::new();
             for (start, end) in spans {
-                let Track(track) = lanes.track(&mut trace, start, end, overlap);
+                let Track(track) = group.track(&mut trace, start, end, overlap);
                 let fits = |(other, until): &(u64, u64)| *other != track || *until <= start || (nests && end <= *until);
                 prop_assert!(placed.iter().all(fits));
                 prop_assert!(track == 1 || placed.iter().any(|(_, until)| *until > start));
