@@ -1,4 +1,4 @@
-//! `gputrace view`.
+//! `gputrace view`: opens saved runs in the terminal UI.
 
 use std::io::{self, IsTerminal};
 
@@ -8,7 +8,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{arguments::Suppress, source::Source};
+use super::source::{Source, Suppress};
 use crate::tui::{self, Tui};
 
 #[derive(clap::Args)]

@@ -1,21 +1,26 @@
-//! What happened, typed. Times are nanoseconds on `CLOCK_MONOTONIC`.
+//! The typed events that the collector hands to the model. Times are nanoseconds on `CLOCK_MONOTONIC`.
+
+mod memory;
+pub(super) mod process;
+mod task;
 
 use gputrace_ebpf::control::LostCalls;
 use serde::{Deserialize, Serialize};
 
-pub use super::memory::{Home, Location as MemoryLocation, MemoryAction, PoolAction};
-pub use super::nodes::{NodeCall, NodeWork};
-pub use super::task_event::{Flight, Opener, RegionEvent, TaskEvent};
-pub use super::tensors::{PyTorch, TensorAction, TensorChange, TensorTracing};
+pub use self::{
+    memory::{Home, MemoryAction, MemoryLocation, PoolAction, TensorAction, TensorChange},
+    process::{Children, LateLibrary, Library, Pids, Process, PyTorch, TensorTracing},
+    task::{Flight, Opener, RegionEvent, TaskEvent},
+};
 pub use crate::deprecated::event::*;
 pub use crate::symbols::KernelId;
 use crate::{
-    probes::api::{Direction, GraphOp, Layer, NOT_READY, Row, Space},
+    probes::api::{Direction, GraphOp, NOT_READY, Row, Space},
     symbols::{Code, Location, LocationId, Stack, StackId},
-    target::{Pid, ProcessId},
+    target::ProcessId,
 };
 
-/// How the stand-in name of a kernel begins.
+/// The start of the placeholder name of a kernel whose real name is unknown.
 pub const UNNAMED_KERNEL: &str = "[unnamed kernel";
 
 /// A thread id in the initial PID namespace.
@@ -25,10 +30,10 @@ pub struct ThreadId(pub u32);
 #[derive(Debug)]
 pub enum Event<'a> {
     Call(Call<'a>),
-    /// Comes before the call's own event.
+    /// What a call does to a handle. It comes before the call's own event.
     Handle(HandleCall),
     Task(TaskEvent<'a>),
-    /// Replaces the earlier list. `None` says that the process has exited.
+    /// The process's in-flight calls, which replace the earlier list. `None` says that it has exited.
     InFlight(ProcessId, Option<Vec<Flight>>),
     /// Calls that found no room in the buffer since the last such event.
     Lost {
@@ -37,11 +42,11 @@ pub enum Event<'a> {
         nested: bool,
         calls: LostCalls,
     },
-    /// Comes before any call that refers to it.
+    /// Defines a stack, before any call refers to it.
     Stack(StackId, Stack),
-    /// Comes before any stack that refers to it, and again once its names are known.
+    /// Defines a location before any stack refers to it, and again once its names are known.
     Location(LocationId, Location),
-    /// Likewise: first under a stand-in name, and again if its real one is found.
+    /// Names a kernel: first with a placeholder, and again if its real name is found.
     Kernel(KernelId, String),
     KernelCode(KernelId, Code),
     /// Where a kernel that had no name was first launched.
@@ -52,12 +57,12 @@ pub enum Event<'a> {
         until_ns: u64,
     },
     ThreadExit(ProcessId, ThreadId),
-    /// Comes after the process's calls, but perhaps for those that its other threads were killed in.
+    /// The process has exited. Its calls have come before, except perhaps those that its other threads were killed in.
     Exit(ProcessId),
-    /// Comes before any other event of the process, and again when its description changes.
+    /// Describes a process before any other event of it, and again when the description changes.
     Process(ProcessId, Process),
     Exec(ProcessId),
-    Shed(super::Shed),
+    Shed(process::Shed),
     Children(Children),
     Note(Note),
 }
@@ -69,9 +74,9 @@ pub struct Call<'a> {
     pub row: &'static Row,
     pub start_ns: u64,
     pub outcome: Outcome,
-    /// Made inside another traced call.
+    /// Whether it was made inside another traced call.
     pub nested: bool,
-    /// Its probe sits on an instruction that the kernel single-steps.
+    /// Whether its probe sits on an instruction that the kernel single-steps.
     pub stepped: bool,
     pub stack: Option<StackId>,
     pub action: Action<'a>,
@@ -89,7 +94,7 @@ pub struct HandleCall {
     pub nested: bool,
     pub stack: Option<StackId>,
     pub handle: u64,
-    /// Of a module or a library: the same number for those that are loaded from one image.
+    /// For a module or a library, a number that is the same for all that are loaded from one image.
     pub image: Option<u64>,
 }
 
@@ -117,8 +122,38 @@ pub struct GraphCall {
     pub handle: Option<u64>,
     /// The graph that it reads.
     pub source: Option<u64>,
-    /// Its event is recorded or awaited as a node, and ties no stream to a capture.
+    /// Whether its event is recorded or awaited as a graph node, which ties no stream to a capture.
     pub external: bool,
+}
+
+/// A call that adds a node to a graph, or changes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeCall {
+    pub op: GraphOp,
+    /// The graph that gets the node, or the executable graph in which it changes.
+    pub owner: Option<u64>,
+    pub node: Option<u64>,
+    pub work: NodeWork,
+}
+
+/// What a node does after the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeWork {
+    Kernel(KernelId, Option<Shape>),
+    Copy(Copy),
+    /// A memset of this many bytes.
+    Memset(Option<u64>),
+    /// It runs a copy of another graph, or that graph itself if it was moved into the node.
+    Child {
+        graph: u64,
+        moved: bool,
+    },
+    /// It is switched on or off, and keeps its parameters.
+    Enabled(bool),
+    Destroyed,
+    /// Nothing that is counted, such as waiting for an event.
+    Uncounted,
+    Unread,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,14 +169,17 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether it is that of a poll which found the work unfinished.
+    /// Whether this call and the thread's previous one were both polls that found the work unfinished. Such a thread is
+    /// only waiting, so the call's probes delay nothing and do not count as overhead.
+    ///
+    /// `is_polling` is the thread's state. Pass it in with each of the thread's calls, in order.
     #[inline]
-    pub(crate) fn is_not_ready(self) -> bool {
-        matches!(self, Self::Returned { status: NOT_READY, .. })
+    pub(crate) fn repeats_poll(self, is_polling: &mut bool) -> bool {
+        std::mem::replace(is_polling, matches!(self, Self::Returned { status: NOT_READY, .. })) && *is_polling
     }
 }
 
-/// What a call asks for. It happens only if the call succeeds. `None` is what could not be read.
+/// What a call asks for, which happens only if the call succeeds. A member is `None` if it could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action<'a> {
     None,
@@ -161,8 +199,9 @@ pub enum Action<'a> {
         kernel: KernelId,
         shape: Option<Shape>,
     },
-    /// `malloc` and its kin have only `allocated`, `free` only `freed`, and `realloc` both. Null is 0. `by` tells one
-    /// `free` from another that it wraps.
+    /// A call of the heap allocator. `malloc` and the like have only `allocated`, `free` has only `freed`, and
+    /// `realloc` has both. A null pointer is 0. `by` is the caller's address, which tells a `free` from another that it
+    /// wraps.
     Heap {
         freed: u64,
         by: u64,
@@ -188,7 +227,7 @@ pub enum Action<'a> {
     SetContext(u64),
     PushContext(u64),
     PopContext,
-    /// Of the given device, or else the thread's.
+    /// A reset of the given device, or else of the thread's current one.
     Reset(Option<u32>),
 }
 
@@ -197,7 +236,7 @@ pub enum Action<'a> {
 pub struct Remap {
     /// The address and length of what is unmapped.
     pub from: (u64, u64),
-    /// Of what is mapped. It replaces whatever was there.
+    /// The address and length of what is mapped. It replaces whatever was there.
     pub to: (u64, u64),
     pub what: Mapped,
 }
@@ -208,7 +247,7 @@ pub enum Mapped {
     Memory,
     /// Memory that the heap allocator asked for.
     Arena,
-    /// The same as what lay at this address.
+    /// Memory that `mremap` moved here from this address.
     Moved(u64),
     /// Anonymous address space that cannot be used as it is.
     Reserved,
@@ -216,7 +255,7 @@ pub enum Mapped {
     Other,
 }
 
-/// Array handles are opaque, so one may equal an address.
+/// Identifies an allocation. The kinds are kept apart because an opaque handle may equal an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum BlockId {
     Address(u64),
@@ -230,7 +269,7 @@ pub struct Alloc {
     pub block: Option<BlockId>,
     pub space: Space,
     pub bytes: Option<u64>,
-    /// From a stream-ordered pool.
+    /// Whether it comes from a stream-ordered pool.
     pub pooled: bool,
     /// For an array, the size of one element.
     pub element_bytes: Option<u8>,
@@ -250,6 +289,7 @@ pub struct Copy {
     pub synchronous: bool,
 }
 
+/// The direction of a copy as the call states it, or else what is known of the memory at each end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ends {
     Stated(Direction),
@@ -272,115 +312,14 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Stands for OpenCL's local memory, which is set apart from the launch.
+    /// Stands for the size of OpenCL's local memory, which a launch does not state.
     pub const UNKNOWN_BYTES: u64 = u64::MAX;
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Process {
-    pub pid: Pid,
-    /// The PID that it knows itself by, if it is in a container and gputrace outside.
-    #[serde(default)]
-    pub namespace_pid: Option<Pid>,
-    /// Its PID on the host, if gputrace is in a container.
-    #[serde(default)]
-    pub host_pid: Option<Pid>,
-    /// If it is traced as a child.
-    #[serde(default)]
-    pub parent: Option<Pid>,
-    #[serde(default)]
-    pub rank: Option<u32>,
-    /// `CUDA_VISIBLE_DEVICES` as it was started with it.
-    #[serde(default)]
-    pub visible_devices: Option<String>,
-    #[serde(default)]
-    pub hostname: Option<String>,
-    /// From its fork until its probes were live, if it was forked during the run.
-    #[serde(default)]
-    pub gap_ns: Option<u64>,
-    #[serde(default)]
-    pub late_libraries: Vec<LateLibrary>,
-    /// In a merged or filtered recording: when its own capture ended, which is the moment that its ledgers are of.
-    #[serde(skip)]
-    pub seen_until_ns: Option<u64>,
-    pub command: String,
-    /// It was probed before any of its code ran.
-    pub held: bool,
-    /// Its CUDA calls were seen from the first, so it has no CUDA blocks that gputrace does not know.
-    pub from_start: bool,
-    /// It has no return probes, so latency, errors and memory are unknown.
-    pub entry_only: bool,
-    /// The files with CUDA functions that it has mapped.
-    pub libraries: Vec<Library>,
-    /// With `--host`, the files whose heap functions have probes.
-    pub allocators: Vec<String>,
-    /// If it has mapped PyTorch's CUDA allocator.
-    #[serde(default)]
-    pub pytorch: Option<PyTorch>,
-    /// It is a fork of a process that had used CUDA, and so has no probes. It is only sampled.
-    #[serde(default)]
-    pub worker: bool,
-    /// The workers that had this row before it. Their samples are among its own.
-    #[serde(default)]
-    pub earlier_workers: u64,
-    /// It has mapped a file with CUDA functions that was left without probes, since its code may be copied.
-    #[serde(default)]
-    pub has_unprobed_cuda: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Library {
-    pub path: String,
-    pub layer: Layer,
-    pub probes: u32,
-    /// Of those, the ones on an instruction that the kernel single-steps.
-    pub stepped: u32,
-}
-
-/// A file that was loaded before it had probes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LateLibrary {
-    pub path: String,
-    /// `None` if it never got any.
-    pub blind_ns: Option<u64>,
-}
-
-/// The descendants of the chosen processes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Children {
-    pub count: u64,
-    /// Those that lived long enough to be given probes.
-    pub probed: u64,
-    /// From a fork until the child's probes were live.
-    pub longest_gap_ns: Option<u64>,
-    /// Those that could have made a call before they had probes.
-    pub doubtful: Pids,
-    /// With `--no-children`.
-    pub untraced: Pids,
-    /// The forks that could not use CUDA, and so needed no probes.
-    #[serde(default)]
-    pub workers: u64,
-}
-
-/// Any number of processes, of which the first few are named.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pids {
-    pub count: u64,
-    pub first: Vec<Pid>,
-}
-
-impl Pids {
-    pub const NAMED: usize = 8;
-
-    pub fn add(&mut self, pid: Pid) {
-        self.count = self.count.saturating_add(1);
-        self.first.extend((self.first.len() < Self::NAMED).then_some(pid));
-    }
-}
-
+/// A sentence for the report, about something that limits what it shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub text: String,
-    /// Calls were, or may have been, missed.
+    /// Whether calls were, or may have been, missed.
     pub missed_calls: bool,
 }

@@ -1,66 +1,61 @@
-//! Finishes the stacks that the kernel could not, teaches it their rules, and numbers every stack.
+//! Finishes the stacks that the BPF programs could not unwind, installs the unwind rules that they lacked, and gives
+//! every distinct stack an id.
 
 use std::hash::{BuildHasher, RandomState};
 
 use gputrace_ebpf::{
     record::{self, CHUNK_BYTES, Call, MAX_COPY_BYTES, StackChunk, StackHead},
-    unwind::{End, MAX_FRAMES, Rule, StackMemory},
+    unwind::{End, MAX_FRAMES, Registers, Rule, StackMemory},
 };
 use rustc_hash::FxHashMap;
 
 use super::{
     Sink,
+    context::Context,
     event::Event,
     python::{Packages, Step, marker},
     tracee::Tracee,
 };
 use crate::{
-    probes::Tracer,
     symbols::{
-        self, Cut, ElfCache, FileId, Frame, Location, LocationId, PYTHON_MODULE, Question, Stack, StackId, Symbolizer,
-        jit::{Descriptors, Generated, Jit},
+        self, Cut, FileId, Frame, Location, LocationId, PYTHON_MODULE, Question, Stack, StackId,
+        jit::{Descriptors, Generated},
     },
     target::{Process, ProcessId},
 };
 
-/// Distinct stacks kept. At 30 frames each, these take about 200 MB.
+/// The most distinct stacks that are kept. At 30 frames each, these take about 200 MB.
 const MAX_STACKS: usize = 500_000;
-/// Distinct lines of Python kept. A program that generates code has no end of them.
+/// The most distinct lines of Python that are kept. A program that generates code has no end of them.
 const MAX_PYTHON_LINES: usize = 500_000;
-/// Distinct places in generated code that get names.
+/// The most distinct addresses in generated code that get names.
 const MAX_GENERATED: usize = 500_000;
 
-/// Ids remembered. The kernel stops remembering long before, and from then on sends a new stack with each call.
+/// The most ids of the BPF programs that are remembered. Their own table fills long before, and they then send a new
+/// stack with each call.
 const MAX_SENT: usize = 1 << 20;
-
-/// What is known of the addresses of one generation of one process.
-#[derive(Default)]
-pub struct Addresses {
-    rules: FxHashMap<u64, Rule>,
-    locations: FxHashMap<u64, LocationId>,
-    jit: Jit,
-}
 
 #[derive(Default)]
 pub struct Stacks {
-    /// By the id that the kernel gave them.
+    /// The stacks that have been sent, by the id that the BPF programs gave them.
     sent: FxHashMap<u64, StackId>,
-    /// Those that serve one call: copied ones, and all once `sent` is full.
+    /// The stacks that serve one call only: those unwound from a copy, and all once `sent` is full.
     once: FxHashMap<u64, StackId>,
-    /// By a keyed hash of the frames, as in the kernel, so that only the recording holds the frames themselves.
+    /// Every stack, by a keyed hash of its frames, so that only the recording holds the frames themselves.
     ids: FxHashMap<u64, StackId>,
     hasher: RandomState,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
-    /// By process, address and the checksum of the function's symbol, since other code can come to lie there.
+    /// Locations in generated code. The key has a checksum of the function's symbol, since other code can come to lie
+    /// at the address.
     generated: FxHashMap<(ProcessId, u64, u32), LocationId>,
     descriptors: Descriptors,
     packages: Packages,
-    /// Copies under way, by thread.
+    /// The copies of stack memory that are still arriving, by thread.
     copies: FxHashMap<u32, StackCopy>,
 }
 
-/// In order of address, with a gap where a page was missing.
+/// The chunks of a copy of stack memory, in order of address. There is a hole where a page was missing.
 #[derive(Default)]
 struct StackCopy(Vec<StackChunk>);
 
@@ -69,14 +64,6 @@ impl StackMemory for StackCopy {
         let chunk = self.0[..self.0.partition_point(|chunk| chunk.address <= address)].last()?;
         chunk.words.get((address - chunk.address) as usize / 8).copied().filter(|_| address.is_multiple_of(8))
     }
-}
-
-/// What working out a stack may call on.
-pub struct Helpers<'a, S> {
-    pub tracer: &'a mut Tracer,
-    pub files: &'a mut ElfCache,
-    pub symbolizer: &'a mut Symbolizer,
-    pub sink: &'a mut S,
 }
 
 impl Stacks {
@@ -92,26 +79,26 @@ impl Stacks {
         }
     }
 
-    pub fn stack(&mut self, tracee: &mut Tracee, bytes: &[u8], helpers: &mut Helpers<impl Sink>) {
+    pub fn stack(&mut self, bytes: &[u8], context: &mut Context<impl Sink>) {
         let head: StackHead = record::read(bytes);
         let words = bytes.get(size_of::<StackHead>()..).unwrap_or_default().as_chunks().0;
         let mut frames: Vec<u64> = words.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-        tracee.reach_generation(head.generation);
+        context.tracee.reach_generation(head.generation);
         let mut end = End::from_code(head.end);
         if head.header.flags & StackHead::COPIED != 0 {
             let mut copy = self.copies.remove(&head.header.thread).unwrap_or_default();
-            end = match finish(tracee, &mut self.descriptors, &head, &mut copy, &mut frames, helpers) {
+            end = match finish(&mut self.descriptors, &head, &mut copy, &mut frames, context) {
                 End::Unreadable if end == End::CopyBudget => end,
                 finished => finished,
             };
         }
-        let steps = tracee.python.interleave(&head, &frames, end);
+        let steps = context.tracee.python.interleave(&head, &frames, end);
         let locate = |step| match step {
-            Step::Native(pc) => self.location(tracee, pc, helpers),
-            Step::Python(frame) => self.python_line(&tracee.process, frame, helpers.sink),
+            Step::Native(pc) => self.location(pc, context),
+            Step::Python(frame) => self.python_line(&context.tracee.process, frame, context.sink),
         };
         let locations = steps.into_iter().map(locate).collect();
-        let id = self.number(Stack { locations, cut: cut_for(end) }, helpers.sink);
+        let id = self.number(Stack { locations, cut: cut_for(end) }, context.sink);
         if self.sent.len() < MAX_SENT && head.header.flags & StackHead::COPIED == 0 {
             self.sent.insert(head.id, id);
         } else {
@@ -123,7 +110,7 @@ impl Stacks {
         }
     }
 
-    /// The stack of a call, if it was to have one.
+    /// Returns the stack of a call, or `None` if the call records none.
     #[inline]
     pub fn of_call(&mut self, call: &Call, sink: &mut impl Sink) -> Option<StackId> {
         if call.stack == 0 && !call.has(Call::STACK_LOST) {
@@ -133,21 +120,15 @@ impl Stacks {
         Some(sent.unwrap_or_else(|| self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)))
     }
 
-    /// The stack that a call which is still open has recorded, if its record has come.
+    /// Returns the stack of a call that is still open, if the stack's record has come.
     pub fn recorded(&self, id: u64) -> Option<StackId> {
         self.sent.get(&id).or_else(|| self.once.get(&id)).copied()
     }
 
-    /// A stack that was walked from outside the programs.
-    pub fn of_addresses(
-        &mut self,
-        tracee: &mut Tracee,
-        addresses: impl Iterator<Item = u64>,
-        end: End,
-        helpers: &mut Helpers<impl Sink>,
-    ) -> StackId {
-        let locations = addresses.map(|pc| self.location(tracee, pc, helpers)).collect();
-        self.number(Stack { locations, cut: cut_for(end) }, helpers.sink)
+    /// Gives an id to a stack that was unwound in user space.
+    pub fn of_frames(&mut self, frames: &[Registers], end: End, context: &mut Context<impl Sink>) -> StackId {
+        let locations = frames.iter().map(|frame| self.location(frame.pc, context)).collect();
+        self.number(Stack { locations, cut: cut_for(end) }, context.sink)
     }
 
     fn number(&mut self, mut stack: Stack, sink: &mut impl Sink) -> StackId {
@@ -156,7 +137,7 @@ impl Stacks {
         }
         let next = StackId(self.ids.len() as u32);
         *self.ids.entry(self.hasher.hash_one(&stack)).or_insert_with(|| {
-            // It may have been built in a much larger buffer.
+            // The clone drops the spare capacity of the buffer that the stack was built in.
             sink(Event::Stack(next, stack.clone()));
             next
         })
@@ -180,76 +161,69 @@ impl Stacks {
         })
     }
 
-    fn location(&mut self, tracee: &mut Tracee, pc: u64, helpers: &mut Helpers<impl Sink>) -> LocationId {
-        if let Some(id) = tracee.addresses.locations.get(&pc) {
+    fn location(&mut self, pc: u64, context: &mut Context<impl Sink>) -> LocationId {
+        if let Some(id) = context.tracee.addresses.locations.get(&pc) {
             return *id;
         }
-        let module = tracee.module_at(pc, helpers.tracer, helpers.files, helpers.sink);
+        let module = context.module_at(pc);
         if module.is_none()
-            && let Some(id) = self.generated_location(tracee, pc, helpers)
+            && let Some(id) = self.generated_location(pc, context)
         {
-            tracee.addresses.locations.insert(pc, id);
+            context.tracee.addresses.locations.insert(pc, id);
             return id;
         }
         let offset = pc.wrapping_sub(module.as_ref().map_or(0, |module| module.bias));
         let next = self.next_location();
         let id = *self.locations.entry((module.as_ref().map(|module| module.elf.id), offset)).or_insert_with(|| {
             let path = module.as_ref().map(|module| module.elf.path.clone());
-            (helpers.sink)(Event::Location(next, Location { module: path, offset, ..Location::default() }));
+            (context.sink)(Event::Location(next, Location { module: path, offset, ..Location::default() }));
             if let Some(module) = &module {
-                helpers.symbolizer.ask(&tracee.process, module, Question::Location(next, offset));
+                context.symbolizer.ask(&context.tracee.process, module, Question::Location(next, offset));
             }
             next
         });
-        tracee.addresses.locations.insert(pc, id);
+        context.tracee.addresses.locations.insert(pc, id);
         id
     }
 
-    fn generated_location(
-        &mut self,
-        tracee: &mut Tracee,
-        pc: u64,
-        helpers: &mut Helpers<impl Sink>,
-    ) -> Option<LocationId> {
-        let code =
-            (self.generated.len() < MAX_GENERATED).then(|| generated_at(tracee, &mut self.descriptors, pc))??;
-        let (key, next) = ((tracee.id, pc, code.symbol(pc).map_or(0, crc32fast::hash)), self.next_location());
+    fn generated_location(&mut self, pc: u64, context: &mut Context<impl Sink>) -> Option<LocationId> {
+        let code = (self.generated.len() < MAX_GENERATED)
+            .then(|| generated_at(context.tracee, &mut self.descriptors, pc))??;
+        let (key, next) = ((context.tracee.id, pc, code.symbol(pc).map_or(0, crc32fast::hash)), self.next_location());
         Some(*self.generated.entry(key).or_insert_with(|| {
-            (helpers.sink)(Event::Location(next, Generated::unnamed(pc)));
-            helpers.symbolizer.ask_for_generated(&tracee.process, next, code, pc);
+            (context.sink)(Event::Location(next, Generated::unnamed(pc)));
+            context.symbolizer.ask_for_generated(&context.tracee.process, next, code, pc);
             next
         }))
     }
 }
 
-/// What the process has made known of the code at an address that is in none of its files.
+/// Looks up an address that is in none of the process's files, among the code that a JIT compiler has registered.
 fn generated_at(tracee: &mut Tracee, descriptors: &mut Descriptors, pc: u64) -> Option<Generated> {
-    let own_pid = tracee.description().namespace_pid.unwrap_or(tracee.process.pid());
+    let own_pid = tracee.description.namespace_pid.unwrap_or(tracee.process.pid());
     tracee.addresses.jit.find(pc, (&tracee.process, own_pid), &tracee.space, descriptors)
 }
 
-/// Walks on from the frame that missed, which is the last of `frames`.
+/// Unwinds the rest of a stack from its copy, starting at the last of `frames`, for which the BPF program had no rule.
 fn finish(
-    tracee: &mut Tracee,
     descriptors: &mut Descriptors,
     head: &StackHead,
     copy: &mut StackCopy,
     frames: &mut Vec<u64>,
-    helpers: &mut Helpers<impl Sink>,
+    context: &mut Context<impl Sink>,
 ) -> End {
     let mut frame = head.resume;
     loop {
-        let known = tracee.addresses.rules.get(&frame.pc).copied();
-        let rule =
-            known.unwrap_or_else(|| match tracee.module_at(frame.pc, helpers.tracer, helpers.files, helpers.sink) {
-                Some(module) => symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)),
-                None => generated_at(tracee, descriptors, frame.pc)
-                    .map_or(Rule::stop(End::UnknownCode), |code| code.rule(frame.pc)),
-            });
+        let known = context.tracee.addresses.rules.get(&frame.pc).copied();
+        let rule = known.unwrap_or_else(|| match context.module_at(frame.pc) {
+            Some(module) => symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)),
+            None => generated_at(context.tracee, descriptors, frame.pc)
+                .map_or(Rule::stop(End::UnknownCode), |code| code.rule(frame.pc)),
+        });
         // A rule that was installed and still missed may have been pushed out of the table.
         if known.is_none() || frame == head.resume {
-            tracee.addresses.rules.insert(frame.pc, rule);
-            helpers.tracer.maps.install_rule(tracee.id, head.generation, frame.pc, rule);
+            context.tracee.addresses.rules.insert(frame.pc, rule);
+            context.tracer.maps.install_rule(context.tracee.id, head.generation, frame.pc, rule);
         }
         match rule.step(frame, copy) {
             Ok(_) if frames.len() == MAX_FRAMES => return End::DepthLimit,

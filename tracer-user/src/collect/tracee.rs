@@ -1,29 +1,30 @@
-//! One traced process, from its first probe to its last.
+//! The state of one traced process, from its first probe to its last. The child modules each keep a part of it up to
+//! date.
 
 mod copied_code;
 mod cuda_use;
 mod debugger;
+pub mod handles;
 mod mappings;
 mod probing;
 
 use std::{io, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail, ensure};
-use gputrace_ebpf::record;
+use gputrace_ebpf::{record, unwind::Rule};
+use rustc_hash::FxHashMap;
 
-use self::{copied_code::CopiedCode, cuda_use::CudaUse, debugger::Debugging};
+use self::{copied_code::CopiedCode, cuda_use::CudaUse, debugger::Debugging, handles::Handles};
 use super::{
-    Sink,
-    event::{self, Event, Note},
-    kernels::Handles,
+    Notes, Sink,
+    event::{self, Event},
     now_ns,
     python::Python,
-    stacks::Addresses,
 };
 use crate::{
     arch::{Arch, Native},
     probes::{Coverage, Links, Optional, Tracer},
-    symbols::{AddressSpace, ElfCache},
+    symbols::{AddressSpace, LocationId, jit::Jit},
     target::{self, Pid, Process, ProcessId},
 };
 
@@ -31,9 +32,9 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     Chosen,
-    /// Launched, and none of its code has run yet.
+    /// It was launched by `run`, and none of its code has run yet.
     Held,
-    /// A child that was there before.
+    /// It is a child that existed before the attach.
     Found {
         parent: Pid,
     },
@@ -52,6 +53,14 @@ impl Arrival {
     }
 }
 
+/// What has been looked up for the code addresses of one process. It holds until the next unload or exec.
+#[derive(Default)]
+pub struct Addresses {
+    pub rules: FxHashMap<u64, Rule>,
+    pub locations: FxHashMap<u64, LocationId>,
+    pub jit: Jit,
+}
+
 pub struct Tracee {
     pub id: ProcessId,
     pub process: Arc<Process>,
@@ -59,36 +68,41 @@ pub struct Tracee {
     pub addresses: Addresses,
     pub handles: Handles,
     pub python: Python,
-    /// What it runs, as far as the events have come.
+    /// The program that it runs, according to the records read so far.
     pub program: Option<PathBuf>,
     /// When its probes began to record.
     pub live_ns: u64,
-    /// Its mappings could be read just after that.
+    /// Whether its mappings could be read just after that.
     pub was_read: bool,
     /// When it was found to have exited.
     pub ended_ns: Option<u64>,
+    /// Whether its probes have been given up.
     pub is_retired: bool,
     arrival: Arrival,
-    coverage: Coverage,
-    description: event::Process,
-    introduced: bool,
-    /// Why it has no return probes, until that is told. A note on every child of a script would crowd out the others.
-    hazard_note: Option<Note>,
-    armed: bool,
+    pub coverage: Coverage,
+    pub description: event::Process,
+    /// Whether the model has been told of it.
+    pub introduced: bool,
+    /// Why it has no return probes, until that is reported. A note on every child of a script would crowd out the
+    /// others.
+    hazard_note: Option<String>,
+    /// Whether it has traced functions mapped.
+    pub has_traced_code: bool,
     cuda_use: Option<CudaUse>,
     debugging: Debugging,
     copied_code: CopiedCode,
-    /// It was started with `run --nvtx`.
+    /// Whether it was started with `run --nvtx`.
     has_nvtx_helper: bool,
-    /// What it has exec'd, until its mappings have been read.
+    /// The program that it has exec'd, until its mappings have been read.
     unread_program: Option<PathBuf>,
     /// Perf links that do not fire any more. They are too slow to close during the run.
     old_links: Links,
-    /// The generation that the events have reached. The process itself may be further on.
+    /// The generation that the records have reached, where each unload or exec starts a new one. The process itself may
+    /// be further on.
     generation: u32,
-    /// Something has been unloaded, and `space` does not yet reflect it.
+    /// Whether something has been unloaded that `space` still has.
     stale: bool,
-    /// The loader's entries since its last notice.
+    /// The libraries that the probe in the dynamic loader has listed since the last load or unload was completed.
     listed: Vec<record::Library>,
     stopped: bool,
 }
@@ -126,7 +140,7 @@ impl Tracee {
             description,
             introduced: false,
             hazard_note: None,
-            armed: false,
+            has_traced_code: false,
             cuda_use: None,
             debugging: Debugging::default(),
             copied_code: CopiedCode::default(),
@@ -139,57 +153,57 @@ impl Tracee {
         }
     }
 
-    /// Probes the process. For a child it is no failure to be gone by now.
-    pub fn start(&mut self, tracer: &mut Tracer, files: &mut ElfCache, sink: &mut impl Sink) -> Result<()> {
+    /// Attaches the process's first probes. It is no failure if a child has exited by now.
+    pub fn start(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<()> {
         let pid = self.process.pid();
         tracer.maps.watch(pid, self.id)?;
         self.program = self.process.executable();
         if matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
             self.look_for_cuda_use(tracer);
         } else {
-            self.look_for_copier(tracer, files);
+            self.look_for_copier(tracer);
         }
         // The second look finds what was mapped before the loader's probe was in place.
         for _ in 0..2 {
-            let was_read = self.look(tracer, files, sink)?;
+            let was_read = self.look(tracer, sink)?;
             ensure!(was_read || self.arrival.parent().is_some(), "PID {pid} exited before it could be traced");
         }
-        self.cover_ahead(tracer, files, sink)?;
+        self.cover_ahead(tracer, sink)?;
         self.switch_on(tracer)?;
         self.live_ns = now_ns();
-        // The third shows whether it was in time for what was probed ahead.
-        self.was_read = self.look(tracer, files, sink)?;
+        // The third look shows whether a library that was probed ahead had been loaded before its probes were in place.
+        self.was_read = self.look(tracer, sink)?;
         // A child that has just exec'd may have nothing mapped but its loader, which will report the C library.
         let is_loading = matches!(self.arrival, Arrival::Forked { .. })
             && self.space.modules().any(|module| tracer.survey(&module.elf).loader.is_some());
         if tracer.options.host && self.was_read && self.description.allocators.is_empty() && !is_loading {
-            let text = format!("The heap of PID {pid} is not covered: no file of its has malloc among its symbols.");
-            sink(Event::Note(Note { text, missed_calls: true }));
+            sink.note_missed(format!(
+                "The heap of PID {pid} is not covered: no file of its has malloc among its symbols."
+            ));
         }
         // A held process has moved nothing yet, and a fork has its parent's code.
-        if self.armed && matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
+        if self.has_traced_code && matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
             self.note_unprobeable(tracer, sink);
         }
-        if (self.armed || self.arrival == Arrival::Chosen) && self.process.has_lost_environment() {
-            let text = format!(
+        if (self.has_traced_code || self.arrival == Arrival::Chosen) && self.process.has_lost_environment() {
+            sink.note(format!(
                 "PID {pid} has overwritten its environment, as setproctitle does, and no copy of it was found. Its \
                  rank, its CUDA_VISIBLE_DEVICES and where it will look for libraries are unknown."
-            );
-            sink(Event::Note(Note { text, missed_calls: false }));
+            ));
         }
         self.description.from_start |= self.description.libraries.is_empty() && !self.has_postponed_probes();
         match self.arrival {
             Arrival::Chosen | Arrival::Held => self.introduced = true,
-            Arrival::Found { .. } => self.introduced = self.armed,
+            Arrival::Found { .. } => self.introduced = self.has_traced_code,
             Arrival::Forked { born_ns, .. } => self.description.gap_ns = Some(self.live_ns.saturating_sub(born_ns)),
         }
         self.publish(tracer, sink)
     }
 
     /// Probes what is mapped now. Returns whether that could be read.
-    fn look(&mut self, tracer: &mut Tracer, files: &mut ElfCache, sink: &mut impl Sink) -> Result<bool> {
+    fn look(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<bool> {
         let Some(mappings) = self.process.mappings() else { return Ok(false) };
-        let failures = self.space.update(&self.process, mappings, files);
+        let failures = self.space.update(&self.process, mappings, &mut tracer.files);
         if !failures.is_empty() && self.process.mappings().is_none() {
             return Ok(false);
         }
@@ -203,22 +217,14 @@ impl Tracee {
         self.cover_mapped(tracer, None, sink).map(|()| true)
     }
 
-    /// Makes it known to the model. A child waits for its first call, since a script can start any number.
+    /// Tells the model of the process. A child is introduced only at its first call, since a script can start any
+    /// number.
     #[inline]
     pub fn introduce(&mut self, sink: &mut impl Sink) {
         if !self.introduced {
             self.introduced = true;
             self.describe(sink);
         }
-    }
-
-    pub fn is_introduced(&self) -> bool {
-        self.introduced
-    }
-
-    /// Whether it has traced functions mapped.
-    pub fn is_armed(&self) -> bool {
-        self.armed
     }
 
     pub fn learn_host_pid(&mut self, tracer: &Tracer, sink: &mut impl Sink) {
@@ -231,35 +237,26 @@ impl Tracee {
     fn describe(&mut self, sink: &mut impl Sink) {
         if self.introduced {
             sink(Event::Process(self.id, self.description.clone()));
-            self.tell_of_hazard(sink);
+            self.note_hazard(sink);
         }
     }
 
-    fn tell_of_hazard(&mut self, sink: &mut impl Sink) {
-        if let Some(note) = self.hazard_note.take() {
-            sink(Event::Note(note));
-        }
+    fn note_hazard(&mut self, sink: &mut impl Sink) {
+        self.hazard_note.take().into_iter().for_each(|text| sink.note(text));
     }
 
-    pub fn description(&self) -> &event::Process {
-        &self.description
-    }
-
-    /// The kernel scopes probes by the main thread's address space, which that thread gives up when it ends.
+    /// Reports that the main thread has ended. The kernel scopes probes by that thread's address space, which it gives
+    /// up when it ends. See `uprobe_multi_link_filter` in
+    /// <https://github.com/torvalds/linux/blob/v6.12/kernel/trace/bpf_trace.c>.
     pub fn main_thread_gone(&self, sink: &mut impl Sink) {
-        let text = format!(
+        sink.note_missed(format!(
             "The main thread of PID {} ended before the others. The kernel ties probes to that thread, so later calls \
              may have been missed.",
             self.process.pid()
-        );
-        sink(Event::Note(Note { text, missed_calls: true }));
+        ));
     }
 
-    pub fn decoys(&self, tracer: &mut Tracer) -> Links {
-        self.coverage.decoys(tracer)
-    }
-
-    /// Records no new call from now on.
+    /// Stops recording new calls.
     pub fn stop(&mut self, tracer: &mut Tracer) {
         self.stopped = true;
         self.coverage.switch_off(tracer);
@@ -278,7 +275,7 @@ impl Tracee {
         }
     }
 
-    /// Gives up its probes and files. No record of its may be left in the buffer.
+    /// Gives up its probes and files. The ring buffer must have no record of the process left.
     pub fn retire(&mut self) -> Links {
         let links = [self.take_links(), std::mem::take(&mut self.old_links)].into_iter().collect();
         (self.space, self.addresses, self.handles) = Default::default();

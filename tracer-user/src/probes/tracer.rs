@@ -16,7 +16,7 @@ use super::{
     kernel, maps, programs::OBJECT, returns::Returns,
 };
 use crate::{
-    symbols::{Elf, FileId},
+    symbols::{Elf, ElfCache, FileId},
     sys::bpf::Shared,
     target::{self, Process},
 };
@@ -35,6 +35,8 @@ pub struct Tracer {
     pub(crate) traces_tensors: bool,
     /// It is true with `--probe-copied-code`.
     pub(crate) probes_copied_code: bool,
+    /// The ELF files that are open. Processes that map the same file share one.
+    pub(crate) files: ElfCache,
     plans: FxHashMap<FileId, Arc<ProbePlan>>,
     /// The answers of [`Self::moves_itself`].
     moves_text: FxHashMap<(FileId, bool), bool>,
@@ -91,6 +93,7 @@ impl Tracer {
             region_functions: Vec::new(),
             traces_tensors: true,
             probes_copied_code: false,
+            files: ElfCache::default(),
             plans: FxHashMap::default(),
             moves_text: FxHashMap::default(),
             returns: Returns::default(),

@@ -10,11 +10,11 @@ mod rig;
 #[allow(unsafe_code, reason = "each subject has a workload, which calls the CUDA driver as a C program would")]
 mod subjects;
 mod table;
-mod toolkit;
 #[allow(unsafe_code, reason = "workloads call the CUDA driver as a C program would")]
-pub mod workload;
+mod workload;
 
 use std::{
+    ffi::OsString,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -22,13 +22,18 @@ use std::{
 use anyhow::{Result, anyhow};
 
 pub use self::table::Table;
-use self::{rig::Rig, subjects::SUBJECTS, toolkit::Toolkit};
+use self::{
+    rig::{Rig, Toolkit},
+    subjects::SUBJECTS,
+};
 use crate::{probes, text};
 
+/// The hidden subcommand that runs a workload.
+pub const WORKLOAD_COMMAND: &str = "selftest-workload";
 const MIB: u64 = 1 << 20;
 
 pub struct Options {
-    /// The subjects to check, or none for all.
+    /// The subjects to check. If it is empty, all are.
     pub only: Vec<String>,
     /// The time that each subject may take.
     pub timeout: Duration,
@@ -48,11 +53,16 @@ fn absent<T>(reason: impl ToString) -> Result<T> {
     Err(Absent(reason.to_string()).into())
 }
 
+/// Runs the workload that `words` name, and returns the status to exit with. The process must have one thread.
+pub fn run_workload(words: &[OsString]) -> Result<u8> {
+    workload::main(words, subjects::find_workload)
+}
+
 pub fn subject_names() -> impl Iterator<Item = &'static str> {
     SUBJECTS.iter().map(|subject| subject.name)
 }
 
-/// Fails only if nothing can be checked. `announce` hears of each subject as it begins.
+/// Checks the chosen subjects, and calls `announce` as each begins. It fails only if nothing can be checked.
 pub fn run(options: &Options, announce: impl Fn(&str)) -> Result<Table> {
     let started = Instant::now();
     let mut rig = Rig::new(options)?;

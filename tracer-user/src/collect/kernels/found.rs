@@ -1,19 +1,15 @@
-//! Kernels and modules that a program finds without giving a name: by enumerating a library, or asking for its module.
+//! Follows the kernels and modules that a program finds without giving a name, as by enumerating a library or asking
+//! for its module.
 
 use gputrace_ebpf::{plan::slot, record::Call};
 
-use super::{Binding, ImageKey, Kernels, MAX_MODULES, read_name};
+use super::{MAX_MODULES, read_name};
 use crate::{
-    collect::{
-        Sink,
-        event::{KernelId, UNNAMED_KERNEL},
-        tracee::Tracee,
-    },
+    collect::tracee::{Tracee, handles::Binding},
     probes::api::{Found, slots},
-    symbols::{Image, Symbolizer},
 };
 
-/// Takes a call that has found something.
+/// Records the handles that such a call has returned.
 pub fn follow(tracee: &mut Tracee, found: Found, call: &Call) {
     let Some(handle) = call.value(slot::HANDLE).filter(|_| call.has(Call::RETURNED) && call.status == 0) else {
         return;
@@ -41,27 +37,5 @@ pub fn follow(tracee: &mut Tracee, found: Found, call: &Call) {
                 tracee.handles.rebind(handle, Some(Binding::Named(name, image)));
             }
         }
-    }
-}
-
-impl Kernels {
-    /// CUDA does not say in which order it lists kernels, so this one gets a name only if its image has no other.
-    pub(super) fn enumerated(
-        &mut self,
-        tracee: &Tracee,
-        handle: u64,
-        image: &Image,
-        symbolizer: &mut Symbolizer,
-        sink: &mut impl Sink,
-    ) -> KernelId {
-        let id = format!("{UNNAMED_KERNEL}, handle {handle:#x} of PID {}]", tracee.process.pid());
-        let key = (id.clone().into_bytes(), Some(ImageKey::of(image)));
-        if let Some(kernel) = self.by_symbol.get(&key) {
-            return *kernel;
-        }
-        let kernel = self.unnamed(id, sink);
-        symbolizer.ask_for_only_kernel(&tracee.process, kernel, image.clone());
-        self.by_symbol.insert(key, kernel);
-        kernel
     }
 }

@@ -6,33 +6,25 @@
 use std::hash::BuildHasher;
 
 use gputrace_ebpf::{plan::slot, record::Call};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 use super::ImageKey;
 use crate::{
-    collect::{now_ns, tracee::Tracee},
+    collect::{
+        now_ns,
+        tracee::{Tracee, handles::Reading},
+    },
     symbols::{Image, device_code::fatbin},
     target::Process,
 };
 
-/// Only so much of an image is compared.
+/// At most this many bytes of an image are compared.
 const MAX_BYTES: usize = 1 << 20;
-/// Buffers of one process that are remembered.
+/// The most image buffers of one process that are remembered.
 const MAX_BUFFERS: usize = 4096;
 
-/// What a buffer held at one time.
-#[derive(Clone, Copy)]
-struct Reading {
-    at_ns: u64,
-    /// `None` if the image had been freed.
-    hash: Option<u64>,
-}
-
-/// The reading before the latest, and the latest, of each buffer that images were loaded from.
-#[derive(Default)]
-pub(super) struct Buffers(FxHashMap<u64, (Option<Reading>, Reading)>);
-
-/// A number that is the same for modules of one image, given the call that loaded one. In doubt it is a new number.
+/// Returns a number that is the same for modules of one image, given the call that loaded one. When unsure, it returns
+/// a new number.
 pub fn image_id(tracee: &mut Tracee, module: u64, load: &Call) -> Option<u64> {
     let image = tracee.handles.modules.get(&module)?;
     let key = ImageKey::of(image);
@@ -45,7 +37,7 @@ pub fn image_id(tracee: &mut Tracee, module: u64, load: &Call) -> Option<u64> {
         return Some(FxBuildHasher.hash_one(key));
     };
     let magic = load.value(slot::IMAGE_HEAD[0]);
-    let buffers = &mut tracee.handles.buffers.0;
+    let buffers = &mut tracee.handles.buffers;
     if buffers.len() >= MAX_BUFFERS {
         buffers.clear();
     }
@@ -54,8 +46,8 @@ pub fn image_id(tracee: &mut Tracee, module: u64, load: &Call) -> Option<u64> {
         known => (known.map(|(_, latest)| latest), read(&tracee.process, address, magic)),
     };
     buffers.insert(address, (before, after));
-    // The words that the probe read have the size of a binary image. Of text they tell nothing, so that counts as the
-    // same only if the buffer held the same before the load and after it.
+    // The words that the probe read include the size of a binary image. They tell nothing about PTX, so that counts as
+    // the same only if the buffer held the same text before the load and after it.
     let is_binary = magic.is_some_and(|magic| fatbin::is_binary(&magic.to_le_bytes()));
     let was_there = |before: Reading| before.at_ns < load.start_ns && before.hash == after.hash;
     Some(match after.hash.filter(|_| is_binary || before.is_some_and(was_there)) {

@@ -1,18 +1,15 @@
-//! Finds a process's interpreter among its modules, and tells the programs of it.
+//! Finds the CPython interpreter among a process's modules, and tells the BPF programs where it is.
 
 use std::{collections::hash_map::Entry, path::Path};
 
 use anyhow::Result;
 use gputrace_ebpf::{control::Cookie, python};
-use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Python;
 use crate::{
-    collect::{
-        Sink,
-        event::{Event, Note},
-    },
-    probes::{Links, Program, Tracer},
-    symbols::{AddressSpace, FileId, Module, python::Build},
+    collect::{Notes, Sink},
+    probes::{Program, Tracer},
+    symbols::{AddressSpace, Module, python::Build},
     target::{Process, ProcessId},
 };
 
@@ -27,25 +24,8 @@ impl Interpreter {
     }
 }
 
-#[derive(Default)]
-pub struct Search {
-    found: Option<Interpreter>,
-    /// The files that have been looked at.
-    seen: FxHashSet<FileId>,
-    /// The probes on the destructor of code objects. They outlast an exec, as every probe does.
-    links: FxHashMap<FileId, Links>,
-}
-
-impl Search {
-    pub fn found(&self) -> Option<&Interpreter> {
-        self.found.as_ref()
-    }
-
-    pub fn exec(&mut self) {
-        self.found = None;
-        self.seen.clear();
-    }
-
+impl Python {
+    /// Has the BPF programs read Python frames, if an interpreter is among the modules.
     pub fn follow(
         &mut self,
         id: ProcessId,
@@ -57,11 +37,11 @@ impl Search {
         let is_mapped = |wanted: &Module| {
             space.modules().any(|module| (module.elf.id, module.bias) == (wanted.elf.id, wanted.bias))
         };
-        if let Some(unloaded) = self.found.take_if(|interpreter| !is_mapped(&interpreter.module)) {
+        if let Some(unloaded) = self.interpreter.take_if(|interpreter| !is_mapped(&interpreter.module)) {
             self.seen.remove(&unloaded.module.elf.id);
             tracer.maps.forget_interpreter(id);
         }
-        if self.found.is_some() {
+        if self.interpreter.is_some() {
             return;
         }
         let (pid, program) = (process.pid(), process.executable());
@@ -81,22 +61,22 @@ impl Search {
                 Some(Ok(build)) => {
                     let interpreter = Interpreter { module: module.clone(), build };
                     let started = self.start(id, process, &interpreter, tracer);
-                    self.found = Some(interpreter);
+                    self.interpreter = Some(interpreter);
                     match started {
                         Err(error) if !process.has_exited() => format!("{path} cannot be probed: {error:#}"),
                         _ => return,
                     }
                 }
             };
-            let text = format!("The stacks of PID {pid} have no Python frames: {problem}.");
-            sink(Event::Note(Note { text, missed_calls: false }));
-            if self.found.is_some() {
+            sink.note(format!("The stacks of PID {pid} have no Python frames: {problem}."));
+            if self.interpreter.is_some() {
                 return;
             }
         }
     }
 
-    /// The probe comes first, so that no code object that was sent is freed unseen.
+    /// Probes the destructor of code objects, and then turns the reading of frames on. In this order, no code object
+    /// that was sent is freed unseen.
     fn start(&mut self, id: ProcessId, process: &Process, found: &Interpreter, tracer: &mut Tracer) -> Result<()> {
         let Interpreter { module, build } = found;
         if let Entry::Vacant(entry) = self.links.entry(module.elf.id) {
@@ -108,9 +88,5 @@ impl Search {
         tracer
             .maps
             .set_interpreter(id, python::Interpreter { runtime, code: [code.start, code.end], layout: build.layout })
-    }
-
-    pub fn take_links(&mut self) -> Links {
-        self.links.drain().map(|(_, links)| links).collect()
     }
 }

@@ -1,20 +1,11 @@
-//! Which device a block is on, which GPU that is, and NVML's readings in a report. It uses two GPUs if there are two.
+//! Checks which device a block is on, which GPU that is, and NVML's readings in a report. It uses two GPUs if there are
+//! two.
 
-use std::{ffi::OsString, time::Duration};
-
-use anyhow::Result;
 use nvml_wrapper::{Nvml, enum_wrappers::device::Clock, enums::device::UsedGpuMemory};
-use serde_json::{Value, json};
 
 use super::{
-    check_calls,
-    nvml::{self, NOT_LISTED, TOLERANCE},
-};
-use crate::selftest::{
-    MIB, Table,
-    query::{all, first, number, sum},
-    rig::{Rig, Trace},
-    workload::{self, cuda::*},
+    nvml::{NOT_LISTED, TOLERANCE},
+    *,
 };
 
 const MOST_DEVICES: i32 = 2;
@@ -43,7 +34,7 @@ pub fn work(arguments: &[OsString]) -> Result<Value> {
     Ok(json!({ "blocks": blocks, "calls": cuda.take_tally() }))
 }
 
-/// Readings that stay as they are, under their names in a report.
+/// Takes the readings that do not change, under their names in a report.
 fn read(nvml: &Nvml, uuid: &str) -> Option<Value> {
     let mut devices =
         (0..nvml.device_count().ok()?).filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)));

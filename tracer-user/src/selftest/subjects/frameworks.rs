@@ -1,23 +1,17 @@
-//! The frameworks of the machine's Python. Each is attached to after it has warmed up, as a user's job would be.
+//! Checks the frameworks of the machine's Python. Each is attached to after it has warmed up, as a user's job would be.
 
-use anyhow::Result;
-use serde_json::{Value, json};
-
-use super::check_complete;
-use crate::{
-    selftest::{
-        Table,
-        job::Job,
-        query::{all, launches_of, number, shown, sum},
-        rig::{Program, Rig, Trace},
-    },
-    text,
-};
+use super::*;
+use crate::selftest::job::Job;
 
 macro_rules! script {
     ($rig:expr, $packages:expr, $name:literal) => {
         $rig.toolkit.script($rig, &$packages, $name, include_str!(concat!("../sources/", $name)))
     };
+}
+
+fn check_script(table: &mut Table, rig: &Rig, program: &Program) -> Result<()> {
+    let job = warm_up(table, rig, program)?;
+    trace(table, rig, job).map(drop)
 }
 
 fn warm_up(table: &mut Table, rig: &Rig, program: &Program) -> Result<Job> {
@@ -44,11 +38,6 @@ fn trace(table: &mut Table, rig: &Rig, job: Job) -> Result<Trace> {
         table.at_least("live device bytes", kept, number(&report["memory"]["device"], "live_bytes")?);
     }
     Ok(trace)
-}
-
-fn check_script(table: &mut Table, rig: &Rig, program: &Program) -> Result<()> {
-    let job = warm_up(table, rig, program)?;
-    trace(table, rig, job).map(drop)
 }
 
 /// Returns the times of a training step, untraced and traced.

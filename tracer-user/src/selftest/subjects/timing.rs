@@ -1,24 +1,6 @@
-//! `run --gpu-timing`, on kernels that take a known time.
+//! Checks `run --gpu-timing`, on kernels that take a known time.
 
-use std::{
-    ffi::{OsStr, OsString},
-    time::Duration,
-};
-
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-
-use super::check_complete;
-use crate::selftest::{
-    MIB, Table, absent,
-    query::{all, first, shown, sum},
-    rig::Rig,
-    workload::{
-        self,
-        cuda::*,
-        kernels::{Kernels, SPIN},
-    },
-};
+use super::*;
 
 /// How long each kernel takes, how often it runs, and the call that launches it.
 const LAUNCHED: (Duration, u64, &str) = (Duration::from_millis(4), 5, "cuLaunchKernel");

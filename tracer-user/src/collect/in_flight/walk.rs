@@ -2,13 +2,13 @@
 
 use gputrace_ebpf::unwind::{End, MAX_FRAMES, Registers, Rule, SavedBp, StackMemory};
 
-use super::Viewer;
+use super::Inspector;
 use crate::{collect::Sink, symbols, target::Memory};
 
 /// How far above its stack pointer a frame's base is looked for.
 const MAX_FRAME_BYTES: u64 = 32 << 10;
 
-/// The stack of a thread: as it was sampled, and past that as it is.
+/// Reads a thread's stack from a sample, and beyond the sample from the live process.
 struct View<'a> {
     memory: &'a Memory,
     sampled_at: u64,
@@ -22,15 +22,16 @@ impl StackMemory for View<'_> {
     }
 }
 
-impl<S: Sink> Viewer<'_, '_, S> {
+impl<S: Sink> Inspector<'_, S> {
     fn is_cuda_code(&mut self, pc: u64) -> bool {
-        self.tracee.space.find(pc).is_some_and(|module| {
-            let survey = self.helpers.tracer.survey(&module.elf);
-            survey.cuda_code.as_ref().is_some_and(|code| module.in_memory(code).contains(&pc))
+        self.context.tracee.space.find(pc).is_some_and(|module| {
+            let plan = self.context.tracer.survey(&module.elf);
+            plan.cuda_code.as_ref().is_some_and(|code| module.in_memory(code).contains(&pc))
         })
     }
 
-    /// `may_guess`: `rbp` is not known, so where a frame of CUDA's needs it, its base is looked for.
+    /// Unwinds from `top`. `may_guess` says that `rbp` is unknown, so where a frame of CUDA's needs it, the stack is
+    /// searched for the frame's base.
     pub(super) fn walk(&mut self, top: Registers, sampled: &[u8], may_guess: bool) -> (Vec<Registers>, End) {
         let mut frames = vec![top];
         let end = self.extend(&mut frames, (top.sp, sampled));
@@ -42,7 +43,7 @@ impl<S: Sink> Viewer<'_, '_, S> {
         for bp in (stuck.sp.next_multiple_of(16)..stuck.sp + MAX_FRAME_BYTES).step_by(16) {
             let Some(above) = self.memory.word(bp + 8) else { break };
             let mut rest = vec![Registers { bp, ..stuck }];
-            if self.tracee.space.find(above).is_some() && self.extend(&mut rest, (0, &[])) == End::Complete {
+            if self.context.tracee.space.find(above).is_some() && self.extend(&mut rest, (0, &[])) == End::Complete {
                 frames.extend(&rest[1..]);
                 return (frames, End::Complete);
             }
@@ -53,9 +54,10 @@ impl<S: Sink> Viewer<'_, '_, S> {
     fn extend(&self, frames: &mut Vec<Registers>, (sampled_at, sampled): (u64, &[u8])) -> End {
         let mut view = View { memory: &self.memory, sampled_at, sampled };
         while let Some(frame) = frames.last().copied().filter(|_| frames.len() < MAX_FRAMES) {
-            let module = self.tracee.space.find(frame.pc);
+            let module = self.context.tracee.space.find(frame.pc);
             let rule = module.map(|module| symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)));
-            // The vDSO, which has no file, keeps frame pointers. A spinning thread is often there, for the time.
+            // The vDSO has no file to take rules from, but keeps frame pointers. A spinning thread is often there,
+            // reading the clock.
             let in_vdso = (frames.len() == 1 && !sampled.is_empty()).then_some(Rule::from_bp(16, SavedBp::At(-16)));
             match rule.or(in_vdso).unwrap_or(Rule::stop(End::UnknownCode)).step(frame, &mut view) {
                 Ok(caller) => frames.push(caller),

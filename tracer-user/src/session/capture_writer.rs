@@ -12,20 +12,21 @@ use crate::{
     mutex::lock,
 };
 
-pub struct Keeper {
+pub struct CaptureWriter {
     recording: Arc<Mutex<Recording>>,
     deltas: mpsc::Sender<Delta>,
     failures: mpsc::Receiver<Note>,
     thread: thread::JoinHandle<Result<(), capture::Error>>,
 }
 
-impl Keeper {
+impl CaptureWriter {
     pub fn start(writer: Writer) -> io::Result<Self> {
         let recording = Arc::new(Mutex::default());
         let ((deltas, received), (failed, failures)) = (mpsc::channel(), mpsc::channel());
         let (shared, saver) = (recording.clone(), Saver::start(writer)?);
-        let thread =
-            thread::Builder::new().name("capture".into()).spawn(move || keep(saver, &received, &shared, &failed))?;
+        let thread = thread::Builder::new()
+            .name("capture".into())
+            .spawn(move || apply_and_save(saver, &received, &shared, &failed))?;
         Ok(Self { recording, deltas, failures, thread })
     }
 
@@ -38,12 +39,12 @@ impl Keeper {
         let _ = self.deltas.send(delta);
     }
 
-    /// Word of the first failure to save, once.
+    /// Returns a note on the first failure to save, once.
     pub fn failure(&self) -> Option<Note> {
         self.failures.try_recv().ok()
     }
 
-    /// The whole recording, and whether all of it was saved.
+    /// Waits for the thread. Returns the whole recording, and whether all of it was saved.
     pub fn finish(self) -> (Recording, Result<(), capture::Error>) {
         drop(self.deltas);
         let saved = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -51,7 +52,7 @@ impl Keeper {
     }
 }
 
-fn keep(
+fn apply_and_save(
     mut saver: Saver,
     deltas: &mpsc::Receiver<Delta>,
     recording: &Mutex<Recording>,
