@@ -1,23 +1,15 @@
 //! Takes events in, and gives a [`Delta`] out at the end of each interval.
 
-mod launches;
+mod graphs;
 mod marks;
+mod shed;
 mod tensors;
 
 use rustc_hash::FxHashMap;
 
-use self::launches::OpenLaunches;
 use super::{
-    Delta, Interval, LaunchKey, Launches, LiveBlock, Meta, Quality, Run, ScanSummary, Snapshot, Tables, Verdict,
-    calls::{Calls, Size},
-    copies::Copies,
-    gpu_timing::GpuFold,
-    incidents::OpenIncidents,
-    process::{Applied, ProcessState},
-    sampled::Sampled,
-    sites::Sites,
-    snapshot,
-    tasks::Tasks,
+    Delta, Interval, LaunchKey, Launches, LiveBlock, Meta, ProcessState, Quality, Run, ScanSummary, Snapshot, Tables,
+    Verdict, process::Applied,
 };
 use crate::{
     collect::event::{Action, Call, Event, Mapped, Note, Outcome, Remap},
@@ -25,6 +17,16 @@ use crate::{
     samplers::{GpuEvent, ProcEvent},
     symbols::Cut,
     target::ProcessId,
+    topics::{
+        calls::fold::{Calls, Size},
+        copies::fold::Copies,
+        devices::fold::Sampled,
+        failures::fold::OpenIncidents,
+        gpu_timing::fold::GpuFold,
+        kernels::fold::OpenLaunches,
+        memory::fold::{Sites, driver_stacks::DriverStacks, snapshot},
+        regions::fold::Tasks,
+    },
 };
 
 /// Notes kept. The rest are only counted.
@@ -43,7 +45,7 @@ pub struct Fold {
     launches: OpenLaunches,
     /// By stack id.
     cuts: Vec<Option<Cut>>,
-    driver_stacks: super::driver_stacks::DriverStacks,
+    driver_stacks: DriverStacks,
     processes: FxHashMap<ProcessId, ProcessState>,
     sites: Sites,
     tasks: Tasks,
@@ -189,10 +191,10 @@ impl Fold {
             }
             Event::Exit(_) => {}
             Event::Shed(mut shed) => {
-                self.processes.values_mut().for_each(|state| super::shed::apply(shed.what, state, &mut self.sites));
+                self.processes.values_mut().for_each(|state| shed::apply(shed.what, state, &mut self.sites));
                 shed.at_ns = shed.at_ns.saturating_sub(self.origin_ns);
                 self.meta_mut().shed.push(shed);
-                self.note(super::shed::note(&shed));
+                self.note(shed::note(&shed));
             }
             Event::Children(children) => self.meta_mut().children = children,
             Event::Note(note) => self.note(note),

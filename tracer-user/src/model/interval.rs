@@ -1,13 +1,16 @@
 //! What happened in one stretch of time. Intervals merge without loss, so the whole run is one too.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GraphWork, Holdings, Incidents, Latency, Merge, TransferKey, Transfers, merge_fields};
+use super::{
+    AllocatorStats, CallStats, Counters, Function, Gauge, GpuTiming, GraphWork, HandleSite, HandleStats, Holdings,
+    Incidents, LaunchKey, Launches, Level, Merge, Overhead, RegionCounts, Residency, SlowCall, TaskKey, TaskStats,
+    TimeSpent, Traffic, TransferKey, Transfers, Waited, merge_fields,
+};
 use crate::{
-    collect::event::{KernelId, Shape},
-    probes::api::{Direction, Layer, Space},
+    probes::api::{Direction, Space},
     samplers::Metric,
     symbols::{Cut, StackId},
     target::ProcessId,
@@ -30,7 +33,7 @@ pub struct Interval {
     #[serde(default)]
     pub incidents: Incidents,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub handles: BTreeMap<super::HandleSite, super::HandleStats>,
+    pub handles: BTreeMap<HandleSite, HandleStats>,
     pub launches: BTreeMap<LaunchKey, Launches>,
     #[serde(default)]
     pub graphs: BTreeMap<ProcessId, GraphWork>,
@@ -38,24 +41,24 @@ pub struct Interval {
     pub memory: BTreeMap<Space, Level>,
     /// PyTorch's allocators, by CUDA ordinal, from their first report until their process exits.
     #[serde(default)]
-    pub allocators: BTreeMap<(ProcessId, u32), super::AllocatorStats>,
+    pub allocators: BTreeMap<(ProcessId, u32), AllocatorStats>,
     /// By [`Gpu::index`](crate::samplers::Gpu::index).
     pub gpus: BTreeMap<(u32, Metric), Gauge>,
     #[serde(default)]
-    pub gpu_timing: super::GpuTiming,
+    pub gpu_timing: GpuTiming,
     #[serde(default)]
-    pub tasks: BTreeMap<super::TaskKey, super::TaskStats>,
+    pub tasks: BTreeMap<TaskKey, TaskStats>,
     #[serde(default)]
-    pub waits: BTreeMap<(ProcessId, Function), super::Waited>,
+    pub waits: BTreeMap<(ProcessId, Function), Waited>,
     #[serde(default)]
-    pub region_counts: super::RegionCounts,
+    pub region_counts: RegionCounts,
     #[serde(default)]
-    pub residency: BTreeMap<ProcessId, super::Residency>,
+    pub residency: BTreeMap<ProcessId, Residency>,
     /// The slowest call of each function, if it was slow at all.
     #[serde(default)]
-    pub slow_calls: BTreeMap<(ProcessId, Function), super::SlowCall>,
+    pub slow_calls: BTreeMap<(ProcessId, Function), SlowCall>,
     #[serde(default)]
-    pub counters: BTreeMap<ProcessId, super::Counters>,
+    pub counters: BTreeMap<ProcessId, Counters>,
     /// The machine's one-minute load average, in hundredths.
     #[serde(default)]
     pub load: Option<Level>,
@@ -128,154 +131,6 @@ impl Merge for Interval {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Function {
-    pub name: Arc<str>,
-    pub layer: Layer,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct CallStats {
-    /// Every call made, `lost` included.
-    pub count: u64,
-    /// Counted in the kernel only: they are in no histogram, ledger, or table of copies or kernels.
-    pub lost: u64,
-    /// Calls whose return was seen. `errors` and `total_ns` cover these.
-    pub returned: u64,
-    pub errors: u64,
-    /// Of the errors that were not lost.
-    pub error_codes: BTreeMap<i32, u64>,
-    /// The calls that were not lost, by a status other than 0 that is no error, such as "not ready".
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub answers: BTreeMap<i32, u64>,
-    /// Bytes asked for, also by calls that failed. `None` for a function whose calls have no size.
-    pub bytes: Option<u64>,
-    pub failed_bytes: u64,
-    /// Calls whose size is missing from `bytes`.
-    pub unsized_calls: u64,
-    pub total_ns: u64,
-    /// The estimated part of `total_ns` that is the probes' own, those of nested calls included.
-    pub probe_ns: u64,
-    /// The exact extremes of `latency`, if it is not empty.
-    pub range_ns: Option<(u64, u64)>,
-    pub latency: Latency,
-}
-
-impl Merge for CallStats {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, lost, returned, errors, error_codes, bytes, failed_bytes, unsized_calls);
-        merge_fields!(self, later: total_ns, probe_ns, latency, answers);
-        if let Some((min, max)) = later.range_ns {
-            self.range_ns = Some(self.range_ns.map_or((min, max), |range| (range.0.min(min), range.1.max(max))));
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TimeSpent {
-    pub count: u64,
-    /// `None` without return probes.
-    pub total_ns: Option<u64>,
-}
-
-impl Merge for TimeSpent {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, total_ns);
-    }
-}
-
-/// Copies in one direction. Each element of a batch is one copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Traffic {
-    /// Copies not known to have failed.
-    pub count: u64,
-    pub bytes: u64,
-    /// Of `count`, those whose size is missing from `bytes`.
-    pub unsized_copies: u64,
-    pub failed: u64,
-    pub failed_bytes: u64,
-}
-
-impl Merge for Traffic {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, bytes, unsized_copies, failed, failed_bytes);
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct LaunchKey {
-    pub process: ProcessId,
-    /// Several ids can have one name.
-    pub kernel: KernelId,
-    /// `None` if it could not be read, or the run has more shapes than are kept apart.
-    pub shape: Option<Shape>,
-    /// Likewise. For the kernels of a graph, it is the stream on which the graph was launched.
-    #[serde(default)]
-    pub stream: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Launches {
-    /// Launches not known to have failed.
-    pub count: u64,
-    pub failed: u64,
-    /// Of `count`, those that replays of graphs made.
-    #[serde(default)]
-    pub replayed: u64,
-}
-
-impl Merge for Launches {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, failed, replayed);
-    }
-}
-
-/// The course of a number of bytes through a stretch of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Level {
-    pub low: u64,
-    pub high: u64,
-    pub last: u64,
-}
-
-impl Level {
-    pub fn flat(bytes: u64) -> Self {
-        Self { low: bytes, high: bytes, last: bytes }
-    }
-}
-
-impl Merge for Level {
-    fn absorb(&mut self, later: &Self) {
-        *self = Self { low: self.low.min(later.low), high: self.high.max(later.high), last: later.last };
-    }
-}
-
-/// One or more samples of a metric.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gauge {
-    pub samples: u64,
-    pub sum: f64,
-    pub max: f64,
-    pub last: f64,
-}
-
-impl Gauge {
-    pub fn of(value: f64) -> Self {
-        Self { samples: 1, sum: value, max: value, last: value }
-    }
-
-    pub fn mean(&self) -> f64 {
-        self.sum / self.samples as f64
-    }
-}
-
-impl Merge for Gauge {
-    fn absorb(&mut self, later: &Self) {
-        self.samples.absorb(&later.samples);
-        (self.sum, self.max, self.last) = (self.sum + later.sum, self.max.max(later.max), later.last);
-    }
-}
-
 /// A counter for each way in which the numbers can fall short.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quality {
@@ -301,20 +156,5 @@ impl Merge for Quality {
     fn absorb(&mut self, later: &Self) {
         merge_fields!(self, later: lost_events, unknown_frees, missed_frees, abandoned_calls, unreadable_allocs);
         merge_fields!(self, later: unsized_blocks, shapeless_launches, short_stacks);
-    }
-}
-
-/// Time that the probes added to the target, estimated from the number of calls and the measured cost of one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Overhead {
-    /// Over all threads.
-    pub total_ns: u64,
-    /// Of the thread that paid most in each of the original intervals.
-    pub busiest_thread_ns: u64,
-}
-
-impl Merge for Overhead {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: total_ns, busiest_thread_ns);
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::ScanSummary;
 use crate::{
     collect::event::{Children, Note, Process},
     probes::{Layers, ProbeCost},
@@ -100,16 +101,4 @@ pub struct Run {
     pub probe_cost: Option<ProbeCost>,
     /// Why the run ended, such as "the target exited". `None` while it goes on, and so in a capture cut short.
     pub ending: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ScanSummary {
-    pub process: ProcessId,
-    pub at_ns: u64,
-    pub pause_ns: u64,
-    pub bytes_read: u64,
-    /// What was not read: why, and how many bytes.
-    pub skipped: Vec<(String, u64)>,
-    /// Why the scan gave no verdicts.
-    pub failure: Option<String>,
 }

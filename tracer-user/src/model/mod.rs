@@ -1,88 +1,62 @@
 //! A pure fold from events to histograms and ledgers. No I/O, no root.
 
-mod backlog;
-mod births;
-mod calls;
 mod combine;
-mod copies;
-mod counters;
-mod devices;
-mod driver_stacks;
+mod contexts;
 mod fold;
-mod gpu_timing;
-mod graphs;
-mod handle_ledger;
-mod handles;
-mod history;
-mod incidents;
 mod interval;
-mod kernels;
-mod latency;
-mod ledger;
-mod mappings;
-mod memory;
 mod meta;
-mod occupancy;
-mod packed;
-mod pools;
 mod process;
 mod recording;
-mod region_names;
-mod region_sites;
-mod regions;
-mod residency;
-mod rounds;
-mod sampled;
-mod shed;
-mod shutdown;
-mod singles;
-mod sites;
-mod slow;
-mod snapshot;
-mod stores;
-mod tasks;
-mod tensors;
-mod tree;
-mod trend;
+mod values;
 
 use std::collections::BTreeMap;
 
 pub use self::{
     combine::{Filter, FilterError, MergeError},
-    copies::{BehindWork, HostMemory, TransferKey, TransferKind, Transfers},
-    counters::Counters,
     fold::Fold,
-    gpu_timing::{Durations, FIRST_SPANS, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork},
-    handle_ledger::{HandleSite, HandleStats, ReleasedHandles},
-    handles::VirtualMemory,
-    history::History,
-    incidents::{BadFreeKind, Caller, Incidents, OutOfMemoryEvent, RefusedFree, Repeated},
-    interval::{
-        CallStats, Function, Gauge, Interval, LaunchKey, Launches, Level, Overhead, Quality, TimeSpent, Traffic,
+    interval::{Interval, Quality},
+    meta::{Combined, Meta, Run},
+    recording::{Delta, Recording, Tables},
+    values::{Level, Log2Histogram},
+};
+pub(crate) use self::{
+    contexts::{Current, Devices},
+    process::ProcessState,
+};
+pub use crate::deprecated::model::*;
+pub use crate::topics::{
+    calls::saved::{
+        CallStats, Caller, Function, FunctionId, Overhead, SingleCall, TimeSpent,
+        latency::{Latency, SIGNIFICANT_DIGITS},
+        packed::PackedCalls,
+        single_calls::{CallRun, DEFAULT_KEPT_CALLS, MAX_KEPT_CALLS, SingleCalls},
     },
-    kernels::{Gap, GraphWork, KernelFacts, NodeCounts, Nodes, Replays},
-    latency::{Latency, SIGNIFICANT_DIGITS},
-    memory::{Amount, Churn, Class, Holdings, LedgerKey, Log2Histogram, Site, SiteId, Totals},
-    meta::{Combined, Meta, Run, ScanSummary},
-    occupancy::{Limit, Occupancy},
-    packed::PackedCalls,
-    pools::{PoolOrigin, PoolUsage},
-    recording::{Delta, FunctionId, Recording, SingleCall, Tables},
-    regions::{
+    copies::saved::{BehindWork, HostMemory, Traffic, TransferKey, TransferKind, Transfers},
+    devices::saved::{DeviceState, Gauge, Parts, Residency, SLOW_CALL_NS, STATE_METRICS, SlowCall},
+    failures::saved::{BadFreeKind, Incidents, OutOfMemoryEvent, RefusedFree, Repeated},
+    gpu_timing::saved::{Durations, FIRST_SPANS, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork},
+    handles::saved::{HandleSite, HandleStats, ReleasedHandles},
+    kernels::saved::{
+        Gap, GraphWork, KernelFacts, LaunchKey, Launches, NodeCounts, Nodes, Replays,
+        occupancy::{Limit, Occupancy},
+    },
+    memory::{
+        fold::snapshot::{LiveBlock, Snapshot, Verdict},
+        saved::{
+            Amount, Churn, Class, LedgerKey, ScanSummary, Shutdown, Site, SiteId, Totals, history::History,
+            trend::Trend,
+        },
+    },
+    pools::saved::{Holdings, PoolOrigin, PoolUsage, VirtualMemory},
+    processes::saved::Counters,
+    regions::saved::{
         KEPT_SPANS, MAX_REGION_DEPTH, MAX_REGIONS, Mark, OpenCall, OpenRegion, Region, RegionCounts, RegionId,
         RegionKind, RegionTables, Span, TaskKey, TaskStats, Underway, Waited,
     },
-    residency::{Parts, Residency},
-    shutdown::Shutdown,
-    singles::{CallRun, DEFAULT_KEPT_CALLS, MAX_KEPT_CALLS, SingleCalls},
-    slow::{DeviceState, SLOW_CALL_NS, STATE_METRICS, SlowCall},
-    snapshot::{LiveBlock, Snapshot, Verdict},
-    tensors::{AllocatorStats, AllocatorTotals, TensorFailure, TensorHolder},
-    trend::Trend,
+    tensors::saved::{AllocatorStats, AllocatorTotals, TensorFailure, TensorHolder},
 };
-pub use crate::deprecated::model::*;
 
-pub(crate) use self::trend::MIN_AGE_NS;
+pub(crate) use crate::topics::memory::saved::trend::MIN_AGE_NS;
 pub use crate::{
     collect::event::{Children, LateLibrary, Library, Note, Pids, Process},
     probes::ProbeCost,
@@ -128,7 +102,7 @@ pub(crate) use merge_fields;
 
 /// An element of a list that grows to have it.
 #[inline(always)]
-fn place<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+pub(crate) fn place<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
     if index >= list.len() {
         list.resize_with(index + 1, T::default);
     }

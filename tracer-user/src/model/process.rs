@@ -2,37 +2,37 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    Holdings, LedgerKey, Quality,
-    backlog::Backlog,
-    devices::{Current, Devices},
-    graphs::Graphs,
-    handle_ledger::HandleLedger,
-    handles::Handles,
-    incidents::RecentFrees,
-    ledger::{Ledger, Survival},
-    mappings::Mappings,
-    pools::{Pool, Pools},
-    sites::{Entry, Fate, Sites},
-    stores::{CudaBlock, CudaBlocks, HeapBlocks, Store},
-    tensors::Tensors,
-};
+use super::{Current, Devices, Holdings, LedgerKey, Quality};
 use crate::{
     collect::event::{
         Action, Alloc, BlockId, Call, Copy, Home, MemoryAction, MemoryLocation, Outcome, Process, ThreadId,
     },
     probes::api::{Kind, Layer, Row, Space},
+    topics::{
+        copies::fold::backlog::Backlog,
+        handles::fold::HandleLedger,
+        kernels::fold::graphs::Graphs,
+        memory::fold::{
+            Entry, Fate, Sites,
+            ledger::{Ledger, Survival},
+            mappings::Mappings,
+            recent_frees::RecentFrees,
+            stores::{CudaBlock, CudaBlocks, HeapBlocks, Store},
+        },
+        pools::fold::{Pool, Pools, virtual_memory::Handles},
+        tensors::fold::Tensors,
+    },
 };
 
 pub struct ProcessState {
     pub ledger: Ledger<CudaBlocks>,
     pub heap: Ledger<HeapBlocks>,
     pub mappings: Mappings,
-    pub(super) tensors: Tensors,
+    pub tensors: Tensors,
     pub devices: Devices,
     pub graphs: Graphs,
     pub handle_ledger: HandleLedger,
-    pub(super) backlog: Backlog,
+    pub backlog: Backlog,
     /// Every heap call of the current program was seen.
     pub whole_life: bool,
     /// Every CUDA allocation since the attach is in the ledger.

@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallRun, Function, Interval, KernelFacts, LedgerKey, Merge, Meta, SingleCalls, Site, SiteId, Totals, singles::Quota,
+    CallRun, Function, FunctionId, GpuSpan, GpuWork, Interval, KernelFacts, LedgerKey, Merge, Meta, RegionTables,
+    SingleCalls, Site, SiteId, Totals,
 };
 use crate::{
     collect::event::KernelId,
     probes::api::Space,
     symbols::{Location, LocationId, Stack, StackId},
-    target::ProcessId,
+    topics::{calls::saved::single_calls::Quota, gpu_timing::saved::keep_spans},
 };
 
 /// Past this many intervals, or this much weight in them, old ones are merged.
@@ -30,7 +31,7 @@ pub struct Delta {
     /// Each run of calls follows the one before, after a gap if it has `dropped_before`.
     pub calls: Vec<CallRun>,
     #[serde(default)]
-    pub gpu_spans: Vec<super::GpuSpan>,
+    pub gpu_spans: Vec<GpuSpan>,
 }
 
 /// The keyed parts of a recording.
@@ -49,47 +50,23 @@ pub struct Tables {
     /// Over all processes and devices, with the peak of their sum.
     pub spaces: BTreeMap<Space, Totals>,
     #[serde(default)]
-    pub regions: super::RegionTables,
+    pub regions: RegionTables,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct FunctionId(pub u16);
-
-/// One call, nested or not. Format version 1 holds it as a tuple.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "PackedCall", into = "PackedCall")]
-pub struct SingleCall {
-    pub process: ProcessId,
-    pub thread: u32,
-    pub function: FunctionId,
-    pub nested: bool,
-    pub start_ns: u64,
-    /// The duration and the status, if the return was seen.
-    pub returned: Option<(u64, i32)>,
-    pub bytes: Option<u64>,
-    pub stack: Option<StackId>,
-    /// The innermost.
-    pub region: Option<super::RegionId>,
-}
-
-impl SingleCall {
-    /// Its start, if the return was not seen.
-    pub fn end_ns(&self) -> u64 {
-        self.start_ns.saturating_add(self.returned.map_or(0, |(ns, _)| ns))
-    }
-}
-
-type PackedCall = (ProcessId, u32, FunctionId, bool, u64, Option<(u64, i32)>, Option<u64>, Option<StackId>);
-
-impl From<PackedCall> for SingleCall {
-    fn from((process, thread, function, nested, start_ns, returned, bytes, stack): PackedCall) -> Self {
-        Self { process, thread, function, nested, start_ns, returned, bytes, stack, region: None }
-    }
-}
-
-impl From<SingleCall> for PackedCall {
-    fn from(call: SingleCall) -> Self {
-        (call.process, call.thread, call.function, call.nested, call.start_ns, call.returned, call.bytes, call.stack)
+impl GpuWork {
+    pub fn label(&self, tables: &Tables) -> String {
+        match self {
+            Self::Kernel(name, _) => {
+                name.and_then(|name| tables.kernels.get(&name)).map_or("(unknown kernel)", String::as_str).into()
+            }
+            Self::Copy { direction, pageable } => {
+                format!("copy {}{}", direction.name(), if *pageable { ", pageable" } else { "" })
+            }
+            Self::Memset => "memset".into(),
+            Self::Migration(direction) => format!("unified memory {}", direction.name()),
+            Self::CpuFault => "page faults on the CPU".into(),
+            Self::GpuFault => "page faults on the GPU".into(),
+        }
     }
 }
 
@@ -105,7 +82,7 @@ pub struct Recording {
     /// All the intervals merged.
     pub total: Interval,
     /// The first and the latest, in the order in which they were reported.
-    pub gpu_spans: Vec<super::GpuSpan>,
+    pub gpu_spans: Vec<GpuSpan>,
     pub calls: SingleCalls,
 }
 
@@ -134,7 +111,7 @@ impl Recording {
             self.intervals.push(Arc::new(interval));
         }
         self.coarsen();
-        super::gpu_timing::keep_spans(&mut self.gpu_spans, delta.gpu_spans);
+        keep_spans(&mut self.gpu_spans, delta.gpu_spans);
         delta.calls.into_iter().for_each(|run| self.calls.add(run, Quota::of(self.meta.run.keep_calls)));
     }
 

@@ -9,13 +9,11 @@ use std::{
 
 use super::renumber::Numbers;
 use crate::{
-    model::{
-        Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, SingleCalls, Site, Totals,
-        region_names,
-    },
+    model::{Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, SingleCalls, Site, Totals},
     probes::api::Space,
     target::{Pid, ProcessId},
     text,
+    topics::regions::fold::names::pattern_of,
 };
 
 /// Choices that an error lists.
@@ -209,7 +207,7 @@ impl Recording {
     fn keep_region(&mut self, name: &str) -> Result<(), FilterError> {
         let regions = &mut self.tables.regions;
         let names = || regions.paths.values().map(|region| &*region.name);
-        let pattern = region_names::pattern_of(name);
+        let pattern = pattern_of(name);
         if names().all(|known| known != name) && names().any(|known| known == pattern) {
             let present = format!("{pattern}, which stands for the names like it that there was no room to keep");
             return Err(FilterError::Absent { what: "region", wanted: name.into(), present });

@@ -2,8 +2,8 @@
 
 mod filter;
 mod merge;
+mod recount;
 mod renumber;
-mod singles;
 #[cfg(test)]
 mod tests;
 mod timeline;

@@ -6,13 +6,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     collect::event::KernelId,
-    model::meta::Source,
     model::{
-        AllocatorStats, BadFreeKind, Caller, Counters, Function, FunctionId, GpuKey, GpuSpan, GpuStats, GpuTiming,
-        GpuWork, GraphWork, Holdings, Incidents, Interval, KernelFacts, LaunchKey, Launches, LedgerKey, Mark, OpenCall,
-        OpenRegion, OutOfMemoryEvent, Recording, RefusedFree, RegionId, RegionTables, Repeated, Residency, ScanSummary,
-        Shutdown, SingleCall, SingleCalls, Site, SiteId, SlowCall, Span, Tables, TaskKey, TaskStats, TensorFailure,
-        TensorHolder, TimeSpent, Totals, Traffic, TransferKey, Transfers, Underway, Waited, {Amount, CallStats, Meta},
+        AllocatorStats, Amount, BadFreeKind, CallStats, Caller, Counters, Function, FunctionId, GpuKey, GpuSpan,
+        GpuStats, GpuTiming, GpuWork, GraphWork, Holdings, Incidents, Interval, KernelFacts, LaunchKey, Launches,
+        LedgerKey, Mark, Meta, OpenCall, OpenRegion, OutOfMemoryEvent, Recording, RefusedFree, RegionId, RegionTables,
+        Repeated, Residency, ScanSummary, Shutdown, SingleCall, SingleCalls, Site, SiteId, SlowCall, Span, Tables,
+        TaskKey, TaskStats, TensorFailure, TensorHolder, TimeSpent, Totals, Traffic, TransferKey, Transfers, Underway,
+        Waited, meta::Source,
     },
     probes::api::Direction,
     symbols::{Location, LocationId, Stack, StackId},

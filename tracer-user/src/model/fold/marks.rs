@@ -1,9 +1,8 @@
 //! Marks: moments that the user chose, with what each site held then.
 
-use super::Fold;
 use crate::{
     collect::event::Note,
-    model::{Delta, Mark},
+    model::{Delta, Fold, Mark},
 };
 
 const MAX_MARKS: u32 = 200;

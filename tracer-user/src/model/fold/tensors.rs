@@ -1,9 +1,9 @@
 //! The part of the fold that takes the reports of PyTorch's allocator. They are in no table of calls.
 
-use super::{Fold, count_short_stack};
+use super::count_short_stack;
 use crate::{
     collect::event::{Action, Call, Note},
-    model::{Interval, LedgerKey},
+    model::{Fold, Interval, LedgerKey},
     probes::api::Space,
     target::ProcessId,
 };

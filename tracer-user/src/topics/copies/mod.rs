@@ -1,1 +1,4 @@
 //! Copies between the host and devices.
+
+pub mod fold;
+pub mod saved;

@@ -1,1 +1,4 @@
 //! Allocations that ran out of memory, and frees that CUDA refused.
+
+pub mod fold;
+pub mod saved;

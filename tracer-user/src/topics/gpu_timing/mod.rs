@@ -1,1 +1,4 @@
 //! Time on the GPU, as CUPTI reports it.
+
+pub mod fold;
+pub mod saved;

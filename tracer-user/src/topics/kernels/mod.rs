@@ -1,1 +1,4 @@
 //! Kernel launches, and the CUDA graphs that replay them.
+
+pub mod fold;
+pub mod saved;

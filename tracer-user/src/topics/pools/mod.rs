@@ -1,1 +1,4 @@
 //! Stream-ordered pools, and virtual and shared memory.
+
+pub mod fold;
+pub mod saved;

@@ -1,1 +1,4 @@
 //! PyTorch's tensors, inside its caching allocator.
+
+pub mod fold;
+pub mod saved;

@@ -1,0 +1,238 @@
+//! Counts, latencies and overhead of the interval that is still open.
+
+use gputrace_ebpf::control::LostCalls;
+use rustc_hash::FxHashMap;
+
+use super::saved::{latency::bucket_of, single_calls::Quota};
+use crate::{
+    collect::event::{Call, Opener, Outcome, RegionEvent, TaskEvent, ThreadId},
+    model::{
+        CallRun, CallStats, Function, FunctionId, Interval, Merge, ProbeCost, RegionId, SingleCall, Tables, TimeSpent,
+        place,
+    },
+    probes::api::{self, Kind, Row, RowId},
+    symbols::StackId,
+    target::ProcessId,
+};
+
+/// Single calls kept from the end of each interval, once the run's first ones are in, unless the user said.
+const LATEST_PER_INTERVAL: u64 = 2000;
+
+/// The bytes that a call asked for. `whole` is false if they are not all known.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub bytes: u64,
+    pub whole: bool,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    pub cost: ProbeCost,
+    /// Of the call that is being counted.
+    pub region: Option<RegionId>,
+    pub keep_calls: Option<u64>,
+    /// By process and row. Entries outlive their interval, so that a steady run allocates nothing per event.
+    open: Vec<Vec<Option<Box<OpenStats>>>>,
+    by_stack: FxHashMap<(ProcessId, RowId, StackId), (&'static Row, TimeSpent)>,
+    threads: FxHashMap<ThreadId, ThreadCost>,
+    first: Vec<SingleCall>,
+    first_taken: u64,
+    dropped: u64,
+    /// Once it is full, a ring that begins at `oldest`.
+    latest: Vec<SingleCall>,
+    oldest: usize,
+}
+
+struct OpenStats {
+    row: &'static Row,
+    stats: CallStats,
+    buckets: FxHashMap<u64, u64>,
+    /// Whether any call has been made since the last interval, nested ones included.
+    used: bool,
+}
+
+#[derive(Default)]
+struct ThreadCost {
+    interval_ns: u64,
+    /// Of the nested calls since the thread's last outermost one.
+    nested_ns: u64,
+    /// Its last call found work unfinished.
+    is_polling: bool,
+}
+
+impl Calls {
+    pub fn count(&mut self, call: &Call, size: Option<Size>, origin_ns: u64) {
+        let returned = match call.outcome {
+            Outcome::Returned { end_ns, status } => Some((end_ns.saturating_sub(call.start_ns), status)),
+            _ => None,
+        };
+        let nested_ns = self.charge(call);
+        self.keep(SingleCall {
+            process: call.process,
+            thread: call.thread.0,
+            function: FunctionId(call.row.id.0),
+            nested: call.nested,
+            start_ns: call.start_ns.saturating_sub(origin_ns),
+            returned,
+            bytes: size.filter(|size| size.whole).map(|size| size.bytes),
+            stack: call.stack,
+            region: self.region,
+        });
+        let inside_ns = self.inside_ns(call);
+        let OpenStats { stats, buckets, .. } = self.open(call.process, call.row);
+        if call.nested || call.row.is_internal() {
+            return;
+        }
+        stats.count += 1;
+        if let Some(size) = size {
+            stats.bytes.absorb(&Some(size.bytes));
+            stats.unsized_calls += u64::from(!size.whole);
+        }
+        if let Some((ns, status)) = returned {
+            stats.returned += 1;
+            stats.total_ns.absorb(&ns);
+            stats.probe_ns += ns.min(inside_ns + nested_ns);
+            stats.range_ns = Some(stats.range_ns.map_or((ns, ns), |(min, max)| (min.min(ns), max.max(ns))));
+            *buckets.entry(bucket_of(ns)).or_default() += 1;
+            if api::is_answer(call.row.layer, status) {
+                *stats.answers.entry(status).or_default() += 1;
+            } else if status != 0 {
+                stats.errors += 1;
+                stats.failed_bytes.absorb(&size.map_or(0, |size| size.bytes));
+                *stats.error_codes.entry(status).or_default() += 1;
+            }
+        }
+        // Without return probes an allocation has no site, so its stack is shown here.
+        if let Some(stack) = call.stack.filter(|_| !call.row.allocates() || call.outcome == Outcome::Unobserved) {
+            let (_, spent) =
+                self.by_stack.entry((call.process, call.row.id, stack)).or_insert((call.row, TimeSpent::default()));
+            spent.absorb(&TimeSpent { count: 1, total_ns: returned.map(|(ns, _)| ns) });
+        }
+    }
+
+    /// The time that a call took, less the probes' estimated share.
+    #[inline]
+    pub fn own_ns(&self, call: &Call) -> u64 {
+        let Outcome::Returned { end_ns, .. } = call.outcome else { return 0 };
+        let nested_ns = self.threads.get(&call.thread).map_or(0, |thread| thread.nested_ns);
+        end_ns.saturating_sub(call.start_ns).saturating_sub(self.inside_ns(call) + nested_ns)
+    }
+
+    fn inside_ns(&self, call: &Call) -> u64 {
+        self.cost.inside_ns.unwrap_or(0) + if call.stepped { self.cost.step_ns } else { 0 }
+    }
+
+    /// Adds the probes of a region's beginning or end to its thread's overhead.
+    pub fn charge_edge(&mut self, event: &TaskEvent) {
+        let ns = match event.what {
+            RegionEvent::Began { by: Opener::Function { .. }, .. }
+            | RegionEvent::Leapt { .. }
+            | RegionEvent::TooDeep => self.cost.entry_ns,
+            // The kernel single-steps a `ret`.
+            RegionEvent::Ended { by: Opener::Function { .. }, .. } => self.cost.entry_ns + self.cost.step_ns,
+            RegionEvent::Began { .. } | RegionEvent::Ended { .. } | RegionEvent::Marked { .. } => {
+                self.cost.call_ns.unwrap_or(0)
+            }
+            RegionEvent::Named(_) | RegionEvent::Gone { .. } | RegionEvent::Waited { .. } => return,
+        };
+        self.threads.entry(event.thread).or_default().interval_ns += ns;
+    }
+
+    pub fn count_lost(&mut self, process: ProcessId, row: &'static Row, nested: bool, lost: &LostCalls) {
+        // Which threads made them is not known.
+        self.threads.entry(ThreadId(0)).or_default().interval_ns += lost.count * self.cost.call_ns.unwrap_or(0);
+        if nested || row.is_internal() {
+            return;
+        }
+        self.open(process, row).stats.absorb(&CallStats {
+            count: lost.count,
+            lost: lost.count,
+            returned: lost.returned,
+            // The kernel counts every status but 0, and of a poll that is nearly always "not ready".
+            errors: if row.kind == Kind::Poll { 0 } else { lost.errors },
+            total_ns: lost.total_ns,
+            bytes: row.has_size().then_some(lost.bytes),
+            unsized_calls: if row.has_size() { lost.count.saturating_sub(lost.sized) } else { 0 },
+            ..CallStats::default()
+        });
+    }
+
+    #[inline(always)]
+    fn open(&mut self, process: ProcessId, row: &'static Row) -> &mut OpenStats {
+        let new =
+            || Box::new(OpenStats { row, stats: CallStats::default(), buckets: FxHashMap::default(), used: true });
+        let open = place(place(&mut self.open, process.0.into()), row.id.0.into()).get_or_insert_with(new);
+        open.used = true;
+        open
+    }
+
+    /// Adds the call's probes to its thread's overhead. Returns the cost of the calls nested in it.
+    pub fn charge(&mut self, call: &Call) -> u64 {
+        let probes_ns = self.cost.call_ns.filter(|_| call.outcome != Outcome::Unobserved).unwrap_or(self.cost.entry_ns);
+        let ns = probes_ns + if call.stepped { self.cost.step_ns } else { 0 };
+        let thread = self.threads.entry(call.thread).or_default();
+        // A thread that polls again and again only waits, so the probes hold up no work.
+        let was_polling = std::mem::replace(&mut thread.is_polling, call.outcome.is_not_ready());
+        if !(was_polling && thread.is_polling) {
+            thread.interval_ns += ns;
+        }
+        if call.nested {
+            thread.nested_ns += ns;
+            return 0;
+        }
+        std::mem::take(&mut thread.nested_ns)
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, call: SingleCall) {
+        let quota = Quota::of(self.keep_calls);
+        if self.first_taken < quota.first {
+            self.first_taken += 1;
+            return self.first.push(call);
+        }
+        let room = if self.keep_calls.is_some() { quota.latest } else { LATEST_PER_INTERVAL };
+        if (self.latest.len() as u64) < room {
+            return self.latest.push(call);
+        }
+        self.dropped += 1;
+        if let Some(oldest) = self.latest.get_mut(self.oldest) {
+            *oldest = call;
+            self.oldest = if self.oldest as u64 + 1 == room { 0 } else { self.oldest + 1 };
+        }
+    }
+
+    /// Moves the interval's figures out, and returns its single calls.
+    pub fn close(&mut self, interval: &mut Interval, tables: &mut Tables) -> Vec<CallRun> {
+        let function = |row: &Row| Function { name: row.name.into(), layer: row.layer };
+        for (process, rows) in (0..).map(ProcessId).zip(&mut self.open) {
+            for entry in rows.iter_mut() {
+                let Some(open) = entry else { continue };
+                if open.stats.count != 0 {
+                    let stats =
+                        CallStats { latency: open.buckets.drain().collect(), ..std::mem::take(&mut open.stats) };
+                    interval.calls.entry((process, function(open.row))).or_default().absorb(&stats);
+                }
+                if std::mem::take(&mut open.used) {
+                    tables.functions.insert(FunctionId(open.row.id.0), function(open.row));
+                } else {
+                    *entry = None;
+                }
+            }
+            if rows.iter().all(Option::is_none) {
+                *rows = Vec::new();
+            }
+        }
+        for ((process, _, stack), (row, spent)) in self.by_stack.drain() {
+            interval.call_stacks.entry((process, function(row), stack)).or_default().absorb(&spent);
+        }
+        self.threads.retain(|_, thread| {
+            let ns = std::mem::take(&mut thread.interval_ns);
+            interval.overhead.total_ns += ns;
+            interval.overhead.busiest_thread_ns = interval.overhead.busiest_thread_ns.max(ns);
+            ns != 0
+        });
+        let dropped = std::mem::take(&mut self.dropped);
+        self.latest.rotate_left(std::mem::take(&mut self.oldest));
+        [CallRun::all(0, self.first.drain(..)), CallRun::all(dropped, self.latest.drain(..))].concat()
+    }
+}

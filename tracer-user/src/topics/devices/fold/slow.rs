@@ -1,0 +1,79 @@
+//! The slowest calls, with the devices' state while they ran.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    collect::event::Call,
+    model::{Function, Interval, Merge, STATE_METRICS, SlowCall},
+    probes::api::{Row, RowId},
+    samplers::{GpuSample, Metric},
+    target::ProcessId,
+};
+
+/// Samples kept of each metric. Of a longer call, they cover the end.
+const MAX_SAMPLES: usize = 600;
+/// A sample further from a call than this says nothing about it.
+const MAX_OFFSET_NS: u64 = 1_000_000_000;
+
+#[derive(Default)]
+pub struct SlowCalls {
+    /// Of the open interval, with times on the events' clock.
+    slowest: FxHashMap<(ProcessId, RowId), (&'static Row, SlowCall)>,
+    samples: BTreeMap<(u32, Metric), VecDeque<(u64, f64)>>,
+}
+
+impl SlowCalls {
+    #[cold]
+    pub fn call(&mut self, call: &Call, duration_ns: u64) {
+        let (thread, start_ns, stack) = (call.thread.0, call.start_ns, call.stack);
+        let slow = SlowCall { thread, start_ns, duration_ns, stack, gpus: BTreeMap::new() };
+        let known = self.slowest.entry((call.process, call.row.id)).or_insert((call.row, slow.clone()));
+        known.1.absorb(&slow);
+    }
+
+    pub fn sample(&mut self, sample: &GpuSample) {
+        for (metric, value) in sample.values.iter().filter(|(metric, _)| STATE_METRICS.contains(metric)) {
+            let samples = self.samples.entry((sample.gpu, *metric)).or_default();
+            if samples.len() == MAX_SAMPLES {
+                samples.pop_front();
+            }
+            samples.push_back((sample.time_ns, *value));
+        }
+    }
+
+    pub fn close<'a>(
+        &mut self,
+        origin_ns: u64,
+        gpus_of: impl Fn(ProcessId) -> Option<&'a BTreeSet<u32>>,
+        interval: &mut Interval,
+    ) {
+        for ((process, _), (row, mut call)) in self.slowest.drain() {
+            let is_its = |gpu| gpus_of(process).is_none_or(|gpus| gpus.contains(gpu));
+            for ((gpu, metric), samples) in self.samples.iter().filter(|((gpu, _), _)| is_its(gpu)) {
+                let Some((value, offset_ns)) = during(samples, call.start_ns, call.duration_ns) else { continue };
+                let state = call.gpus.entry(*gpu).or_default();
+                state.metrics.insert(*metric, value);
+                state.offset_ns = state.offset_ns.max(offset_ns);
+            }
+            call.start_ns = call.start_ns.saturating_sub(origin_ns);
+            let function = Function { name: row.name.into(), layer: row.layer };
+            interval.slow_calls.absorb(&[((process, function), call)].into());
+        }
+    }
+}
+
+/// The metric's value, and how far from the call it was sampled.
+fn during(samples: &VecDeque<(u64, f64)>, start_ns: u64, duration_ns: u64) -> Option<(f64, u64)> {
+    let end_ns = start_ns.saturating_add(duration_ns);
+    let first = samples.partition_point(|(time, _)| *time < start_ns);
+    let after = samples.partition_point(|(time, _)| *time <= end_ns);
+    if first < after {
+        return Some((samples.range(first..after).map(|(_, value)| value).sum::<f64>() / (after - first) as f64, 0));
+    }
+    let neighbours = [first.checked_sub(1), Some(after)].into_iter().filter_map(|at| samples.get(at?));
+    let offsets =
+        neighbours.map(|(time, value)| (*value, start_ns.saturating_sub(*time).max(time.saturating_sub(end_ns))));
+    offsets.min_by_key(|(_, offset_ns)| *offset_ns).filter(|(_, offset_ns)| *offset_ns <= MAX_OFFSET_NS)
+}

@@ -1,0 +1,85 @@
+//! What a capture keeps of failed calls: out-of-memory events, frees that CUDA refused, and the stacks of the rest.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Amount, Caller, Merge, SiteId, TensorFailure},
+    probes::api::Space,
+    symbols::StackId,
+    target::ProcessId,
+};
+
+/// Something that happened once or more, with the details of the last time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repeated<T> {
+    pub count: u64,
+    pub first_ns: u64,
+    pub last_ns: u64,
+    pub last: T,
+}
+
+impl<T: Clone> Merge for Repeated<T> {
+    fn absorb(&mut self, later: &Self) {
+        self.count.absorb(&later.count);
+        self.first_ns = self.first_ns.min(later.first_ns);
+        if later.last_ns >= self.last_ns {
+            (self.last_ns, self.last) = (later.last_ns, later.last.clone());
+        }
+    }
+}
+
+/// A request that failed, and the process's ledger of that space and device at that moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutOfMemoryEvent {
+    pub status: i32,
+    pub requested_bytes: Option<u64>,
+    pub space: Space,
+    pub device: Option<u32>,
+    pub live: Amount,
+    /// Largest first.
+    pub holders: Vec<(SiteId, Amount)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BadFreeKind {
+    /// The block had been freed, and its address not handed out again.
+    Double,
+    /// The address lies inside a live block.
+    Interior,
+    /// The block is live, but not this function's to free; or no block is known at the address.
+    Invalid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RefusedFree {
+    pub status: i32,
+    pub address: u64,
+    /// Of the block.
+    pub bytes: Option<u64>,
+    /// When the first free of a double one was made, and by which stack.
+    pub first_free: Option<(u64, Option<StackId>)>,
+}
+
+/// Who made a bad free, of what kind, and of which site's block.
+pub(crate) type Misuse<Who> = (Who, BadFreeKind, Option<SiteId>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incidents {
+    pub out_of_memory: BTreeMap<Caller, Repeated<OutOfMemoryEvent>>,
+    pub bad_frees: BTreeMap<Misuse<Caller>, Repeated<RefusedFree>>,
+    /// PyTorch's own failures, numbered within each process.
+    #[serde(default)]
+    pub tensor_failures: BTreeMap<(ProcessId, u32), Repeated<TensorFailure>>,
+    /// How many calls with a stack failed otherwise, by status.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_calls: BTreeMap<(Caller, i32), u64>,
+}
+
+impl Merge for Incidents {
+    fn absorb(&mut self, later: &Self) {
+        crate::model::merge_fields!(self, later: out_of_memory, bad_frees, tensor_failures, failed_calls);
+    }
+}

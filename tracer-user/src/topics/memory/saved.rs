@@ -1,0 +1,154 @@
+//! The state of the ledgers, as it is saved and shown.
+
+pub mod history;
+pub mod trend;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{History, Log2Histogram, Merge, merge_fields},
+    probes::api::Space,
+    symbols::StackId,
+    target::ProcessId,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amount {
+    pub blocks: u64,
+    pub bytes: u64,
+}
+
+impl Amount {
+    pub fn less(self, other: Self) -> Self {
+        Self { blocks: self.blocks.saturating_sub(other.blocks), bytes: self.bytes.saturating_sub(other.bytes) }
+    }
+}
+
+impl Merge for Amount {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: blocks, bytes);
+    }
+}
+
+/// One space of one device of one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LedgerKey {
+    pub process: ProcessId,
+    pub space: Space,
+    /// The CUDA ordinal that was current. `None` if the thread chose it before the attach, and for host memory.
+    pub device: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub allocated: Amount,
+    pub freed: Amount,
+    /// Never freed by the program, but gone with their context or process image.
+    pub released: Amount,
+    pub peak_bytes: u64,
+}
+
+impl Totals {
+    /// Adds the totals of other blocks. The peak becomes an upper bound, since the two need not have come at once.
+    pub fn add(&mut self, other: &Self) {
+        merge_fields!(self, other: allocated, freed, released, peak_bytes);
+    }
+
+    pub fn live(&self) -> Amount {
+        self.allocated.less(self.freed).less(self.released)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SiteId(pub u32);
+
+/// The blocks that one stack allocated in one ledger.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    pub ledger: LedgerKey,
+    /// The function that was called.
+    pub allocator: Arc<str>,
+    /// `None` with `--stacks none`.
+    pub stack: Option<StackId>,
+    pub totals: Totals,
+    /// Of the live blocks, those whose release may have been missed.
+    pub uncertain: Amount,
+    /// Of the others, those that a scan has classed.
+    pub classes: BTreeMap<Class, Amount>,
+    /// Bytes of any site that, at the last scan, hung off this site's definitely lost blocks.
+    pub indirect_bytes: u64,
+    /// `totals.released` by cause: the name of a function, or `exec`.
+    pub released_by: BTreeMap<Arc<str>, Amount>,
+    /// When the oldest live block was allocated, to within a few milliseconds.
+    pub oldest_ns: Option<u64>,
+    /// Of the live bytes.
+    pub history: History,
+    pub churn: Churn,
+    /// The peak of the site's space when the site last changed, and what the site held at that peak.
+    pub at_peak: (u64, Amount),
+    /// Its process has exited, and left blocks behind.
+    #[serde(default)]
+    pub has_exited: bool,
+    /// If its process has exited, and it held something when the shutdown of that process began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shutdown: Option<Shutdown>,
+}
+
+impl Site {
+    /// What it held when its space, over all processes, first reached `peak_bytes`.
+    pub fn live_at_peak(&self, peak_bytes: u64) -> Amount {
+        // If the peak has risen since the site last changed, the site held then what it holds now.
+        match (self.at_peak.0 == peak_bytes, self.has_exited) {
+            (true, _) => self.at_peak.1,
+            (false, true) => Amount::default(),
+            (false, false) => self.totals.live(),
+        }
+    }
+}
+
+/// Whether the program can still reach a block, by valgrind's definitions. Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    Definite,
+    Indirect,
+    Possible,
+    Reachable,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Churn {
+    /// Of every block that the site has allocated, in bytes.
+    pub sizes: Log2Histogram,
+    /// Of those that were freed, in nanoseconds.
+    pub lifetimes: Log2Histogram,
+    /// Allocations of a size that the site had just freed: a block that could have been kept.
+    pub repeats: Amount,
+    /// The time in those allocations and frees, less the probes' estimated share. Heap frees are not timed.
+    pub repeats_ns: u64,
+    /// The time in all of its allocations, less the probes' estimated share.
+    #[serde(default)]
+    pub allocs_ns: Option<u64>,
+}
+
+/// A site as it stood when the shutdown of its process began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shutdown {
+    pub at_ns: u64,
+    pub held: Amount,
+    pub oldest_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScanSummary {
+    pub process: ProcessId,
+    pub at_ns: u64,
+    pub pause_ns: u64,
+    pub bytes_read: u64,
+    /// What was not read: why, and how many bytes.
+    pub skipped: Vec<(String, u64)>,
+    /// Why the scan gave no verdicts.
+    pub failure: Option<String>,
+}

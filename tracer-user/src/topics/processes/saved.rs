@@ -1,0 +1,65 @@
+//! A process's counters from `/proc`, over a stretch of time.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Level, Merge, merge_fields},
+    samplers::{ProcSample, Spent, ThreadSample},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    /// Each `Vm` and `Rss` line of its status, in bytes.
+    pub memory: BTreeMap<Arc<str>, Level>,
+    pub threads: Option<Level>,
+    pub spent: Option<Spent>,
+    pub by_thread: Option<ThreadSample>,
+}
+
+impl Counters {
+    pub(crate) fn of(sample: ProcSample) -> Self {
+        Self {
+            memory: sample.memory.into_iter().map(|(name, bytes)| (name, Level::flat(bytes))).collect(),
+            threads: Some(Level::flat(sample.threads)),
+            spent: sample.spent,
+            by_thread: sample.by_thread,
+        }
+    }
+
+    /// User and system time together. One core is 100.
+    pub fn cpu_percent(&self) -> Option<f64> {
+        let spent = self.spent?;
+        percent(spent.user_ns.saturating_add(spent.system_ns), spent.elapsed_ns)
+    }
+
+    /// The share of the time in which the busiest thread had a CPU or waited for one.
+    pub fn busiest_thread_percent(&self) -> Option<f64> {
+        let threads = self.by_thread?;
+        // The kernel books a wait for a CPU when it ends, which can be in a later sample.
+        Some(percent(threads.busiest_ns?, threads.elapsed_ns)?.min(100.0))
+    }
+}
+
+fn percent(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| 100.0 * part as f64 / whole as f64)
+}
+
+impl Merge for Counters {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: memory, threads, spent, by_thread);
+    }
+}
+
+impl Merge for Spent {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: elapsed_ns, user_ns, system_ns, minor_faults, major_faults);
+    }
+}
+
+impl Merge for ThreadSample {
+    fn absorb(&mut self, later: &Self) {
+        merge_fields!(self, later: elapsed_ns, voluntary_switches, involuntary_switches, busiest_ns);
+    }
+}
