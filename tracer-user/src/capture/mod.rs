@@ -10,7 +10,6 @@ mod error;
 pub(crate) mod fixtures;
 mod place;
 mod reader;
-mod repair;
 mod saver;
 mod split;
 mod writer;

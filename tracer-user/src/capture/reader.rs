@@ -10,10 +10,9 @@ use std::{
 use super::{
     Cause, Damage, Error, MAGIC, VERSION,
     block::{Block, read_up_to},
-    repair::Repair,
 };
 use crate::{
-    model::{Delta, Meta, Note, Recording},
+    model::{Delta, Meta, Note, Recording, edit::Validator},
     probes::Layers,
 };
 
@@ -48,7 +47,7 @@ enum Stop {
 
 fn read_within(mut input: impl Read, limits: Limits) -> Result<Recording, Cause> {
     read_header(&mut input)?;
-    let (mut recording, mut repair) = (Recording::default(), Repair::default());
+    let (mut recording, mut validator) = (Recording::default(), Validator::default());
     let (mut blocks, mut intervals, mut content_bytes) = (0u64, 0, 0);
     let mut expect_more = true;
     let stop = loop {
@@ -70,7 +69,7 @@ fn read_within(mut input: impl Read, limits: Limits) -> Result<Recording, Cause>
             break Some(Stop::Limit("a million intervals"));
         }
         (blocks, expect_more) = (blocks + 1, block.continued);
-        repair.apply(&mut delta);
+        delta.validate(&mut validator);
         apply(&mut recording, delta);
     };
     infer_layers(&mut recording.meta);
@@ -93,7 +92,7 @@ fn read_within(mut input: impl Read, limits: Limits) -> Result<Recording, Cause>
         }),
     };
     let repaired =
-        repair.needed.then(|| "The capture holds impossible values, which were corrected or dropped.".into());
+        validator.has_repaired.then(|| "The capture holds impossible values, which were corrected or dropped.".into());
     recording.meta.notes.extend(shortfall.into_iter().chain(repaired).map(|text| Note { text, missed_calls: true }));
     Ok(recording)
 }
@@ -149,7 +148,10 @@ mod tests {
         *,
     };
     use crate::{
-        model::{Gauge, Interval},
+        collect::Shed,
+        model::{Durations, Gauge, GpuKey, GpuStats, GpuWork, Interval, SiteId, TaskKey, TaskStats},
+        probes::Optional,
+        report::fixture::{PROCESS, corrupt},
         samplers::Metric,
     };
 
@@ -300,6 +302,32 @@ mod tests {
         let latency = &opened.total.calls.values().next().unwrap().latency;
         assert!(latency.buckets().is_sorted());
         assert_eq!(latency.histogram().value_at_quantile(0.5), 9);
+    }
+
+    #[test]
+    fn no_histogram_stays_unsorted_and_no_number_nan() {
+        let mut delta = corrupt().to_delta();
+        let task = TaskKey { process: PROCESS, thread: "main".into(), region: None, calls: Vec::new() };
+        delta.intervals[0].tasks.insert(task, TaskStats { spread: f64::NAN, ..TaskStats::default() });
+        let shed = Shed { what: Optional::Heap, at_ns: 0, overhead_percent: f64::NAN };
+        delta.meta.as_mut().unwrap().shed.push(shed);
+        delta.validate(&mut Validator::default());
+        assert!(!format!("{delta:?}").contains("NaN"));
+        let churn = &delta.tables.sites[&SiteId(3)].churn;
+        for histogram in [&churn.sizes, &churn.lifetimes] {
+            assert_eq!(histogram.0, [(0, 0), (64, u64::MAX), (u8::MAX, u64::MAX)]);
+        }
+    }
+
+    #[test]
+    fn reversed_extremes_of_gpu_time_are_forgotten() {
+        let (mut delta, mut validator) = (tick(0, "cudaMalloc", &[1]), Validator::default());
+        let key =
+            GpuKey { process: PROCESS, device: None, work: GpuWork::Memset, call: None, stack: None, launched: None };
+        let running = Durations { count: 2, total_ns: 10, range_ns: Some((9, 1)) };
+        delta.intervals[0].gpu_timing.work.insert(key.clone(), GpuStats { running, ..GpuStats::default() });
+        delta.validate(&mut validator);
+        assert!(validator.has_repaired && delta.intervals[0].gpu_timing.work[&key].running.range_ns.is_none());
     }
 
     #[test]

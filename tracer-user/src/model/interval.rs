@@ -5,15 +5,19 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AllocatorStats, CallStats, Counters, Function, Gauge, GpuTiming, GraphWork, HandleSite, HandleStats, Holdings,
-    Incidents, LaunchKey, Launches, Level, Merge, Overhead, RegionCounts, Residency, SlowCall, TaskKey, TaskStats,
-    TimeSpent, Traffic, TransferKey, Transfers, Waited, merge_fields,
+    AllocatorStats, CallStats, Counters, Edit, Function, Gauge, GpuTiming, GraphWork, HandleSite, HandleStats,
+    Holdings, Incidents, LaunchKey, Launches, Level, Merge, Overhead, RegionCounts, Residency, SlowCall, TaskKey,
+    TaskStats, TimeSpent, Traffic, TransferKey, Transfers, Waited,
+    edit::time,
+    merge::{highest, unchanged},
+    saved,
 };
 use crate::{
     probes::api::{Direction, Space},
     samplers::Metric,
     symbols::{Cut, StackId},
     target::ProcessId,
+    topics::{devices::saved::by_gpu_and_metric, tensors::saved::by_device},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -72,6 +76,16 @@ pub struct Interval {
     pub overhead: Overhead,
 }
 
+saved! {
+    Interval: Merge {
+        start_ns as time merged_by unchanged, end_ns as time merged_by highest, calls, call_stacks, copies, transfers,
+        holdings carried_by Holdings::clone, incidents, handles carried_by HandleStats::carried_over, launches, graphs,
+        memory, allocators as by_device, gpus as by_gpu_and_metric, gpu_timing, tasks, waits, region_counts, residency,
+        slow_calls, counters, load, machine_loads, untraced_ns, quality, overhead,
+    }
+    keep = Self::put_in_order;
+}
+
 impl Interval {
     pub fn duration_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
@@ -101,33 +115,15 @@ impl Interval {
         functions
     }
 
-    /// Roughly how many numbers it holds.
-    pub(super) fn weight(&self) -> usize {
-        let buckets: usize = self.calls.values().map(|stats| 8 + stats.latency.buckets().len()).sum();
-        let buckets = buckets + 16 * self.tasks.len();
-        let buckets = buckets + 24 * self.gpu_timing.work.len();
-        let buckets = buckets + self.transfers.values().map(|sum| 8 + sum.sizes.0.len()).sum::<usize>();
-        let buckets = buckets + self.holdings.values().map(|held| 8 + 10 * held.pools.len()).sum::<usize>();
-        let buckets = buckets + 32 * (self.incidents.out_of_memory.len() + self.incidents.bad_frees.len());
-        let buckets = buckets + self.graphs.values().map(|work| 10 * work.replays.len()).sum::<usize>();
-        let buckets = buckets + self.slow_calls.values().map(|call| 8 + 20 * call.gpus.len()).sum::<usize>();
-        let failures = self.incidents.tensor_failures.values().map(|failed| 16 + 5 * failed.last.holders.len());
-        let buckets = buckets + 16 * self.allocators.len() + failures.sum::<usize>();
-        let buckets = buckets + 20 * self.handles.len() + 8 * self.incidents.failed_calls.len();
-        let buckets = buckets + 32 * self.residency.len() + 80 * self.counters.len();
-        buckets + 4 * (self.call_stacks.len() + self.launches.len() + self.gpus.len())
-    }
-}
-
-impl Merge for Interval {
-    fn absorb(&mut self, later: &Self) {
-        self.end_ns = self.end_ns.max(later.end_ns);
-        merge_fields!(self, later: tasks, waits, region_counts);
-        self.graphs.absorb(&later.graphs);
-        self.gpu_timing.absorb(&later.gpu_timing);
-        merge_fields!(self, later: transfers, holdings, incidents, allocators, handles);
-        merge_fields!(self, later: residency, slow_calls, counters, load, machine_loads, untraced_ns);
-        merge_fields!(self, later: calls, call_stacks, copies, launches, memory, gpus, quality, overhead);
+    /// Validation makes each interval begin no earlier than the one before ends, and end no earlier than it begins.
+    fn put_in_order(&mut self, edit: &mut Edit) -> bool {
+        if let Edit::Validate(validator) = edit {
+            validator.has_repaired |= self.start_ns < validator.end_ns || self.end_ns < self.start_ns;
+            self.start_ns = self.start_ns.max(validator.end_ns);
+            self.end_ns = self.end_ns.max(self.start_ns);
+            validator.end_ns = self.end_ns;
+        }
+        true
     }
 }
 
@@ -152,9 +148,9 @@ pub struct Quality {
     pub short_stacks: BTreeMap<Cut, u64>,
 }
 
-impl Merge for Quality {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: lost_events, unknown_frees, missed_frees, abandoned_calls, unreadable_allocs);
-        merge_fields!(self, later: unsized_blocks, shapeless_launches, short_stacks);
+saved! {
+    Quality: Merge {
+        lost_events, unknown_frees, missed_frees, abandoned_calls, unreadable_allocs, unsized_blocks,
+        shapeless_launches, short_stacks,
     }
 }

@@ -4,10 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::ScanSummary;
+use super::{
+    Edit, ScanSummary,
+    edit::{gpu, time},
+    merge::highest,
+    merge_fields, plain, saved,
+};
 use crate::{
-    collect::event::{Children, Note, Process},
-    probes::{Layers, ProbeCost},
+    collect::{
+        Shed,
+        event::{Children, Note, Process},
+    },
+    probes::{Layers, Optional, ProbeCost},
     samplers::Gpu,
     target::ProcessId,
 };
@@ -25,13 +33,18 @@ pub struct Meta {
     pub notes: Vec<Note>,
     /// What `--max-overhead` gave up, in order.
     #[serde(default)]
-    pub shed: Vec<crate::collect::Shed>,
+    pub shed: Vec<Shed>,
     /// The latest scan of each process.
     pub scans: BTreeMap<ProcessId, ScanSummary>,
     /// What merging and filtering have done. It is never saved.
     #[serde(skip)]
     pub combined: Combined,
 }
+
+saved! { Meta { run, processes, children, gpus, nvml_absent, notes, shed, scans, combined } }
+
+saved! { Shed { what, at_ns as time, overhead_percent } }
+plain!(Layers, Note, Optional, ProbeCost, Run);
 
 /// How a recording was made from captures.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,12 +57,20 @@ pub struct Combined {
     pub(crate) filters: Vec<String>,
 }
 
+saved! { Combined { sources, has_mixed_layers, filters } }
+
 /// One of several merged captures.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Source {
     pub start_ns: u64,
     /// The indices of the GPUs that its NVML listed.
     pub gpus: Vec<u32>,
+}
+
+saved! { Source { start_ns as time, gpus as gpus } }
+
+fn gpus(indices: &mut [u32], edit: &mut Edit) -> bool {
+    indices.iter_mut().all(|index| gpu(index, edit))
 }
 
 impl Meta {
@@ -101,4 +122,17 @@ pub struct Run {
     pub probe_cost: Option<ProbeCost>,
     /// Why the run ended, such as "the target exited". `None` while it goes on, and so in a capture cut short.
     pub ending: Option<String>,
+}
+
+impl Run {
+    /// Adds the run of another capture. What only describes a run stays that of the first.
+    pub(super) fn add(&mut self, other: &Self) {
+        merge_fields!(self, other:
+            host merged_by highest, host_copies_min merged_by highest, no_launches merged_by highest,
+            gpu_timing merged_by highest;
+            except ending, probe_cost, started_unix_ns, label, layers, keep_calls, tracer_version, kernel_release, links
+        );
+        self.ending = self.ending.take().and(other.ending.clone());
+        self.probe_cost = self.probe_cost.filter(|_| other.probe_cost.is_some());
+    }
 }

@@ -2,33 +2,38 @@
 
 mod combine;
 mod contexts;
+pub(crate) mod edit;
 mod fold;
 mod interval;
+pub(crate) mod merge;
 mod meta;
 mod process;
 mod recording;
+mod saved;
 mod values;
-
-use std::collections::BTreeMap;
 
 pub use self::{
     combine::{Filter, FilterError, MergeError},
     fold::Fold,
     interval::{Interval, Quality},
+    merge::Merge,
     meta::{Combined, Meta, Run},
     recording::{Delta, Recording, Tables},
     values::{Level, Log2Histogram},
 };
 pub(crate) use self::{
     contexts::{Current, Devices},
+    edit::Edit,
+    merge::merge_fields,
     process::ProcessState,
+    saved::{Saved, edit_map, plain, saved, saved_ids, timed},
 };
 pub use crate::deprecated::model::*;
 pub use crate::topics::{
     calls::saved::{
-        CallStats, Caller, Function, FunctionId, Overhead, SingleCall, TimeSpent,
+        CallStats, Caller, Function, FunctionId, Overhead, TimeSpent,
         latency::{Latency, SIGNIFICANT_DIGITS},
-        packed::PackedCalls,
+        packed::{PackedCalls, SingleCall},
         single_calls::{CallRun, DEFAULT_KEPT_CALLS, MAX_KEPT_CALLS, SingleCalls},
     },
     copies::saved::{BehindWork, HostMemory, Traffic, TransferKey, TransferKind, Transfers},
@@ -61,44 +66,6 @@ pub use crate::{
     collect::event::{Children, LateLibrary, Library, Note, Pids, Process},
     probes::ProbeCost,
 };
-
-/// Adds what came later. Sums saturate: a failed call can ask for any number of bytes.
-pub trait Merge {
-    fn absorb(&mut self, later: &Self);
-}
-
-impl Merge for u64 {
-    #[inline]
-    fn absorb(&mut self, later: &Self) {
-        *self = self.saturating_add(*later);
-    }
-}
-
-impl<T: Merge + Clone> Merge for Option<T> {
-    #[inline]
-    fn absorb(&mut self, later: &Self) {
-        match (&mut *self, later) {
-            (Some(value), Some(later)) => value.absorb(later),
-            (None, _) => self.clone_from(later),
-            (_, None) => {}
-        }
-    }
-}
-
-impl<K: Ord + Clone, V: Merge + Clone> Merge for BTreeMap<K, V> {
-    fn absorb(&mut self, later: &Self) {
-        for (key, later) in later {
-            self.entry(key.clone()).and_modify(|value| value.absorb(later)).or_insert_with(|| later.clone());
-        }
-    }
-}
-
-macro_rules! merge_fields {
-    ($earlier:ident, $later:ident: $($field:ident),+) => {
-        $($earlier.$field.absorb(&$later.$field);)+
-    };
-}
-pub(crate) use merge_fields;
 
 /// An element of a list that grows to have it.
 #[inline(always)]

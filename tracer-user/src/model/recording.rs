@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallRun, Function, FunctionId, GpuSpan, GpuWork, Interval, KernelFacts, LedgerKey, Merge, Meta, RegionTables,
-    SingleCalls, Site, SiteId, Totals,
+    CallRun, Edit, Function, FunctionId, GpuSpan, GpuWork, Interval, KernelFacts, LedgerKey, Merge, Meta, RegionTables,
+    Saved, SingleCalls, Site, SiteId, Totals, edit::Validator, saved,
 };
 use crate::{
     collect::event::KernelId,
@@ -34,6 +34,17 @@ pub struct Delta {
     pub gpu_spans: Vec<GpuSpan>,
 }
 
+impl Delta {
+    /// Corrects or drops the values that no run can have produced. Single calls are checked as they are decoded.
+    pub(crate) fn validate(&mut self, validator: &mut Validator) {
+        let (Self { meta, tables, intervals, gpu_spans, calls: _ }, edit) = (self, &mut Edit::Validate(validator));
+        meta.edit(edit);
+        tables.edit(edit);
+        intervals.edit(edit);
+        gpu_spans.edit(edit);
+    }
+}
+
 /// The keyed parts of a recording.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tables {
@@ -51,6 +62,24 @@ pub struct Tables {
     pub spaces: BTreeMap<Space, Totals>,
     #[serde(default)]
     pub regions: RegionTables,
+}
+
+saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } }
+
+impl Tables {
+    /// Adds the entries of `later`, or replaces those that have the same key.
+    pub(super) fn extend(&mut self, later: Self) {
+        let Self { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } = later;
+        self.locations.extend(locations);
+        self.stacks.extend(stacks);
+        self.kernels.extend(kernels);
+        self.kernel_facts.extend(kernel_facts);
+        self.functions.extend(functions);
+        self.sites.extend(sites);
+        self.ledgers.extend(ledgers);
+        self.spaces.extend(spaces);
+        self.regions.extend(regions);
+    }
 }
 
 impl GpuWork {
@@ -92,27 +121,40 @@ impl Recording {
     }
 
     pub fn apply(&mut self, delta: Delta) {
-        if let Some(meta) = delta.meta {
+        let Delta { meta, tables, intervals, calls, gpu_spans } = delta;
+        if let Some(meta) = meta {
             self.meta = meta;
         }
-        let Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } =
-            delta.tables;
-        self.tables.regions.extend(regions);
-        self.tables.locations.extend(locations);
-        self.tables.stacks.extend(stacks);
-        self.tables.kernels.extend(kernels);
-        self.tables.kernel_facts.extend(kernel_facts);
-        self.tables.functions.extend(functions);
-        self.tables.sites.extend(sites);
-        self.tables.ledgers.extend(ledgers);
-        self.tables.spaces.extend(spaces);
-        for interval in delta.intervals {
+        self.tables.extend(tables);
+        for interval in intervals {
             self.total.absorb(&interval);
             self.intervals.push(Arc::new(interval));
         }
         self.coarsen();
-        keep_spans(&mut self.gpu_spans, delta.gpu_spans);
-        delta.calls.into_iter().for_each(|run| self.calls.add(run, Quota::of(self.meta.run.keep_calls)));
+        keep_spans(&mut self.gpu_spans, gpu_spans);
+        calls.into_iter().for_each(|run| self.calls.add(run, Quota::of(self.meta.run.keep_calls)));
+    }
+
+    /// Remaps or filters everything in the recording.
+    pub(super) fn edit(&mut self, mut edit: Edit) {
+        let (Self { meta, tables, intervals, total, gpu_spans, calls }, edit) = (self, &mut edit);
+        meta.edit(edit);
+        tables.edit(edit);
+        gpu_spans.edit(edit);
+        // Intervals and single calls are shared with other recordings, so they are copied only if they can change.
+        if !matches!(edit, Edit::KeepTime(_)) {
+            intervals.iter_mut().map(Arc::make_mut).chain([total]).for_each(|interval| _ = interval.edit(edit));
+        }
+        if !matches!(edit, Edit::KeepDevices(_)) {
+            *calls = calls.filter_map(|mut call| call.edit(edit).then_some(call));
+        }
+    }
+
+    /// Replaces the intervals, and adds up their total anew.
+    pub(super) fn set_intervals(&mut self, intervals: Vec<Arc<Interval>>) {
+        self.total = Interval { start_ns: intervals.first().map_or(0, |first| first.start_ns), ..Interval::default() };
+        intervals.iter().for_each(|interval| self.total.absorb(interval));
+        self.intervals = intervals;
     }
 
     /// The one delta that builds this recording from nothing.
@@ -147,6 +189,21 @@ impl Recording {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{
+        probes::api::{Direction, Layer},
+        target::ProcessId,
+    };
+
+    #[test]
+    fn copies_and_waits_count_towards_the_bound_on_intervals() {
+        let (mut interval, process) = (Interval::default(), ProcessId(0));
+        interval.copies.entry((process, Direction::HtoD)).or_default();
+        interval
+            .waits
+            .entry((process, Function { name: "cuCtxSynchronize".into(), layer: Layer::Driver }))
+            .or_default();
+        assert_eq!(interval.weight(), 8);
+    }
 
     #[test]
     fn a_long_run_keeps_exact_totals_in_few_intervals() {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Merge;
+use super::{Edit, Merge, Saved, saved};
 
 /// The course of a number of bytes through a stretch of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,6 +11,8 @@ pub struct Level {
     pub high: u64,
     pub last: u64,
 }
+
+saved! { Level { low, high, last } }
 
 impl Level {
     pub fn flat(bytes: u64) -> Self {
@@ -36,6 +38,20 @@ impl Merge for Log2Histogram {
                 Err(at) => self.0.insert(at, (*bucket, *count)),
             }
         }
+    }
+}
+
+impl Saved for Log2Histogram {
+    fn edit(&mut self, edit: &mut Edit) -> bool {
+        if !edit.accepts(self.0.is_sorted_by(|one, next| one.0 < next.0)) {
+            let unsorted = std::mem::take(self);
+            self.absorb(&unsorted);
+        }
+        true
+    }
+
+    fn weight(&self) -> usize {
+        self.0.len()
     }
 }
 

@@ -104,8 +104,10 @@ pub struct Churn {
 impl Churn {
     /// Adds the figures of another site.
     pub(super) fn add(&mut self, other: &Self) {
-        crate::model::merge_fields!(self, other: allocs, frees, bytes_allocated, bytes_freed, repeats, repeated_bytes);
-        crate::model::merge_fields!(self, other: repeats_ns, allocs_ns);
+        crate::model::merge_fields!(self, other:
+            allocs, frees, bytes_allocated, bytes_freed, repeats, repeated_bytes, repeats_ns, allocs_ns;
+            except sizes, lifetimes_ns, origin
+        );
         for (own, other) in [(&mut self.sizes, &other.sizes), (&mut self.lifetimes_ns, &other.lifetimes_ns)] {
             for bucket in other {
                 match own.binary_search_by_key(&bucket.min, |it| it.min) {

@@ -7,9 +7,11 @@ use std::{
     sync::Arc,
 };
 
-use super::renumber::Numbers;
 use crate::{
-    model::{Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, SingleCalls, Site, Totals},
+    model::{
+        Amount, Edit, History, Interval, Level, Merge, Note, Process, Recording, RegionId, Saved, SingleCalls, Site,
+        Totals, edit::IdMap,
+    },
     probes::api::Space,
     target::{Pid, ProcessId},
     text,
@@ -133,12 +135,13 @@ impl Recording {
         };
         let processes: BTreeMap<ProcessId, _> =
             all.iter().filter(|(_, it)| is_wanted(it)).map(|(id, _)| (*id, *id)).collect();
+        let Self { meta, tables, intervals, total, gpu_spans, calls: _ } = self;
+        let (meta, tables, intervals, total) = (meta.clone(), tables.clone(), intervals.clone(), total.clone());
+        let mut part = Self { meta, tables, intervals, total, gpu_spans: gpu_spans.clone(), calls: calls.clone() };
         if (pids.is_empty() && ranks.is_empty()) || processes.len() == all.len() {
-            let Self { meta, tables, intervals, total, gpu_spans, calls: _ } = self;
-            let (meta, tables, intervals, total) = (meta.clone(), tables.clone(), intervals.clone(), total.clone());
-            return Ok(Self { meta, tables, intervals, total, gpu_spans: gpu_spans.clone(), calls: calls.clone() });
+            return Ok(part);
         }
-        let mut part = Numbers { processes, ..Numbers::default() }.recording_with(self, calls);
+        part.edit(Edit::Remap(&IdMap { processes, ..IdMap::default() }));
         part.keep_own_machines();
         part.add_up_ledgers();
         let kept: Vec<_> = part.meta.processes.values().map(|process| process.pid).collect();
@@ -166,20 +169,9 @@ impl Recording {
         let timed = self.total.gpu_timing.work.keys().filter_map(|key| key.device);
         let known = self.tables.ledgers.keys().filter_map(|ledger| ledger.device).chain(timed);
         require("memory or GPU time on CUDA device", devices.iter().copied(), known)?;
-        let is_kept = |device: Option<u32>| device.is_some_and(|device| devices.contains(&device));
         let is_unknown = self.tables.ledgers.keys().any(|ledger| ledger.device.is_none() && !ledger.space.is_host());
-        self.tables.ledgers.retain(|ledger, _| is_kept(ledger.device));
-        self.tables.sites.retain(|_, site| is_kept(site.ledger.device));
-        self.gpu_spans.retain(|span| is_kept(Some(span.device)));
-        self.keep_sizes_of_caches(|device| !is_kept(Some(device)));
-        self.change_intervals(|interval| {
-            interval.gpu_timing.work.retain(|key, _| is_kept(key.device));
-            interval.incidents.out_of_memory.retain(|_, shortage| is_kept(shortage.last.device));
-            interval.incidents.tensor_failures.retain(|_, failed| is_kept(Some(failed.last.device)));
-            interval.handles.retain(|site, _| site.device.is_none() || is_kept(site.device));
-            interval.allocators.retain(|(_, device), _| is_kept(Some(*device)));
-            interval.holdings.values_mut().for_each(|held| held.pools.retain(|pool| is_kept(pool.device)));
-        });
+        self.keep_sizes_of_caches(|device| !devices.contains(&device));
+        self.edit(Edit::KeepDevices(devices));
         self.add_up_ledgers();
         let unknown = if is_unknown { " Blocks whose device is unknown are left out." } else { "" };
         self.say(format!(
@@ -205,7 +197,7 @@ impl Recording {
     }
 
     fn keep_region(&mut self, name: &str) -> Result<(), FilterError> {
-        let regions = &mut self.tables.regions;
+        let regions = &self.tables.regions;
         let names = || regions.paths.values().map(|region| &*region.name);
         let pattern = pattern_of(name);
         if names().all(|known| known != name) && names().any(|known| known == pattern) {
@@ -214,15 +206,10 @@ impl Recording {
         }
         require("region", [name], names())?;
         let is_within = |id: &RegionId| regions.lineage(Some(*id)).any(|region| &*region.name == name);
-        let within: BTreeSet<_> = regions.paths.keys().copied().filter(is_within).collect();
-        let is_kept = |region: Option<RegionId>| region.is_some_and(|region| within.contains(&region));
-        regions.sites.retain(|(region, site), _| within.contains(region) && self.tables.sites.contains_key(site));
-        regions.spans.retain(|_, span| within.contains(&span.region));
-        // What was live at a mark is not kept by region.
-        regions.marks.clear();
-        regions.underway.values_mut().for_each(|underway| underway.calls.retain(|call| is_kept(call.region)));
+        let within = regions.paths.keys().copied().filter(is_within).map(|id| id.0).collect();
+        self.edit(Edit::KeepRegions(&within));
         let mut shares = BTreeMap::<_, Totals>::new();
-        regions.sites.iter().for_each(|((_, site), totals)| shares.entry(*site).or_default().add(totals));
+        self.tables.regions.sites.iter().for_each(|((_, site), totals)| shares.entry(*site).or_default().add(totals));
         self.tables.sites.retain(|id, site| {
             let Some(totals) = shares.get(id) else { return false };
             if (totals.allocated, totals.freed) != (site.totals.allocated, site.totals.freed) {
@@ -235,11 +222,7 @@ impl Recording {
             self.tables.ledgers.entry(site.ledger).or_default().add(&site.totals);
         }
         self.add_up_ledgers();
-        self.calls = self.calls.filter_map(|call| is_kept(call.region).then_some(call));
-        self.change_intervals(|interval| {
-            interval.tasks.retain(|task, _| is_kept(task.region));
-            interval.memory.clear();
-        });
+        self.change_intervals(|interval| interval.memory.clear());
         self.say(format!(
             "the calls, tasks and allocations of the region {name}. The capture does not hold the rest by region: \
              copies, kernels, handles, waits and samples are those of the whole run, a peak is the sum of the sites' own, and \
@@ -249,14 +232,7 @@ impl Recording {
     }
 
     fn keep_threads(&mut self, threads: &[u32]) {
-        self.calls = self.calls.filter_map(|call| threads.contains(&call.thread).then_some(call));
-        self.gpu_spans.retain(|span| span.launch.is_some_and(|(thread, _)| threads.contains(&thread)));
-        let regions = &mut self.tables.regions;
-        regions.spans.retain(|_, span| threads.contains(&span.thread));
-        for underway in regions.underway.values_mut() {
-            underway.calls.retain(|call| threads.contains(&call.thread));
-            underway.regions.retain(|region| threads.contains(&region.thread));
-        }
+        self.edit(Edit::KeepThreads(threads));
         self.say(format!(
             "the calls of thread {}. The capture does not hold the rest by thread: memory, leaks, handles, copies, kernels, \
              waits and the task tree are those of all threads.",
@@ -276,14 +252,10 @@ impl Recording {
         let Some(first) = intervals.first_mut().filter(|_| from_ns < to_ns) else {
             return Err(FilterError::NoTime(text::duration(end_ns)));
         };
-        earlier.iter().rev().for_each(|earlier| inherit(Arc::make_mut(first), earlier));
+        earlier.iter().rev().for_each(|earlier| Arc::make_mut(first).inherit(earlier));
         self.set_intervals(intervals);
         let (from_ns, to_ns) = (self.total.start_ns, self.total.end_ns);
-        let overlaps =
-            |start_ns: u64, duration_ns: u64| start_ns <= to_ns && from_ns <= start_ns.saturating_add(duration_ns);
-        self.calls = self.calls.filter_map(|call| (from_ns..=to_ns).contains(&call.end_ns()).then_some(call));
-        self.gpu_spans.retain(|span| overlaps(span.start_ns, span.duration_ns));
-        self.tables.regions.spans.retain(|_, span| overlaps(span.start_ns, span.duration_ns));
+        self.edit(Edit::KeepTime(from_ns..=to_ns));
         if to_ns < end_ns {
             self.tables.regions.underway.clear();
         }
@@ -330,19 +302,6 @@ impl Recording {
             Arc::make_mut(interval).memory = levels.collect();
         }
         self.set_intervals(intervals);
-    }
-}
-
-/// Takes over the state that an interval holds only when it changes, unless `first` has a later one.
-fn inherit(first: &mut Interval, earlier: &Interval) {
-    for (process, held) in &earlier.holdings {
-        first.holdings.entry(*process).or_insert_with(|| held.clone());
-    }
-    for (site, stats) in &earlier.handles {
-        first.handles.entry(site.clone()).or_insert_with(|| stats.carried_over());
-    }
-    for process in earlier.gpu_timing.lost.keys() {
-        first.gpu_timing.lost.entry(*process).or_default();
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     sync::Arc,
 };
 
-use super::{renumber::Numbers, timeline};
+use super::timeline;
 use crate::{
     collect::event::KernelId,
-    model::{Amount, FunctionId, Interval, Mark, Merge, Meta, Note, Pids, Recording, RegionId, Tables, meta::Source},
+    model::{Amount, Combined, Edit, Interval, Merge, Meta, Note, Recording, Run, Tables, edit::IdMap, meta::Source},
     probes::api::Space,
     target::{Pid, ProcessId},
     text,
@@ -46,8 +47,9 @@ impl Recording {
         for (done, mut part) in parts.into_iter().enumerate() {
             progress(done);
             note_source(&mut part.meta);
-            let numbers = whole.numbers_for(&part, part.meta.run.started_unix_ns.abs_diff(origin_ns))?;
-            let Self { mut meta, tables, mut intervals, total, gpu_spans, calls } = numbers.recording(&part);
+            let ids = whole.free_ids_for(&part, part.meta.run.started_unix_ns.abs_diff(origin_ns))?;
+            part.edit(Edit::Remap(&ids));
+            let Self { mut meta, tables, mut intervals, total, gpu_spans, calls } = part;
             meta.processes.values_mut().for_each(|process| process.seen_until_ns = Some(total.end_ns));
             if has_machines {
                 keep_load_apart(&mut intervals, machine(&meta));
@@ -107,48 +109,43 @@ impl Recording {
         }
     }
 
-    pub(super) fn set_intervals(&mut self, intervals: Vec<Arc<Interval>>) {
-        self.total = Interval { start_ns: intervals.first().map_or(0, |first| first.start_ns), ..Interval::default() };
-        intervals.iter().for_each(|interval| self.total.absorb(interval));
-        self.intervals = intervals;
-    }
-
-    /// Ids for `part` that are free here. What has the same name in both keeps one id.
-    fn numbers_for(&self, part: &Self, time_ns: u64) -> Result<Numbers, MergeError> {
+    /// Maps the ids of `part` to ones that are free here. A function, region or GPU that is in both gets one id.
+    fn free_ids_for(&self, part: &Self, time_offset_ns: u64) -> Result<IdMap, MergeError> {
         let (ours, theirs) = (&self.tables, &part.tables);
         let short = |number: usize, what| u16::try_from(number).map_err(|_| MergeError::TooMany(what));
         let after = |last: Option<u32>| last.map_or(0, |last| last.saturating_add(1));
-        let mut numbers = Numbers {
-            locations: after(ours.locations.keys().next_back().map(|id| id.0)),
-            stacks: after(ours.stacks.keys().next_back().map(|id| id.0)),
-            sites: after(ours.sites.keys().next_back().map(|id| id.0)),
+        let mut ids = IdMap {
+            location_offset: after(ours.locations.keys().next_back().map(|id| id.0)),
+            stack_offset: after(ours.stacks.keys().next_back().map(|id| id.0)),
+            site_offset: after(ours.sites.keys().next_back().map(|id| id.0)),
             kernels: theirs.kernels.keys().copied().zip((ours.kernels.len() as u32..).map(KernelId)).collect(),
-            time_ns,
-            ..Numbers::default()
+            time_offset_ns,
+            ..IdMap::default()
         };
         for (id, number) in part.meta.processes.keys().zip(self.meta.processes.len()..) {
-            numbers.processes.insert(*id, ProcessId(short(number, "processes")?));
+            ids.processes.insert(*id, ProcessId(short(number, "processes")?));
         }
-        let mut functions: BTreeMap<_, _> = ours.functions.iter().map(|(id, function)| (function, *id)).collect();
+        let mut functions: BTreeMap<_, _> = ours.functions.iter().map(|(id, function)| (function, id.0)).collect();
         for (id, function) in &theirs.functions {
-            let free = FunctionId(short(functions.len(), "functions")?);
-            numbers.functions.insert(*id, *functions.entry(function).or_insert(free));
+            let free = short(functions.len(), "functions")?;
+            ids.functions.insert(id.0, *functions.entry(function).or_insert(free));
         }
         let paths = ours.regions.paths.iter();
-        let mut paths: BTreeMap<_, _> = paths.map(|(id, it)| ((it.parent, &it.name, it.kind), *id)).collect();
+        let mut paths: BTreeMap<_, _> =
+            paths.map(|(id, it)| ((it.parent.map(|id| id.0), &it.name, it.kind), id.0)).collect();
         for (id, region) in &theirs.regions.paths {
-            let free = RegionId(short(paths.len(), "regions")?);
-            let parent = region.parent.and_then(|parent| numbers.regions.get(&parent).copied());
-            numbers.regions.insert(*id, *paths.entry((parent, &region.name, region.kind)).or_insert(free));
+            let free = short(paths.len(), "regions")?;
+            let parent = region.parent.and_then(|parent| ids.regions.get(&parent.0).copied());
+            ids.regions.insert(id.0, *paths.entry((parent, &region.name, region.kind)).or_insert(free));
         }
         let mut taken: BTreeSet<_> = self.meta.gpus.iter().map(|gpu| gpu.index).collect();
         for gpu in &part.meta.gpus {
             let same = self.meta.gpus.iter().find(|other| other.uuid.is_some() && other.uuid == gpu.uuid);
             let index =
                 same.map(|same| same.index).or_else(|| (gpu.index..=u32::MAX).find(|index| taken.insert(*index)));
-            numbers.gpus.extend(index.map(|index| (gpu.index, index)));
+            ids.gpus.extend(index.map(|index| (gpu.index, index)));
         }
-        Ok(numbers)
+        Ok(ids)
     }
 }
 
@@ -205,42 +202,22 @@ fn refuse_repeats(parts: &[Recording]) -> Result<(), MergeError> {
 
 fn add_meta(whole: &mut Meta, part: Meta) {
     let Meta { run, processes, children, gpus, nvml_absent, mut notes, shed, scans, combined } = part;
-    if (run.host, run.host_copies_min, run.gpu_timing)
-        != (whole.run.host, whole.run.host_copies_min, whole.run.gpu_timing)
-    {
-        let text =
-            "The captures differ in --host, --host-copies or --gpu-timing, so those figures cover only some processes.";
-        notes.push(Note { text: text.into(), missed_calls: false });
+    let (first, Combined { sources, has_mixed_layers, filters }) = (&whole.run, combined);
+    let options = |run: &Run| (run.host, run.host_copies_min, run.gpu_timing);
+    let differences = [
+        (options(&run) != options(first), "--host, --host-copies or --gpu-timing, so those figures cover"),
+        (run.no_launches != first.no_launches, "--no-launches, so the kernels are those of"),
+        (run.layers != first.layers, "--layers, so each layer's calls are those of"),
+    ];
+    for (_, what) in differences.iter().filter(|(differs, _)| *differs) {
+        notes.push(Note { text: format!("The captures differ in {what} only some processes."), missed_calls: false });
     }
-    if run.no_launches != whole.run.no_launches {
-        let text = "The captures differ in --no-launches, so the kernels are those of only some processes.";
-        notes.push(Note { text: text.into(), missed_calls: false });
-    }
-    if run.layers != whole.run.layers {
-        let text = "The captures differ in --layers, so each layer's calls are those of only some processes.";
-        notes.push(Note { text: text.into(), missed_calls: false });
-    }
-    whole.combined.has_mixed_layers |= combined.has_mixed_layers || run.layers != whole.run.layers;
-    whole.combined.sources.extend(combined.sources);
-    whole.combined.filters.extend(combined.filters);
-    whole.run.no_launches |= run.no_launches;
-    whole.run.host |= run.host;
-    whole.run.gpu_timing |= run.gpu_timing;
-    whole.run.host_copies_min = whole.run.host_copies_min.max(run.host_copies_min);
-    whole.run.ending = whole.run.ending.take().and(run.ending);
-    whole.run.probe_cost = whole.run.probe_cost.filter(|_| run.probe_cost.is_some());
+    whole.combined.has_mixed_layers |= has_mixed_layers || run.layers != first.layers;
+    whole.combined.sources.extend(sources);
+    whole.combined.filters.extend(filters);
+    whole.run.add(&run);
     whole.processes.extend(processes);
-    whole.children.count.absorb(&children.count);
-    whole.children.probed.absorb(&children.probed);
-    whole.children.workers.absorb(&children.workers);
-    whole.children.longest_gap_ns = whole.children.longest_gap_ns.max(children.longest_gap_ns);
-    for (all, more) in
-        [(&mut whole.children.doubtful, children.doubtful), (&mut whole.children.untraced, children.untraced)]
-    {
-        all.count.absorb(&more.count);
-        all.first.extend(more.first);
-        all.first.truncate(Pids::NAMED);
-    }
+    whole.children.add(&children);
     for gpu in gpus {
         if whole.gpus.iter().all(|other| other.index != gpu.index) {
             whole.gpus.push(gpu);
@@ -253,32 +230,16 @@ fn add_meta(whole: &mut Meta, part: Meta) {
     whole.scans.extend(scans);
 }
 
-fn add_tables(whole: &mut Tables, part: Tables) {
-    let Tables { locations, stacks, kernels, kernel_facts, functions, mut sites, ledgers, spaces, regions } = part;
-    for site in sites.values_mut() {
-        site.at_peak.1 = site.live_at_peak(spaces.get(&site.ledger.space).map_or(0, |space| space.peak_bytes));
+fn add_tables(whole: &mut Tables, mut part: Tables) {
+    for site in part.sites.values_mut() {
+        site.at_peak.1 = site.live_at_peak(part.spaces.get(&site.ledger.space).map_or(0, |space| space.peak_bytes));
     }
-    whole.locations.extend(locations);
-    whole.stacks.extend(stacks);
-    whole.kernels.extend(kernels);
-    whole.kernel_facts.extend(kernel_facts);
-    whole.functions.extend(functions);
-    whole.sites.extend(sites);
-    whole.ledgers.extend(ledgers);
-    for (space, totals) in spaces {
+    // The keys of the other tables are remapped ids, which do not collide.
+    for (space, totals) in mem::take(&mut part.spaces) {
         whole.spaces.entry(space).or_default().add(&totals);
     }
-    let all = &mut whole.regions;
-    for (id, region) in regions.paths {
-        let has_missed_passes = region.has_missed_passes;
-        all.paths.entry(id).or_insert(region).has_missed_passes |= has_missed_passes;
-    }
-    all.sites.extend(regions.sites);
-    all.underway.extend(regions.underway);
-    // A gap in the numbers stands for spans that were dropped.
-    let first = all.spans.keys().next_back().map_or(0, |last| last.saturating_add(1));
-    all.spans.extend(regions.spans.into_iter().map(|(number, span)| (number.saturating_add(first), span)));
-    for (number, mark) in regions.marks {
-        all.marks.entry(number).or_insert(Mark { at_ns: mark.at_ns, sites: BTreeMap::new() }).sites.extend(mark.sites);
-    }
+    let mut regions = mem::take(&mut whole.regions);
+    regions.add_capture(mem::take(&mut part.regions));
+    whole.extend(part);
+    whole.regions = regions;
 }

@@ -3,7 +3,6 @@
 mod filter;
 mod merge;
 mod recount;
-mod renumber;
 #[cfg(test)]
 mod tests;
 mod timeline;

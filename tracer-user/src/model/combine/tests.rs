@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     collect::event::{Action, Alloc, BlockId, Call, Event, Home, Outcome, Queue, ThreadId},
-    model::{Fold, Gauge, Level, Process, Recording, Run},
+    model::{Fold, Gauge, Level, OpenRegion, Process, Recording, Region, RegionId, RegionKind, Run, SlowCall},
     probes::api::{self, Space},
     report::{Report, Series, Subject},
     samplers::{Gpu, Metric},
@@ -132,6 +132,32 @@ fn with(mut recording: Recording, change: impl Fn(usize, &mut crate::model::Inte
     intervals.iter_mut().map(std::sync::Arc::make_mut).enumerate().for_each(|(at, interval)| change(at, interval));
     recording.set_intervals(intervals);
     recording
+}
+
+#[test]
+fn a_filter_by_thread_leaves_out_the_slow_calls_of_other_threads() {
+    let recording = with(recorded(7, 0, &[10, 20]), |at, interval| {
+        let function = interval.calls.keys().next().unwrap().clone();
+        let (thread, duration_ns) = [(10, SECOND / 4), (20, SECOND / 2)][at];
+        let call = SlowCall { thread, start_ns: interval.start_ns, duration_ns, stack: None, gpus: [].into() };
+        interval.slow_calls.insert(function, call);
+    });
+    let part = recording.filtered(&Filter { threads: vec![10], ..Filter::default() }).unwrap();
+    assert_eq!(Vec::from_iter(part.total.slow_calls.values().map(|call| call.thread)), [10]);
+}
+
+#[test]
+fn a_filter_by_region_leaves_out_the_other_regions_that_are_still_open() {
+    let mut recording = recorded(7, 0, &[10]);
+    let tables = &mut recording.tables.regions;
+    for (region, name) in [(RegionId(0), "wanted"), (RegionId(1), "other")] {
+        let path = Region { parent: None, name: name.into(), kind: RegionKind::Range, has_missed_passes: false };
+        tables.paths.insert(region, path);
+        let open = OpenRegion { thread: 10, thread_name: "main".into(), region, start_ns: 0, age_ns: SECOND };
+        tables.underway.entry(ProcessId(0)).or_default().regions.push(open);
+    }
+    let part = recording.filtered(&Filter { region: Some("wanted".into()), ..Filter::default() }).unwrap();
+    assert_eq!(Vec::from_iter(Report::new(&part).regions.iter().map(|region| &*region.name)), ["wanted"]);
 }
 
 fn with_gpu(mut recording: Recording) -> Recording {

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Latency, Merge, RegionId, merge_fields},
+    model::{Latency, edit::extremes, merge::widest, saved, saved_ids},
     probes::api::Layer,
     symbols::StackId,
     target::ProcessId,
@@ -20,6 +20,8 @@ pub struct Function {
     pub name: Arc<str>,
     pub layer: Layer,
 }
+
+saved! { Function { name, layer } }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallStats {
@@ -48,14 +50,12 @@ pub struct CallStats {
     pub latency: Latency,
 }
 
-impl Merge for CallStats {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, lost, returned, errors, error_codes, bytes, failed_bytes, unsized_calls);
-        merge_fields!(self, later: total_ns, probe_ns, latency, answers);
-        if let Some((min, max)) = later.range_ns {
-            self.range_ns = Some(self.range_ns.map_or((min, max), |range| (range.0.min(min), range.1.max(max))));
-        }
+saved! {
+    CallStats: Merge {
+        count, lost, returned, errors, error_codes, answers, bytes, failed_bytes, unsized_calls, total_ns, probe_ns,
+        range_ns as extremes merged_by widest, latency,
     }
+    weight += |_| 8;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,11 +65,7 @@ pub struct TimeSpent {
     pub total_ns: Option<u64>,
 }
 
-impl Merge for TimeSpent {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, total_ns);
-    }
-}
+saved! { TimeSpent: Merge { count, total_ns } weight = 4; }
 
 /// Time that the probes added to the target, estimated from the number of calls and the measured cost of one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,11 +76,7 @@ pub struct Overhead {
     pub busiest_thread_ns: u64,
 }
 
-impl Merge for Overhead {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: total_ns, busiest_thread_ns);
-    }
-}
+saved! { Overhead: Merge { total_ns, busiest_thread_ns } }
 
 /// The calls of one function from one stack.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -94,43 +86,9 @@ pub struct Caller {
     pub stack: Option<StackId>,
 }
 
+saved! { Caller { process, function, stack } }
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FunctionId(pub u16);
 
-/// One call, nested or not. Format version 1 holds it as a tuple.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "PackedCall", into = "PackedCall")]
-pub struct SingleCall {
-    pub process: ProcessId,
-    pub thread: u32,
-    pub function: FunctionId,
-    pub nested: bool,
-    pub start_ns: u64,
-    /// The duration and the status, if the return was seen.
-    pub returned: Option<(u64, i32)>,
-    pub bytes: Option<u64>,
-    pub stack: Option<StackId>,
-    /// The innermost.
-    pub region: Option<RegionId>,
-}
-
-impl SingleCall {
-    /// Its start, if the return was not seen.
-    pub fn end_ns(&self) -> u64 {
-        self.start_ns.saturating_add(self.returned.map_or(0, |(ns, _)| ns))
-    }
-}
-
-type PackedCall = (ProcessId, u32, FunctionId, bool, u64, Option<(u64, i32)>, Option<u64>, Option<StackId>);
-
-impl From<PackedCall> for SingleCall {
-    fn from((process, thread, function, nested, start_ns, returned, bytes, stack): PackedCall) -> Self {
-        Self { process, thread, function, nested, start_ns, returned, bytes, stack, region: None }
-    }
-}
-
-impl From<SingleCall> for PackedCall {
-    fn from(call: SingleCall) -> Self {
-        (call.process, call.thread, call.function, call.nested, call.start_ns, call.returned, call.bytes, call.stack)
-    }
-}
+saved_ids! { FunctionId: |id, ids| Self(*ids.functions.get(&id.0).unwrap_or(&id.0)); }

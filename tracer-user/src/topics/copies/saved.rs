@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Log2Histogram, Merge, merge_fields},
+    model::{Log2Histogram, plain, saved},
     probes::api::Direction,
     symbols::StackId,
     target::ProcessId,
@@ -21,11 +21,7 @@ pub struct Traffic {
     pub failed_bytes: u64,
 }
 
-impl Merge for Traffic {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, bytes, unsized_copies, failed, failed_bytes);
-    }
-}
+saved! { Traffic: Merge { count, bytes, unsized_copies, failed, failed_bytes } weight = 4; }
 
 /// What the host's end of a copy is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -62,6 +58,10 @@ pub struct TransferKind {
     pub to_device: Option<u32>,
 }
 
+saved! { TransferKind { direction, host_memory, synchronous, from_device, to_device } }
+
+plain!(HostMemory);
+
 impl TransferKind {
     /// CUDA returns from a copy with no end on the host before it is done, even from a synchronous one.
     pub(crate) fn is_awaited(&self) -> bool {
@@ -75,6 +75,8 @@ pub struct TransferKey {
     pub kind: TransferKind,
     pub stack: Option<StackId>,
 }
+
+saved! { TransferKey { process, kind, stack } }
 
 /// Copies not known to have failed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +99,13 @@ pub struct Transfers {
     pub behind_work: BehindWork,
 }
 
+saved! {
+    Transfers: Merge {
+        count, bytes, unsized_copies, sizes, total_ns, timed_bytes, timed_ns, probe_ns, untimed, behind_work,
+    }
+    weight += |_| 8;
+}
+
 /// Copies whose calls may first have waited for earlier work on the device, so that their time is not all their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BehindWork {
@@ -106,6 +115,8 @@ pub struct BehindWork {
     pub copy_ns: u64,
 }
 
+saved! { BehindWork: Merge { count, bytes, copy_ns } }
+
 impl BehindWork {
     /// What a quick copy from pageable memory takes over PCIe: this long, and its bytes at this rate.
     const CALL_NS: u64 = 10_000;
@@ -113,18 +124,5 @@ impl BehindWork {
 
     pub(crate) fn of(bytes: u64, call_ns: u64) -> Self {
         Self { count: 1, bytes, copy_ns: call_ns.min(Self::CALL_NS + bytes / Self::BYTES_PER_NS) }
-    }
-}
-
-impl Merge for BehindWork {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, bytes, copy_ns);
-    }
-}
-
-impl Merge for Transfers {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, bytes, unsized_copies, sizes, total_ns, timed_bytes, timed_ns, probe_ns);
-        merge_fields!(self, later: untimed, behind_work);
     }
 }

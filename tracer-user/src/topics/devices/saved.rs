@@ -5,8 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Level, Merge, merge_fields},
-    samplers::Metric,
+    model::{
+        Edit, Level, Merge, Saved,
+        edit::{gpu, thread, time},
+        edit_map, plain, saved,
+    },
+    samplers::{Gpu, Metric},
     symbols::StackId,
 };
 
@@ -35,6 +39,8 @@ pub struct SlowCall {
     pub gpus: BTreeMap<u32, DeviceState>,
 }
 
+saved! { SlowCall { thread as thread, start_ns as time, duration_ns, stack, gpus as by_gpu } weight += |_| 8; }
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceState {
     /// The mean of the samples during the call, or else the nearest one.
@@ -42,6 +48,8 @@ pub struct DeviceState {
     /// How far the furthest of those lies outside the call.
     pub offset_ns: u64,
 }
+
+saved! { DeviceState { metrics, offset_ns } weight = 20; }
 
 impl Merge for SlowCall {
     fn absorb(&mut self, later: &Self) {
@@ -60,6 +68,8 @@ pub struct Gauge {
     pub last: f64,
 }
 
+saved! { Gauge { samples, sum, max, last } weight = 4; keep = |gauge, edit| edit.accepts(gauge.samples != 0); }
+
 impl Gauge {
     pub fn of(value: f64) -> Self {
         Self { samples: 1, sum: value, max: value, last: value }
@@ -72,8 +82,8 @@ impl Gauge {
 
 impl Merge for Gauge {
     fn absorb(&mut self, later: &Self) {
-        self.samples.absorb(&later.samples);
-        (self.sum, self.max, self.last) = (self.sum + later.sum, self.max.max(later.max), later.last);
+        let samples = self.samples.saturating_add(later.samples);
+        *self = Self { samples, sum: self.sum + later.sum, max: self.max.max(later.max), last: later.last };
     }
 }
 
@@ -92,6 +102,8 @@ pub struct Residency {
     pub ordinals: BTreeMap<Option<u32>, Level>,
 }
 
+saved! { Residency: Merge { nvml, parts, gpus as by_gpu, silent_gpus as by_gpu, ordinals } weight = 32; }
+
 /// In each sample, `traced + before_attach + unexplained - overcounted` is NVML's figure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parts {
@@ -101,14 +113,17 @@ pub struct Parts {
     pub overcounted: Level,
 }
 
-impl Merge for Residency {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: nvml, parts, gpus, silent_gpus, ordinals);
-    }
+saved! { Parts: Merge { traced, before_attach, unexplained, overcounted } }
+
+saved! { Gpu { index as gpu, uuid, name, compute_capability } }
+plain!(Metric);
+
+/// The role of a map whose keys are NVML's indices.
+fn by_gpu(values: &mut BTreeMap<u32, impl Saved>, edit: &mut Edit) -> bool {
+    edit_map(values, edit, gpu)
 }
 
-impl Merge for Parts {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: traced, before_attach, unexplained, overcounted);
-    }
+/// The role of a map whose keys are NVML's indices and metrics.
+pub(crate) fn by_gpu_and_metric(gauges: &mut BTreeMap<(u32, Metric), Gauge>, edit: &mut Edit) -> bool {
+    edit_map(gauges, edit, |(index, _), edit| gpu(index, edit))
 }

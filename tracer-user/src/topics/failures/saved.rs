@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Amount, Caller, Merge, SiteId, TensorFailure},
+    model::{
+        Amount, Caller, Merge, SiteId, TensorFailure,
+        edit::{device, time},
+        merge_fields, plain, saved, timed,
+    },
     probes::api::Space,
     symbols::StackId,
     target::ProcessId,
@@ -20,9 +24,11 @@ pub struct Repeated<T> {
     pub last: T,
 }
 
+saved! { Repeated<T> { count, first_ns as time, last_ns as time, last } }
+
 impl<T: Clone> Merge for Repeated<T> {
     fn absorb(&mut self, later: &Self) {
-        self.count.absorb(&later.count);
+        merge_fields!(self, later: count; except first_ns, last_ns, last);
         self.first_ns = self.first_ns.min(later.first_ns);
         if later.last_ns >= self.last_ns {
             (self.last_ns, self.last) = (later.last_ns, later.last.clone());
@@ -41,6 +47,8 @@ pub struct OutOfMemoryEvent {
     /// Largest first.
     pub holders: Vec<(SiteId, Amount)>,
 }
+
+saved! { OutOfMemoryEvent { status, requested_bytes, space, device as device, live, holders } weight = 32; }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -63,6 +71,10 @@ pub struct RefusedFree {
     pub first_free: Option<(u64, Option<StackId>)>,
 }
 
+saved! { RefusedFree { status, address, bytes, first_free as timed } weight = 32; }
+
+plain!(BadFreeKind);
+
 /// Who made a bad free, of what kind, and of which site's block.
 pub(crate) type Misuse<Who> = (Who, BadFreeKind, Option<SiteId>);
 
@@ -78,8 +90,7 @@ pub struct Incidents {
     pub failed_calls: BTreeMap<(Caller, i32), u64>,
 }
 
-impl Merge for Incidents {
-    fn absorb(&mut self, later: &Self) {
-        crate::model::merge_fields!(self, later: out_of_memory, bad_frees, tensor_failures, failed_calls);
-    }
+saved! {
+    Incidents: Merge { out_of_memory, bad_frees, tensor_failures, failed_calls }
+    weight += |incidents| 8 * incidents.failed_calls.len();
 }

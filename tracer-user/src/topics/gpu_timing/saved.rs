@@ -6,7 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     collect::event::{KernelId, Shape},
-    model::{Function, Merge, merge_fields},
+    model::{
+        Edit, Function, Saved,
+        edit::{device, extremes, thread, time},
+        merge::widest,
+        saved,
+    },
     probes::api::Direction,
     symbols::StackId,
     target::ProcessId,
@@ -23,10 +28,11 @@ pub struct GpuTiming {
     pub lost: BTreeMap<ProcessId, u64>,
 }
 
-impl Merge for GpuTiming {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: work, lost);
-    }
+saved! { GpuTiming: Merge { work, lost carried_by none_lost } }
+
+/// A process stays listed as one that CUPTI records in, but its earlier losses do not count.
+fn none_lost(_: &u64) -> u64 {
+    0
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,6 +50,15 @@ pub enum GpuWork {
     GpuFault,
 }
 
+impl Saved for GpuWork {
+    fn edit(&mut self, edit: &mut Edit) -> bool {
+        match self {
+            Self::Kernel(kernel, _) => kernel.edit(edit),
+            Self::Copy { .. } | Self::Memset | Self::Migration(_) | Self::CpuFault | Self::GpuFault => true,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GpuKey {
     pub process: ProcessId,
@@ -56,6 +71,8 @@ pub struct GpuKey {
     /// The kernel as that call knew it, which may be without its name.
     pub launched: Option<KernelId>,
 }
+
+saved! { GpuKey { process, device as device, work, call, stack, launched } }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuStats {
@@ -72,11 +89,7 @@ pub struct GpuStats {
     pub since_call: Durations,
 }
 
-impl Merge for GpuStats {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, bytes, timed_bytes, running, queued, submitted, since_call);
-    }
-}
+saved! { GpuStats: Merge { count, bytes, timed_bytes, running, queued, submitted, since_call } weight = 24; }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Durations {
@@ -86,6 +99,8 @@ pub struct Durations {
     pub range_ns: Option<(u64, u64)>,
 }
 
+saved! { Durations: Merge { count, total_ns, range_ns as extremes merged_by widest } }
+
 impl Durations {
     pub(crate) fn of(ns: Option<u64>) -> Self {
         ns.map_or_else(Self::default, |ns| Self { count: 1, total_ns: ns, range_ns: Some((ns, ns)) })
@@ -93,15 +108,6 @@ impl Durations {
 
     pub fn mean_ns(&self) -> Option<u64> {
         self.total_ns.checked_div(self.count)
-    }
-}
-
-impl Merge for Durations {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, total_ns);
-        if let Some((min, max)) = later.range_ns {
-            self.range_ns = Some(self.range_ns.map_or((min, max), |range| (range.0.min(min), range.1.max(max))));
-        }
     }
 }
 
@@ -118,6 +124,17 @@ pub struct GpuSpan {
     pub bytes: Option<u64>,
     /// The thread and the start of the [`SingleCall`](super::SingleCall) that asked for it.
     pub launch: Option<(u32, u64)>,
+}
+
+saved! {
+    GpuSpan { process, device as device, stream, work, start_ns as time, duration_ns, bytes, launch as launch }
+    keep = |span, edit| edit.keeps_span(span.start_ns, span.duration_ns);
+}
+
+/// The role of [`GpuSpan::launch`]. A filter by thread drops a span whose call is unknown.
+fn launch(launch: &mut Option<(u32, u64)>, edit: &mut Edit) -> bool {
+    let Some((id, start_ns)) = launch else { return !matches!(edit, Edit::KeepThreads(_)) };
+    thread(id, edit) && time(start_ns, edit)
 }
 
 /// Appends spans, and drops those that are then neither among the first nor among the latest.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Caller, Level, Merge, merge_fields},
+    model::{Caller, Edit, Level, Merge, edit::device, merge::latest, plain, saved},
     probes::api::HandleKind,
 };
 
@@ -16,6 +16,15 @@ pub struct HandleSite {
     pub kind: HandleKind,
     /// The CUDA ordinal, of a handle that belongs to a context.
     pub device: Option<u32>,
+}
+
+saved! { HandleSite { caller, kind, device as device_if_any } }
+
+plain!(HandleKind);
+
+/// The role of [`HandleSite::device`]. A handle that belongs to no context passes any filter by device.
+fn device_if_any(ordinal: &mut Option<u32>, edit: &mut Edit) -> bool {
+    ordinal.is_none() || device(ordinal, edit)
 }
 
 /// What happened to a site's handles in a stretch of time. An interval has it only if something did.
@@ -37,6 +46,14 @@ pub struct HandleStats {
     pub earlier_destroyed: u64,
 }
 
+saved! {
+    HandleStats: Merge {
+        created, destroyed, live, images, uncertain merged_by latest, released, has_exited merged_by latest,
+        earlier_destroyed merged_by latest,
+    }
+    weight = 20;
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleasedHandles {
     /// The function that released them, or `exec`.
@@ -46,10 +63,12 @@ pub struct ReleasedHandles {
     pub uncertain: u64,
 }
 
+saved! { ReleasedHandles { by, count, images, uncertain } }
+
 impl HandleStats {
     /// Those of a stretch that follows this one, and in which nothing happens.
     #[must_use]
-    pub fn carried_over(&self) -> Self {
+    pub(crate) fn carried_over(&self) -> Self {
         let (live, images) = (Level::flat(self.live.last), Level::flat(self.images.last));
         let Self { uncertain, has_exited, earlier_destroyed, .. } = *self;
         Self { live, images, uncertain, has_exited, earlier_destroyed, ..Self::default() }
@@ -61,13 +80,5 @@ impl Merge for ReleasedHandles {
         if later.count > self.count {
             self.clone_from(later);
         }
-    }
-}
-
-impl Merge for HandleStats {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: created, destroyed, live, images, released);
-        (self.uncertain, self.has_exited) = (later.uncertain, later.has_exited);
-        self.earlier_destroyed = later.earlier_destroyed;
     }
 }

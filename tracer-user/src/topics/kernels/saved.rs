@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     collect::event::{KernelId, Shape},
-    model::{Merge, merge_fields},
+    model::{plain, saved},
     symbols::{Code, StackId},
     target::ProcessId,
 };
@@ -20,6 +20,8 @@ pub struct KernelFacts {
     /// `None` until its cubins have been looked for.
     pub code: Option<Code>,
 }
+
+saved! { KernelFacts { stack, code } }
 
 /// One process's use of graphs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,11 +36,7 @@ pub struct GraphWork {
     pub replays: BTreeMap<u32, Replays>,
 }
 
-impl Merge for GraphWork {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: captures, unseen_captures, recorded, replays);
-    }
-}
+saved! { GraphWork: Merge { captures, unseen_captures, recorded, replays } }
 
 pub type Nodes = NodeCounts<u64>;
 
@@ -54,11 +52,7 @@ pub struct NodeCounts<K> {
     pub frees: u64,
 }
 
-impl Merge for Nodes {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: kernels, copies, copy_bytes, memsets, memset_bytes, allocs, frees);
-    }
-}
+saved! { Nodes: Merge { kernels, copies, copy_bytes, memsets, memset_bytes, allocs, frees } }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Replays {
@@ -71,11 +65,9 @@ pub struct Replays {
     pub unknown: BTreeMap<Gap, u64>,
 }
 
-impl Merge for Replays {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, failed, ran, unknown);
-    }
-}
+saved! { Replays: Merge { count, failed, ran, unknown } weight = 10; }
+
+plain!(Gap);
 
 /// Why a graph's contents are not all known. Of several causes, the last in this order is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -116,6 +108,8 @@ pub struct LaunchKey {
     pub stream: Option<u64>,
 }
 
+saved! { LaunchKey { process, kernel, shape, stream } }
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launches {
     /// Launches not known to have failed.
@@ -126,8 +120,4 @@ pub struct Launches {
     pub replayed: u64,
 }
 
-impl Merge for Launches {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, failed, replayed);
-    }
-}
+saved! { Launches: Merge { count, failed, replayed } weight = 4; }

@@ -8,7 +8,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{History, Log2Histogram, Merge, merge_fields},
+    model::{
+        History, Log2Histogram,
+        edit::{device, optional_time, time},
+        merge_fields, plain, saved, saved_ids,
+    },
     probes::api::Space,
     symbols::StackId,
     target::ProcessId,
@@ -20,15 +24,11 @@ pub struct Amount {
     pub bytes: u64,
 }
 
+saved! { Amount: Merge { blocks, bytes } }
+
 impl Amount {
     pub fn less(self, other: Self) -> Self {
         Self { blocks: self.blocks.saturating_sub(other.blocks), bytes: self.bytes.saturating_sub(other.bytes) }
-    }
-}
-
-impl Merge for Amount {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: blocks, bytes);
     }
 }
 
@@ -41,6 +41,8 @@ pub struct LedgerKey {
     pub device: Option<u32>,
 }
 
+saved! { LedgerKey { process, space, device as device } }
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
     pub allocated: Amount,
@@ -49,6 +51,8 @@ pub struct Totals {
     pub released: Amount,
     pub peak_bytes: u64,
 }
+
+saved! { Totals { allocated, freed, released, peak_bytes } }
 
 impl Totals {
     /// Adds the totals of other blocks. The peak becomes an upper bound, since the two need not have come at once.
@@ -63,6 +67,8 @@ impl Totals {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SiteId(pub u32);
+
+saved_ids! { SiteId: |id, ids| Self(id.0.saturating_add(ids.site_offset)); }
 
 /// The blocks that one stack allocated in one ledger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +100,13 @@ pub struct Site {
     /// If its process has exited, and it held something when the shutdown of that process began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shutdown: Option<Shutdown>,
+}
+
+saved! {
+    Site {
+        ledger, allocator, stack, totals, uncertain, classes, indirect_bytes, released_by, oldest_ns as optional_time,
+        history, churn, at_peak, has_exited, shutdown,
+    }
 }
 
 impl Site {
@@ -133,6 +146,10 @@ pub struct Churn {
     pub allocs_ns: Option<u64>,
 }
 
+saved! { Churn { sizes, lifetimes, repeats, repeats_ns, allocs_ns } }
+
+plain!(Class);
+
 /// A site as it stood when the shutdown of its process began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shutdown {
@@ -140,6 +157,8 @@ pub struct Shutdown {
     pub held: Amount,
     pub oldest_ns: Option<u64>,
 }
+
+saved! { Shutdown { at_ns as time, held, oldest_ns as optional_time } }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScanSummary {
@@ -152,3 +171,5 @@ pub struct ScanSummary {
     /// Why the scan gave no verdicts.
     pub failure: Option<String>,
 }
+
+saved! { ScanSummary { process, at_ns as time, pause_ns, bytes_read, skipped, failure } }

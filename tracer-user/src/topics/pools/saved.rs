@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Merge, Totals},
+    model::{Merge, Totals, edit::device, plain, saved},
     probes::api::Space,
 };
 
@@ -13,6 +13,8 @@ pub struct Holdings {
     pub pools: Vec<PoolUsage>,
     pub virtual_memory: VirtualMemory,
 }
+
+saved! { Holdings { pools, virtual_memory } weight += |_| 8; }
 
 impl Merge for Holdings {
     fn absorb(&mut self, later: &Self) {
@@ -40,6 +42,10 @@ pub struct PoolUsage {
     pub destroyed: bool,
 }
 
+saved! { PoolUsage { origin, space, device as device, totals, release_threshold, destroyed } weight = 10; }
+
+plain!(PoolOrigin);
+
 /// What a process has done with virtual and shared memory. None of these bytes adds to a ledger.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VirtualMemory {
@@ -56,4 +62,10 @@ pub struct VirtualMemory {
     pub open_imports: u64,
     /// Of the mapped bytes, those of imported handles.
     pub imported_bytes: u64,
+}
+
+saved! {
+    VirtualMemory {
+        reserved_bytes, mapped_bytes, mappings, kept_by_mapping_bytes, exports, imports, open_imports, imported_bytes,
+    }
 }

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Level, Merge, merge_fields},
+    collect::event::{Children, LateLibrary, Library, Pids, Process, PyTorch},
+    model::{Level, Merge, edit::optional_time, merge::highest, merge_fields, plain, saved},
     samplers::{ProcSample, Spent, ThreadSample},
 };
 
@@ -17,6 +18,8 @@ pub struct Counters {
     pub spent: Option<Spent>,
     pub by_thread: Option<ThreadSample>,
 }
+
+saved! { Counters: Merge { memory, threads, spent, by_thread } weight = 80; }
 
 impl Counters {
     pub(crate) fn of(sample: ProcSample) -> Self {
@@ -46,20 +49,29 @@ fn percent(part: u64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| 100.0 * part as f64 / whole as f64)
 }
 
-impl Merge for Counters {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: memory, threads, spent, by_thread);
+saved! { Spent: Merge { elapsed_ns, user_ns, system_ns, minor_faults, major_faults } }
+saved! { ThreadSample: Merge { elapsed_ns, voluntary_switches, involuntary_switches, busiest_ns } }
+saved! {
+    Process {
+        pid, namespace_pid, host_pid, parent, rank, visible_devices, hostname, gap_ns, late_libraries,
+        seen_until_ns as optional_time, command, held, from_start, entry_only, libraries, allocators, pytorch, worker,
+        earlier_workers, has_unprobed_cuda,
+    }
+}
+plain!(Children, LateLibrary, Library, PyTorch);
+
+impl Children {
+    /// Adds the children of another capture.
+    pub(crate) fn add(&mut self, other: &Self) {
+        merge_fields!(self, other:
+            count, probed, workers, longest_gap_ns merged_by highest,
+            doubtful merged_by add_pids, untraced merged_by add_pids
+        );
     }
 }
 
-impl Merge for Spent {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: elapsed_ns, user_ns, system_ns, minor_faults, major_faults);
-    }
-}
-
-impl Merge for ThreadSample {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: elapsed_ns, voluntary_switches, involuntary_switches, busiest_ns);
-    }
+fn add_pids(all: &mut Pids, Pids { count, first }: &Pids) {
+    all.count.absorb(count);
+    all.first.extend(first);
+    all.first.truncate(Pids::NAMED);
 }

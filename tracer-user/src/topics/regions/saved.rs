@@ -5,7 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Amount, Function, Merge, SiteId, Totals, merge_fields},
+    model::{
+        Amount, Edit, Function, Merge, Saved, SiteId, Totals,
+        edit::{thread, time},
+        edit_map, merge_fields, plain, saved, saved_ids,
+    },
     symbols::StackId,
     target::ProcessId,
 };
@@ -19,6 +23,14 @@ pub const KEPT_SPANS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RegionId(pub u16);
+
+saved_ids! { RegionId: |id, ids| Self(*ids.regions.get(&id.0).unwrap_or(&id.0)); }
+
+/// The role of the region that something happened in. A filter by region drops what happened in none.
+pub(crate) fn region(id: &mut (impl Saved + Copy + Into<Option<RegionId>>), edit: &mut Edit) -> bool {
+    let Edit::KeepRegions(kept) = edit else { return id.edit(edit) };
+    (*id).into().is_some_and(|id| kept.contains(&id.0))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +57,10 @@ pub struct Region {
     pub has_missed_passes: bool,
 }
 
+saved! { Region { parent, name, kind, has_missed_passes } }
+
+plain!(RegionKind);
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RegionTables {
@@ -58,16 +74,39 @@ pub struct RegionTables {
     pub marks: BTreeMap<u32, Mark>,
 }
 
+saved! { RegionTables { paths, sites as by_region, spans, underway, marks } }
+
+fn by_region(sites: &mut BTreeMap<(RegionId, SiteId), Totals>, edit: &mut Edit) -> bool {
+    edit_map(sites, edit, |(id, site), edit| region(id, edit) && site.edit(edit))
+}
+
 impl RegionTables {
     pub fn extend(&mut self, later: Self) {
-        self.paths.extend(later.paths);
-        self.sites.extend(later.sites);
-        self.spans.extend(later.spans);
-        self.underway.extend(later.underway);
-        self.marks.extend(later.marks);
+        let Self { paths, sites, spans, underway, marks } = later;
+        self.paths.extend(paths);
+        self.sites.extend(sites);
+        self.spans.extend(spans);
+        self.underway.extend(underway);
+        self.marks.extend(marks);
         if let excess @ 1.. = self.spans.len().saturating_sub(2 * KEPT_SPANS) {
             let middle: Vec<u64> = self.spans.keys().skip(KEPT_SPANS).take(excess).copied().collect();
             middle.iter().for_each(|number| _ = self.spans.remove(number));
+        }
+    }
+
+    /// Adds the tables of another capture, whose ids have been remapped.
+    pub(crate) fn add_capture(&mut self, Self { paths, sites, spans, underway, marks }: Self) {
+        for (id, region) in paths {
+            let has_missed_passes = region.has_missed_passes;
+            self.paths.entry(id).or_insert(region).has_missed_passes |= has_missed_passes;
+        }
+        self.sites.extend(sites);
+        self.underway.extend(underway);
+        // A gap in the numbers stands for spans that were dropped.
+        let first = self.spans.keys().next_back().map_or(0, |last| last.saturating_add(1));
+        self.spans.extend(spans.into_iter().map(|(number, span)| (number.saturating_add(first), span)));
+        for (number, Mark { at_ns, sites }) in marks {
+            self.marks.entry(number).or_insert(Mark { at_ns, sites: BTreeMap::new() }).sites.extend(sites);
         }
     }
 
@@ -93,12 +132,19 @@ pub struct Span {
     pub duration_ns: u64,
 }
 
+saved! {
+    Span { process, thread as thread, region as region, start_ns as time, duration_ns }
+    keep = |span, edit| edit.keeps_span(span.start_ns, span.duration_ns);
+}
+
 /// What had begun and not ended when a process was last looked at.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Underway {
     pub calls: Vec<OpenCall>,
     pub regions: Vec<OpenRegion>,
 }
+
+saved! { Underway { calls, regions } }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenCall {
@@ -114,6 +160,8 @@ pub struct OpenCall {
     pub region: Option<RegionId>,
 }
 
+saved! { OpenCall { thread as thread, thread_name, function, age_ns, before_attach, running, stack, region as region } }
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenRegion {
     pub thread: u32,
@@ -123,6 +171,8 @@ pub struct OpenRegion {
     pub age_ns: u64,
 }
 
+saved! { OpenRegion { thread as thread, thread_name, region as region, start_ns as time, age_ns } }
+
 /// A moment that the user chose.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
@@ -130,6 +180,9 @@ pub struct Mark {
     /// What each site held. One that held nothing is left out.
     pub sites: BTreeMap<SiteId, Amount>,
 }
+
+// What was live at a mark is not kept by region.
+saved! { Mark { at_ns as time, sites } keep = |_, edit| !matches!(edit, Edit::KeepRegions(_)); }
 
 /// A node of the task tree.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -141,6 +194,8 @@ pub struct TaskKey {
     /// Outermost first. With none, the node is the region itself, or without that the thread.
     pub calls: Vec<Function>,
 }
+
+saved! { TaskKey { process, thread, region as region, calls } }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskStats {
@@ -156,6 +211,8 @@ pub struct TaskStats {
     /// The sum of the squared differences from the mean.
     pub spread: f64,
 }
+
+saved! { TaskStats { count, timed, cut, total_ns, min_ns, max_ns, spread } weight = 16; }
 
 impl TaskStats {
     #[cfg(test)]
@@ -190,7 +247,7 @@ impl Merge for TaskStats {
             self.spread += later.spread + apart * apart * ours * theirs / (ours + theirs);
             (self.min_ns, self.max_ns) = (self.min_ns.min(later.min_ns), self.max_ns.max(later.max_ns));
         }
-        merge_fields!(self, later: count, timed, cut, total_ns);
+        merge_fields!(self, later: count, timed, cut, total_ns; except min_ns, max_ns, spread);
     }
 }
 
@@ -204,11 +261,7 @@ pub struct Waited {
     pub preempted_ns: u64,
 }
 
-impl Merge for Waited {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, total_ns, asleep_ns, preempted_ns);
-    }
-}
+saved! { Waited: Merge { count, total_ns, asleep_ns, preempted_ns } weight = 4; }
 
 /// A counter for each way in which regions and the tree can fall short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -230,11 +283,7 @@ pub struct RegionCounts {
     pub unattributed: u64,
 }
 
-impl Merge for RegionCounts {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: unmatched, guessed, too_deep, too_many, renamed, lost, unplaced, unattributed);
-    }
-}
+saved! { RegionCounts: Merge { unmatched, guessed, too_deep, too_many, renamed, lost, unplaced, unattributed } }
 
 #[cfg(test)]
 mod tests {

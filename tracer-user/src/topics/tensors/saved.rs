@@ -1,10 +1,13 @@
 //! What a capture keeps of PyTorch's caching allocator: its own totals, and the requests that it could not serve.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Amount, Level, Merge, SiteId, merge_fields},
+    model::{Amount, Edit, Level, Saved, SiteId, edit::device, edit_map, saved, timed},
     symbols::StackId,
+    target::ProcessId,
 };
 
 /// What the allocator of one device did in a stretch of time. Its totals are absolute.
@@ -21,11 +24,20 @@ pub struct AllocatorStats {
     pub shutdown: Option<(u64, AllocatorTotals)>,
 }
 
-impl Merge for AllocatorStats {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: allocs, frees, allocated, reserved, before_attach);
-        self.shutdown = later.shutdown.or(self.shutdown);
+saved! {
+    AllocatorStats: Merge {
+        allocs, frees, allocated, reserved, before_attach, shutdown as timed merged_by latest_known,
     }
+    weight = 16;
+}
+
+fn latest_known<T: Copy>(value: &mut Option<T>, later: &Option<T>) {
+    *value = later.or(*value);
+}
+
+/// The role of the allocators' map, whose keys are processes and CUDA ordinals.
+pub(crate) fn by_device(allocators: &mut BTreeMap<(ProcessId, u32), AllocatorStats>, edit: &mut Edit) -> bool {
+    edit_map(allocators, edit, |(process, ordinal), edit| process.edit(edit) && device(ordinal, edit))
 }
 
 impl AllocatorStats {
@@ -49,6 +61,8 @@ pub struct AllocatorTotals {
     pub before_attach: u64,
 }
 
+saved! { AllocatorTotals { allocated, reserved, before_attach } }
+
 /// A request for which PyTorch raised `OutOfMemoryError`, and its allocator at that moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorFailure {
@@ -62,6 +76,8 @@ pub struct TensorFailure {
     pub holders: Vec<TensorHolder>,
 }
 
+saved! { TensorFailure { device as device, requested_bytes, totals, stack, live, holders } weight += |_| 16; }
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorHolder {
     pub site: SiteId,
@@ -71,3 +87,5 @@ pub struct TensorHolder {
     /// Its bytes per second, if it was growing. This is kept because a history grows coarser with age.
     pub growth: Option<u64>,
 }
+
+saved! { TensorHolder { site, held, stranded_bytes, growth } weight = 5; }

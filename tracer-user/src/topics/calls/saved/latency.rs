@@ -6,12 +6,13 @@ use hdrhistogram::Histogram;
 use prost::encoding::{decode_varint, encode_varint};
 use serde::{Deserialize, Serialize};
 
-use crate::model::Merge;
+use crate::model::{Edit, Merge, Saved};
 
 pub const SIGNIFICANT_DIGITS: u8 = 3;
 /// Longer calls, of more than 36 years, are counted as this long.
 const MAX_NS: u64 = 1 << 60;
-
+/// Bounds the calls in all of a capture's histograms together, so that no sum of them overflows.
+const MAX_TIMED_CALLS: u64 = 1 << 62;
 /// The leading bits of a value that a histogram of three digits keeps.
 const KEPT_BITS: u32 = 11;
 
@@ -102,6 +103,25 @@ impl FromIterator<(u64, u64)> for Latency {
 impl Merge for Latency {
     fn absorb(&mut self, later: &Self) {
         *self = Self::sum(self.buckets().chain(later.buckets()).collect());
+    }
+}
+
+impl Saved for Latency {
+    fn edit(&mut self, edit: &mut Edit) -> bool {
+        let Edit::Validate(validator) = edit else { return true };
+        let bounded = self.buckets().map(|(ns, count)| {
+            let count = count.min(MAX_TIMED_CALLS - validator.timed_calls);
+            validator.timed_calls += count;
+            (ns, count)
+        });
+        let valid = bounded.filter(|(_, count)| *count != 0).collect();
+        validator.has_repaired |= *self != valid;
+        *self = valid;
+        true
+    }
+
+    fn weight(&self) -> usize {
+        self.len
     }
 }
 

@@ -8,9 +8,14 @@ use serde::{
 };
 
 use crate::{
-    model::{FunctionId, RegionId, SingleCall},
+    model::{
+        FunctionId, RegionId,
+        edit::{thread, time},
+        saved,
+    },
     symbols::StackId,
     target::ProcessId,
+    topics::regions::saved::region,
 };
 
 const NESTED: u8 = 1;
@@ -20,6 +25,51 @@ const FAILED: u8 = 1 << 3;
 const SIZED: u8 = 1 << 4;
 const HAS_STACK: u8 = 1 << 5;
 const IN_REGION: u8 = 1 << 6;
+
+/// One call, nested or not. Format version 1 holds it as a tuple.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "PackedCall", into = "PackedCall")]
+pub struct SingleCall {
+    pub process: ProcessId,
+    pub thread: u32,
+    pub function: FunctionId,
+    pub nested: bool,
+    pub start_ns: u64,
+    /// The duration and the status, if the return was seen.
+    pub returned: Option<(u64, i32)>,
+    pub bytes: Option<u64>,
+    pub stack: Option<StackId>,
+    /// The innermost.
+    pub region: Option<RegionId>,
+}
+
+saved! {
+    SingleCall {
+        process, thread as thread, function, nested, start_ns as time, returned, bytes, stack, region as region,
+    }
+    keep = |call, edit| edit.keeps_span(call.end_ns(), 0);
+}
+
+impl SingleCall {
+    /// Its start, if the return was not seen.
+    pub fn end_ns(&self) -> u64 {
+        self.start_ns.saturating_add(self.returned.map_or(0, |(ns, _)| ns))
+    }
+}
+
+type PackedCall = (ProcessId, u32, FunctionId, bool, u64, Option<(u64, i32)>, Option<u64>, Option<StackId>);
+
+impl From<PackedCall> for SingleCall {
+    fn from((process, thread, function, nested, start_ns, returned, bytes, stack): PackedCall) -> Self {
+        Self { process, thread, function, nested, start_ns, returned, bytes, stack, region: None }
+    }
+}
+
+impl From<SingleCall> for PackedCall {
+    fn from(call: SingleCall) -> Self {
+        (call.process, call.thread, call.function, call.nested, call.start_ns, call.returned, call.bytes, call.stack)
+    }
+}
 
 /// A copy shares the bytes.
 #[derive(Clone, Default, PartialEq, Eq)]

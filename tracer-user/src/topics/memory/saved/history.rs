@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Level, Merge};
+use crate::model::{Edit, Level, Merge, Saved, edit::time};
 
 /// Stretches kept of a site's history.
 pub(crate) const MAX_STRETCHES: usize = 48;
@@ -21,17 +21,13 @@ impl Stretch {
     }
 }
 
-impl History {
-    #[must_use]
-    pub(crate) fn later_by(&self, ns: u64) -> Self {
-        Self(
-            self.0
-                .iter()
-                .map(|it| Stretch(it.0.saturating_add(ns), it.1.saturating_add(ns), it.2, it.3, it.4))
-                .collect(),
-        )
+impl Saved for History {
+    fn edit(&mut self, edit: &mut Edit) -> bool {
+        self.0.iter_mut().all(|Stretch(start_ns, end_ns, _, _, _)| time(start_ns, edit) && time(end_ns, edit))
     }
+}
 
+impl History {
     /// The end of each stretch, and by how much the bytes changed in it.
     pub(crate) fn changes(&self) -> impl Iterator<Item = (u64, i128)> {
         let before = std::iter::once(0).chain(self.0.iter().map(|stretch| stretch.4));
