@@ -1,10 +1,13 @@
 //! The bytes of one block.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use serde::Deserialize;
 
-use super::{Cause, split::Contents};
+use super::{
+    Cause, Damage,
+    split::{Contents, serialize_within},
+};
 use crate::model::Delta;
 
 /// Bounds one block, both as stored and decompressed.
@@ -16,18 +19,8 @@ const MAX_DEPTH: usize = 64;
 const HEAD_BYTES: usize = 9;
 const ZSTD_LEVEL: i32 = 3;
 
-/// What is wrong with a block. Completes "the block ...".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Damage {
-    #[error("is cut short")]
-    Cut,
-    #[error("is corrupt (its checksum does not match)")]
-    Checksum,
-    #[error("is corrupt (it is larger than the limit of 256 MiB)")]
-    Oversized,
-    #[error("holds data that this version of gputrace does not understand")]
-    Undecodable,
-}
+/// Takes each block in turn.
+pub(super) type Emit<'a> = &'a mut dyn FnMut(Block) -> io::Result<()>;
 
 pub(crate) struct Block {
     /// The delta, or a piece of it, as MessagePack.
@@ -58,12 +51,7 @@ impl Compressed {
 
 impl Block {
     /// Hands `emit` the blocks of a delta, one at a time.
-    pub(super) fn encode(
-        delta: &Delta,
-        target: usize,
-        continued: bool,
-        emit: &mut dyn FnMut(Self) -> io::Result<()>,
-    ) -> io::Result<()> {
+    pub(super) fn encode(delta: &Delta, target: usize, continued: bool, emit: Emit) -> io::Result<()> {
         match serialize(delta, target) {
             Some(content) => emit(Self { content, continued }),
             None => Self::encode_pieces(&Contents::of(delta), target, continued, emit),
@@ -71,12 +59,7 @@ impl Block {
     }
 
     /// As [`Self::encode`], in a time that is linear in the size of the contents.
-    pub(super) fn encode_pieces(
-        contents: &Contents<'_>,
-        target: usize,
-        continued: bool,
-        emit: &mut dyn FnMut(Self) -> io::Result<()>,
-    ) -> io::Result<()> {
+    pub(super) fn encode_pieces(contents: &Contents<'_>, target: usize, continued: bool, emit: Emit) -> io::Result<()> {
         let oversized = || io::Error::other("one entry is larger than a block's limit of 256 MiB");
         contents.split(target, |piece, has_more| {
             emit(Self { content: serialize(piece, MAX_BYTES).ok_or_else(oversized)?, continued: continued || has_more })
@@ -124,8 +107,8 @@ impl Block {
 
 /// `None` if it takes more than `limit` bytes.
 fn serialize(delta: &Delta, limit: usize) -> Option<Vec<u8>> {
-    let mut content = Bounded { bytes: Vec::new(), limit };
-    rmp_serde::encode::write_named(&mut content, delta).ok().map(|()| content.bytes)
+    let mut content = Vec::new();
+    serialize_within(&mut content, delta, limit).map(|_| content)
 }
 
 /// Covers the block's number too, so that a block that is missing, repeated or out of place is noticed.
@@ -149,30 +132,4 @@ pub(super) fn read_up_to(input: &mut impl Read, limit: usize) -> io::Result<Vec<
     let mut bytes = Vec::new();
     input.take(limit as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-/// Fails once it is full, so that finding a delta too large costs no more than one block.
-struct Bounded {
-    bytes: Vec<u8>,
-    limit: usize,
-}
-
-impl Write for Bounded {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_all(bytes).map(|()| bytes.len())
-    }
-
-    #[inline]
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.bytes.len() + bytes.len() > self.limit {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

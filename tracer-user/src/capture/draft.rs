@@ -75,7 +75,7 @@ impl Draft {
 
     /// As [`Self::replace`], but the old file goes first. A `kill -9` in between then leaves neither file, where it
     /// would otherwise leave a temporary one.
-    pub(super) fn supplant(&mut self, file: &File) -> io::Result<()> {
+    pub(super) fn unlink_and_replace(&mut self, file: &File) -> io::Result<()> {
         // While the old file is open, removing its name does not wait for its blocks to be freed.
         let _old = fs::openat(&self.directory, &self.name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         if self.temporary.is_none() {

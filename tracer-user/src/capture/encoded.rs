@@ -4,7 +4,7 @@
 use std::io;
 
 use super::{
-    block::{Block, Compressed, TARGET_BYTES},
+    block::{Block, Compressed, Emit, TARGET_BYTES},
     split::Contents,
 };
 use crate::model::{Delta, Meta, Recording};
@@ -59,9 +59,7 @@ impl Encoded {
     }
 }
 
-fn compress(
-    encode: impl FnOnce(&mut dyn FnMut(Block) -> io::Result<()>) -> io::Result<()>,
-) -> io::Result<Vec<Compressed>> {
+fn compress(encode: impl FnOnce(Emit) -> io::Result<()>) -> io::Result<Vec<Compressed>> {
     let mut blocks = Vec::new();
     encode(&mut |block| block.compress().map(|block| blocks.push(block)))?;
     Ok(blocks)

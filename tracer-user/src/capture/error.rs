@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Damage, VERSION};
+use super::VERSION;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -65,4 +65,17 @@ fn read_fix(error: &io::Error) -> &'static str {
         ErrorKind::IsADirectory => "name a .gtrace file inside it",
         _ => "check the path",
     }
+}
+
+/// What is wrong with a block. Completes "the block ...".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Damage {
+    #[error("is cut short")]
+    Cut,
+    #[error("is corrupt (its checksum does not match)")]
+    Checksum,
+    #[error("is corrupt (it is larger than the limit of 256 MiB)")]
+    Oversized,
+    #[error("holds data that this version of gputrace does not understand")]
+    Undecodable,
 }

@@ -16,8 +16,7 @@ mod writer;
 
 pub(crate) use self::saver::Saver;
 pub use self::{
-    block::Damage,
-    error::{Cause, Error},
+    error::{Cause, Damage, Error},
     reader::read,
     writer::Writer,
 };
@@ -25,3 +24,8 @@ pub use self::{
 pub(crate) const MAGIC: [u8; 8] = *b"\x89GTRACE\n";
 /// The format that this build writes, and the newest that it reads.
 pub const VERSION: u32 = 3;
+
+/// Returns the bytes that a capture begins with.
+fn header() -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+}

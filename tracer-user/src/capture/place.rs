@@ -40,7 +40,7 @@ impl Place {
     }
 
     /// The regular file that has the name, if there is one. Anything else there is an error.
-    pub fn occupant(&self) -> Result<Option<Stat>, Cause> {
+    pub fn existing_file(&self) -> Result<Option<Stat>, Cause> {
         let stat = match fs::statat(&self.directory, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => return Ok(None),
             result => result.map_err(Cause::write)?,
@@ -58,19 +58,18 @@ impl Place {
     /// Whether the name belongs to a file other than this one.
     pub fn is_taken_from(&self, file: &File) -> Result<bool, Cause> {
         let own = fs::fstat(file).map_err(Cause::write)?;
-        Ok(self.occupant()?.is_some_and(|stat| (stat.st_dev, stat.st_ino) != (own.st_dev, own.st_ino)))
+        Ok(self.existing_file()?.is_some_and(|stat| (stat.st_dev, stat.st_ino) != (own.st_dev, own.st_ino)))
     }
 
     /// Takes the name, which must be free.
     pub fn create(&self) -> Result<File, Cause> {
         // `O_EXCL` refuses a symbolic link, even a dangling one.
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-        let file =
-            fs::openat(&self.directory, &self.name, flags, PRIVATE).map(File::from).map_err(|errno| match errno {
-                Errno::EXIST => Cause::Exists,
-                errno => Cause::write(errno),
-            })?;
-        self.hand_over(&file);
+        let file = match fs::openat(&self.directory, &self.name, flags, PRIVATE) {
+            Err(Errno::EXIST) => return Err(Cause::Exists),
+            opened => File::from(opened.map_err(Cause::write)?),
+        };
+        self.give_to_owner(&file);
         Ok(file)
     }
 
@@ -81,10 +80,10 @@ impl Place {
     /// Has `rename` put a draft under the name, in place of the regular file that may be there.
     pub fn publish(&self, file: &File, rename: impl FnOnce(&File) -> io::Result<()>) -> Result<(), Cause> {
         file.sync_data().map_err(Cause::Write)?;
-        self.occupant()?;
+        self.existing_file()?;
         rename(file).map_err(Cause::Write)?;
         // Last, because linking and renaming another user's file can take further capabilities.
-        self.hand_over(file);
+        self.give_to_owner(file);
         Ok(())
     }
 
@@ -96,7 +95,7 @@ impl Place {
     }
 
     /// Some file systems refuse (FAT, NFS with root squashed), and a capture is worth having there too.
-    fn hand_over(&self, file: &File) {
+    fn give_to_owner(&self, file: &File) {
         if let Some((user, group)) = self.owner
             && let Err(error) = fchown(file, Some(user), Some(group))
         {

@@ -139,12 +139,10 @@ fn apply(recording: &mut Recording, mut delta: Delta) {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use proptest::prelude::*;
 
     use super::{
-        super::{block::TARGET_BYTES, fixtures::*},
+        super::{block::TARGET_BYTES, fixtures::*, header},
         *,
     };
     use crate::{
@@ -154,10 +152,6 @@ mod tests {
         report::fixture::{PROCESS, corrupt},
         samplers::Metric,
     };
-
-    fn header() -> Vec<u8> {
-        [&MAGIC[..], &VERSION.to_le_bytes()].concat()
-    }
 
     /// A capture, and the offset at which each of its blocks ends.
     fn capture(deltas: &[Delta], target: usize) -> (Vec<u8>, Vec<usize>) {
@@ -358,7 +352,7 @@ mod tests {
     fn what_is_no_capture_is_refused_with_its_name_and_the_fix() {
         let directory = tempfile::tempdir().unwrap();
         let newer = [&MAGIC[..], &7u32.to_le_bytes()].concat();
-        for (name, bytes) in BTreeMap::from([("empty", &b""[..]), ("text", b"hello\n"), ("newer", &newer)]) {
+        for (name, bytes) in [("empty", &b""[..]), ("text", b"hello\n"), ("newer", &newer)] {
             std::fs::write(directory.path().join(name), bytes).unwrap();
         }
         for (name, expected) in [

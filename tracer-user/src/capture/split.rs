@@ -75,16 +75,25 @@ fn pair<K: Clone, V: Clone>((key, value): (&K, &V)) -> (K, V) {
     (key.clone(), value.clone())
 }
 
-fn encoded_bytes(value: &impl Serialize) -> io::Result<usize> {
-    let mut counter = Counter(0);
-    rmp_serde::encode::write_named(&mut counter, value).map_err(io::Error::other)?;
-    Ok(counter.0)
+/// Appends `value` to `output` as MessagePack, and returns its size. Returns `None` as soon as that is over `limit`, so
+/// that finding a delta too large costs no more than one block.
+pub(super) fn serialize_within(output: impl Write, value: &impl Serialize, limit: usize) -> Option<usize> {
+    let mut output = Limited { output, bytes: 0, limit };
+    rmp_serde::encode::write_named(&mut output, value).ok().map(|()| output.bytes)
 }
 
-/// Counts the bytes that are written to it.
-struct Counter(usize);
+fn encoded_bytes(value: &impl Serialize) -> io::Result<usize> {
+    serialize_within(io::sink(), value, usize::MAX).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
 
-impl Write for Counter {
+/// Counts the bytes that are written through it, and fails past a limit.
+struct Limited<W> {
+    output: W,
+    bytes: usize,
+    limit: usize,
+}
+
+impl<W: Write> Write for Limited<W> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_all(bytes).map(|()| bytes.len())
@@ -92,8 +101,8 @@ impl Write for Counter {
 
     #[inline]
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0 += bytes.len();
-        Ok(())
+        self.bytes += bytes.len();
+        if self.bytes > self.limit { Err(io::ErrorKind::FileTooLarge.into()) } else { self.output.write_all(bytes) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Cause, Error, MAGIC, VERSION, draft::Draft, encoded::Encoded, place::Place};
+use super::{Cause, Error, draft::Draft, encoded::Encoded, header, place::Place};
 use crate::model::Delta;
 
 /// Compaction is due at twice the compacted size plus this much: on disk, or decompressed.
@@ -45,7 +45,7 @@ impl Writer {
     pub fn create(path: &Path, overwrite: bool, owner: Option<(u32, u32)>) -> Result<Self, Error> {
         let create = || {
             let place = Place::open(path, owner)?;
-            let (file, draft) = match place.occupant()? {
+            let (file, draft) = match place.existing_file()? {
                 None => (place.create()?, None),
                 Some(_) if overwrite => place.draft().map(|(file, draft)| (file, Some(draft)))?,
                 Some(_) => return Err(Cause::Exists),
@@ -118,7 +118,7 @@ impl Writer {
     fn try_append(&mut self, delta: Encoded) -> Result<(), Cause> {
         let size = write_delta(&self.file, self.size, delta).map_err(Cause::Write)?;
         if let Some(draft) = &mut self.draft {
-            self.place.publish(&self.file, |file| draft.supplant(file))?;
+            self.place.publish(&self.file, |file| draft.unlink_and_replace(file))?;
         }
         (self.size, self.draft) = (size, None);
         Ok(())
@@ -137,7 +137,7 @@ impl Writer {
 }
 
 fn write_header(file: &File) -> io::Result<Size> {
-    let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+    let header = header();
     file.write_all_at(&header, 0)?;
     Ok(Size { blocks: 0, bytes: header.len() as u64, content_bytes: 0 })
 }
@@ -167,7 +167,7 @@ mod tests {
         *,
     };
     use crate::{
-        model::{Amount, History, LedgerKey, Level, Site, SiteId, Totals},
+        model::{History, LedgerKey, Level, Site, SiteId},
         probes::api::Space,
         target::ProcessId,
     };
@@ -291,22 +291,8 @@ mod tests {
         let ((_directory, path), mut deltas) = (place(), run(&[vec![1]]));
         let mut history = History::default();
         (0..24).for_each(|tick| history.push(tick << 32, (tick + 1) << 32, Level::flat(tick)));
-        let site = Site {
-            classes: Default::default(),
-            indirect_bytes: 0,
-            churn: Default::default(),
-            at_peak: Default::default(),
-            has_exited: false,
-            shutdown: None,
-            ledger: LedgerKey { process: ProcessId(0), space: Space::Device, device: None },
-            allocator: "cudaMalloc".into(),
-            stack: None,
-            totals: Totals::default(),
-            uncertain: Amount::default(),
-            released_by: Default::default(),
-            oldest_ns: None,
-            history,
-        };
+        let ledger = LedgerKey { process: ProcessId(0), space: Space::Device, device: None };
+        let site = Site { history, ..Site::new(ledger, "cudaMalloc".into(), None) };
         deltas[0].tables.sites = (0..100_000).map(|id| (SiteId(id), site.clone())).collect();
         let mut writer = Writer::create(&path, false, None).unwrap();
         writer.append(&deltas[0]).unwrap();

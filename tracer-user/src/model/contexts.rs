@@ -4,13 +4,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::collect::event::ThreadId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Current {
     pub device: Option<u32>,
     /// A context made by `cuCtxCreate`, or one of unknown origin. `None` is the device's primary context.
     pub context: Option<u64>,
 }
 
+#[derive(Default)]
 pub struct Devices {
     /// What a thread uses until it is seen to choose.
     initial: Current,
@@ -28,9 +29,7 @@ const MAX_PUSHED: usize = 64;
 impl Devices {
     /// A process that was already running may have chosen its devices unseen.
     pub fn new(from_start: bool) -> Self {
-        let initial = Current { device: from_start.then_some(0), context: None };
-        let (threads, contexts, named, set_inside) = Default::default();
-        Self { initial, threads, contexts, named, set_inside }
+        Self { initial: Current { device: from_start.then_some(0), context: None }, ..Self::default() }
     }
 
     #[inline]

@@ -9,16 +9,16 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Delta, Interval, LaunchKey, Launches, LiveBlock, Meta, ProcessState, Quality, Run, ScanSummary, Snapshot, Tables,
-    Verdict, process::Applied,
+    Verdict, collections::grow_to, process::Applied,
 };
 use crate::{
     collect::event::{Action, Call, Event, Mapped, Note, Outcome, Remap},
-    probes::api::{GraphOp, Kind, Layer, Space},
+    probes::api::{GraphOp, Kind, Space},
     samplers::{GpuEvent, ProcEvent},
     symbols::Cut,
     target::ProcessId,
     topics::{
-        calls::fold::{Calls, Size},
+        calls::fold::{Calls, Size, failure},
         copies::fold::Copies,
         devices::fold::Sampled,
         failures::fold::OpenIncidents,
@@ -44,7 +44,7 @@ pub struct Fold {
     incidents: OpenIncidents,
     launches: OpenLaunches,
     /// By stack id.
-    cuts: Vec<Option<Cut>>,
+    truncations: Vec<Option<Cut>>,
     driver_stacks: DriverStacks,
     processes: FxHashMap<ProcessId, ProcessState>,
     sites: Sites,
@@ -62,20 +62,17 @@ pub struct Fold {
 
 impl Fold {
     pub fn new(run: Run, origin_ns: u64) -> Self {
-        let mut calls = Calls::default();
-        calls.keep_calls = run.keep_calls;
-        calls.cost = run.probe_cost.unwrap_or_default();
         Self {
             origin_ns,
+            calls: Calls::new(&run),
             meta: Meta { run, ..Meta::default() },
             meta_changed: true,
             tables: Tables::default(),
             interval: Interval::default(),
-            calls,
             copies: Copies::default(),
             incidents: OpenIncidents::default(),
             launches: OpenLaunches::default(),
-            cuts: Vec::new(),
+            truncations: Vec::new(),
             driver_stacks: Default::default(),
             processes: FxHashMap::default(),
             sites: Sites::default(),
@@ -112,42 +109,21 @@ impl Fold {
                 self.calls.charge_edge(&event);
                 self.tasks.event(event);
             }
-            Event::InFlight(process, flights) => self.tasks.in_flight(process, flights),
+            Event::InFlight(process, in_flight) => self.tasks.in_flight(process, in_flight),
             Event::Lost { process, row, nested, calls } => {
                 self.interval.quality.lost_events += calls.count;
                 self.calls.count_lost(process, row, nested, &calls);
                 self.tasks.lose(process, row, &calls);
-                if let Some(state) = self.processes.get_mut(&process).filter(|_| row.layer != Layer::Host) {
-                    state.lost(row);
-                    // A nested call of CUDA's repeats the one around it. One of OpenCL's comes from a callback.
-                    if !nested || row.layer == Layer::OpenCl {
-                        state.handle_ledger.lose(Some(row), calls.last_ns);
-                    }
-                }
-                if let Some(state) = self.processes.get_mut(&process).filter(|_| !nested) {
-                    state.graphs.lose(Some(row), calls.last_ns);
-                    if state.graphs.may_free(row) {
-                        state.doubt_all(Space::Device, calls.last_ns, &mut self.sites);
-                    }
-                }
-                let space = row.releases().filter(|space| !nested || space.is_host());
-                if let (Some(state), Some(space)) = (self.processes.get_mut(&process), space) {
-                    state.doubt_all(space, calls.last_ns, &mut self.sites);
+                if let Some(state) = self.processes.get_mut(&process) {
+                    state.lose(row, nested, calls.last_ns, &mut self.sites);
                 }
             }
             Event::LostUnknown { count, until_ns } => {
                 self.interval.quality.lost_events += count;
-                for state in self.processes.values_mut() {
-                    state.knows_every_block = false;
-                    state.backlog.doubt();
-                    state.graphs.lose(None, until_ns);
-                    state.handle_ledger.lose(None, until_ns);
-                    Space::WITH_TENSORS.into_iter().for_each(|space| state.doubt_all(space, until_ns, &mut self.sites));
-                }
+                self.processes.values_mut().for_each(|state| state.lose_unknown(until_ns, &mut self.sites));
             }
             Event::Stack(id, stack) => {
-                self.cuts.resize(self.cuts.len().max(id.0 as usize + 1), None);
-                self.cuts[id.0 as usize] = stack.cut;
+                *grow_to(&mut self.truncations, id.0 as usize) = stack.cut;
                 self.sites.work.stack(id, &stack);
                 self.driver_stacks.stack(id, &stack);
                 self.tables.stacks.insert(id, stack);
@@ -258,10 +234,8 @@ impl Fold {
     }
 
     pub fn snapshot(&self, process: ProcessId) -> Snapshot {
-        self.processes
-            .get(&process)
-            .map(|state| Snapshot::of(state, &self.sites, &self.driver_stacks))
-            .unwrap_or_default()
+        let Some(state) = self.processes.get(&process) else { return Snapshot::default() };
+        Snapshot::of(state, &self.sites, &self.driver_stacks)
     }
 
     /// Replaces the verdicts of any earlier scan, unless this one failed. `at_ns` is on the events' clock.
@@ -361,7 +335,6 @@ impl Fold {
         let quality = &mut self.interval.quality;
         let own_ns =
             if matches!(call.action, Action::None | Action::Launch { .. }) { 0 } else { self.calls.own_ns(call) };
-        let failed = matches!(call.outcome, Outcome::Returned { status, .. } if status != 0);
         let repeated = state.apply(call, own_ns, &mut self.sites, quality) == Applied::Repeat;
         if call.nested {
             return self.calls.count(call, None, self.origin_ns);
@@ -369,21 +342,16 @@ impl Fold {
         if repeated {
             return self.calls.count(&Call { nested: true, ..*call }, None, self.origin_ns);
         }
-        if let Outcome::Returned { status, .. } = call.outcome
-            && failed
-        {
-            self.incidents.failed(call, status, self.origin_ns, state, &self.sites);
-        }
-        if !failed {
-            state.backlog.call(call, &state.devices);
+        match failure(call) {
+            Some(status) => self.incidents.failed(call, status, self.origin_ns, state, &self.sites),
+            None => state.backlog.call(call, &state.devices),
         }
         quality.abandoned_calls += u64::from(call.outcome == Outcome::Abandoned);
-        count_short_stack(call, &self.cuts, quality);
-        let known = |bytes: Option<u64>| Some(Size { bytes: bytes.unwrap_or(0), whole: bytes.is_some() });
+        count_short_stack(call, &self.truncations, quality);
         let size = match call.action {
-            Action::Alloc(alloc) => known(alloc.bytes),
-            Action::Fill { bytes } => known(bytes),
-            Action::Heap { bytes, .. } if call.row.allocates() => known(bytes),
+            Action::Alloc(alloc) => Some(alloc.bytes.into()),
+            Action::Fill { bytes } => Some(bytes.into()),
+            Action::Heap { bytes, .. } if call.row.allocates() => Some(bytes.into()),
             Action::Copy { copies, whole } => {
                 let size = self.copies.count(call, copies, own_ns, state, &self.sites);
                 Some(Size { whole: whole && size.whole, ..size })
@@ -398,6 +366,7 @@ impl Fold {
             }
             Action::Launch { kernel, shape } => {
                 let key = LaunchKey { process: call.process, kernel, shape, stream: call.queue.stream() };
+                let failed = failure(call).is_some();
                 let launch = Launches { count: (!failed).into(), failed: failed.into(), replayed: 0 };
                 self.launches.count(key, launch, &mut self.interval.quality);
                 None
@@ -409,8 +378,8 @@ impl Fold {
 }
 
 #[inline]
-fn count_short_stack(call: &Call, cuts: &[Option<Cut>], quality: &mut Quality) {
-    if let Some(cut) = call.stack.and_then(|stack| *cuts.get(stack.0 as usize)?) {
+fn count_short_stack(call: &Call, truncations: &[Option<Cut>], quality: &mut Quality) {
+    if let Some(cut) = call.stack.and_then(|stack| *truncations.get(stack.0 as usize)?) {
         *quality.short_stacks.entry(cut).or_default() += 1;
     }
 }

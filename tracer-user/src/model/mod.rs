@@ -1,5 +1,6 @@
 //! A pure fold from events to histograms and ledgers. No I/O, no root.
 
+pub(crate) mod collections;
 mod combine;
 mod contexts;
 pub(crate) mod edit;
@@ -10,6 +11,8 @@ mod meta;
 mod process;
 mod recording;
 mod saved;
+#[cfg(test)]
+pub(crate) mod testing;
 mod values;
 
 pub use self::{
@@ -66,12 +69,3 @@ pub use crate::{
     collect::event::{Children, LateLibrary, Library, Note, Pids, Process},
     probes::ProbeCost,
 };
-
-/// An element of a list that grows to have it.
-#[inline(always)]
-pub(crate) fn place<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= list.len() {
-        list.resize_with(index + 1, T::default);
-    }
-    &mut list[index]
-}

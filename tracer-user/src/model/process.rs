@@ -13,17 +13,18 @@ use crate::{
         handles::fold::HandleLedger,
         kernels::fold::graphs::Graphs,
         memory::fold::{
-            Entry, Fate, Sites,
+            Entry, Removal, Sites,
             ledger::{Ledger, Survival},
             mappings::Mappings,
             recent_frees::RecentFrees,
             stores::{CudaBlock, CudaBlocks, HeapBlocks, Store},
         },
-        pools::fold::{Pool, Pools, virtual_memory::Handles},
+        pools::fold::{Pool, Pools, virtual_memory::MemoryHandles},
         tensors::fold::Tensors,
     },
 };
 
+#[derive(Default)]
 pub struct ProcessState {
     pub ledger: Ledger<CudaBlocks>,
     pub heap: Ledger<HeapBlocks>,
@@ -41,7 +42,7 @@ pub struct ProcessState {
     /// The size of each heap block that was freed and not handed out again, if a scan is going to ask.
     pub freed: Option<FxHashMap<u64, u64>>,
     pub recent_frees: RecentFrees,
-    handles: Handles,
+    handles: MemoryHandles,
     pools: Pools,
     holdings_changed: bool,
     /// The references to each device's primary context. `None` if there may be others: from before the attach, or the
@@ -54,24 +55,14 @@ pub struct ProcessState {
 impl ProcessState {
     pub fn new(process: &Process) -> Self {
         Self {
-            ledger: Ledger::default(),
-            heap: Ledger::default(),
-            mappings: Mappings::default(),
-            tensors: Tensors::default(),
             devices: Devices::new(process.from_start),
-            graphs: Graphs::default(),
-            handle_ledger: HandleLedger::default(),
             backlog: Backlog::new(process.from_start),
             whole_life: process.held,
             knows_every_block: !process.entry_only,
             from_start: process.from_start,
-            freed: None,
-            last_freed: FxHashMap::default(),
-            recent_frees: RecentFrees::default(),
-            handles: Handles::default(),
             pools: Pools::new(process.from_start),
-            holdings_changed: false,
             primary_references: process.from_start.then(FxHashMap::default),
+            ..Self::default()
         }
     }
 
@@ -84,7 +75,8 @@ impl ProcessState {
         self.freed.iter_mut().for_each(FxHashMap::clear);
         self.devices = Devices::new(true);
         self.holdings_changed |= self.holdings() != Holdings::default();
-        (self.handles, self.pools, self.recent_frees) = (Handles::default(), Pools::new(true), RecentFrees::default());
+        (self.handles, self.pools, self.recent_frees) =
+            (MemoryHandles::default(), Pools::new(true), RecentFrees::default());
         self.primary_references = None;
         self.graphs.exec();
         self.backlog.exec();
@@ -97,11 +89,35 @@ impl ProcessState {
         self.last_freed.remove(&thread);
     }
 
-    /// Notes that calls of a function were lost.
-    pub fn lost(&mut self, row: &Row) {
-        self.knows_every_block &= !row.allocates();
-        self.backlog.doubt();
-        self.primary_references = None;
+    /// Notes that calls of a function were lost, the last of them at `until_ns`.
+    pub fn lose(&mut self, row: &Row, nested: bool, until_ns: u64, sites: &mut Sites) {
+        if row.layer != Layer::Host {
+            self.knows_every_block &= !row.allocates();
+            self.backlog.mark_uncertain();
+            self.primary_references = None;
+            // A nested call of CUDA's repeats the one around it. One of OpenCL's comes from a callback.
+            if !nested || row.layer == Layer::OpenCl {
+                self.handle_ledger.lose(Some(row), until_ns);
+            }
+        }
+        if !nested {
+            self.graphs.lose(Some(row), until_ns);
+            if self.graphs.may_free(row) {
+                self.mark_all_uncertain(Space::Device, until_ns, sites);
+            }
+        }
+        if let Some(space) = row.releases().filter(|space| !nested || space.is_host()) {
+            self.mark_all_uncertain(space, until_ns, sites);
+        }
+    }
+
+    /// Notes that calls of any function may have been lost, the last of them at `until_ns`.
+    pub fn lose_unknown(&mut self, until_ns: u64, sites: &mut Sites) {
+        self.knows_every_block = false;
+        self.backlog.mark_uncertain();
+        self.graphs.lose(None, until_ns);
+        self.handle_ledger.lose(None, until_ns);
+        Space::WITH_TENSORS.into_iter().for_each(|space| self.mark_all_uncertain(space, until_ns, sites));
     }
 
     /// Gives up on frees that are long overdue at `settle_ns`.
@@ -122,12 +138,12 @@ impl ProcessState {
     }
 
     /// Notes that releases in a space, or in any of CUDA's, may have been missed up to a time.
-    pub fn doubt_all(&mut self, space: Space, until_ns: u64, sites: &mut Sites) {
+    pub fn mark_all_uncertain(&mut self, space: Space, until_ns: u64, sites: &mut Sites) {
         match space {
-            Space::Heap => self.heap.doubt_all(until_ns, sites),
-            Space::Mapped => self.mappings.doubt_all(until_ns, sites),
-            Space::Tensor => self.tensors.ledger.doubt_all(until_ns, sites),
-            Space::Device | Space::Managed | Space::Pinned => self.ledger.doubt_all(until_ns, sites),
+            Space::Heap => self.heap.mark_all_uncertain(until_ns, sites),
+            Space::Mapped => self.mappings.mark_all_uncertain(until_ns, sites),
+            Space::Tensor => self.tensors.ledger.mark_all_uncertain(until_ns, sites),
+            Space::Device | Space::Managed | Space::Pinned => self.ledger.mark_all_uncertain(until_ns, sites),
         }
     }
 
@@ -172,12 +188,12 @@ impl ProcessState {
             _ if call.nested => {}
             (Outcome::Returned { status: 0, end_ns }, _) => self.succeed(call, end_ns, own_ns, sites, quality),
             (Outcome::Returned { .. }, _) => {}
-            (_, Action::Free(block)) => self.ledger.doubt(block, sites),
+            (_, Action::Free(block)) => self.ledger.mark_uncertain(block, sites),
             (Outcome::Abandoned, Action::Memory(_)) if call.row.releases().is_some() => {
-                self.ledger.doubt_all(call.start_ns, sites)
+                self.ledger.mark_all_uncertain(call.start_ns, sites)
             }
             (_, Action::Reset(_) | Action::DestroyContext(_)) => {
-                self.ledger.doubt_all(call.start_ns, sites);
+                self.ledger.mark_all_uncertain(call.start_ns, sites);
                 self.handle_ledger.lose(Some(call.row), call.start_ns);
             }
             _ => {}
@@ -194,7 +210,7 @@ impl ProcessState {
             Outcome::Unobserved if !call.row.allocates() => {}
             Outcome::Returned { .. } => return Applied::Call,
             _ => {
-                self.heap.doubt(address, sites);
+                self.heap.mark_uncertain(address, sites);
                 return Applied::Call;
             }
         }
@@ -290,7 +306,7 @@ impl ProcessState {
             }
             MemoryAction::FreeSome => self.ledger.for_each(|entry| {
                 if sites.ledger_of(entry).space == Space::Managed {
-                    sites.doubt(entry);
+                    sites.mark_uncertain(entry);
                 }
             }),
         }
@@ -299,7 +315,7 @@ impl ProcessState {
     fn free_unused(&mut self, at_ns: u64, took_ns: u64, sites: &mut Sites) {
         for block in self.handles.unused.drain(..) {
             if let Some(block) = self.ledger.blocks.remove(block) {
-                sites.remove(&block.entry, Fate::Freed { at_ns, took_ns });
+                sites.remove(&block.entry, Removal::Freed { at_ns, took_ns });
             }
         }
     }

@@ -9,8 +9,8 @@ use std::{
 
 use crate::{
     model::{
-        Amount, Edit, History, Interval, Level, Merge, Note, Process, Recording, RegionId, Saved, SingleCalls, Site,
-        Totals, edit::IdMap,
+        Amount, Edit, Interval, Level, Merge, Note, Process, Recording, RegionId, Saved, SingleCalls, Site, Totals,
+        edit::IdMap,
     },
     probes::api::Space,
     target::{Pid, ProcessId},
@@ -115,7 +115,7 @@ impl Recording {
         Ok(part)
     }
 
-    fn say(&mut self, text: String) {
+    fn note_filter(&mut self, text: String) {
         let text = format!("Filtered to {text}");
         self.meta.combined.filters.insert(0, text.clone());
         self.meta.notes.insert(0, Note { text, missed_calls: false });
@@ -145,7 +145,7 @@ impl Recording {
         part.keep_own_machines();
         part.add_up_ledgers();
         let kept: Vec<_> = part.meta.processes.values().map(|process| process.pid).collect();
-        part.say(format!(
+        part.note_filter(format!(
             "PID {}. NVML's metrics, the quality counters and the overhead are those of all processes. {COARSE}",
             listed(&kept)
         ));
@@ -174,7 +174,7 @@ impl Recording {
         self.edit(Edit::KeepDevices(devices));
         self.add_up_ledgers();
         let unknown = if is_unknown { " Blocks whose device is unknown are left out." } else { "" };
-        self.say(format!(
+        self.note_filter(format!(
             "the memory and GPU time of CUDA device {}. The capture does not hold the rest by device: calls, copies, \
              kernels and NVML's metrics are those of all.{unknown} {COARSE}",
             listed(devices)
@@ -223,7 +223,7 @@ impl Recording {
         }
         self.add_up_ledgers();
         self.change_intervals(|interval| interval.memory.clear());
-        self.say(format!(
+        self.note_filter(format!(
             "the calls, tasks and allocations of the region {name}. The capture does not hold the rest by region: \
              copies, kernels, handles, waits and samples are those of the whole run, a peak is the sum of the sites' own, and \
              marks are left out."
@@ -233,7 +233,7 @@ impl Recording {
 
     fn keep_threads(&mut self, threads: &[u32]) {
         self.edit(Edit::KeepThreads(threads));
-        self.say(format!(
+        self.note_filter(format!(
             "the calls of thread {}. The capture does not hold the rest by thread: memory, leaks, handles, copies, kernels, \
              waits and the task tree are those of all threads.",
             listed(threads)
@@ -260,7 +260,7 @@ impl Recording {
             self.tables.regions.underway.clear();
         }
         self.meta.processes.values_mut().for_each(|process| _ = process.seen_until_ns.get_or_insert(end_ns));
-        self.say(format!(
+        self.note_filter(format!(
             "the time from {} to {}, the nearest that the capture's intervals allow. It does not hold blocks by time: \
              memory totals and leaks are those of the whole run. Marks and `gputrace diff` show what grew in a stretch.",
             text::duration(from_ns),
@@ -295,11 +295,8 @@ impl Recording {
                 held.clear();
             }
             changes.into_iter().for_each(|(space, change)| *held.entry(space).or_default() += change);
-            let levels = held
-                .iter()
-                .filter(|_| !interval.is_gap())
-                .map(|(space, bytes)| (*space, Level::flat((*bytes).try_into().unwrap_or(0))));
-            Arc::make_mut(interval).memory = levels.collect();
+            let level = |(space, bytes): (&Space, &i128)| (*space, Level::flat((*bytes).try_into().unwrap_or(0)));
+            Arc::make_mut(interval).memory = held.iter().filter(|_| !interval.is_gap()).map(level).collect();
         }
         self.set_intervals(intervals);
     }
@@ -313,14 +310,7 @@ fn part_of(site: &Site, held: Amount) -> Site {
     Site {
         totals: Totals { allocated: held, peak_bytes: held.bytes, ..Totals::default() },
         uncertain: if site.uncertain == Amount::default() { site.uncertain } else { held },
-        classes: BTreeMap::new(),
-        indirect_bytes: 0,
-        released_by: BTreeMap::new(),
-        oldest_ns: None,
-        history: History::default(),
-        shutdown: None,
-        churn: Default::default(),
-        at_peak: (0, Amount::default()),
-        ..site.clone()
+        has_exited: site.has_exited,
+        ..Site::new(site.ledger, site.allocator.clone(), site.stack)
     }
 }

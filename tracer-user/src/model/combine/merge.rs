@@ -58,10 +58,8 @@ impl Recording {
                 meta.notes.push(missing_nvml(&meta, &reason));
             }
             let bytes = tables.spaces.iter().map(|(space, totals)| (*space, totals.peak_bytes)).collect();
-            peaks.push(Peaks {
-                start_ns: meta.combined.sources.values().map(|it| it.start_ns).min().unwrap_or(0),
-                bytes,
-            });
+            let start_ns = meta.combined.sources.values().map(|it| it.start_ns).min().unwrap_or(0);
+            peaks.push(Peaks { start_ns, bytes });
             add_meta(&mut whole.meta, meta);
             add_tables(&mut whole.tables, tables);
             whole.gpu_spans.extend(gpu_spans);

@@ -40,9 +40,8 @@ impl Recording {
                 range_ns: ns.map(|ns| (ns, ns)),
                 ..CallStats::default()
             });
-            if let Some(key) =
-                call.stack.map(|stack| (key.0, key.1.clone(), stack)).filter(|key| by_stack.contains_key(key))
-            {
+            let stack_key = call.stack.map(|stack| (key.0, key.1.clone(), stack));
+            if let Some(key) = stack_key.filter(|key| by_stack.contains_key(key)) {
                 interval.call_stacks.entry(key).or_default().absorb(&TimeSpent { count: 1, total_ns: ns });
             }
             if let Some(ns) = ns {

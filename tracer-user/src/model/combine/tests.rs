@@ -2,9 +2,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    collect::event::{Action, Alloc, BlockId, Call, Event, Home, Outcome, Queue, ThreadId},
-    model::{Fold, Gauge, Level, OpenRegion, Process, Recording, Region, RegionId, RegionKind, Run, SlowCall},
-    probes::api::{self, Space},
+    collect::event::{Action, Call, Event, Outcome, ThreadId},
+    model::{Fold, Gauge, Level, OpenRegion, Process, Recording, Region, RegionId, RegionKind, Run, SlowCall, testing},
+    probes::api::Space,
     report::{Report, Series, Subject},
     samplers::{Gpu, Metric},
     target::{Pid, ProcessId},
@@ -19,27 +19,10 @@ fn recorded(pid: u32, start: u64, sizes: &[u64]) -> Recording {
     let process = Process { pid: Pid(pid), rank: Some(pid), from_start: true, ..Process::default() };
     fold.event(Event::Process(ProcessId(0), process));
     for (second, bytes) in (0..).zip(sizes) {
-        let start_ns = second * SECOND + 5;
-        let block = Some(BlockId::Address((second + 1) << 20));
-        fold.event(Event::Call(Call {
-            process: ProcessId(0),
-            thread: ThreadId(*bytes as u32),
-            row: api::row_for_symbol(b"cudaMalloc").unwrap(),
-            start_ns,
-            outcome: Outcome::Returned { end_ns: start_ns + 100, status: 0 },
-            nested: false,
-            stepped: false,
-            stack: None,
-            queue: Queue::None,
-            action: Action::Alloc(Alloc {
-                block,
-                space: Space::Device,
-                bytes: Some(*bytes),
-                pooled: false,
-                element_bytes: None,
-                home: Home::Current,
-            }),
-        }));
+        let (start_ns, alloc) = (second * SECOND + 5, testing::alloc((second + 1) << 20, *bytes, Space::Device));
+        let call = testing::call("cudaMalloc", start_ns, Action::Alloc(alloc));
+        let outcome = Outcome::Returned { end_ns: start_ns + 100, status: 0 };
+        fold.event(Event::Call(Call { thread: ThreadId(*bytes as u32), outcome, ..call }));
         recording.apply(fold.tick((second + 1) * SECOND));
     }
     recording

@@ -59,7 +59,7 @@ impl<'a> Track<'a> {
 
     /// Adds its intervals up to `end_ns` to `sum`. [`Merge`] adds what came later, and this what went on at the same
     /// time, so levels add up.
-    fn add_to(&mut self, sum: &mut Interval, end_ns: u64, process_memory: &mut BTreeMap<u32, Together>) {
+    fn add_to(&mut self, sum: &mut Interval, end_ns: u64, process_memory: &mut BTreeMap<u32, GaugeSum>) {
         let mut own = Interval::default();
         while let Some(next) = self.queue.pop_front_if(|next| middle(next) <= end_ns) {
             own.absorb(next);
@@ -94,14 +94,14 @@ impl<'a> Track<'a> {
 
 /// What the processes of all captures held on one GPU in one interval.
 #[derive(Default)]
-struct Together {
+struct GaugeSum {
     samples: u64,
     mean: f64,
     max: f64,
     last: f64,
 }
 
-impl Together {
+impl GaugeSum {
     fn add(&mut self, samples: u64, gauge: &Gauge) {
         self.samples = self.samples.max(samples);
         (self.mean, self.max, self.last) = (self.mean + gauge.mean(), self.max + gauge.max, self.last + gauge.last);

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use crate::{
     collect::event::{Action, Alloc, Call, GraphCall, Home, KernelId, NodeCall, NodeWork, Outcome, Queue},
-    model::{Fold, Gap, KernelFacts, Merge, Nodes},
+    model::{Fold, Gap, GraphWork, KernelFacts, Merge, Nodes},
     probes::api::GraphOp,
     topics::{
-        calls::fold::Size,
+        calls::fold::failure,
         kernels::fold::graphs::{Replay, Step, Work},
     },
 };
@@ -23,17 +23,12 @@ impl Fold {
     #[inline]
     pub(super) fn graph_call(&mut self, call: &Call) -> bool {
         match call.action {
-            _ if call.nested => false,
-            Action::Graph(graph) => {
-                self.build_or_launch(call, graph);
-                false
-            }
-            Action::Node(node) => {
-                self.edit_node(call, node);
-                false
-            }
-            _ => call.queue != Queue::None && !has_failed(call) && self.record(call),
+            _ if call.nested => {}
+            Action::Graph(graph) => self.build_or_launch(call, graph),
+            Action::Node(node) => self.edit_node(call, node),
+            _ => return call.queue != Queue::None && failure(call).is_none() && self.record(call),
         }
+        false
     }
 
     fn record(&mut self, call: &Call) -> bool {
@@ -55,37 +50,39 @@ impl Fold {
         };
         state.graphs.record(call, &nodes);
         self.interval.graphs.entry(call.process).or_default().recorded.absorb(&nodes);
-        let size = call.row.has_size().then(|| Size { bytes: bytes.unwrap_or(0), whole: bytes.is_some() });
+        let size = call.row.has_size().then(|| bytes.into());
         self.calls.count(call, size, self.origin_ns);
         true
     }
 
     fn edit_node(&mut self, call: &Call, node: &NodeCall) {
-        let Some(state) = self.processes.get_mut(&call.process).filter(|_| !has_failed(call)) else { return };
+        let Some(state) = self.processes.get_mut(&call.process).filter(|_| failure(call).is_none()) else { return };
         let copy_bytes = if let NodeWork::Copy(copy) = &node.work { state.bytes(copy) } else { None };
-        let mut work = Default::default();
+        let mut work = GraphWork::default();
         state.graphs.edit(call, node, copy_bytes.unwrap_or(0), &mut work);
-        if work != Default::default() {
-            self.interval.graphs.entry(call.process).or_default().absorb(&work);
-        }
+        self.count_graph_work(call, &work);
     }
 
     fn build_or_launch(&mut self, call: &Call, graph: GraphCall) {
         let Some(state) = self.processes.get_mut(&call.process) else { return };
         if graph.op == GraphOp::Launch {
-            let replay = state.graphs.launch(call, graph.handle, !has_failed(call));
+            let replay = state.graphs.launch(call, graph.handle, failure(call).is_none());
             return replay.into_iter().for_each(|replay| self.replay(call, replay));
         }
-        let mut work = Default::default();
+        let mut work = GraphWork::default();
         state.graphs.apply(call, graph, &mut work);
-        if work != Default::default() {
-            self.interval.graphs.entry(call.process).or_default().absorb(&work);
+        self.count_graph_work(call, &work);
+    }
+
+    fn count_graph_work(&mut self, call: &Call, work: &GraphWork) {
+        if *work != GraphWork::default() {
+            self.interval.graphs.entry(call.process).or_default().absorb(work);
         }
     }
 
     fn replay(&mut self, call: &Call, Replay { number, contents, gap }: Replay) {
         let replays = self.interval.graphs.entry(call.process).or_default().replays.entry(number).or_default();
-        if has_failed(call) {
+        if failure(call).is_some() {
             return replays.failed += 1;
         }
         replays.count += 1;
@@ -96,7 +93,7 @@ impl Fold {
         if let (Some(Gap::LostEvents), Some(state)) = (gap, self.processes.get_mut(&call.process)) {
             for step in &contents.steps {
                 if let Work::Alloc(Alloc { block: Some(block), .. }) = step.work {
-                    state.ledger.doubt(block, &mut self.sites);
+                    state.ledger.mark_uncertain(block, &mut self.sites);
                 }
             }
         }
@@ -136,8 +133,4 @@ impl Fold {
             }
         }
     }
-}
-
-fn has_failed(call: &Call) -> bool {
-    matches!(call.outcome, Outcome::Returned { status, .. } if status != 0)
 }

@@ -11,7 +11,7 @@ use crate::{
 /// No later free is seen, of a block that is live now or whose record is still on its way.
 pub(super) fn apply(what: Optional, state: &mut ProcessState, sites: &mut Sites) {
     if what == Optional::Heap {
-        [Space::Heap, Space::Mapped].into_iter().for_each(|space| state.doubt_all(space, u64::MAX, sites));
+        [Space::Heap, Space::Mapped].into_iter().for_each(|space| state.mark_all_uncertain(space, u64::MAX, sites));
         (state.whole_life, state.freed) = (false, None);
     }
 }

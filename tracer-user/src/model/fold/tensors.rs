@@ -13,7 +13,7 @@ impl Fold {
     pub(super) fn tensor(&mut self, call: &Call) {
         self.calls.charge(call);
         if let (Action::Tensor(action), Some(state)) = (call.action, self.processes.get_mut(&call.process)) {
-            count_short_stack(call, &self.cuts, &mut self.interval.quality);
+            count_short_stack(call, &self.truncations, &mut self.interval.quality);
             state.tensors.apply(call, action, self.origin_ns, &state.ledger.blocks, &mut self.sites);
         }
     }

@@ -1,3 +1,5 @@
+mod backlog;
+mod graphs;
 mod memory;
 mod sampled;
 mod tensors;
@@ -10,8 +12,11 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     collect::event::{Alloc, BlockId, Copy, Ends, Home, Place, Process, Queue, ThreadId},
-    model::{Amount, Recording, Totals},
-    probes::api::{self, Direction, Row, Space},
+    model::{
+        Amount, Recording, Totals,
+        testing::{self, alloc, row},
+    },
+    probes::api::{Direction, Space},
     report::{Class, Report},
     symbols::StackId,
     target::Pid,
@@ -19,21 +24,6 @@ use crate::{
 
 const PROCESS: ProcessId = ProcessId(0);
 const THREADS: usize = 4;
-
-fn row(symbol: &str) -> &'static Row {
-    api::row_for_symbol(symbol.as_bytes()).unwrap()
-}
-
-fn alloc(address: u64, bytes: u64, space: Space) -> Alloc {
-    Alloc {
-        block: Some(BlockId::Address(address)),
-        space,
-        bytes: Some(bytes),
-        pooled: false,
-        element_bytes: None,
-        home: Home::Current,
-    }
-}
 
 /// One traced process, with a clock.
 struct Scene {
@@ -58,23 +48,16 @@ impl Scene {
 
     /// A call that begins now and succeeds.
     fn begin<'a>(&mut self, symbol: &str, action: Action<'a>) -> Call<'a> {
-        let start_ns = self.advance();
-        Call {
-            process: PROCESS,
-            thread: ThreadId(0),
-            row: row(symbol),
-            start_ns,
-            outcome: Outcome::Returned { end_ns: start_ns + 1, status: 0 },
-            nested: false,
-            stepped: false,
-            stack: None,
-            action,
-            queue: Queue::None,
-        }
+        testing::call(symbol, self.advance(), action)
     }
 
     fn call(&mut self, symbol: &str, action: Action) {
-        let call = self.begin(symbol, action);
+        self.call_as(symbol, action, |call| call);
+    }
+
+    /// Folds a call that begins now, after `change` has been applied to it.
+    fn call_as<'a>(&mut self, symbol: &str, action: Action<'a>, change: impl FnOnce(Call<'a>) -> Call<'a>) {
+        let call = change(self.begin(symbol, action));
         self.fold.event(Event::Call(call));
     }
 
@@ -87,7 +70,13 @@ impl Scene {
         self.call("cudaFree", Action::Free(BlockId::Address(address)));
     }
 
-    fn lose(&mut self, symbol: &str, last_ns: u64) {
+    /// Loses a call that is made now.
+    fn lose(&mut self, symbol: &str) {
+        let now_ns = self.advance();
+        self.lose_at(symbol, now_ns);
+    }
+
+    fn lose_at(&mut self, symbol: &str, last_ns: u64) {
         let calls = LostCalls { count: 1, last_ns, ..bytemuck::Zeroable::zeroed() };
         self.fold.event(Event::Lost { process: PROCESS, row: row(symbol), nested: false, calls });
     }
@@ -203,18 +192,7 @@ impl Reference {
             false => ("cudaMalloc", Action::Alloc(alloc(block.address, block.bytes, Space::Device)), block.stack),
         };
         let (thread, outcome) = (ThreadId(thread as u32), Outcome::Returned { end_ns, status: fails.into() });
-        Call {
-            queue: Queue::None,
-            process: PROCESS,
-            thread,
-            row: row(symbol),
-            start_ns,
-            outcome,
-            nested: false,
-            stepped: false,
-            stack,
-            action,
-        }
+        Call { thread, outcome, stack, ..testing::call(symbol, start_ns, action) }
     }
 }
 
@@ -298,8 +276,7 @@ fn a_lost_free_casts_doubt_on_the_blocks_that_it_may_have_freed() {
     scene.malloc(50);
     // The loss is counted apart from the buffer, and can be heard of before an allocation that preceded it.
     let queued = scene.begin("cudaMalloc", Action::Alloc(alloc(300, 300, Space::Device)));
-    let lost_ns = scene.advance();
-    scene.lose("cudaFree", lost_ns);
+    scene.lose("cudaFree");
     scene.fold.event(Event::Call(queued));
     scene.malloc(200);
     scene.free(50);
@@ -312,8 +289,7 @@ fn a_lost_free_casts_doubt_on_the_blocks_that_it_may_have_freed() {
 fn a_lost_launch_casts_none() {
     let mut scene = Scene::new(true);
     scene.malloc(400);
-    let lost_ns = scene.advance();
-    scene.lose("cudaLaunchKernel", lost_ns);
+    scene.lose("cudaLaunchKernel");
     assert_eq!(leaks(&scene.report()), [(400, Class::Unscanned, None)]);
 }
 
@@ -348,17 +324,12 @@ fn the_direction_of_a_default_copy_comes_from_the_ledger() {
             scene.call("cudaMalloc", Action::Alloc(alloc(address, 100, Space::Device)));
         }
         scene.free(freed);
-        let (ends, pointers) = (Ends::Found { from: from.1, to: to.1 }, [Some(from.0), Some(to.0)]);
-        let copies =
-            [Copy { ends, units: Some(1), elements_of: None, pointers, devices: [None; 2], synchronous: true }];
+        let copies = [testing::copy(Ends::Found { from: from.1, to: to.1 }, [Some(from.0), Some(to.0)])];
         scene.call("cudaMemcpy", Action::Copy { copies: &copies, whole: true });
         let directions: Vec<_> = scene.report().copies.iter().map(|copies| copies.direction).collect();
         assert_eq!(directions, [direction], "{from:?} to {to:?}");
     }
 }
-
-mod backlog;
-mod graphs;
 
 #[test]
 fn an_exited_process_adds_to_no_later_peak() {
@@ -387,10 +358,8 @@ fn a_run_of_polls_is_one_wait_and_not_ready_is_no_error() {
     // Each call begins 1 µs after the one before, plus the pause, and takes 1 ns.
     let mut call = |symbol, pause_ns, status| {
         scene.now_ns += pause_ns;
-        let call = scene.begin(symbol, Action::None);
-        scene
-            .fold
-            .event(Event::Call(Call { outcome: Outcome::Returned { end_ns: call.start_ns + 1, status }, ..call }));
+        let outcome = |call: Call| Outcome::Returned { end_ns: call.start_ns + 1, status };
+        scene.call_as(symbol, Action::None, |call| Call { outcome: outcome(call), ..call });
     };
     for (pause_ns, status) in [(0, 600), (0, 600), (1_000_000, 600), (0, 0), (0, 0)] {
         call("cudaEventQuery", pause_ns, status);

@@ -7,8 +7,8 @@ use super::saved::{latency::bucket_of, single_calls::Quota};
 use crate::{
     collect::event::{Call, Opener, Outcome, RegionEvent, TaskEvent, ThreadId},
     model::{
-        CallRun, CallStats, Function, FunctionId, Interval, Merge, ProbeCost, RegionId, SingleCall, Tables, TimeSpent,
-        place,
+        CallRun, CallStats, Function, FunctionId, Interval, Merge, ProbeCost, RegionId, Run, SingleCall, Tables,
+        TimeSpent, collections::grow_to, merge::widest,
     },
     probes::api::{self, Kind, Row, RowId},
     symbols::StackId,
@@ -25,12 +25,19 @@ pub struct Size {
     pub whole: bool,
 }
 
+impl From<Option<u64>> for Size {
+    #[inline]
+    fn from(bytes: Option<u64>) -> Self {
+        Self { bytes: bytes.unwrap_or(0), whole: bytes.is_some() }
+    }
+}
+
 #[derive(Default)]
 pub struct Calls {
-    pub cost: ProbeCost,
+    cost: ProbeCost,
     /// Of the call that is being counted.
     pub region: Option<RegionId>,
-    pub keep_calls: Option<u64>,
+    keep_calls: Option<u64>,
     /// By process and row. Entries outlive their interval, so that a steady run allocates nothing per event.
     open: Vec<Vec<Option<Box<OpenStats>>>>,
     by_stack: FxHashMap<(ProcessId, RowId, StackId), (&'static Row, TimeSpent)>,
@@ -60,12 +67,26 @@ struct ThreadCost {
     is_polling: bool,
 }
 
+/// Returns the duration and the status of a call whose return was seen.
+#[inline(always)]
+pub fn returned(call: &Call) -> Option<(u64, i32)> {
+    let Outcome::Returned { end_ns, status } = call.outcome else { return None };
+    Some((end_ns.saturating_sub(call.start_ns), status))
+}
+
+/// Returns the status of a call that was seen to fail.
+#[inline(always)]
+pub fn failure(call: &Call) -> Option<i32> {
+    returned(call).map(|(_, status)| status).filter(|status| *status != 0)
+}
+
 impl Calls {
+    pub fn new(run: &Run) -> Self {
+        Self { keep_calls: run.keep_calls, cost: run.probe_cost.unwrap_or_default(), ..Self::default() }
+    }
+
     pub fn count(&mut self, call: &Call, size: Option<Size>, origin_ns: u64) {
-        let returned = match call.outcome {
-            Outcome::Returned { end_ns, status } => Some((end_ns.saturating_sub(call.start_ns), status)),
-            _ => None,
-        };
+        let returned = returned(call);
         let nested_ns = self.charge(call);
         self.keep(SingleCall {
             process: call.process,
@@ -92,7 +113,7 @@ impl Calls {
             stats.returned += 1;
             stats.total_ns.absorb(&ns);
             stats.probe_ns += ns.min(inside_ns + nested_ns);
-            stats.range_ns = Some(stats.range_ns.map_or((ns, ns), |(min, max)| (min.min(ns), max.max(ns))));
+            widest(&mut stats.range_ns, &Some((ns, ns)));
             *buckets.entry(bucket_of(ns)).or_default() += 1;
             if api::is_answer(call.row.layer, status) {
                 *stats.answers.entry(status).or_default() += 1;
@@ -161,7 +182,7 @@ impl Calls {
     fn open(&mut self, process: ProcessId, row: &'static Row) -> &mut OpenStats {
         let new =
             || Box::new(OpenStats { row, stats: CallStats::default(), buckets: FxHashMap::default(), used: true });
-        let open = place(place(&mut self.open, process.0.into()), row.id.0.into()).get_or_insert_with(new);
+        let open = grow_to(grow_to(&mut self.open, process.0.into()), row.id.0.into()).get_or_insert_with(new);
         open.used = true;
         open
     }
@@ -203,17 +224,16 @@ impl Calls {
 
     /// Moves the interval's figures out, and returns its single calls.
     pub fn close(&mut self, interval: &mut Interval, tables: &mut Tables) -> Vec<CallRun> {
-        let function = |row: &Row| Function { name: row.name.into(), layer: row.layer };
         for (process, rows) in (0..).map(ProcessId).zip(&mut self.open) {
             for entry in rows.iter_mut() {
                 let Some(open) = entry else { continue };
                 if open.stats.count != 0 {
                     let stats =
                         CallStats { latency: open.buckets.drain().collect(), ..std::mem::take(&mut open.stats) };
-                    interval.calls.entry((process, function(open.row))).or_default().absorb(&stats);
+                    interval.calls.entry((process, Function::of(open.row))).or_default().absorb(&stats);
                 }
                 if std::mem::take(&mut open.used) {
-                    tables.functions.insert(FunctionId(open.row.id.0), function(open.row));
+                    tables.functions.insert(FunctionId(open.row.id.0), Function::of(open.row));
                 } else {
                     *entry = None;
                 }
@@ -223,7 +243,7 @@ impl Calls {
             }
         }
         for ((process, _, stack), (row, spent)) in self.by_stack.drain() {
-            interval.call_stacks.entry((process, function(row), stack)).or_default().absorb(&spent);
+            interval.call_stacks.entry((process, Function::of(row), stack)).or_default().absorb(&spent);
         }
         self.threads.retain(|_, thread| {
             let ns = std::mem::take(&mut thread.interval_ns);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Latency, edit::extremes, merge::widest, saved, saved_ids},
-    probes::api::Layer,
+    probes::api::{Layer, Row},
     symbols::StackId,
     target::ProcessId,
 };
@@ -22,6 +22,12 @@ pub struct Function {
 }
 
 saved! { Function { name, layer } }
+
+impl Function {
+    pub(crate) fn of(row: &Row) -> Self {
+        Self { name: row.name.into(), layer: row.layer }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallStats {

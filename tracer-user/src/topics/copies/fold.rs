@@ -5,13 +5,16 @@ pub mod backlog;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    collect::event::{Call, Copy, Ends, Outcome, Place},
+    collect::event::{Call, Copy, Ends, Place},
     model::{
         BehindWork, HostMemory, Interval, LedgerKey, Merge, ProcessState, Traffic, TransferKey, TransferKind, Transfers,
     },
     probes::api::{Direction, Layer, Space},
     target::ProcessId,
-    topics::{calls::fold::Size, memory::fold::Sites},
+    topics::{
+        calls::fold::{Size, failure, returned},
+        memory::fold::Sites,
+    },
 };
 
 /// Those of the interval that is still open.
@@ -31,10 +34,7 @@ impl Copies {
         state: &mut ProcessState,
         sites: &Sites,
     ) -> Size {
-        let (failed, took_ns) = match call.outcome {
-            Outcome::Returned { end_ns, status } => (status != 0, Some(end_ns.saturating_sub(call.start_ns))),
-            _ => (false, None),
-        };
+        let (failed, took_ns) = (failure(call).is_some(), returned(call).map(|(ns, _)| ns));
         let share = |ns: u64| ns / copies.len() as u64;
         let mut size = Size { bytes: 0, whole: true };
         let is_behind_work = state.backlog.may_delay(call, &state.devices);
@@ -77,9 +77,7 @@ impl Copies {
     }
 
     pub fn close(&mut self, interval: &mut Interval) {
-        for (key, traffic) in self.traffic.drain() {
-            interval.copies.entry(key).or_default().absorb(&traffic);
-        }
+        interval.copies.extend(self.traffic.drain());
         interval.transfers.extend(self.transfers.drain());
     }
 }

@@ -6,7 +6,7 @@ use super::saved::Misuse;
 use crate::{
     collect::event::{Action, BlockId, Call},
     model::{
-        Amount, BadFreeKind, Caller, Function, Interval, LedgerKey, Merge, OutOfMemoryEvent, ProcessState, RefusedFree,
+        BadFreeKind, Caller, Function, Interval, LedgerKey, Merge, OutOfMemoryEvent, ProcessState, RefusedFree,
         Repeated, Totals,
     },
     probes::api::{self, Layer, Row, RowId, Space},
@@ -24,7 +24,7 @@ type OpenCaller = (ProcessId, RowId, Option<StackId>);
 #[derive(Default)]
 pub struct OpenIncidents {
     /// Each with the totals of its space, while which stay the same its holders do too.
-    shortages: FxHashMap<OpenCaller, (&'static Row, Repeated<OutOfMemoryEvent>, Totals)>,
+    out_of_memory: FxHashMap<OpenCaller, (&'static Row, Repeated<OutOfMemoryEvent>, Totals)>,
     bad_frees: FxHashMap<Misuse<OpenCaller>, (&'static Row, Repeated<RefusedFree>)>,
     failed_calls: FxHashMap<(OpenCaller, i32), (&'static Row, u64)>,
 }
@@ -37,10 +37,10 @@ impl OpenIncidents {
         match (call.row.layer, status, call.action) {
             // CL_MEM_OBJECT_ALLOCATION_FAILURE; or CL_INVALID_BUFFER_SIZE, for more than the device can hold.
             (Layer::Runtime | Layer::Driver, 2, _) | (Layer::OpenCl, -4, _) => {
-                self.shortage(call, status, at_ns, state, sites)
+                self.out_of_memory(call, status, at_ns, state, sites)
             }
             (Layer::OpenCl, -61, Action::Alloc(alloc)) if alloc.bytes != Some(0) => {
-                self.shortage(call, status, at_ns, state, sites)
+                self.out_of_memory(call, status, at_ns, state, sites)
             }
             // An invalid value, host pointer, device pointer or handle; or host memory that is not registered.
             (Layer::Runtime | Layer::Driver, 1 | 16 | 17 | 400 | 713, Action::Free(block)) => {
@@ -55,14 +55,14 @@ impl OpenIncidents {
     }
 
     #[cold]
-    fn shortage(&mut self, call: &Call, status: i32, at_ns: u64, state: &mut ProcessState, sites: &Sites) {
+    fn out_of_memory(&mut self, call: &Call, status: i32, at_ns: u64, state: &mut ProcessState, sites: &Sites) {
         let ((space, device), requested_bytes) = match call.action {
             Action::Alloc(alloc) => (state.destination(call, &alloc).0, alloc.bytes),
             _ if call.row.layer == Layer::OpenCl => ((Space::Device, None), None),
             _ => ((Space::Device, state.devices.current(call.thread).device), None),
         };
         let (totals, key) = (sites.totals(space), (call.process, call.row.id, call.stack));
-        if let Some((_, seen, then)) = self.shortages.get_mut(&key)
+        if let Some((_, seen, then)) = self.out_of_memory.get_mut(&key)
             && (*then, seen.last.space, seen.last.device) == (totals, space, device)
         {
             (seen.count, seen.last_ns) = (seen.count + 1, at_ns);
@@ -74,13 +74,13 @@ impl OpenIncidents {
             (ledger.process, ledger.space) == (call.process, space)
                 && (space != Space::Device || ledger.device.zip(device).is_none_or(|(held, asked)| held == asked))
         };
-        let (mut holders, mut live) = (sites.live(competes).collect::<Vec<_>>(), Amount::default());
-        holders.iter().for_each(|(_, amount)| live.absorb(amount));
-        holders.sort_by_key(|(_, amount)| std::cmp::Reverse(amount.bytes));
+        let (live, holders) = sites.holders(competes);
         let holders = holders[..holders.len().min(MAX_HOLDERS)].to_vec();
-        let (count, first_ns) = self.shortages.get(&key).map_or((0, at_ns), |(_, seen, _)| (seen.count, seen.first_ns));
+        let (count, first_ns) =
+            self.out_of_memory.get(&key).map_or((0, at_ns), |(_, seen, _)| (seen.count, seen.first_ns));
         let last = OutOfMemoryEvent { status, requested_bytes, space, device, live, holders };
-        self.shortages.insert(key, (call.row, Repeated { count: count + 1, first_ns, last_ns: at_ns, last }, totals));
+        self.out_of_memory
+            .insert(key, (call.row, Repeated { count: count + 1, first_ns, last_ns: at_ns, last }, totals));
     }
 
     #[cold]
@@ -95,21 +95,17 @@ impl OpenIncidents {
         } else {
             around().map_or((BadFreeKind::Invalid, None, None), |entry| (BadFreeKind::Interior, Some(entry), None))
         };
-        let at_ns = call.start_ns.saturating_sub(origin_ns);
         let last = RefusedFree { status, address, bytes: entry.map(|entry| entry.bytes), first_free };
-        let once = Repeated { count: 1, first_ns: at_ns, last_ns: at_ns, last };
+        let once = Repeated::once(call.start_ns.saturating_sub(origin_ns), last);
         let key = ((call.process, call.row.id, call.stack), kind, entry.map(|entry| entry.site));
         self.bad_frees.entry(key).and_modify(|(_, seen)| seen.absorb(&once)).or_insert((call.row, once));
     }
 
     pub fn close(&mut self, interval: &mut Interval) {
-        let caller = |(process, _, stack): OpenCaller, row: &Row| Caller {
-            process,
-            function: Function { name: row.name.into(), layer: row.layer },
-            stack,
-        };
+        let caller =
+            |(process, _, stack): OpenCaller, row: &Row| Caller { process, function: Function::of(row), stack };
         // Variants of a function share a name, so these are merged.
-        for (key, (row, seen, _)) in self.shortages.drain() {
+        for (key, (row, seen, _)) in self.out_of_memory.drain() {
             interval.incidents.out_of_memory.absorb(&[(caller(key, row), seen)].into());
         }
         for ((key, status), (row, count)) in self.failed_calls.drain() {

@@ -26,6 +26,12 @@ pub struct Repeated<T> {
 
 saved! { Repeated<T> { count, first_ns as time, last_ns as time, last } }
 
+impl<T> Repeated<T> {
+    pub(crate) fn once(at_ns: u64, last: T) -> Self {
+        Self { count: 1, first_ns: at_ns, last_ns: at_ns, last }
+    }
+}
+
 impl<T: Clone> Merge for Repeated<T> {
     fn absorb(&mut self, later: &Self) {
         merge_fields!(self, later: count; except first_ns, last_ns, last);

@@ -2,14 +2,15 @@
 
 mod launches;
 
-use std::collections::VecDeque;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::launches::{Launch, Launches, Moment};
 use crate::{
     collect::event::{Action, Call, KernelId, Note, Outcome, Shape},
-    model::{Durations, FIRST_SPANS, Function, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork, Merge, Tables},
+    model::{
+        Durations, FIRST_SPANS, Function, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork, Merge, Tables,
+        collections::SpanBuffer,
+    },
     probes::api::{self, Layer, RowId},
     samplers::cupti::{Activity, ActivityKind, Timing},
     symbols::{StackId, demangle},
@@ -19,7 +20,7 @@ use crate::{
 /// Records that wait to be joined. Any more are counted as lost.
 const MAX_PENDING: usize = 1 << 19;
 /// Intervals for which a record waits for its call.
-const PATIENCE: u8 = 4;
+const TIMEOUT_INTERVALS: u8 = 4;
 /// Rows that are kept apart. Further ones lose their shape and their call.
 const MAX_ROWS: usize = 100_000;
 /// Bounds the kernel names that are kept, and their bytes. Further kernels go unnamed.
@@ -29,8 +30,6 @@ const MAX_NAME_BYTES: usize = 64 << 20;
 const MAX_DEVICES: u32 = 256;
 /// CUPTI converts the GPU's clock, so work can seem to end slightly after its record is read.
 const CLOCK_SLACK_NS: u64 = 60_000_000_000;
-/// Spans kept from the end of each interval, once the run's first ones are in.
-const LATEST_PER_INTERVAL: usize = 2000;
 
 /// A [`GpuKey`] that needs no allocation.
 type Key = (ProcessId, Option<u32>, GpuWork, Option<(RowId, Option<StackId>, Option<KernelId>)>);
@@ -46,9 +45,7 @@ pub struct GpuFold {
     rows: FxHashSet<Key>,
     open: FxHashMap<Key, GpuStats>,
     lost: FxHashMap<ProcessId, u64>,
-    first_spans: Vec<GpuSpan>,
-    first_taken: usize,
-    latest_spans: VecDeque<GpuSpan>,
+    spans: SpanBuffer<GpuSpan, FIRST_SPANS>,
 }
 
 struct Pending {
@@ -118,7 +115,7 @@ impl GpuFold {
             let launch = known.and_then(|(moment, launches)| launches.call_at(moment));
             let may_come = launch.is_none() && known.is_some_and(|(moment, launches)| !launches.has_passed(moment));
             record.waited += 1;
-            let waits = may_come && !last && record.waited <= PATIENCE;
+            let waits = may_come && !last && record.waited <= TIMEOUT_INTERVALS;
             if !waits {
                 self.count(record, launch, origin_ns, now_ns);
             }
@@ -126,17 +123,17 @@ impl GpuFold {
         });
         self.pending = pending;
         self.exited.iter_mut().for_each(|(_, waited)| *waited += 1);
-        for (process, _) in self.exited.extract_if(.., |(_, waited)| *waited > 2 * PATIENCE) {
+        for (process, _) in self.exited.extract_if(.., |(_, waited)| *waited > 2 * TIMEOUT_INTERVALS) {
             self.processes.remove(&process);
         }
 
         let mut timing = GpuTiming { lost: self.lost.drain().collect(), ..GpuTiming::default() };
         for ((process, device, work, call), stats) in self.open.drain() {
             let (row, stack, launched) = call.map_or((None, None, None), |call| (api::row(call.0.0), call.1, call.2));
-            let call = row.map(|row| Function { name: row.name.into(), layer: row.layer });
+            let call = row.map(Function::of);
             timing.work.entry(GpuKey { process, device, work, call, stack, launched }).or_default().absorb(&stats);
         }
-        (timing, self.first_spans.drain(..).chain(self.latest_spans.drain(..)).collect())
+        (timing, self.spans.drain().collect())
     }
 
     fn count(&mut self, record: &Pending, launch: Option<Launch>, origin_ns: u64, now_ns: u64) {
@@ -160,12 +157,8 @@ impl GpuFold {
         if self.rows.len() < MAX_ROWS {
             self.rows.insert(key);
         } else if !self.rows.contains(&key) {
-            key = (
-                process,
-                device,
-                if let GpuWork::Kernel(..) = work { GpuWork::Kernel(None, None) } else { work },
-                None,
-            );
+            let work = if let GpuWork::Kernel(..) = work { GpuWork::Kernel(None, None) } else { work };
+            key = (process, device, work, None);
         }
         self.open.entry(key).or_default().absorb(&stats);
 
@@ -173,7 +166,7 @@ impl GpuFold {
             let stream = (!matches!(work, GpuWork::Migration(_) | GpuWork::GpuFault)).then_some(activity.stream);
             let launch = launch.map(|launch| (launch.thread, launch.start_ns.saturating_sub(origin_ns)));
             let start_ns = activity.start_ns - origin_ns;
-            self.keep(GpuSpan { process, device, stream, work, start_ns, duration_ns, bytes, launch });
+            self.spans.push(GpuSpan { process, device, stream, work, start_ns, duration_ns, bytes, launch });
         }
     }
 
@@ -193,17 +186,6 @@ impl GpuFold {
             ActivityKind::GpuFaults(groups) => (GpuWork::GpuFault, groups, None),
         }
     }
-
-    fn keep(&mut self, span: GpuSpan) {
-        if self.first_taken < FIRST_SPANS {
-            self.first_taken += 1;
-            return self.first_spans.push(span);
-        }
-        if self.latest_spans.len() == LATEST_PER_INTERVAL {
-            self.latest_spans.pop_front();
-        }
-        self.latest_spans.push_back(span);
-    }
 }
 
 #[cfg(test)]
@@ -211,27 +193,19 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::testing::row;
 
     const PROCESS: ProcessId = ProcessId(0);
     const ORIGIN_NS: u64 = 1000;
 
     fn launch(thread: u32, start_ns: u64, end_ns: u64, stack: u32) -> Launch {
-        let row = api::row_for_symbol(b"cudaMemsetAsync").unwrap();
-        Launch { thread, start_ns, end_ns, row, stack: Some(StackId(stack)), kernel: None }
+        Launch { thread, start_ns, end_ns, row: row("cudaMemsetAsync"), stack: Some(StackId(stack)), kernel: None }
     }
 
     fn memset(correlation: u32, start_ns: u64, end_ns: u64) -> Timing<'static> {
         let kind = ActivityKind::Memset { bytes: correlation.into() };
-        Timing::Work(Activity {
-            kind,
-            correlation,
-            device: 0,
-            stream: 7,
-            start_ns,
-            end_ns,
-            queued_ns: 0,
-            submitted_ns: 0,
-        })
+        let (device, stream) = (0, 7);
+        Timing::Work(Activity { kind, correlation, device, stream, start_ns, end_ns, queued_ns: 0, submitted_ns: 0 })
     }
 
     #[test]
@@ -252,11 +226,11 @@ mod tests {
         let mut fold = GpuFold::default();
         fold.processes.entry(PROCESS).or_default().add_call(launch(1, 10, 30, 1));
         fold.exit(PROCESS);
-        let kept = (0..10 * PATIENCE).take_while(|_| {
+        let kept = (0..10 * TIMEOUT_INTERVALS).take_while(|_| {
             fold.close(ORIGIN_NS, 5000, false);
             fold.processes.contains_key(&PROCESS)
         });
-        assert_eq!(kept.count(), 2 * usize::from(PATIENCE));
+        assert_eq!(kept.count(), 2 * usize::from(TIMEOUT_INTERVALS));
     }
 
     #[test]

@@ -5,6 +5,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::mem;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
@@ -32,9 +34,9 @@ pub struct HandleLedger {
     /// The graphs that open captures add to.
     captured_into: FxHashSet<u64>,
     /// The destruction of a handle of each kind may have been lost at any time up to this.
-    doubt_until_ns: FxHashMap<HandleKind, u64>,
+    uncertain_until_ns: FxHashMap<HandleKind, u64>,
     /// Likewise for every kind.
-    doubt_all_until_ns: u64,
+    all_uncertain_until_ns: u64,
     /// The handle that a nested call of each thread destroyed last. The call around it then names one that is gone.
     destroyed_inside: FxHashMap<ThreadId, u64>,
 }
@@ -54,7 +56,7 @@ struct Live {
 
 struct OpenSite {
     key: SiteKey,
-    layer: Layer,
+    function: Function,
     kind: HandleKind,
     stats: HandleStats,
     /// How many live handles each image has.
@@ -110,8 +112,7 @@ impl HandleLedger {
             (HandleOp::Release, Outcome::Returned { status: 0 | DEINITIALIZED, .. }, Some(live)) => {
                 live.references -= 1;
                 if live.references == 0 {
-                    let gone = self.live.remove(&key);
-                    self.destroy(gone);
+                    self.destroy(key);
                     if call.nested {
                         self.note_destroyed_inside(call);
                     }
@@ -125,7 +126,7 @@ impl HandleLedger {
                 }
             }
             (HandleOp::Release, Outcome::Abandoned | Outcome::Unobserved, Some(live)) => {
-                doubt(live, &mut self.sites, &mut self.changed)
+                mark_uncertain(live, &mut self.sites, &mut self.changed)
             }
             _ => {}
         }
@@ -148,14 +149,14 @@ impl HandleLedger {
         let owner = (in_context && call.row.layer != Layer::OpenCl).then_some(current);
         let key = (call.row.name, call.stack, owner.and_then(|owner| owner.device));
         let site = *self.by_key.entry(key).or_insert_with(|| {
-            let (layer, stats, images) = (call.row.layer, HandleStats::default(), FxHashMap::default());
-            self.sites.push(OpenSite { key, layer, kind, stats, images, earlier_destroyed: 0, is_changed: false });
+            let (function, stats, images) = (Function::of(call.row), HandleStats::default(), FxHashMap::default());
+            self.sites.push(OpenSite { key, function, kind, stats, images, earlier_destroyed: 0, is_changed: false });
             self.sites.len() - 1
         });
         // The call that destroyed the last handle with this value may not have returned yet.
-        let displaced = self.live.remove(&(kind, call.handle));
-        self.destroy(displaced);
-        let is_uncertain = born_ns <= self.doubt_all_until_ns.max(*self.doubt_until_ns.get(&kind).unwrap_or(&0));
+        self.destroy((kind, call.handle));
+        let is_uncertain =
+            born_ns <= self.all_uncertain_until_ns.max(*self.uncertain_until_ns.get(&kind).unwrap_or(&0));
         let sites_at_birth = self.sites.len();
         let live = Live { site, born_ns, sites_at_birth, references: 1, owner, image: call.image, is_uncertain };
         let site = touch(site, &mut self.sites, &mut self.changed);
@@ -165,14 +166,12 @@ impl HandleLedger {
         self.live.insert((kind, call.handle), live);
     }
 
-    fn destroy(&mut self, handle: Option<Live>) {
-        if let Some(handle) = handle {
-            let site = touch(handle.site, &mut self.sites, &mut self.changed);
-            site.stats.destroyed += 1;
-            site.remove(&handle);
-            let kind = site.kind;
-            self.count_earlier(kind, handle.sites_at_birth);
-        }
+    fn destroy(&mut self, key @ (kind, _): (HandleKind, u64)) {
+        let Some(handle) = self.live.remove(&key) else { return };
+        let site = touch(handle.site, &mut self.sites, &mut self.changed);
+        site.stats.destroyed += 1;
+        site.remove(&handle);
+        self.count_earlier(kind, handle.sites_at_birth);
     }
 
     /// Tells the sites from an index on that a handle has been destroyed which one of theirs may replace.
@@ -188,7 +187,7 @@ impl HandleLedger {
             let survival = survival(live.owner);
             match survival {
                 Survival::Stays => {}
-                Survival::Unsure => doubt(live, &mut self.sites, &mut self.changed),
+                Survival::Unsure => mark_uncertain(live, &mut self.sites, &mut self.changed),
                 Survival::Goes => {
                     let site = touch(live.site, &mut self.sites, &mut self.changed);
                     before.entry(live.site).or_insert_with(|| site.stats.carried_over());
@@ -216,11 +215,12 @@ impl HandleLedger {
             None | Some((Kind::Reset | Kind::DestroyContext, _)) => None,
             Some(_) => return,
         };
-        let known_ns = kind.map_or(&mut self.doubt_all_until_ns, |kind| self.doubt_until_ns.entry(kind).or_default());
+        let known_ns =
+            kind.map_or(&mut self.all_uncertain_until_ns, |kind| self.uncertain_until_ns.entry(kind).or_default());
         *known_ns = until_ns.max(*known_ns);
         for ((of, _), live) in &mut self.live {
             if kind.is_none_or(|kind| kind == *of) && live.born_ns <= until_ns {
-                doubt(live, &mut self.sites, &mut self.changed);
+                mark_uncertain(live, &mut self.sites, &mut self.changed);
             }
         }
     }
@@ -235,27 +235,24 @@ impl HandleLedger {
     /// Writes out the sites that changed in the interval.
     pub fn close(&mut self, process: ProcessId, interval: &mut Interval) {
         for site in self.changed.drain(..) {
-            let OpenSite { key: (name, stack, device), layer, kind, stats, is_changed, .. } = &mut self.sites[site];
-            let caller = Caller { process, function: Function { name: (*name).into(), layer: *layer }, stack: *stack };
-            let next = stats.carried_over();
-            interval
-                .handles
-                .insert(HandleSite { caller, kind: *kind, device: *device }, std::mem::replace(stats, next));
+            let OpenSite { key: (_, stack, device), function, kind, stats, is_changed, .. } = &mut self.sites[site];
+            let (caller, next) = (Caller { process, function: function.clone(), stack: *stack }, stats.carried_over());
+            interval.handles.insert(HandleSite { caller, kind: *kind, device: *device }, mem::replace(stats, next));
             *is_changed = false;
         }
     }
 }
 
 fn touch<'a>(site: usize, sites: &'a mut [OpenSite], changed: &mut Vec<usize>) -> &'a mut OpenSite {
-    if !std::mem::replace(&mut sites[site].is_changed, true) {
+    if !mem::replace(&mut sites[site].is_changed, true) {
         changed.push(site);
     }
     &mut sites[site]
 }
 
 /// Notes that the handle's destruction may have been missed.
-fn doubt(handle: &mut Live, sites: &mut [OpenSite], changed: &mut Vec<usize>) {
-    if !std::mem::replace(&mut handle.is_uncertain, true) {
+fn mark_uncertain(handle: &mut Live, sites: &mut [OpenSite], changed: &mut Vec<usize>) {
+    if !mem::replace(&mut handle.is_uncertain, true) {
         touch(handle.site, sites, changed).stats.uncertain += 1;
     }
 }

@@ -1,6 +1,6 @@
 //! The running totals of every site, ledger and space.
 
-mod births;
+mod allocation_times;
 pub mod driver_stacks;
 pub mod ledger;
 pub mod mappings;
@@ -9,14 +9,15 @@ mod shutdown;
 pub mod snapshot;
 pub mod stores;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use self::{births::Births, shutdown::Work};
+use self::{allocation_times::AllocationTimes, shutdown::LastWork};
 use crate::{
     model::{
-        Amount, Churn, Class, History, Interval, LedgerKey, Level, Merge, Shutdown, Site, SiteId, Tables, Totals, Trend,
+        Amount, Class, Interval, LedgerKey, Level, Merge, Shutdown, Site, SiteId, Tables, Totals, Trend,
+        collections::grow_to,
     },
     probes::api::{Row, RowId, Space},
     symbols::StackId,
@@ -36,7 +37,7 @@ pub struct Entry {
     /// When its allocation returned.
     pub born_ns: u64,
     pub site: SiteId,
-    pub standing: Standing,
+    pub state: ScanState,
     pub region: RegionTag,
 }
 
@@ -44,7 +45,7 @@ const _: () = assert!(size_of::<Entry>() == 24);
 
 impl Entry {
     pub fn new(site: SiteId, bytes: u64, born_ns: u64) -> Self {
-        Self { bytes, born_ns, site, standing: Standing::Unscanned, region: RegionTag::default() }
+        Self { bytes, born_ns, site, state: ScanState::Unscanned, region: RegionTag::default() }
     }
 
     fn amount(&self) -> Amount {
@@ -59,7 +60,7 @@ impl AsMut<Entry> for Entry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ScanState {
     Unscanned,
     /// Its release may have been missed.
     Uncertain,
@@ -67,7 +68,7 @@ pub enum Standing {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Fate {
+pub enum Removal {
     Freed { at_ns: u64, took_ns: u64 },
     ReleasedBy(&'static str),
 }
@@ -75,7 +76,7 @@ pub enum Fate {
 #[derive(Default)]
 pub struct Sites {
     pub regions: RegionSites,
-    pub work: Work,
+    pub work: LastWork,
     /// The site that each stack led to last, after that of the calls with no stack.
     by_stack: Vec<Option<(LedgerKey, RowId, SiteId)>>,
     by_row: FxHashMap<(LedgerKey, RowId, Option<StackId>), SiteId>,
@@ -87,16 +88,16 @@ pub struct Sites {
     pub is_ending: bool,
     /// The names of the allocators, which the sites share.
     allocators: FxHashMap<&'static str, Arc<str>>,
-    ledgers: Vec<(LedgerKey, Tally)>,
-    spaces: [Tally; Space::WITH_TENSORS.len()],
+    ledgers: Vec<(LedgerKey, RunningTotals)>,
+    spaces: [RunningTotals; Space::WITH_TENSORS.len()],
 }
 
 struct OpenSite {
     site: Site,
     /// Its place in `ledgers`.
     ledger: usize,
-    tally: Tally,
-    births: Births,
+    running: RunningTotals,
+    allocation_times: AllocationTimes,
     /// The size of each, and the time that it took.
     recent_frees: Vec<(u64, u64)>,
     /// As it stood after some work of its process, whose time is on the events' clock. It is noted at its first change
@@ -108,21 +109,21 @@ impl OpenSite {
     fn after(&self, work_ns: u64) -> Shutdown {
         match self.after_work.at_ns == work_ns {
             true => self.after_work,
-            false => Shutdown { at_ns: work_ns, held: self.tally.totals.live(), oldest_ns: self.site.oldest_ns },
+            false => Shutdown { at_ns: work_ns, held: self.running.totals.live(), oldest_ns: self.site.oldest_ns },
         }
     }
 
     /// Where blocks of a standing are added up. The unscanned are what is left.
-    fn share(&mut self, standing: Standing) -> Option<&mut Amount> {
-        match standing {
-            Standing::Unscanned => None,
-            Standing::Uncertain => Some(&mut self.site.uncertain),
-            Standing::Classed(class) => Some(self.site.classes.entry(class).or_default()),
+    fn share(&mut self, state: ScanState) -> Option<&mut Amount> {
+        match state {
+            ScanState::Unscanned => None,
+            ScanState::Uncertain => Some(&mut self.site.uncertain),
+            ScanState::Classed(class) => Some(self.site.classes.entry(class).or_default()),
         }
     }
 
-    fn leave(&mut self, standing: Standing, amount: Amount) {
-        if let Some(share) = self.share(standing) {
+    fn leave(&mut self, state: ScanState, amount: Amount) {
+        if let Some(share) = self.share(state) {
             *share = share.less(amount);
         }
     }
@@ -130,7 +131,7 @@ impl OpenSite {
 
 /// Totals, with the course of the live bytes in this interval.
 #[derive(Default)]
-struct Tally {
+struct RunningTotals {
     totals: Totals,
     level: Level,
     changed: bool,
@@ -138,7 +139,7 @@ struct Tally {
     exited_bytes: u64,
 }
 
-impl Tally {
+impl RunningTotals {
     #[inline]
     fn change(&mut self, total: impl Fn(&mut Totals) -> &mut Amount, amount: Amount) {
         total(&mut self.totals).absorb(&amount);
@@ -164,8 +165,7 @@ impl Sites {
             Some(Some((known, by, id))) if (*known, *by) == (ledger, row.id) => *id,
             _ => {
                 let id = self.find_site(ledger, row, stack);
-                self.by_stack.resize(self.by_stack.len().max(at + 1), None);
-                self.by_stack[at] = Some((ledger, row.id, id));
+                *grow_to(&mut self.by_stack, at) = Some((ledger, row.id, id));
                 id
             }
         }
@@ -185,31 +185,16 @@ impl Sites {
     }
 
     fn open(&mut self, key: LedgerKey, allocator: &'static str, stack: Option<StackId>) {
-        let site = Site {
-            ledger: key,
-            allocator: self.allocators.entry(allocator).or_insert_with(|| allocator.into()).clone(),
-            stack,
-            totals: Totals::default(),
-            uncertain: Amount::default(),
-            classes: BTreeMap::new(),
-            indirect_bytes: 0,
-            released_by: BTreeMap::new(),
-            oldest_ns: None,
-            history: History::default(),
-            churn: Churn::default(),
-            at_peak: (0, Amount::default()),
-            has_exited: false,
-            shutdown: None,
-        };
+        let allocator = self.allocators.entry(allocator).or_insert_with(|| allocator.into()).clone();
         let ledger = self.ledgers.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
-            self.ledgers.push((key, Tally::default()));
+            self.ledgers.push((key, RunningTotals::default()));
             self.ledgers.len() - 1
         });
         self.sites.push(OpenSite {
-            site,
+            site: Site::new(key, allocator, stack),
             ledger,
-            tally: Tally::default(),
-            births: Births::default(),
+            running: RunningTotals::default(),
+            allocation_times: AllocationTimes::default(),
             recent_frees: Vec::new(),
             after_work: Shutdown::default(),
         });
@@ -218,14 +203,14 @@ impl Sites {
     /// The live bytes of each ledger of device memory.
     pub fn device_ledgers(&self) -> impl Iterator<Item = (LedgerKey, u64)> {
         let ledgers = self.ledgers.iter().filter(|(key, _)| key.space == Space::Device);
-        ledgers.map(|(key, tally)| (*key, tally.totals.live().bytes))
+        ledgers.map(|(key, running)| (*key, running.totals.live().bytes))
     }
 
     /// The blocks of a process that has exited stay on the books, as never freed, and add to no later peak or level.
     pub fn exit(&mut self, process: ProcessId) {
         for id in (0..self.sites.len() as u32).map(SiteId) {
             let open = &mut self.sites[id.0 as usize];
-            let live = open.tally.totals.live();
+            let live = open.running.totals.live();
             if open.site.ledger.process != process || open.site.has_exited || live == Amount::default() {
                 continue;
             }
@@ -275,16 +260,20 @@ impl Sites {
         self.spaces[space as usize].totals
     }
 
-    /// What each site of some ledgers holds now, if anything.
-    pub fn live(&self, wanted: impl Fn(LedgerKey) -> bool) -> impl Iterator<Item = (SiteId, Amount)> {
-        let sites = (0..).map(SiteId).zip(&self.sites).filter(move |(_, open)| wanted(open.site.ledger));
-        sites.map(|(id, open)| (id, open.tally.totals.live())).filter(|(_, live)| live.blocks > 0)
+    /// Returns what the wanted ledgers hold in all, and what each of their sites holds, largest first.
+    pub fn holders(&self, wanted: impl Fn(LedgerKey) -> bool) -> (Amount, Vec<(SiteId, Amount)>) {
+        let is_holder =
+            |(id, held): &(SiteId, Amount)| held.blocks > 0 && wanted(self.sites[id.0 as usize].site.ledger);
+        let (mut holders, mut live) = (Vec::from_iter(self.held().filter(is_holder)), Amount::default());
+        holders.iter().for_each(|(_, held)| live.absorb(held));
+        holders.sort_by_key(|(_, held)| Reverse(held.bytes));
+        (live, holders)
     }
 
     #[inline]
     pub fn add(&mut self, entry: &Entry, took_ns: u64) {
         let open = self.change(entry, |totals| &mut totals.allocated, entry.amount());
-        open.births.add(entry.born_ns);
+        open.allocation_times.add(entry.born_ns);
         let churn = &mut open.site.churn;
         churn.sizes.record(entry.bytes);
         churn.allocs_ns.absorb(&Some(took_ns));
@@ -297,9 +286,9 @@ impl Sites {
     }
 
     #[inline]
-    pub fn remove(&mut self, entry: &Entry, fate: Fate) {
-        let open = match fate {
-            Fate::Freed { at_ns, took_ns } => {
+    pub fn remove(&mut self, entry: &Entry, removal: Removal) {
+        let open = match removal {
+            Removal::Freed { at_ns, took_ns } => {
                 let open = self.change(entry, |totals| &mut totals.freed, entry.amount());
                 open.site.churn.lifetimes.record(at_ns.saturating_sub(entry.born_ns));
                 if open.recent_frees.len() == RECENT_FREES {
@@ -308,33 +297,33 @@ impl Sites {
                 open.recent_frees.push((entry.bytes, took_ns));
                 open
             }
-            Fate::ReleasedBy(cause) => {
+            Removal::ReleasedBy(cause) => {
                 let open = self.change(entry, |totals| &mut totals.released, entry.amount());
                 open.site.released_by.entry(Arc::from(cause)).or_default().absorb(&entry.amount());
                 open
             }
         };
-        open.leave(entry.standing, entry.amount());
-        open.births.remove(entry.born_ns);
+        open.leave(entry.state, entry.amount());
+        open.allocation_times.remove(entry.born_ns);
     }
 
     /// Frees part of a block.
     pub fn shrink(&mut self, entry: &mut Entry, bytes: u64) {
         let amount = Amount { blocks: 0, bytes };
-        self.change(entry, |totals| &mut totals.freed, amount).leave(entry.standing, amount);
+        self.change(entry, |totals| &mut totals.freed, amount).leave(entry.state, amount);
         entry.bytes -= bytes;
     }
 
     /// Notes that the block's release may have been missed.
-    pub fn doubt(&mut self, entry: &mut Entry) {
-        self.set_standing(entry, Standing::Uncertain);
+    pub fn mark_uncertain(&mut self, entry: &mut Entry) {
+        self.set_state(entry, ScanState::Uncertain);
     }
 
-    pub fn set_standing(&mut self, entry: &mut Entry, standing: Standing) {
-        if entry.standing != standing {
+    pub fn set_state(&mut self, entry: &mut Entry, state: ScanState) {
+        if entry.state != state {
             let open = self.touch(entry.site);
-            open.leave(std::mem::replace(&mut entry.standing, standing), entry.amount());
-            open.share(standing).into_iter().for_each(|share| share.absorb(&entry.amount()));
+            open.leave(std::mem::replace(&mut entry.state, state), entry.amount());
+            open.share(state).into_iter().for_each(|share| share.absorb(&entry.amount()));
         }
     }
 
@@ -354,7 +343,7 @@ impl Sites {
     #[inline]
     fn touch(&mut self, id: SiteId) -> &mut OpenSite {
         let open = &mut self.sites[id.0 as usize];
-        if !std::mem::replace(&mut open.tally.changed, true) {
+        if !std::mem::replace(&mut open.running.changed, true) {
             self.changed.push(id);
         }
         open
@@ -368,24 +357,24 @@ impl Sites {
         amount: Amount,
     ) -> &mut OpenSite {
         let id = entry.site;
-        self.regions.change(entry, total, amount);
+        self.regions.change(entry.region, id, total, amount);
         self.touch(id);
         let open = &mut self.sites[id.0 as usize];
         let space = &mut self.spaces[open.site.ledger.space as usize];
         // A new peak touches no site. Each notes what it held at the peak when it next changes.
         if open.site.at_peak.0 != space.totals.peak_bytes {
-            open.site.at_peak = (space.totals.peak_bytes, open.tally.totals.live());
+            open.site.at_peak = (space.totals.peak_bytes, open.running.totals.live());
         }
         open.after_work = open.after(self.work.latest_ns(open.site.ledger));
         space.change(total, amount);
         self.ledgers[open.ledger].1.change(total, amount);
-        open.tally.change(total, amount);
+        open.running.change(total, amount);
         open
     }
 
     /// What each site holds now, if anything.
     pub fn held(&self) -> impl Iterator<Item = (SiteId, Amount)> {
-        let live = (0..).map(SiteId).zip(self.sites.iter().map(|open| open.tally.totals.live()));
+        let live = (0..).map(SiteId).zip(self.sites.iter().map(|open| open.running.totals.live()));
         live.filter(|(_, amount)| *amount != Amount::default())
     }
 
@@ -393,26 +382,26 @@ impl Sites {
     pub fn checkpoint(&mut self, origin_ns: u64, interval: &mut Interval, tables: &mut Tables) {
         self.regions.checkpoint(&mut interval.region_counts, &mut tables.regions);
         for id in self.changed.iter().copied() {
-            let OpenSite { site, tally, births, .. } = &mut self.sites[id.0 as usize];
-            site.history.push(interval.start_ns, interval.end_ns, tally.close());
-            site.totals = tally.totals;
+            let OpenSite { site, running, allocation_times, .. } = &mut self.sites[id.0 as usize];
+            site.history.push(interval.start_ns, interval.end_ns, running.close());
+            site.totals = running.totals;
             site.classes.retain(|_, amount| *amount != Amount::default());
-            site.oldest_ns = births.oldest_ns().map(|born_ns| born_ns.saturating_sub(origin_ns));
+            site.oldest_ns = allocation_times.oldest_ns().map(|born_ns| born_ns.saturating_sub(origin_ns));
             tables.sites.extend((!self.is_ending).then(|| (id, site.clone())));
         }
         if !self.is_ending {
             self.changed.clear();
         }
-        for (key, tally) in self.ledgers.iter_mut().filter(|(_, tally)| tally.changed) {
-            tally.close();
-            tables.ledgers.insert(*key, tally.totals);
+        for (key, running) in self.ledgers.iter_mut().filter(|(_, running)| running.changed) {
+            running.close();
+            tables.ledgers.insert(*key, running.totals);
         }
-        for (space, tally) in Space::WITH_TENSORS.into_iter().zip(&mut self.spaces) {
-            if tally.changed {
-                tables.spaces.insert(space, tally.totals);
+        for (space, running) in Space::WITH_TENSORS.into_iter().zip(&mut self.spaces) {
+            if running.changed {
+                tables.spaces.insert(space, running.totals);
             }
-            if tally.totals.allocated.blocks != 0 {
-                interval.memory.insert(space, tally.close());
+            if running.totals.allocated.blocks != 0 {
+                interval.memory.insert(space, running.close());
             }
         }
     }

@@ -110,6 +110,26 @@ saved! {
 }
 
 impl Site {
+    /// Returns a site that has allocated nothing yet.
+    pub(crate) fn new(ledger: LedgerKey, allocator: Arc<str>, stack: Option<StackId>) -> Self {
+        Self {
+            ledger,
+            allocator,
+            stack,
+            totals: Totals::default(),
+            uncertain: Amount::default(),
+            classes: BTreeMap::new(),
+            indirect_bytes: 0,
+            released_by: BTreeMap::new(),
+            oldest_ns: None,
+            history: History::default(),
+            churn: Churn::default(),
+            at_peak: (0, Amount::default()),
+            has_exited: false,
+            shutdown: None,
+        }
+    }
+
     /// What it held when its space, over all processes, first reached `peak_bytes`.
     pub fn live_at_peak(&self, peak_bytes: u64) -> Amount {
         // If the peak has risen since the site last changed, the site held then what it holds now.

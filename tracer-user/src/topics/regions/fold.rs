@@ -6,20 +6,20 @@ pub mod sites;
 mod thread;
 mod tree;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use gputrace_ebpf::control::LostCalls;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{
-    thread::{Made, Thread},
+    thread::{Thread, TimedCall},
     tree::{NodeId, Tree},
 };
 use crate::{
     collect::event::{Call, Flight, Opener, Outcome, RegionEvent, TaskEvent, ThreadId},
     model::{
         Function, Interval, KEPT_SPANS, Merge, OpenCall, OpenRegion, RegionCounts, RegionId, RegionKind, RegionTables,
-        Span, Underway, Waited,
+        Span, Underway, Waited, collections::SpanBuffer,
     },
     probes::api::{Kind, Layer, Row, RowId},
     target::ProcessId,
@@ -27,75 +27,72 @@ use crate::{
 
 /// Calls inside one outermost call that are placed under it.
 const MAX_NESTED: usize = 1 << 14;
-/// Spans kept from the end of each interval, once the run's first ones are in.
-const LATEST_PER_INTERVAL: usize = 2000;
 const UNNAMED_THREAD: &str = "(unnamed)";
 
 #[derive(Default)]
 pub struct Tasks {
     threads: FxHashMap<ThreadId, Thread>,
-    books: Books,
+    builder: TreeBuilder,
     /// Any region has begun. Until one has, a heap call costs no look-up.
     has_regions: bool,
     waits: FxHashMap<(ProcessId, RowId), (&'static Row, Waited)>,
     /// Each with its start.
-    flights: BTreeMap<ProcessId, Vec<(u64, OpenCall)>>,
+    in_flight: BTreeMap<ProcessId, Vec<(u64, OpenCall)>>,
     /// The processes that had something underway when the last interval ended.
     were_underway: Vec<ProcessId>,
     exited: FxHashSet<ProcessId>,
 }
 
 #[derive(Default)]
-struct Books {
+struct TreeBuilder {
     tree: Tree,
     counts: RegionCounts,
-    /// On the events' clock.
-    first_spans: Vec<(u64, Span)>,
-    latest_spans: VecDeque<(u64, Span)>,
-    spans: u64,
+    /// The spans with their numbers. Their times are on the events' clock.
+    spans: SpanBuffer<(u64, Span), KEPT_SPANS>,
     /// The calls around the one that is being placed. Kept for its capacity.
-    around: Vec<(Made, NodeId)>,
+    around: Vec<(TimedCall, NodeId)>,
 }
 
 impl Tasks {
     pub fn event(&mut self, TaskEvent { process, thread: id, what }: TaskEvent) {
         match what {
             RegionEvent::Named(name) => {
-                if let Some(mut earlier) = self.threads.insert(id, Thread::new(id, process, name, &mut self.books)) {
-                    earlier.cut(&mut self.books, |_| true);
+                if let Some(mut earlier) = self.threads.insert(id, Thread::new(id, process, name, &mut self.builder)) {
+                    earlier.cut(&mut self.builder, |_| true);
                 }
             }
             RegionEvent::Began { at_ns, by, name } => {
                 self.has_regions = true;
-                let (thread, books) = self.thread(process, id, at_ns);
-                thread.begin(books, by, name, at_ns);
+                let (thread, builder) = self.thread(process, id, at_ns);
+                thread.begin(builder, by, name, at_ns);
             }
             RegionEvent::Ended { at_ns, by: by @ Opener::Start { .. } } => {
                 self.thread(process, id, at_ns).0.last_ns = at_ns;
                 self.end_interval(process, id, by, at_ns);
             }
             RegionEvent::Ended { at_ns, by } => {
-                let (thread, books) = self.thread(process, id, at_ns);
-                thread.end(books, by, at_ns);
+                let (thread, builder) = self.thread(process, id, at_ns);
+                thread.end(builder, by, at_ns);
             }
             RegionEvent::Marked { at_ns, name } => {
-                let (thread, books) = self.thread(process, id, at_ns);
+                let (thread, builder) = self.thread(process, id, at_ns);
                 thread.last_ns = at_ns;
-                if let Some(region) = books.tree.region(thread.region(), name, RegionKind::Mark, &mut books.counts) {
-                    books.pass(thread, region, at_ns, None, false);
+                if let Some(region) = builder.tree.region(thread.region(), name, RegionKind::Mark, &mut builder.counts)
+                {
+                    builder.pass(thread, region, at_ns, None, false);
                 }
             }
             RegionEvent::Leapt { at_ns, depth } => {
                 let (thread, _) = self.thread(process, id, at_ns);
                 thread.last_ns = at_ns;
                 let function = thread.open.iter_mut().find(|open| open.by == Opener::Function { depth });
-                function.into_iter().for_each(|open| open.has_leapt = true);
+                function.into_iter().for_each(|open| open.has_tail_called = true);
             }
             RegionEvent::Gone { depth } => {
-                let (thread, books) = self.thread(process, id, 0);
-                thread.cut_functions(books, depth);
+                let (thread, builder) = self.thread(process, id, 0);
+                thread.cut_functions(builder, depth);
             }
-            RegionEvent::TooDeep => self.books.counts.too_deep += 1,
+            RegionEvent::TooDeep => self.builder.counts.too_deep += 1,
             RegionEvent::Waited { row, total_ns, asleep_ns, preempted_ns } => {
                 let (_, waited) = self.waits.entry((process, row.id)).or_insert((row, Waited::default()));
                 waited.absorb(&Waited { count: 1, total_ns, asleep_ns, preempted_ns });
@@ -105,11 +102,11 @@ impl Tasks {
 
     /// The thread as it stands at `at_ns`.
     #[inline(always)]
-    fn thread(&mut self, process: ProcessId, id: ThreadId, at_ns: u64) -> (&mut Thread, &mut Books) {
+    fn thread(&mut self, process: ProcessId, id: ThreadId, at_ns: u64) -> (&mut Thread, &mut TreeBuilder) {
         let thread =
-            self.threads.entry(id).or_insert_with(|| Thread::new(id, process, UNNAMED_THREAD, &mut self.books));
-        thread.settle(&mut self.books, at_ns);
-        (thread, &mut self.books)
+            self.threads.entry(id).or_insert_with(|| Thread::new(id, process, UNNAMED_THREAD, &mut self.builder));
+        thread.settle(&mut self.builder, at_ns);
+        (thread, &mut self.builder)
     }
 
     /// If several have the id, the thread's own come first, and of those the latest.
@@ -120,12 +117,12 @@ impl Tasks {
             threads.flat_map(|thread| thread.open.iter().filter(|open| open.by == by).map(|open| (thread.id, open)));
         let best =
             ranges.inspect(|_| candidates += 1).max_by_key(|(id, open)| (*id == on, open.start_ns)).map(|(id, _)| id);
-        self.books.counts.guessed += u64::from(candidates > 1);
+        self.builder.counts.guessed += u64::from(candidates > 1);
         let Some(thread) = best.and_then(|id| self.threads.get_mut(&id)) else {
-            return self.books.counts.unmatched += 1;
+            return self.builder.counts.unmatched += 1;
         };
         if let Some(at) = thread.open.iter().rposition(|open| open.by == by) {
-            thread.close(&mut self.books, at, Some(at_ns));
+            thread.close(&mut self.builder, at, Some(at_ns));
         }
         if thread.has_exited && thread.open.is_empty() {
             let id = thread.id;
@@ -142,18 +139,18 @@ impl Tasks {
         if call.row.kind == Kind::Poll && !call.nested {
             self.poll(call);
         }
-        let (thread, books) = self.thread(call.process, call.thread, call.start_ns);
+        let (thread, builder) = self.thread(call.process, call.thread, call.start_ns);
         let end_ns = if let Outcome::Returned { end_ns, .. } = call.outcome { Some(end_ns) } else { None };
         thread.last_ns = thread.last_ns.max(end_ns.unwrap_or(call.start_ns));
         if call.row.layer != Layer::Host {
             let duration_ns = end_ns.map(|end_ns| end_ns.saturating_sub(call.start_ns));
-            let made = Made { row: call.row, start_ns: call.start_ns, duration_ns };
+            let made = TimedCall { row: call.row, start_ns: call.start_ns, duration_ns };
             match (call.nested, call.outcome) {
-                (false, _) => thread.place(books, made),
+                (false, _) => thread.place(builder, made),
                 // The runtime's registration of a kernel has no return probe either.
                 (true, Outcome::Unobserved) if call.row.is_internal() => {}
-                (true, Outcome::Unobserved) => _ = books.add_call(thread.latest_outermost, made),
-                (true, _) if thread.nested.len() == MAX_NESTED => books.counts.unplaced += 1,
+                (true, Outcome::Unobserved) => _ = builder.add_call(thread.latest_outermost, made),
+                (true, _) if thread.nested.len() == MAX_NESTED => builder.counts.unplaced += 1,
                 (true, _) => thread.nested.push(made),
             }
         }
@@ -161,7 +158,8 @@ impl Tasks {
     }
 
     fn poll(&mut self, call: &Call) {
-        if let Some(more) = self.thread(call.process, call.thread, call.start_ns).0.poll(call) {
+        let (thread, _) = self.thread(call.process, call.thread, call.start_ns);
+        if let Some(more) = polls::wait_of(call, &mut thread.unready, thread.returned_ns) {
             self.waits.entry((call.process, call.row.id)).or_insert((call.row, Waited::default())).1.absorb(&more);
         }
     }
@@ -170,24 +168,24 @@ impl Tasks {
         match row.kind {
             Kind::Region(_) => self.lose_edges(process, lost.count, lost.last_ns),
             _ if row.layer == Layer::Host || row.is_internal() => {}
-            _ => self.books.counts.unplaced += lost.count,
+            _ => self.builder.counts.unplaced += lost.count,
         }
     }
 
     /// Beginnings or ends of regions were lost, the last of them at `until_ns`.
     fn lose_edges(&mut self, process: ProcessId, count: u64, until_ns: u64) {
-        self.books.counts.lost += count;
+        self.builder.counts.lost += count;
         for thread in self.threads.values_mut().filter(|thread| thread.process == process) {
-            thread.doubt_until_ns = Some(until_ns);
+            thread.uncertain_until_ns = Some(until_ns);
         }
     }
 
     pub fn thread_exit(&mut self, id: ThreadId) {
         let Some(thread) = self.threads.get_mut(&id) else { return };
-        thread.cut(&mut self.books, |open| !matches!(open.by, Opener::Start { .. }));
+        thread.cut(&mut self.builder, |open| !matches!(open.by, Opener::Start { .. }));
         thread.has_exited = true;
         let is_over = |(start_ns, call): &(u64, OpenCall)| call.thread == id.0 && *start_ns <= thread.returned_ns;
-        self.flights.get_mut(&thread.process).into_iter().for_each(|calls| calls.retain(|call| !is_over(call)));
+        self.in_flight.get_mut(&thread.process).into_iter().for_each(|calls| calls.retain(|call| !is_over(call)));
         if thread.open.is_empty() {
             self.threads.remove(&id);
         }
@@ -195,26 +193,26 @@ impl Tasks {
 
     pub fn exec(&mut self, process: ProcessId) {
         for thread in self.threads.values_mut().filter(|thread| thread.process == process) {
-            thread.cut(&mut self.books, |_| true);
+            thread.cut(&mut self.builder, |_| true);
         }
         self.threads.retain(|_, thread| thread.process != process);
     }
 
     /// `None` once the process has exited. What it was then inside of stays, unless its return could not be seen.
-    pub fn in_flight(&mut self, process: ProcessId, flights: Option<Vec<Flight>>) {
-        let Some(flights) = flights else {
+    pub fn in_flight(&mut self, process: ProcessId, in_flight: Option<Vec<Flight>>) {
+        let Some(in_flight) = in_flight else {
             self.exited.insert(process);
-            let calls = self.flights.get_mut(&process);
+            let calls = self.in_flight.get_mut(&process);
             return calls.into_iter().for_each(|calls| calls.retain(|(_, call)| !call.before_attach));
         };
         let open = |flight: Flight| {
             let thread = self.threads.get(&flight.thread).filter(|_| flight.before_attach.is_none());
             let name =
-                || thread.map_or_else(|| UNNAMED_THREAD.into(), |it| self.books.tree.key(it.root).thread.clone());
+                || thread.map_or_else(|| UNNAMED_THREAD.into(), |it| self.builder.tree.key(it.root).thread.clone());
             let call = OpenCall {
                 thread: flight.thread.0,
                 thread_name: flight.before_attach.as_deref().map_or_else(name, Into::into),
-                function: Function { name: flight.row.name.into(), layer: flight.row.layer },
+                function: Function::of(flight.row),
                 age_ns: flight.seen_ns.saturating_sub(flight.start_ns),
                 before_attach: flight.before_attach.is_some(),
                 running: flight.running,
@@ -223,28 +221,28 @@ impl Tasks {
             };
             (flight.start_ns, call)
         };
-        let calls = flights.into_iter().map(open).collect();
-        self.flights.insert(process, calls);
+        let calls = in_flight.into_iter().map(open).collect();
+        self.in_flight.insert(process, calls);
     }
 
     /// Moves the interval's figures out. `origin_ns` is the run's time 0 on the events' clock.
     pub fn close(&mut self, origin_ns: u64, interval: &mut Interval, tables: &mut RegionTables) {
         let now_ns = origin_ns + interval.end_ns;
         for (_, mut thread) in self.threads.extract_if(|_, it| it.has_exited && self.exited.contains(&it.process)) {
-            thread.cut(&mut self.books, |_| true);
+            thread.cut(&mut self.builder, |_| true);
         }
         let mut underway = BTreeMap::<ProcessId, Underway>::new();
-        for (process, calls) in self.flights.iter_mut().filter(|(_, calls)| !calls.is_empty()) {
+        for (process, calls) in self.in_flight.iter_mut().filter(|(_, calls)| !calls.is_empty()) {
             let returned_ns = |call: &OpenCall| self.threads.get(&ThreadId(call.thread)).map_or(0, |it| it.returned_ns);
             calls.retain(|(start_ns, call)| call.before_attach || *start_ns > returned_ns(call));
             underway.entry(*process).or_default().calls.extend(calls.iter().map(|(_, call)| call.clone()));
         }
         for thread in self.threads.values_mut().filter(|thread| !thread.open.is_empty()) {
-            let name = &self.books.tree.key(thread.root).thread;
+            let name = &self.builder.tree.key(thread.root).thread;
             let underway = underway.entry(thread.process).or_default();
             let is_in_call = underway.calls.iter().any(|call| call.thread == thread.id.0);
             let regions = thread.open.iter().filter_map(|open| {
-                let until_ns = if open.has_leapt && !is_in_call { thread.last_ns } else { now_ns };
+                let until_ns = if open.has_tail_called && !is_in_call { thread.last_ns } else { now_ns };
                 Some(OpenRegion {
                     thread: thread.id.0,
                     thread_name: name.clone(),
@@ -259,19 +257,18 @@ impl Tasks {
         tables.underway.extend(were_underway.into_iter().map(|process| (process, Underway::default())).chain(underway));
 
         for ((process, _), (row, waited)) in self.waits.drain() {
-            let function = Function { name: row.name.into(), layer: row.layer };
-            interval.waits.entry((process, function)).or_default().absorb(&waited);
+            interval.waits.entry((process, Function::of(row))).or_default().absorb(&waited);
         }
-        let books = &mut self.books;
-        for (number, span) in books.first_spans.drain(..).chain(books.latest_spans.drain(..)) {
+        let builder = &mut self.builder;
+        for (number, span) in builder.spans.drain() {
             tables.spans.insert(number, Span { start_ns: span.start_ns.saturating_sub(origin_ns), ..span });
         }
-        interval.region_counts.absorb(&std::mem::take(&mut books.counts));
-        books.tree.close(interval, tables);
+        interval.region_counts.absorb(&std::mem::take(&mut builder.counts));
+        builder.tree.close(interval, tables);
     }
 }
 
-impl Books {
+impl TreeBuilder {
     fn pass(&mut self, thread: &Thread, region: RegionId, start_ns: u64, duration_ns: Option<u64>, is_cut: bool) {
         match self.tree.in_region(thread.root, Some(region)) {
             Some(node) => self.tree.add(node, duration_ns, is_cut),
@@ -280,26 +277,13 @@ impl Books {
                 self.tree.miss(region);
             }
         }
-        let span = Span {
-            process: thread.process,
-            thread: thread.id.0,
-            region,
-            start_ns,
-            duration_ns: duration_ns.unwrap_or(0),
-        };
-        if self.spans < KEPT_SPANS as u64 {
-            self.first_spans.push((self.spans, span));
-        } else {
-            if self.latest_spans.len() == LATEST_PER_INTERVAL {
-                self.latest_spans.pop_front();
-            }
-            self.latest_spans.push_back((self.spans, span));
-        }
-        self.spans += 1;
+        let duration_ns = duration_ns.unwrap_or(0);
+        let span = Span { process: thread.process, thread: thread.id.0, region, start_ns, duration_ns };
+        self.spans.push((self.spans.count, span));
     }
 
     #[inline(always)]
-    fn add_call(&mut self, parent: Option<NodeId>, made: Made) -> Option<NodeId> {
+    fn add_call(&mut self, parent: Option<NodeId>, made: TimedCall) -> Option<NodeId> {
         let node = parent.and_then(|parent| self.tree.call(parent, made.row));
         match node {
             Some(node) => self.tree.add(node, made.duration_ns, false),

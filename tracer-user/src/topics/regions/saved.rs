@@ -218,15 +218,7 @@ impl TaskStats {
     #[cfg(test)]
     pub fn of(duration_ns: Option<u64>) -> Self {
         let ns = duration_ns.unwrap_or(0);
-        Self {
-            count: 1,
-            timed: duration_ns.is_some().into(),
-            cut: 0,
-            total_ns: ns,
-            min_ns: ns,
-            max_ns: ns,
-            spread: 0.0,
-        }
+        Self { count: 1, timed: duration_ns.is_some().into(), total_ns: ns, min_ns: ns, max_ns: ns, ..Self::default() }
     }
 
     /// Of the whole population.

@@ -2,7 +2,7 @@
 //!
 //! Each of its reports carries the device's totals, so the first one also tells what was held before the attach.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use crate::{
     collect::event::{Call, TensorAction, TensorChange},
@@ -30,7 +30,7 @@ pub struct Tensors {
     pub ledger: Ledger<HeapBlocks>,
     /// By CUDA ordinal.
     devices: BTreeMap<u32, Device>,
-    failures: Vec<(u32, u64, TensorFailure)>,
+    failures: Vec<(u32, Repeated<TensorFailure>)>,
     failure_count: u32,
     /// The allocator's total has moved by more or less than its reports account for.
     pub is_out_of_step: bool,
@@ -41,7 +41,7 @@ struct Device {
     stats: AllocatorStats,
     /// The bytes of the blocks that are in the ledger.
     seen_bytes: u64,
-    /// The time of some work of its process, and the totals just after it. See [`super::shutdown`].
+    /// The time of some work of its process, and the totals just after it. See `memory/fold/shutdown.rs`.
     after_work: (u64, AllocatorTotals),
 }
 
@@ -94,24 +94,16 @@ impl Tensors {
         if let TensorChange::OutOfMemory { bytes } = change {
             let at_ns = call.start_ns.saturating_sub(origin_ns);
             let (live, holders) = self.holders(key, at_ns, segments, sites);
-            self.fail(
-                at_ns,
-                TensorFailure { device: ordinal, requested_bytes: bytes, totals, stack: call.stack, live, holders },
-            );
+            let failure =
+                TensorFailure { device: ordinal, requested_bytes: bytes, totals, stack: call.stack, live, holders };
+            self.failure_count = (self.failure_count + 1).min(MAX_FAILURES);
+            self.failures.push((self.failure_count, Repeated::once(at_ns, failure)));
         }
-    }
-
-    fn fail(&mut self, at_ns: u64, failure: TensorFailure) {
-        self.failure_count = (self.failure_count + 1).min(MAX_FAILURES);
-        self.failures.push((self.failure_count, at_ns, failure));
     }
 
     #[cold]
     fn holders(&self, key: LedgerKey, at_ns: u64, segments: &CudaBlocks, sites: &Sites) -> (Amount, Vec<TensorHolder>) {
-        let (stranded, mut live) = (self.stranded(key, segments, sites), Amount::default());
-        let mut held: Vec<_> = sites.live(|ledger| ledger == key).collect();
-        held.iter().for_each(|(_, amount)| live.absorb(amount));
-        held.sort_by_key(|(_, amount)| Reverse(amount.bytes));
+        let (stranded, (live, held)) = (self.stranded(key, segments, sites), sites.holders(|ledger| ledger == key));
         let holders = held.into_iter().take(MAX_HOLDERS).map(|(site, held)| TensorHolder {
             site,
             held,
@@ -161,8 +153,7 @@ impl Tensors {
         if self.has_ended {
             self.devices.clear();
         }
-        for (number, at_ns, last) in self.failures.drain(..) {
-            let once = Repeated { count: 1, first_ns: at_ns, last_ns: at_ns, last };
+        for (number, once) in self.failures.drain(..) {
             interval.incidents.tensor_failures.absorb(&[((process, number), once)].into());
         }
     }

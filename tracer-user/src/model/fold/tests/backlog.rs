@@ -5,21 +5,14 @@ use crate::collect::event::KernelId;
 fn behind_work(from_start: bool, steps: &[(&str, Option<u64>)]) -> u64 {
     let mut scene = Scene::new(from_start);
     for (symbol, stream) in steps {
-        let copy = [Copy {
-            ends: Ends::Stated(Direction::DtoH),
-            units: Some(1 << 20),
-            elements_of: None,
-            pointers: [Some(1), Some(2)],
-            devices: [None; 2],
-            synchronous: stream.is_none(),
-        }];
+        let copy = testing::copy(Ends::Stated(Direction::DtoH), [Some(1), Some(2)]);
+        let copy = [Copy { units: Some(1 << 20), synchronous: stream.is_none(), ..copy }];
         let action = match row(symbol).kind {
             Kind::Launch => Action::Launch { kernel: KernelId(0), shape: None },
             Kind::Copy(_) => Action::Copy { copies: &copy, whole: true },
             _ => Action::None,
         };
-        let call = scene.begin(symbol, action);
-        scene.fold.event(Event::Call(Call { queue: stream.map_or(Queue::None, Queue::Stream), ..call }));
+        scene.call_as(symbol, action, |call| Call { queue: stream.map_or(Queue::None, Queue::Stream), ..call });
     }
     scene.report().transfers.iter().map(|transfer| transfer.behind_work).sum()
 }

@@ -17,12 +17,8 @@ impl Scene {
 
     fn graph_on(&mut self, place: (u32, u64), symbol: &str, handles: [Option<u64>; 2], status: i32) {
         let Kind::Graph(op) = row(symbol).kind else { panic!("{symbol}") };
-        self.on(
-            place,
-            symbol,
-            Action::Graph(GraphCall { op, handle: handles[0], source: handles[1], external: false }),
-            status,
-        );
+        let graph = GraphCall { op, handle: handles[0], source: handles[1], external: false };
+        self.on(place, symbol, Action::Graph(graph), status);
     }
 
     fn launch(&mut self, place: (u32, u64)) {
@@ -86,8 +82,7 @@ fn an_invalidated_capture_ends_and_one_ended_by_the_wrong_thread_does_not() {
 fn a_lost_end_does_not_hide_later_work() {
     let mut scene = Scene::new(true);
     scene.begin_capture((1, STREAM));
-    let lost_ns = scene.advance();
-    scene.lose("cudaStreamEndCapture", lost_ns);
+    scene.lose("cudaStreamEndCapture");
     scene.launch((1, STREAM));
     assert_eq!(launches(&scene.report()), (1, 0));
 }
@@ -98,7 +93,7 @@ fn a_loss_casts_doubt_on_graphs_that_were_begun_by_then() {
     scene.begin_capture(place);
     let lost_ns = scene.advance();
     scene.end_capture(place, 7);
-    scene.lose("cudaLaunchKernel", lost_ns);
+    scene.lose_at("cudaLaunchKernel", lost_ns);
     scene.begin_capture(place);
     scene.end_capture(place, 8);
     [7, 8].into_iter().for_each(|exec| scene.replay(place, exec));
@@ -113,8 +108,7 @@ fn a_lost_replay_or_recording_of_a_free_is_no_certain_leak() {
     scene.begin_capture(place);
     scene.on(place, "cudaFreeAsync", Action::Free(BlockId::Address(8)), 0);
     scene.end_capture(place, 7);
-    let lost_ns = scene.advance();
-    scene.lose("cudaGraphLaunch", lost_ns);
+    scene.lose("cudaGraphLaunch");
     assert_eq!(leaks(&scene.report()), [(8, Class::Uncertain, None)]);
 
     let mut scene = Scene::new(true);
@@ -122,7 +116,7 @@ fn a_lost_replay_or_recording_of_a_free_is_no_certain_leak() {
     scene.on(place, "cudaMallocAsync", Action::Alloc(Alloc { pooled: true, ..alloc(8, 8, Space::Device) }), 0);
     let lost_ns = scene.advance();
     scene.end_capture(place, 7);
-    scene.lose("cudaFreeAsync", lost_ns);
+    scene.lose_at("cudaFreeAsync", lost_ns);
     scene.replay(place, 7);
     assert_eq!(leaks(&scene.report()), [(8, Class::Uncertain, None)]);
 }

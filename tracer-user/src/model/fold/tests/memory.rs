@@ -36,8 +36,7 @@ fn a_lost_unmap_or_release_casts_doubt_on_a_handle() {
     for symbol in ["cuMemUnmap", "cuMemRelease"] {
         let mut scene = Scene::new(true);
         scene.create(7, 400);
-        let lost_ns = scene.advance();
-        scene.lose(symbol, lost_ns);
+        scene.lose(symbol);
         assert_eq!(leaks(&scene.report()), [(400, Class::Uncertain, None)]);
     }
 }
@@ -45,10 +44,9 @@ fn a_lost_unmap_or_release_casts_doubt_on_a_handle() {
 #[test]
 fn after_a_lost_pinning_nothing_is_called_pageable() {
     let mut scene = Scene::new(true);
-    let (ends, pointers) = (Ends::Stated(Direction::HtoD), [Some(0x9000), None]);
-    let copy = Copy { ends, units: Some(1), elements_of: None, pointers, devices: [None; 2], synchronous: true };
+    let copy = testing::copy(Ends::Stated(Direction::HtoD), [Some(0x9000), None]);
     scene.call("cudaMemcpy", Action::Copy { copies: &[copy, copy], whole: true });
-    scene.lose("cudaHostRegister", 0);
+    scene.lose_at("cudaHostRegister", 0);
     scene.call("cudaMemcpy", Action::Copy { copies: &[copy], whole: true });
     let rows: Vec<_> = scene.report().transfers.iter().map(|row| (row.host_memory, row.count)).collect();
     assert_eq!(rows, [(Some(HostMemory::Pageable), 2), (Some(HostMemory::Unknown), 1)]);
@@ -98,8 +96,7 @@ fn without_probes_on_the_driver_nothing_is_called_pageable() {
     let mut scene = Scene::new(true);
     scene.fold.miss_driver();
     scene.fold.event(Event::Process(PROCESS, Process { from_start: true, ..Process::default() }));
-    let (ends, pointers) = (Ends::Stated(Direction::HtoD), [Some(0x9000), None]);
-    let copy = Copy { ends, units: Some(1), elements_of: None, pointers, devices: [None; 2], synchronous: true };
+    let copy = testing::copy(Ends::Stated(Direction::HtoD), [Some(0x9000), None]);
     scene.call("cudaMemcpy", Action::Copy { copies: &[copy], whole: true });
     assert_eq!(scene.report().transfers[0].host_memory, Some(HostMemory::Unknown));
 }

@@ -23,8 +23,7 @@ impl Scene {
     /// `allocated` is the allocator's total after the change.
     fn tensor(&mut self, change: TensorChange, allocated: u64) {
         let action = Action::Tensor(TensorAction { change, device: 0, allocated, reserved: 1 << 40 });
-        let call = Call { outcome: Outcome::Unobserved, ..self.begin(pytorch::USAGE, action) };
-        self.fold.event(Event::Call(call));
+        self.call_as(pytorch::USAGE, action, |call| Call { outcome: Outcome::Unobserved, ..call });
     }
 
     fn pass_ticks(&mut self, ticks: u64) {
@@ -46,15 +45,12 @@ fn leak_then_exit(space: Space, is_python: bool, idle: u64) -> Recording {
             Space::Heap => ("malloc", Action::Heap { freed: 0, by: 0, allocated: Some(block), bytes: Some(MIB) }),
             Space::Tensor => {
                 let change = TensorChange::Alloc { address: block, bytes: MIB };
-                (
-                    pytorch::USAGE,
-                    Action::Tensor(TensorAction { change, device: 0, allocated: block * MIB, reserved: 0 }),
-                )
+                let action = TensorAction { change, device: 0, allocated: block * MIB, reserved: 0 };
+                (pytorch::USAGE, Action::Tensor(action))
             }
             _ => ("cudaMalloc", Action::Alloc(alloc(block, MIB, space))),
         };
-        let call = Call { stack: Some(StackId(0)), ..scene.begin(symbol, action) };
-        scene.fold.event(Event::Call(call));
+        scene.call_as(symbol, action, |call| Call { stack: Some(StackId(0)), ..call });
         scene.pass_ticks(1);
     }
     scene.pass_ticks(idle);

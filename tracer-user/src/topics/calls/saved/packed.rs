@@ -200,14 +200,14 @@ impl Serialize for PackedCalls {
 
 impl<'de> Deserialize<'de> for PackedCalls {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EitherForm)
+        deserializer.deserialize_any(CallsVisitor)
     }
 }
 
 /// Format version 1 has a list of tuples.
-struct EitherForm;
+struct CallsVisitor;
 
-impl<'de> Visitor<'de> for EitherForm {
+impl<'de> Visitor<'de> for CallsVisitor {
     type Value = PackedCalls;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -235,17 +235,8 @@ mod tests {
         let call = (thread, returned, any::<(u16, bool, u64, Option<u64>, Option<u32>, Option<u16>)>()).prop_map(
             |((process, thread), returned, (function, nested, start_ns, bytes, stack, region))| {
                 let (process, function, stack) = (ProcessId(process), FunctionId(function), stack.map(StackId));
-                SingleCall {
-                    process,
-                    thread,
-                    function,
-                    nested,
-                    start_ns,
-                    returned,
-                    bytes,
-                    stack,
-                    region: region.map(RegionId),
-                }
+                let call = SingleCall::from((process, thread, function, nested, start_ns, returned, bytes, stack));
+                SingleCall { region: region.map(RegionId), ..call }
             },
         );
         prop::collection::vec(call, 0..12)

@@ -11,32 +11,33 @@ const MAX_BUSY: usize = 64;
 /// The null stream, the legacy one and the per-thread one are not told apart.
 const LAST_DEFAULT_STREAM: u64 = 2;
 
+#[derive(Default)]
 pub struct Backlog {
     /// The devices and streams that were given work, and have not been waited for since.
     busy: Vec<(Option<u32>, u64)>,
     /// Work may have been queued unseen since the last wait, as before the attach.
     is_unsure: bool,
     /// Work is queued unseen all the time, since some launches have no probe.
-    is_blind: bool,
+    misses_launches: bool,
     /// The thread and stream of the latest call, if it was a launch. Another like it changes nothing.
     latest: Option<(ThreadId, u64)>,
 }
 
 impl Backlog {
     pub fn new(from_start: bool) -> Self {
-        Self { busy: Vec::new(), is_unsure: !from_start, is_blind: false, latest: None }
+        Self { is_unsure: !from_start, ..Self::default() }
     }
 
     pub fn exec(&mut self) {
-        *self = Self { is_blind: self.is_blind, ..Self::new(true) };
+        *self = Self { misses_launches: self.misses_launches, ..Self::new(true) };
     }
 
-    pub fn doubt(&mut self) {
+    pub fn mark_uncertain(&mut self) {
         self.is_unsure = true;
     }
 
     pub fn miss_launches(&mut self) {
-        self.is_blind = true;
+        self.misses_launches = true;
     }
 
     /// Takes every outermost call that ran and did not fail. Copies go to [`Self::copy`] as well.
@@ -65,7 +66,7 @@ impl Backlog {
         let (device, stream) = (devices.current(call.thread).device, stream_of(call));
         // The default stream and the others wait for each other, unless a flag that is not read says otherwise.
         let delays = |(on, busy): &(Option<u32>, u64)| *on == device && (*busy == stream || *busy == 0 || stream == 0);
-        self.is_blind || self.is_unsure || self.busy.iter().any(delays)
+        self.misses_launches || self.is_unsure || self.busy.iter().any(delays)
     }
 
     /// Takes a copy. One that `blocks` has returned only after its stream's earlier work, and any other adds to it.
@@ -83,7 +84,7 @@ impl Backlog {
     fn add(&mut self, call: &Call, devices: &Devices) {
         let own = (devices.current(call.thread).device, stream_of(call));
         if self.busy.len() == MAX_BUSY {
-            self.doubt();
+            self.mark_uncertain();
         } else if !self.busy.contains(&own) {
             self.busy.push(own);
         }

@@ -17,7 +17,7 @@ const MAX_SKEW_NS: u64 = 50_000_000;
 
 /// What is remembered of a process from one round to the next.
 #[derive(Default)]
-struct Account {
+struct ProcessHistory {
     /// The id that NVML has been seen to use for it.
     listed_as: Option<Pid>,
     /// It has a context, so NVML must list it under some id.
@@ -31,7 +31,7 @@ struct Account {
     last_ledger: BTreeMap<Option<u32>, u64>,
 }
 
-impl Account {
+impl ProcessHistory {
     fn split(&mut self, nvml: u64, traced: u64, from_start: bool) -> Parts {
         let untraced = nvml.saturating_sub(traced);
         let estimate = self.before_attach.get_or_insert(if from_start { 0 } else { untraced });
@@ -50,7 +50,7 @@ impl Account {
 #[derive(Default)]
 pub struct Reconciler {
     pub rounds: Rounds,
-    accounts: FxHashMap<ProcessId, Account>,
+    histories: FxHashMap<ProcessId, ProcessHistory>,
 }
 
 /// NVML usually lists a process by its PID on the host.
@@ -65,46 +65,46 @@ fn inner_id(process: &Process) -> Pid {
 
 impl Reconciler {
     pub fn has_context(&mut self, process: ProcessId) {
-        self.accounts.entry(process).or_default().has_context = true;
+        self.histories.entry(process).or_default().has_context = true;
     }
 
     pub fn forget(&mut self, process: ProcessId, at_ns: u64) {
-        self.accounts.entry(process).or_default().gone_ns = Some(at_ns);
+        self.histories.entry(process).or_default().gone_ns = Some(at_ns);
     }
 
     /// The devices that have listed it.
     pub fn gpus_of(&self, process: ProcessId) -> Option<&BTreeSet<u32>> {
-        self.accounts.get(&process).map(|account| &account.gpus).filter(|gpus| !gpus.is_empty())
+        self.histories.get(&process).map(|history| &history.gpus).filter(|gpus| !gpus.is_empty())
     }
 
     /// Books the rounds up to `now_ns`. The ledger has the calls up to `ledger_ns`.
     pub fn settle(&mut self, now_ns: u64, ledger_ns: u64, meta: &Meta, sites: &Sites, interval: &mut Interval) {
         while let Some(round) = self.rounds.take_until(now_ns) {
             let sites = (ledger_ns <= round.time_ns.saturating_add(MAX_SKEW_NS)).then_some(sites);
-            self.book(&round, meta, sites, interval);
+            self.record_round(&round, meta, sites, interval);
         }
     }
 
-    fn book(&mut self, round: &Round, meta: &Meta, sites: Option<&Sites>, interval: &mut Interval) {
-        let lives = |id| self.accounts.get(id).and_then(|it| it.gone_ns).is_none_or(|gone_ns| round.time_ns < gone_ns);
+    fn record_round(&mut self, round: &Round, meta: &Meta, sites: Option<&Sites>, interval: &mut Interval) {
+        let lives = |id| self.histories.get(id).and_then(|it| it.gone_ns).is_none_or(|gone_ns| round.time_ns < gone_ns);
         let living: Vec<_> = meta.probed_processes().filter(|(id, _)| lives(*id)).collect();
         let silent: Vec<u32> =
             meta.gpus.iter().map(|gpu| gpu.index).filter(|it| !round.lists.contains_key(it)).collect();
         let mut together = BTreeMap::<u32, Option<u64>>::new();
         for &(id, process) in &living {
-            let account = self.accounts.entry(*id).or_default();
+            let history = self.histories.entry(*id).or_default();
             let (usual, inner) = (usual_id(process), inner_id(process));
             // A stranger can have the same number, so the inner id counts only if nothing else can be meant.
             let is_only_claimant =
                 || living.iter().filter(|(_, it)| [usual_id(it), inner_id(it)].contains(&inner)).count() == 1;
             if !round.find(usual).is_empty() {
-                account.listed_as = Some(usual);
-            } else if account.listed_as.is_none() && account.has_context && silent.is_empty() && inner != usual {
-                account.listed_as = Some(inner).filter(|inner| !round.find(*inner).is_empty() && is_only_claimant());
+                history.listed_as = Some(usual);
+            } else if history.listed_as.is_none() && history.has_context && silent.is_empty() && inner != usual {
+                history.listed_as = Some(inner).filter(|inner| !round.find(*inner).is_empty() && is_only_claimant());
             }
-            let Some(found) = account.listed_as.map(|pid| round.find(pid)).filter(|found| !found.is_empty()) else {
+            let Some(found) = history.listed_as.map(|pid| round.find(pid)).filter(|found| !found.is_empty()) else {
                 if silent.is_empty() && round.find(inner).is_empty() {
-                    account.before_attach = Some(0);
+                    history.before_attach = Some(0);
                 }
                 continue;
             };
@@ -116,7 +116,7 @@ impl Reconciler {
                 let own = sites.device_ledgers().filter(|(key, _)| key.process == *id);
                 own.map(|(key, bytes)| (key.device, bytes)).collect()
             });
-            let residency = sample(account, &found, &silent, ledger, process.from_start);
+            let residency = sample(history, &found, &silent, ledger, process.from_start);
             interval.residency.entry(*id).or_default().absorb(&residency);
         }
         for (gpu, bytes) in together.into_iter().filter_map(|(gpu, bytes)| Some((gpu, bytes?))) {
@@ -126,14 +126,14 @@ impl Reconciler {
 }
 
 fn sample(
-    account: &mut Account,
+    history: &mut ProcessHistory,
     found: &BTreeMap<u32, Option<u64>>,
     silent: &[u32],
     ledger: Option<BTreeMap<Option<u32>, u64>>,
     from_start: bool,
 ) -> Residency {
-    account.gpus.extend(found.keys());
-    let is_whole = silent.iter().all(|gpu| !account.gpus.contains(gpu));
+    history.gpus.extend(found.keys());
+    let is_whole = silent.iter().all(|gpu| !history.gpus.contains(gpu));
     let nvml = found.values().try_fold(0u64, |sum, bytes| Some(sum.saturating_add((*bytes)?))).filter(|_| is_whole);
     let without_figure = found.iter().filter(|(_, bytes)| bytes.is_none()).map(|(gpu, _)| gpu);
     let mut residency = Residency {
@@ -144,10 +144,10 @@ fn sample(
     };
     let Some(ledger) = ledger else { return residency };
     let traced = ledger.values().copied().fold(0, u64::saturating_add);
-    residency.parts = nvml.map(|nvml| account.split(nvml, traced, from_start));
-    let earlier = std::mem::replace(&mut account.last_ledger, ledger);
+    residency.parts = nvml.map(|nvml| history.split(nvml, traced, from_start));
+    let earlier = std::mem::replace(&mut history.last_ledger, ledger);
     let kept =
         |(ordinal, bytes): (&Option<u32>, &u64)| Some((*ordinal, Level::flat(*bytes.min(earlier.get(ordinal)?))));
-    residency.ordinals = account.last_ledger.iter().filter_map(kept).collect();
+    residency.ordinals = history.last_ledger.iter().filter_map(kept).collect();
     residency
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::target::Pid;
+use crate::{model::collections::push_bounded, target::Pid};
 
 /// Rounds that wait for the events to catch up. Past this, the oldest is dropped.
 const MAX_WAITING: usize = 1024;
@@ -56,10 +56,7 @@ impl Rounds {
     }
 
     fn close(&mut self) {
-        if self.whole.len() == MAX_WAITING {
-            self.whole.pop_front();
-        }
-        self.whole.push_back(std::mem::take(&mut self.open));
+        push_bounded(&mut self.whole, MAX_WAITING, std::mem::take(&mut self.open));
     }
 
     /// The time of the oldest whole round.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     collect::event::Call,
-    model::{Function, Interval, Merge, STATE_METRICS, SlowCall},
+    model::{Function, Interval, Merge, STATE_METRICS, SlowCall, collections::push_bounded},
     probes::api::{Row, RowId},
     samplers::{GpuSample, Metric},
     target::ProcessId,
@@ -36,10 +36,7 @@ impl SlowCalls {
     pub fn sample(&mut self, sample: &GpuSample) {
         for (metric, value) in sample.values.iter().filter(|(metric, _)| STATE_METRICS.contains(metric)) {
             let samples = self.samples.entry((sample.gpu, *metric)).or_default();
-            if samples.len() == MAX_SAMPLES {
-                samples.pop_front();
-            }
-            samples.push_back((sample.time_ns, *value));
+            push_bounded(samples, MAX_SAMPLES, (sample.time_ns, *value));
         }
     }
 
@@ -58,8 +55,7 @@ impl SlowCalls {
                 state.offset_ns = state.offset_ns.max(offset_ns);
             }
             call.start_ns = call.start_ns.saturating_sub(origin_ns);
-            let function = Function { name: row.name.into(), layer: row.layer };
-            interval.slow_calls.absorb(&[((process, function), call)].into());
+            interval.slow_calls.absorb(&[((process, Function::of(row)), call)].into());
         }
     }
 }

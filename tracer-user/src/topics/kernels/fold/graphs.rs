@@ -14,9 +14,10 @@ use self::{
     templates::{Member, Templates},
 };
 use crate::{
-    collect::event::{Call, GraphCall, NodeCall, NodeWork, Outcome, Queue, ThreadId},
+    collect::event::{Call, GraphCall, NodeCall, NodeWork, Queue, ThreadId},
     model::{Gap, GraphWork, Merge, Nodes},
     probes::api::{GraphOp, Kind, Row},
+    topics::calls::fold::failure,
 };
 
 pub use self::contents::{Contents, Step, Work};
@@ -98,13 +99,17 @@ impl Graphs {
             Queue::Graph(_) => true,
             _ if self.captures.is_empty() => false,
             Queue::Unread => {
-                self.captures
-                    .values_mut()
-                    .for_each(|capture| Arc::make_mut(&mut capture.contents).doubt(Gap::UnreadNodes));
+                self.note_unread_nodes();
                 false
             }
             _ => self.origin(call).is_some(),
         }
+    }
+
+    fn note_unread_nodes(&mut self) {
+        self.captures
+            .values_mut()
+            .for_each(|capture| Arc::make_mut(&mut capture.contents).mark_uncertain(Gap::UnreadNodes));
     }
 
     /// Takes a call that [`Self::records`], and that has not failed.
@@ -143,7 +148,7 @@ impl Graphs {
     fn expect_graph(&mut self, handle: u64, call: &Call) {
         if !self.graphs.contains(handle) {
             // A program can ask for the graph of an open capture and add to it, and so for that of a child node.
-            self.captures.values_mut().for_each(|capture| Arc::make_mut(&mut capture.contents).doubt(Gap::UnreadNodes));
+            self.note_unread_nodes();
             self.graphs.create(handle, self.graphs.contents(None, call.start_ns));
         }
     }
@@ -234,7 +239,7 @@ impl Graphs {
     /// Takes every graph call but a launch.
     pub fn apply(&mut self, call: &Call, graph: GraphCall, work: &mut GraphWork) -> Option<()> {
         let GraphCall { op, handle, source, external } = graph;
-        let status = if let Outcome::Returned { status, .. } = call.outcome { status } else { 0 };
+        let status = failure(call).unwrap_or(0);
         match op {
             GraphOp::EndCapture if status != WRONG_THREAD => self.end_capture(call, handle, status == 0, work)?,
             _ if status != 0 || external => {}
@@ -255,7 +260,7 @@ impl Graphs {
                 let original = source.map(|_| self.graphs.contents(source, call.start_ns));
                 self.graphs.create(handle?, original.unwrap_or_else(|| Contents::new(call.start_ns, None).into()));
             }
-            GraphOp::AddUnread => self.graph_mut(handle?, call)?.doubt(Gap::UnreadNodes),
+            GraphOp::AddUnread => self.graph_mut(handle?, call)?.mark_uncertain(Gap::UnreadNodes),
             GraphOp::Destroy => self.graphs.destroy(handle?),
             GraphOp::Instantiate => self.instantiate(handle?, source, call),
             GraphOp::Update => {

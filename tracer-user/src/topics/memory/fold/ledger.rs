@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Entry, Fate, Sites, stores::Store};
+use super::{Entry, Removal, Sites, stores::Store};
 use crate::model::Quality;
 
 /// How long after its address was reused a block's free may still be on its way.
@@ -19,14 +19,14 @@ pub struct Ledger<S: Store> {
     pub blocks: S,
     /// Addresses that were handed out again before the free that released them returned: how many such frees are
     /// still to come, and since when.
-    owed: FxHashMap<S::Key, (u64, u64)>,
+    pending_frees: FxHashMap<S::Key, (u64, u64)>,
     /// A free may have been lost at any time up to this.
-    doubt_until_ns: u64,
+    uncertain_until_ns: u64,
 }
 
 impl<S: Store> Default for Ledger<S> {
     fn default() -> Self {
-        Self { blocks: S::default(), owed: FxHashMap::default(), doubt_until_ns: 0 }
+        Self { blocks: S::default(), pending_frees: FxHashMap::default(), uncertain_until_ns: 0 }
     }
 }
 
@@ -35,13 +35,13 @@ impl<S: Store> Ledger<S> {
     pub fn allocate(&mut self, key: S::Key, mut block: S::Block, took_ns: u64, sites: &mut Sites) {
         block.as_mut().region = sites.regions.current;
         let born_ns = block.as_mut().born_ns;
-        if born_ns <= self.doubt_until_ns {
-            sites.doubt(block.as_mut());
+        if born_ns <= self.uncertain_until_ns {
+            sites.mark_uncertain(block.as_mut());
         }
         if let Some(mut displaced) = self.blocks.insert(key, block) {
-            sites.remove(displaced.as_mut(), Fate::Freed { at_ns: born_ns, took_ns: 0 });
-            let owed = self.owed.entry(key).or_default();
-            *owed = (owed.0 + 1, born_ns);
+            sites.remove(displaced.as_mut(), Removal::Freed { at_ns: born_ns, took_ns: 0 });
+            let pending_frees = self.pending_frees.entry(key).or_default();
+            *pending_frees = (pending_frees.0 + 1, born_ns);
         }
         sites.add(block.as_mut(), took_ns);
     }
@@ -55,7 +55,7 @@ impl<S: Store> Ledger<S> {
             self.blocks.insert(key, block);
             return None;
         }
-        sites.remove(block.as_mut(), Fate::Freed { at_ns: start_ns, took_ns });
+        sites.remove(block.as_mut(), Removal::Freed { at_ns: start_ns, took_ns });
         Some(*block.as_mut())
     }
 
@@ -65,7 +65,7 @@ impl<S: Store> Ledger<S> {
 
     /// Accounts for a free that [`Self::take`] found no block for.
     pub fn free_of_no_block(&mut self, key: S::Key, quality: &mut Quality) {
-        match self.owed.get_mut(&key) {
+        match self.pending_frees.get_mut(&key) {
             Some((count @ 1.., _)) => *count -= 1,
             _ => quality.unknown_frees += 1,
         }
@@ -73,7 +73,7 @@ impl<S: Store> Ledger<S> {
 
     /// Gives up on frees that are long overdue at `now_ns`.
     pub fn settle(&mut self, now_ns: u64, quality: &mut Quality) {
-        self.owed.retain(|_, (count, since_ns)| {
+        self.pending_frees.retain(|_, (count, since_ns)| {
             let overdue = now_ns.saturating_sub(*since_ns) > FREE_GRACE_NS;
             if overdue {
                 quality.missed_frees += *count;
@@ -83,19 +83,19 @@ impl<S: Store> Ledger<S> {
     }
 
     /// For a free whose result was not seen.
-    pub fn doubt(&mut self, key: S::Key, sites: &mut Sites) {
+    pub fn mark_uncertain(&mut self, key: S::Key, sites: &mut Sites) {
         if let Some(block) = self.blocks.get_mut(key) {
-            sites.doubt(block.as_mut());
+            sites.mark_uncertain(block.as_mut());
         }
     }
 
     /// For frees that were lost, the last of them at `until_ns`. It also covers allocations that are still queued.
-    pub fn doubt_all(&mut self, until_ns: u64, sites: &mut Sites) {
-        if until_ns > self.doubt_until_ns {
-            self.doubt_until_ns = until_ns;
+    pub fn mark_all_uncertain(&mut self, until_ns: u64, sites: &mut Sites) {
+        if until_ns > self.uncertain_until_ns {
+            self.uncertain_until_ns = until_ns;
             self.for_each(|entry| {
                 if entry.born_ns <= until_ns {
-                    sites.doubt(entry);
+                    sites.mark_uncertain(entry);
                 }
             });
         }
@@ -113,8 +113,8 @@ impl<S: Store> Ledger<S> {
             let survival = survival(block);
             match survival {
                 Survival::Stays => {}
-                Survival::Goes => sites.remove(block.as_mut(), Fate::ReleasedBy(cause)),
-                Survival::Unsure => sites.doubt(block.as_mut()),
+                Survival::Goes => sites.remove(block.as_mut(), Removal::ReleasedBy(cause)),
+                Survival::Unsure => sites.mark_uncertain(block.as_mut()),
             }
             !matches!(survival, Survival::Goes)
         });

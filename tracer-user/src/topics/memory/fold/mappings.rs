@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use rustc_hash::FxHashMap;
 
-use super::{Entry, Fate, Sites};
+use super::{Entry, Removal, Sites};
 use crate::{
     collect::event::{Call, Mapped, Remap},
     model::LedgerKey,
@@ -26,7 +26,7 @@ pub struct Mappings {
     /// Each with the bytes that are left of it.
     blocks: FxHashMap<u64, Entry>,
     next_block: u64,
-    doubt_until_ns: u64,
+    uncertain_until_ns: u64,
 }
 
 impl Mappings {
@@ -51,8 +51,8 @@ impl Mappings {
             let ledger = LedgerKey { process: call.process, space: Space::Mapped, device: None };
             let mut entry = Entry::new(sites.site(ledger, call.row, call.stack), to.end - to.start, end_ns);
             entry.region = sites.regions.current;
-            if end_ns <= self.doubt_until_ns {
-                sites.doubt(&mut entry);
+            if end_ns <= self.uncertain_until_ns {
+                sites.mark_uncertain(&mut entry);
             }
             sites.add(&entry, end_ns.saturating_sub(call.start_ns));
             self.next_block += 1;
@@ -88,20 +88,20 @@ impl Mappings {
             if bytes < entry.bytes {
                 sites.shrink(entry, bytes);
             } else {
-                sites.remove(entry, Fate::Freed { at_ns, took_ns: 0 });
+                sites.remove(entry, Removal::Freed { at_ns, took_ns: 0 });
                 self.blocks.remove(&id);
             }
         }
     }
 
-    pub fn doubt_all(&mut self, until_ns: u64, sites: &mut Sites) {
-        self.doubt_until_ns = self.doubt_until_ns.max(until_ns);
-        self.entries().filter(|entry| entry.born_ns <= until_ns).for_each(|entry| sites.doubt(entry));
+    pub fn mark_all_uncertain(&mut self, until_ns: u64, sites: &mut Sites) {
+        self.uncertain_until_ns = self.uncertain_until_ns.max(until_ns);
+        self.entries().filter(|entry| entry.born_ns <= until_ns).for_each(|entry| sites.mark_uncertain(entry));
     }
 
     pub fn release(&mut self, cause: &'static str, sites: &mut Sites) {
         self.pieces.clear();
-        self.blocks.drain().for_each(|(_, entry)| sites.remove(&entry, Fate::ReleasedBy(cause)));
+        self.blocks.drain().for_each(|(_, entry)| sites.remove(&entry, Removal::ReleasedBy(cause)));
     }
 
     pub fn entries(&mut self) -> impl Iterator<Item = &mut Entry> {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::Entry;
 use crate::{
     collect::event::{BlockId, Call},
+    model::collections::push_bounded,
     symbols::StackId,
 };
 
@@ -17,9 +18,6 @@ pub struct RecentFrees(pub VecDeque<(BlockId, Entry, u64, Option<StackId>)>);
 impl RecentFrees {
     #[inline(always)]
     pub fn push(&mut self, block: BlockId, entry: Entry, call: &Call) {
-        if self.0.len() == RECENT_FREES {
-            self.0.pop_front();
-        }
-        self.0.push_back((block, entry, call.start_ns, call.stack));
+        push_bounded(&mut self.0, RECENT_FREES, (block, entry, call.start_ns, call.stack));
     }
 }

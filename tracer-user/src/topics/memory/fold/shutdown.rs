@@ -5,7 +5,7 @@
 //! Python or of a tensor, a launch or a copy.
 
 use crate::{
-    model::{LedgerKey, place},
+    model::{LedgerKey, collections::grow_to},
     probes::api::Space,
     symbols::{Location, LocationId, PYTHON_MODULE, Stack, StackId},
     target::ProcessId,
@@ -16,7 +16,7 @@ const MAX_SHUTDOWN_NS: u64 = 10_000_000_000;
 
 /// When each process last worked.
 #[derive(Default)]
-pub struct Work {
+pub struct LastWork {
     /// By process, on the GPU and on the host, or 0. They are apart because a shutdown allocates on the host too.
     latest_ns: Vec<[u64; 2]>,
     /// By id, whether each location is a line of Python, and whether each stack has one.
@@ -24,16 +24,16 @@ pub struct Work {
     python_stacks: Vec<bool>,
 }
 
-impl Work {
+impl LastWork {
     pub fn location(&mut self, id: LocationId, location: &Location) {
         if location.module.as_deref() == Some(PYTHON_MODULE) {
-            *place(&mut self.python_locations, id.0 as usize) = true;
+            *grow_to(&mut self.python_locations, id.0 as usize) = true;
         }
     }
 
     pub fn stack(&mut self, id: StackId, stack: &Stack) {
         if stack.locations.iter().any(|id| self.python_locations.get(id.0 as usize) == Some(&true)) {
-            *place(&mut self.python_stacks, id.0 as usize) = true;
+            *grow_to(&mut self.python_stacks, id.0 as usize) = true;
         }
     }
 
@@ -42,7 +42,7 @@ impl Work {
     pub fn allocated(&mut self, ledger: LedgerKey, stack: Option<StackId>, at_ns: u64) {
         if ledger.space == Space::Tensor || stack.is_some_and(|id| self.python_stacks.get(id.0 as usize) == Some(&true))
         {
-            place(&mut self.latest_ns, ledger.process.0.into())[usize::from(ledger.space.is_host())] = at_ns;
+            grow_to(&mut self.latest_ns, ledger.process.0.into())[usize::from(ledger.space.is_host())] = at_ns;
         }
     }
 

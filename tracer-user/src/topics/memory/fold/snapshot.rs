@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Entry, Sites, Standing, driver_stacks::DriverStacks, stores::Store};
+use super::{Entry, ScanState, Sites, driver_stacks::DriverStacks, stores::Store};
 use crate::{
     collect::event::BlockId,
     model::{Class, ProcessState},
@@ -48,7 +48,7 @@ impl Snapshot {
             bytes: entry.bytes,
             space: sites.ledger_of(entry).space,
             is_handle: false,
-            uncertain: entry.standing == Standing::Uncertain,
+            uncertain: entry.state == ScanState::Uncertain,
         };
         let mut snapshot = Self { from_start: state.whole_life, ..Self::default() };
         snapshot.blocks.extend(state.ledger.blocks.0.iter().filter_map(|(id, block)| match *id {
@@ -69,9 +69,8 @@ impl Snapshot {
         snapshot.blocks.extend(state.heap.blocks.iter().map(|(address, entry)| live(*address, entry)));
         let own = state.heap.blocks.iter().filter(|(_, entry)| driver_stacks.contains(sites.stack_of(entry)));
         snapshot.drivers_own.extend(own.map(|(address, _)| *address));
-        snapshot
-            .freed
-            .extend(state.freed.iter().flatten().map(|(address, bytes)| *address..address.saturating_add(*bytes)));
+        let freed = state.freed.iter().flatten();
+        snapshot.freed.extend(freed.map(|(address, bytes)| *address..address.saturating_add(*bytes)));
         snapshot
     }
 }
@@ -82,8 +81,8 @@ pub(crate) fn classify(
     verdicts: impl Iterator<Item = (LiveBlock, Verdict)>,
 ) {
     let mut forget = |entry: &mut Entry| {
-        if let Standing::Classed(_) = entry.standing {
-            sites.set_standing(entry, Standing::Unscanned);
+        if let ScanState::Classed(_) = entry.state {
+            sites.set_state(entry, ScanState::Unscanned);
         }
     };
     state.ledger.for_each(&mut forget);
@@ -98,13 +97,13 @@ pub(crate) fn classify(
             _ => state.ledger.blocks.get_mut(id).map(AsMut::as_mut),
         };
         let Some(entry) = entry else { continue };
-        let class = match entry.standing {
-            Standing::Uncertain => continue,
-            Standing::Unscanned => verdict.class,
+        let class = match entry.state {
+            ScanState::Uncertain => continue,
+            ScanState::Unscanned => verdict.class,
             // A mapping in pieces is as reachable as the best of them.
-            Standing::Classed(other) => verdict.class.max(other),
+            ScanState::Classed(other) => verdict.class.max(other),
         };
-        sites.set_standing(entry, Standing::Classed(class));
+        sites.set_state(entry, ScanState::Classed(class));
         sites.add_indirect(entry, verdict.indirect_bytes);
     }
 }

@@ -44,7 +44,7 @@ struct Mapping {
 }
 
 #[derive(Default)]
-pub struct Handles {
+pub struct MemoryHandles {
     objects: BTreeMap<Id, Object>,
     /// Objects whose handle was handed out again while the program seemed to hold it, and when.
     displaced: Vec<(Id, u64)>,
@@ -58,7 +58,7 @@ pub struct Handles {
     imports: u64,
 }
 
-impl Handles {
+impl MemoryHandles {
     /// The object that a handle stood for at a time.
     fn find(&self, handle: u64, at_ns: u64) -> Option<Id> {
         self.objects.range((handle, 0)..=(handle, at_ns)).next_back().map(|(id, _)| *id)
@@ -249,7 +249,7 @@ mod tests {
 
     #[test]
     fn a_release_that_returns_late_takes_the_earlier_block() {
-        let mut handles = Handles::default();
+        let mut handles = MemoryHandles::default();
         let (earlier, later) = (handles.create(7, 1, 10), handles.create(7, 1, 30));
         assert!(handles.release(7, 20));
         assert_eq!(handles.unused, [earlier]);
@@ -261,7 +261,7 @@ mod tests {
 
     #[test]
     fn a_release_that_never_comes_is_a_missed_free() {
-        let (mut handles, mut quality) = (Handles::default(), Quality::default());
+        let (mut handles, mut quality) = (MemoryHandles::default(), Quality::default());
         let (earlier, _) = (handles.create(7, 1, 10), handles.create(7, 1, 30));
         handles.settle(40, &mut quality);
         assert_eq!(handles.unused, []);
@@ -271,7 +271,7 @@ mod tests {
 
     #[test]
     fn an_unmap_that_returns_late_leaves_the_later_mapping() {
-        let mut handles = Handles::default();
+        let mut handles = MemoryHandles::default();
         let (earlier, later) = (handles.create(7, 16, 1), handles.create(8, 16, 2));
         handles.map(64, 16, 7, 3, 4);
         handles.release(7, 5);
@@ -288,7 +288,7 @@ mod tests {
         /// reference to it is left, even while its block is mapped.
         #[test]
         fn a_block_lives_while_anything_refers_to_it(steps in prop::collection::vec((0..5u8, 0..8u64, 1..4u64), 0..200)) {
-            let (mut handles, mut made) = (Handles::default(), BTreeSet::new());
+            let (mut handles, mut made) = (MemoryHandles::default(), BTreeSet::new());
             let (mut held, mut mapped) = (Vec::<(u64, BlockId)>::new(), BTreeMap::<u64, (u64, BlockId)>::new());
             for (now_ns, (step, dice, pages)) in (1..).zip(steps) {
                 let chosen = (dice as usize).checked_rem(held.len());

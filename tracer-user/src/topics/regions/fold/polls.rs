@@ -3,7 +3,6 @@
 //! A thread waits from a poll that says "not ready" until its next poll returns, if that comes soon and it makes no
 //! other CUDA call in between. The scheduler's clocks are not read for a poll, which would cost more than the poll does.
 
-use super::thread::Thread;
 use crate::{
     collect::event::{Call, Outcome},
     model::Waited,
@@ -24,19 +23,16 @@ pub(super) struct Unready {
     is_counted: bool,
 }
 
-impl Thread {
-    /// What an outermost poll adds to the waits. It must come before the call is placed.
-    pub(super) fn poll(&mut self, call: &Call) -> Option<Waited> {
-        let Outcome::Returned { end_ns, status } = call.outcome else { return None };
-        let pause_ns = |last: &Unready| call.start_ns.saturating_sub(last.end_ns);
-        let last = self.unready.filter(|last| last.start_ns == self.returned_ns && pause_ns(last) <= LONGEST_PAUSE_NS);
-        self.unready =
-            (status == NOT_READY).then_some(Unready { start_ns: call.start_ns, end_ns, is_counted: last.is_some() });
-        last.map(|last| Waited {
-            count: (!last.is_counted).into(),
-            total_ns: end_ns.saturating_sub(if last.is_counted { last.end_ns } else { last.start_ns }),
-            asleep_ns: Some(pause_ns(&last)).filter(|ns| *ns >= SHORTEST_SLEEP_NS).unwrap_or(0),
-            preempted_ns: 0,
-        })
-    }
+/// Returns what an outermost poll adds to the waits. `returned_ns` is the start of the thread's previous outermost call.
+pub(super) fn wait_of(call: &Call, unready: &mut Option<Unready>, returned_ns: u64) -> Option<Waited> {
+    let Outcome::Returned { end_ns, status } = call.outcome else { return None };
+    let pause_ns = |last: &Unready| call.start_ns.saturating_sub(last.end_ns);
+    let last = unready.filter(|last| last.start_ns == returned_ns && pause_ns(last) <= LONGEST_PAUSE_NS);
+    *unready = (status == NOT_READY).then_some(Unready { start_ns: call.start_ns, end_ns, is_counted: last.is_some() });
+    last.map(|last| Waited {
+        count: (!last.is_counted).into(),
+        total_ns: end_ns.saturating_sub(if last.is_counted { last.end_ns } else { last.start_ns }),
+        asleep_ns: Some(pause_ns(&last)).filter(|ns| *ns >= SHORTEST_SLEEP_NS).unwrap_or(0),
+        preempted_ns: 0,
+    })
 }

@@ -2,15 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{
-    model::{Amount, Merge, RegionCounts, RegionId, RegionTables, SiteId, Totals},
-    topics::memory::fold::Entry,
-};
+use crate::model::{Amount, Merge, RegionCounts, RegionId, RegionTables, SiteId, Totals};
 
 /// Pairs of region and site. Blocks of a later pair are in no region.
 const MAX_PAIRS: usize = 1_000_000;
 
-/// A block's region in two bytes, which is what an [`Entry`] has to spare.
+/// A block's region in two bytes, which is what the entry of a live block has to spare.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RegionTag(u16);
 
@@ -31,9 +28,9 @@ impl RegionSites {
     }
 
     #[inline]
-    pub fn change(&mut self, entry: &Entry, total: impl Fn(&mut Totals) -> &mut Amount, amount: Amount) {
-        let Some(region) = entry.region.0.checked_sub(1) else { return };
-        let key = (RegionId(region), entry.site);
+    pub fn change(&mut self, tag: RegionTag, site: SiteId, total: impl Fn(&mut Totals) -> &mut Amount, amount: Amount) {
+        let Some(region) = tag.0.checked_sub(1) else { return };
+        let key = (RegionId(region), site);
         if self.totals.len() == MAX_PAIRS && !self.totals.contains_key(&key) {
             return self.left_out += 1;
         }

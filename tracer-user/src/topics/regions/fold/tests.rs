@@ -5,8 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     collect::event::Action,
-    model::{Delta, MAX_REGION_DEPTH, MAX_REGIONS, Recording},
-    probes::api,
+    model::{Delta, MAX_REGION_DEPTH, MAX_REGIONS, Recording, testing},
     report::{Report, Task},
 };
 
@@ -48,20 +47,7 @@ impl Scene {
         inside(self);
         let outcome = Outcome::Returned { end_ns: self.pass(20), status: 0 };
         let (process, thread) = (ProcessId(self.process), ThreadId(self.thread));
-        let (row, action) = (api::row_for_symbol(symbol.as_bytes()).unwrap(), Action::None);
-        let queue = crate::collect::event::Queue::None;
-        self.tasks.call(&Call {
-            process,
-            thread,
-            row,
-            start_ns,
-            outcome,
-            nested,
-            stepped: false,
-            stack: None,
-            action,
-            queue,
-        });
+        self.tasks.call(&Call { process, thread, outcome, nested, ..testing::call(symbol, start_ns, Action::None) });
     }
 
     fn report(&mut self) -> Report {

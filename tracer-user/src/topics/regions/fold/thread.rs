@@ -1,6 +1,6 @@
 //! One thread's open regions, and the nested calls that wait for their outermost one.
 
-use super::{Books, polls::Unready, tree::NodeId};
+use super::{TreeBuilder, polls::Unready, tree::NodeId};
 use crate::{
     collect::event::{Opener, ThreadId},
     model::{MAX_REGION_DEPTH, RegionId, RegionKind},
@@ -19,7 +19,7 @@ pub(super) struct Thread {
     /// Pushes that were too deep, and have not been popped.
     skipped: u64,
     /// Nested calls that wait for the outermost one, whose record comes last.
-    pub nested: Vec<Made>,
+    pub nested: Vec<TimedCall>,
     /// Without return probes it comes first instead.
     pub latest_outermost: Option<NodeId>,
     /// When it was last seen to do anything.
@@ -29,7 +29,7 @@ pub(super) struct Thread {
     /// Its latest poll, unless the work had finished.
     pub unready: Option<Unready>,
     /// A beginning or an end may have been lost up to this time.
-    pub doubt_until_ns: Option<u64>,
+    pub uncertain_until_ns: Option<u64>,
     /// It stays for the ranges that another thread may end.
     pub has_exited: bool,
 }
@@ -40,20 +40,20 @@ pub(super) struct Open {
     pub region: Option<RegionId>,
     pub start_ns: u64,
     /// It may have returned since.
-    pub has_leapt: bool,
+    pub has_tail_called: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Made {
+pub(super) struct TimedCall {
     pub row: &'static Row,
     pub start_ns: u64,
     pub duration_ns: Option<u64>,
 }
 
 impl Thread {
-    pub fn new(id: ThreadId, process: ProcessId, name: &str, books: &mut Books) -> Self {
-        let root = books.tree.root(process, name);
-        books.tree.add(root, None, false);
+    pub fn new(id: ThreadId, process: ProcessId, name: &str, builder: &mut TreeBuilder) -> Self {
+        let root = builder.tree.root(process, name);
+        builder.tree.add(root, None, false);
         Self {
             id,
             process,
@@ -66,7 +66,7 @@ impl Thread {
             last_ns: 0,
             returned_ns: 0,
             unready: None,
-            doubt_until_ns: None,
+            uncertain_until_ns: None,
             has_exited: false,
         }
     }
@@ -79,75 +79,75 @@ impl Thread {
     /// Once a loss is past, forgets the regions whose end it may have taken. Ends always match the innermost region,
     /// so from there on they match again.
     #[inline]
-    pub fn settle(&mut self, books: &mut Books, at_ns: u64) {
-        if let Some(until_ns) = self.doubt_until_ns.take_if(|until_ns| *until_ns < at_ns) {
-            self.cut(books, |open| open.start_ns <= until_ns);
+    pub fn settle(&mut self, builder: &mut TreeBuilder, at_ns: u64) {
+        if let Some(until_ns) = self.uncertain_until_ns.take_if(|until_ns| *until_ns < at_ns) {
+            self.cut(builder, |open| open.start_ns <= until_ns);
             self.skipped = 0;
         }
     }
 
-    pub fn begin(&mut self, books: &mut Books, by: Opener, name: &str, at_ns: u64) {
+    pub fn begin(&mut self, builder: &mut TreeBuilder, by: Opener, name: &str, at_ns: u64) {
         let kind = match by {
             Opener::Push { .. } => RegionKind::Range,
             Opener::Start { .. } => RegionKind::Interval,
             Opener::Function { depth } => {
-                self.cut_functions(books, depth);
+                self.cut_functions(builder, depth);
                 RegionKind::Function
             }
         };
         self.last_ns = at_ns;
         if self.open.len() == MAX_REGION_DEPTH || (self.skipped != 0 && kind == RegionKind::Range) {
             self.skipped += u64::from(kind == RegionKind::Range);
-            books.tree.miss_named(name, kind);
-            return books.counts.too_deep += 1;
+            builder.tree.miss_named(name, kind);
+            return builder.counts.too_deep += 1;
         }
-        let region = books.tree.region(self.region(), name, kind, &mut books.counts);
-        self.open.push(Open { by, region, start_ns: at_ns, has_leapt: false });
-        self.current = books.tree.in_region(self.root, self.region());
+        let region = builder.tree.region(self.region(), name, kind, &mut builder.counts);
+        self.open.push(Open { by, region, start_ns: at_ns, has_tail_called: false });
+        self.current = builder.tree.in_region(self.root, self.region());
     }
 
-    pub fn end(&mut self, books: &mut Books, by: Opener, at_ns: u64) {
+    pub fn end(&mut self, builder: &mut TreeBuilder, by: Opener, at_ns: u64) {
         match by {
-            Opener::Function { depth } => self.cut_functions(books, depth + 1),
+            Opener::Function { depth } => self.cut_functions(builder, depth + 1),
             _ if self.skipped != 0 => return self.skipped -= 1,
             _ => {}
         }
         self.last_ns = at_ns;
         match self.open.iter().rposition(|open| open.by == by) {
-            Some(at) => self.close(books, at, Some(at_ns)),
-            None => books.counts.unmatched += u64::from(!matches!(by, Opener::Function { .. })),
+            Some(at) => self.close(builder, at, Some(at_ns)),
+            None => builder.counts.unmatched += u64::from(!matches!(by, Opener::Function { .. })),
         }
     }
 
-    pub fn cut_functions(&mut self, books: &mut Books, from: u32) {
-        self.cut(books, |open| matches!(open.by, Opener::Function { depth } if depth >= from));
+    pub fn cut_functions(&mut self, builder: &mut TreeBuilder, from: u32) {
+        self.cut(builder, |open| matches!(open.by, Opener::Function { depth } if depth >= from));
     }
 
-    pub fn cut(&mut self, books: &mut Books, is_over: impl Fn(&Open) -> bool) {
+    pub fn cut(&mut self, builder: &mut TreeBuilder, is_over: impl Fn(&Open) -> bool) {
         while let Some(at) = self.open.iter().rposition(&is_over) {
-            self.close(books, at, None);
+            self.close(builder, at, None);
         }
     }
 
     /// Regions that began inside this one and outlive it move up to its parent.
-    pub fn close(&mut self, books: &mut Books, at: usize, end_ns: Option<u64>) {
+    pub fn close(&mut self, builder: &mut TreeBuilder, at: usize, end_ns: Option<u64>) {
         let open = self.open.remove(at);
         if let Some(region) = open.region {
             let duration_ns = end_ns.unwrap_or(self.last_ns).saturating_sub(open.start_ns);
-            books.pass(self, region, open.start_ns, Some(duration_ns), end_ns.is_none());
+            builder.pass(self, region, open.start_ns, Some(duration_ns), end_ns.is_none());
         }
         let mut parent = self.open[..at].iter().rev().find_map(|open| open.region);
         for open in &mut self.open[at..] {
             let Some(region) = open.region else { continue };
-            open.region = books.tree.moved(region, parent, &mut books.counts);
+            open.region = builder.tree.moved(region, parent, &mut builder.counts);
             parent = open.region.or(parent);
         }
-        self.current = books.tree.in_region(self.root, parent);
+        self.current = builder.tree.in_region(self.root, parent);
     }
 
     /// Places an outermost call, and those that were made inside it.
     #[inline]
-    pub fn place(&mut self, books: &mut Books, outermost: Made) {
+    pub fn place(&mut self, builder: &mut TreeBuilder, outermost: TimedCall) {
         if outermost.duration_ns.is_some() {
             self.returned_ns = outermost.start_ns;
         }
@@ -155,20 +155,20 @@ impl Thread {
         if outermost.row.is_internal() && self.nested.is_empty() {
             return self.latest_outermost = self.current;
         }
-        self.latest_outermost = books.add_call(self.current, outermost);
-        books.around.clear();
+        self.latest_outermost = builder.add_call(self.current, outermost);
+        builder.around.clear();
         let outermost = self.latest_outermost.map(|node| (outermost, node));
         // Backwards, each call comes before those inside it, and after any that began later.
         while let Some(made) = self.nested.pop() {
-            while books.around.pop_if(|(outer, _)| outer.start_ns > made.start_ns).is_some() {}
+            while builder.around.pop_if(|(outer, _)| outer.start_ns > made.start_ns).is_some() {}
             let parent =
-                books.around.last().copied().or(outermost.filter(|(outer, _)| outer.start_ns <= made.start_ns));
+                builder.around.last().copied().or(outermost.filter(|(outer, _)| outer.start_ns <= made.start_ns));
             // A function that only passes its arguments on to another of the same name.
             if parent.is_none_or(|(outer, _)| outer.row.name != made.row.name)
-                && let Some(node) = books.add_call(parent.map(|(_, node)| node), made)
+                && let Some(node) = builder.add_call(parent.map(|(_, node)| node), made)
                 && !self.nested.is_empty()
             {
-                books.around.push((made, node));
+                builder.around.push((made, node));
             }
         }
     }

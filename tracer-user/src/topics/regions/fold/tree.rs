@@ -157,9 +157,7 @@ impl Tree {
 
     #[inline]
     pub fn call(&mut self, parent: NodeId, row: &Row) -> Option<NodeId> {
-        self.step(parent, Step::Call(row.id), |key| {
-            key.calls.push(Function { name: row.name.into(), layer: row.layer })
-        })
+        self.step(parent, Step::Call(row.id), |key| key.calls.push(Function::of(row)))
     }
 
     #[inline]

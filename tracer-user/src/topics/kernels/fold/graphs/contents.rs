@@ -76,7 +76,7 @@ impl Contents {
         Self { began_ns, gap, ..Self::default() }
     }
 
-    pub(super) fn doubt(&mut self, gap: Gap) {
+    pub(super) fn mark_uncertain(&mut self, gap: Gap) {
         self.gap = self.gap.max(Some(gap));
     }
 
@@ -133,7 +133,7 @@ impl Contents {
             return;
         }
         let contents = Arc::make_mut(self);
-        contents.doubt(gap);
+        contents.mark_uncertain(gap);
         if gap == Gap::Changed {
             contents.kernels.clear();
             contents.steps.retain(|step| !matches!(step.work, Work::Copy(_)));

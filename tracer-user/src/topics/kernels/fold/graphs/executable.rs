@@ -72,14 +72,14 @@ impl Executable {
                 self.nodes[0].descendants += 1;
                 self.sum = None;
             }
-            _ => self.doubt(0, Gap::Patched),
+            _ => self.mark_uncertain(0, Gap::Patched),
         }
     }
 
     /// Notes that a child node was given the parameters of a graph that is not known. Its topology cannot have changed.
     pub fn set_unseen(&mut self, node: Option<u64>) {
         let at = node.and_then(|node| self.index.get(&node)).copied().unwrap_or(0);
-        self.doubt(at, Gap::Patched);
+        self.mark_uncertain(at, Gap::Patched);
     }
 
     pub fn enable(&mut self, node: Option<u64>, enabled: bool) {
@@ -95,11 +95,11 @@ impl Executable {
         matches!(&self.nodes[0].part, Part::Group(own) if own.gap == Some(Gap::NotSeen) && !own.can_change())
     }
 
-    fn doubt(&mut self, at: usize, gap: Gap) {
+    fn mark_uncertain(&mut self, at: usize, gap: Gap) {
         if let Part::Group(contents) = &mut self.nodes[at].part
             && contents.gap < Some(gap)
         {
-            Arc::make_mut(contents).doubt(gap);
+            Arc::make_mut(contents).mark_uncertain(gap);
             self.sum = None;
         }
     }

@@ -53,11 +53,11 @@ impl Templates {
 
     /// The graphs that were moved into it go with it.
     pub fn destroy(&mut self, graph: u64) {
-        let mut doomed = vec![graph];
-        while let Some(graph) = doomed.pop() {
+        let mut pending = vec![graph];
+        while let Some(graph) = pending.pop() {
             for (node, member) in self.graphs.remove(&graph).into_iter().flat_map(|it| it.members.into_values()) {
                 self.owners.remove(&node);
-                doomed.extend(if let Member::Moved(child) = member { Some(child) } else { None });
+                pending.extend(if let Member::Moved(child) = member { Some(child) } else { None });
             }
         }
     }
@@ -130,7 +130,7 @@ impl Templates {
         for (node, member) in graph.members.values() {
             match member {
                 _ if nodes.len() > MAX_NODES || depth == MAX_NESTING => {
-                    Arc::make_mut(&mut rest).doubt(Gap::TooLarge);
+                    Arc::make_mut(&mut rest).mark_uncertain(Gap::TooLarge);
                     break;
                 }
                 Member::Part(part) => nodes.push(Node::new(Some(*node), part.clone())),

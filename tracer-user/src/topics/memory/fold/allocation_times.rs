@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, btree_map::Entry};
 const SHIFT: u32 = 22;
 
 #[derive(Default)]
-pub struct Births {
+pub struct AllocationTimes {
     /// Most blocks die young, and never reach `earlier`.
     latest: u64,
     latest_count: u64,
     earlier: BTreeMap<u64, u64>,
 }
 
-impl Births {
+impl AllocationTimes {
     #[inline]
     pub fn add(&mut self, born_ns: u64) {
         if born_ns >> SHIFT != self.latest {
@@ -54,15 +54,15 @@ mod tests {
 
         #[test]
         fn the_oldest_is_that_of_a_plain_list(steps in prop::collection::vec((any::<bool>(), 0..5u64 << SHIFT), 0..60)) {
-            let (mut births, mut live) = (Births::default(), Vec::new());
+            let (mut allocation_times, mut live) = (AllocationTimes::default(), Vec::new());
             for (is_birth, number) in steps {
                 if is_birth {
-                    births.add(number);
+                    allocation_times.add(number);
                     live.push(number);
                 } else if !live.is_empty() {
-                    births.remove(live.swap_remove(number as usize % live.len()));
+                    allocation_times.remove(live.swap_remove(number as usize % live.len()));
                 }
-                prop_assert_eq!(births.oldest_ns(), live.iter().min().map(|ns| ns >> SHIFT << SHIFT));
+                prop_assert_eq!(allocation_times.oldest_ns(), live.iter().min().map(|ns| ns >> SHIFT << SHIFT));
             }
         }
     }
