@@ -1,4 +1,4 @@
-//! The bytes of one block.
+//! Encodes and decodes one block of a capture: a checksummed zstd frame of MessagePack.
 
 use std::io::{self, Read};
 
@@ -41,7 +41,7 @@ impl Compressed {
         HEAD_BYTES + self.payload.len()
     }
 
-    /// As stored, with `number` blocks before it.
+    /// Returns the bytes to store, for a block that has `number` blocks before it.
     pub fn to_bytes(&self, number: u32) -> Vec<u8> {
         let (flags, payload) = (u8::from(self.continued), &self.payload[..]);
         let length = (payload.len() as u32).to_le_bytes();
@@ -58,7 +58,7 @@ impl Block {
         }
     }
 
-    /// As [`Self::encode`], in a time that is linear in the size of the contents.
+    /// Works like [`Self::encode`], but takes a time that is linear in the size of the contents.
     pub(super) fn encode_pieces(contents: &Contents<'_>, target: usize, continued: bool, emit: Emit) -> io::Result<()> {
         let oversized = || io::Error::other("one entry is larger than a block's limit of 256 MiB");
         contents.split(target, |piece, has_more| {
@@ -78,13 +78,13 @@ impl Block {
         Ok(Compressed { payload, continued: self.continued, content_bytes: self.content.len() })
     }
 
-    /// As stored, with `number` blocks before it.
+    /// Returns the bytes to store, for a block that has `number` blocks before it.
     #[cfg(test)]
     pub fn to_bytes(&self, number: u32) -> io::Result<Vec<u8>> {
         Ok(self.compress()?.to_bytes(number))
     }
 
-    /// The block that has `number` blocks before it, or `None` at the end of the input.
+    /// Reads the block that has `number` blocks before it. Returns `None` at the end of the input.
     pub fn read(input: &mut impl Read, number: u32) -> Result<Result<Option<Self>, Damage>, Cause> {
         let head = read_up_to(input, HEAD_BYTES).map_err(Cause::Read)?;
         let [l0, l1, l2, l3, flags, c0, c1, c2, c3] = head[..] else {
@@ -105,7 +105,7 @@ impl Block {
     }
 }
 
-/// `None` if it takes more than `limit` bytes.
+/// Returns a delta as MessagePack, or `None` if that takes more than `limit` bytes.
 fn serialize(delta: &Delta, limit: usize) -> Option<Vec<u8>> {
     let mut content = Vec::new();
     serialize_within(&mut content, delta, limit).map(|_| content)
@@ -127,7 +127,7 @@ fn decompress(payload: &[u8]) -> Result<Vec<u8>, Damage> {
     if content.len() > MAX_BYTES { Err(Damage::Oversized) } else { Ok(content) }
 }
 
-/// Allocates for the bytes that are there, not for those that are claimed.
+/// Reads up to `limit` bytes, and allocates only for those that are there, whatever a length field claims.
 pub(super) fn read_up_to(input: &mut impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(limit as u64).read_to_end(&mut bytes)?;

@@ -17,7 +17,7 @@ use rustix::{
     io::Errno,
 };
 
-/// Dropping it leaves nothing behind.
+/// The future name of an unfinished file. Dropping it leaves nothing behind.
 pub(crate) struct Draft {
     directory: OwnedFd,
     /// The name that it is meant for.
@@ -27,7 +27,7 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// The file has no name where the file system allows that, so that not even `kill -9` leaves it behind.
+    /// Creates the file with no name where the file system allows that, so that not even `kill -9` leaves it behind.
     pub fn create(directory: BorrowedFd<'_>, name: &OsStr, mode: Mode) -> io::Result<(File, Self)> {
         remove_abandoned(directory, name);
         let mut draft = Self { directory: directory.try_clone_to_owned()?, name: name.to_owned(), temporary: None };
@@ -42,7 +42,7 @@ impl Draft {
         Ok((file, draft))
     }
 
-    /// [`Self::create`] for a path.
+    /// Works like [`Self::create`], but takes a path.
     pub fn for_path(path: &Path, mode: Mode) -> io::Result<(File, Self)> {
         let name = file_name(path).ok_or(Errno::ISDIR)?;
         Self::create(open_parent(path)?.as_fd(), name, mode)
@@ -73,8 +73,8 @@ impl Draft {
         Ok(())
     }
 
-    /// As [`Self::replace`], but the old file goes first. A `kill -9` in between then leaves neither file, where it
-    /// would otherwise leave a temporary one.
+    /// Works like [`Self::replace`], but removes the old file first. A `kill -9` in between then leaves neither file,
+    /// where it would otherwise leave a temporary one.
     pub(super) fn unlink_and_replace(&mut self, file: &File) -> io::Result<()> {
         // While the old file is open, removing its name does not wait for its blocks to be freed.
         let _old = fs::openat(&self.directory, &self.name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
@@ -116,7 +116,7 @@ impl Drop for Draft {
     }
 }
 
-/// The last part of a path. `Path::file_name` overlooks a trailing `/` or `/.`, which name a directory.
+/// Returns the last part of a path. `Path::file_name` overlooks a trailing `/` or `/.`, which name a directory.
 pub(super) fn file_name(path: &Path) -> Option<&OsStr> {
     path.file_name().filter(|name| path.as_os_str().as_bytes().ends_with(name.as_bytes()))
 }
@@ -126,7 +126,7 @@ pub(crate) fn open_parent(path: &Path) -> Result<OwnedFd, Errno> {
     fs::open(parent, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// It follows from the final name, so that the next writer of that name finds what a killed one left.
+/// Derives the temporary name from the final one, so that the next writer finds what a killed one left.
 fn temporary_name(name: &OsStr) -> String {
     format!(".gputrace-{:08x}.tmp", crc32fast::hash(name.as_bytes()))
 }
@@ -155,7 +155,7 @@ mod tests {
 
     use super::*;
 
-    /// A draft that has its temporary name, as on NFS or just before it is renamed.
+    /// Returns a draft that has its temporary name, as on NFS or just before it is renamed.
     fn named(path: &Path, text: &str) -> (File, Draft) {
         let (mut file, mut draft) = Draft::for_path(path, Mode::RWXU).unwrap();
         file.write_all(text.as_bytes()).unwrap();

@@ -11,8 +11,8 @@ use crate::model::{Delta, Meta, Recording};
 
 pub(crate) struct Encoded {
     blocks: io::Result<Vec<Compressed>>,
-    /// What follows the blocks. Single calls can take gigabytes and are shared with the recording, so they are
-    /// compressed only as they are written.
+    /// The deltas that follow the blocks. Single calls can take gigabytes and are shared with the recording, so they
+    /// are compressed only as they are written.
     tail: Vec<Delta>,
 }
 
@@ -31,7 +31,7 @@ impl Encoded {
         Self::in_parts(Contents { meta: Some(meta), tables, intervals, calls: &calls.to_runs(), gpu_spans })
     }
 
-    /// The totals, the single calls and the end of the run each begin a block, in that order. So a file that has lost
+    /// Begins a block for the totals, the single calls and the end of the run, in that order. So a file that has lost
     /// its tail has lost what matters least.
     fn in_parts(contents: Contents<'_>) -> Self {
         let (calls, gpu_spans) = (contents.calls.to_vec(), contents.gpu_spans.to_vec());
@@ -44,7 +44,7 @@ impl Encoded {
         Self { blocks: compress(|emit| Block::encode_pieces(&totals, TARGET_BYTES, true, emit)), tail }
     }
 
-    /// The memory that its blocks take.
+    /// Returns the memory that its blocks take.
     pub fn bytes(&self) -> usize {
         self.blocks.iter().flatten().map(Compressed::stored_bytes).sum()
     }

@@ -7,7 +7,7 @@ use crate::{
     target::ProcessId,
 };
 
-/// A finished run with a delta for each second, in which `cudaMalloc` has the given latencies.
+/// Returns a finished run with a delta for each second, in which `cudaMalloc` has the given latencies.
 pub fn run(ticks: &[Vec<u64>]) -> Vec<Delta> {
     let mut deltas: Vec<Delta> = (0..).zip(ticks).map(|(second, ns)| tick(second, "cudaMalloc", ns)).collect();
     let mut meta = Meta::default();

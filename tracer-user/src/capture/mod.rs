@@ -1,4 +1,5 @@
-//! The saved run: a header, then checked blocks that each hold a [`Delta`](crate::model::Delta).
+//! Writes and reads captures. A capture is a header, then checksummed blocks that each hold a
+//! [`Delta`](crate::model::Delta).
 //!
 //! `docs/capture-format.md` describes the bytes and the limits.
 

@@ -39,7 +39,7 @@ impl Place {
         Ok(Self { directory, name, owner })
     }
 
-    /// The regular file that has the name, if there is one. Anything else there is an error.
+    /// Returns the regular file that has the name, if there is one. Anything else there is an error.
     pub fn existing_file(&self) -> Result<Option<Stat>, Cause> {
         let stat = match fs::statat(&self.directory, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => return Ok(None),
@@ -55,13 +55,13 @@ impl Place {
         }))
     }
 
-    /// Whether the name belongs to a file other than this one.
+    /// Returns whether the name belongs to a file other than this one.
     pub fn is_taken_from(&self, file: &File) -> Result<bool, Cause> {
         let own = fs::fstat(file).map_err(Cause::write)?;
         Ok(self.existing_file()?.is_some_and(|stat| (stat.st_dev, stat.st_ino) != (own.st_dev, own.st_ino)))
     }
 
-    /// Takes the name, which must be free.
+    /// Creates the file under the name, which must be free.
     pub fn create(&self) -> Result<File, Cause> {
         // `O_EXCL` refuses a symbolic link, even a dangling one.
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
@@ -94,7 +94,7 @@ impl Place {
         }
     }
 
-    /// Some file systems refuse (FAT, NFS with root squashed), and a capture is worth having there too.
+    /// Changes the file's owner. Failure is only a warning, since FAT and NFS with root squashed refuse it.
     fn give_to_owner(&self, file: &File) {
         if let Some((user, group)) = self.owner
             && let Err(error) = fchown(file, Some(user), Some(group))

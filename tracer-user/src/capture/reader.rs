@@ -16,12 +16,12 @@ use crate::{
     probes::Layers,
 };
 
-/// What is read of one capture. A small file could otherwise take any amount of memory and time.
+/// Bounds what is read of one capture. A small file could otherwise take any amount of memory and time.
 #[derive(Clone, Copy)]
 struct Limits {
-    /// Of all blocks together, decompressed.
+    /// The bytes of all blocks together, decompressed.
     content_bytes: u64,
-    /// Beyond one for each block, which is what a run writes however long it lasts.
+    /// The intervals beyond one for each block, which is what a run writes however long it lasts.
     intervals: u64,
 }
 
@@ -97,7 +97,7 @@ fn read_within(mut input: impl Read, limits: Limits) -> Result<Recording, Cause>
     Ok(recording)
 }
 
-/// A capture from before `Run::layers` tells of `--layers` only by a note, in these words.
+/// Recovers `Run::layers` in a capture from before that field, which tells of `--layers` only by a note.
 fn infer_layers(meta: &mut Meta) {
     for (start, layers) in [
         ("Only the runtime was probed (--layers)", Layers::Runtime),
@@ -153,7 +153,7 @@ mod tests {
         samplers::Metric,
     };
 
-    /// A capture, and the offset at which each of its blocks ends.
+    /// Returns a capture, and the offset at which each of its blocks ends.
     fn capture(deltas: &[Delta], target: usize) -> (Vec<u8>, Vec<usize>) {
         let (mut bytes, mut ends) = (header(), Vec::new());
         for delta in deltas {

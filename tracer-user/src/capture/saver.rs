@@ -36,7 +36,7 @@ struct Queue {
     jobs: mpsc::Sender<Job>,
     replies: mpsc::Receiver<Reply>,
     max_bytes: usize,
-    /// Of the jobs that have had no reply.
+    /// The size of the jobs that have had no reply.
     bytes: usize,
     is_skipping: bool,
     is_compacting: bool,
@@ -57,18 +57,18 @@ impl Saver {
         self.queue.append(delta);
     }
 
-    /// Whether [`Self::compact`] is due.
+    /// Returns whether [`Self::compact`] is due.
     pub fn wants_compaction(&self) -> bool {
         self.queue.wants_compaction && !self.queue.is_compacting && !self.queue.is_skipping
     }
 
-    /// `recording` must hold exactly the deltas that were appended.
+    /// Has the file rewritten from `recording`, which must hold exactly the deltas that were appended.
     pub fn compact(&mut self, recording: &Recording) {
         self.queue.is_compacting = true;
         self.queue.send(Job::Compact(Encoded::of_recording(recording)));
     }
 
-    /// A sentence on the first thing that kept a delta from being saved.
+    /// Returns a sentence on the first thing that kept a delta from being saved.
     pub fn trouble(&self) -> Option<&str> {
         self.queue.trouble.as_deref()
     }
@@ -87,7 +87,7 @@ impl Saver {
 }
 
 impl Queue {
-    /// Also returns the work of the disk's thread.
+    /// Returns the queue, and the closure that the disk's thread must run.
     fn new(mut writer: Writer, max_bytes: usize) -> (Self, impl FnOnce() -> Writer) {
         let ((jobs, received), (reply, replies)) = (mpsc::channel::<Job>(), mpsc::channel());
         let work = move || {
@@ -154,8 +154,8 @@ impl Queue {
 }
 
 impl Job {
-    /// Its part of the backlog. A compaction has none: there is one at a time, and a large one would otherwise make
-    /// the next one necessary.
+    /// Returns the job's part of the backlog. A compaction has none: there is one at a time, and a large one would
+    /// otherwise make the next one necessary.
     fn bytes(&self) -> usize {
         size_of::<Self>() + if let Self::Append(delta) = self { delta.bytes() } else { 0 }
     }

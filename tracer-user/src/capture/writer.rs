@@ -85,13 +85,13 @@ impl Writer {
         Cause::Behind.at(&self.path)
     }
 
-    /// The file has outgrown what it holds, or has fallen behind.
+    /// Returns whether the file has outgrown what it holds, or has fallen behind.
     pub fn wants_compaction(&self) -> bool {
         (self.has_doubled() || self.behind) && Instant::now() >= self.retry_at
     }
 
-    /// Whether to compact at the end of a run. A large file that is up to date is left as it is, since that would
-    /// keep the user waiting to save half of it at best.
+    /// Decides whether to compact at the end of a run. A large file that is up to date is left as it is, since that
+    /// would keep the user waiting to save half of it at best.
     pub(super) fn wants_last_compaction(&self) -> bool {
         self.behind || self.has_doubled() || self.size.content_bytes <= SLACK_CONTENT_BYTES
     }

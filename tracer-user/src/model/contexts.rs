@@ -1,4 +1,4 @@
-//! Which device and context each thread of a process works on.
+//! Follows which CUDA device and context is current on each thread of a process.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -47,17 +47,17 @@ impl Devices {
         }
     }
 
-    /// Whether a context was made current with nothing known of it, so that someone holds it unseen.
+    /// Returns whether a context of unknown origin is current, which shows a reference to it that was not traced.
     pub fn is_held_unseen(&self, context: u64) -> bool {
         self.threads.values().flatten().any(|it| *it == Current { device: None, context: Some(context) })
     }
 
-    /// Takes a `cuCtxSetCurrent` that was made inside another call.
+    /// Records a `cuCtxSetCurrent` that was made inside another call.
     pub fn set_inside(&mut self, thread: ThreadId, context: u64, at_ns: u64) {
         self.set_inside.insert(thread, (context, at_ns));
     }
 
-    /// Takes the end of a runtime call that began at `start_ns`. A context that it left current is the primary one of
+    /// Records the end of a runtime call that began at `start_ns`. A context that it left current is the primary one of
     /// the thread's device, so whichever of the two is known tells the other.
     #[inline]
     pub fn runtime_returned(&mut self, thread: ThreadId, start_ns: u64) {
@@ -78,7 +78,7 @@ impl Devices {
         }
     }
 
-    /// Whether the process has been seen to use more than one device.
+    /// Returns whether the process has been seen to use more than one device.
     pub fn uses_several(&self) -> bool {
         self.named.len() > 1
     }
@@ -94,7 +94,7 @@ impl Devices {
         self.contexts.insert(context, Current { device: Some(device), context: (!primary).then_some(context) });
     }
 
-    /// Has a context stand for another, if that is known.
+    /// Makes `context` an alias of the context `of`, if that one is known.
     pub fn alias_context(&mut self, context: u64, of: u64) {
         match self.contexts.get(&of).copied() {
             Some(known) => self.contexts.insert(context, known),

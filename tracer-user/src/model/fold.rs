@@ -1,4 +1,4 @@
-//! Takes events in, and gives a [`Delta`] out at the end of each interval.
+//! Routes each event to the topics' folds, and gathers their results into a [`Delta`] when an interval ends.
 
 mod graphs;
 mod marks;
@@ -29,7 +29,7 @@ use crate::{
     },
 };
 
-/// Notes kept. The rest are only counted.
+/// The most notes that are kept. One more says that there were others.
 const MAX_NOTES: usize = 200;
 
 pub struct Fold {
@@ -43,7 +43,7 @@ pub struct Fold {
     copies: Copies,
     incidents: OpenIncidents,
     launches: OpenLaunches,
-    /// By stack id.
+    /// Why each stack was truncated, indexed by stack id.
     truncations: Vec<Option<Cut>>,
     driver_stacks: DriverStacks,
     processes: FxHashMap<ProcessId, ProcessState>,
@@ -56,7 +56,7 @@ pub struct Fold {
     sees_driver: bool,
     has_reserved: bool,
     has_exited_blocks: bool,
-    /// In an interval that has ended.
+    /// Events were lost in an interval that has ended.
     lost_events: bool,
 }
 
@@ -88,7 +88,7 @@ impl Fold {
         }
     }
 
-    /// Inlined, so that a call is folded where the collector built it.
+    /// Folds one event. It is inlined, so that a call is folded where the collector built it.
     #[inline(always)]
     pub fn event(&mut self, event: Event) {
         match &event {
@@ -199,7 +199,7 @@ impl Fold {
         self.sampled.proc(event, &mut self.interval);
     }
 
-    /// Has calls remembered from now on, for the GPU's work to be joined to.
+    /// Remembers calls from now on, so that CUPTI's records can be joined to them.
     pub fn time_gpu(&mut self) {
         self.gpu_timing = Some(Box::default());
         self.meta_mut().run.gpu_timing = true;
@@ -211,12 +211,12 @@ impl Fold {
         }
     }
 
-    /// The latest process to have had this PID.
+    /// Returns the latest process to have had this PID.
     pub fn process_of(&self, pid: crate::target::Pid) -> Option<ProcessId> {
         self.meta.probed_processes().rev().find(|(_, process)| process.pid == pid).map(|(id, _)| *id)
     }
 
-    /// Keeps where freed heap blocks lay, for processes that are added from now on.
+    /// Remembers the addresses of freed heap blocks for a scan, in processes that are added from now on.
     pub fn remember_frees(&mut self) {
         self.remember_frees = true;
     }
@@ -226,7 +226,7 @@ impl Fold {
         self.sees_driver = false;
     }
 
-    /// Whether there may be blocks that no snapshot has.
+    /// Returns whether calls may have been missed, so that a snapshot may lack blocks.
     pub fn may_have_missed_calls(&self) -> bool {
         self.lost_events
             || self.interval.quality.lost_events != 0

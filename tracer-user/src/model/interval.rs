@@ -1,4 +1,4 @@
-//! What happened in one stretch of time. Intervals merge without loss, so the whole run is one too.
+//! The measurements of all topics over one period. Intervals merge without loss, so the whole run is one too.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ use crate::{
 pub struct Interval {
     pub start_ns: u64,
     pub end_ns: u64,
-    /// Outermost calls only.
+    /// The outermost calls of each function. A call inside another traced call is not counted.
     pub calls: BTreeMap<(ProcessId, Function), CallStats>,
     /// Calls by the stack that made them. Allocations have their sites instead.
     pub call_stacks: BTreeMap<(ProcessId, Function, StackId), TimeSpent>,
@@ -46,7 +46,7 @@ pub struct Interval {
     /// PyTorch's allocators, by CUDA ordinal, from their first report until their process exits.
     #[serde(default)]
     pub allocators: BTreeMap<(ProcessId, u32), AllocatorStats>,
-    /// By [`Gpu::index`](crate::samplers::Gpu::index).
+    /// NVML's metrics, by [`Gpu::index`](crate::samplers::Gpu::index).
     pub gpus: BTreeMap<(u32, Metric), Gauge>,
     #[serde(default)]
     pub gpu_timing: GpuTiming,
@@ -66,7 +66,7 @@ pub struct Interval {
     /// The machine's one-minute load average, in hundredths.
     #[serde(default)]
     pub load: Option<Level>,
-    /// In a merge of several machines' captures, which has no `load`: that of each, by its host name.
+    /// The load average by host name. A merge of several machines' captures has this in place of `load`.
     #[serde(skip)]
     pub machine_loads: BTreeMap<String, Level>,
     /// In a merged recording, the time in it that no capture covers. A gap is an interval of its own.
@@ -91,22 +91,22 @@ impl Interval {
         self.end_ns.saturating_sub(self.start_ns)
     }
 
-    /// The time that rates and shares are of.
+    /// Returns the time that was traced, which rates and shares refer to.
     pub(crate) fn traced_ns(&self) -> u64 {
         self.duration_ns().saturating_sub(self.untraced_ns)
     }
 
-    /// Whether it lies between merged captures, so that nothing is known of it.
+    /// Returns whether the interval lies between merged captures, so that nothing is known of it.
     pub(crate) fn is_gap(&self) -> bool {
         self.untraced_ns != 0 && self.traced_ns() == 0
     }
 
-    /// The load average of the machine that has this host name.
+    /// Returns the load average of the machine that has this host name.
     pub(crate) fn load_on(&self, hostname: Option<&str>) -> Option<Level> {
         self.load.or_else(|| self.machine_loads.get(hostname?).copied())
     }
 
-    /// Calls by function, over all processes.
+    /// Returns the calls of each function, over all processes.
     pub fn calls_by_function(&self) -> BTreeMap<Function, CallStats> {
         let mut functions = BTreeMap::<Function, CallStats>::new();
         for ((_, function), stats) in &self.calls {
@@ -127,7 +127,7 @@ impl Interval {
     }
 }
 
-/// A counter for each way in which the numbers can fall short.
+/// Counts each way in which the figures can be incomplete.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quality {
     /// Calls that found no room in the buffer, nested ones included.

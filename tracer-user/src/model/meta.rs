@@ -51,7 +51,7 @@ plain!(Layers, Note, Optional, ProbeCost, Run);
 pub struct Combined {
     /// In a merged recording, the capture that each process came from.
     pub(crate) sources: BTreeMap<ProcessId, Source>,
-    /// The captures differ in `--layers`, so [`Run::layers`] is that of only some.
+    /// The captures differ in `--layers`, so [`Run::layers`] holds for only some of them.
     pub(crate) has_mixed_layers: bool,
     /// The note of each filter that was applied.
     pub(crate) filters: Vec<String>,
@@ -74,19 +74,19 @@ fn gpus(indices: &mut [u32], edit: &mut Edit) -> bool {
 }
 
 impl Meta {
-    /// The GPUs that a process can have used. Those that only another capture saw are not among them.
+    /// Returns the GPUs that a process can have used. Those that only another capture saw are not among them.
     pub(crate) fn gpus_of(&self, process: ProcessId) -> impl Iterator<Item = &Gpu> {
         let source = self.combined.sources.get(&process);
         self.gpus.iter().filter(move |gpu| source.is_none_or(|source| source.gpus.contains(&gpu.index)))
     }
 
-    /// When the capture that holds a process began.
+    /// Returns when the capture that holds a process began.
     pub(crate) fn start_ns_of(&self, process: ProcessId) -> u64 {
         self.combined.sources.get(&process).map_or(0, |source| source.start_ns)
     }
 
-    /// The processes that have probes, which leaves out workers. Several workers may share a number, and a worker that
-    /// execs is listed again under the same PID.
+    /// Returns the processes that have probes, which leaves out workers. Several workers may share a number, and a
+    /// worker that execs is listed again under the same PID.
     pub(crate) fn probed_processes(&self) -> impl DoubleEndedIterator<Item = (&ProcessId, &Process)> {
         self.processes.iter().filter(|(_, process)| !process.worker)
     }
@@ -102,7 +102,7 @@ pub struct Run {
     pub host: bool,
     /// If `memcpy` and `memmove` were traced, the smallest size that was recorded.
     pub host_copies_min: Option<u64>,
-    /// Launches had no probes: in merged captures, those of at least one.
+    /// Launches had no probes. In a merged recording, that is so of at least one capture.
     #[serde(default)]
     pub no_launches: bool,
     /// Which of CUDA's layers had probes.
@@ -116,9 +116,9 @@ pub struct Run {
     pub keep_calls: Option<u64>,
     pub tracer_version: String,
     pub kernel_release: String,
-    /// `uprobe_multi` or `perf`.
+    /// How the probes were attached: `uprobe_multi` or `perf`.
     pub links: String,
-    /// `None` if it could not be measured.
+    /// What one probe costs, or `None` if that could not be measured.
     pub probe_cost: Option<ProbeCost>,
     /// Why the run ended, such as "the target exited". `None` while it goes on, and so in a capture cut short.
     pub ending: Option<String>,

@@ -1,4 +1,12 @@
-//! A pure fold from events to histograms and ledgers. No I/O, no root.
+//! Folds events into a [`Recording`]. It does no I/O, so its tests need no privileges.
+//!
+//! Each topic's saved types and fold are in `topics/`, and this module joins them. [`Fold`] gives out a [`Delta`] at
+//! the end of each [`Interval`], and the deltas add up to the recording.
+//!
+//! A *space* is a kind of memory, such as device or heap. A *ledger* has the live blocks of one space, device and
+//! process, and a *site* those that one stack allocated in a ledger. A *single call* is one that is kept as a raw
+//! event, besides being counted. The *events' clock* is `CLOCK_MONOTONIC`, while saved times count from the start of
+//! the run.
 
 pub(crate) mod collections;
 mod combine;

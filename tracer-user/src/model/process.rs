@@ -1,4 +1,4 @@
-//! What a process's calls do to its memory and devices.
+//! The state of one traced process, and how its calls change its ledgers and contexts.
 
 use rustc_hash::FxHashMap;
 
@@ -132,12 +132,12 @@ impl ProcessState {
         Holdings { pools: self.pools.usage.clone(), virtual_memory: self.handles.summary() }
     }
 
-    /// `None` if nothing has touched them since this was last called.
+    /// Returns the process's pools and virtual memory, unless no call has touched them since this was last called.
     pub fn changed_holdings(&mut self) -> Option<Holdings> {
         std::mem::take(&mut self.holdings_changed).then(|| self.holdings())
     }
 
-    /// Notes that releases in a space, or in any of CUDA's, may have been missed up to a time.
+    /// Notes that frees in a space may have been missed up to a time. CUDA's spaces share a ledger, and so the mark.
     pub fn mark_all_uncertain(&mut self, space: Space, until_ns: u64, sites: &mut Sites) {
         match space {
             Space::Heap => self.heap.mark_all_uncertain(until_ns, sites),
@@ -147,7 +147,7 @@ impl ProcessState {
         }
     }
 
-    /// `own_ns` is the time that the call took, less the probes' share.
+    /// Applies a call to the ledgers and contexts. `own_ns` is the time that it took, less the probes' share.
     #[inline]
     pub fn apply(&mut self, call: &Call, own_ns: u64, sites: &mut Sites, quality: &mut Quality) -> Applied {
         match (call.outcome, call.action) {
@@ -320,7 +320,7 @@ impl ProcessState {
         }
     }
 
-    /// Where an allocation goes, and through which pool.
+    /// Returns where an allocation goes, and through which pool.
     pub fn destination(&mut self, call: &Call, alloc: &Alloc) -> (MemoryLocation, Option<Pool>) {
         let pool = match alloc.home {
             Home::Device(device) => return ((alloc.space, device), None),
@@ -331,7 +331,7 @@ impl ProcessState {
         (pool.location, Some(pool))
     }
 
-    /// `survival` is given the context of a block, if it has one.
+    /// Releases what a context's end takes with it. `survival` is given the context of a block, if it has one.
     fn end_context(&mut self, call: &Call, sites: &mut Sites, survival: impl Fn(Option<Current>) -> Survival) {
         let survival = |owner: Option<Current>| survival(owner.map(|owner| self.devices.resolve(owner)));
         self.ledger.release(call.row.name, sites, |block| survival(block.owner));
@@ -394,12 +394,12 @@ impl ProcessState {
         copy.units?.checked_mul(unit.into())
     }
 
-    /// Of a host address that is in none of CUDA's blocks: whether it cannot have been pinned unseen.
+    /// Returns whether a host address that is in none of CUDA's blocks is certain not to have been pinned.
     pub fn is_pageable(&self, address: u64) -> bool {
         self.knows_every_block && (self.from_start || self.heap.blocks.contains(address))
     }
 
-    /// The ledger whose block holds an address.
+    /// Returns the ledger whose block holds an address.
     pub fn locate(&self, address: u64, sites: &Sites) -> Option<LedgerKey> {
         let mapped = || Some(&self.ledger.blocks.0.get(&self.handles.block_at(address)?)?.entry);
         self.ledger.blocks.locate(address).or_else(mapped).map(|entry| sites.ledger_of(entry))
@@ -409,6 +409,6 @@ impl ProcessState {
 #[derive(PartialEq, Eq)]
 pub enum Applied {
     Call,
-    /// It did what another call has been counted for.
+    /// The call repeats one that has been counted, as `operator new` repeats its `malloc`.
     Repeat,
 }

@@ -24,7 +24,7 @@ const RECENT_INTERVALS: usize = 240;
 /// What changed since the last delta. Each map adds entries or replaces them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Delta {
-    /// `None` if unchanged.
+    /// The run's description, or `None` if it is unchanged.
     pub meta: Option<Meta>,
     pub tables: Tables,
     pub intervals: Vec<Interval>,
@@ -50,7 +50,7 @@ impl Delta {
 pub struct Tables {
     pub locations: BTreeMap<LocationId, Location>,
     pub stacks: BTreeMap<StackId, Stack>,
-    /// Demangled names.
+    /// The demangled name of each kernel.
     pub kernels: BTreeMap<KernelId, String>,
     #[serde(default)]
     pub kernel_facts: BTreeMap<KernelId, KernelFacts>,
@@ -58,7 +58,7 @@ pub struct Tables {
     pub functions: BTreeMap<FunctionId, Function>,
     pub sites: BTreeMap<SiteId, Site>,
     pub ledgers: BTreeMap<LedgerKey, Totals>,
-    /// Over all processes and devices, with the peak of their sum.
+    /// The totals of each memory space over all processes and devices, with the peak of their sum.
     pub spaces: BTreeMap<Space, Totals>,
     #[serde(default)]
     pub regions: RegionTables,
@@ -99,18 +99,18 @@ impl GpuWork {
     }
 }
 
-/// Its size is bounded by the number of distinct stacks and kernels, not by the length of the run.
+/// A whole run. Its size is bounded by the number of distinct stacks and kernels, not by the length of the run.
 ///
-/// Ids in a capture come from anyone, so a view must allow for one that is in no table.
+/// Anyone can write a capture, so a view must allow for an id that is in no table.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recording {
     pub meta: Meta,
     pub tables: Tables,
-    /// In order, each beginning where the one before ends. Old ones are coarser.
+    /// Each interval begins where the one before ends. Old ones are longer.
     pub intervals: Vec<Arc<Interval>>,
     /// All the intervals merged.
     pub total: Interval,
-    /// The first and the latest, in the order in which they were reported.
+    /// The run's first and latest spans of GPU work, in the order in which they were reported.
     pub gpu_spans: Vec<GpuSpan>,
     pub calls: SingleCalls,
 }
@@ -157,7 +157,7 @@ impl Recording {
         self.intervals = intervals;
     }
 
-    /// The one delta that builds this recording from nothing.
+    /// Returns the one delta that builds this recording from nothing.
     pub fn to_delta(&self) -> Delta {
         Delta {
             meta: Some(self.meta.clone()),

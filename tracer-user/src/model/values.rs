@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Edit, Merge, Saved, saved};
 
-/// The course of a number of bytes through a stretch of time.
+/// The lowest, highest and last value of a quantity over a period.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Level {
     pub low: u64,

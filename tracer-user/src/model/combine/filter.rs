@@ -18,18 +18,18 @@ use crate::{
     topics::regions::fold::names::pattern_of,
 };
 
-/// Choices that an error lists.
+/// The most choices that an error message lists.
 const MAX_CHOICES: usize = 16;
 
-/// An empty list takes all.
+/// What to keep of a recording. An empty list keeps everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     pub pids: Vec<Pid>,
     pub ranks: Vec<u32>,
     pub threads: Vec<u32>,
-    /// CUDA ordinals.
+    /// The CUDA ordinals of the devices to keep.
     pub devices: Vec<u32>,
-    /// With the regions inside it.
+    /// The name of the region to keep, together with the regions inside it.
     pub region: Option<String>,
     pub from_ns: Option<u64>,
     pub to_ns: Option<u64>,
@@ -65,8 +65,8 @@ impl Recording {
         self.filtered_with(filter, &self.calls)
     }
 
-    /// For a view that shows no single call. Under `--keep-calls` there can be a gigabyte of them to copy. Calls are
-    /// counted by thread and region from those, so the filter must name neither.
+    /// Filters without copying the single calls, which can take a gigabyte under `--keep-calls`. Counts by thread or
+    /// region come from those calls, so the filter must name neither.
     pub(crate) fn filtered_without_calls(&self, filter: &Filter) -> Result<Self, FilterError> {
         self.filtered_with(filter, &SingleCalls::default())
     }
@@ -102,7 +102,7 @@ impl Recording {
         Ok(part)
     }
 
-    /// The run up to a mark, with the blocks that were outstanding then. Sites have no other totals.
+    /// Returns the run up to a mark. Each site has only the blocks that were live then, and no other totals.
     pub fn as_of_mark(&self, number: u32) -> Result<Self, FilterError> {
         require("mark", [number], self.tables.regions.marks.keys().copied())?;
         let mark = &self.tables.regions.marks[&number];
@@ -182,7 +182,8 @@ impl Recording {
         Ok(())
     }
 
-    /// GPUs are told apart by what every ordinal held, so that is kept of the caches that are about to be left out.
+    /// Copies the size of each PyTorch cache that the filter drops into its process's residency. Matching CUDA ordinals
+    /// with NVML's GPUs needs what every ordinal held.
     fn keep_sizes_of_caches(&mut self, is_left_out: impl Fn(u32) -> bool) {
         let mut reported = BTreeSet::new();
         for interval in self.intervals.iter_mut().map(Arc::make_mut) {
@@ -269,7 +270,7 @@ impl Recording {
         Ok(())
     }
 
-    /// Works out the totals of the spaces, and their course, from the ledgers and sites that are left.
+    /// Recomputes each memory space's totals and level over time from the ledgers and sites that are left.
     fn add_up_ledgers(&mut self) {
         let tables = &mut self.tables;
         let before = std::mem::take(&mut tables.spaces);
@@ -305,7 +306,7 @@ impl Recording {
 const COARSE: &str = "Memory over time is coarser, a peak over several ledgers is an upper bound, and what was held \
                       at the peak is what was held at the whole run's.";
 
-/// Some of a site's blocks. What is known only of all of them is left out.
+/// Returns a site with only the blocks `held`, and without the figures that are known only for the whole site.
 fn part_of(site: &Site, held: Amount) -> Site {
     Site {
         totals: Totals { allocated: held, peak_bytes: held.bytes, ..Totals::default() },

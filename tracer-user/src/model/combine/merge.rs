@@ -15,7 +15,7 @@ use crate::{
     text,
 };
 
-/// The PIDs that a note names.
+/// The most PIDs that a note names.
 const NAMED_PIDS: usize = 8;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,7 +29,7 @@ pub enum MergeError {
 }
 
 impl Recording {
-    /// `progress` is told how many are done.
+    /// Merges captures into one recording. `progress` is told how many are done.
     pub fn merged(mut parts: Vec<Self>, mut progress: impl FnMut(usize)) -> Result<Self, MergeError> {
         if parts.len() < 2 {
             return Ok(parts.pop().unwrap_or_default());
@@ -88,7 +88,7 @@ impl Recording {
         Ok(whole)
     }
 
-    /// Sets the peak of each space to that of the stretch between `gaps`, given by their starts, in which it is highest.
+    /// Sets each space's peak to the highest among the periods between gaps. `gaps` has the start of each gap.
     fn settle_peaks(&mut self, peaks: &[Peaks], gaps: &[u64]) {
         let stretch = |start_ns: u64| gaps.partition_point(|gap_ns| *gap_ns < start_ns);
         let mut sums = vec![BTreeMap::<Space, u64>::new(); gaps.len() + 1];
@@ -153,7 +153,7 @@ struct Peaks {
     bytes: BTreeMap<Space, u64>,
 }
 
-/// Notes for each process of a capture what it will not share with those of the others.
+/// Records, for each process of a capture, when that capture began and which GPUs it saw.
 fn note_source(meta: &mut Meta) {
     let source = Source { start_ns: 0, gpus: meta.gpus.iter().map(|gpu| gpu.index).collect() };
     for process in meta.processes.keys() {
@@ -161,7 +161,7 @@ fn note_source(meta: &mut Meta) {
     }
 }
 
-/// The host name of the machine on which a capture was made.
+/// Returns the host name of the machine on which a capture was made.
 fn machine(meta: &Meta) -> Option<&str> {
     meta.processes.values().find_map(|process| process.hostname.as_deref())
 }
@@ -172,7 +172,7 @@ fn keep_load_apart(intervals: &mut [Arc<Interval>], machine: Option<&str>) {
     }
 }
 
-/// The note for a capture without NVML, among others that have it.
+/// Returns the note for a capture without NVML, among others that have it.
 fn missing_nvml(meta: &Meta, reason: &str) -> Note {
     let mut pids: Vec<_> = meta.probed_processes().map(|(_, process)| process.pid.to_string()).collect();
     if pids.len() > NAMED_PIDS {

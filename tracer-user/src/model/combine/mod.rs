@@ -1,4 +1,4 @@
-//! Recordings made from recordings: several merged into one, or one narrowed by a filter.
+//! Merges several recordings into one, or narrows one with a filter.
 
 mod filter;
 mod merge;

@@ -1,4 +1,4 @@
-//! Counts calls anew from the single ones, for a filter that the intervals' totals cannot serve.
+//! Counts calls anew from the single calls, since intervals do not hold them by thread or region.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -12,7 +12,7 @@ use crate::{
 
 const SECOND: u64 = 1_000_000_000;
 
-/// A process that begins at `start`, and in each second allocates the given bytes on a thread of that number.
+/// Records a process that begins at `start`, and in each second allocates the given bytes on a thread of that number.
 fn recorded(pid: u32, start: u64, sizes: &[u64]) -> Recording {
     let (mut fold, mut recording) =
         (Fold::new(Run { started_unix_ns: start as i64, ..Run::default() }, 0), Recording::default());

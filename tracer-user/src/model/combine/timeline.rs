@@ -15,7 +15,7 @@ use crate::{
 /// The ranks of a job do not end at one moment. A capture's last figure from NVML stands for this long after its end.
 const GRACE_NS: u64 = 500_000_000;
 
-/// One timeline for all. A time that none of them covers becomes a gap, across which nothing is carried.
+/// Returns one timeline for all. A time that no capture covers becomes a gap, across which nothing is carried.
 pub(super) fn merged(timelines: Vec<Vec<Arc<Interval>>>) -> Vec<Arc<Interval>> {
     let stretches = timelines.iter().flat_map(|intervals| intervals.split(|interval| interval.is_gap()));
     let mut tracks: Vec<_> = stretches.filter_map(Track::new).collect();
@@ -57,8 +57,8 @@ impl<'a> Track<'a> {
         })
     }
 
-    /// Adds its intervals up to `end_ns` to `sum`. [`Merge`] adds what came later, and this what went on at the same
-    /// time, so levels add up.
+    /// Adds the track's intervals up to `end_ns` to `sum`. The tracks ran at the same time, so their levels add up,
+    /// where [`Merge`] would take the later one.
     fn add_to(&mut self, sum: &mut Interval, end_ns: u64, process_memory: &mut BTreeMap<u32, GaugeSum>) {
         let mut own = Interval::default();
         while let Some(next) = self.queue.pop_front_if(|next| middle(next) <= end_ns) {
@@ -107,7 +107,7 @@ impl GaugeSum {
         (self.mean, self.max, self.last) = (self.mean + gauge.mean(), self.max + gauge.max, self.last + gauge.last);
     }
 
-    /// `None` if no capture had a sample.
+    /// Returns `None` if no capture had a sample.
     fn gauge(&self) -> Option<Gauge> {
         let Self { samples, mean, max, last } = *self;
         (samples != 0).then_some(Gauge { samples, sum: mean * samples as f64, max, last })
@@ -118,7 +118,8 @@ fn middle(interval: &Interval) -> u64 {
     interval.start_ns.midpoint(interval.end_ns).min(interval.end_ns)
 }
 
-/// The intervals from `start_ns` to `last_ns` of tracks that overlap. Each is as coarse as the coarsest that it covers.
+/// Returns the intervals from `start_ns` to `last_ns` of tracks that overlap. Each is as coarse as the coarsest that it
+/// covers.
 fn side_by_side(mut tracks: Vec<Track<'_>>, mut start_ns: u64, last_ns: u64) -> Vec<Interval> {
     let mut merged = Vec::new();
     while let Some(first_end_ns) = tracks.iter().filter_map(|track| Some(track.queue.front()?.end_ns)).min() {

@@ -1,4 +1,4 @@
-//! The part of the fold that counts launches, keeps recorded work out of the totals, and runs it at each replay.
+//! Keeps the work that a CUDA graph records out of the totals, and counts that work at each launch of the graph.
 
 use std::sync::Arc;
 

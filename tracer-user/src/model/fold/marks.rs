@@ -1,4 +1,4 @@
-//! Marks: moments that the user chose, with what each site held then.
+//! Sets marks. A mark is a moment that the user chose, with what each site held then.
 
 use crate::{
     collect::event::Note,
@@ -6,7 +6,7 @@ use crate::{
 };
 
 const MAX_MARKS: u32 = 200;
-/// Amounts in all of a run's marks together.
+/// The most pairs of mark and site that a run keeps.
 const MAX_AMOUNTS: usize = 2_000_000;
 
 #[derive(Default)]

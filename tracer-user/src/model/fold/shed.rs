@@ -1,4 +1,4 @@
-//! What follows for the ledgers, and for the reader, when `--max-overhead` sheds work.
+//! Updates the ledgers, and writes a note, when `--max-overhead` turns probes off.
 
 use crate::{
     collect::{Shed, event::Note},
@@ -8,7 +8,8 @@ use crate::{
     topics::memory::fold::Sites,
 };
 
-/// No later free is seen, of a block that is live now or whose record is still on its way.
+/// Without heap probes no later free is seen, so every heap block becomes uncertain, even one whose record is still
+/// queued.
 pub(super) fn apply(what: Optional, state: &mut ProcessState, sites: &mut Sites) {
     if what == Optional::Heap {
         [Space::Heap, Space::Mapped].into_iter().for_each(|space| state.mark_all_uncertain(space, u64::MAX, sites));

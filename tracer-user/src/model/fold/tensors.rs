@@ -1,4 +1,4 @@
-//! The part of the fold that takes the reports of PyTorch's allocator. They are in no table of calls.
+//! Folds the reports of PyTorch's allocator, which do not count as calls.
 
 use super::count_short_stack;
 use crate::{
@@ -18,7 +18,7 @@ impl Fold {
         }
     }
 
-    /// The process has exited in this interval.
+    /// Records how the memory of a process that has just exited stood when its shutdown began.
     pub(super) fn shut_down(&mut self, process: ProcessId) {
         let exit_ns = self.origin_ns.saturating_add(self.interval.start_ns);
         self.sites.shut_down(process, exit_ns, self.origin_ns);

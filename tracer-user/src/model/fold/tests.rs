@@ -46,7 +46,7 @@ impl Scene {
         self.now_ns
     }
 
-    /// A call that begins now and succeeds.
+    /// Returns a call that begins now and succeeds.
     fn begin<'a>(&mut self, symbol: &str, action: Action<'a>) -> Call<'a> {
         testing::call(symbol, self.advance(), action)
     }
@@ -61,7 +61,7 @@ impl Scene {
         self.fold.event(Event::Call(call));
     }
 
-    /// A device block whose address is its size.
+    /// Allocates a device block whose address is its size.
     fn malloc(&mut self, bytes: u64) {
         self.call("cudaMalloc", Action::Alloc(alloc(bytes, bytes, Space::Device)));
     }
@@ -97,7 +97,7 @@ impl Scene {
     }
 }
 
-/// The bytes, class and fate of each row, largest first.
+/// Returns the bytes, class and fate of each row, largest first.
 fn leaks(report: &Report) -> Vec<(u64, Class, Option<&str>)> {
     report.leaks.iter().map(|leak| (leak.bytes, leak.class, leak.released_by.as_deref())).collect()
 }

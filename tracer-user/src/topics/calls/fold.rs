@@ -1,4 +1,4 @@
-//! Counts, latencies and overhead of the interval that is still open.
+//! Counts the calls of the current interval, with their latencies and the probes' overhead.
 
 use gputrace_ebpf::control::LostCalls;
 use rustc_hash::FxHashMap;
@@ -15,7 +15,7 @@ use crate::{
     target::ProcessId,
 };
 
-/// Single calls kept from the end of each interval, once the run's first ones are in, unless the user said.
+/// The single calls kept from the end of each interval once the run's first ones are in, without `--keep-calls`.
 const LATEST_PER_INTERVAL: u64 = 2000;
 
 /// The bytes that a call asked for. `whole` is false if they are not all known.
@@ -35,17 +35,17 @@ impl From<Option<u64>> for Size {
 #[derive(Default)]
 pub struct Calls {
     cost: ProbeCost,
-    /// Of the call that is being counted.
+    /// The innermost region of the call that is being counted.
     pub region: Option<RegionId>,
     keep_calls: Option<u64>,
-    /// By process and row. Entries outlive their interval, so that a steady run allocates nothing per event.
+    /// Indexed by process and API row. Entries outlive their interval, so a steady run allocates nothing per event.
     open: Vec<Vec<Option<Box<OpenStats>>>>,
     by_stack: FxHashMap<(ProcessId, RowId, StackId), (&'static Row, TimeSpent)>,
     threads: FxHashMap<ThreadId, ThreadCost>,
     first: Vec<SingleCall>,
     first_taken: u64,
     dropped: u64,
-    /// Once it is full, a ring that begins at `oldest`.
+    /// The interval's latest calls. Once it is full, it is a ring buffer that begins at `oldest`.
     latest: Vec<SingleCall>,
     oldest: usize,
 }
@@ -61,9 +61,9 @@ struct OpenStats {
 #[derive(Default)]
 struct ThreadCost {
     interval_ns: u64,
-    /// Of the nested calls since the thread's last outermost one.
+    /// The probes' cost in the nested calls since the thread's last outermost one.
     nested_ns: u64,
-    /// Its last call found work unfinished.
+    /// The thread's last call was a poll that found the work unfinished.
     is_polling: bool,
 }
 
@@ -131,7 +131,7 @@ impl Calls {
         }
     }
 
-    /// The time that a call took, less the probes' estimated share.
+    /// Returns the time that a call took, less the probes' estimated share.
     #[inline]
     pub fn own_ns(&self, call: &Call) -> u64 {
         let Outcome::Returned { end_ns, .. } = call.outcome else { return 0 };
@@ -222,7 +222,7 @@ impl Calls {
         }
     }
 
-    /// Moves the interval's figures out, and returns its single calls.
+    /// Moves the interval's figures into `interval`, and returns its single calls.
     pub fn close(&mut self, interval: &mut Interval, tables: &mut Tables) -> Vec<CallRun> {
         for (process, rows) in (0..).map(ProcessId).zip(&mut self.open) {
             for entry in rows.iter_mut() {

@@ -33,12 +33,12 @@ impl Function {
 pub struct CallStats {
     /// Every call made, `lost` included.
     pub count: u64,
-    /// Counted in the kernel only: they are in no histogram, ledger, or table of copies or kernels.
+    /// Calls that only the kernel counted. They are in no histogram, ledger, or table of copies or kernels.
     pub lost: u64,
     /// Calls whose return was seen. `errors` and `total_ns` cover these.
     pub returned: u64,
     pub errors: u64,
-    /// Of the errors that were not lost.
+    /// The errors that were not lost, by status.
     pub error_codes: BTreeMap<i32, u64>,
     /// The calls that were not lost, by a status other than 0 that is no error, such as "not ready".
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -67,7 +67,7 @@ saved! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimeSpent {
     pub count: u64,
-    /// `None` without return probes.
+    /// The time in the calls, or `None` without return probes.
     pub total_ns: Option<u64>,
 }
 
@@ -76,9 +76,9 @@ saved! { TimeSpent: Merge { count, total_ns } weight = 4; }
 /// Time that the probes added to the target, estimated from the number of calls and the measured cost of one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overhead {
-    /// Over all threads.
+    /// The sum over all threads.
     pub total_ns: u64,
-    /// Of the thread that paid most in each of the original intervals.
+    /// The overhead of the thread that had most, taken in each of the original intervals and summed.
     pub busiest_thread_ns: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Copies by direction, and by the kind of memory at their ends.
+//! Counts copies by direction, and by the kind of memory at their ends.
 
 pub mod backlog;
 
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// Those of the interval that is still open.
+/// The copies of the current interval.
 #[derive(Default)]
 pub struct Copies {
     traffic: FxHashMap<(ProcessId, Direction), Traffic>,
@@ -119,7 +119,7 @@ fn kind_of(call: &Call, copy: &Copy, state: &ProcessState, sites: &Sites) -> Tra
     }
 }
 
-/// `ledger` is the one that holds the end's address.
+/// Returns whether one end of a copy is on the host, if that is known. `ledger` holds the end's address.
 fn is_host(place: Place, ledger: Option<LedgerKey>) -> Option<bool> {
     match (place, ledger) {
         (Place::Host, _) => Some(true),

@@ -15,7 +15,7 @@ pub struct Traffic {
     /// Copies not known to have failed.
     pub count: u64,
     pub bytes: u64,
-    /// Of `count`, those whose size is missing from `bytes`.
+    /// The part of `count` whose size is missing from `bytes`.
     pub unsized_copies: u64,
     pub failed: u64,
     pub failed_bytes: u64,
@@ -23,14 +23,14 @@ pub struct Traffic {
 
 saved! { Traffic: Merge { count, bytes, unsized_copies, failed, failed_bytes } weight = 4; }
 
-/// What the host's end of a copy is.
+/// The kind of host memory at one end of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HostMemory {
     Pinned,
     Pageable,
     Managed,
-    /// In no ledger, but it may have been pinned unseen.
+    /// The address is in no ledger, but it may have been pinned by a call that was not traced.
     Unknown,
 }
 
@@ -63,7 +63,7 @@ saved! { TransferKind { direction, host_memory, synchronous, from_device, to_dev
 plain!(HostMemory);
 
 impl TransferKind {
-    /// CUDA returns from a copy with no end on the host before it is done, even from a synchronous one.
+    /// Returns whether the call waits for the copy. With no end on the host, even a synchronous one does not.
     pub(crate) fn is_awaited(&self) -> bool {
         self.synchronous && matches!(self.direction, Direction::HtoD | Direction::DtoH | Direction::HtoH)
     }
@@ -87,12 +87,12 @@ pub struct Transfers {
     pub sizes: Log2Histogram,
     /// Host time in the calls. `None` without return probes.
     pub total_ns: Option<u64>,
-    /// Of the copies whose size and time are both known, and that had no earlier work to wait for: their bytes, their
-    /// time less the probes' estimated share, and that share.
+    /// This and the next two cover the copies of known size and time that had no earlier work to wait for. They are the
+    /// bytes, the time less the probes' estimated share, and that share.
     pub timed_bytes: u64,
     pub timed_ns: u64,
     pub probe_ns: u64,
-    /// Of `count`, those with no host time: a graph replayed them, or their return was not seen.
+    /// The part of `count` with no host time, because a graph replayed the copy or its return was not seen.
     #[serde(default)]
     pub untimed: u64,
     #[serde(default)]

@@ -17,7 +17,7 @@ use crate::{
 pub struct Sampled {
     reconciler: Reconciler,
     slow: SlowCalls,
-    /// The time of the oldest round that has yet to be set against the ledger.
+    /// The time of the oldest round of samples that has not been compared with the ledger.
     due_ns: Option<u64>,
     /// The end of the latest call.
     ledger_ns: u64,
@@ -48,7 +48,7 @@ impl Sampled {
         }
     }
 
-    /// Comes before the call has its effect on `sites`.
+    /// Records a call. It must come before the call changes `sites`.
     #[inline]
     pub fn call(&mut self, call: &Call, meta: &Meta, sites: &Sites, interval: &mut Interval) {
         let Outcome::Returned { end_ns, .. } = call.outcome else { return };
@@ -68,7 +68,7 @@ impl Sampled {
         self.due_ns = self.reconciler.rounds.due_ns();
     }
 
-    /// `interval` has its launches and copies by now.
+    /// Ends the interval, which must have its launches and copies by now.
     pub fn close(&mut self, origin_ns: u64, now_ns: u64, meta: &Meta, sites: &Sites, interval: &mut Interval) {
         self.settle(now_ns, meta, sites, interval);
         let launched = interval.launches.iter().filter(|(_, it)| it.count > 0).map(|(key, _)| key.process);

@@ -14,9 +14,9 @@ use crate::{
     symbols::StackId,
 };
 
-/// No shorter call is slow.
+/// The shortest call that counts as slow.
 pub const SLOW_CALL_NS: u64 = 1_000_000;
-/// The metrics that are set beside a call.
+/// The metrics that are shown beside a slow call.
 pub const STATE_METRICS: [Metric; 9] = [
     Metric::UtilizationPercent,
     Metric::MemoryUtilizationPercent,
@@ -35,7 +35,7 @@ pub struct SlowCall {
     pub start_ns: u64,
     pub duration_ns: u64,
     pub stack: Option<StackId>,
-    /// By NVML's index: the devices that list its process, or else all.
+    /// The state of the GPUs that list its process, or else of all, by NVML's index.
     pub gpus: BTreeMap<u32, DeviceState>,
 }
 
@@ -87,16 +87,16 @@ impl Merge for Gauge {
     }
 }
 
-/// One process on the devices. It has samples only while NVML lists it.
+/// The GPU memory of one process. It has samples only while NVML lists the process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Residency {
-    /// Over all devices.
+    /// NVML's figure, summed over all devices.
     pub nvml: Option<Level>,
-    /// `None` without a ledger.
+    /// What makes up that figure, or `None` without a ledger.
     pub parts: Option<Parts>,
     /// Its bytes on each device that lists it, by NVML's index, if NVML says.
     pub gpus: BTreeMap<u32, Option<Level>>,
-    /// In how many samples each device gave no list, or no figure.
+    /// For each GPU, the samples in which it gave no list of processes, or no figure for this one.
     pub silent_gpus: BTreeMap<u32, u64>,
     /// By CUDA ordinal, what its ledger held in both of two samples in a row.
     pub ordinals: BTreeMap<Option<u32>, Level>,

@@ -1,4 +1,4 @@
-//! Calls that failed for want of memory, frees that CUDA refused, and the stacks of other failures.
+//! Records calls that failed for want of memory, frees that CUDA refused, and the stacks of other failures.
 
 use rustc_hash::FxHashMap;
 
@@ -15,22 +15,22 @@ use crate::{
     topics::memory::fold::Sites,
 };
 
-/// The sites that are named for one failure.
+/// The most sites that are named for one failure.
 const MAX_HOLDERS: usize = 10;
 
 type OpenCaller = (ProcessId, RowId, Option<StackId>);
 
-/// Those of the interval that is still open.
+/// The failures of the current interval.
 #[derive(Default)]
 pub struct OpenIncidents {
-    /// Each with the totals of its space, while which stay the same its holders do too.
+    /// Each event comes with the totals of its space. While those stay the same, its holders need no new look-up.
     out_of_memory: FxHashMap<OpenCaller, (&'static Row, Repeated<OutOfMemoryEvent>, Totals)>,
     bad_frees: FxHashMap<Misuse<OpenCaller>, (&'static Row, Repeated<RefusedFree>)>,
     failed_calls: FxHashMap<(OpenCaller, i32), (&'static Row, u64)>,
 }
 
 impl OpenIncidents {
-    /// Takes an outermost call that failed. `origin_ns` is the run's time 0 on the events' clock.
+    /// Records an outermost call that failed. `origin_ns` is the run's time 0 on the events' clock.
     #[inline]
     pub fn failed(&mut self, call: &Call, status: i32, origin_ns: u64, state: &mut ProcessState, sites: &Sites) {
         let at_ns = call.start_ns.saturating_sub(origin_ns);

@@ -50,7 +50,7 @@ pub struct OutOfMemoryEvent {
     pub space: Space,
     pub device: Option<u32>,
     pub live: Amount,
-    /// Largest first.
+    /// The sites that held most, largest first.
     pub holders: Vec<(SiteId, Amount)>,
 }
 
@@ -71,7 +71,7 @@ pub enum BadFreeKind {
 pub struct RefusedFree {
     pub status: i32,
     pub address: u64,
-    /// Of the block.
+    /// The size of the block, if one is known.
     pub bytes: Option<u64>,
     /// When the first free of a double one was made, and by which stack.
     pub first_free: Option<(u64, Option<StackId>)>,
@@ -81,7 +81,7 @@ saved! { RefusedFree { status, address, bytes, first_free as timed } weight = 32
 
 plain!(BadFreeKind);
 
-/// Who made a bad free, of what kind, and of which site's block.
+/// The caller of a bad free, its kind, and the site that allocated the block.
 pub(crate) type Misuse<Who> = (Who, BadFreeKind, Option<SiteId>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

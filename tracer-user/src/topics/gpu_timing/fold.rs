@@ -1,4 +1,4 @@
-//! Takes the helpers' records and the probes' calls, which come in any order, and joins them.
+//! Joins the CUPTI helper's records with the traced calls that asked for the work. The two come in any order.
 
 mod launches;
 
@@ -17,11 +17,11 @@ use crate::{
     target::ProcessId,
 };
 
-/// Records that wait to be joined. Any more are counted as lost.
+/// The most records that wait to be joined. Any more are counted as lost.
 const MAX_PENDING: usize = 1 << 19;
-/// Intervals for which a record waits for its call.
+/// How many intervals a record waits for its call.
 const TIMEOUT_INTERVALS: u8 = 4;
-/// Rows that are kept apart. Further ones lose their shape and their call.
+/// The most rows that are kept apart. Further ones lose their shape and their call.
 const MAX_ROWS: usize = 100_000;
 /// Bounds the kernel names that are kept, and their bytes. Further kernels go unnamed.
 const MAX_NAMES: usize = 50_000;
@@ -37,7 +37,7 @@ type Key = (ProcessId, Option<u32>, GpuWork, Option<(RowId, Option<StackId>, Opt
 #[derive(Default)]
 pub struct GpuFold {
     processes: FxHashMap<ProcessId, Launches>,
-    /// Each with the intervals since it exited.
+    /// The processes that have exited, each with the number of intervals since.
     exited: Vec<(ProcessId, u8)>,
     names: FxHashMap<u64, KernelId>,
     name_bytes: usize,
@@ -56,7 +56,7 @@ struct Pending {
 }
 
 impl GpuFold {
-    /// Takes outermost calls.
+    /// Remembers an outermost call.
     pub fn call(&mut self, call: &Call) {
         let Outcome::Returned { end_ns, .. } = call.outcome else { return };
         if matches!(call.row.layer, Layer::Runtime | Layer::Driver) {
@@ -67,7 +67,7 @@ impl GpuFold {
         }
     }
 
-    /// Its calls are forgotten once its last records have had their time to come.
+    /// Notes a process's exit. Its calls are forgotten once its last records have had time to arrive.
     pub fn exit(&mut self, process: ProcessId) {
         self.exited.push((process, 0));
     }
@@ -107,7 +107,7 @@ impl GpuFold {
         }
     }
 
-    /// Moves the interval's figures out. The times are on the events' clock, and `last` says that no call will follow.
+    /// Takes out the interval's figures. The times are on the events' clock, and `last` says that no call will follow.
     pub fn close(&mut self, origin_ns: u64, now_ns: u64, last: bool) -> (GpuTiming, Vec<GpuSpan>) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.retain_mut(|record| {
@@ -170,7 +170,7 @@ impl GpuFold {
         }
     }
 
-    /// What it is, how many of them, and their bytes.
+    /// Returns the kind of work in a record, how many pieces of it there are, and their bytes.
     fn describe(&self, kind: ActivityKind) -> (GpuWork, u64, Option<u64>) {
         match kind {
             ActivityKind::Kernel { name, grid, block, dynamic_shared_bytes } => {

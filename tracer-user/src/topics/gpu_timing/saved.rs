@@ -1,4 +1,4 @@
-//! Time on the GPU, which comes only from CUPTI. It is kept apart from the host's time in calls.
+//! What a capture keeps of time on the GPU. It comes only from CUPTI, and is kept apart from the host's time in calls.
 
 use std::collections::BTreeMap;
 
@@ -17,12 +17,12 @@ use crate::{
     target::ProcessId,
 };
 
-/// Single spans kept from the start of a run, and as many from its end.
+/// How many spans are kept from the start of a run, and how many from its end.
 pub const FIRST_SPANS: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuTiming {
-    /// In the interval in which its record arrived, which can be later than the one in which it ran.
+    /// Work counts in the interval in which its record arrived, which can be later than the one in which it ran.
     pub work: BTreeMap<GpuKey, GpuStats>,
     /// Records that were lost. A process is listed, if only with 0, from when CUPTI records in it.
     pub lost: BTreeMap<ProcessId, u64>,
@@ -37,14 +37,14 @@ fn none_lost(_: &u64) -> u64 {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum GpuWork {
-    /// Under the name that CUPTI gave. Each part is `None` past the number of them that is kept.
+    /// A kernel's name as CUPTI gave it, and its shape. Each is `None` once there are too many to keep.
     Kernel(Option<KernelId>, Option<Shape>),
     Copy {
         direction: Direction,
         pageable: bool,
     },
     Memset,
-    /// Of unified memory, like the next two.
+    /// A migration of unified memory. The page faults below are of unified memory too.
     Migration(Direction),
     CpuFault,
     GpuFault,
@@ -78,14 +78,14 @@ saved! { GpuKey { process, device as device, work, call, stack, launched } }
 pub struct GpuStats {
     pub count: u64,
     pub bytes: u64,
-    /// Of the records that have possible times.
+    /// The bytes of the records whose timestamps are plausible.
     pub timed_bytes: u64,
     pub running: Durations,
-    /// From entering the command buffer to its submission.
+    /// The time from entering the command buffer until its submission.
     pub queued: Durations,
-    /// From there to the start.
+    /// The time from submission until the start on the GPU.
     pub submitted: Durations,
-    /// From the entry of the call to the start.
+    /// The time from the entry of the call until the start on the GPU.
     pub since_call: Durations,
 }
 
@@ -116,13 +116,13 @@ impl Durations {
 pub struct GpuSpan {
     pub process: ProcessId,
     pub device: u32,
-    /// CUPTI's number for it, not its handle. Unified memory has none.
+    /// CUPTI's number for the stream, which is not its handle. Work on unified memory has none.
     pub stream: Option<u32>,
     pub work: GpuWork,
     pub start_ns: u64,
     pub duration_ns: u64,
     pub bytes: Option<u64>,
-    /// The thread and the start of the [`SingleCall`](super::SingleCall) that asked for it.
+    /// The thread and the start of the [`SingleCall`](crate::model::SingleCall) that asked for the work.
     pub launch: Option<(u32, u64)>,
 }
 

@@ -1,6 +1,6 @@
 //! The handle ledger: the streams, events, modules, graphs and the like that a process has created and not destroyed.
 //!
-//! Handles of virtual memory are blocks, and are in `handles.rs`.
+//! Handles of virtual memory count as blocks, and are in `pools/fold/virtual_memory.rs`.
 
 #[cfg(test)]
 mod tests;
@@ -35,7 +35,7 @@ pub struct HandleLedger {
     captured_into: FxHashSet<u64>,
     /// The destruction of a handle of each kind may have been lost at any time up to this.
     uncertain_until_ns: FxHashMap<HandleKind, u64>,
-    /// Likewise for every kind.
+    /// The destruction of a handle of any kind may have been lost at any time up to this.
     all_uncertain_until_ns: u64,
     /// The handle that a nested call of each thread destroyed last. The call around it then names one that is gone.
     destroyed_inside: FxHashMap<ThreadId, u64>,
@@ -48,7 +48,7 @@ struct Live {
     /// How many sites there were by then. Those from this index on are younger.
     sites_at_birth: usize,
     references: u64,
-    /// The context that it goes with, if it goes with one.
+    /// The context whose end destroys it, if there is one.
     owner: Option<Current>,
     image: Option<u64>,
     is_uncertain: bool,
@@ -91,7 +91,7 @@ impl OpenSite {
 }
 
 impl HandleLedger {
-    /// `current` is the context of the calling thread.
+    /// Applies a call that creates, retains or releases a handle. `current` is the context of the calling thread.
     pub fn apply(&mut self, call: &HandleCall, current: Current) {
         let Some(HandleUse { kind, op, .. }) = call.row.handle else { return };
         let key = (kind, call.handle);
@@ -174,7 +174,7 @@ impl HandleLedger {
         self.count_earlier(kind, handle.sites_at_birth);
     }
 
-    /// Tells the sites from an index on that a handle has been destroyed which one of theirs may replace.
+    /// Counts a destroyed handle for each site from `first_site` on, since one of their handles may replace it.
     fn count_earlier(&mut self, kind: HandleKind, first_site: usize) {
         let younger = self.sites[first_site..].iter_mut().take(MAX_REMEMBERED);
         younger.filter(|site| site.kind == kind).for_each(|site| site.earlier_destroyed += 1);
@@ -208,7 +208,7 @@ impl HandleLedger {
         }
     }
 
-    /// Calls of a function, or of any, were lost or never returned, the last of them at `until_ns`.
+    /// Notes that calls of a function, or of any, were lost or never returned, the last of them at `until_ns`.
     pub fn lose(&mut self, row: Option<&Row>, until_ns: u64) {
         let kind = match row.map(|row| (row.kind, row.handle)) {
             Some((_, Some(HandleUse { kind, op: HandleOp::Release | HandleOp::CaptureInto, .. }))) => Some(kind),
@@ -225,7 +225,7 @@ impl HandleLedger {
         }
     }
 
-    /// The handles that the process left stay in the ledger, as never destroyed.
+    /// Notes the process's exit. The handles that it left stay in the ledger, as never destroyed.
     pub fn exit(&mut self) {
         for site in 0..self.sites.len() {
             touch(site, &mut self.sites, &mut self.changed).stats.has_exited = true;

@@ -14,7 +14,7 @@ use crate::{
 pub struct HandleSite {
     pub caller: Caller,
     pub kind: HandleKind,
-    /// The CUDA ordinal, of a handle that belongs to a context.
+    /// The CUDA ordinal, if the handle belongs to a context.
     pub device: Option<u32>,
 }
 
@@ -38,7 +38,7 @@ pub struct HandleStats {
     pub images: Level,
     /// The live ones at the end whose destruction may have been missed.
     pub uncertain: u64,
-    /// The most that went at once with their context or their program.
+    /// The largest number that went at once, at the end of their context or at an `exec`.
     pub released: Option<ReleasedHandles>,
     pub has_exited: bool,
     /// Handles of its kind that are older than the site's first, and were destroyed between that and its latest.
@@ -66,7 +66,7 @@ pub struct ReleasedHandles {
 saved! { ReleasedHandles { by, count, images, uncertain } }
 
 impl HandleStats {
-    /// Those of a stretch that follows this one, and in which nothing happens.
+    /// Returns the figures of a following period in which nothing happens.
     #[must_use]
     pub(crate) fn carried_over(&self) -> Self {
         let (live, images) = (Level::flat(self.live.last), Level::flat(self.images.last));

@@ -13,7 +13,7 @@ use crate::{
     target::ProcessId,
 };
 
-/// Combinations of kernel, shape and stream that are counted apart. A job with dynamic shapes can launch any number.
+/// The most combinations of kernel, shape and stream that are kept. A job with dynamic shapes can launch any number.
 const MAX_SHAPES: usize = 100_000;
 
 /// A process, a stream, and the address of the contents that were replayed there.
@@ -23,7 +23,7 @@ type ReplayKey = (ProcessId, Option<u64>, usize);
 pub struct OpenLaunches {
     launches: FxHashMap<LaunchKey, Launches>,
     shapes: FxHashSet<LaunchKey>,
-    /// Multiplied out when the interval ends: a graph can have thousands of kernels.
+    /// Replays become launches of kernels only when the interval ends, since a graph can have thousands of kernels.
     pub replays: FxHashMap<ReplayKey, (Arc<Contents>, u64)>,
     /// The size of `replays` after the latest sweep.
     swept: usize,
@@ -44,7 +44,8 @@ impl OpenLaunches {
         self.launches.entry(key).or_default().absorb(&launch);
     }
 
-    /// Lets go of the contents that no graph has any more. One that is patched before each launch leaves many.
+    /// Counts and frees the contents that no graph has any more. A graph that is patched before each launch leaves
+    /// many.
     pub fn sweep(&mut self, quality: &mut Quality) {
         if self.replays.len() > 2 * self.swept + 16 {
             self.multiply_out(quality, |contents| Arc::strong_count(contents) == 1);

@@ -1,4 +1,4 @@
-//! What is saved of kernels and graphs, beside their launches.
+//! What a capture keeps of kernels: their launches, their code, and the CUDA graphs that replay them.
 
 pub mod occupancy;
 
@@ -17,7 +17,7 @@ use crate::{
 pub struct KernelFacts {
     /// Where it was first launched, if it had no name then.
     pub stack: Option<StackId>,
-    /// `None` until its cubins have been looked for.
+    /// The kernel's device code, or `None` until its cubins have been looked for.
     pub code: Option<Code>,
 }
 
@@ -28,11 +28,12 @@ saved! { KernelFacts { stack, code } }
 pub struct GraphWork {
     /// Stream captures that were seen to begin.
     pub captures: u64,
-    /// Those that were only seen to end. What they recorded has been counted as if it ran.
+    /// Captures that were only seen to end. What they recorded has been counted as if it ran.
     pub unseen_captures: u64,
     /// What was captured, or added as a node. It did not run then.
     pub recorded: Nodes,
-    /// By executable graph, numbered from 1 as they were first seen. 0 stands for all that came after the last number.
+    /// The replays of each executable graph. Graphs are numbered from 1 as they are seen, and 0 stands for those past
+    /// the limit.
     pub replays: BTreeMap<u32, Replays>,
 }
 
@@ -61,7 +62,7 @@ pub struct Replays {
     pub failed: u64,
     /// What they are known to have run, all together.
     pub ran: Nodes,
-    /// Those that may have run more than that.
+    /// The launches that may have run more than that, by cause.
     pub unknown: BTreeMap<Gap, u64>,
 }
 
@@ -103,7 +104,7 @@ pub struct LaunchKey {
     pub kernel: KernelId,
     /// `None` if it could not be read, or the run has more shapes than are kept apart.
     pub shape: Option<Shape>,
-    /// Likewise. For the kernels of a graph, it is the stream on which the graph was launched.
+    /// `None` in the same cases. For the kernels of a graph, it is the stream on which the graph was launched.
     #[serde(default)]
     pub stream: Option<u64>,
 }
@@ -115,7 +116,7 @@ pub struct Launches {
     /// Launches not known to have failed.
     pub count: u64,
     pub failed: u64,
-    /// Of `count`, those that replays of graphs made.
+    /// The part of `count` that replays of graphs made.
     #[serde(default)]
     pub replayed: u64,
 }

@@ -1,4 +1,4 @@
-//! The running totals of every site, ledger and space.
+//! Keeps the running totals of every allocation site, ledger and memory space.
 
 mod allocation_times;
 pub mod driver_stacks;
@@ -30,7 +30,7 @@ const RECENT_FREES: usize = 8;
 /// At the end of a run, memory is given back each time that this many sites have been moved out.
 const MOVED_AT_ONCE: usize = 4096;
 
-/// What the books need to know of a live block. There can be tens of millions.
+/// What a ledger keeps of a live block. There can be tens of millions.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
     pub bytes: u64,
@@ -77,7 +77,8 @@ pub enum Removal {
 pub struct Sites {
     pub regions: RegionSites,
     pub work: LastWork,
-    /// The site that each stack led to last, after that of the calls with no stack.
+    /// A cache of the site that each stack led to last. Index 0 is for calls with no stack, and the rest go by stack
+    /// id.
     by_stack: Vec<Option<(LedgerKey, RowId, SiteId)>>,
     by_row: FxHashMap<(LedgerKey, RowId, Option<StackId>), SiteId>,
     /// Variants of a function share a site.
@@ -94,14 +95,14 @@ pub struct Sites {
 
 struct OpenSite {
     site: Site,
-    /// Its place in `ledgers`.
+    /// The index of its ledger in `ledgers`.
     ledger: usize,
     running: RunningTotals,
     allocation_times: AllocationTimes,
-    /// The size of each, and the time that it took.
+    /// The size of each of its latest frees, and the time that the free took.
     recent_frees: Vec<(u64, u64)>,
-    /// As it stood after some work of its process, whose time is on the events' clock. It is noted at its first change
-    /// after that work, so that work touches no site.
+    /// The site as it stood after its process's latest work, timed on the events' clock. It is noted at the site's
+    /// first change after that work, so that the work itself need not visit every site.
     after_work: Shutdown,
 }
 
@@ -113,7 +114,7 @@ impl OpenSite {
         }
     }
 
-    /// Where blocks of a standing are added up. The unscanned are what is left.
+    /// Returns the sum for the blocks in a state. Unscanned blocks have none, since they are what is left.
     fn share(&mut self, state: ScanState) -> Option<&mut Amount> {
         match state {
             ScanState::Unscanned => None,
@@ -129,13 +130,13 @@ impl OpenSite {
     }
 }
 
-/// Totals, with the course of the live bytes in this interval.
+/// Totals, with the level of the live bytes in this interval.
 #[derive(Default)]
 struct RunningTotals {
     totals: Totals,
     level: Level,
     changed: bool,
-    /// Of a space: the live bytes of processes that have exited.
+    /// In a space's totals, the live bytes of processes that have exited.
     exited_bytes: u64,
 }
 
@@ -200,13 +201,13 @@ impl Sites {
         });
     }
 
-    /// The live bytes of each ledger of device memory.
+    /// Returns the live bytes of each ledger of device memory.
     pub fn device_ledgers(&self) -> impl Iterator<Item = (LedgerKey, u64)> {
         let ledgers = self.ledgers.iter().filter(|(key, _)| key.space == Space::Device);
         ledgers.map(|(key, running)| (*key, running.totals.live().bytes))
     }
 
-    /// The blocks of a process that has exited stay on the books, as never freed, and add to no later peak or level.
+    /// Notes a process's exit. Its blocks stay in the totals, as never freed, and add to no later peak or level.
     pub fn exit(&mut self, process: ProcessId) {
         for id in (0..self.sites.len() as u32).map(SiteId) {
             let open = &mut self.sites[id.0 as usize];
@@ -236,13 +237,13 @@ impl Sites {
         }
     }
 
-    /// A site's bytes per second, if it was growing at a time of the run.
+    /// Returns a site's bytes per second, if it was growing at a time of the run.
     pub fn growth(&self, id: SiteId, at_ns: u64) -> Option<u64> {
         let (trend, rate) = self.sites[id.0 as usize].site.history.trend(at_ns)?;
         (trend == Trend::Growing).then_some(rate as u64)
     }
 
-    /// Whether a space has more on its books than it ever held at once.
+    /// Returns whether a space has more unfreed bytes than it ever held at once, as it can after a process exits.
     pub fn outlives_its_peak(&self, space: Space) -> bool {
         let totals = self.spaces[space as usize].totals;
         totals.live().bytes > totals.peak_bytes
@@ -372,7 +373,7 @@ impl Sites {
         open
     }
 
-    /// What each site holds now, if anything.
+    /// Returns what each site holds now, if anything.
     pub fn held(&self) -> impl Iterator<Item = (SiteId, Amount)> {
         let live = (0..).map(SiteId).zip(self.sites.iter().map(|open| open.running.totals.live()));
         live.filter(|(_, amount)| *amount != Amount::default())
@@ -406,7 +407,8 @@ impl Sites {
         }
     }
 
-    /// The sites that changed in the last interval of a run. An exit changes them all, so they are moved and not copied.
+    /// Returns the sites that changed in the last interval of a run. An exit changes them all, so they are moved and
+    /// not copied.
     pub fn into_changed(self) -> BTreeMap<SiteId, Site> {
         let Self { mut sites, mut changed, .. } = self;
         changed.sort_unstable();

@@ -1,4 +1,4 @@
-//! The state of the ledgers, as it is saved and shown.
+//! What a capture keeps of allocations: the totals of each site, ledger and memory space.
 
 pub mod history;
 pub mod trend;
@@ -47,7 +47,7 @@ saved! { LedgerKey { process, space, device as device } }
 pub struct Totals {
     pub allocated: Amount,
     pub freed: Amount,
-    /// Never freed by the program, but gone with their context or process image.
+    /// Blocks that the program never freed, but that went with their context or at an `exec`.
     pub released: Amount,
     pub peak_bytes: u64,
 }
@@ -76,20 +76,20 @@ pub struct Site {
     pub ledger: LedgerKey,
     /// The function that was called.
     pub allocator: Arc<str>,
-    /// `None` with `--stacks none`.
+    /// The stack of the call, or `None` with `--stacks none`.
     pub stack: Option<StackId>,
     pub totals: Totals,
-    /// Of the live blocks, those whose release may have been missed.
+    /// The live blocks whose release may have been missed.
     pub uncertain: Amount,
-    /// Of the others, those that a scan has classed.
+    /// The other live blocks, by the class that a scan gave them.
     pub classes: BTreeMap<Class, Amount>,
-    /// Bytes of any site that, at the last scan, hung off this site's definitely lost blocks.
+    /// The bytes of any site that, at the last scan, were reachable only through this site's definitely lost blocks.
     pub indirect_bytes: u64,
     /// `totals.released` by cause: the name of a function, or `exec`.
     pub released_by: BTreeMap<Arc<str>, Amount>,
     /// When the oldest live block was allocated, to within a few milliseconds.
     pub oldest_ns: Option<u64>,
-    /// Of the live bytes.
+    /// The live bytes over time.
     pub history: History,
     pub churn: Churn,
     /// The peak of the site's space when the site last changed, and what the site held at that peak.
@@ -97,7 +97,7 @@ pub struct Site {
     /// Its process has exited, and left blocks behind.
     #[serde(default)]
     pub has_exited: bool,
-    /// If its process has exited, and it held something when the shutdown of that process began.
+    /// What the site held when its process began to shut down, if the process has exited and the site held anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shutdown: Option<Shutdown>,
 }
@@ -130,7 +130,7 @@ impl Site {
         }
     }
 
-    /// What it held when its space, over all processes, first reached `peak_bytes`.
+    /// Returns what it held when its space, over all processes, first reached `peak_bytes`.
     pub fn live_at_peak(&self, peak_bytes: u64) -> Amount {
         // If the peak has risen since the site last changed, the site held then what it holds now.
         match (self.at_peak.0 == peak_bytes, self.has_exited) {
@@ -153,9 +153,9 @@ pub enum Class {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Churn {
-    /// Of every block that the site has allocated, in bytes.
+    /// The sizes of all blocks that the site has allocated, in bytes.
     pub sizes: Log2Histogram,
-    /// Of those that were freed, in nanoseconds.
+    /// The lifetimes of the blocks that were freed, in nanoseconds.
     pub lifetimes: Log2Histogram,
     /// Allocations of a size that the site had just freed: a block that could have been kept.
     pub repeats: Amount,

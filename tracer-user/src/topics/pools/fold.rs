@@ -1,4 +1,5 @@
-//! The stream-ordered pools of one process. Their blocks are in the ledger; what a pool keeps in reserve is not seen.
+//! Follows one process's stream-ordered pools. Their blocks are in the ledger; what a pool keeps in reserve is not
+//! seen.
 
 pub mod virtual_memory;
 
@@ -10,13 +11,13 @@ use crate::{
     probes::api::Space,
 };
 
-/// Pools of one process that have their own totals. The blocks of later ones are in the ledger all the same.
+/// The most pools of one process that have their own totals. The blocks of later ones are still in the ledger.
 const MAX_POOLS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Pool {
     pub location: Location,
-    /// Its place in `usage`, if that has room for it.
+    /// The pool's index in `usage`, which may be past its end.
     number: usize,
 }
 
@@ -27,7 +28,7 @@ pub struct Pools {
     pub usage: Vec<PoolUsage>,
     by_handle: FxHashMap<u64, Pool>,
     defaults: FxHashMap<Location, Pool>,
-    /// By device, where it may not be the default one.
+    /// The current pool of each device on which that may not be the default one.
     current: FxHashMap<Option<u32>, Pool>,
     blocks: FxHashMap<BlockId, (usize, u64)>,
 }
@@ -58,7 +59,7 @@ impl Pools {
         *self.defaults.entry(location).or_insert(pool)
     }
 
-    /// The one that a device allocates from unless it is given another.
+    /// Returns the pool that a device allocates from unless it is given another.
     pub fn of_device(&mut self, device: Option<u32>) -> Pool {
         match self.current.get(&device) {
             Some(pool) => *pool,

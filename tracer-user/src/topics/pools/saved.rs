@@ -7,7 +7,7 @@ use crate::{
     probes::api::Space,
 };
 
-/// What stands behind one process's ledgers, at the end of an interval in which it changed.
+/// One process's pools and virtual memory, at the end of an interval in which they changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holdings {
     pub pools: Vec<PoolUsage>,
@@ -27,7 +27,7 @@ impl Merge for Holdings {
 pub enum PoolOrigin {
     Default,
     Created,
-    /// It was made, or made current, unseen.
+    /// The pool was created, or made current, by a call that was not traced.
     Unknown,
 }
 
@@ -49,18 +49,18 @@ plain!(PoolOrigin);
 /// What a process has done with virtual and shared memory. None of these bytes adds to a ledger.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VirtualMemory {
-    /// Address space.
+    /// The address space that is reserved.
     pub reserved_bytes: u64,
     /// What is mapped twice counts twice.
     pub mapped_bytes: u64,
     pub mappings: u64,
-    /// Of the live bytes, those whose handle has been released, and that only a mapping keeps.
+    /// The live bytes whose handle has been released, and that only a mapping keeps.
     pub kept_by_mapping_bytes: u64,
     pub exports: u64,
     pub imports: u64,
     /// Imports that have not been closed. They keep another process's memory.
     pub open_imports: u64,
-    /// Of the mapped bytes, those of imported handles.
+    /// The mapped bytes that belong to imported handles.
     pub imported_bytes: u64,
 }
 

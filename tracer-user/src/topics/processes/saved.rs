@@ -1,4 +1,4 @@
-//! A process's counters from `/proc`, over a stretch of time.
+//! What a capture keeps of processes, and of their counters from `/proc`.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -31,13 +31,13 @@ impl Counters {
         }
     }
 
-    /// User and system time together. One core is 100.
+    /// Returns user and system time together, where one core is 100.
     pub fn cpu_percent(&self) -> Option<f64> {
         let spent = self.spent?;
         percent(spent.user_ns.saturating_add(spent.system_ns), spent.elapsed_ns)
     }
 
-    /// The share of the time in which the busiest thread had a CPU or waited for one.
+    /// Returns the share of the time in which the busiest thread had a CPU or waited for one.
     pub fn busiest_thread_percent(&self) -> Option<f64> {
         let threads = self.by_thread?;
         // The kernel books a wait for a CPU when it ends, which can be in a later sample.

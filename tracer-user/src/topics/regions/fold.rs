@@ -25,7 +25,7 @@ use crate::{
     target::ProcessId,
 };
 
-/// Calls inside one outermost call that are placed under it.
+/// The most calls inside one outermost call that are placed under it.
 const MAX_NESTED: usize = 1 << 14;
 const UNNAMED_THREAD: &str = "(unnamed)";
 
@@ -33,10 +33,10 @@ const UNNAMED_THREAD: &str = "(unnamed)";
 pub struct Tasks {
     threads: FxHashMap<ThreadId, Thread>,
     builder: TreeBuilder,
-    /// Any region has begun. Until one has, a heap call costs no look-up.
+    /// Some region has begun. Until one has, a heap call costs no look-up.
     has_regions: bool,
     waits: FxHashMap<(ProcessId, RowId), (&'static Row, Waited)>,
-    /// Each with its start.
+    /// Each process's in-flight calls, with their start times.
     in_flight: BTreeMap<ProcessId, Vec<(u64, OpenCall)>>,
     /// The processes that had something underway when the last interval ended.
     were_underway: Vec<ProcessId>,
@@ -49,7 +49,7 @@ struct TreeBuilder {
     counts: RegionCounts,
     /// The spans with their numbers. Their times are on the events' clock.
     spans: SpanBuffer<(u64, Span), KEPT_SPANS>,
-    /// The calls around the one that is being placed. Kept for its capacity.
+    /// The calls around the one that is being placed. It is a field so that its memory is reused.
     around: Vec<(TimedCall, NodeId)>,
 }
 
@@ -100,7 +100,7 @@ impl Tasks {
         }
     }
 
-    /// The thread as it stands at `at_ns`.
+    /// Returns the thread as it stands at `at_ns`.
     #[inline(always)]
     fn thread(&mut self, process: ProcessId, id: ThreadId, at_ns: u64) -> (&mut Thread, &mut TreeBuilder) {
         let thread =
@@ -109,7 +109,7 @@ impl Tasks {
         (thread, &mut self.builder)
     }
 
-    /// If several have the id, the thread's own come first, and of those the latest.
+    /// Ends an NVTX start/end range. If several have the id, the thread's own come first, and of those the latest.
     fn end_interval(&mut self, process: ProcessId, on: ThreadId, by: Opener, at_ns: u64) {
         let mut candidates = 0;
         let threads = self.threads.values().filter(|thread| thread.process == process);
@@ -172,7 +172,7 @@ impl Tasks {
         }
     }
 
-    /// Beginnings or ends of regions were lost, the last of them at `until_ns`.
+    /// Notes that beginnings or ends of regions were lost, the last of them at `until_ns`.
     fn lose_edges(&mut self, process: ProcessId, count: u64, until_ns: u64) {
         self.builder.counts.lost += count;
         for thread in self.threads.values_mut().filter(|thread| thread.process == process) {
@@ -198,7 +198,8 @@ impl Tasks {
         self.threads.retain(|_, thread| thread.process != process);
     }
 
-    /// `None` once the process has exited. What it was then inside of stays, unless its return could not be seen.
+    /// Replaces a process's in-flight calls. `None` says that it has exited, and its calls stay unless they predate the
+    /// attach.
     pub fn in_flight(&mut self, process: ProcessId, in_flight: Option<Vec<Flight>>) {
         let Some(in_flight) = in_flight else {
             self.exited.insert(process);
@@ -225,7 +226,7 @@ impl Tasks {
         self.in_flight.insert(process, calls);
     }
 
-    /// Moves the interval's figures out. `origin_ns` is the run's time 0 on the events' clock.
+    /// Moves the interval's figures into `interval` and `tables`. `origin_ns` is the run's time 0 on the events' clock.
     pub fn close(&mut self, origin_ns: u64, interval: &mut Interval, tables: &mut RegionTables) {
         let now_ns = origin_ns + interval.end_ns;
         for (_, mut thread) in self.threads.extract_if(|_, it| it.has_exited && self.exited.contains(&it.process)) {

@@ -1,4 +1,4 @@
-//! Regions, the task tree, waits and marks, as they are saved and shown.
+//! What a capture keeps of regions, the task tree, waits and marks. A *pass* is one entry into a region, until its end.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,11 +14,11 @@ use crate::{
     target::ProcessId,
 };
 
-/// Regions that can be open at once on one thread.
+/// The most regions that can be open at once on one thread.
 pub const MAX_REGION_DEPTH: usize = 48;
-/// Distinct regions in a run. The same name under another region is another.
+/// The most distinct regions in a run. One name under two different parents is two regions.
 pub const MAX_REGIONS: usize = 10_000;
-/// Spans kept from the start of a run, and as many from its end.
+/// How many spans are kept from the start of a run, and how many from its end.
 pub const KEPT_SPANS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -45,10 +45,10 @@ pub enum RegionKind {
     Function,
 }
 
-/// A name in its place under other regions.
+/// A named region, at one place in the tree of regions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
-    /// Less than its own id.
+    /// The enclosing region, whose id is always lower.
     pub parent: Option<RegionId>,
     pub name: Arc<str>,
     pub kind: RegionKind,
@@ -67,10 +67,11 @@ pub struct RegionTables {
     pub paths: BTreeMap<RegionId, Region>,
     /// The part of a site's blocks that was allocated with this region innermost, wherever they were freed.
     pub sites: BTreeMap<(RegionId, SiteId), Totals>,
-    /// Numbered in the order in which they ended. A gap in the numbers is of spans that were dropped.
+    /// Single passes, numbered in the order in which they ended. A gap in the numbers stands for spans that were
+    /// dropped.
     pub spans: BTreeMap<u64, Span>,
     pub underway: BTreeMap<ProcessId, Underway>,
-    /// Numbered from 1. An interval ends at each.
+    /// The user's marks, numbered from 1. An interval ends at each.
     pub marks: BTreeMap<u32, Mark>,
 }
 
@@ -114,7 +115,7 @@ impl RegionTables {
         self.paths.len() + self.sites.len() + self.spans.len() + self.underway.len() + self.marks.len()
     }
 
-    /// A region and those around it, innermost first. It ends whatever a capture holds.
+    /// Returns a region and those around it, innermost first. It ends even if a corrupt capture has a cycle.
     pub fn lineage(&self, id: Option<RegionId>) -> impl Iterator<Item = &Region> {
         let get = |id: Option<RegionId>| self.paths.get(&id?);
         std::iter::successors(get(id), move |region| get(region.parent)).take(MAX_REGION_DEPTH + 1)
@@ -125,7 +126,7 @@ impl RegionTables {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub process: ProcessId,
-    /// The one on which it began.
+    /// The thread on which the pass began.
     pub thread: u32,
     pub region: RegionId,
     pub start_ns: u64,
@@ -191,7 +192,7 @@ pub struct TaskKey {
     /// Threads of one name share their nodes.
     pub thread: Arc<str>,
     pub region: Option<RegionId>,
-    /// Outermost first. With none, the node is the region itself, or without that the thread.
+    /// The calls that lead to the node, outermost first. With none, the node is the region, or without that the thread.
     pub calls: Vec<Function>,
 }
 
@@ -201,9 +202,9 @@ saved! { TaskKey { process, thread, region as region, calls } }
 pub struct TaskStats {
     /// Calls, passes through a region, or threads.
     pub count: u64,
-    /// Of `count`, those that have a duration. The other fields cover these.
+    /// The part of `count` that has a duration. The other fields cover these.
     pub timed: u64,
-    /// Those whose end was not seen, and is taken to be the last thing that was seen inside them.
+    /// The passes whose end was not seen. Each is taken to end at the last event inside it.
     pub cut: u64,
     pub total_ns: u64,
     pub min_ns: u64,
@@ -221,7 +222,7 @@ impl TaskStats {
         Self { count: 1, timed: duration_ns.is_some().into(), total_ns: ns, min_ns: ns, max_ns: ns, ..Self::default() }
     }
 
-    /// Of the whole population.
+    /// Returns the population standard deviation.
     pub fn deviation_ns(&self) -> Option<u64> {
         (self.timed != 0).then(|| (self.spread / self.timed as f64).sqrt().round() as u64)
     }
@@ -249,13 +250,13 @@ pub struct Waited {
     pub count: u64,
     pub total_ns: u64,
     pub asleep_ns: u64,
-    /// Ready to run, and without a CPU.
+    /// The time in which the thread was ready to run, but had no CPU.
     pub preempted_ns: u64,
 }
 
 saved! { Waited: Merge { count, total_ns, asleep_ns, preempted_ns } weight = 4; }
 
-/// A counter for each way in which regions and the tree can fall short.
+/// Counts each way in which regions and the task tree can be incomplete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RegionCounts {

@@ -1,4 +1,4 @@
-//! PyTorch's caching allocator: its blocks, its own totals, and the requests that it could not serve.
+//! Follows PyTorch's caching allocator: its blocks, its own totals, and the requests that it could not serve.
 //!
 //! Each of its reports carries the device's totals, so the first one also tells what was held before the attach.
 
@@ -19,16 +19,16 @@ use crate::{
     },
 };
 
-/// Failures of one process that are kept one by one. Later ones are counted with the last of these, and replace it.
+/// The most failures of one process that are kept apart. Later ones are counted with the last, and replace it.
 const MAX_FAILURES: u32 = 32;
-/// Sites that are kept of one failure. A line of the user's can stand for hundreds.
+/// The most sites that are kept of one failure. One line of the user's code can stand for hundreds.
 const MAX_HOLDERS: usize = 2000;
 
 /// The allocators of one process.
 #[derive(Default)]
 pub struct Tensors {
     pub ledger: Ledger<HeapBlocks>,
-    /// By CUDA ordinal.
+    /// The allocator of each device, by CUDA ordinal.
     devices: BTreeMap<u32, Device>,
     failures: Vec<(u32, Repeated<TensorFailure>)>,
     failure_count: u32,
@@ -46,7 +46,8 @@ struct Device {
 }
 
 impl Tensors {
-    /// `segments` are the process's own blocks of device memory, among which are those that the cache cuts up.
+    /// Applies one report of the allocator. `segments` are the process's device blocks, which the cache cuts tensors
+    /// from.
     #[inline]
     pub fn apply(
         &mut self,
@@ -113,7 +114,7 @@ impl Tensors {
         (live, holders.collect())
     }
 
-    /// See [`TensorHolder::stranded_bytes`]. Only the segments that were allocated while tracing are known.
+    /// Returns each site's [`TensorHolder::stranded_bytes`], in the segments that were allocated while tracing.
     fn stranded(&self, key: LedgerKey, segments: &CudaBlocks, sites: &Sites) -> BTreeMap<SiteId, u64> {
         let mut by_segment = BTreeMap::<u64, (u64, Entry)>::new();
         for (address, block) in self.ledger.blocks.iter().filter(|(_, block)| sites.ledger_of(block) == key) {
@@ -135,7 +136,7 @@ impl Tensors {
         }
     }
 
-    /// `shutdown_ns` is when its shutdown began, on the events' clock, if it had one.
+    /// Notes the process's exit. `shutdown_ns` is when its shutdown began, on the events' clock, if it had one.
     pub fn exit(&mut self, shutdown_ns: Option<u64>, origin_ns: u64) {
         self.has_ended = true;
         for Device { stats, after_work, .. } in self.devices.values_mut() {
@@ -144,7 +145,7 @@ impl Tensors {
         }
     }
 
-    /// Moves the interval's figures out.
+    /// Moves the interval's figures into `interval`.
     pub fn close(&mut self, process: ProcessId, interval: &mut Interval) {
         for (ordinal, Device { stats, .. }) in &mut self.devices {
             let next = AllocatorStats::flat(stats.last());

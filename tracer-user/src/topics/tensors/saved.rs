@@ -14,7 +14,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AllocatorStats {
     pub allocs: u64,
-    /// Those of blocks from before the attach too.
+    /// All frees, including those of blocks from before the attach.
     pub frees: u64,
     pub allocated: Level,
     pub reserved: Level,
@@ -70,9 +70,9 @@ pub struct TensorFailure {
     pub requested_bytes: u64,
     pub totals: AllocatorTotals,
     pub stack: Option<StackId>,
-    /// Of the blocks whose allocation was seen.
+    /// The live blocks whose allocation was seen.
     pub live: Amount,
-    /// Largest first.
+    /// The sites that held those blocks, largest first.
     pub holders: Vec<TensorHolder>,
 }
 

@@ -1,7 +1,7 @@
 use super::*;
 use crate::collect::event::KernelId;
 
-/// How many copies may have waited for earlier work. A step is a function, and its stream if it has one.
+/// Returns how many copies may have waited for earlier work. A step is a function, and its stream if it has one.
 fn behind_work(from_start: bool, steps: &[(&str, Option<u64>)]) -> u64 {
     let mut scene = Scene::new(from_start);
     for (symbol, stream) in steps {

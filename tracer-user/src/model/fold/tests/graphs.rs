@@ -50,7 +50,7 @@ impl Scene {
     }
 }
 
-/// The launches in all, and those of them that were replayed.
+/// Returns the launches in all, and those of them that were replayed.
 fn launches(report: &Report) -> (u64, u64) {
     report.kernels.iter().fold((0, 0), |sum, kernel| (sum.0 + kernel.count, sum.1 + kernel.replayed))
 }

@@ -1,4 +1,4 @@
-//! What is not claimed of memory where calls may have been missed.
+//! Tests what is reported of memory where calls fail or may have been missed.
 
 use super::*;
 use crate::{

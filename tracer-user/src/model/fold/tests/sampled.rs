@@ -1,4 +1,4 @@
-//! NVML's samples beside the ledger and the calls.
+//! Tests how NVML's samples are matched with the ledger and the calls.
 
 use super::*;
 use crate::samplers::{Gpu, GpuSample, Metric, ProcEvent};

@@ -1,4 +1,4 @@
-//! PyTorch's allocator against a plain list of its blocks, and the shutdown of a process.
+//! Tests PyTorch's allocator against a plain list of its blocks, and the shutdown of a process.
 
 use super::*;
 use crate::{

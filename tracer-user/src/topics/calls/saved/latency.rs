@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Edit, Merge, Saved};
 
 pub const SIGNIFICANT_DIGITS: u8 = 3;
-/// Longer calls, of more than 36 years, are counted as this long.
+/// A longer call, of more than 36 years, is counted as this long.
 const MAX_NS: u64 = 1 << 60;
 /// Bounds the calls in all of a capture's histograms together, so that no sum of them overflows.
 const MAX_TIMED_CALLS: u64 = 1 << 62;
@@ -20,7 +20,7 @@ fn empty_histogram() -> Histogram<u64> {
     Histogram::new(SIGNIFICANT_DIGITS).expect("three significant digits are within the crate's limit")
 }
 
-/// The lowest value that a histogram cannot tell from `ns`.
+/// Returns the lowest value that a histogram cannot tell from `ns`.
 #[inline]
 pub fn bucket_of(ns: u64) -> u64 {
     let ns = ns.min(MAX_NS);
@@ -75,7 +75,7 @@ impl Latency {
     }
 }
 
-/// As they were saved. Reading a capture repairs those that are out of order.
+/// Takes buckets as they were saved. Validation sorts those that are out of order.
 impl From<Vec<(u64, u64)>> for Latency {
     fn from(buckets: Vec<(u64, u64)>) -> Self {
         let (mut bytes, mut previous_ns) = (Vec::with_capacity(3 * buckets.len()), 0);
@@ -93,7 +93,7 @@ impl From<Latency> for Vec<(u64, u64)> {
     }
 }
 
-/// From pairs of nanoseconds and count, in any order.
+/// Takes pairs of nanoseconds and count, in any order.
 impl FromIterator<(u64, u64)> for Latency {
     fn from_iter<I: IntoIterator<Item = (u64, u64)>>(counts: I) -> Self {
         Self::sum(counts.into_iter().map(|(ns, count)| (bucket_of(ns), count)).collect())

@@ -1,4 +1,4 @@
-//! Single calls in about eight bytes each, in memory as on disk. `docs/capture-format.md` describes the bytes.
+//! Packs single calls into about eight bytes each, in memory as on disk. `docs/capture-format.md` has the encoding.
 
 use std::{fmt, sync::Arc};
 
@@ -39,7 +39,7 @@ pub struct SingleCall {
     pub returned: Option<(u64, i32)>,
     pub bytes: Option<u64>,
     pub stack: Option<StackId>,
-    /// The innermost.
+    /// The innermost region that was open on its thread.
     pub region: Option<RegionId>,
 }
 
@@ -51,7 +51,7 @@ saved! {
 }
 
 impl SingleCall {
-    /// Its start, if the return was not seen.
+    /// Returns when the call ended, or its start if the return was not seen.
     pub fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.returned.map_or(0, |(ns, _)| ns))
     }
@@ -71,14 +71,14 @@ impl From<SingleCall> for PackedCall {
     }
 }
 
-/// A copy shares the bytes.
+/// An encoded list of single calls. A clone shares the bytes.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct PackedCalls {
     bytes: Arc<[u8]>,
     len: u64,
 }
 
-/// What a call is told apart from: the one before it.
+/// The previous call, which each call is delta-encoded against.
 #[derive(Clone, Copy, Default)]
 struct Previous {
     process: u16,
@@ -204,7 +204,7 @@ impl<'de> Deserialize<'de> for PackedCalls {
     }
 }
 
-/// Format version 1 has a list of tuples.
+/// Reads packed bytes, or the list of tuples that format version 1 has.
 struct CallsVisitor;
 
 impl<'de> Visitor<'de> for CallsVisitor {

@@ -1,4 +1,4 @@
-//! The single calls that a recording keeps: the first ones, and the latest, since a failure is at the end.
+//! The calls that a recording keeps as raw events: the first ones, and the latest, since a failure comes at the end.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,7 +11,7 @@ use crate::model::{Merge, PackedCalls, SingleCall};
 
 /// Single calls kept unless `--keep-calls` says otherwise.
 pub const DEFAULT_KEPT_CALLS: u64 = 20_000;
-/// The most that can be kept. They take about a gigabyte.
+/// The most single calls that can be kept. They take about a gigabyte.
 pub const MAX_KEPT_CALLS: u64 = 100_000_000;
 /// Calls are dropped from memory, and shared out among a capture's blocks, this many at a time.
 const RUN_CALLS: usize = 8192;
@@ -19,12 +19,12 @@ const RUN_CALLS: usize = 8192;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallRun {
     pub dropped_before: u64,
-    /// In the order in which they ended.
+    /// The calls, in the order in which they ended.
     pub calls: PackedCalls,
 }
 
 impl CallRun {
-    /// Runs that follow one another.
+    /// Splits calls into consecutive runs, the first of which follows `dropped_before` dropped calls.
     pub fn all(mut dropped_before: u64, calls: impl IntoIterator<Item = SingleCall>) -> Vec<Self> {
         let mut calls = calls.into_iter();
         let runs = std::iter::repeat_with(|| Self {
@@ -61,22 +61,22 @@ impl SingleCalls {
         self.first.len + self.latest.len
     }
 
-    /// They are still in every total.
+    /// Returns how many calls were not kept. They are still in every total.
     pub fn dropped(&self) -> u64 {
         self.dropped
     }
 
-    /// Those of one process are in the order in which they ended.
+    /// Returns the kept calls. Those of one process are in the order in which they ended.
     pub fn iter(&self) -> impl Iterator<Item = SingleCall> {
         self.first.iter().chain(self.latest.iter())
     }
 
-    /// Latest first, back to the gap if there is one.
+    /// Returns the calls from the latest backwards, as far as the dropped ones if there are any.
     pub fn newest(&self) -> impl Iterator<Item = SingleCall> {
         self.latest.backwards().chain(self.first.backwards().take_while(|_| self.dropped == 0))
     }
 
-    /// The time in which the dropped calls ended. It is open at an end that has no call.
+    /// Returns the time in which the dropped calls ended. It is open at an end that has no call.
     pub fn gap_ns(&self) -> Option<Range<u64>> {
         (self.dropped != 0).then(|| {
             // Merged captures each have a gap, and this spans them all.
@@ -88,7 +88,7 @@ impl SingleCalls {
         })
     }
 
-    /// Whether the dropped calls would have passed is not known, so they are all still counted.
+    /// Changes or removes each call. The count of dropped calls stays, since `change` cannot be asked about them.
     #[must_use]
     pub fn filter_map(&self, mut change: impl FnMut(SingleCall) -> Option<SingleCall>) -> Self {
         let [first, latest] = [&self.first, &self.latest].map(|calls| calls.iter().filter_map(&mut change).collect());
@@ -122,7 +122,7 @@ impl SingleCalls {
         self.dropped.absorb(&excess);
     }
 
-    /// The runs that build it from nothing.
+    /// Returns the runs that build it from nothing.
     pub(crate) fn to_runs(&self) -> Vec<CallRun> {
         let run = |calls| CallRun { dropped_before: 0, calls };
         let gap = CallRun { dropped_before: self.dropped, calls: PackedCalls::default() };

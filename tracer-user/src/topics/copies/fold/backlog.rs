@@ -1,4 +1,4 @@
-//! Which of a process's streams may still have work to do, so that a blocking copy would wait for it first.
+//! Follows which of a process's streams may still have work to do, which a blocking copy would wait for first.
 
 use crate::{
     collect::event::{Action, Call, GraphCall, ThreadId},
@@ -6,7 +6,7 @@ use crate::{
     probes::api::{GraphOp, Layer},
 };
 
-/// Streams that are followed. With more of them busy, any stream may be.
+/// The most busy streams that are followed. With more, any stream is taken to be busy.
 const MAX_BUSY: usize = 64;
 /// The null stream, the legacy one and the per-thread one are not told apart.
 const LAST_DEFAULT_STREAM: u64 = 2;
@@ -40,7 +40,7 @@ impl Backlog {
         self.misses_launches = true;
     }
 
-    /// Takes every outermost call that ran and did not fail. Copies go to [`Self::copy`] as well.
+    /// Records an outermost call that ran and did not fail. A copy must go to [`Self::copy`] as well.
     #[inline]
     pub fn call(&mut self, call: &Call, devices: &Devices) {
         match call.action {
@@ -61,7 +61,7 @@ impl Backlog {
         }
     }
 
-    /// Whether earlier work may have held up a copy that the host waits for.
+    /// Returns whether earlier work may have held up a copy that the host waits for.
     pub fn may_delay(&self, call: &Call, devices: &Devices) -> bool {
         let (device, stream) = (devices.current(call.thread).device, stream_of(call));
         // The default stream and the others wait for each other, unless a flag that is not read says otherwise.
@@ -69,7 +69,7 @@ impl Backlog {
         self.misses_launches || self.is_unsure || self.busy.iter().any(delays)
     }
 
-    /// Takes a copy. One that `blocks` has returned only after its stream's earlier work, and any other adds to it.
+    /// Records a copy. One that `blocks` has waited for its stream's earlier work, and any other adds to that work.
     pub fn copy(&mut self, call: &Call, blocks: bool, devices: &Devices) {
         self.latest = None;
         if blocks {

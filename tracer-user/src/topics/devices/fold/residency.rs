@@ -1,4 +1,4 @@
-//! Sets what NVML says a process holds against its ledger, as that stood at the time of the sample.
+//! Compares what NVML says a process holds with the process's ledger at the time of the sample.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use crate::{
     topics::memory::fold::Sites,
 };
 
-/// A round that comes when the ledger is further on than this is not compared with it.
+/// A round of samples is not compared with a ledger that is further ahead of it than this.
 const MAX_SKEW_NS: u64 = 50_000_000;
 
 /// What is remembered of a process from one round to the next.
@@ -24,7 +24,7 @@ struct ProcessHistory {
     has_context: bool,
     gone_ns: Option<u64>,
     gpus: BTreeSet<u32>,
-    /// `None` until its first figure.
+    /// The estimated bytes from before the attach, or `None` until NVML's first figure.
     before_attach: Option<u64>,
     /// What the last figure had beyond the ledger.
     last_untraced: u64,
@@ -58,7 +58,7 @@ fn usual_id(process: &Process) -> Pid {
     process.host_pid.unwrap_or(process.pid)
 }
 
-/// Some drivers give the one that it has in its container.
+/// Some drivers list a process by the PID that it has in its container.
 fn inner_id(process: &Process) -> Pid {
     process.namespace_pid.unwrap_or(process.pid)
 }
@@ -72,12 +72,12 @@ impl Reconciler {
         self.histories.entry(process).or_default().gone_ns = Some(at_ns);
     }
 
-    /// The devices that have listed it.
+    /// Returns the GPUs that have listed the process.
     pub fn gpus_of(&self, process: ProcessId) -> Option<&BTreeSet<u32>> {
         self.histories.get(&process).map(|history| &history.gpus).filter(|gpus| !gpus.is_empty())
     }
 
-    /// Books the rounds up to `now_ns`. The ledger has the calls up to `ledger_ns`.
+    /// Records the rounds of samples up to `now_ns`. The ledger has the calls up to `ledger_ns`.
     pub fn settle(&mut self, now_ns: u64, ledger_ns: u64, meta: &Meta, sites: &Sites, interval: &mut Interval) {
         while let Some(round) = self.rounds.take_until(now_ns) {
             let sites = (ledger_ns <= round.time_ns.saturating_add(MAX_SKEW_NS)).then_some(sites);

@@ -1,10 +1,10 @@
-//! Gathers the devices' lists of processes into views of the whole machine.
+//! Groups NVML's lists of processes into rounds. A round has one list from each GPU, and so shows the whole machine.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::{model::collections::push_bounded, target::Pid};
 
-/// Rounds that wait for the events to catch up. Past this, the oldest is dropped.
+/// The most rounds that wait for the events to catch up. Past this, the oldest is dropped.
 const MAX_WAITING: usize = 1024;
 
 pub type List = Vec<(Pid, Option<u64>)>;
@@ -12,13 +12,13 @@ pub type List = Vec<(Pid, Option<u64>)>;
 /// One list from each device that gave any.
 #[derive(Default)]
 pub struct Round {
-    /// Of the latest list.
+    /// When the latest list was sampled.
     pub time_ns: u64,
     pub lists: BTreeMap<u32, List>,
 }
 
 impl Round {
-    /// Where it is listed. Several entries on one device, as on MIG, are added up.
+    /// Returns a process's bytes on each GPU that lists it. Several entries on one GPU, as with MIG, are added up.
     pub fn find(&self, pid: Pid) -> BTreeMap<u32, Option<u64>> {
         let on_device = |list: &List| {
             let entries = list.iter().filter(|(listed, _)| *listed == pid).map(|(_, bytes)| *bytes);
@@ -59,7 +59,7 @@ impl Rounds {
         push_bounded(&mut self.whole, MAX_WAITING, std::mem::take(&mut self.open));
     }
 
-    /// The time of the oldest whole round.
+    /// Returns the time of the oldest whole round.
     pub fn due_ns(&self) -> Option<u64> {
         self.whole.front().map(|round| round.time_ns)
     }

@@ -1,4 +1,4 @@
-//! The slowest calls, with the devices' state while they ran.
+//! Finds the slowest call of each function, and the state of the GPUs while it ran.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -12,14 +12,14 @@ use crate::{
     target::ProcessId,
 };
 
-/// Samples kept of each metric. Of a longer call, they cover the end.
+/// The samples kept of each metric. For a call that outlasts them, they cover its end.
 const MAX_SAMPLES: usize = 600;
 /// A sample further from a call than this says nothing about it.
 const MAX_OFFSET_NS: u64 = 1_000_000_000;
 
 #[derive(Default)]
 pub struct SlowCalls {
-    /// Of the open interval, with times on the events' clock.
+    /// The slowest calls of the current interval, with times on the events' clock.
     slowest: FxHashMap<(ProcessId, RowId), (&'static Row, SlowCall)>,
     samples: BTreeMap<(u32, Metric), VecDeque<(u64, f64)>>,
 }
@@ -60,7 +60,7 @@ impl SlowCalls {
     }
 }
 
-/// The metric's value, and how far from the call it was sampled.
+/// Returns the metric's value, and how far from the call it was sampled.
 fn during(samples: &VecDeque<(u64, f64)>, start_ns: u64, duration_ns: u64) -> Option<(f64, u64)> {
     let end_ns = start_ns.saturating_add(duration_ns);
     let first = samples.partition_point(|(time, _)| *time < start_ns);

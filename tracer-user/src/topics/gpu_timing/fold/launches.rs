@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{collect::event::KernelId, probes::api::Row, symbols::StackId};
 
-/// Calls of one process that are remembered, and as many correlation ids.
+/// How many calls of one process are remembered, and how many correlation ids.
 const REMEMBERED: usize = 1 << 17;
-/// With more threads than this, none is searched for a call that the helper's thread id does not lead to.
+/// If the helper's thread id is unknown, every thread is searched for the call, unless there are more than this.
 const MAX_SEARCHED_THREADS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
@@ -33,9 +33,9 @@ pub struct Moment {
 
 #[derive(Default)]
 pub struct Launches {
-    /// Each in order of time.
+    /// Each thread's calls, in order of time.
     by_thread: FxHashMap<u32, VecDeque<Launch>>,
-    /// The thread of each, oldest first.
+    /// The thread of each remembered call, oldest first.
     order: VecDeque<u32>,
     moments: FxHashMap<u32, Moment>,
     correlations: VecDeque<u32>,
@@ -86,7 +86,7 @@ impl Launches {
         found.next().filter(|_| found.next().is_none())
     }
 
-    /// Whether the thread has been seen to return since, so that no call of that moment can still come.
+    /// Returns whether the thread has been seen to return since, so that no call of that moment can still come.
     pub fn has_passed(&self, moment: Moment) -> bool {
         self.by_thread.get(&moment.thread).and_then(VecDeque::back).is_some_and(|call| call.end_ns >= moment.at_ns)
     }

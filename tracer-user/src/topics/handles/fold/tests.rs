@@ -19,7 +19,7 @@ struct Scene {
 }
 
 impl Scene {
-    /// A call that begins now and returns `status`.
+    /// Returns a call that begins now and returns `status`.
     fn begin(&mut self, symbol: &str, handle: u64, status: i32) -> HandleCall {
         self.now_ns += 10;
         let Call { process, thread, row, start_ns, nested, stack, .. } =

@@ -22,9 +22,9 @@ use crate::{
 
 pub use self::contents::{Contents, Step, Work};
 
-/// Graphs, executable graphs, and streams and events in captures, each. Later ones are not known.
+/// Bounds each map of graphs, executable graphs, and streams or events in captures. Later ones are not known.
 const MAX_HANDLES: usize = 100_000;
-/// Executable graphs that are reported apart.
+/// The most executable graphs that are reported apart.
 const MAX_NUMBER: u32 = 10_000;
 /// The null stream, and `cudaStreamPerThread`.
 const THREADS_OWN: [u64; 2] = [0, 2];
@@ -72,7 +72,7 @@ impl Graphs {
         *self = Self { numbered: self.numbered, ..Self::default() };
     }
 
-    /// `row` is `None` if nothing is known of the calls.
+    /// Notes that calls were lost up to `until_ns`. `row` is `None` if their function is not known.
     pub fn lose(&mut self, row: Option<&Row>, until_ns: u64) {
         let builds = |row: &Row| match row.kind {
             Kind::Graph(op) => op != GraphOp::Launch,
@@ -87,12 +87,12 @@ impl Graphs {
         }
     }
 
-    /// Whether a call of the function can free blocks by running a graph.
+    /// Returns whether a call of the function can free blocks by running a graph.
     pub fn may_free(&self, row: &Row) -> bool {
         row.kind == Kind::Graph(GraphOp::Launch) && self.executables.values().any(Executable::frees)
     }
 
-    /// Whether the call's work would be recorded instead of run.
+    /// Returns whether the call's work would be recorded instead of run.
     #[inline]
     pub fn records(&mut self, call: &Call) -> bool {
         match call.queue {
@@ -112,7 +112,7 @@ impl Graphs {
             .for_each(|capture| Arc::make_mut(&mut capture.contents).mark_uncertain(Gap::UnreadNodes));
     }
 
-    /// Takes a call that [`Self::records`], and that has not failed.
+    /// Adds a call's work to its graph. The call must not have failed, and [`Self::records`] must hold for it.
     pub fn record(&mut self, call: &Call, nodes: &Nodes) {
         let contents = match call.queue {
             Queue::Graph(graph) => self.graph_mut(graph, call),
@@ -121,7 +121,7 @@ impl Graphs {
         contents.into_iter().for_each(|contents| contents.add(call, nodes));
     }
 
-    /// The first stream of the capture that the call's stream is in.
+    /// Returns the first stream of the capture that the call's stream is in.
     fn origin(&mut self, call: &Call) -> Option<Stream> {
         let origin = *self.streams.get(&stream_of(call)?)?;
         // Otherwise all later work on its streams would be taken for recorded.
@@ -171,7 +171,7 @@ impl Graphs {
         insert(&mut self.executables, handle, Executable::new(number, self.graphs.nodes(graph, call.start_ns)));
     }
 
-    /// What a graph launch runs. `None` if it is itself recorded.
+    /// Returns what a graph launch runs, or `None` if the launch is itself recorded into a graph.
     pub fn launch(&mut self, call: &Call, handle: Option<u64>, succeeded: bool) -> Option<Replay> {
         let known = handle.and_then(|handle| self.executable(handle, call));
         let known = known.map(|executable| (executable.number, executable.contents()));
@@ -184,7 +184,7 @@ impl Graphs {
         Some(Replay { number, contents, gap })
     }
 
-    /// Takes a call about one node that has not failed. `copy_bytes` is the size of the node's copy, if it has one.
+    /// Applies a successful call about one node. `copy_bytes` is the size of the node's copy, if it has one.
     pub fn edit(&mut self, call: &Call, edit: &NodeCall, copy_bytes: u64, work: &mut GraphWork) -> Option<()> {
         let (NodeCall { op, owner, node, .. }, now_ns) = (*edit, call.start_ns);
         let part = match (edit.work, op) {
@@ -236,7 +236,7 @@ impl Graphs {
         Some(())
     }
 
-    /// Takes every graph call but a launch.
+    /// Applies any graph call but a launch.
     pub fn apply(&mut self, call: &Call, graph: GraphCall, work: &mut GraphWork) -> Option<()> {
         let GraphCall { op, handle, source, external } = graph;
         let status = failure(call).unwrap_or(0);

@@ -11,7 +11,7 @@ const MAX_BLOCK_THREADS: u64 = 1024;
 const BANK_REGISTERS: u64 = 16384;
 const BANKS: u64 = 4;
 const REGISTER_UNIT: u64 = 256;
-/// Of shared memory, in each block, from compute capability 8.0 on.
+/// The shared memory that CUDA reserves in each block, from compute capability 8.0 on.
 const RESERVED_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -38,15 +38,15 @@ impl Limit {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Occupancy {
-    /// Of the warps that a multiprocessor can hold.
+    /// The share of a multiprocessor's warps that the kernel fills.
     pub percent: f64,
     pub blocks_per_multiprocessor: u64,
-    /// The first of those that allow no more blocks.
+    /// The first resource that allows no more blocks.
     pub limited_by: Limit,
 }
 
 impl Occupancy {
-    /// With as much of the cache set aside for shared memory as can be. `None` for a GPU whose limits are not known.
+    /// Assumes the largest carve-out for shared memory. Returns `None` for a GPU whose limits are not known.
     pub fn of(capability: (u32, u32), uses: &Resources, threads: u64, dynamic_shared_bytes: u64) -> Option<Self> {
         // Warps, blocks, kibibytes of shared memory, and barriers where those can run out.
         let (max_warps, max_blocks, shared_kib, barriers): (u64, u64, u64, Option<u64>) = match capability {

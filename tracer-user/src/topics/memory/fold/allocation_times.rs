@@ -1,4 +1,4 @@
-//! When the live blocks of a site were born, so that the oldest is known.
+//! Counts a site's live blocks by when they were allocated, so that the age of the oldest is known.
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
@@ -7,7 +7,7 @@ const SHIFT: u32 = 22;
 
 #[derive(Default)]
 pub struct AllocationTimes {
-    /// Most blocks die young, and never reach `earlier`.
+    /// The latest slot of time. Most blocks are freed soon, and never reach `earlier`.
     latest: u64,
     latest_count: u64,
     earlier: BTreeMap<u64, u64>,

@@ -1,4 +1,4 @@
-//! Which stacks are those of calls that NVIDIA's driver made itself, as when it allocates its own records.
+//! Recognises the stacks of calls that NVIDIA's driver made itself, as when it allocates its own records.
 
 use rustc_hash::FxHashSet;
 

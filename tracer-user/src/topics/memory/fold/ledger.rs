@@ -82,14 +82,15 @@ impl<S: Store> Ledger<S> {
         });
     }
 
-    /// For a free whose result was not seen.
+    /// Marks a block as uncertain, after a free whose result was not seen.
     pub fn mark_uncertain(&mut self, key: S::Key, sites: &mut Sites) {
         if let Some(block) = self.blocks.get_mut(key) {
             sites.mark_uncertain(block.as_mut());
         }
     }
 
-    /// For frees that were lost, the last of them at `until_ns`. It also covers allocations that are still queued.
+    /// Marks blocks as uncertain after frees were lost, the last at `until_ns`. That covers allocations still queued
+    /// too.
     pub fn mark_all_uncertain(&mut self, until_ns: u64, sites: &mut Sites) {
         if until_ns > self.uncertain_until_ns {
             self.uncertain_until_ns = until_ns;

@@ -21,9 +21,9 @@ struct Piece {
 
 #[derive(Default)]
 pub struct Mappings {
-    /// By start address, and apart.
+    /// The pieces by start address. They do not overlap.
     pieces: BTreeMap<u64, Piece>,
-    /// Each with the bytes that are left of it.
+    /// Each block's entry has the bytes that are still mapped.
     blocks: FxHashMap<u64, Entry>,
     next_block: u64,
     uncertain_until_ns: u64,
@@ -112,7 +112,7 @@ impl Mappings {
         self.blocks.get_mut(&self.piece_at(address)?.block?)
     }
 
-    /// Every piece, with its block unless it is the heap allocator's.
+    /// Returns every piece, with its block unless it is the heap allocator's.
     pub fn pieces(&self) -> impl Iterator<Item = (Range<u64>, Option<&Entry>)> {
         self.pieces.iter().map(|(start, piece)| (*start..piece.end, piece.block.and_then(|id| self.blocks.get(&id))))
     }

@@ -17,7 +17,7 @@ const MAX_SHUTDOWN_NS: u64 = 10_000_000_000;
 /// When each process last worked.
 #[derive(Default)]
 pub struct LastWork {
-    /// By process, on the GPU and on the host, or 0. They are apart because a shutdown allocates on the host too.
+    /// By process, the time of the latest work on the GPU and on the host, or 0. A shutdown allocates on the host too.
     latest_ns: Vec<[u64; 2]>,
     /// By id, whether each location is a line of Python, and whether each stack has one.
     python_locations: Vec<bool>,
@@ -37,7 +37,7 @@ impl LastWork {
         }
     }
 
-    /// Notes an allocation that has just been booked.
+    /// Notes an allocation that has just been added to its site.
     #[inline]
     pub fn allocated(&mut self, ledger: LedgerKey, stack: Option<StackId>, at_ns: u64) {
         if ledger.space == Space::Tensor || stack.is_some_and(|id| self.python_stacks.get(id.0 as usize) == Some(&true))
@@ -54,13 +54,13 @@ impl LastWork {
         }
     }
 
-    /// Of the work that bears on a ledger, or 0.
+    /// Returns the time of the latest work that bears on a ledger, or 0.
     #[inline]
     pub fn latest_ns(&self, ledger: LedgerKey) -> u64 {
         self.latest_ns.get(usize::from(ledger.process.0)).map_or(0, |it| it[usize::from(ledger.space.is_host())])
     }
 
-    /// When the shutdown began, of a process that exited at `exit_ns`.
+    /// Returns when the shutdown began, of a process that exited at `exit_ns`.
     pub fn shutdown_ns(&self, ledger: LedgerKey, exit_ns: u64) -> Option<u64> {
         Some(self.latest_ns(ledger)).filter(|ns| *ns != 0 && exit_ns.saturating_sub(*ns) <= MAX_SHUTDOWN_NS)
     }

@@ -1,4 +1,4 @@
-//! What a scan is given, and how its verdicts come back.
+//! Lists a process's live blocks for a pointer scan, and applies the scan's verdicts to them.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ pub struct LiveBlock {
     pub address: u64,
     pub bytes: u64,
     pub space: Space,
-    /// A CUDA array: `address` is an opaque handle, which only an exact match refers to.
+    /// The block is a CUDA array, so `address` is an opaque handle, which only an exact match refers to.
     pub is_handle: bool,
     /// It may have been freed unseen.
     pub uncertain: bool,
@@ -22,7 +22,8 @@ pub struct LiveBlock {
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    /// In no order. A pinned block may lie inside a heap or mapped one. Each piece of a mapping is a block here.
+    /// The live blocks, in no order. A pinned block may lie inside a heap or mapped one. Each piece of a mapping is
+    /// one.
     pub blocks: Vec<LiveBlock>,
     /// Heap blocks that were seen to be freed, in no order. They may overlap later blocks.
     pub freed: Vec<Range<u64>>,
@@ -37,7 +38,7 @@ pub struct Snapshot {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub class: Class,
-    /// For a definitely lost block, the bytes that hang off it.
+    /// For a definitely lost block, the bytes that are reachable only through it.
     pub indirect_bytes: u64,
 }
 

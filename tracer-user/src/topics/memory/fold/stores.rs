@@ -20,7 +20,7 @@ pub trait Store: Default {
 #[derive(Clone, Copy, Debug)]
 pub struct CudaBlock {
     pub entry: Entry,
-    /// The context that it dies with. Memory from a pool has none.
+    /// The context whose end frees it. Memory from a pool has none.
     pub owner: Option<Current>,
     pub element_bytes: Option<u8>,
 }
@@ -31,7 +31,7 @@ impl AsMut<Entry> for CudaBlock {
     }
 }
 
-/// In order, so that the block around an address can be found.
+/// CUDA's blocks, sorted so that the block around an address can be found.
 #[derive(Default)]
 pub struct CudaBlocks(pub BTreeMap<BlockId, CudaBlock>);
 
@@ -40,7 +40,7 @@ impl CudaBlocks {
         self.around(address).map(|(_, entry)| entry)
     }
 
-    /// The block that holds an address, and where it starts.
+    /// Returns the block that holds an address, and where it starts.
     pub fn around(&self, address: u64) -> Option<(u64, &Entry)> {
         match self.0.range(..=BlockId::Address(address)).next_back()? {
             (BlockId::Address(start), block) if address - start < block.entry.bytes => Some((*start, &block.entry)),
@@ -76,8 +76,8 @@ impl Store for CudaBlocks {
 
 const SHARDS: usize = 64;
 
-/// Many small tables instead of one: growing one of ten million blocks would stall the collector, and need room for
-/// the old table and the new at once.
+/// The heap's blocks, in many small tables. Growing one table of ten million blocks would stall the collector, and need
+/// room for the old table and the new at once.
 pub struct HeapBlocks([FxHashMap<u64, Entry>; SHARDS]);
 
 impl Default for HeapBlocks {

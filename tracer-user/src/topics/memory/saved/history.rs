@@ -1,10 +1,10 @@
-//! The course of a site's live bytes over a run, in bounded space.
+//! Keeps a site's live bytes over a run, in bounded space.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Edit, Level, Merge, Saved, edit::time};
 
-/// Stretches kept of a site's history.
+/// The most stretches that a history keeps.
 pub(crate) const MAX_STRETCHES: usize = 48;
 
 /// The stretches of time in which a site's bytes changed. Between them the bytes stayed as they were.
@@ -28,7 +28,7 @@ impl Saved for History {
 }
 
 impl History {
-    /// The end of each stretch, and by how much the bytes changed in it.
+    /// Returns the end of each stretch, and by how much the bytes changed in it.
     pub(crate) fn changes(&self) -> impl Iterator<Item = (u64, i128)> {
         let before = std::iter::once(0).chain(self.0.iter().map(|stretch| stretch.4));
         self.0.iter().zip(before).map(|(stretch, before)| (stretch.1, i128::from(stretch.4) - i128::from(before)))
@@ -56,12 +56,12 @@ impl History {
         self.0[at] = Stretch(self.0[at].0, later.1, level.low, level.high, level.last);
     }
 
-    /// By when the bytes had reached their highest.
+    /// Returns the time by which the bytes had reached their highest.
     pub fn last_high_ns(&self) -> Option<u64> {
         self.0.iter().rev().max_by_key(|stretch| stretch.3).map(|stretch| stretch.1)
     }
 
-    /// The history as it was known at `now_ns`, or `None` if nothing had happened by then.
+    /// Returns the history as it was known at `now_ns`, or `None` if nothing had happened by then.
     pub(crate) fn until(&self, now_ns: u64) -> Option<Past<'_>> {
         let (known, later) = self.0.split_at(self.0.partition_point(|stretch| stretch.1 <= now_ns));
         let end_ns = later.first().map_or(now_ns, |next| next.0.min(now_ns));
@@ -73,11 +73,11 @@ impl History {
 #[derive(Clone, Copy)]
 pub(crate) struct Past<'a> {
     stretches: &'a [Stretch],
-    /// That moment, or the start of the stretch that it falls in, of which nothing can be told apart.
+    /// That moment, or the start of the stretch that it falls in, since a stretch cannot be divided.
     pub end_ns: u64,
 }
 
-/// The course of the bytes through a part of a history.
+/// The level of the bytes in a part of a history.
 #[derive(Clone, Copy)]
 pub(crate) struct Part {
     pub level: Level,
@@ -87,17 +87,17 @@ pub(crate) struct Part {
 }
 
 impl Past<'_> {
-    /// The start and the end of the stretch in which the site first held something.
+    /// Returns the start and the end of the stretch in which the site first held something.
     pub fn birth(self) -> (u64, u64) {
         (self.stretches[0].0, self.stretches[0].1)
     }
 
-    /// The start of the last stretch in which the bytes changed.
+    /// Returns the start of the last stretch in which the bytes changed.
     pub fn last_start_ns(self) -> u64 {
         self.stretches[self.stretches.len() - 1].0
     }
 
-    /// A stretch belongs to the part that holds its middle, and to any part that lies mostly inside it.
+    /// Summarises a period. A stretch counts if the period holds its middle, or if it holds the period's middle.
     pub fn part(self, from_ns: u64, to_ns: u64) -> Part {
         let mut part = Part { level: Level::flat(0), lowest_ns: None, stretches: 0 };
         for stretch in self.stretches {
@@ -115,19 +115,19 @@ impl Past<'_> {
         part
     }
 
-    /// The most by which the floor has ever fallen, from one stretch to any later one.
+    /// Returns the most by which the floor has ever fallen, from one stretch to any later one.
     pub fn drawdown(self) -> u64 {
         largest_fall(self.stretches.iter().map(|stretch| stretch.2))
     }
 
-    /// As [`Self::drawdown`], with what was held through the times between stretches as floors too.
+    /// Works like [`Self::drawdown`], but what was held between stretches counts as a floor too.
     pub fn swing(self) -> u64 {
         let pairs = self.stretches.iter().zip(&self.stretches[1..]);
         let floors = pairs.flat_map(|(one, next)| [(one.1 < next.0).then_some(one.4), Some(next.2)]);
         largest_fall(floors.flatten())
     }
 
-    /// The floor of the last stretch, or what that stretch left if the bytes have not changed since.
+    /// Returns the floor of the last stretch, or what that stretch left if the bytes have not changed since.
     pub fn latest_floor(self) -> u64 {
         let last = self.stretches[self.stretches.len() - 1];
         if last.1 < self.end_ns { last.4 } else { last.2 }

@@ -1,7 +1,7 @@
-//! Whether outstanding bytes are growing.
+//! Decides whether a site's live bytes are growing.
 //!
-//! The judgement is of the floor: the least that was held in each part of a window. Blocks that come and go do not move
-//! the floor, so a leak shows even through the stack of a much larger scratch block.
+//! It looks at the *floor*: the least that was held in each part of a window. Blocks that come and go do not move the
+//! floor, so a leak shows even if the same stack allocates a much larger scratch block.
 
 #[cfg(test)]
 mod tests;
@@ -25,12 +25,12 @@ pub enum Trend {
 }
 
 impl History {
-    /// The trend at `now_ns`, with the change in bytes per second.
+    /// Returns the trend at `now_ns`, with the change in bytes per second.
     pub fn trend(&self, now_ns: u64) -> Option<(Trend, f64)> {
         Self::joint_trend([self], now_ns)
     }
 
-    /// The trend of several sites together.
+    /// Returns the trend of several sites together.
     ///
     /// The window is their whole life, then its later half, and so on, so that a leak that starts late is seen too.
     pub(crate) fn joint_trend<'a>(all: impl IntoIterator<Item = &'a Self>, now_ns: u64) -> Option<(Trend, f64)> {
@@ -87,7 +87,7 @@ impl<'a, const N: usize> Window<'a, N> {
         self.sum(|_, parts| parts[at].level.high)
     }
 
-    /// The least by which the floor rose from one part to the next.
+    /// Returns the least by which the floor rose from one part to the next.
     fn least_step(&self) -> i128 {
         (1..N).map(|at| self.floor(at) - self.floor(at - 1)).min().unwrap_or(0)
     }
@@ -96,8 +96,8 @@ impl<'a, const N: usize> Window<'a, N> {
         self.moving.iter().any(|(_, parts)| parts.iter().map(|part| part.stretches).sum::<usize>() >= FEW_STRETCHES)
     }
 
-    /// Each step of the floor is larger than any fall in the whole history. That rules out noise, and the latest
-    /// filling of something that has been emptied before.
+    /// Returns whether each step of the floor is larger than any fall in the whole history. That rules out noise, and
+    /// the latest filling of something that has been emptied before.
     fn rises_clearly(&self) -> bool {
         let goes_on =
             self.sum(|past, _| past.latest_floor()) > self.floor(N - 1) || self.high(N - 1) > self.high(N - 2);
@@ -106,14 +106,14 @@ impl<'a, const N: usize> Window<'a, N> {
             && (self.is_well_sampled() || self.high(0) <= self.floor(N - 1))
     }
 
-    /// The floor rises by much the same in every part, however far it swings within each.
+    /// Returns whether the floor rises by much the same in every part, however far it swings within each.
     fn rises_evenly(&self) -> bool {
         let mean_step = (self.floor(N - 1) - self.floor(0)) / (N as i128 - 1);
         self.is_well_sampled() && self.least_step() > 0 && 2 * self.least_step() >= mean_step
     }
 
-    /// Of the floor, in bytes per second. The first part may hold a warm-up or a late start, so it is left out where
-    /// the rest is enough.
+    /// Returns the floor's rise in bytes per second. The first part may hold a warm-up or a late start, so it is left
+    /// out where the rest is enough.
     fn rate(&self) -> f64 {
         let first = usize::from(self.is_well_sampled());
         let nominal_ns = (N - 1 - first) as u64 * self.part_ns;
@@ -126,7 +126,7 @@ impl<'a, const N: usize> Window<'a, N> {
         rates.sum()
     }
 
-    /// The rate, if each part sets a new low and the last stays below where the first ended.
+    /// Returns the rate, if each part sets a new low and the last stays below where the first ended.
     fn drain_rate(&self) -> Option<f64> {
         let [first, last] = [0, N - 1].map(|at| self.sum(|_, parts| parts[at].level.last));
         let drains = first > self.floor(1) && self.floor(1) > self.floor(N - 1) && first >= self.high(N - 1);

@@ -1,4 +1,4 @@
-//! Memory that is held by references: CUDA's physical handles with their mappings, imports, and OpenCL's buffers.
+//! Follows reference-counted memory: CUDA's physical handles with their mappings, imports, and OpenCL's buffers.
 //!
 //! A handle's block is in the ledger once, from its creation until the last reference or mapping goes.
 
@@ -17,7 +17,7 @@ type Id = (u64, u64);
 
 #[derive(Clone, Copy, Default)]
 pub enum Backing {
-    /// Its key in the ledger, and its size.
+    /// A block's key in the ledger, and its size.
     Block(BlockId, u64),
     /// Another process's memory, and the context that it is open in.
     Import(Option<Current>),
@@ -29,9 +29,9 @@ pub enum Backing {
 #[derive(Default)]
 struct Object {
     backing: Backing,
-    /// The program's own.
+    /// The references that the program itself holds.
     references: u64,
-    /// Mappings and views of it.
+    /// How many mappings and views of it there are.
     dependants: u64,
     parent: Option<Id>,
 }
@@ -48,7 +48,7 @@ pub struct MemoryHandles {
     objects: BTreeMap<Id, Object>,
     /// Objects whose handle was handed out again while the program seemed to hold it, and when.
     displaced: Vec<(Id, u64)>,
-    /// By address, and apart.
+    /// The mappings by address. They do not overlap.
     mappings: BTreeMap<u64, Mapping>,
     reservations: FxHashMap<u64, (u64, u64)>,
     /// Blocks that nothing refers to any more, for the ledger to free.
@@ -59,7 +59,7 @@ pub struct MemoryHandles {
 }
 
 impl MemoryHandles {
-    /// The object that a handle stood for at a time.
+    /// Returns the object that a handle stood for at a time.
     fn find(&self, handle: u64, at_ns: u64) -> Option<Id> {
         self.objects.range((handle, 0)..=(handle, at_ns)).next_back().map(|(id, _)| *id)
     }
@@ -95,7 +95,7 @@ impl MemoryHandles {
         Some(id)
     }
 
-    /// A handle that is not known gets an object, so that the matching release is not taken for an unknown free.
+    /// Adds a reference. An unknown handle gets an object, so that its release is not taken for an unknown free.
     pub fn retain(&mut self, handle: u64, mapped_at: Option<u64>, at_ns: u64) {
         let id = match mapped_at.and_then(|address| self.mapping_at(address)?.object) {
             Some(id) if id.0 == handle => Some(id),
@@ -130,7 +130,7 @@ impl MemoryHandles {
         true
     }
 
-    /// For a free by address, which also closes what was imported from a pool. Returns whether it did.
+    /// Closes the import at an address, as a free does for one from a pool. Returns whether there was one.
     pub fn free_import(&mut self, address: u64, start_ns: u64) -> bool {
         self.held(address, start_ns).is_some_and(|(_, object)| matches!(object.backing, Backing::Import(_)))
             && self.release(address, start_ns)
@@ -165,7 +165,7 @@ impl MemoryHandles {
         self.mappings.insert(address, Mapping { bytes, born_ns: end_ns, object });
     }
 
-    /// One call can take several mappings. What was mapped after it began stays.
+    /// Removes the mappings in a range. One that was made after the call began stays.
     pub fn unmap(&mut self, address: u64, bytes: u64, start_ns: u64) {
         let mut below = address.saturating_add(bytes);
         while let Some((&start, &mapping)) = self.mappings.range(..below).next_back()
@@ -284,8 +284,8 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
 
-        /// The program keeps a list of its references and one of its mappings. A handle is used again as soon as no
-        /// reference to it is left, even while its block is mapped.
+        /// The program keeps a list of its references and one of its mappings. A handle is used again as soon
+        /// as no reference to it is left, even while its block is mapped.
         #[test]
         fn a_block_lives_while_anything_refers_to_it(steps in prop::collection::vec((0..5u8, 0..8u64, 1..4u64), 0..200)) {
             let (mut handles, mut made) = (MemoryHandles::default(), BTreeSet::new());

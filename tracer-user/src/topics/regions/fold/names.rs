@@ -9,9 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::MAX_REGIONS;
 
-/// Names that differ only in their numbers and are kept apart. It is enough for the layers of a model.
+/// The most names that differ only in their numbers and are kept apart. It is enough for the layers of a model.
 const MAX_PER_PATTERN: usize = 256;
-/// With this many regions no new numbered name is kept, and with the next no new name at all. The room that is left
+/// From `CROWDED` regions on no new numbered name is kept, and from `FULL` on no new name at all. The room that is left
 /// is for the regions inside those that share a name.
 const CROWDED: usize = MAX_REGIONS / 10 * 7;
 const FULL: usize = MAX_REGIONS / 10 * 8;
@@ -22,7 +22,7 @@ pub struct RegionNames {
     kept: FxHashSet<Arc<str>>,
     /// How many kept names have each pattern.
     patterns: FxHashMap<Box<str>, usize>,
-    /// Kept for its capacity.
+    /// A scratch buffer, which is a field so that its memory is reused.
     pattern: String,
 }
 
@@ -31,12 +31,12 @@ impl RegionNames {
         self.kept.get(name)
     }
 
-    /// The one copy of a name.
+    /// Interns a name.
     pub fn keep(&mut self, name: &str) -> Arc<str> {
         keep(&mut self.kept, name)
     }
 
-    /// The name under which a pass counts when there are so many regions, and whether it shares that with others.
+    /// Returns the name that a pass counts under, given the number of regions so far, and whether other names share it.
     pub fn choose(&mut self, name: &str, regions: usize) -> (Arc<str>, bool) {
         if let Some(kept) = self.kept.get(name) {
             return (kept.clone(), false);
@@ -62,7 +62,7 @@ fn keep(kept: &mut FxHashSet<Arc<str>>, name: &str) -> Arc<str> {
     })
 }
 
-/// The name under which a numbered name counts once it is not kept.
+/// Returns the name under which a numbered name counts once it is not kept.
 pub fn pattern_of(name: &str) -> String {
     let mut pattern = String::new();
     write_pattern(name, &mut pattern);

@@ -9,9 +9,10 @@ use crate::{
     probes::api::NOT_READY,
 };
 
-/// Linux lets a sleep run 50 µs over by default, so a thread that polls again sooner has not slept.
+/// Linux's default timer slack lets a sleep run 50 µs over, so a thread that polls again sooner has not slept.
+/// <https://github.com/torvalds/linux/blob/0214f46b3a0383d6e33c297e7706216b6a550e4b/init/init_task.c>
 const SHORTEST_SLEEP_NS: u64 = 50_000;
-/// A thread that polls less often than this is looking in on the work, as a watchdog does.
+/// A thread that polls less often than this is not waiting but monitoring, as a watchdog does.
 const LONGEST_PAUSE_NS: u64 = 20_000_000;
 
 /// A poll that found the work unfinished.
@@ -23,7 +24,7 @@ pub(super) struct Unready {
     is_counted: bool,
 }
 
-/// Returns what an outermost poll adds to the waits. `returned_ns` is the start of the thread's previous outermost call.
+/// Returns what an outermost poll adds to the waits. `returned_ns` is when the thread's last outermost call began.
 pub(super) fn wait_of(call: &Call, unready: &mut Option<Unready>, returned_ns: u64) -> Option<Waited> {
     let Outcome::Returned { end_ns, status } = call.outcome else { return None };
     let pause_ns = |last: &Unready| call.start_ns.saturating_sub(last.end_ns);

@@ -1,10 +1,10 @@
-//! The share that each region has in each site's blocks.
+//! Keeps the share that each region has in each site's blocks.
 
 use rustc_hash::FxHashMap;
 
 use crate::model::{Amount, Merge, RegionCounts, RegionId, RegionTables, SiteId, Totals};
 
-/// Pairs of region and site. Blocks of a later pair are in no region.
+/// The most pairs of region and site that are kept. Blocks of a later pair are in no region.
 const MAX_PAIRS: usize = 1_000_000;
 
 /// A block's region in two bytes, which is what the entry of a live block has to spare.
@@ -13,9 +13,9 @@ pub struct RegionTag(u16);
 
 #[derive(Default)]
 pub struct RegionSites {
-    /// Of the call that is being applied.
+    /// The region of the call that is being applied.
     pub current: RegionTag,
-    /// Each with whether it is in `changed`.
+    /// The totals of each pair, and whether the pair is in `changed`.
     totals: FxHashMap<(RegionId, SiteId), (Totals, bool)>,
     changed: Vec<(RegionId, SiteId)>,
     left_out: u64,

@@ -60,7 +60,7 @@ impl Scene {
         Report::new(&self.recording)
     }
 
-    /// The count and the inclusive time below the threads, by path.
+    /// Returns the count and the inclusive time below the threads, by path.
     fn nodes(&mut self) -> BTreeMap<String, (u64, Option<u64>)> {
         let (tree, mut path) = (self.report().tree, Vec::new());
         let nodes = Task::outline(&tree).filter(|(depth, _)| *depth != 0).map(|(depth, task)| {

@@ -12,15 +12,15 @@ pub(super) struct Thread {
     pub id: ThreadId,
     pub process: ProcessId,
     pub root: NodeId,
-    /// Outermost first.
+    /// The open regions, outermost first.
     pub open: Vec<Open>,
-    /// The node of the innermost of those.
+    /// The tree's node for the innermost open region.
     current: Option<NodeId>,
     /// Pushes that were too deep, and have not been popped.
     skipped: u64,
     /// Nested calls that wait for the outermost one, whose record comes last.
     pub nested: Vec<TimedCall>,
-    /// Without return probes it comes first instead.
+    /// The node of the latest outermost call. Without return probes its record comes first, and nested calls go here.
     pub latest_outermost: Option<NodeId>,
     /// When it was last seen to do anything.
     pub last_ns: u64,
@@ -30,16 +30,16 @@ pub(super) struct Thread {
     pub unready: Option<Unready>,
     /// A beginning or an end may have been lost up to this time.
     pub uncertain_until_ns: Option<u64>,
-    /// It stays for the ranges that another thread may end.
+    /// The thread has exited, and is kept for the ranges that another thread may end.
     pub has_exited: bool,
 }
 
 pub(super) struct Open {
     pub by: Opener,
-    /// `None` if there was no room for it.
+    /// The region, or `None` if there was no room for it.
     pub region: Option<RegionId>,
     pub start_ns: u64,
-    /// It may have returned since.
+    /// The function has left through a tail call, and so may have returned unseen.
     pub has_tail_called: bool,
 }
 
@@ -76,8 +76,8 @@ impl Thread {
         self.open.iter().rev().find_map(|open| open.region)
     }
 
-    /// Once a loss is past, forgets the regions whose end it may have taken. Ends always match the innermost region,
-    /// so from there on they match again.
+    /// Once the time of a loss has passed, closes the regions whose end may have been lost. Ends always match the
+    /// innermost region, so from there on they match again.
     #[inline]
     pub fn settle(&mut self, builder: &mut TreeBuilder, at_ns: u64) {
         if let Some(until_ns) = self.uncertain_until_ns.take_if(|until_ns| *until_ns < at_ns) {
@@ -129,7 +129,7 @@ impl Thread {
         }
     }
 
-    /// Regions that began inside this one and outlive it move up to its parent.
+    /// Closes the open region at index `at`. Regions that began inside it and outlive it move up to its parent.
     pub fn close(&mut self, builder: &mut TreeBuilder, at: usize, end_ns: Option<u64>) {
         let open = self.open.remove(at);
         if let Some(region) = open.region {

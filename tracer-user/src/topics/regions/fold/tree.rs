@@ -1,4 +1,4 @@
-//! The nodes of the task tree and the regions that they lie in, with their figures for the interval that is open.
+//! Keeps the nodes of the task tree and the regions that they lie in, with their figures for the current interval.
 
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use crate::{
     target::ProcessId,
 };
 
-/// Nodes of regions and calls, over all processes and thread names.
+/// The most nodes of regions and calls, over all processes and thread names.
 const MAX_NODES: usize = 100_000;
-/// Pairs of process and thread name. A program may number its threads without end.
+/// The most pairs of process and thread name. A program may number its threads without end.
 const MAX_ROOTS: usize = 10_000;
 const OTHER_THREADS: &str = "(other threads)";
 
@@ -25,7 +25,7 @@ pub struct NodeId(u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Step {
-    /// From a thread's own node, however deep the region lies.
+    /// A step straight from a thread's own node to a region, however deep that lies.
     Region(RegionId),
     Call(RowId),
 }
@@ -91,7 +91,7 @@ impl Tree {
         &self.nodes[node.0 as usize].0
     }
 
-    /// The region of a pass that begins. `None` if it is new, and there is no room for more.
+    /// Returns the region of a pass that begins. `None` if it is new, and there is no room for more.
     pub fn region(
         &mut self,
         parent: Option<RegionId>,
@@ -107,7 +107,7 @@ impl Tree {
         self.place(parent, name, kind, counts)
     }
 
-    /// The region of the same name under another parent.
+    /// Returns the region of the same name under another parent.
     pub fn moved(&mut self, id: RegionId, parent: Option<RegionId>, counts: &mut RegionCounts) -> Option<RegionId> {
         let Region { name, kind, .. } = self.regions[usize::from(id.0)].clone();
         self.place(parent, name, kind, counts)
@@ -144,7 +144,7 @@ impl Tree {
         }
     }
 
-    /// Likewise, if any region has the name.
+    /// Notes that a pass was not counted, if any region has its name.
     pub fn miss_named(&mut self, name: &str, kind: RegionKind) {
         if let Some(id) = self.names.get(name).and_then(|name| self.first_ids.get(&(name.as_ptr().addr(), kind))) {
             self.miss(*id);

@@ -11,13 +11,13 @@ use crate::{
     symbols::StackId,
 };
 
-/// Steps, and pairs of kernel and shape, kept of one graph.
+/// The most steps, and pairs of kernel and shape, that are kept of one graph.
 pub(super) const MAX_NODES: usize = 100_000;
 
 #[derive(Clone, Default)]
 pub struct Contents {
     pub kernels: FxHashMap<(KernelId, Option<Shape>), u64>,
-    /// What bears on memory, in the order in which it was recorded.
+    /// The allocations, frees and copies, in the order in which they were recorded.
     pub steps: Vec<Step>,
     pub nodes: Nodes,
     pub(super) gap: Option<Gap>,
@@ -43,7 +43,7 @@ pub enum Work {
 #[derive(Clone)]
 pub(super) enum Part {
     Kernel(KernelId, Option<Shape>),
-    /// With its bytes, as has a memset.
+    /// A copy, and its bytes.
     Copy(Box<Step>, u64),
     Memset(u64),
     /// Work whose nodes cannot be told apart: that of a capture, or of a graph that was cloned.
@@ -121,13 +121,13 @@ impl Contents {
         }
     }
 
-    /// Whether it has a kernel, a copy or a memset. CUDA lets nothing change a memory node.
+    /// Returns whether it has a kernel, a copy or a memset. CUDA lets nothing change a memory node.
     pub(super) fn can_change(&self) -> bool {
         [self.nodes.kernels, self.nodes.copies, self.nodes.memsets] != [0; 3]
     }
 
-    /// Notes that one of its nodes may have changed, and nothing says which. `gap` says how: new parameters leave the
-    /// number of nodes as it is, and so the counts stand, but once a node may be gone only the memory nodes are sure.
+    /// Notes that some node may have changed, and the call does not say which. After `Gap::Patched` the number of nodes
+    /// is the same, so the counts stand. After `Gap::Changed` a node may be gone, so only memory nodes are certain.
     pub(super) fn change(self: &mut Arc<Self>, gap: Gap) {
         if !self.can_change() || (gap == Gap::Patched && self.gap.is_some()) {
             return;

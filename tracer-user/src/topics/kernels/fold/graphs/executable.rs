@@ -23,7 +23,7 @@ impl Node {
     }
 }
 
-/// The work of all the nodes that are switched on.
+/// Returns the work of all the nodes that are switched on.
 pub(super) fn add_up(nodes: &[Node]) -> Arc<Contents> {
     if let [Node { part: Part::Group(contents), .. }] = nodes {
         return contents.clone();
@@ -38,7 +38,7 @@ pub(super) struct Executable {
     nodes: Vec<Node>,
     /// Where each node is in `nodes`. Calls name it by its handle in the graph that was instantiated.
     index: FxHashMap<u64, usize>,
-    /// `None` from a change until the next launch.
+    /// The work of all nodes, cached. It is `None` from a change until the next launch.
     sum: Option<Arc<Contents>>,
 }
 
@@ -90,7 +90,7 @@ impl Executable {
         }
     }
 
-    /// Whether it was built unseen, so that a node which a call sets cannot have been counted yet.
+    /// Returns whether it was built unseen, so that a node which a call sets cannot have been counted yet.
     fn is_unseen(&self) -> bool {
         matches!(&self.nodes[0].part, Part::Group(own) if own.gap == Some(Gap::NotSeen) && !own.can_change())
     }
@@ -114,7 +114,8 @@ impl Executable {
         self.sum = None;
     }
 
-    /// CUDA pairs the nodes of an update with the old ones by their order. They keep their handles, and stay on or off.
+    /// Replaces the work of a node and its descendants. CUDA pairs the new nodes with the old ones by their order, and
+    /// they keep their handles and stay on or off.
     fn replace(&mut self, at: usize, with: &[Node]) {
         let end = at + self.nodes[at].descendants;
         // Nodes that were learnt from patches are in the order of those, which says nothing.

@@ -26,7 +26,7 @@ pub(super) enum Member {
 struct Graph {
     /// The work of the nodes whose handles are not known, such as captured ones.
     rest: Arc<Contents>,
-    /// By the order in which they were added, each with its handle.
+    /// The nodes with their handles, keyed by the order in which they were added.
     members: BTreeMap<u64, (u64, Member)>,
 }
 
@@ -51,7 +51,7 @@ impl Templates {
         }
     }
 
-    /// The graphs that were moved into it go with it.
+    /// Destroys a graph, and the graphs that were moved into it.
     pub fn destroy(&mut self, graph: u64) {
         let mut pending = vec![graph];
         while let Some(graph) = pending.pop() {
@@ -109,12 +109,12 @@ impl Templates {
         }
     }
 
-    /// A graph's work as it is now.
+    /// Returns a graph's work as it is now.
     pub fn contents(&self, graph: Option<u64>, now_ns: u64) -> Arc<Contents> {
         add_up(&self.nodes(graph, now_ns))
     }
 
-    /// A graph's nodes as they are now, in the form that an executable graph has them.
+    /// Returns a graph's nodes as they are now, in the form that an executable graph has them.
     pub fn nodes(&self, graph: Option<u64>, now_ns: u64) -> Vec<Node> {
         let mut nodes = Vec::new();
         self.list(None, graph, now_ns, 0, &mut nodes);

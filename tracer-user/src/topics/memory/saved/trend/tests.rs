@@ -1,4 +1,4 @@
-//! The table of shapes, and the verdict that each must get.
+//! Tests the trend that each shape of memory over time must get.
 
 use proptest::prelude::*;
 
@@ -30,7 +30,7 @@ fn trend_of(ticks: u64, bytes: impl Fn(u64) -> u64) -> Option<Trend> {
     history(ticks, bytes).trend(ticks * TICK_NS).map(|(trend, _)| trend)
 }
 
-/// The same for the same arguments, and otherwise evenly spread below `bound`.
+/// Returns a number below `bound` that is evenly spread, and the same for the same arguments.
 fn random(seed: u64, step: u64, bound: u64) -> u64 {
     gputrace_ebpf::unwind::mix(seed, step) % bound
 }
