@@ -31,7 +31,8 @@ pub(crate) trait Saved {
 }
 
 /// Implements [`Saved`] for a struct, and with `: Merge` also [`Merge`](super::Merge). It does not compile unless every
-/// field is named, and the type of every field has those traits.
+/// field is named, and the type of every field has those traits. For a field that is missing, the compiler says
+/// "pattern requires `..` due to inaccessible fields".
 ///
 /// | After a field | Meaning |
 /// |---|---|
