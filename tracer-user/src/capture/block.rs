@@ -1,10 +1,13 @@
-//! The bytes of one block.
+//! Encodes and decodes one block of a capture: a checksummed zstd frame of MessagePack.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use serde::Deserialize;
 
-use super::{Cause, split::Contents};
+use super::{
+    Cause, Damage,
+    split::{Contents, serialize_within},
+};
 use crate::model::Delta;
 
 /// Bounds one block, both as stored and decompressed.
@@ -16,18 +19,8 @@ const MAX_DEPTH: usize = 64;
 const HEAD_BYTES: usize = 9;
 const ZSTD_LEVEL: i32 = 3;
 
-/// What is wrong with a block. Completes "the block ...".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Damage {
-    #[error("is cut short")]
-    Cut,
-    #[error("is corrupt (its checksum does not match)")]
-    Checksum,
-    #[error("is corrupt (it is larger than the limit of 256 MiB)")]
-    Oversized,
-    #[error("holds data that this version of gputrace does not understand")]
-    Undecodable,
-}
+/// Takes each block in turn.
+pub(super) type Emit<'a> = &'a mut dyn FnMut(Block) -> io::Result<()>;
 
 pub(crate) struct Block {
     /// The delta, or a piece of it, as MessagePack.
@@ -48,7 +41,7 @@ impl Compressed {
         HEAD_BYTES + self.payload.len()
     }
 
-    /// As stored, with `number` blocks before it.
+    /// Returns the bytes to store, for a block that has `number` blocks before it.
     pub fn to_bytes(&self, number: u32) -> Vec<u8> {
         let (flags, payload) = (u8::from(self.continued), &self.payload[..]);
         let length = (payload.len() as u32).to_le_bytes();
@@ -58,25 +51,15 @@ impl Compressed {
 
 impl Block {
     /// Hands `emit` the blocks of a delta, one at a time.
-    pub(super) fn encode(
-        delta: &Delta,
-        target: usize,
-        continued: bool,
-        emit: &mut dyn FnMut(Self) -> io::Result<()>,
-    ) -> io::Result<()> {
+    pub(super) fn encode(delta: &Delta, target: usize, continued: bool, emit: Emit) -> io::Result<()> {
         match serialize(delta, target) {
             Some(content) => emit(Self { content, continued }),
             None => Self::encode_pieces(&Contents::of(delta), target, continued, emit),
         }
     }
 
-    /// As [`Self::encode`], in a time that is linear in the size of the contents.
-    pub(super) fn encode_pieces(
-        contents: &Contents<'_>,
-        target: usize,
-        continued: bool,
-        emit: &mut dyn FnMut(Self) -> io::Result<()>,
-    ) -> io::Result<()> {
+    /// Works like [`Self::encode`], but takes a time that is linear in the size of the contents.
+    pub(super) fn encode_pieces(contents: &Contents<'_>, target: usize, continued: bool, emit: Emit) -> io::Result<()> {
         let oversized = || io::Error::other("one entry is larger than a block's limit of 256 MiB");
         contents.split(target, |piece, has_more| {
             emit(Self { content: serialize(piece, MAX_BYTES).ok_or_else(oversized)?, continued: continued || has_more })
@@ -95,13 +78,13 @@ impl Block {
         Ok(Compressed { payload, continued: self.continued, content_bytes: self.content.len() })
     }
 
-    /// As stored, with `number` blocks before it.
+    /// Returns the bytes to store, for a block that has `number` blocks before it.
     #[cfg(test)]
     pub fn to_bytes(&self, number: u32) -> io::Result<Vec<u8>> {
         Ok(self.compress()?.to_bytes(number))
     }
 
-    /// The block that has `number` blocks before it, or `None` at the end of the input.
+    /// Reads the block that has `number` blocks before it. Returns `None` at the end of the input.
     pub fn read(input: &mut impl Read, number: u32) -> Result<Result<Option<Self>, Damage>, Cause> {
         let head = read_up_to(input, HEAD_BYTES).map_err(Cause::Read)?;
         let [l0, l1, l2, l3, flags, c0, c1, c2, c3] = head[..] else {
@@ -122,10 +105,10 @@ impl Block {
     }
 }
 
-/// `None` if it takes more than `limit` bytes.
+/// Returns a delta as MessagePack, or `None` if that takes more than `limit` bytes.
 fn serialize(delta: &Delta, limit: usize) -> Option<Vec<u8>> {
-    let mut content = Bounded { bytes: Vec::new(), limit };
-    rmp_serde::encode::write_named(&mut content, delta).ok().map(|()| content.bytes)
+    let mut content = Vec::new();
+    serialize_within(&mut content, delta, limit).map(|_| content)
 }
 
 /// Covers the block's number too, so that a block that is missing, repeated or out of place is noticed.
@@ -144,35 +127,9 @@ fn decompress(payload: &[u8]) -> Result<Vec<u8>, Damage> {
     if content.len() > MAX_BYTES { Err(Damage::Oversized) } else { Ok(content) }
 }
 
-/// Allocates for the bytes that are there, not for those that are claimed.
+/// Reads up to `limit` bytes, and allocates only for those that are there, whatever a length field claims.
 pub(super) fn read_up_to(input: &mut impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(limit as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-/// Fails once it is full, so that finding a delta too large costs no more than one block.
-struct Bounded {
-    bytes: Vec<u8>,
-    limit: usize,
-}
-
-impl Write for Bounded {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_all(bytes).map(|()| bytes.len())
-    }
-
-    #[inline]
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.bytes.len() + bytes.len() > self.limit {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

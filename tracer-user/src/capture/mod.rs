@@ -1,4 +1,5 @@
-//! The saved run: a header, then checked blocks that each hold a [`Delta`](crate::model::Delta).
+//! Writes and reads captures. A capture is a header, then checksummed blocks that each hold a
+//! [`Delta`](crate::model::Delta).
 //!
 //! `docs/capture-format.md` describes the bytes and the limits.
 
@@ -10,15 +11,13 @@ mod error;
 pub(crate) mod fixtures;
 mod place;
 mod reader;
-mod repair;
 mod saver;
 mod split;
 mod writer;
 
 pub(crate) use self::saver::Saver;
 pub use self::{
-    block::Damage,
-    error::{Cause, Error},
+    error::{Cause, Damage, Error},
     reader::read,
     writer::Writer,
 };
@@ -26,3 +25,8 @@ pub use self::{
 pub(crate) const MAGIC: [u8; 8] = *b"\x89GTRACE\n";
 /// The format that this build writes, and the newest that it reads.
 pub const VERSION: u32 = 3;
+
+/// Returns the bytes that a capture begins with.
+fn header() -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+}

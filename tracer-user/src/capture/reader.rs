@@ -10,19 +10,18 @@ use std::{
 use super::{
     Cause, Damage, Error, MAGIC, VERSION,
     block::{Block, read_up_to},
-    repair::Repair,
 };
 use crate::{
-    model::{Delta, Meta, Note, Recording},
+    model::{Delta, Meta, Note, Recording, edit::Validator},
     probes::Layers,
 };
 
-/// What is read of one capture. A small file could otherwise take any amount of memory and time.
+/// Bounds what is read of one capture. A small file could otherwise take any amount of memory and time.
 #[derive(Clone, Copy)]
 struct Limits {
-    /// Of all blocks together, decompressed.
+    /// The bytes of all blocks together, decompressed.
     content_bytes: u64,
-    /// Beyond one for each block, which is what a run writes however long it lasts.
+    /// The intervals beyond one for each block, which is what a run writes however long it lasts.
     intervals: u64,
 }
 
@@ -48,7 +47,7 @@ enum Stop {
 
 fn read_within(mut input: impl Read, limits: Limits) -> Result<Recording, Cause> {
     read_header(&mut input)?;
-    let (mut recording, mut repair) = (Recording::default(), Repair::default());
+    let (mut recording, mut validator) = (Recording::default(), Validator::default());
     let (mut blocks, mut intervals, mut content_bytes) = (0u64, 0, 0);
     let mut expect_more = true;
     let stop = loop {
@@ -70,7 +69,7 @@ fn read_within(mut input: impl Read, limits: Limits) -> Result<Recording, Cause>
             break Some(Stop::Limit("a million intervals"));
         }
         (blocks, expect_more) = (blocks + 1, block.continued);
-        repair.apply(&mut delta);
+        delta.validate(&mut validator);
         apply(&mut recording, delta);
     };
     infer_layers(&mut recording.meta);
@@ -93,12 +92,12 @@ fn read_within(mut input: impl Read, limits: Limits) -> Result<Recording, Cause>
         }),
     };
     let repaired =
-        repair.needed.then(|| "The capture holds impossible values, which were corrected or dropped.".into());
+        validator.has_repaired.then(|| "The capture holds impossible values, which were corrected or dropped.".into());
     recording.meta.notes.extend(shortfall.into_iter().chain(repaired).map(|text| Note { text, missed_calls: true }));
     Ok(recording)
 }
 
-/// A capture from before `Run::layers` tells of `--layers` only by a note, in these words.
+/// Recovers `Run::layers` in a capture from before that field, which tells of `--layers` only by a note.
 fn infer_layers(meta: &mut Meta) {
     for (start, layers) in [
         ("Only the runtime was probed (--layers)", Layers::Runtime),
@@ -140,24 +139,21 @@ fn apply(recording: &mut Recording, mut delta: Delta) {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use proptest::prelude::*;
 
     use super::{
-        super::{block::TARGET_BYTES, fixtures::*},
+        super::{block::TARGET_BYTES, fixtures::*, header},
         *,
     };
     use crate::{
-        model::{Gauge, Interval},
+        collect::Shed,
+        model::{Durations, Gauge, GpuKey, GpuStats, GpuWork, Interval, SiteId, TaskKey, TaskStats},
+        probes::Optional,
+        report::fixture::{PROCESS, corrupt},
         samplers::Metric,
     };
 
-    fn header() -> Vec<u8> {
-        [&MAGIC[..], &VERSION.to_le_bytes()].concat()
-    }
-
-    /// A capture, and the offset at which each of its blocks ends.
+    /// Returns a capture, and the offset at which each of its blocks ends.
     fn capture(deltas: &[Delta], target: usize) -> (Vec<u8>, Vec<usize>) {
         let (mut bytes, mut ends) = (header(), Vec::new());
         for delta in deltas {
@@ -303,6 +299,32 @@ mod tests {
     }
 
     #[test]
+    fn no_histogram_stays_unsorted_and_no_number_nan() {
+        let mut delta = corrupt().to_delta();
+        let task = TaskKey { process: PROCESS, thread: "main".into(), region: None, calls: Vec::new() };
+        delta.intervals[0].tasks.insert(task, TaskStats { spread: f64::NAN, ..TaskStats::default() });
+        let shed = Shed { what: Optional::Heap, at_ns: 0, overhead_percent: f64::NAN };
+        delta.meta.as_mut().unwrap().shed.push(shed);
+        delta.validate(&mut Validator::default());
+        assert!(!format!("{delta:?}").contains("NaN"));
+        let churn = &delta.tables.sites[&SiteId(3)].churn;
+        for histogram in [&churn.sizes, &churn.lifetimes] {
+            assert_eq!(histogram.0, [(0, 0), (64, u64::MAX), (u8::MAX, u64::MAX)]);
+        }
+    }
+
+    #[test]
+    fn reversed_extremes_of_gpu_time_are_forgotten() {
+        let (mut delta, mut validator) = (tick(0, "cudaMalloc", &[1]), Validator::default());
+        let key =
+            GpuKey { process: PROCESS, device: None, work: GpuWork::Memset, call: None, stack: None, launched: None };
+        let running = Durations { count: 2, total_ns: 10, range_ns: Some((9, 1)) };
+        delta.intervals[0].gpu_timing.work.insert(key.clone(), GpuStats { running, ..GpuStats::default() });
+        delta.validate(&mut validator);
+        assert!(validator.has_repaired && delta.intervals[0].gpu_timing.work[&key].running.range_ns.is_none());
+    }
+
+    #[test]
     fn a_flood_of_intervals_is_merged_as_it_is_read() {
         let flood = Delta { intervals: vec![Interval::default(); 50_000], ..Delta::default() };
         assert!(read_from(&capture(&[flood], TARGET_BYTES).0[..]).unwrap().intervals.len() < 1000);
@@ -330,7 +352,7 @@ mod tests {
     fn what_is_no_capture_is_refused_with_its_name_and_the_fix() {
         let directory = tempfile::tempdir().unwrap();
         let newer = [&MAGIC[..], &7u32.to_le_bytes()].concat();
-        for (name, bytes) in BTreeMap::from([("empty", &b""[..]), ("text", b"hello\n"), ("newer", &newer)]) {
+        for (name, bytes) in [("empty", &b""[..]), ("text", b"hello\n"), ("newer", &newer)] {
             std::fs::write(directory.path().join(name), bytes).unwrap();
         }
         for (name, expected) in [

@@ -1,23 +1,30 @@
-//! What happened in one stretch of time. Intervals merge without loss, so the whole run is one too.
+//! The measurements of all topics over one period. Intervals merge without loss, so the whole run is one too.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GraphWork, Holdings, Incidents, Latency, Merge, TransferKey, Transfers, merge_fields};
+use super::{
+    AllocatorStats, CallStats, Counters, Edit, Function, Gauge, GpuTiming, GraphWork, HandleSite, HandleStats,
+    Holdings, Incidents, LaunchKey, Launches, Level, Merge, Overhead, RegionCounts, Residency, SlowCall, TaskKey,
+    TaskStats, TimeSpent, Traffic, TransferKey, Transfers, Waited,
+    edit::time,
+    merge::{highest, unchanged},
+    saved,
+};
 use crate::{
-    collect::event::{KernelId, Shape},
-    probes::api::{Direction, Layer, Space},
+    probes::api::{Direction, Space},
     samplers::Metric,
     symbols::{Cut, StackId},
     target::ProcessId,
+    topics::{devices::saved::by_gpu_and_metric, tensors::saved::by_device},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
     pub start_ns: u64,
     pub end_ns: u64,
-    /// Outermost calls only.
+    /// The outermost calls of each function. A call inside another traced call is not counted.
     pub calls: BTreeMap<(ProcessId, Function), CallStats>,
     /// Calls by the stack that made them. Allocations have their sites instead.
     pub call_stacks: BTreeMap<(ProcessId, Function, StackId), TimeSpent>,
@@ -30,7 +37,7 @@ pub struct Interval {
     #[serde(default)]
     pub incidents: Incidents,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub handles: BTreeMap<super::HandleSite, super::HandleStats>,
+    pub handles: BTreeMap<HandleSite, HandleStats>,
     pub launches: BTreeMap<LaunchKey, Launches>,
     #[serde(default)]
     pub graphs: BTreeMap<ProcessId, GraphWork>,
@@ -38,28 +45,28 @@ pub struct Interval {
     pub memory: BTreeMap<Space, Level>,
     /// PyTorch's allocators, by CUDA ordinal, from their first report until their process exits.
     #[serde(default)]
-    pub allocators: BTreeMap<(ProcessId, u32), super::AllocatorStats>,
-    /// By [`Gpu::index`](crate::samplers::Gpu::index).
+    pub allocators: BTreeMap<(ProcessId, u32), AllocatorStats>,
+    /// NVML's metrics, by [`Gpu::index`](crate::samplers::Gpu::index).
     pub gpus: BTreeMap<(u32, Metric), Gauge>,
     #[serde(default)]
-    pub gpu_timing: super::GpuTiming,
+    pub gpu_timing: GpuTiming,
     #[serde(default)]
-    pub tasks: BTreeMap<super::TaskKey, super::TaskStats>,
+    pub tasks: BTreeMap<TaskKey, TaskStats>,
     #[serde(default)]
-    pub waits: BTreeMap<(ProcessId, Function), super::Waited>,
+    pub waits: BTreeMap<(ProcessId, Function), Waited>,
     #[serde(default)]
-    pub region_counts: super::RegionCounts,
+    pub region_counts: RegionCounts,
     #[serde(default)]
-    pub residency: BTreeMap<ProcessId, super::Residency>,
+    pub residency: BTreeMap<ProcessId, Residency>,
     /// The slowest call of each function, if it was slow at all.
     #[serde(default)]
-    pub slow_calls: BTreeMap<(ProcessId, Function), super::SlowCall>,
+    pub slow_calls: BTreeMap<(ProcessId, Function), SlowCall>,
     #[serde(default)]
-    pub counters: BTreeMap<ProcessId, super::Counters>,
+    pub counters: BTreeMap<ProcessId, Counters>,
     /// The machine's one-minute load average, in hundredths.
     #[serde(default)]
     pub load: Option<Level>,
-    /// In a merge of several machines' captures, which has no `load`: that of each, by its host name.
+    /// The load average by host name. A merge of several machines' captures has this in place of `load`.
     #[serde(skip)]
     pub machine_loads: BTreeMap<String, Level>,
     /// In a merged recording, the time in it that no capture covers. A gap is an interval of its own.
@@ -69,27 +76,37 @@ pub struct Interval {
     pub overhead: Overhead,
 }
 
+saved! {
+    Interval: Merge {
+        start_ns as time merged_by unchanged, end_ns as time merged_by highest, calls, call_stacks, copies, transfers,
+        holdings carried_by Holdings::clone, incidents, handles carried_by HandleStats::carried_over, launches, graphs,
+        memory, allocators as by_device, gpus as by_gpu_and_metric, gpu_timing, tasks, waits, region_counts, residency,
+        slow_calls, counters, load, machine_loads, untraced_ns, quality, overhead,
+    }
+    keep = Self::put_in_order;
+}
+
 impl Interval {
     pub fn duration_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
     }
 
-    /// The time that rates and shares are of.
+    /// Returns the time that was traced, which rates and shares refer to.
     pub(crate) fn traced_ns(&self) -> u64 {
         self.duration_ns().saturating_sub(self.untraced_ns)
     }
 
-    /// Whether it lies between merged captures, so that nothing is known of it.
+    /// Returns whether the interval lies between merged captures, so that nothing is known of it.
     pub(crate) fn is_gap(&self) -> bool {
         self.untraced_ns != 0 && self.traced_ns() == 0
     }
 
-    /// The load average of the machine that has this host name.
+    /// Returns the load average of the machine that has this host name.
     pub(crate) fn load_on(&self, hostname: Option<&str>) -> Option<Level> {
         self.load.or_else(|| self.machine_loads.get(hostname?).copied())
     }
 
-    /// Calls by function, over all processes.
+    /// Returns the calls of each function, over all processes.
     pub fn calls_by_function(&self) -> BTreeMap<Function, CallStats> {
         let mut functions = BTreeMap::<Function, CallStats>::new();
         for ((_, function), stats) in &self.calls {
@@ -98,185 +115,19 @@ impl Interval {
         functions
     }
 
-    /// Roughly how many numbers it holds.
-    pub(super) fn weight(&self) -> usize {
-        let buckets: usize = self.calls.values().map(|stats| 8 + stats.latency.buckets().len()).sum();
-        let buckets = buckets + 16 * self.tasks.len();
-        let buckets = buckets + 24 * self.gpu_timing.work.len();
-        let buckets = buckets + self.transfers.values().map(|sum| 8 + sum.sizes.0.len()).sum::<usize>();
-        let buckets = buckets + self.holdings.values().map(|held| 8 + 10 * held.pools.len()).sum::<usize>();
-        let buckets = buckets + 32 * (self.incidents.out_of_memory.len() + self.incidents.bad_frees.len());
-        let buckets = buckets + self.graphs.values().map(|work| 10 * work.replays.len()).sum::<usize>();
-        let buckets = buckets + self.slow_calls.values().map(|call| 8 + 20 * call.gpus.len()).sum::<usize>();
-        let failures = self.incidents.tensor_failures.values().map(|failed| 16 + 5 * failed.last.holders.len());
-        let buckets = buckets + 16 * self.allocators.len() + failures.sum::<usize>();
-        let buckets = buckets + 20 * self.handles.len() + 8 * self.incidents.failed_calls.len();
-        let buckets = buckets + 32 * self.residency.len() + 80 * self.counters.len();
-        buckets + 4 * (self.call_stacks.len() + self.launches.len() + self.gpus.len())
-    }
-}
-
-impl Merge for Interval {
-    fn absorb(&mut self, later: &Self) {
-        self.end_ns = self.end_ns.max(later.end_ns);
-        merge_fields!(self, later: tasks, waits, region_counts);
-        self.graphs.absorb(&later.graphs);
-        self.gpu_timing.absorb(&later.gpu_timing);
-        merge_fields!(self, later: transfers, holdings, incidents, allocators, handles);
-        merge_fields!(self, later: residency, slow_calls, counters, load, machine_loads, untraced_ns);
-        merge_fields!(self, later: calls, call_stacks, copies, launches, memory, gpus, quality, overhead);
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Function {
-    pub name: Arc<str>,
-    pub layer: Layer,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct CallStats {
-    /// Every call made, `lost` included.
-    pub count: u64,
-    /// Counted in the kernel only: they are in no histogram, ledger, or table of copies or kernels.
-    pub lost: u64,
-    /// Calls whose return was seen. `errors` and `total_ns` cover these.
-    pub returned: u64,
-    pub errors: u64,
-    /// Of the errors that were not lost.
-    pub error_codes: BTreeMap<i32, u64>,
-    /// The calls that were not lost, by a status other than 0 that is no error, such as "not ready".
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub answers: BTreeMap<i32, u64>,
-    /// Bytes asked for, also by calls that failed. `None` for a function whose calls have no size.
-    pub bytes: Option<u64>,
-    pub failed_bytes: u64,
-    /// Calls whose size is missing from `bytes`.
-    pub unsized_calls: u64,
-    pub total_ns: u64,
-    /// The estimated part of `total_ns` that is the probes' own, those of nested calls included.
-    pub probe_ns: u64,
-    /// The exact extremes of `latency`, if it is not empty.
-    pub range_ns: Option<(u64, u64)>,
-    pub latency: Latency,
-}
-
-impl Merge for CallStats {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, lost, returned, errors, error_codes, bytes, failed_bytes, unsized_calls);
-        merge_fields!(self, later: total_ns, probe_ns, latency, answers);
-        if let Some((min, max)) = later.range_ns {
-            self.range_ns = Some(self.range_ns.map_or((min, max), |range| (range.0.min(min), range.1.max(max))));
+    /// Validation makes each interval begin no earlier than the one before ends, and end no earlier than it begins.
+    fn put_in_order(&mut self, edit: &mut Edit) -> bool {
+        if let Edit::Validate(validator) = edit {
+            validator.has_repaired |= self.start_ns < validator.end_ns || self.end_ns < self.start_ns;
+            self.start_ns = self.start_ns.max(validator.end_ns);
+            self.end_ns = self.end_ns.max(self.start_ns);
+            validator.end_ns = self.end_ns;
         }
+        true
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TimeSpent {
-    pub count: u64,
-    /// `None` without return probes.
-    pub total_ns: Option<u64>,
-}
-
-impl Merge for TimeSpent {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, total_ns);
-    }
-}
-
-/// Copies in one direction. Each element of a batch is one copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Traffic {
-    /// Copies not known to have failed.
-    pub count: u64,
-    pub bytes: u64,
-    /// Of `count`, those whose size is missing from `bytes`.
-    pub unsized_copies: u64,
-    pub failed: u64,
-    pub failed_bytes: u64,
-}
-
-impl Merge for Traffic {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, bytes, unsized_copies, failed, failed_bytes);
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct LaunchKey {
-    pub process: ProcessId,
-    /// Several ids can have one name.
-    pub kernel: KernelId,
-    /// `None` if it could not be read, or the run has more shapes than are kept apart.
-    pub shape: Option<Shape>,
-    /// Likewise. For the kernels of a graph, it is the stream on which the graph was launched.
-    #[serde(default)]
-    pub stream: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Launches {
-    /// Launches not known to have failed.
-    pub count: u64,
-    pub failed: u64,
-    /// Of `count`, those that replays of graphs made.
-    #[serde(default)]
-    pub replayed: u64,
-}
-
-impl Merge for Launches {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: count, failed, replayed);
-    }
-}
-
-/// The course of a number of bytes through a stretch of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Level {
-    pub low: u64,
-    pub high: u64,
-    pub last: u64,
-}
-
-impl Level {
-    pub fn flat(bytes: u64) -> Self {
-        Self { low: bytes, high: bytes, last: bytes }
-    }
-}
-
-impl Merge for Level {
-    fn absorb(&mut self, later: &Self) {
-        *self = Self { low: self.low.min(later.low), high: self.high.max(later.high), last: later.last };
-    }
-}
-
-/// One or more samples of a metric.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gauge {
-    pub samples: u64,
-    pub sum: f64,
-    pub max: f64,
-    pub last: f64,
-}
-
-impl Gauge {
-    pub fn of(value: f64) -> Self {
-        Self { samples: 1, sum: value, max: value, last: value }
-    }
-
-    pub fn mean(&self) -> f64 {
-        self.sum / self.samples as f64
-    }
-}
-
-impl Merge for Gauge {
-    fn absorb(&mut self, later: &Self) {
-        self.samples.absorb(&later.samples);
-        (self.sum, self.max, self.last) = (self.sum + later.sum, self.max.max(later.max), later.last);
-    }
-}
-
-/// A counter for each way in which the numbers can fall short.
+/// Counts each way in which the figures can be incomplete.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quality {
     /// Calls that found no room in the buffer, nested ones included.
@@ -297,24 +148,9 @@ pub struct Quality {
     pub short_stacks: BTreeMap<Cut, u64>,
 }
 
-impl Merge for Quality {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: lost_events, unknown_frees, missed_frees, abandoned_calls, unreadable_allocs);
-        merge_fields!(self, later: unsized_blocks, shapeless_launches, short_stacks);
-    }
-}
-
-/// Time that the probes added to the target, estimated from the number of calls and the measured cost of one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Overhead {
-    /// Over all threads.
-    pub total_ns: u64,
-    /// Of the thread that paid most in each of the original intervals.
-    pub busiest_thread_ns: u64,
-}
-
-impl Merge for Overhead {
-    fn absorb(&mut self, later: &Self) {
-        merge_fields!(self, later: total_ns, busiest_thread_ns);
+saved! {
+    Quality: Merge {
+        lost_events, unknown_frees, missed_frees, abandoned_calls, unreadable_allocs, unsized_blocks,
+        shapeless_launches, short_stacks,
     }
 }

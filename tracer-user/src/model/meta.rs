@@ -4,9 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::{
+    Edit, ScanSummary,
+    edit::{gpu, time},
+    merge::highest,
+    merge_fields, plain, saved,
+};
 use crate::{
-    collect::event::{Children, Note, Process},
-    probes::{Layers, ProbeCost},
+    collect::{
+        Shed,
+        event::{Children, Note, Process},
+    },
+    probes::{Layers, Optional, ProbeCost},
     samplers::Gpu,
     target::ProcessId,
 };
@@ -24,7 +33,7 @@ pub struct Meta {
     pub notes: Vec<Note>,
     /// What `--max-overhead` gave up, in order.
     #[serde(default)]
-    pub shed: Vec<crate::collect::Shed>,
+    pub shed: Vec<Shed>,
     /// The latest scan of each process.
     pub scans: BTreeMap<ProcessId, ScanSummary>,
     /// What merging and filtering have done. It is never saved.
@@ -32,16 +41,23 @@ pub struct Meta {
     pub combined: Combined,
 }
 
+saved! { Meta { run, processes, children, gpus, nvml_absent, notes, shed, scans, combined } }
+
+saved! { Shed { what, at_ns as time, overhead_percent } }
+plain!(Layers, Note, Optional, ProbeCost, Run);
+
 /// How a recording was made from captures.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Combined {
     /// In a merged recording, the capture that each process came from.
     pub(crate) sources: BTreeMap<ProcessId, Source>,
-    /// The captures differ in `--layers`, so [`Run::layers`] is that of only some.
+    /// The captures differ in `--layers`, so [`Run::layers`] holds for only some of them.
     pub(crate) has_mixed_layers: bool,
     /// The note of each filter that was applied.
     pub(crate) filters: Vec<String>,
 }
+
+saved! { Combined { sources, has_mixed_layers, filters } }
 
 /// One of several merged captures.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,20 +67,26 @@ pub(crate) struct Source {
     pub gpus: Vec<u32>,
 }
 
+saved! { Source { start_ns as time, gpus as gpus } }
+
+fn gpus(indices: &mut [u32], edit: &mut Edit) -> bool {
+    indices.iter_mut().all(|index| gpu(index, edit))
+}
+
 impl Meta {
-    /// The GPUs that a process can have used. Those that only another capture saw are not among them.
+    /// Returns the GPUs that a process can have used. Those that only another capture saw are not among them.
     pub(crate) fn gpus_of(&self, process: ProcessId) -> impl Iterator<Item = &Gpu> {
         let source = self.combined.sources.get(&process);
         self.gpus.iter().filter(move |gpu| source.is_none_or(|source| source.gpus.contains(&gpu.index)))
     }
 
-    /// When the capture that holds a process began.
+    /// Returns when the capture that holds a process began.
     pub(crate) fn start_ns_of(&self, process: ProcessId) -> u64 {
         self.combined.sources.get(&process).map_or(0, |source| source.start_ns)
     }
 
-    /// The processes that have probes, which leaves out workers. Several workers may share a number, and a worker that
-    /// execs is listed again under the same PID.
+    /// Returns the processes that have probes, which leaves out workers. Several workers may share a number, and a
+    /// worker that execs is listed again under the same PID.
     pub(crate) fn probed_processes(&self) -> impl DoubleEndedIterator<Item = (&ProcessId, &Process)> {
         self.processes.iter().filter(|(_, process)| !process.worker)
     }
@@ -80,7 +102,7 @@ pub struct Run {
     pub host: bool,
     /// If `memcpy` and `memmove` were traced, the smallest size that was recorded.
     pub host_copies_min: Option<u64>,
-    /// Launches had no probes: in merged captures, those of at least one.
+    /// Launches had no probes. In a merged recording, that is so of at least one capture.
     #[serde(default)]
     pub no_launches: bool,
     /// Which of CUDA's layers had probes.
@@ -94,22 +116,23 @@ pub struct Run {
     pub keep_calls: Option<u64>,
     pub tracer_version: String,
     pub kernel_release: String,
-    /// `uprobe_multi` or `perf`.
+    /// How the probes were attached: `uprobe_multi` or `perf`.
     pub links: String,
-    /// `None` if it could not be measured.
+    /// What one probe costs, or `None` if that could not be measured.
     pub probe_cost: Option<ProbeCost>,
     /// Why the run ended, such as "the target exited". `None` while it goes on, and so in a capture cut short.
     pub ending: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ScanSummary {
-    pub process: ProcessId,
-    pub at_ns: u64,
-    pub pause_ns: u64,
-    pub bytes_read: u64,
-    /// What was not read: why, and how many bytes.
-    pub skipped: Vec<(String, u64)>,
-    /// Why the scan gave no verdicts.
-    pub failure: Option<String>,
+impl Run {
+    /// Adds the run of another capture. What only describes a run stays that of the first.
+    pub(super) fn add(&mut self, other: &Self) {
+        merge_fields!(self, other:
+            host merged_by highest, host_copies_min merged_by highest, no_launches merged_by highest,
+            gpu_timing merged_by highest;
+            except ending, probe_cost, started_unix_ns, label, layers, keep_calls, tracer_version, kernel_release, links
+        );
+        self.ending = self.ending.take().and(other.ending.clone());
+        self.probe_cost = self.probe_cost.filter(|_| other.probe_cost.is_some());
+    }
 }

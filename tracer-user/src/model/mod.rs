@@ -1,136 +1,79 @@
-//! A pure fold from events to histograms and ledgers. No I/O, no root.
+//! Folds events into a [`Recording`]. It does no I/O, so its tests need no privileges.
+//!
+//! Each topic's saved types and fold are in `topics/`, and this module joins them. [`Fold`] gives out a [`Delta`] at
+//! the end of each [`Interval`], and the deltas add up to the recording.
+//!
+//! A *space* is a kind of memory, such as device or heap. A *ledger* has the live blocks of one space, device and
+//! process, and a *site* those that one stack allocated in a ledger. A *single call* is one that is kept as a raw
+//! event, besides being counted. The *events' clock* is `CLOCK_MONOTONIC`, while saved times count from the start of
+//! the run.
 
-mod backlog;
-mod births;
-mod calls;
+pub(crate) mod collections;
 mod combine;
-mod copies;
-mod counters;
-mod devices;
-mod driver_stacks;
+mod contexts;
+pub(crate) mod edit;
 mod fold;
-mod gpu_timing;
-mod graphs;
-mod handle_ledger;
-mod handles;
-mod history;
-mod incidents;
 mod interval;
-mod kernels;
-mod latency;
-mod ledger;
-mod mappings;
-mod memory;
+pub(crate) mod merge;
 mod meta;
-mod occupancy;
-mod packed;
-mod pools;
 mod process;
 mod recording;
-mod region_names;
-mod region_sites;
-mod regions;
-mod residency;
-mod rounds;
-mod sampled;
-mod shed;
-mod shutdown;
-mod singles;
-mod sites;
-mod slow;
-mod snapshot;
-mod stores;
-mod tasks;
-mod tensors;
-mod tree;
-mod trend;
-
-use std::collections::BTreeMap;
+mod saved;
+#[cfg(test)]
+pub(crate) mod testing;
+mod values;
 
 pub use self::{
     combine::{Filter, FilterError, MergeError},
-    copies::{BehindWork, HostMemory, TransferKey, TransferKind, Transfers},
-    counters::Counters,
     fold::Fold,
-    gpu_timing::{Durations, FIRST_SPANS, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork},
-    handle_ledger::{HandleSite, HandleStats, ReleasedHandles},
-    handles::VirtualMemory,
-    history::History,
-    incidents::{BadFreeKind, Caller, Incidents, OutOfMemoryEvent, RefusedFree, Repeated},
-    interval::{
-        CallStats, Function, Gauge, Interval, LaunchKey, Launches, Level, Overhead, Quality, TimeSpent, Traffic,
+    interval::{Interval, Quality},
+    merge::Merge,
+    meta::{Combined, Meta, Run},
+    recording::{Delta, Recording, Tables},
+    values::{Level, Log2Histogram},
+};
+pub(crate) use self::{
+    contexts::{Current, Devices},
+    edit::Edit,
+    merge::merge_fields,
+    process::ProcessState,
+    saved::{Saved, edit_map, plain, saved, saved_ids, timed},
+};
+pub use crate::deprecated::model::*;
+pub use crate::topics::{
+    calls::saved::{
+        CallStats, Caller, Function, FunctionId, Overhead, TimeSpent,
+        latency::{Latency, SIGNIFICANT_DIGITS},
+        packed::{PackedCalls, SingleCall},
+        single_calls::{CallRun, DEFAULT_KEPT_CALLS, MAX_KEPT_CALLS, SingleCalls},
     },
-    kernels::{Gap, GraphWork, KernelFacts, NodeCounts, Nodes, Replays},
-    latency::{Latency, SIGNIFICANT_DIGITS},
-    memory::{Amount, Churn, Class, Holdings, LedgerKey, Log2Histogram, Site, SiteId, Totals},
-    meta::{Combined, Meta, Run, ScanSummary},
-    occupancy::{Limit, Occupancy},
-    packed::PackedCalls,
-    pools::{PoolOrigin, PoolUsage},
-    recording::{Delta, FunctionId, Recording, SingleCall, Tables},
-    regions::{
+    copies::saved::{BehindWork, HostMemory, Traffic, TransferKey, TransferKind, Transfers},
+    devices::saved::{DeviceState, Gauge, Parts, Residency, SLOW_CALL_NS, STATE_METRICS, SlowCall},
+    failures::saved::{BadFreeKind, Incidents, OutOfMemoryEvent, RefusedFree, Repeated},
+    gpu_timing::saved::{Durations, FIRST_SPANS, GpuKey, GpuSpan, GpuStats, GpuTiming, GpuWork},
+    handles::saved::{HandleSite, HandleStats, ReleasedHandles},
+    kernels::saved::{
+        Gap, GraphWork, KernelFacts, LaunchKey, Launches, NodeCounts, Nodes, Replays,
+        occupancy::{Limit, Occupancy},
+    },
+    memory::{
+        fold::snapshot::{LiveBlock, Snapshot, Verdict},
+        saved::{
+            Amount, Churn, Class, LedgerKey, ScanSummary, Shutdown, Site, SiteId, Totals, history::History,
+            trend::Trend,
+        },
+    },
+    pools::saved::{Holdings, PoolOrigin, PoolUsage, VirtualMemory},
+    processes::saved::Counters,
+    regions::saved::{
         KEPT_SPANS, MAX_REGION_DEPTH, MAX_REGIONS, Mark, OpenCall, OpenRegion, Region, RegionCounts, RegionId,
         RegionKind, RegionTables, Span, TaskKey, TaskStats, Underway, Waited,
     },
-    residency::{Parts, Residency},
-    shutdown::Shutdown,
-    singles::{CallRun, DEFAULT_KEPT_CALLS, MAX_KEPT_CALLS, SingleCalls},
-    slow::{DeviceState, SLOW_CALL_NS, STATE_METRICS, SlowCall},
-    snapshot::{LiveBlock, Snapshot, Verdict},
-    tensors::{AllocatorStats, AllocatorTotals, TensorFailure, TensorHolder},
-    trend::Trend,
+    tensors::saved::{AllocatorStats, AllocatorTotals, TensorFailure, TensorHolder},
 };
-pub use crate::deprecated::model::*;
 
-pub(crate) use self::trend::MIN_AGE_NS;
+pub(crate) use crate::topics::memory::saved::trend::MIN_AGE_NS;
 pub use crate::{
     collect::event::{Children, LateLibrary, Library, Note, Pids, Process},
     probes::ProbeCost,
 };
-
-/// Adds what came later. Sums saturate: a failed call can ask for any number of bytes.
-pub trait Merge {
-    fn absorb(&mut self, later: &Self);
-}
-
-impl Merge for u64 {
-    #[inline]
-    fn absorb(&mut self, later: &Self) {
-        *self = self.saturating_add(*later);
-    }
-}
-
-impl<T: Merge + Clone> Merge for Option<T> {
-    #[inline]
-    fn absorb(&mut self, later: &Self) {
-        match (&mut *self, later) {
-            (Some(value), Some(later)) => value.absorb(later),
-            (None, _) => self.clone_from(later),
-            (_, None) => {}
-        }
-    }
-}
-
-impl<K: Ord + Clone, V: Merge + Clone> Merge for BTreeMap<K, V> {
-    fn absorb(&mut self, later: &Self) {
-        for (key, later) in later {
-            self.entry(key.clone()).and_modify(|value| value.absorb(later)).or_insert_with(|| later.clone());
-        }
-    }
-}
-
-macro_rules! merge_fields {
-    ($earlier:ident, $later:ident: $($field:ident),+) => {
-        $($earlier.$field.absorb(&$later.$field);)+
-    };
-}
-pub(crate) use merge_fields;
-
-/// An element of a list that grows to have it.
-#[inline(always)]
-fn place<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= list.len() {
-        list.resize_with(index + 1, T::default);
-    }
-    &mut list[index]
-}

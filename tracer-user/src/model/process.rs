@@ -1,38 +1,39 @@
-//! What a process's calls do to its memory and devices.
+//! The state of one traced process, and how its calls change its ledgers and contexts.
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    Holdings, LedgerKey, Quality,
-    backlog::Backlog,
-    devices::{Current, Devices},
-    graphs::Graphs,
-    handle_ledger::HandleLedger,
-    handles::Handles,
-    incidents::RecentFrees,
-    ledger::{Ledger, Survival},
-    mappings::Mappings,
-    pools::{Pool, Pools},
-    sites::{Entry, Fate, Sites},
-    stores::{CudaBlock, CudaBlocks, HeapBlocks, Store},
-    tensors::Tensors,
-};
+use super::{Current, Devices, Holdings, LedgerKey, Quality};
 use crate::{
     collect::event::{
         Action, Alloc, BlockId, Call, Copy, Home, MemoryAction, MemoryLocation, Outcome, Process, ThreadId,
     },
     probes::api::{Kind, Layer, Row, Space},
+    topics::{
+        copies::fold::backlog::Backlog,
+        handles::fold::HandleLedger,
+        kernels::fold::graphs::Graphs,
+        memory::fold::{
+            Entry, Removal, Sites,
+            ledger::{Ledger, Survival},
+            mappings::Mappings,
+            recent_frees::RecentFrees,
+            stores::{CudaBlock, CudaBlocks, HeapBlocks, Store},
+        },
+        pools::fold::{Pool, Pools, virtual_memory::MemoryHandles},
+        tensors::fold::Tensors,
+    },
 };
 
+#[derive(Default)]
 pub struct ProcessState {
     pub ledger: Ledger<CudaBlocks>,
     pub heap: Ledger<HeapBlocks>,
     pub mappings: Mappings,
-    pub(super) tensors: Tensors,
+    pub tensors: Tensors,
     pub devices: Devices,
     pub graphs: Graphs,
     pub handle_ledger: HandleLedger,
-    pub(super) backlog: Backlog,
+    pub backlog: Backlog,
     /// Every heap call of the current program was seen.
     pub whole_life: bool,
     /// Every CUDA allocation since the attach is in the ledger.
@@ -41,7 +42,7 @@ pub struct ProcessState {
     /// The size of each heap block that was freed and not handed out again, if a scan is going to ask.
     pub freed: Option<FxHashMap<u64, u64>>,
     pub recent_frees: RecentFrees,
-    handles: Handles,
+    handles: MemoryHandles,
     pools: Pools,
     holdings_changed: bool,
     /// The references to each device's primary context. `None` if there may be others: from before the attach, or the
@@ -54,24 +55,14 @@ pub struct ProcessState {
 impl ProcessState {
     pub fn new(process: &Process) -> Self {
         Self {
-            ledger: Ledger::default(),
-            heap: Ledger::default(),
-            mappings: Mappings::default(),
-            tensors: Tensors::default(),
             devices: Devices::new(process.from_start),
-            graphs: Graphs::default(),
-            handle_ledger: HandleLedger::default(),
             backlog: Backlog::new(process.from_start),
             whole_life: process.held,
             knows_every_block: !process.entry_only,
             from_start: process.from_start,
-            freed: None,
-            last_freed: FxHashMap::default(),
-            recent_frees: RecentFrees::default(),
-            handles: Handles::default(),
             pools: Pools::new(process.from_start),
-            holdings_changed: false,
             primary_references: process.from_start.then(FxHashMap::default),
+            ..Self::default()
         }
     }
 
@@ -84,7 +75,8 @@ impl ProcessState {
         self.freed.iter_mut().for_each(FxHashMap::clear);
         self.devices = Devices::new(true);
         self.holdings_changed |= self.holdings() != Holdings::default();
-        (self.handles, self.pools, self.recent_frees) = (Handles::default(), Pools::new(true), RecentFrees::default());
+        (self.handles, self.pools, self.recent_frees) =
+            (MemoryHandles::default(), Pools::new(true), RecentFrees::default());
         self.primary_references = None;
         self.graphs.exec();
         self.backlog.exec();
@@ -97,11 +89,35 @@ impl ProcessState {
         self.last_freed.remove(&thread);
     }
 
-    /// Notes that calls of a function were lost.
-    pub fn lost(&mut self, row: &Row) {
-        self.knows_every_block &= !row.allocates();
-        self.backlog.doubt();
-        self.primary_references = None;
+    /// Notes that calls of a function were lost, the last of them at `until_ns`.
+    pub fn lose(&mut self, row: &Row, nested: bool, until_ns: u64, sites: &mut Sites) {
+        if row.layer != Layer::Host {
+            self.knows_every_block &= !row.allocates();
+            self.backlog.mark_uncertain();
+            self.primary_references = None;
+            // A nested call of CUDA's repeats the one around it. One of OpenCL's comes from a callback.
+            if !nested || row.layer == Layer::OpenCl {
+                self.handle_ledger.lose(Some(row), until_ns);
+            }
+        }
+        if !nested {
+            self.graphs.lose(Some(row), until_ns);
+            if self.graphs.may_free(row) {
+                self.mark_all_uncertain(Space::Device, until_ns, sites);
+            }
+        }
+        if let Some(space) = row.releases().filter(|space| !nested || space.is_host()) {
+            self.mark_all_uncertain(space, until_ns, sites);
+        }
+    }
+
+    /// Notes that calls of any function may have been lost, the last of them at `until_ns`.
+    pub fn lose_unknown(&mut self, until_ns: u64, sites: &mut Sites) {
+        self.knows_every_block = false;
+        self.backlog.mark_uncertain();
+        self.graphs.lose(None, until_ns);
+        self.handle_ledger.lose(None, until_ns);
+        Space::WITH_TENSORS.into_iter().for_each(|space| self.mark_all_uncertain(space, until_ns, sites));
     }
 
     /// Gives up on frees that are long overdue at `settle_ns`.
@@ -116,22 +132,22 @@ impl ProcessState {
         Holdings { pools: self.pools.usage.clone(), virtual_memory: self.handles.summary() }
     }
 
-    /// `None` if nothing has touched them since this was last called.
+    /// Returns the process's pools and virtual memory, unless no call has touched them since this was last called.
     pub fn changed_holdings(&mut self) -> Option<Holdings> {
         std::mem::take(&mut self.holdings_changed).then(|| self.holdings())
     }
 
-    /// Notes that releases in a space, or in any of CUDA's, may have been missed up to a time.
-    pub fn doubt_all(&mut self, space: Space, until_ns: u64, sites: &mut Sites) {
+    /// Notes that frees in a space may have been missed up to a time. CUDA's spaces share a ledger, and so the mark.
+    pub fn mark_all_uncertain(&mut self, space: Space, until_ns: u64, sites: &mut Sites) {
         match space {
-            Space::Heap => self.heap.doubt_all(until_ns, sites),
-            Space::Mapped => self.mappings.doubt_all(until_ns, sites),
-            Space::Tensor => self.tensors.ledger.doubt_all(until_ns, sites),
-            Space::Device | Space::Managed | Space::Pinned => self.ledger.doubt_all(until_ns, sites),
+            Space::Heap => self.heap.mark_all_uncertain(until_ns, sites),
+            Space::Mapped => self.mappings.mark_all_uncertain(until_ns, sites),
+            Space::Tensor => self.tensors.ledger.mark_all_uncertain(until_ns, sites),
+            Space::Device | Space::Managed | Space::Pinned => self.ledger.mark_all_uncertain(until_ns, sites),
         }
     }
 
-    /// `own_ns` is the time that the call took, less the probes' share.
+    /// Applies a call to the ledgers and contexts. `own_ns` is the time that it took, less the probes' share.
     #[inline]
     pub fn apply(&mut self, call: &Call, own_ns: u64, sites: &mut Sites, quality: &mut Quality) -> Applied {
         match (call.outcome, call.action) {
@@ -172,12 +188,12 @@ impl ProcessState {
             _ if call.nested => {}
             (Outcome::Returned { status: 0, end_ns }, _) => self.succeed(call, end_ns, own_ns, sites, quality),
             (Outcome::Returned { .. }, _) => {}
-            (_, Action::Free(block)) => self.ledger.doubt(block, sites),
+            (_, Action::Free(block)) => self.ledger.mark_uncertain(block, sites),
             (Outcome::Abandoned, Action::Memory(_)) if call.row.releases().is_some() => {
-                self.ledger.doubt_all(call.start_ns, sites)
+                self.ledger.mark_all_uncertain(call.start_ns, sites)
             }
             (_, Action::Reset(_) | Action::DestroyContext(_)) => {
-                self.ledger.doubt_all(call.start_ns, sites);
+                self.ledger.mark_all_uncertain(call.start_ns, sites);
                 self.handle_ledger.lose(Some(call.row), call.start_ns);
             }
             _ => {}
@@ -194,7 +210,7 @@ impl ProcessState {
             Outcome::Unobserved if !call.row.allocates() => {}
             Outcome::Returned { .. } => return Applied::Call,
             _ => {
-                self.heap.doubt(address, sites);
+                self.heap.mark_uncertain(address, sites);
                 return Applied::Call;
             }
         }
@@ -290,7 +306,7 @@ impl ProcessState {
             }
             MemoryAction::FreeSome => self.ledger.for_each(|entry| {
                 if sites.ledger_of(entry).space == Space::Managed {
-                    sites.doubt(entry);
+                    sites.mark_uncertain(entry);
                 }
             }),
         }
@@ -299,12 +315,12 @@ impl ProcessState {
     fn free_unused(&mut self, at_ns: u64, took_ns: u64, sites: &mut Sites) {
         for block in self.handles.unused.drain(..) {
             if let Some(block) = self.ledger.blocks.remove(block) {
-                sites.remove(&block.entry, Fate::Freed { at_ns, took_ns });
+                sites.remove(&block.entry, Removal::Freed { at_ns, took_ns });
             }
         }
     }
 
-    /// Where an allocation goes, and through which pool.
+    /// Returns where an allocation goes, and through which pool.
     pub fn destination(&mut self, call: &Call, alloc: &Alloc) -> (MemoryLocation, Option<Pool>) {
         let pool = match alloc.home {
             Home::Device(device) => return ((alloc.space, device), None),
@@ -315,7 +331,7 @@ impl ProcessState {
         (pool.location, Some(pool))
     }
 
-    /// `survival` is given the context of a block, if it has one.
+    /// Releases what a context's end takes with it. `survival` is given the context of a block, if it has one.
     fn end_context(&mut self, call: &Call, sites: &mut Sites, survival: impl Fn(Option<Current>) -> Survival) {
         let survival = |owner: Option<Current>| survival(owner.map(|owner| self.devices.resolve(owner)));
         self.ledger.release(call.row.name, sites, |block| survival(block.owner));
@@ -378,12 +394,12 @@ impl ProcessState {
         copy.units?.checked_mul(unit.into())
     }
 
-    /// Of a host address that is in none of CUDA's blocks: whether it cannot have been pinned unseen.
+    /// Returns whether a host address that is in none of CUDA's blocks is certain not to have been pinned.
     pub fn is_pageable(&self, address: u64) -> bool {
         self.knows_every_block && (self.from_start || self.heap.blocks.contains(address))
     }
 
-    /// The ledger whose block holds an address.
+    /// Returns the ledger whose block holds an address.
     pub fn locate(&self, address: u64, sites: &Sites) -> Option<LedgerKey> {
         let mapped = || Some(&self.ledger.blocks.0.get(&self.handles.block_at(address)?)?.entry);
         self.ledger.blocks.locate(address).or_else(mapped).map(|entry| sites.ledger_of(entry))
@@ -393,6 +409,6 @@ impl ProcessState {
 #[derive(PartialEq, Eq)]
 pub enum Applied {
     Call,
-    /// It did what another call has been counted for.
+    /// The call repeats one that has been counted, as `operator new` repeats its `malloc`.
     Repeat,
 }

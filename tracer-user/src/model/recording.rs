@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallRun, Function, Interval, KernelFacts, LedgerKey, Merge, Meta, SingleCalls, Site, SiteId, Totals, singles::Quota,
+    CallRun, Edit, Function, FunctionId, GpuSpan, GpuWork, Interval, KernelFacts, LedgerKey, Merge, Meta, RegionTables,
+    Saved, SingleCalls, Site, SiteId, Totals, edit::Validator, saved,
 };
 use crate::{
     collect::event::KernelId,
     probes::api::Space,
     symbols::{Location, LocationId, Stack, StackId},
-    target::ProcessId,
+    topics::{calls::saved::single_calls::Quota, gpu_timing::saved::keep_spans},
 };
 
 /// Past this many intervals, or this much weight in them, old ones are merged.
@@ -23,14 +24,25 @@ const RECENT_INTERVALS: usize = 240;
 /// What changed since the last delta. Each map adds entries or replaces them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Delta {
-    /// `None` if unchanged.
+    /// The run's description, or `None` if it is unchanged.
     pub meta: Option<Meta>,
     pub tables: Tables,
     pub intervals: Vec<Interval>,
     /// Each run of calls follows the one before, after a gap if it has `dropped_before`.
     pub calls: Vec<CallRun>,
     #[serde(default)]
-    pub gpu_spans: Vec<super::GpuSpan>,
+    pub gpu_spans: Vec<GpuSpan>,
+}
+
+impl Delta {
+    /// Corrects or drops the values that no run can have produced. Single calls are checked as they are decoded.
+    pub(crate) fn validate(&mut self, validator: &mut Validator) {
+        let (Self { meta, tables, intervals, gpu_spans, calls: _ }, edit) = (self, &mut Edit::Validate(validator));
+        meta.edit(edit);
+        tables.edit(edit);
+        intervals.edit(edit);
+        gpu_spans.edit(edit);
+    }
 }
 
 /// The keyed parts of a recording.
@@ -38,7 +50,7 @@ pub struct Delta {
 pub struct Tables {
     pub locations: BTreeMap<LocationId, Location>,
     pub stacks: BTreeMap<StackId, Stack>,
-    /// Demangled names.
+    /// The demangled name of each kernel.
     pub kernels: BTreeMap<KernelId, String>,
     #[serde(default)]
     pub kernel_facts: BTreeMap<KernelId, KernelFacts>,
@@ -46,66 +58,60 @@ pub struct Tables {
     pub functions: BTreeMap<FunctionId, Function>,
     pub sites: BTreeMap<SiteId, Site>,
     pub ledgers: BTreeMap<LedgerKey, Totals>,
-    /// Over all processes and devices, with the peak of their sum.
+    /// The totals of each memory space over all processes and devices, with the peak of their sum.
     pub spaces: BTreeMap<Space, Totals>,
     #[serde(default)]
-    pub regions: super::RegionTables,
+    pub regions: RegionTables,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct FunctionId(pub u16);
+saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } }
 
-/// One call, nested or not. Format version 1 holds it as a tuple.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "PackedCall", into = "PackedCall")]
-pub struct SingleCall {
-    pub process: ProcessId,
-    pub thread: u32,
-    pub function: FunctionId,
-    pub nested: bool,
-    pub start_ns: u64,
-    /// The duration and the status, if the return was seen.
-    pub returned: Option<(u64, i32)>,
-    pub bytes: Option<u64>,
-    pub stack: Option<StackId>,
-    /// The innermost.
-    pub region: Option<super::RegionId>,
-}
-
-impl SingleCall {
-    /// Its start, if the return was not seen.
-    pub fn end_ns(&self) -> u64 {
-        self.start_ns.saturating_add(self.returned.map_or(0, |(ns, _)| ns))
+impl Tables {
+    /// Adds the entries of `later`, or replaces those that have the same key.
+    pub(super) fn extend(&mut self, later: Self) {
+        let Self { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } = later;
+        self.locations.extend(locations);
+        self.stacks.extend(stacks);
+        self.kernels.extend(kernels);
+        self.kernel_facts.extend(kernel_facts);
+        self.functions.extend(functions);
+        self.sites.extend(sites);
+        self.ledgers.extend(ledgers);
+        self.spaces.extend(spaces);
+        self.regions.extend(regions);
     }
 }
 
-type PackedCall = (ProcessId, u32, FunctionId, bool, u64, Option<(u64, i32)>, Option<u64>, Option<StackId>);
-
-impl From<PackedCall> for SingleCall {
-    fn from((process, thread, function, nested, start_ns, returned, bytes, stack): PackedCall) -> Self {
-        Self { process, thread, function, nested, start_ns, returned, bytes, stack, region: None }
+impl GpuWork {
+    pub fn label(&self, tables: &Tables) -> String {
+        match self {
+            Self::Kernel(name, _) => {
+                name.and_then(|name| tables.kernels.get(&name)).map_or("(unknown kernel)", String::as_str).into()
+            }
+            Self::Copy { direction, pageable } => {
+                format!("copy {}{}", direction.name(), if *pageable { ", pageable" } else { "" })
+            }
+            Self::Memset => "memset".into(),
+            Self::Migration(direction) => format!("unified memory {}", direction.name()),
+            Self::CpuFault => "page faults on the CPU".into(),
+            Self::GpuFault => "page faults on the GPU".into(),
+        }
     }
 }
 
-impl From<SingleCall> for PackedCall {
-    fn from(call: SingleCall) -> Self {
-        (call.process, call.thread, call.function, call.nested, call.start_ns, call.returned, call.bytes, call.stack)
-    }
-}
-
-/// Its size is bounded by the number of distinct stacks and kernels, not by the length of the run.
+/// A whole run. Its size is bounded by the number of distinct stacks and kernels, not by the length of the run.
 ///
-/// Ids in a capture come from anyone, so a view must allow for one that is in no table.
+/// Anyone can write a capture, so a view must allow for an id that is in no table.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recording {
     pub meta: Meta,
     pub tables: Tables,
-    /// In order, each beginning where the one before ends. Old ones are coarser.
+    /// Each interval begins where the one before ends. Old ones are longer.
     pub intervals: Vec<Arc<Interval>>,
     /// All the intervals merged.
     pub total: Interval,
-    /// The first and the latest, in the order in which they were reported.
-    pub gpu_spans: Vec<super::GpuSpan>,
+    /// The run's first and latest spans of GPU work, in the order in which they were reported.
+    pub gpu_spans: Vec<GpuSpan>,
     pub calls: SingleCalls,
 }
 
@@ -115,30 +121,43 @@ impl Recording {
     }
 
     pub fn apply(&mut self, delta: Delta) {
-        if let Some(meta) = delta.meta {
+        let Delta { meta, tables, intervals, calls, gpu_spans } = delta;
+        if let Some(meta) = meta {
             self.meta = meta;
         }
-        let Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } =
-            delta.tables;
-        self.tables.regions.extend(regions);
-        self.tables.locations.extend(locations);
-        self.tables.stacks.extend(stacks);
-        self.tables.kernels.extend(kernels);
-        self.tables.kernel_facts.extend(kernel_facts);
-        self.tables.functions.extend(functions);
-        self.tables.sites.extend(sites);
-        self.tables.ledgers.extend(ledgers);
-        self.tables.spaces.extend(spaces);
-        for interval in delta.intervals {
+        self.tables.extend(tables);
+        for interval in intervals {
             self.total.absorb(&interval);
             self.intervals.push(Arc::new(interval));
         }
         self.coarsen();
-        super::gpu_timing::keep_spans(&mut self.gpu_spans, delta.gpu_spans);
-        delta.calls.into_iter().for_each(|run| self.calls.add(run, Quota::of(self.meta.run.keep_calls)));
+        keep_spans(&mut self.gpu_spans, gpu_spans);
+        calls.into_iter().for_each(|run| self.calls.add(run, Quota::of(self.meta.run.keep_calls)));
     }
 
-    /// The one delta that builds this recording from nothing.
+    /// Remaps or filters everything in the recording.
+    pub(super) fn edit(&mut self, mut edit: Edit) {
+        let (Self { meta, tables, intervals, total, gpu_spans, calls }, edit) = (self, &mut edit);
+        meta.edit(edit);
+        tables.edit(edit);
+        gpu_spans.edit(edit);
+        // Intervals and single calls are shared with other recordings, so they are copied only if they can change.
+        if !matches!(edit, Edit::KeepTime(_)) {
+            intervals.iter_mut().map(Arc::make_mut).chain([total]).for_each(|interval| _ = interval.edit(edit));
+        }
+        if !matches!(edit, Edit::KeepDevices(_)) {
+            *calls = calls.filter_map(|mut call| call.edit(edit).then_some(call));
+        }
+    }
+
+    /// Replaces the intervals, and adds up their total anew.
+    pub(super) fn set_intervals(&mut self, intervals: Vec<Arc<Interval>>) {
+        self.total = Interval { start_ns: intervals.first().map_or(0, |first| first.start_ns), ..Interval::default() };
+        intervals.iter().for_each(|interval| self.total.absorb(interval));
+        self.intervals = intervals;
+    }
+
+    /// Returns the one delta that builds this recording from nothing.
     pub fn to_delta(&self) -> Delta {
         Delta {
             meta: Some(self.meta.clone()),
@@ -170,6 +189,21 @@ impl Recording {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{
+        probes::api::{Direction, Layer},
+        target::ProcessId,
+    };
+
+    #[test]
+    fn copies_and_waits_count_towards_the_bound_on_intervals() {
+        let (mut interval, process) = (Interval::default(), ProcessId(0));
+        interval.copies.entry((process, Direction::HtoD)).or_default();
+        interval
+            .waits
+            .entry((process, Function { name: "cuCtxSynchronize".into(), layer: Layer::Driver }))
+            .or_default();
+        assert_eq!(interval.weight(), 8);
+    }
 
     #[test]
     fn a_long_run_keeps_exact_totals_in_few_intervals() {

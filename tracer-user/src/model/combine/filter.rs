@@ -7,29 +7,29 @@ use std::{
     sync::Arc,
 };
 
-use super::renumber::Numbers;
 use crate::{
     model::{
-        Amount, History, Interval, Level, Merge, Note, Process, Recording, RegionId, SingleCalls, Site, Totals,
-        region_names,
+        Amount, Edit, Interval, Level, Merge, Note, Process, Recording, RegionId, Saved, SingleCalls, Site, Totals,
+        edit::IdMap,
     },
     probes::api::Space,
     target::{Pid, ProcessId},
     text,
+    topics::regions::fold::names::pattern_of,
 };
 
-/// Choices that an error lists.
+/// The most choices that an error message lists.
 const MAX_CHOICES: usize = 16;
 
-/// An empty list takes all.
+/// What to keep of a recording. An empty list keeps everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     pub pids: Vec<Pid>,
     pub ranks: Vec<u32>,
     pub threads: Vec<u32>,
-    /// CUDA ordinals.
+    /// The CUDA ordinals of the devices to keep.
     pub devices: Vec<u32>,
-    /// With the regions inside it.
+    /// The name of the region to keep, together with the regions inside it.
     pub region: Option<String>,
     pub from_ns: Option<u64>,
     pub to_ns: Option<u64>,
@@ -65,8 +65,8 @@ impl Recording {
         self.filtered_with(filter, &self.calls)
     }
 
-    /// For a view that shows no single call. Under `--keep-calls` there can be a gigabyte of them to copy. Calls are
-    /// counted by thread and region from those, so the filter must name neither.
+    /// Filters without copying the single calls, which can take a gigabyte under `--keep-calls`. Counts by thread or
+    /// region come from those calls, so the filter must name neither.
     pub(crate) fn filtered_without_calls(&self, filter: &Filter) -> Result<Self, FilterError> {
         self.filtered_with(filter, &SingleCalls::default())
     }
@@ -102,7 +102,7 @@ impl Recording {
         Ok(part)
     }
 
-    /// The run up to a mark, with the blocks that were outstanding then. Sites have no other totals.
+    /// Returns the run up to a mark. Each site has only the blocks that were live then, and no other totals.
     pub fn as_of_mark(&self, number: u32) -> Result<Self, FilterError> {
         require("mark", [number], self.tables.regions.marks.keys().copied())?;
         let mark = &self.tables.regions.marks[&number];
@@ -115,7 +115,7 @@ impl Recording {
         Ok(part)
     }
 
-    fn say(&mut self, text: String) {
+    fn note_filter(&mut self, text: String) {
         let text = format!("Filtered to {text}");
         self.meta.combined.filters.insert(0, text.clone());
         self.meta.notes.insert(0, Note { text, missed_calls: false });
@@ -135,16 +135,17 @@ impl Recording {
         };
         let processes: BTreeMap<ProcessId, _> =
             all.iter().filter(|(_, it)| is_wanted(it)).map(|(id, _)| (*id, *id)).collect();
+        let Self { meta, tables, intervals, total, gpu_spans, calls: _ } = self;
+        let (meta, tables, intervals, total) = (meta.clone(), tables.clone(), intervals.clone(), total.clone());
+        let mut part = Self { meta, tables, intervals, total, gpu_spans: gpu_spans.clone(), calls: calls.clone() };
         if (pids.is_empty() && ranks.is_empty()) || processes.len() == all.len() {
-            let Self { meta, tables, intervals, total, gpu_spans, calls: _ } = self;
-            let (meta, tables, intervals, total) = (meta.clone(), tables.clone(), intervals.clone(), total.clone());
-            return Ok(Self { meta, tables, intervals, total, gpu_spans: gpu_spans.clone(), calls: calls.clone() });
+            return Ok(part);
         }
-        let mut part = Numbers { processes, ..Numbers::default() }.recording_with(self, calls);
+        part.edit(Edit::Remap(&IdMap { processes, ..IdMap::default() }));
         part.keep_own_machines();
         part.add_up_ledgers();
         let kept: Vec<_> = part.meta.processes.values().map(|process| process.pid).collect();
-        part.say(format!(
+        part.note_filter(format!(
             "PID {}. NVML's metrics, the quality counters and the overhead are those of all processes. {COARSE}",
             listed(&kept)
         ));
@@ -168,23 +169,12 @@ impl Recording {
         let timed = self.total.gpu_timing.work.keys().filter_map(|key| key.device);
         let known = self.tables.ledgers.keys().filter_map(|ledger| ledger.device).chain(timed);
         require("memory or GPU time on CUDA device", devices.iter().copied(), known)?;
-        let is_kept = |device: Option<u32>| device.is_some_and(|device| devices.contains(&device));
         let is_unknown = self.tables.ledgers.keys().any(|ledger| ledger.device.is_none() && !ledger.space.is_host());
-        self.tables.ledgers.retain(|ledger, _| is_kept(ledger.device));
-        self.tables.sites.retain(|_, site| is_kept(site.ledger.device));
-        self.gpu_spans.retain(|span| is_kept(Some(span.device)));
-        self.keep_sizes_of_caches(|device| !is_kept(Some(device)));
-        self.change_intervals(|interval| {
-            interval.gpu_timing.work.retain(|key, _| is_kept(key.device));
-            interval.incidents.out_of_memory.retain(|_, shortage| is_kept(shortage.last.device));
-            interval.incidents.tensor_failures.retain(|_, failed| is_kept(Some(failed.last.device)));
-            interval.handles.retain(|site, _| site.device.is_none() || is_kept(site.device));
-            interval.allocators.retain(|(_, device), _| is_kept(Some(*device)));
-            interval.holdings.values_mut().for_each(|held| held.pools.retain(|pool| is_kept(pool.device)));
-        });
+        self.keep_sizes_of_caches(|device| !devices.contains(&device));
+        self.edit(Edit::KeepDevices(devices));
         self.add_up_ledgers();
         let unknown = if is_unknown { " Blocks whose device is unknown are left out." } else { "" };
-        self.say(format!(
+        self.note_filter(format!(
             "the memory and GPU time of CUDA device {}. The capture does not hold the rest by device: calls, copies, \
              kernels and NVML's metrics are those of all.{unknown} {COARSE}",
             listed(devices)
@@ -192,7 +182,8 @@ impl Recording {
         Ok(())
     }
 
-    /// GPUs are told apart by what every ordinal held, so that is kept of the caches that are about to be left out.
+    /// Copies the size of each PyTorch cache that the filter drops into its process's residency. Matching CUDA ordinals
+    /// with NVML's GPUs needs what every ordinal held.
     fn keep_sizes_of_caches(&mut self, is_left_out: impl Fn(u32) -> bool) {
         let mut reported = BTreeSet::new();
         for interval in self.intervals.iter_mut().map(Arc::make_mut) {
@@ -207,24 +198,19 @@ impl Recording {
     }
 
     fn keep_region(&mut self, name: &str) -> Result<(), FilterError> {
-        let regions = &mut self.tables.regions;
+        let regions = &self.tables.regions;
         let names = || regions.paths.values().map(|region| &*region.name);
-        let pattern = region_names::pattern_of(name);
+        let pattern = pattern_of(name);
         if names().all(|known| known != name) && names().any(|known| known == pattern) {
             let present = format!("{pattern}, which stands for the names like it that there was no room to keep");
             return Err(FilterError::Absent { what: "region", wanted: name.into(), present });
         }
         require("region", [name], names())?;
         let is_within = |id: &RegionId| regions.lineage(Some(*id)).any(|region| &*region.name == name);
-        let within: BTreeSet<_> = regions.paths.keys().copied().filter(is_within).collect();
-        let is_kept = |region: Option<RegionId>| region.is_some_and(|region| within.contains(&region));
-        regions.sites.retain(|(region, site), _| within.contains(region) && self.tables.sites.contains_key(site));
-        regions.spans.retain(|_, span| within.contains(&span.region));
-        // What was live at a mark is not kept by region.
-        regions.marks.clear();
-        regions.underway.values_mut().for_each(|underway| underway.calls.retain(|call| is_kept(call.region)));
+        let within = regions.paths.keys().copied().filter(is_within).map(|id| id.0).collect();
+        self.edit(Edit::KeepRegions(&within));
         let mut shares = BTreeMap::<_, Totals>::new();
-        regions.sites.iter().for_each(|((_, site), totals)| shares.entry(*site).or_default().add(totals));
+        self.tables.regions.sites.iter().for_each(|((_, site), totals)| shares.entry(*site).or_default().add(totals));
         self.tables.sites.retain(|id, site| {
             let Some(totals) = shares.get(id) else { return false };
             if (totals.allocated, totals.freed) != (site.totals.allocated, site.totals.freed) {
@@ -237,12 +223,8 @@ impl Recording {
             self.tables.ledgers.entry(site.ledger).or_default().add(&site.totals);
         }
         self.add_up_ledgers();
-        self.calls = self.calls.filter_map(|call| is_kept(call.region).then_some(call));
-        self.change_intervals(|interval| {
-            interval.tasks.retain(|task, _| is_kept(task.region));
-            interval.memory.clear();
-        });
-        self.say(format!(
+        self.change_intervals(|interval| interval.memory.clear());
+        self.note_filter(format!(
             "the calls, tasks and allocations of the region {name}. The capture does not hold the rest by region: \
              copies, kernels, handles, waits and samples are those of the whole run, a peak is the sum of the sites' own, and \
              marks are left out."
@@ -251,15 +233,8 @@ impl Recording {
     }
 
     fn keep_threads(&mut self, threads: &[u32]) {
-        self.calls = self.calls.filter_map(|call| threads.contains(&call.thread).then_some(call));
-        self.gpu_spans.retain(|span| span.launch.is_some_and(|(thread, _)| threads.contains(&thread)));
-        let regions = &mut self.tables.regions;
-        regions.spans.retain(|_, span| threads.contains(&span.thread));
-        for underway in regions.underway.values_mut() {
-            underway.calls.retain(|call| threads.contains(&call.thread));
-            underway.regions.retain(|region| threads.contains(&region.thread));
-        }
-        self.say(format!(
+        self.edit(Edit::KeepThreads(threads));
+        self.note_filter(format!(
             "the calls of thread {}. The capture does not hold the rest by thread: memory, leaks, handles, copies, kernels, \
              waits and the task tree are those of all threads.",
             listed(threads)
@@ -278,19 +253,15 @@ impl Recording {
         let Some(first) = intervals.first_mut().filter(|_| from_ns < to_ns) else {
             return Err(FilterError::NoTime(text::duration(end_ns)));
         };
-        earlier.iter().rev().for_each(|earlier| inherit(Arc::make_mut(first), earlier));
+        earlier.iter().rev().for_each(|earlier| Arc::make_mut(first).inherit(earlier));
         self.set_intervals(intervals);
         let (from_ns, to_ns) = (self.total.start_ns, self.total.end_ns);
-        let overlaps =
-            |start_ns: u64, duration_ns: u64| start_ns <= to_ns && from_ns <= start_ns.saturating_add(duration_ns);
-        self.calls = self.calls.filter_map(|call| (from_ns..=to_ns).contains(&call.end_ns()).then_some(call));
-        self.gpu_spans.retain(|span| overlaps(span.start_ns, span.duration_ns));
-        self.tables.regions.spans.retain(|_, span| overlaps(span.start_ns, span.duration_ns));
+        self.edit(Edit::KeepTime(from_ns..=to_ns));
         if to_ns < end_ns {
             self.tables.regions.underway.clear();
         }
         self.meta.processes.values_mut().for_each(|process| _ = process.seen_until_ns.get_or_insert(end_ns));
-        self.say(format!(
+        self.note_filter(format!(
             "the time from {} to {}, the nearest that the capture's intervals allow. It does not hold blocks by time: \
              memory totals and leaks are those of the whole run. Marks and `gputrace diff` show what grew in a stretch.",
             text::duration(from_ns),
@@ -299,7 +270,7 @@ impl Recording {
         Ok(())
     }
 
-    /// Works out the totals of the spaces, and their course, from the ledgers and sites that are left.
+    /// Recomputes each memory space's totals and level over time from the ledgers and sites that are left.
     fn add_up_ledgers(&mut self) {
         let tables = &mut self.tables;
         let before = std::mem::take(&mut tables.spaces);
@@ -325,45 +296,22 @@ impl Recording {
                 held.clear();
             }
             changes.into_iter().for_each(|(space, change)| *held.entry(space).or_default() += change);
-            let levels = held
-                .iter()
-                .filter(|_| !interval.is_gap())
-                .map(|(space, bytes)| (*space, Level::flat((*bytes).try_into().unwrap_or(0))));
-            Arc::make_mut(interval).memory = levels.collect();
+            let level = |(space, bytes): (&Space, &i128)| (*space, Level::flat((*bytes).try_into().unwrap_or(0)));
+            Arc::make_mut(interval).memory = held.iter().filter(|_| !interval.is_gap()).map(level).collect();
         }
         self.set_intervals(intervals);
-    }
-}
-
-/// Takes over the state that an interval holds only when it changes, unless `first` has a later one.
-fn inherit(first: &mut Interval, earlier: &Interval) {
-    for (process, held) in &earlier.holdings {
-        first.holdings.entry(*process).or_insert_with(|| held.clone());
-    }
-    for (site, stats) in &earlier.handles {
-        first.handles.entry(site.clone()).or_insert_with(|| stats.carried_over());
-    }
-    for process in earlier.gpu_timing.lost.keys() {
-        first.gpu_timing.lost.entry(*process).or_default();
     }
 }
 
 const COARSE: &str = "Memory over time is coarser, a peak over several ledgers is an upper bound, and what was held \
                       at the peak is what was held at the whole run's.";
 
-/// Some of a site's blocks. What is known only of all of them is left out.
+/// Returns a site with only the blocks `held`, and without the figures that are known only for the whole site.
 fn part_of(site: &Site, held: Amount) -> Site {
     Site {
         totals: Totals { allocated: held, peak_bytes: held.bytes, ..Totals::default() },
         uncertain: if site.uncertain == Amount::default() { site.uncertain } else { held },
-        classes: BTreeMap::new(),
-        indirect_bytes: 0,
-        released_by: BTreeMap::new(),
-        oldest_ns: None,
-        history: History::default(),
-        shutdown: None,
-        churn: Default::default(),
-        at_peak: (0, Amount::default()),
-        ..site.clone()
+        has_exited: site.has_exited,
+        ..Site::new(site.ledger, site.allocator.clone(), site.stack)
     }
 }

@@ -1,9 +1,8 @@
-//! Recordings made from recordings: several merged into one, or one narrowed by a filter.
+//! Merges several recordings into one, or narrows one with a filter.
 
 mod filter;
 mod merge;
-mod renumber;
-mod singles;
+mod recount;
 #[cfg(test)]
 mod tests;
 mod timeline;

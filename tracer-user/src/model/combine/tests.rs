@@ -2,9 +2,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    collect::event::{Action, Alloc, BlockId, Call, Event, Home, Outcome, Queue, ThreadId},
-    model::{Fold, Gauge, Level, Process, Recording, Run},
-    probes::api::{self, Space},
+    collect::event::{Action, Call, Event, Outcome, ThreadId},
+    model::{Fold, Gauge, Level, OpenRegion, Process, Recording, Region, RegionId, RegionKind, Run, SlowCall, testing},
+    probes::api::Space,
     report::{Report, Series, Subject},
     samplers::{Gpu, Metric},
     target::{Pid, ProcessId},
@@ -12,34 +12,17 @@ use crate::{
 
 const SECOND: u64 = 1_000_000_000;
 
-/// A process that begins at `start`, and in each second allocates the given bytes on a thread of that number.
+/// Records a process that begins at `start`, and in each second allocates the given bytes on a thread of that number.
 fn recorded(pid: u32, start: u64, sizes: &[u64]) -> Recording {
     let (mut fold, mut recording) =
         (Fold::new(Run { started_unix_ns: start as i64, ..Run::default() }, 0), Recording::default());
     let process = Process { pid: Pid(pid), rank: Some(pid), from_start: true, ..Process::default() };
     fold.event(Event::Process(ProcessId(0), process));
     for (second, bytes) in (0..).zip(sizes) {
-        let start_ns = second * SECOND + 5;
-        let block = Some(BlockId::Address((second + 1) << 20));
-        fold.event(Event::Call(Call {
-            process: ProcessId(0),
-            thread: ThreadId(*bytes as u32),
-            row: api::row_for_symbol(b"cudaMalloc").unwrap(),
-            start_ns,
-            outcome: Outcome::Returned { end_ns: start_ns + 100, status: 0 },
-            nested: false,
-            stepped: false,
-            stack: None,
-            queue: Queue::None,
-            action: Action::Alloc(Alloc {
-                block,
-                space: Space::Device,
-                bytes: Some(*bytes),
-                pooled: false,
-                element_bytes: None,
-                home: Home::Current,
-            }),
-        }));
+        let (start_ns, alloc) = (second * SECOND + 5, testing::alloc((second + 1) << 20, *bytes, Space::Device));
+        let call = testing::call("cudaMalloc", start_ns, Action::Alloc(alloc));
+        let outcome = Outcome::Returned { end_ns: start_ns + 100, status: 0 };
+        fold.event(Event::Call(Call { thread: ThreadId(*bytes as u32), outcome, ..call }));
         recording.apply(fold.tick((second + 1) * SECOND));
     }
     recording
@@ -132,6 +115,32 @@ fn with(mut recording: Recording, change: impl Fn(usize, &mut crate::model::Inte
     intervals.iter_mut().map(std::sync::Arc::make_mut).enumerate().for_each(|(at, interval)| change(at, interval));
     recording.set_intervals(intervals);
     recording
+}
+
+#[test]
+fn a_filter_by_thread_leaves_out_the_slow_calls_of_other_threads() {
+    let recording = with(recorded(7, 0, &[10, 20]), |at, interval| {
+        let function = interval.calls.keys().next().unwrap().clone();
+        let (thread, duration_ns) = [(10, SECOND / 4), (20, SECOND / 2)][at];
+        let call = SlowCall { thread, start_ns: interval.start_ns, duration_ns, stack: None, gpus: [].into() };
+        interval.slow_calls.insert(function, call);
+    });
+    let part = recording.filtered(&Filter { threads: vec![10], ..Filter::default() }).unwrap();
+    assert_eq!(Vec::from_iter(part.total.slow_calls.values().map(|call| call.thread)), [10]);
+}
+
+#[test]
+fn a_filter_by_region_leaves_out_the_other_regions_that_are_still_open() {
+    let mut recording = recorded(7, 0, &[10]);
+    let tables = &mut recording.tables.regions;
+    for (region, name) in [(RegionId(0), "wanted"), (RegionId(1), "other")] {
+        let path = Region { parent: None, name: name.into(), kind: RegionKind::Range, has_missed_passes: false };
+        tables.paths.insert(region, path);
+        let open = OpenRegion { thread: 10, thread_name: "main".into(), region, start_ns: 0, age_ns: SECOND };
+        tables.underway.entry(ProcessId(0)).or_default().regions.push(open);
+    }
+    let part = recording.filtered(&Filter { region: Some("wanted".into()), ..Filter::default() }).unwrap();
+    assert_eq!(Vec::from_iter(Report::new(&part).regions.iter().map(|region| &*region.name)), ["wanted"]);
 }
 
 fn with_gpu(mut recording: Recording) -> Recording {

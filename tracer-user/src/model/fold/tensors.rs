@@ -1,9 +1,9 @@
-//! The part of the fold that takes the reports of PyTorch's allocator. They are in no table of calls.
+//! Folds the reports of PyTorch's allocator, which do not count as calls.
 
-use super::{Fold, count_short_stack};
+use super::count_short_stack;
 use crate::{
     collect::event::{Action, Call, Note},
-    model::{Interval, LedgerKey},
+    model::{Fold, Interval, LedgerKey},
     probes::api::Space,
     target::ProcessId,
 };
@@ -13,12 +13,12 @@ impl Fold {
     pub(super) fn tensor(&mut self, call: &Call) {
         self.calls.charge(call);
         if let (Action::Tensor(action), Some(state)) = (call.action, self.processes.get_mut(&call.process)) {
-            count_short_stack(call, &self.cuts, &mut self.interval.quality);
+            count_short_stack(call, &self.truncations, &mut self.interval.quality);
             state.tensors.apply(call, action, self.origin_ns, &state.ledger.blocks, &mut self.sites);
         }
     }
 
-    /// The process has exited in this interval.
+    /// Records how the memory of a process that has just exited stood when its shutdown began.
     pub(super) fn shut_down(&mut self, process: ProcessId) {
         let exit_ns = self.origin_ns.saturating_add(self.interval.start_ns);
         self.sites.shut_down(process, exit_ns, self.origin_ns);

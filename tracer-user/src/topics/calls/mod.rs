@@ -3,3 +3,5 @@
 pub mod findings;
 pub mod rows;
 pub(crate) mod tables;
+pub mod fold;
+pub mod saved;

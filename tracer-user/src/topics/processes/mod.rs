@@ -2,3 +2,4 @@
 
 pub mod rows;
 pub(crate) mod tables;
+pub mod saved;

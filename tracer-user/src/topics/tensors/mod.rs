@@ -2,3 +2,5 @@
 
 pub mod rows;
 pub(crate) mod tables;
+pub mod fold;
+pub mod saved;
