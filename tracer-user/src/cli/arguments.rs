@@ -50,6 +50,9 @@ pub enum Command {
     Report {
         #[arg(long, value_enum, default_value = "text")]
         format: report::Format,
+        /// In text, show every frame of a stack instead of folding those of frameworks
+        #[arg(long)]
+        all_frames: bool,
         #[command(flatten)]
         gate: super::gate::Gate,
         #[command(flatten)]

@@ -58,8 +58,8 @@ pub unsafe fn main() -> ExitCode {
     let status = match command {
         Command::Attach { choice, trace } => attach::attach(one_thread, &choice, &trace, !debug).map(|()| 0),
         Command::Run { trace, inject, command } => run::run(one_thread, &trace, &inject, &command),
-        Command::Report { source, format, gate, suppress, output } => {
-            saved::report(&source, format, &gate, &suppress, output.as_deref())
+        Command::Report { source, format, all_frames, gate, suppress, output } => {
+            saved::report(&source, format, all_frames, &gate, &suppress, output.as_deref())
         }
         Command::Export { source, format, output, choice, suppress } => {
             saved::export(&source, format, choice, &suppress, &output).map(|()| 0)

@@ -20,6 +20,7 @@ use crate::{
 pub fn report(
     source: &Source,
     format: report::Format,
+    all_frames: bool,
     gate: &Gate,
     suppress: &Suppress,
     output: Option<&Path>,
@@ -27,7 +28,8 @@ pub fn report(
     let suppressions = suppress.load()?;
     let recording = source.load()?;
     let progress = Progress::start("reporting");
-    let report = Report::suppressing(&recording, &suppressions);
+    let mut report = Report::suppressing(&recording, &suppressions);
+    report.all_frames = all_frames;
     drop(progress);
     let output = output.unwrap_or(Path::new("-"));
     deliver(output, &source.captures, "reporting", |out, _| {

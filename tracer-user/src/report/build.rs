@@ -139,6 +139,7 @@ impl Report {
             load_average: load_average(recording),
             overhead: Overhead::new(recording),
             events: Events::new(recording),
+            all_frames: false,
             intervals: recording.intervals.clone(),
             pids: recording.meta.processes.iter().map(|(id, process)| (*id, process.pid)).collect(),
         };

@@ -87,6 +87,9 @@ pub struct Report {
     pub load_average: Option<Extent<f64>>,
     pub overhead: Option<Overhead>,
     pub events: Events,
+    /// Whether text shows every frame of a stack, instead of folding those of frameworks.
+    #[serde(skip)]
+    pub(crate) all_frames: bool,
     /// For charts.
     #[serde(skip)]
     pub intervals: Vec<Arc<Interval>>,

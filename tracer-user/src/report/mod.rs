@@ -46,7 +46,7 @@ pub(crate) use self::{
     findings::finding::Stake,
     run::{is_entry_only, knows_own_times, pid},
     shown::SEGMENTS,
-    stacks::{frame::without_parameters, pools::Role, stack::place_text},
+    stacks::{folding::StackLine, frame::without_parameters, pools::Role, stack::place_text},
 };
 pub use crate::topics::{
     calls::rows::slow::{DeviceState, SlowCall},

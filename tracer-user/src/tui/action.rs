@@ -17,7 +17,7 @@ pub const HELP: [(&str, &str); 21] = [
     ("Enter", "open the row: its stacks, with their source"),
     ("Esc", "go back, or clear a search or filter; failing that, quit"),
     ("z", "give the table the whole screen; zoom a flame graph"),
-    ("Space", "fold or unfold a branch of the task tree"),
+    ("Space", "fold or unfold a branch of the task tree, or library frames"),
     ("> <, r", "sort by the next or previous column; reverse"),
     ("f", "filter: keep the rows whose names or frames hold a text"),
     ("/, n N", "search for a text; next or previous match"),

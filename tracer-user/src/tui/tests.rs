@@ -1,5 +1,6 @@
 mod handles;
 mod regions;
+mod stacks;
 mod tensors;
 mod terminal;
 

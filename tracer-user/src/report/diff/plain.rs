@@ -6,7 +6,8 @@ use super::{CallChange, Diff, SiteChange, handles::HandleChange};
 use crate::{
     model::Amount,
     report::{
-        Call, or_unknown, plain,
+        Call, or_unknown,
+        plain::{self, Folding},
         table::{self, Lines},
     },
     text::{bytes, count, counted, duration},
@@ -22,25 +23,26 @@ pub(super) fn write(diff: &Diff, out: &mut Lines) -> io::Result<()> {
             out.line(&format!("        - {}", note))?;
         }
     }
+    let folding = &mut Folding { all_frames: false, hint: Some("(--format json has the folded frames.)") };
     if !diff.tensors.is_empty() {
-        sites("Tensors, matched by their lines; they lie inside device memory", &diff.tensors, out)?;
+        sites("Tensors, matched by their lines; they lie inside device memory", &diff.tensors, folding, out)?;
     }
-    sites("Outstanding blocks, matched by the names in their stacks", &diff.leaks, out)?;
-    handles(&diff.handles, out)?;
+    sites("Outstanding blocks, matched by the names in their stacks", &diff.leaks, folding, out)?;
+    handles(&diff.handles, folding, out)?;
     let remark = if diff.between_marks { "; the later percentiles are of the calls in between" } else { "" };
     out.heading(&format!("Calls, before -> after (host time{remark})"))?;
     diff.notes.iter().try_for_each(|note| out.line(&format!("  {note}")))?;
     table::write(out, ["<function", "count", "change", "errors", "p50", "p99", "total"], diff.calls.iter().map(cells))
 }
 
-fn sites(heading: &str, sites: &[SiteChange], out: &mut Lines) -> io::Result<()> {
+fn sites(heading: &str, sites: &[SiteChange], folding: &mut Folding, out: &mut Lines) -> io::Result<()> {
     out.heading(heading)?;
     if sites.is_empty() {
         out.line("  No site changed.")?;
     }
     for site in sites.iter().take(MAX_SITES) {
         out.line(&format!("  {}", headline(site)))?;
-        plain::write_stack(site.stack.as_deref(), out)?;
+        plain::write_stack(site.stack.as_deref(), folding, out)?;
     }
     match sites.len().saturating_sub(MAX_SITES) {
         0 => Ok(()),
@@ -81,7 +83,7 @@ fn cells(change: &CallChange) -> [String; 7] {
     ]
 }
 
-fn handles(changes: &[HandleChange], out: &mut Lines) -> io::Result<()> {
+fn handles(changes: &[HandleChange], folding: &mut Folding, out: &mut Lines) -> io::Result<()> {
     if !changes.is_empty() {
         out.heading("Handles never destroyed, matched by the names in their stacks")?;
     }
@@ -90,7 +92,7 @@ fn handles(changes: &[HandleChange], out: &mut Lines) -> io::Result<()> {
         let change = or_unknown(row.change(), |change| signed(change, count));
         let doubt = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
         out.line(&format!("  {change}  {} from {}: {before} -> {after}{doubt}", row.kind.noun(), row.function))?;
-        plain::write_stack(row.stack.as_deref(), out)?;
+        plain::write_stack(row.stack.as_deref(), folding, out)?;
     }
     match changes.len().saturating_sub(MAX_SITES) {
         0 => Ok(()),

@@ -1,9 +1,11 @@
 //! The stacks that rows and findings refer to, each stored once, as is each frame.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::report::{FrameKind, Shown, Stack};
+use crate::report::{FrameKind, Shown, Stack, StackLine};
 
 /// Roughly bounds all stacks together. Past it, a stack has only the frame to look at first.
 const MAX_BYTES: usize = 2 << 20;
@@ -29,6 +31,8 @@ pub struct Stacks {
 struct Listed {
     /// Innermost first.
     frames: Vec<usize>,
+    /// Maps the position of each folded line in `frames` to the number of frames after it that it hides.
+    folds: BTreeMap<usize, usize>,
     place: Option<usize>,
     /// Why it is not whole.
     end: Option<String>,
@@ -39,12 +43,15 @@ impl Stacks {
         if let Some(known) = self.known_stacks.get(&std::ptr::from_ref(stack)) {
             return *known;
         }
-        let (mut listed, mut shown) = (Listed { end: stack.cut_text(), ..Listed::default() }, stack.shown());
+        let (mut listed, mut lines) = (Listed { end: stack.cut_text(), ..Listed::default() }, stack.outline());
         if self.bytes > MAX_BYTES {
-            shown.retain(|shown| matches!(shown, Shown::Frame { is_place: true, .. }));
+            lines.retain(|line| matches!(line.shown, Shown::Frame { is_place: true, .. }));
             listed.end = Some("The other frames are left out to keep this file small: --format json has them.".into());
         }
-        for shown in shown {
+        for StackLine { shown, fold } in lines {
+            if let Some(fold) = fold {
+                *listed.folds.entry(fold).or_default() += 1;
+            }
             let line = match shown {
                 Shown::Folded(text) => (text, None, FrameKind::Group),
                 Shown::Frame { frame, is_place } => {

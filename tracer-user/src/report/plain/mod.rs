@@ -32,7 +32,7 @@ const SEE_REPORT: &str = "see `gputrace report`";
 
 /// The answer comes first: findings and how far to trust them, then memory, then the rest.
 pub(super) fn write(report: &Report, out: &mut Lines) -> io::Result<()> {
-    let mut page = Page { report, out: &mut Lines { out: out.out, width: out.width } };
+    let mut page = Page { report, folding: Folding::of(report), out: &mut Lines { out: out.out, width: out.width } };
     page.title()?;
     page.subject()?;
     page.findings()?;
@@ -77,7 +77,7 @@ pub(super) fn write(report: &Report, out: &mut Lines) -> io::Result<()> {
 }
 
 pub(super) fn write_summary(report: &Report, out: &mut Lines) -> io::Result<()> {
-    let mut page = Page { report, out: &mut Lines { out: out.out, width: out.width } };
+    let mut page = Page { report, folding: Folding::of(report), out: &mut Lines { out: out.out, width: out.width } };
     page.title()?;
     page.standouts()?;
     page.top_findings()?;
@@ -108,6 +108,7 @@ fn has_memory(report: &Report) -> bool {
 
 struct Page<'a> {
     report: &'a Report,
+    folding: Folding,
     out: &'a mut Lines<'a>,
 }
 
@@ -139,14 +140,28 @@ impl Page<'_> {
     }
 
     fn stack(&mut self, stack: Option<&Stack>) -> io::Result<()> {
-        write_stack(stack, self.out)
+        write_stack(stack, &mut self.folding, self.out)
     }
 }
 
-pub(super) fn write_stack(stack: Option<&Stack>, out: &mut Lines) -> io::Result<()> {
+/// How one text writes its stacks.
+pub(super) struct Folding {
+    pub all_frames: bool,
+    /// Says how to see the folded frames. It is written once, below the first stack that has a fold.
+    pub hint: Option<&'static str>,
+}
+
+impl Folding {
+    fn of(report: &Report) -> Self {
+        Self { all_frames: report.all_frames, hint: Some("(gputrace report --all-frames shows the folded frames.)") }
+    }
+}
+
+pub(super) fn write_stack(stack: Option<&Stack>, folding: &mut Folding, out: &mut Lines) -> io::Result<()> {
     const INDENT: &str = "        ";
     let Some(stack) = stack else { return out.line(&format!("{INDENT}No stack was recorded.")) };
-    for shown in stack.shown() {
+    let mut hint = None;
+    for shown in stack.lines(folding.all_frames) {
         let line = match shown {
             Shown::Frame { frame, is_place } => {
                 let source = frame.source().map(|source| format!("  {source}")).unwrap_or_default();
@@ -156,13 +171,16 @@ pub(super) fn write_stack(stack: Option<&Stack>, out: &mut Lines) -> io::Result<
                 let name = Some(frame.name()).filter(|name| name.width() <= room).unwrap_or_else(|| frame.short_name());
                 format!("      {mark} {}{inlined}{source}", text::elide(&name, room))
             }
-            Shown::Folded(text) => format!("{INDENT}{text}"),
+            Shown::Folded(text) => {
+                hint = hint.or(folding.hint.take());
+                format!("{INDENT}{text}")
+            }
         };
         out.line(&line)?;
     }
     let cut = stack.cut_text().unwrap_or_default();
     let lines = text::wrap(&cut, PROSE_WIDTH.min(out.width) - INDENT.len());
-    lines.into_iter().try_for_each(|line| out.line(&format!("{INDENT}{line}")))
+    lines.into_iter().chain(hint).try_for_each(|line| out.line(&format!("{INDENT}{line}")))
 }
 
 fn nonzero(number: u64, show: impl FnOnce(u64) -> String) -> String {

@@ -23,7 +23,9 @@ const INTERPRETER_FUNCTIONS: [&str; 4] = ["_Py", "PyEval_", "PyObject_", "PyRun_
 /// Of code that is linked or inlined into the program's own file.
 const SYSTEM_FUNCTIONS: [&str; 6] =
     ["std::", "__gnu_cxx::", "operator new", "cudart::", "__cudart", "libcudart_static"];
-const SYSTEM_SOURCES: [&str; 2] = ["/include/c++/", "/cuda_runtime.h"];
+const STD_HEADERS: &str = "/include/c++/";
+const CUDA_HEADER: &str = "/cuda_runtime.h";
+const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 /// Parts of the file names of the Python code that `torch.compile` and `torch.fx` generate.
 const GENERATED_SOURCES: [&str; 2] = ["/torchinductor_", "<eval_with_key>"];
 
@@ -80,7 +82,7 @@ impl Frame {
                     || api::cuda::RUNTIME.has_file(module)
                     || api::cuda::DRIVER.has_file(module)
                     || among(&SYSTEM_FUNCTIONS, function)
-                    || SYSTEM_SOURCES.iter().any(|part| file.contains(part))
+                    || [STD_HEADERS, CUDA_HEADER].iter().any(|part| file.contains(part))
                     || api::row_for_symbol(function.as_bytes()).is_some()),
             role: if native { Role::of(function, module) } else { Role::None },
             interpreter: native && (among(&INTERPRETER_MODULES, module) || among(&INTERPRETER_FUNCTIONS, function)),
@@ -115,7 +117,7 @@ impl Frame {
     /// The installed package that a Python frame is in.
     pub(crate) fn python_package(&self) -> Option<&str> {
         let file = self.file.as_deref().filter(|_| self.is_python())?;
-        let inside = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"));
+        let inside = PACKAGE_FOLDERS.iter().find_map(|folder| file.rsplit_once(folder));
         inside.and_then(|(_, inside)| inside.split(['/', '.']).next()).or(self.package.as_deref())
     }
 
@@ -128,6 +130,33 @@ impl Frame {
                 && self.function.as_deref() == Some("<module>");
         let is_generated = GENERATED_SOURCES.iter().any(|part| file.contains(part));
         !(is_launcher || is_generated || self.is_python_library() || self.python_package().is_some())
+    }
+
+    /// Names the framework or system library that the frame belongs to. Returns `None` if it may be the user's code.
+    pub(crate) fn framework(&self) -> Option<&str> {
+        if self.is_python() || self.interpreter {
+            return (!self.is_users_line()).then(|| self.python_package().unwrap_or("Python"));
+        }
+        let (module, owner) = self.module.as_deref().zip(self.owner.as_ref())?;
+        let is_installed = self.path.as_ref().is_some_and(|path| PACKAGE_FOLDERS.iter().any(|it| path.contains(it)));
+        let is_from = |source: &str| self.file.as_ref().is_some_and(|file| file.contains(source));
+        if is_installed
+            || self.runtime
+            || api::pytorch::PYTORCH.has_file(module)
+            || (owner.is_cuda && module.contains(".so"))
+        {
+            return Some(module);
+        }
+        // The rest is linked or inlined into a file that may be the user's, so the file's name would mislead.
+        match self.role {
+            Role::Pool(pool) => Some(pool.name()),
+            _ if owner.is_cuda || is_from(CUDA_HEADER) => Some("libcudart"),
+            _ if self.is_start_up() => Some("libc"),
+            _ if is_from(STD_HEADERS) || self.function.as_ref().is_some_and(|it| it.starts_with("std::")) => {
+                Some("std")
+            }
+            _ => self.is_plumbing().then_some(module),
+        }
     }
 
     /// The node of PyTorch's backward pass that a native frame runs.

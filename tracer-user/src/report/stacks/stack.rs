@@ -76,7 +76,7 @@ impl Stack {
         self.is_unread_python.then(Frame::unread_python).or_else(|| self.frames.get(self.place_index).map(Arc::as_ref))
     }
 
-    fn has_python(&self) -> bool {
+    pub(super) fn has_python(&self) -> bool {
         self.frames.iter().any(|frame| frame.is_python())
     }
 
@@ -148,7 +148,7 @@ pub enum Shown<'a> {
         frame: &'a Frame,
         is_place: bool,
     },
-    /// Stands for a run of the Python interpreter's own frames.
+    /// Stands for a run of frames that are not the user's.
     Folded(String),
 }
 

@@ -47,14 +47,14 @@ pub fn preview(canvas: &mut Canvas, area: Rect, state: &mut State) {
     let (height, facts) = (usize::from(inner.height), facts(&detail, inner.width));
     let (mut lines, mut skipped) = (Vec::new(), 0);
     if let Some(trace) = detail.traces.first() {
-        let shown = trace.stack.shown();
+        let shown: Vec<_> = trace.stack.lines(false).collect();
         let place = place(&shown);
         // The frames before the place may take a quarter of the box.
         skipped = place.saturating_sub(height / 4);
         let room = if height < ROOMY { usize::MAX } else { height.saturating_sub(facts.len() + 2).max(height * 3 / 5) };
         for (at, line) in shown.iter().enumerate().skip(skipped) {
             if lines.len() >= room && at + 1 < shown.len() {
-                lines.push(span(format!(" … {} more frames", shown.len() - at), DIM).into());
+                lines.push(span(format!(" … {} more lines", shown.len() - at), DIM).into());
                 break;
             }
             lines.push(frame_line(line, inner.width));
@@ -116,24 +116,32 @@ pub fn opened(canvas: &mut Canvas, area: Rect, state: &mut State) {
     canvas.footer(above, gone.into_iter().chain(more).chain(zoom));
     let Some(trace) = drill.detail.traces.get(drill.trace).filter(|_| !drill.zoomed) else { return };
 
-    let shown = trace.stack.shown();
+    let (lines, visible) = (trace.stack.outline(), drill.visible());
     let cut = trace.stack.cut_text().map(|cut| span(cut, MAGENTA));
-    let length = shown.len() + usize::from(cut.is_some());
+    let length = visible.len() + usize::from(cut.is_some());
     let [stack, source] = match area.width >= WIDE {
         true => columns(below, [Fill(1), Fill(1)]),
         false => rows(below, [Length((length + 2).min(usize::from(below.height) / 2) as u16), Fill(1)]),
     };
     let inner = canvas.focused_frame(stack, &trace.caption);
     // The last frame brings into sight why it is the last.
-    let wanted = drill.frame..if drill.frame + 1 >= shown.len() { length } else { drill.frame + 1 };
+    let position = visible.partition_point(|at| *at < drill.frame);
+    let wanted = position..if position + 1 >= visible.len() { length } else { position + 1 };
     let (window, mut needle) = (drill.frames.around(wanted, length, inner.height.into()), Needle::new(&state.search));
-    for (row, at) in window.clone().enumerate() {
-        let Some(own) = shown.get(at) else {
+    for (row, position) in window.clone().enumerate() {
+        let Some(&at) = visible.get(position) else {
             canvas.line(inner, row, elided(&cut.clone().unwrap_or_default(), inner.width.into()));
             continue;
         };
-        let mut line = frame_line(own, inner.width);
-        if matches!(own, Shown::Frame { frame, .. } if needle.is_in_frame(frame)) {
+        let mut line = frame_line(&lines[at].shown, inner.width);
+        // The lines up to the next one that is drawn are those that this one hides.
+        let covered = &lines[at..visible.get(position + 1).copied().unwrap_or(lines.len())];
+        match lines[at].shown {
+            Shown::Folded(_) => line.spans[0] = span(if covered.len() > 1 { "▸" } else { "▾" }, CYAN),
+            Shown::Frame { .. } if lines[at].fold.is_some() => line.spans[0] = span("│", DIM),
+            Shown::Frame { .. } => {}
+        }
+        if covered.iter().any(|it| matches!(it.shown, Shown::Frame { frame, .. } if needle.is_in_frame(frame))) {
             line.spans[1].style = FOUND;
         }
         canvas.line(inner, row, if at == drill.frame { selected(line, inner.width) } else { line });
@@ -145,12 +153,16 @@ pub fn opened(canvas: &mut Canvas, area: Rect, state: &mut State) {
         stack,
         cut.map(|_| span("cut short", MAGENTA)).into_iter().chain(choice).chain(beyond(&window, length)),
     );
-    match shown.get(drill.frame) {
+    match lines.get(drill.frame).map(|line| &line.shown) {
         Some(Shown::Frame { frame, .. }) => {
             let found = source_of(&mut state.sources, frame, running(trace, &state.view));
             listing(canvas, source, frame, found, &state.view);
         }
-        _ => _ = canvas.frame(source, "Source"),
+        Some(Shown::Folded(_)) => {
+            let inner = canvas.frame(source, "Source");
+            canvas.lines(inner, paragraph("Enter, Space or a click opens and closes these frames.", DIM, inner.width));
+        }
+        None => _ = canvas.frame(source, "Source"),
     }
 }
 
@@ -196,7 +208,9 @@ fn listing(canvas: &mut Canvas, area: Rect, frame: &Frame, found: Result<(&Sourc
 fn frame_line(shown: &Shown<'_>, width: u16) -> Line<'static> {
     let (frame, is_place) = match shown {
         Shown::Frame { frame, is_place } => (frame, *is_place),
-        Shown::Folded(text) => return vec![space(1), span(text, DIM)].into(),
+        Shown::Folded(text) => {
+            return vec![space(1), elided(&span(text, DIM), usize::from(width).saturating_sub(1))].into();
+        }
     };
     let style = match (is_place, frame.is_plumbing()) {
         (true, _) => ACCENT,

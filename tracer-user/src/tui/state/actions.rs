@@ -104,7 +104,9 @@ impl State {
         match action {
             Action::Move(motion) => drill.go(motion),
             Action::Sideways(side) => drill.next_trace(side),
-            Action::Frame(frame) => drill.frame = frame.min(drill.lines().len().saturating_sub(1)),
+            Action::Frame(line) => drill.click(line),
+            Action::Fold => drill.toggle_fold(),
+            Action::Open if drill.is_on_fold() => drill.toggle_fold(),
             Action::Zoom => drill.zoomed = !drill.zoomed,
             Action::Open => self.drill = None,
             _ => {}

@@ -109,12 +109,19 @@ function nearest(items, distance) {
   return items.reduce((best, item) => (distance(item) >= 0 && (!best || distance(item) < distance(best)) ? item : best), null);
 }
 
+/** Draws a stack. A run of framework frames is a `details`, which a click, Enter and Space all open. */
 function stackList(index) {
-  const { frames, place, end } = report.stacks[index];
-  const items = frames.map((frame, at) => {
-    const [name, source, kind] = report.frames[frame];
+  const { frames, folds, place, end } = report.stacks[index];
+  const item = (at) => {
+    const [name, source, kind] = report.frames[frames[at]];
+    if (folds[at]) {
+      const hidden = Array.from({ length: folds[at] }, (_, inside) => item(at + 1 + inside));
+      return html("li", { class: "fold" }, html("details", {}, html("summary", {}, name), html("ol", {}, hidden)));
+    }
     return html("li", { class: at === place ? "place" : kind }, name, source && [" ", html("span", {}, source)]);
-  });
+  };
+  const items = [];
+  for (let at = 0; at < frames.length; at += 1 + (folds[at] ?? 0)) items.push(item(at));
   return html("ol", { class: "stack" }, items, end && html("li", { class: "group" }, end));
 }
 
