@@ -9,14 +9,14 @@ use super::{
 use crate::{
     model::Recording,
     topics::{
-        calls::rows::{call_stacks, calls, slow::slow_calls},
+        calls::rows::{call_stacks, call_stacks_by_line, calls, slow::slow_calls},
         copies::rows::{copies, transfers},
         devices::rows::{gpus, ordinals::cuda_devices, reconciliation::reconciliation},
         failures::rows::{bad_frees, out_of_memory, retries_note},
         handles::rows::handles,
         kernels::rows::{graphs::graphs, kernels},
         memory::rows::{
-            by_place::tensors_and_rows,
+            by_place::{address_duplicates, join_duplicates, tensors_and_rows},
             churn::{churn, peak},
             leaks::{leak_summary, leaks},
             ledgers,
@@ -60,8 +60,9 @@ impl Report {
         let unused = stacks.suppressions.unused([&report]);
         report.quality.notes.extend(unused);
         // The rows are large, and this sort moves each only once. It is stable, so ties stay in the order of their sites.
-        report.leaks.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
-        report.by_place.iter_mut().for_each(|rows| rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks))));
+        for rows in [&mut report.leaks].into_iter().chain(&mut report.by_place).chain(&mut report.by_line) {
+            rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
+        }
         report
     }
 
@@ -80,7 +81,8 @@ impl Report {
     pub fn with_every_site(mut self, recording: &Recording, stacks: &mut StackCache) -> Self {
         let (mut churn, mut peak) = (churn(recording, stacks), peak(recording, stacks));
         self.tensors.iter_mut().for_each(|tensors| tensors.take_from(&mut churn, &mut peak));
-        Self { churn, peak, call_stacks: call_stacks(recording, stacks), ..self }
+        let call_stacks = call_stacks(recording, stacks);
+        Self { churn, peak, calls_by_line: call_stacks_by_line(&call_stacks), call_stacks, ..self }
     }
 
     fn build(recording: &Recording, stacks: &mut StackCache, cut_short: bool) -> Self {
@@ -123,6 +125,8 @@ impl Report {
             suppressed_handles,
             tensors,
             by_place,
+            by_line: None,
+            calls_by_line: None,
             churn: Vec::new(),
             peak: Vec::new(),
             call_stacks: Vec::new(),
@@ -148,6 +152,15 @@ impl Report {
         }
         report.quality.notes.extend(retries_note(recording, stacks));
         report.findings = findings(recording, &report, stacks);
+        let duplicates = address_duplicates(report.place_rows());
+        if !duplicates.is_empty() {
+            // A copy of the rows of very many stacks is large, so a summary does without one.
+            let rows = match stacks.is_for_summary {
+                true => report.by_place.as_mut().unwrap_or(&mut report.leaks),
+                false => report.by_line.insert(report.place_rows().to_vec()),
+            };
+            join_duplicates(recording, rows, duplicates);
+        }
         report
     }
 }

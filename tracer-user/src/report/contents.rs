@@ -59,7 +59,13 @@ pub struct Report {
     pub suppressed_handles: Vec<SuppressedHandles>,
     /// `None` if no framework's allocator was probed.
     pub tensors: Option<Tensors>,
-    /// See [`Self::leak_rows`]. `None` where they are `leaks`.
+    /// This is `None` where [`Self::leak_rows`] are [`Self::place_rows`].
+    #[serde(skip)]
+    pub(super) by_line: Option<Vec<Leak>>,
+    /// This is `None` where [`Self::call_stack_rows`] are `call_stacks`.
+    #[serde(skip)]
+    pub(super) calls_by_line: Option<Vec<CallStack>>,
+    /// This is `None` where [`Self::place_rows`] are `leaks`.
     #[serde(skip)]
     pub(super) by_place: Option<Vec<Leak>>,
     #[serde(skip)]
@@ -99,9 +105,16 @@ pub struct Report {
 }
 
 impl Report {
-    /// The live blocks as people are shown them: the tensors and the leaks together, the sites of one line of Python
-    /// joined, and without the segments of a cache whose tensors are traced. They are in the order of `leaks`.
+    /// Returns the live blocks as people are shown them, in the order of `leaks`.
+    ///
+    /// The tensors and the leaks are together, without the segments of a cache whose tensors are traced. The sites of
+    /// one line of Python are one row, and so are sites whose stacks differ only in addresses.
     pub fn leak_rows(&self) -> &[Leak] {
+        self.by_line.as_deref().unwrap_or(self.place_rows())
+    }
+
+    /// Returns [`Self::leak_rows`], but with each native site on its own. Findings and `--fail-on-growth` judge these.
+    pub(crate) fn place_rows(&self) -> &[Leak] {
         self.by_place.as_deref().unwrap_or(&self.leaks)
     }
 

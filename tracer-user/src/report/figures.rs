@@ -110,3 +110,19 @@ pub(crate) fn groups<T, K: Eq + Hash>(rows: impl IntoIterator<Item = T>, key: im
     }
     groups
 }
+
+/// Adds each row to the first one that has its key. A row without a key stays alone.
+pub(crate) fn joined<T, K: Eq + Hash>(
+    rows: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> Option<K>,
+    add: impl Fn(&mut T, &T),
+) -> Vec<T> {
+    let (mut sums, mut known) = (Vec::new(), FxHashMap::default());
+    for row in rows {
+        match key(&row).map(|key| *known.entry(key).or_insert(sums.len())).and_then(|at| sums.get_mut(at)) {
+            Some(sum) => add(sum, &row),
+            None => sums.push(row),
+        }
+    }
+    sums
+}

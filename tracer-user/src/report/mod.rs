@@ -41,7 +41,7 @@ pub use self::{
     suppress::Suppressions,
 };
 pub(crate) use self::{
-    figures::{groups, known_bytes, size_text},
+    figures::{groups, joined, known_bytes, size_text},
     findings::case::{Case, LEAST_NS, SETTLED_NS, dearest_stack, with_hint},
     findings::finding::Stake,
     run::{is_entry_only, knows_own_times, pid},

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Backend, Churn, Growth, Mark, Origin, Peak, Pool, Report};
+use super::{Backend, CallStack, Churn, Growth, Mark, Origin, Peak, Pool, Report, joined};
 use crate::probes::api::Space;
 
 /// The caveat of a profile of device memory that holds PyTorch's cache.
@@ -25,23 +25,30 @@ impl Report {
 
     /// `peak`, with the places of tensors instead of the segments that hold them. Largest first.
     pub(crate) fn peak_rows(&self) -> Vec<Peak> {
-        let others = self.peak.iter().filter(|row| !self.is_segment(&row.origin));
-        let mut rows: Vec<_> = self.tensors.iter().flat_map(|it| &it.peak).chain(others).cloned().collect();
+        let others = self.peak.iter().filter(|row| !self.is_segment(&row.origin)).cloned();
+        let others = joined(others, |row| row.origin.lines_key(), Peak::add);
+        let mut rows: Vec<_> = self.tensors.iter().flat_map(|it| &it.peak).cloned().chain(others).collect();
         rows.sort_by_cached_key(|row| Reverse(row.bytes));
         rows
     }
 
     /// As [`Self::peak_rows`], for `churn`.
     pub(crate) fn churn_rows(&self) -> Vec<Churn> {
-        let others = self.churn.iter().filter(|row| !self.is_segment(&row.origin));
-        let mut rows: Vec<_> = self.tensors.iter().flat_map(|it| &it.churn).chain(others).cloned().collect();
+        let others = self.churn.iter().filter(|row| !self.is_segment(&row.origin)).cloned();
+        let others = joined(others, |row| row.origin.lines_key(), Churn::add);
+        let mut rows: Vec<_> = self.tensors.iter().flat_map(|it| &it.churn).cloned().chain(others).collect();
         rows.sort_by_cached_key(|row| Reverse(row.bytes_allocated));
         rows
     }
 
+    /// Returns `call_stacks`, with the stacks that differ only in addresses as one row.
+    pub(crate) fn call_stack_rows(&self) -> &[CallStack] {
+        self.calls_by_line.as_deref().unwrap_or(&self.call_stacks)
+    }
+
     /// As [`Self::peak_rows`], for what grew up to a mark.
     pub(crate) fn grown_rows<'a>(&self, mark: &'a Mark) -> Vec<&'a Growth> {
-        let others = mark.grew.iter().filter(|row| !self.is_segment(&row.origin));
+        let others = mark.grew_by_line.iter().filter(|row| !self.is_segment(&row.origin));
         let mut rows: Vec<_> = mark.tensors.iter().chain(others).collect();
         rows.sort_by_key(|row| Reverse(row.bytes));
         rows

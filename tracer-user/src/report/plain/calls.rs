@@ -138,7 +138,7 @@ impl Page<'_> {
     }
 
     pub(super) fn call_stacks(&mut self) -> io::Result<()> {
-        let rows = &self.report.call_stacks;
+        let rows = self.report.call_stack_rows();
         if !rows.is_empty() {
             self.heading("Calls by stack")?;
         }

@@ -17,6 +17,8 @@ pub struct StackCache {
     stacks: FxHashMap<StackId, (Option<symbols::Stack>, Arc<Stack>)>,
     /// It serves tables that do not change, so it keeps no copy of what a stack was made from.
     is_final: bool,
+    /// Its report is only for a summary, so the rows of single sites need not be kept for scripts.
+    pub(crate) is_for_summary: bool,
     /// It keeps [abridged](Stack::abridged) stacks.
     abridges: bool,
     pub(crate) suppressions: Suppressions,
@@ -39,7 +41,7 @@ impl StackCache {
     /// The frames of a run with very many stacks take more memory than all else, and a summary needs few of them.
     /// Only a suppression can match any.
     pub(crate) fn for_summary(suppressions: Suppressions) -> Self {
-        Self { abridges: !suppressions.has_rules(), ..Self::for_one_report(suppressions) }
+        Self { is_for_summary: true, abridges: !suppressions.has_rules(), ..Self::for_one_report(suppressions) }
     }
 
     /// Returns the first of the user's suppressions that covers what `function` made when called from `stack`.

@@ -1,6 +1,9 @@
 //! One frame of a stack, and what kind of code it is.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::{Arc, LazyLock},
+};
 
 use serde::Serialize;
 
@@ -59,6 +62,9 @@ pub struct Frame {
     /// Of a line of Python: the package that it was installed with, outside `site-packages`.
     #[serde(skip)]
     package: Option<String>,
+    /// A hash that is the same for all calls from one source line, whatever their addresses.
+    #[serde(skip)]
+    pub(super) line_hash: u64,
 }
 
 impl Frame {
@@ -70,6 +76,8 @@ impl Frame {
         let native = module != crate::symbols::PYTHON_MODULE;
         let runtime =
             api::libc::LIBC.has_file(module) || among(&RUNTIME_MODULES, module) || function.starts_with("operator new");
+        // Without a line number, only the address tells two calls in one function apart.
+        let position = frame.line.ok_or(location.offset);
         let mut new = Self {
             function: frame.function.clone(),
             module: location.module_name().map(String::from),
@@ -91,6 +99,7 @@ impl Frame {
             symbol: frame.symbol.clone(),
             path: location.module.clone(),
             package: location.package.clone(),
+            line_hash: BuildHasherDefault::<DefaultHasher>::new().hash_one((module, function, file, position)),
         };
         new.owner = location.module_name().map(|module| Owner::of(module, function, new.python_package()));
         new

@@ -1,7 +1,8 @@
 //! Stacks as flat lists of frames.
 
-use std::sync::Arc;
+use std::{hash::Hasher, sync::Arc};
 
+use rustc_hash::FxHasher;
 use serde::Serialize;
 
 use super::{owner::Owner, place};
@@ -36,6 +37,10 @@ pub struct Stack {
     /// `None` if it has no frames.
     #[serde(skip)]
     pub(crate) place: Option<Arc<Place>>,
+    /// A hash that is the same for stacks that differ only in addresses, as those from an unrolled loop do. It covers
+    /// the frames that [`Self::abridged`] drops.
+    #[serde(skip)]
+    pub(crate) lines_hash: u64,
 }
 
 impl Stack {
@@ -48,7 +53,11 @@ impl Stack {
             (owner, entry_point) = (None, None);
         }
         let pool = pool_of(&frames);
-        let stack = Self { pool, frames, cut, owner, entry_point, place_index, is_unread_python, place: None };
+        let mut hasher = FxHasher::default();
+        frames.iter().for_each(|frame| hasher.write_u64(frame.line_hash));
+        let lines_hash = hasher.finish();
+        let stack =
+            Self { pool, frames, cut, owner, entry_point, place_index, is_unread_python, place: None, lines_hash };
         Self { place: stack.place().map(|frame| Arc::new(Place::of(frame))), ..stack }
     }
 

@@ -8,9 +8,9 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use crate::{
-    model::{CallStats, Function, Latency, Recording, SIGNIFICANT_DIGITS},
+    model::{CallStats, Function, Latency, Merge, Recording, SIGNIFICANT_DIGITS, merge_fields},
     probes::api::{self, Layer},
-    report::{Stack, StackCache, bandwidth_text, known_bytes, knows_own_times, pid, size_text},
+    report::{Stack, StackCache, bandwidth_text, joined, known_bytes, knows_own_times, pid, size_text},
     symbols::Cut,
     target::Pid,
     text,
@@ -193,6 +193,16 @@ pub(crate) fn call_stacks(recording: &Recording, stacks: &mut StackCache) -> Vec
     }
     rows.sort_by_key(|row| Reverse((row.total_ns, row.count)));
     rows
+}
+
+/// Joins the rows whose stacks differ only in addresses. Returns `None` if there are none.
+pub(crate) fn call_stacks_by_line(rows: &[CallStack]) -> Option<Vec<CallStack>> {
+    let key = |row: &CallStack| Some((row.pid, row.name.clone(), row.layer, row.stack.as_ref()?.lines_hash));
+    let mut sums = joined(rows.iter().cloned(), key, |sum, row| {
+        merge_fields!(sum, row: count, total_ns);
+    });
+    sums.sort_by_key(|row| Reverse((row.total_ns, row.count)));
+    (sums.len() < rows.len()).then_some(sums)
 }
 
 /// The single calls in a capture, nested ones included. Those dropped to bound its size are still in every total.

@@ -119,7 +119,7 @@ fn room(case: &Case, ledger: LedgerKey) -> Option<Room> {
     let cached = case.cache_free_bytes(ledger.process, ledger.device).filter(|_| ledger.space == Space::Tensor);
     let free = (last(Metric::MemoryFreeBytes).or_else(unused)? as u64).saturating_add(cached.unwrap_or(0));
     let mut sites = BTreeSet::new();
-    let rows = case.report.leak_rows().iter();
+    let rows = case.report.place_rows().iter();
     let rivals = rows.filter(|it| grows(it) && gpu_of(case, it.ledger) == Some(gpu) && sites.insert(it.site));
     let bytes_per_second: f64 = rivals.filter_map(|it| it.bytes_per_second).sum();
     (bytes_per_second > 0.0).then_some(Room { gpu, free, bytes_per_second })
@@ -154,7 +154,7 @@ fn suspects(rows: &[&Leak]) -> Vec<Suspect> {
 }
 
 pub(crate) fn growing(case: &mut Case) -> Vec<Finding> {
-    let rows = case.report.leak_rows().iter().filter(|leak| grows(leak) && leak.pool.is_none());
+    let rows = case.report.place_rows().iter().filter(|leak| grows(leak) && leak.pool.is_none());
     let mut found = Vec::new();
     for rows in groups(rows, |row| Some(row.ledger)) {
         let site = case.recording.tables.sites.get(&rows[0].site);

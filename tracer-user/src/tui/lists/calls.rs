@@ -65,7 +65,7 @@ fn call(call: &Call, view: &View) -> Detail {
 /// Adds the stacks that called the functions that are `wanted`.
 pub fn made_by(detail: Detail, view: &View, wanted: impl Fn(&str) -> bool) -> Detail {
     let sites = view.report.churn.iter().filter(|site| wanted(&site.origin.allocator));
-    let callers = view.report.call_stacks.iter().filter(|caller| wanted(&caller.name));
+    let callers = view.report.call_stack_rows().iter().filter(|caller| wanted(&caller.name));
     detail
         .stacks(
             sites,
@@ -86,7 +86,7 @@ pub fn place<'a>(stack: Option<&Stack>) -> Value<'a> {
 
 pub static CALLERS: Table<CallStack> = Table {
     caption: "host time, without allocations",
-    rows: |view| &view.report.call_stacks,
+    rows: |view| view.report.call_stack_rows(),
     why_empty: |_| format!("{ONLY_ALLOCATIONS} Allocations are under Memory."),
     columns: &[
         ("called at", 0, |caller| place(caller.stack.as_deref())),

@@ -41,7 +41,7 @@ pub fn fill(page: &mut Page<'_>) {
         });
     }
     page.flames(&[Measure::Time]);
-    page.table("By stack", &report.call_stacks)
+    page.table("By stack", report.call_stack_rows())
         .code("function", |row| row.name.to_string())
         .code("from", |row| place(row.stack.as_deref()))
         .pid(|row| row.pid)

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use crate::{
-    model::{Amount, Merge, Recording},
+    model::{Amount, Merge, Recording, merge_fields},
     probes::api::Space,
     report::{Bucket, Origin, StackCache, groups, knows_own_times},
     text,
@@ -34,8 +34,8 @@ pub struct Churn {
 impl Churn {
     /// Adds the figures of another site.
     pub(crate) fn add(&mut self, other: &Self) {
-        crate::model::merge_fields!(self, other: allocs, frees, bytes_allocated, bytes_freed, repeats, repeated_bytes);
-        crate::model::merge_fields!(self, other: repeats_ns, allocs_ns);
+        merge_fields!(self, other: allocs, frees, bytes_allocated, bytes_freed, repeats, repeated_bytes);
+        merge_fields!(self, other: repeats_ns, allocs_ns);
         for (own, other) in [(&mut self.sizes, &other.sizes), (&mut self.lifetimes_ns, &other.lifetimes_ns)] {
             for bucket in other {
                 match own.binary_search_by_key(&bucket.min, |it| it.min) {
@@ -83,6 +83,13 @@ pub struct Peak {
     pub space_peak_bytes: u64,
     #[serde(flatten)]
     pub origin: Origin,
+}
+
+impl Peak {
+    /// Adds the figures of another site.
+    pub(crate) fn add(&mut self, other: &Self) {
+        merge_fields!(self, other: bytes, blocks);
+    }
 }
 
 pub(crate) fn peak(recording: &Recording, stacks: &mut StackCache) -> Vec<Peak> {

@@ -27,7 +27,7 @@ pub(crate) struct Rise<'a> {
 }
 
 pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
-    let rows = report.leak_rows();
+    let rows = report.place_rows();
     let row_of: BTreeMap<SiteId, &Leak> =
         rows.iter().flat_map(|row| row.sites().map(move |it| (it.site, row))).collect();
     let segments: BTreeSet<SiteId> =

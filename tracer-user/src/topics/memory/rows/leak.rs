@@ -78,10 +78,6 @@ impl Leak {
         LeakId(subject, self.class, self.released_by.clone())
     }
 
-    pub(crate) fn with_stacks(self, stacks: Vec<Self>) -> Self {
-        Self { stacks, ..self }
-    }
-
     /// The rows of single sites that it stands for, which may be itself.
     pub fn sites(&self) -> impl Iterator<Item = &Self> {
         self.stacks.iter().chain(self.stacks.is_empty().then_some(self))

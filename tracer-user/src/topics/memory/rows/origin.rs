@@ -52,6 +52,11 @@ impl Origin {
         is_joined(self.space, self.stack.as_deref()).then(|| (self.ledger, self.place.clone()))
     }
 
+    /// Returns what the sites whose stacks differ only in addresses have in common.
+    pub(crate) fn lines_key(&self) -> Option<impl Eq + Hash + use<>> {
+        Some((self.ledger, self.allocator.clone(), self.stack.as_ref()?.lines_hash))
+    }
+
     /// Whether the row of a place, whose origin this is, includes that of one stack.
     pub(crate) fn includes(&self, stack: &Self) -> bool {
         (self.ledger, &self.place) == (stack.ledger, &stack.place)

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use crate::{
-    model::{self, Amount, Merge, Recording, SiteId},
+    model::{self, Amount, Merge, Recording, SiteId, merge_fields},
     probes::api::Space,
-    report::{Origin, StackCache, groups},
+    report::{Origin, StackCache, groups, joined},
 };
 
 /// Sites listed for each mark.
@@ -23,6 +23,9 @@ pub struct Mark {
     pub unlisted: u64,
     /// The same for the places of tensors, which lie inside device memory.
     pub tensors: Vec<Growth>,
+    /// `grew`, with the stacks that differ only in addresses as one row.
+    #[serde(skip)]
+    pub(crate) grew_by_line: Vec<Growth>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -46,6 +49,15 @@ impl Growth {
     }
 }
 
+/// Joins the rows whose stacks differ only in addresses.
+fn by_line(rows: Vec<Growth>) -> Vec<Growth> {
+    let add = |sum: &mut Growth, row: &Growth| {
+        merge_fields!(sum, row: bytes, live_bytes);
+        sum.blocks = sum.blocks.saturating_add(row.blocks);
+    };
+    joined(rows, |row| row.origin.lines_key(), add)
+}
+
 pub(crate) fn marks(recording: &Recording, stacks: &mut StackCache) -> Vec<Mark> {
     let start = model::Mark::default();
     let marks = &recording.tables.regions.marks;
@@ -55,7 +67,7 @@ pub(crate) fn marks(recording: &Recording, stacks: &mut StackCache) -> Vec<Mark>
             growth(recording, stacks, before, mark.sites.iter().map(|(id, now)| (*id, *now)), MAX_SITES);
         let mut tensors = tensor_growth(recording, stacks, before, held);
         tensors.truncate(MAX_SITES);
-        Mark { number: *number, at_ns: mark.at_ns, grew, unlisted, tensors }
+        Mark { number: *number, at_ns: mark.at_ns, grew_by_line: by_line(grew.clone()), grew, unlisted, tensors }
     };
     marks.iter().zip([&start].into_iter().chain(marks.values())).map(row).collect()
 }
@@ -64,7 +76,7 @@ pub(crate) fn marks(recording: &Recording, stacks: &mut StackCache) -> Vec<Mark>
 pub fn grown_since_mark(recording: &Recording, stacks: &mut StackCache) -> Vec<Growth> {
     let Some((_, mark)) = recording.tables.regions.marks.last_key_value() else { return Vec::new() };
     let held = recording.tables.sites.iter().map(|(id, site)| (*id, site.totals.live()));
-    let mut rows = growth(recording, stacks, mark, held, usize::MAX).0;
+    let mut rows = by_line(growth(recording, stacks, mark, held, usize::MAX).0);
     rows.extend(tensor_growth(recording, stacks, mark, |id| recording.tables.sites[id].totals.live()));
     rows.sort_by_key(|row| Reverse(row.bytes));
     rows
