@@ -45,7 +45,8 @@ impl Page<'_> {
             [or_unknown(row.pid, |pid| pid.to_string()), gpus.join(","), peak, nvml, traced, before, unexplained, over]
         });
         let headings = ["pid", "<GPU", "peak", "NVML", "traced", "before attach", "unexplained", "overcounted"];
-        table::write(self.out, headings, rows)
+        table::write(self.out, headings, rows)?;
+        self.report.reconciliation.iter().filter_map(|row| row.nvml_note()).try_for_each(|it| self.paragraph("  ", &it))
     }
 
     pub(super) fn slow_calls(&mut self) -> io::Result<()> {

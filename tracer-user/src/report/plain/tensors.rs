@@ -28,6 +28,7 @@ impl<'a> Page<'a> {
         });
         let [seen, earlier, free, outside, unexplained] = tensors.gpu_memory[0].parts().map(|(name, _)| name);
         table::write(self.out, ["<GPU", "NVML", seen, earlier, free, outside, unexplained, "overcounted"], cells)?;
+        tensors.gpu_memory.iter().filter_map(|row| row.nvml_note()).try_for_each(|note| self.paragraph("  ", &note))?;
         self.more(tensors.gpu_memory.len(), PICTURES, SEE_JSON)
     }
 

@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use crate::{
     model::{Recording, Residency},
-    report::pid,
+    report::{or_unknown, pid},
     target::{Pid, ProcessId},
+    text,
     topics::processes::rows::counters::over_time,
 };
 
@@ -21,6 +22,22 @@ pub struct Reconciliation {
     pub peak_nvml_bytes: Option<u64>,
     /// Empty in a live report.
     pub over_time: Vec<BalancePoint>,
+    /// NVML's last figure, even if it came too late to be compared with the ledger.
+    #[serde(skip)]
+    last_nvml_bytes: Option<u64>,
+}
+
+impl Reconciliation {
+    /// Says why the balance is not that of the last sample, which the other tables show. Returns `None` if it is.
+    pub(crate) fn nvml_note(&self) -> Option<String> {
+        let last = self.last_nvml_bytes.filter(|last| Some(*last) != self.balance.nvml_bytes)?;
+        Some(format!(
+            "NVML's figure for pid {} is from an earlier sample, the latest that could be compared with the ledger. \
+             Its last sample was {}.",
+            or_unknown(self.pid, |pid| pid.to_string()),
+            text::bytes(last)
+        ))
+    }
 }
 
 /// The second to fourth, less the fifth, make up the first.
@@ -71,6 +88,7 @@ pub(crate) fn reconciliation(recording: &Recording, with_points: bool) -> Vec<Re
         gpus: residency.gpus.keys().copied().collect(),
         balance: Balance::of(residency),
         peak_nvml_bytes: residency.nvml.map(|level| level.high),
+        last_nvml_bytes: residency.nvml.map(|level| level.last),
         over_time: if with_points { points(process) } else { Vec::new() },
     });
     rows.collect()

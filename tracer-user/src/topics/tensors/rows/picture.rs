@@ -33,6 +33,9 @@ pub struct Picture {
     pub unexplained_bytes: Option<u64>,
     /// By how much the parts exceed NVML's figure, which is of a slightly earlier moment.
     pub overcounted_bytes: Option<u64>,
+    /// NVML's last figure for those GPUs. It differs from `nvml_bytes` if the process has since shut down.
+    #[serde(skip)]
+    last_nvml_bytes: Option<u64>,
 }
 
 impl Picture {
@@ -44,6 +47,17 @@ impl Picture {
             ([], devices) => format!("CUDA device {}", list(devices)),
             (gpus, _) => format!("GPU {}", list(gpus)),
         }
+    }
+
+    /// Says why `nvml_bytes` is not the last sample, which the other tables show. Returns `None` if it is.
+    pub(crate) fn nvml_note(&self) -> Option<String> {
+        let last = self.last_nvml_bytes.filter(|last| self.nvml_bytes.is_some_and(|shown| shown != *last))?;
+        Some(format!(
+            "NVML's figure for pid {} on {} is from before the shutdown, like the tensors. Its last sample was {}.",
+            or_unknown(self.pid, |pid| pid.to_string()),
+            self.device_text(),
+            text::bytes(last)
+        ))
     }
 
     /// Each part under its name in the glossary.
@@ -89,14 +103,16 @@ pub(crate) fn pictures(
         let is_only_set = sets.len() == 1;
         for set in sets {
             let gpus = if are_told_apart { Vec::from_iter(gpu_of(set[0])) } else { listed.clone() };
-            let held = |gpu: &u32| Some(residency?.gpus.get(gpu).copied()??.last);
-            let nvml = gpus.iter().map(held).reduce(|sum, bytes| Some(sum?.saturating_add(bytes?))).flatten();
+            let [nvml, last_nvml_bytes] = [residency, recording.total.residency.get(&process)].map(|residency| {
+                let held = |gpu: &u32| Some(residency?.gpus.get(gpu).copied()??.last);
+                gpus.iter().map(held).reduce(|sum, bytes| Some(sum?.saturating_add(bytes?))).flatten()
+            });
             let is_here = |device: Option<u32>| match device {
                 Some(_) => set.iter().any(|it| it.device == device || it.device.is_none()),
                 None => is_only_set,
             };
             let outside = outside_bytes(recording, process, is_here, stacks);
-            pictures.push(picture(&set, gpus, nvml, outside));
+            pictures.push(Picture { last_nvml_bytes, ..picture(&set, gpus, nvml, outside) });
         }
     }
     pictures
@@ -153,5 +169,37 @@ fn picture(set: &[&Allocator], gpus: Vec<u32>, nvml_bytes: Option<u64>, outside_
         outside_bytes,
         unexplained_bytes: nvml_bytes.map(|nvml| nvml.saturating_sub(known)),
         overcounted_bytes: nvml_bytes.map(|nvml| known.saturating_sub(nvml)),
+        last_nvml_bytes: nvml_bytes,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        model::Level,
+        report::{Report, fixture::*},
+        samplers::Metric,
+        text::bytes,
+    };
+
+    #[test]
+    fn nvmls_figure_is_that_of_the_other_tables_unless_a_note_says_why_not() {
+        let mut recording = pytorch(20);
+        let report = Report::new(&recording);
+        let (picture, balance) = (&report.tensors.as_ref().unwrap().gpu_memory[0], &report.reconciliation[0]);
+        let last = report.gpus[0].reading(Metric::ProcessMemoryBytes).unwrap().last as u64;
+        assert_eq!([picture.nvml_bytes, balance.balance.nvml_bytes], [Some(last); 2]);
+        assert_eq!([picture.nvml_note(), balance.nvml_note()], [None, None]);
+
+        let stats = recording.total.allocators.get_mut(&(PROCESS, 0)).unwrap();
+        stats.shutdown = Some((10 * TICK_NS, stats.last()));
+        // Only an earlier sample could be compared with the ledger.
+        let parts = crate::model::Parts { traced: Level::flat(MIB), ..Default::default() };
+        recording.total.residency.get_mut(&PROCESS).unwrap().parts = Some(parts);
+        let report = Report::new(&recording);
+        let notes = [report.tensors.unwrap().gpu_memory[0].nvml_note(), report.reconciliation[0].nvml_note()];
+        for (note, why) in notes.map(Option::unwrap).iter().zip(["before the shutdown", "an earlier sample"]) {
+            assert!(note.contains(why) && note.ends_with(&format!("last sample was {}.", bytes(last))), "{note}");
+        }
     }
 }
