@@ -97,7 +97,7 @@ impl Report {
         let mut report = Self {
             schema: SCHEMA,
             run: Run::new(recording),
-            processes: recording.meta.processes.values().map(Process::new).collect(),
+            processes: recording.meta.processes.values().cloned().map(Process::new).collect(),
             children: recording.meta.children.clone(),
             ranks: Ranks::new(recording),
             quality: Quality::new(recording, cut_short, &calls, &copies, &leaks),

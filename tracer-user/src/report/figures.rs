@@ -1,6 +1,6 @@
 //! Small helpers that the rows of all topics use to add up, group and spell their figures.
 
-use std::{collections::hash_map::Entry, hash::Hash};
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -96,33 +96,34 @@ impl Bucket {
     }
 }
 
-/// Rows with one key, in the order of their first ones. A row without a key stays alone.
+/// Groups the rows that have one key, in the order of their first ones. A row without a key stays alone.
 pub(crate) fn groups<T, K: Eq + Hash>(rows: impl IntoIterator<Item = T>, key: impl Fn(&T) -> Option<K>) -> Vec<Vec<T>> {
-    let (mut groups, mut known) = (Vec::<Vec<T>>::new(), FxHashMap::<K, usize>::default());
-    for row in rows {
-        match key(&row).map(|key| known.entry(key)) {
-            Some(Entry::Occupied(at)) => groups[*at.get()].push(row),
-            vacant => {
-                vacant.into_iter().for_each(|entry| _ = entry.or_insert(groups.len()));
-                groups.push(vec![row]);
-            }
-        }
-    }
-    groups
+    joined(rows.into_iter().map(|row| vec![row]), |group| key(&group[0]), |group, row| group.extend(row))
 }
 
 /// Adds each row to the first one that has its key. A row without a key stays alone.
 pub(crate) fn joined<T, K: Eq + Hash>(
     rows: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> Option<K>,
-    add: impl Fn(&mut T, &T),
+    add: impl Fn(&mut T, T),
 ) -> Vec<T> {
     let (mut sums, mut known) = (Vec::new(), FxHashMap::default());
     for row in rows {
         match key(&row).map(|key| *known.entry(key).or_insert(sums.len())).and_then(|at| sums.get_mut(at)) {
-            Some(sum) => add(sum, &row),
+            Some(sum) => add(sum, row),
             None => sums.push(row),
         }
     }
     sums
+}
+
+/// Spells a PID, a rank or a device's number, or else [`UNKNOWN`].
+pub(crate) fn number_text(number: Option<impl ToString>) -> String {
+    or_unknown(number, |number| number.to_string())
+}
+
+/// Makes a sentence for each counter that is not zero, from its value, the noun that it counts, and the rest.
+pub(crate) fn counter_notes<const N: usize>(counters: [(u64, &str, &str); N]) -> Vec<String> {
+    let counted = counters.into_iter().filter(|(number, ..)| *number > 0);
+    counted.map(|(number, noun, rest)| format!("{} {rest}", text::counted(number, noun))).collect()
 }

@@ -49,19 +49,14 @@ pub fn stats(durations: &[u64], bytes_each: Option<u64>) -> CallStats {
 pub fn waiting() -> Recording {
     let mut recording = Recording::default();
     recording.meta.run = Run {
-        host: false,
-        host_copies_min: None,
-        no_launches: false,
         layers: crate::probes::Layers::All,
-        gpu_timing: false,
-        keep_calls: None,
         started_unix_ns: 1_767_323_045_678_000_000,
-        label: None,
         tracer_version: "0.1.0".into(),
         kernel_release: "6.8.0".into(),
         links: "uprobe_multi".into(),
         probe_cost: Some(ProbeCost { entry_ns: 500, call_ns: Some(1100), inside_ns: Some(400), step_ns: 900 }),
         ending: Some("the target exited".into()),
+        ..Run::default()
     };
     let command = "./train --epochs 3".into();
     let process = Process { pid: Pid(4242), command, ..Process::default() };
@@ -186,14 +181,20 @@ pub fn scanned() -> Recording {
     recording
 }
 
-/// A job that leaks 4 MiB a tick, beside 64 MiB of weights and a pool of 20 MiB.
-pub fn training(ticks: u64) -> Recording {
+/// One process that has mapped the CUDA runtime, on a machine with one GPU.
+fn on_gpu() -> Recording {
     let mut recording = waiting();
     recording.meta.run.label = Some("stand-in CUDA libraries, no GPU".into());
     let library = Library { path: "/opt/libcudart.so.12".into(), layer: Layer::Runtime, probes: 96, stepped: 0 };
     recording.meta.processes.get_mut(&PROCESS).unwrap().libraries.push(library);
     let (uuid, name) = (Some("GPU-1234".into()), Some("NVIDIA A100".into()));
     recording.meta.gpus.push(Gpu { index: 0, uuid, name, compute_capability: Some((8, 0)) });
+    recording
+}
+
+/// A job that leaks 4 MiB a tick, beside 64 MiB of weights and a pool of 20 MiB.
+pub fn training(ticks: u64) -> Recording {
+    let mut recording = on_gpu();
     let kernels = ["VecAdd(int const*, int const*, int*, int)", "VecSub(int const*, int const*, int*, int)"];
     recording.tables.kernels.extend([0, 1].map(|id| (KernelId(id), kernels[id as usize].into())));
     recording.tables.functions.insert(FunctionId(0), function("cudaMalloc"));

@@ -41,10 +41,10 @@ pub use self::{
     suppress::Suppressions,
 };
 pub(crate) use self::{
-    figures::{groups, joined, known_bytes, size_text},
-    findings::case::{Case, LEAST_NS, SETTLED_NS, dearest_stack, with_hint},
+    figures::{counter_notes, groups, joined, known_bytes, number_text, size_text},
+    findings::case::{Case, LEAST_NS, SETTLED_NS, costliest_stack, with_hint},
     findings::finding::Stake,
-    run::{is_entry_only, knows_own_times, pid},
+    run::{is_entry_only, is_from_start, knows_own_times, pid},
     shown::SEGMENTS,
     stacks::{folding::StackLine, frame::without_parameters, pools::Role, stack::place_text},
 };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Call, Copies, Leak, children, run::NO_LAUNCHES};
+use super::{Call, Copies, Leak, children, counter_notes, run::NO_LAUNCHES};
 use crate::{
     model::{self, Recording},
     text::counted,
@@ -34,7 +34,7 @@ impl Quality {
         if cut_short {
             notes.push("The capture was cut short: whatever happened after its last interval is missing.".into());
         }
-        notes.extend(counter_notes(&counters, meta.probed_processes().all(|(_, process)| process.held)));
+        notes.extend(loss_notes(&counters, meta.probed_processes().all(|(_, process)| process.held)));
         notes.extend(meta.run.host_copies_min.map(host_copies_note));
         notes.extend(meta.run.no_launches.then(|| NO_LAUNCHES.into()));
         notes.extend(entry_only_note(recording));
@@ -43,17 +43,14 @@ impl Quality {
         notes.extend(unverified_note(leaks));
 
         let unsized_calls = calls.iter().map(|call| call.unsized_calls).fold(0, u64::saturating_add);
-        if unsized_calls > 0 {
-            let calls = counted(unsized_calls, "call");
-            notes.push(format!("The size of {calls} is unknown, and missing from the bytes of calls."));
-        }
         let unsized_copies = copies.iter().map(|copies| copies.unsized_copies).fold(0, u64::saturating_add);
-        if unsized_copies > 0 {
-            let transfers = counted(unsized_copies, "transfer");
-            notes.push(format!("The size of {transfers} is unknown, and missing from the bytes of copies."));
+        for (number, noun, table) in [(unsized_calls, "call", "calls"), (unsized_copies, "transfer", "copies")] {
+            let note =
+                format!("The size of {} is unknown, and missing from the bytes of {table}.", counted(number, noun));
+            notes.extend((number > 0).then_some(note));
         }
         notes.extend(meta.nvml_absent.iter().map(|reason| format!("GPU metrics are missing: {reason}")));
-        let (tensor_notes, lacks_tensors): (Vec<_>, Vec<_>) = tensors::rows::notes(recording).into_iter().unzip();
+        let (lacks_tensors, tensor_notes) = tensors::rows::notes(recording);
         notes.extend(tensor_notes);
         let shown = leaks.iter().filter(|leak| !leak.stands_back());
         let pools: BTreeSet<_> = shown.filter_map(|leak| Some(leak.pool?.advice_in(leak.space))).collect();
@@ -61,7 +58,7 @@ impl Quality {
 
         let missed = [counters.lost_events, counters.unreadable_allocs, counters.missed_frees] != [0; 3]
             || children::missed_calls(meta)
-            || lacks_tensors.contains(&true)
+            || lacks_tensors
             || meta.notes.iter().any(|note| note.missed_calls);
         Self { complete: !missed && !cut_short, counters, notes }
     }
@@ -77,8 +74,8 @@ fn host_copies_note(min_bytes: u64) -> String {
 }
 
 /// `held`: every process was probed before it ran, so no block is from before the attach.
-fn counter_notes(counters: &model::Quality, held: bool) -> Vec<String> {
-    let sentences = [
+fn loss_notes(counters: &model::Quality, held: bool) -> Vec<String> {
+    let mut notes = counter_notes([
         (
             counters.lost_events,
             "event",
@@ -111,12 +108,11 @@ fn counter_notes(counters: &model::Quality, held: bool) -> Vec<String> {
             "kernel start",
             "had grid, block and stream left out, because the run has too many distinct shapes.",
         ),
-    ];
-    let sentences = sentences.into_iter().filter(|(number, ..)| *number > 0);
-    let stacks = counters.short_stacks.iter().filter(|(_, calls)| **calls > 0).map(|(cut, calls)| {
+    ]);
+    notes.extend(counters.short_stacks.iter().filter(|(_, calls)| **calls > 0).map(|(cut, calls)| {
         format!("{} had a stack that ends early because {}.", counted(*calls, "call"), cut.reason())
-    });
-    sentences.map(|(number, noun, rest)| format!("{} {rest}", counted(number, noun))).chain(stacks).collect()
+    }));
+    notes
 }
 
 fn entry_only_note(recording: &Recording) -> Option<String> {

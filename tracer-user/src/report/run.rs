@@ -111,3 +111,7 @@ impl Overhead {
 pub(crate) const NO_LAUNCHES: &str = "Kernel launches were not probed (--no-launches), so kernels and their counts are \
     unknown, in graphs too, and an idle GPU is not looked for. Driver calls that the runtime makes inside a launch show \
     as the program's own. Polls of streams and events were not probed either.";
+
+pub(crate) fn is_from_start(recording: &Recording, process: ProcessId) -> bool {
+    recording.meta.processes.get(&process).is_some_and(|process| process.from_start)
+}

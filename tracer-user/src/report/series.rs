@@ -159,10 +159,8 @@ impl Collected {
         }
         let named = |id: &ProcessId| {
             let pid = *report.pids.get(id)?;
-            Some((
-                Subject::Process(pid, *id),
-                if report.pids.len() > 1 { format!("pid {pid} ") } else { String::new() },
-            ))
+            let who = if report.pids.len() > 1 { format!("pid {pid} ") } else { String::new() };
+            Some((Subject::Process(pid, *id), who))
         };
         for ((subject, who), counters) in interval.counters.iter().filter_map(|(id, it)| Some((named(id)?, it))) {
             let lines = counters.memory.iter().map(|(name, level)| (format!("{name}_bytes"), &**name, *level));
@@ -172,26 +170,19 @@ impl Collected {
             }
             let (spent, threads) = (counters.spent, counters.by_thread);
             let rate = |count: u64, ns: u64| count as f64 * 1e9 / ns as f64;
+            let voluntary = threads.map(|it| rate(it.voluntary_switches, it.elapsed_ns));
+            let involuntary = threads.map(|it| rate(it.involuntary_switches, it.elapsed_ns));
             let rates = [
                 ("cpu_percent", "CPU", counters.cpu_percent()),
                 ("user_percent", "user CPU", spent.map(|it| rate(it.user_ns, it.elapsed_ns) / 1e7)),
                 ("system_percent", "system CPU", spent.map(|it| rate(it.system_ns, it.elapsed_ns) / 1e7)),
                 ("minor_faults_per_second", "minor faults", spent.map(|it| rate(it.minor_faults, it.elapsed_ns))),
                 ("major_faults_per_second", "major faults", spent.map(|it| rate(it.major_faults, it.elapsed_ns))),
-                (
-                    "voluntary_switches_per_second",
-                    "voluntary switches",
-                    threads.map(|it| rate(it.voluntary_switches, it.elapsed_ns)),
-                ),
-                (
-                    "involuntary_switches_per_second",
-                    "involuntary switches",
-                    threads.map(|it| rate(it.involuntary_switches, it.elapsed_ns)),
-                ),
+                ("voluntary_switches_per_second", "voluntary switches", voluntary),
+                ("involuntary_switches_per_second", "involuntary switches", involuntary),
             ];
-            for (metric, name, value) in
-                rates.into_iter().filter_map(|(metric, name, value)| Some((metric, name, value?)))
-            {
+            for (metric, name, value) in rates {
+                let Some(value) = value else { continue };
                 self.series(subject.clone(), metric, &format!("{who}{name}")).push(interval, value, None);
             }
         }
@@ -204,9 +195,8 @@ impl Collected {
                 ("unexplained_bytes", "unexplained", balance.unexplained_bytes),
                 ("overcounted_bytes", "overcounted", balance.overcounted_bytes),
             ];
-            for (metric, name, bytes) in
-                parts.into_iter().filter_map(|(metric, name, bytes)| Some((metric, name, bytes?)))
-            {
+            for (metric, name, bytes) in parts {
+                let Some(bytes) = bytes else { continue };
                 let series = self.series(subject.clone(), metric, &format!("{who}{name}"));
                 series.is_level = true;
                 series.push(interval, bytes as f64, None);

@@ -171,7 +171,7 @@ fn changes<'a, K: Ord>(
             if amounts[side] == Amount::default() {
                 *shown = leak;
             }
-            amounts[side].absorb(&Amount { blocks: leak.blocks, bytes: leak.bytes });
+            amounts[side].absorb(&leak.amount());
             *uncertain |= leak.class == Class::Uncertain;
             *listed |= is_listed;
         }
@@ -205,10 +205,8 @@ fn calls(reports: [&Report; 2], between: Option<&Report>) -> (Vec<CallChange>, B
         mismatches.extend(mismatch);
         mismatch.is_none()
     });
-    let mut changes: Vec<_> = functions
-        .into_iter()
-        .map(|((name, layer), [before, after])| CallChange { name, layer, before, after })
-        .collect();
+    let change = |((name, layer), [before, after]): (_, [_; 2])| CallChange { name, layer, before, after };
+    let mut changes: Vec<_> = functions.into_iter().map(change).collect();
     for (between, call) in changes.iter_mut().filter_map(|change| between.zip(change.after.as_mut())) {
         let own = between.calls.iter().find(|own| (&own.name, own.layer) == (&call.name, call.layer));
         let own = own.map(|own| [own.mean_ns, own.min_ns, own.p50_ns, own.p90_ns, own.p99_ns, own.p999_ns, own.max_ns]);

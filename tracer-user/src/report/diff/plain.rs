@@ -44,10 +44,7 @@ fn sites(heading: &str, sites: &[SiteChange], folding: &mut Folding, out: &mut L
         out.line(&format!("  {}", headline(site)))?;
         plain::write_stack(site.stack.as_deref(), folding, out)?;
     }
-    match sites.len().saturating_sub(MAX_SITES) {
-        0 => Ok(()),
-        more => out.line(&format!("  … and {} more: --format json lists them all", count(more as u64))),
-    }
+    unlisted(sites.len(), out)
 }
 
 fn signed(change: i128, show: fn(u64) -> String) -> String {
@@ -61,8 +58,8 @@ fn headline(site: &SiteChange) -> String {
         Some(held) => format!("{} in {}", bytes(held.bytes), counted(held.blocks, "block")),
     });
     let change = or_unknown(site.change_bytes, |change| signed(change, bytes));
-    let doubt = if site.uncertain { " (uncertain: frees may have been missed)" } else { "" };
-    format!("{change}  {} memory from {}: {before} -> {after}{doubt}", site.space.name(), site.allocator)
+    let caveat = if site.uncertain { " (uncertain: frees may have been missed)" } else { "" };
+    format!("{change}  {} memory from {}: {before} -> {after}{caveat}", site.space.name(), site.allocator)
 }
 
 fn cells(change: &CallChange) -> [String; 7] {
@@ -90,11 +87,15 @@ fn handles(changes: &[HandleChange], folding: &mut Folding, out: &mut Lines) -> 
     for row in changes.iter().take(MAX_SITES) {
         let [before, after] = [row.before, row.after].map(|held| held.map_or("not traced".into(), count));
         let change = or_unknown(row.change(), |change| signed(change, count));
-        let doubt = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
-        out.line(&format!("  {change}  {} from {}: {before} -> {after}{doubt}", row.kind.noun(), row.function))?;
+        let caveat = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
+        out.line(&format!("  {change}  {} from {}: {before} -> {after}{caveat}", row.kind.noun(), row.function))?;
         plain::write_stack(row.stack.as_deref(), folding, out)?;
     }
-    match changes.len().saturating_sub(MAX_SITES) {
+    unlisted(changes.len(), out)
+}
+
+fn unlisted(rows: usize, out: &mut Lines) -> io::Result<()> {
+    match rows.saturating_sub(MAX_SITES) {
         0 => Ok(()),
         more => out.line(&format!("  … and {} more: --format json lists them all", count(more as u64))),
     }

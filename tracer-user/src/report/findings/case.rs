@@ -26,7 +26,7 @@ impl Case<'_> {
     }
 
     pub fn stack(&mut self, id: Option<StackId>) -> Option<Arc<Stack>> {
-        self.stacks.get(&self.recording.tables, id?)
+        self.stacks.of(self.recording, id)
     }
 
     /// Such as ` in pid 42`, if there is more than one process.
@@ -56,7 +56,7 @@ impl Case<'_> {
 }
 
 /// The stack from which the process spent most time in the functions whose names have `part`.
-pub(crate) fn dearest_stack(case: &Case, process: ProcessId, part: &str) -> Option<StackId> {
+pub(crate) fn costliest_stack(case: &Case, process: ProcessId, part: &str) -> Option<StackId> {
     let rows = case.recording.total.call_stacks.iter();
     let own = rows.filter(|((of, function, _), _)| *of == process && function.name.contains(part));
     own.max_by_key(|(_, spent)| (spent.total_ns, spent.count)).map(|((.., stack), _)| *stack)

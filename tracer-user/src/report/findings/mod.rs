@@ -23,23 +23,20 @@ const FAULT_SHARE: f64 = 0.01;
 /// At most [`MAX_FINDINGS`], the most at stake first. `report` has all else that a live view has.
 pub(crate) fn findings(recording: &Recording, report: &Report, stacks: &mut StackCache) -> Vec<Finding> {
     let case = &mut Case { recording, report, stacks };
-    let rules: [fn(&mut Case) -> Vec<Finding>; _] = [
-        failures::findings::out_of_memory,
-        failures::findings::bad_free,
-        memory::findings::lost,
-        memory::findings::growing,
-        handles::findings::growing,
-        calls::findings::failing_calls,
-        pools::findings::pools,
-        memory::findings::hot_allocation,
-        copies::findings::pageable_copies,
-        copies::findings::tiny_copies,
-        regions::findings::spinning_wait,
-        devices::findings::idle_gpu,
-        devices::findings::throttling,
-        devices::findings::unexplained_memory,
-    ];
-    let found = rules.into_iter().flat_map(|rule| rule(case)).collect();
+    let mut found = Vec::from_iter(failures::findings::out_of_memory(case));
+    found.extend(failures::findings::bad_free(case));
+    found.extend(memory::findings::lost(case));
+    found.extend(memory::findings::growing(case));
+    found.extend(handles::findings::growing(case));
+    found.extend(calls::findings::failing_calls(case));
+    found.extend(pools::findings::pools(case));
+    found.extend(memory::findings::hot_allocation(case));
+    found.extend(copies::findings::pageable_copies(case));
+    found.extend(copies::findings::tiny_copies(case));
+    found.extend(regions::findings::spinning_wait(case));
+    found.extend(devices::findings::idle_gpu(case));
+    found.extend(devices::findings::throttling(case));
+    found.extend(devices::findings::unexplained_memory(case));
     let sizes = report.gpus.iter().filter_map(|gpu| gpu.reading(Metric::MemoryTotalBytes)).map(|total| total.max);
     choose(found, sizes.filter(|bytes| *bytes > 0.0).reduce(f64::max).unwrap_or(NOMINAL_BYTES), report.run.elapsed_ns)
 }

@@ -42,7 +42,7 @@ fn a_leak_fills_the_device_at_the_rate_of_all_that_grow_on_it() {
 
 #[test]
 fn a_pool_has_not_levelled_off_until_it_has_been_quiet() {
-    let is_levelled = |ticks| Report::new(&training(ticks)).findings.iter().any(|it| it.kind == LevelledPool);
+    let is_levelled = |ticks| raises(&training(ticks), LevelledPool);
     assert_eq!([4, 5].map(is_levelled), [false, true]);
     let mut merged = training(40);
     merged.meta.processes.get_mut(&PROCESS).unwrap().seen_until_ns = Some(4 * TICK_NS);
@@ -56,7 +56,7 @@ fn allocation_is_hot_when_it_is_both_frequent_and_dear() {
         let site = add_site(&mut recording, None, 1, 1);
         (site.totals.allocated, site.totals.freed) = (amount(frees, frees), amount(frees, frees));
         (site.churn.allocs_ns, site.allocator) = (Some(ns), allocator.into());
-        Report::new(&recording).findings.iter().any(|it| it.kind == HotAllocation)
+        raises(&recording, HotAllocation)
     };
     let enough_ns = 20 * TICK_NS / 50;
     assert!(is_hot(100, enough_ns, "cudaMalloc"));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    model::{Churn, Site, SiteId, Tables},
+    model::{Churn, Recording, Site, SiteId, Tables},
     report::{Class, Frame, Stack, Suppressions},
     symbols::{self, Location, LocationId, StackId},
 };
@@ -72,6 +72,11 @@ impl StackCache {
             self.stacks.clear();
             self.matches.clear();
         }
+    }
+
+    /// Returns the stack with this id, if the row has one and the recording knows it.
+    pub(crate) fn of(&mut self, recording: &Recording, id: Option<StackId>) -> Option<Arc<Stack>> {
+        self.get(&recording.tables, id?)
     }
 
     pub fn get(&mut self, tables: &Tables, id: StackId) -> Option<Arc<Stack>> {

@@ -36,9 +36,10 @@ pub(crate) fn index(frames: &[Arc<Frame>]) -> usize {
     let is_installed_program = |frame: &Frame| frame.python_package().is_some_and(|package| package != "torch");
     // Every stack comes through here, so none is searched for what it is known not to have.
     let (line, node) = (|is_it| if has_python { first(is_it) } else { None }, first(|it| it.autograd_node().is_some()));
-    let is_telling = |frame: &Frame| frame.autograd_node().is_some_and(|node| ![ENGINE, PYTHON_NODE].contains(&node));
+    let is_informative =
+        |frame: &Frame| frame.autograd_node().is_some_and(|node| ![ENGINE, PYTHON_NODE].contains(&node));
     let named = line(Frame::is_users_line)
-        .or_else(|| node.and_then(|_| first(is_telling)))
+        .or_else(|| node.and_then(|_| first(is_informative)))
         .or_else(|| line(is_installed_program))
         .or(node);
     named.unwrap_or_else(|| {

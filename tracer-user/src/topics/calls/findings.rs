@@ -3,7 +3,7 @@
 use crate::{
     model::{CallStats, Function},
     probes::api::{self, Layer},
-    report::{Case, Finding, FindingKind, Stake},
+    report::{Case, Finding, FindingKind, Stake, with_hint},
     target::ProcessId,
     text::{count, counted},
 };
@@ -14,22 +14,16 @@ const LEAST_FAILURES: u64 = 10;
 const RAREST: u64 = 100;
 
 /// The function and the status with the most failures in one process.
-pub(crate) fn failing_calls(case: &mut Case) -> Vec<Finding> {
+pub(crate) fn failing_calls(case: &mut Case) -> Option<Finding> {
     let calls = case.recording.total.calls.iter().filter(|((_, function), _)| function.layer != Layer::Host);
-    let failures = calls.flat_map(|((process, function), stats)| {
-        stats.error_codes.iter().map(move |(status, count)| Failures {
-            process: *process,
-            function,
-            stats,
-            status: *status,
-            count: *count,
-        })
+    let failures = calls.flat_map(|(&(process, ref function), stats)| {
+        stats.error_codes.iter().map(move |(&status, &count)| Failures { process, function, stats, status, count })
     });
     let frequent = failures.filter(|it| it.count >= LEAST_FAILURES.max(it.stats.returned / RAREST));
     let worst = frequent
         .filter(|it| !api::is_expected_error(&it.function.name, it.status) && !it.have_a_finding(case))
         .max_by_key(|it| it.count);
-    Vec::from_iter(worst.map(|worst| worst.finding(case)))
+    worst.map(|worst| worst.finding(case))
 }
 
 /// The calls of one function in one process that failed with one status.
@@ -45,9 +39,9 @@ impl Failures<'_> {
     /// Whether another rule judges them. That of failed allocations knows which of them PyTorch tries again.
     fn have_a_finding(&self, case: &Case) -> bool {
         let incidents = &case.recording.total.incidents;
-        let shortages = incidents.out_of_memory.iter().map(|(caller, seen)| (caller, seen.last.status));
+        let allocations = incidents.out_of_memory.iter().map(|(caller, seen)| (caller, seen.last.status));
         let known_frees = incidents.bad_frees.iter().filter(|((.., site), _)| site.is_some());
-        shortages.chain(known_frees.map(|((caller, ..), seen)| (caller, seen.last.status))).any(|(caller, status)| {
+        allocations.chain(known_frees.map(|((caller, ..), seen)| (caller, seen.last.status))).any(|(caller, status)| {
             (caller.process, &caller.function, status) == (self.process, self.function, self.status)
         })
     }
@@ -70,19 +64,17 @@ impl Failures<'_> {
         let others = others.map(|others| format!(", and {} more failed otherwise", count(others))).unwrap_or_default();
         let evidence = format!("They returned the status {}{others}.", self.status);
         let advice = match (self.function.layer, self.status) {
-            (Layer::OpenCl, _) => "Check the status of each call: the program goes on without what it asked for.",
-            (_, 712) => {
+            (layer, 712) if layer != Layer::OpenCl => {
                 "Register each range once, and unregister it before it is freed. Ranges may not overlap, as views of \
                  one buffer do."
             }
-            (_, 700 | 702 | 710 | 714..=719) => {
+            (layer, 700 | 702 | 710 | 714..=719) if layer != Layer::OpenCl => {
                 "An earlier kernel has faulted, and every later call repeats its error. Run with \
                  CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer to find it."
             }
             _ => "Check the status of each call: the program goes on without what it asked for.",
         };
-        let hint = if stack.is_some() { "" } else { " --stacks all shows where the calls are made." };
-        Finding::new(FindingKind::FailingCalls, Stake::Fault, message, evidence, format!("{advice}{hint}"))
-            .at(pid, stack)
+        let advice = with_hint(advice, stack.as_deref());
+        Finding::new(FindingKind::FailingCalls, Stake::Fault, message, evidence, advice).at(pid, stack)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    model::{BehindWork, HostMemory, TransferKey, Transfers},
+    model::{BehindWork, HostMemory, Merge, TransferKey, Transfers, merge_fields},
     probes::api::Direction,
     report::{Bucket, Case, Finding, FindingKind, LEAST_NS, Stake, knows_own_times, with_hint},
     symbols::StackId,
@@ -27,8 +27,8 @@ struct Copied {
     ns: u64,
     /// Of `count`, those that may have waited for earlier work. `ns` has an estimate of their own time.
     behind_work: u64,
-    /// The time and the stack of the dearest row.
-    dearest: (u64, Option<StackId>),
+    /// The time and the stack of the costliest row.
+    costliest: (u64, Option<StackId>),
 }
 
 /// The time that a row's copies took themselves, without what they spent waiting for earlier work.
@@ -43,18 +43,13 @@ fn worst(case: &Case, part: impl Fn(&TransferKey, &Transfers) -> Option<Copied>)
     for (key, row) in case.recording.total.transfers.iter().filter(|(key, _)| crosses(key)) {
         let Some(part) = part(key, row) else { continue };
         let sum = processes.entry(key.process).or_default();
-        *sum = Copied {
-            count: sum.count.saturating_add(part.count),
-            bytes: sum.bytes.saturating_add(part.bytes),
-            ns: sum.ns.saturating_add(part.ns),
-            behind_work: sum.behind_work.saturating_add(part.behind_work),
-            dearest: sum.dearest.max((part.ns, key.stack)),
-        };
+        merge_fields!(sum, part: count, bytes, ns, behind_work);
+        sum.costliest = sum.costliest.max((part.ns, key.stack));
     }
     processes.into_iter().max_by_key(|(_, sum)| (sum.ns, sum.count)).filter(|_| knows_own_times(case.recording))
 }
 
-pub(crate) fn pageable_copies(case: &mut Case) -> Vec<Finding> {
+pub(crate) fn pageable_copies(case: &mut Case) -> Option<Finding> {
     let pageable = worst(case, |key, row| {
         let is_large = row.bytes.checked_div(row.count)? >= PAGEABLE_BYTES;
         let count = row.count.saturating_sub(row.untimed);
@@ -63,8 +58,8 @@ pub(crate) fn pageable_copies(case: &mut Case) -> Vec<Finding> {
         (key.kind.host_memory == Some(HostMemory::Pageable) && is_large).then_some(copied)
     });
     let matters = |ns| ns >= LEAST_NS && case.share_of_run(ns) >= PAGEABLE_SHARE;
-    let Some((process, sum)) = pageable.filter(|(_, sum)| matters(sum.ns)) else { return Vec::new() };
-    let (pid, stack) = (case.pid(process), case.stack(sum.dearest.1));
+    let (process, sum) = pageable.filter(|(_, sum)| matters(sum.ns))?;
+    let (pid, stack) = (case.pid(process), case.stack(sum.costliest.1));
     let (about, time) = (if sum.behind_work == 0 { "" } else { "about " }, case.time_text(sum.ns));
     let message = format!("Copies to or from pageable memory{} take {about}{time}.", case.in_pid(pid));
     let (transfers, moved) = (counted(sum.count, "transfer"), bytes(sum.bytes));
@@ -83,10 +78,10 @@ pub(crate) fn pageable_copies(case: &mut Case) -> Vec<Finding> {
     let advice = "Pin the host buffers with cudaMallocHost or cudaHostRegister (in PyTorch, pin_memory=True), and copy \
                   asynchronously.";
     let advice = with_hint(advice, stack.as_deref());
-    vec![Finding::new(FindingKind::PageableCopies, Stake::Time(sum.ns), message, evidence, advice).at(pid, stack)]
+    Some(Finding::new(FindingKind::PageableCopies, Stake::Time(sum.ns), message, evidence, advice).at(pid, stack))
 }
 
-pub(crate) fn tiny_copies(case: &mut Case) -> Vec<Finding> {
+pub(crate) fn tiny_copies(case: &mut Case) -> Option<Finding> {
     let tiny = worst(case, |_, row| {
         let buckets = Bucket::all(&row.sizes).into_iter().filter(|bucket| bucket.max < TINY_BYTES);
         let (count, bytes) = buckets.fold((0u64, 0u64), |(count, bytes), bucket| {
@@ -95,20 +90,15 @@ pub(crate) fn tiny_copies(case: &mut Case) -> Vec<Finding> {
         // The copies of a graph's replay pay for no call.
         let count = count.saturating_sub(row.untimed);
         // A row's time is not kept by size. A small copy costs at least its bytes' share of it.
-        let share = if count >= row.count.saturating_sub(row.untimed) {
-            1.0
-        } else {
-            (bytes as f64 / row.bytes.max(1) as f64).min(1.0)
-        };
+        let are_all_small = count >= row.count.saturating_sub(row.untimed);
+        let share = if are_all_small { 1.0 } else { (bytes as f64 / row.bytes.max(1) as f64).min(1.0) };
         (count > 0).then_some(Copied { count, bytes, ns: (copy_ns(row) as f64 * share) as u64, ..Copied::default() })
     });
     let per_second = |count: u64| case.share_of_run(count) * 1e9;
     let matters = |sum: &Copied| case.share_of_run(sum.ns) >= TINY_SHARE || per_second(sum.count) >= TINY_PER_SECOND;
-    let Some((process, sum)) = tiny.filter(|(_, sum)| sum.count >= TINY_COPIES && matters(sum)) else {
-        return Vec::new();
-    };
+    let (process, sum) = tiny.filter(|(_, sum)| sum.count >= TINY_COPIES && matters(sum))?;
     let evidence = format!("That is {} a second, and each pays for a whole call.", count(per_second(sum.count) as u64));
-    let (pid, stack) = (case.pid(process), case.stack(sum.dearest.1));
+    let (pid, stack) = (case.pid(process), case.stack(sum.costliest.1));
     let message = format!(
         "{} copies of under {} between host and device{} take at least {}.",
         count(sum.count),
@@ -119,5 +109,5 @@ pub(crate) fn tiny_copies(case: &mut Case) -> Vec<Finding> {
     let advice = "Gather them into one buffer and copy that, pass small values as kernel arguments, or leave results on \
                   the device (in PyTorch, look for .item()).";
     let advice = with_hint(advice, stack.as_deref());
-    vec![Finding::new(FindingKind::TinyCopies, Stake::Time(sum.ns), message, evidence, advice).at(pid, stack)]
+    Some(Finding::new(FindingKind::TinyCopies, Stake::Time(sum.ns), message, evidence, advice).at(pid, stack))
 }

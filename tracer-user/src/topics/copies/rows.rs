@@ -8,7 +8,7 @@ use crate::{
     model::{HostMemory, Merge, Recording, Traffic, TransferKind, Transfers},
     probes::api::Direction,
     report::{
-        Bucket, Stack, StackCache, bandwidth_text, is_entry_only, known_bytes, knows_own_times, or_unknown, size_text,
+        Bucket, Stack, StackCache, bandwidth_text, is_entry_only, known_bytes, knows_own_times, number_text, size_text,
     },
     symbols::StackId,
 };
@@ -40,12 +40,11 @@ pub struct Transfer {
 impl Transfer {
     /// Such as `HtoD, pageable, synchronous` or `PtoP 0→1, queued`.
     pub fn kind_text(&self) -> String {
-        let device = |device| or_unknown(device, |device: u32| device.to_string());
         let detail = match self.host_memory {
             Some(HostMemory::Unknown) => ", pinned or pageable".into(),
             Some(memory) => format!(", {}", memory.name()),
             None if self.direction == Direction::PtoP => {
-                format!(" {}→{}", device(self.from_device), device(self.to_device))
+                format!(" {}→{}", number_text(self.from_device), number_text(self.to_device))
             }
             None => String::new(),
         };
@@ -103,7 +102,7 @@ pub(crate) fn transfers(recording: &Recording, stacks: &mut StackCache) -> Vec<T
         behind_work: sum.behind_work.count,
         bytes_per_second: bandwidth(recording, &sum).filter(|_| kind.is_awaited()),
         sizes: Bucket::all(&sum.sizes),
-        stack: stack.and_then(|stack| stacks.get(&recording.tables, stack)),
+        stack: stacks.of(recording, stack),
     });
     let mut rows: Vec<_> = rows.collect();
     rows.sort_by_key(|row| Reverse((row.bytes, row.count)));

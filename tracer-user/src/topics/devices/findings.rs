@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use crate::{
     model::{Counters, Gauge, Interval, Merge},
     probes::api,
-    report::{Balance, Case, Finding, FindingKind, SETTLED_NS, Stake, dearest_stack, metric_label, metric_text},
+    report::{Balance, Case, Finding, FindingKind, SETTLED_NS, Stake, costliest_stack, metric_label, metric_text},
     samplers::Metric,
     target::ProcessId,
     text::{bytes, counted, duration, percent},
@@ -33,16 +33,16 @@ fn launches(interval: &Interval, process: ProcessId) -> u64 {
     own.map(|(_, launches)| launches.count).fold(0, u64::saturating_add)
 }
 
-pub(crate) fn idle_gpu(case: &mut Case) -> Vec<Finding> {
+pub(crate) fn idle_gpu(case: &mut Case) -> Option<Finding> {
     let launchers: BTreeSet<_> = case.recording.total.launches.keys().map(|key| key.process).collect();
-    let found = launchers.into_iter().filter_map(|process| Some((process, starves(case, process)?)));
-    let Some((process, finding)) = found.max_by_key(|(_, finding)| finding.ns_at_stake) else { return Vec::new() };
-    let stack = dearest_stack(case, process, "Launch");
-    vec![finding.at(case.pid(process), case.stack(stack))]
+    let found = launchers.into_iter().filter_map(|process| Some((process, idle_gpu_of(case, process)?)));
+    let (process, finding) = found.max_by_key(|(_, finding)| finding.ns_at_stake)?;
+    let stack = costliest_stack(case, process, "Launch");
+    Some(finding.at(case.pid(process), case.stack(stack)))
 }
 
 /// Judged from the first launch to the last, which leaves out start-up.
-fn starves(case: &Case, process: ProcessId) -> Option<Finding> {
+fn idle_gpu_of(case: &Case, process: ProcessId) -> Option<Finding> {
     // Without return probes, a busy thread may be a spinning wait.
     case.recording.meta.processes.get(&process).filter(|it| !it.entry_only)?;
     let gpus = gpus_of(case, process);
@@ -87,9 +87,9 @@ fn starves(case: &Case, process: ProcessId) -> Option<Finding> {
     Some(Finding::new(FindingKind::IdleGpu, Stake::Time(idle_ns), message, evidence, advice))
 }
 
-pub(crate) fn throttling(case: &mut Case) -> Vec<Finding> {
+pub(crate) fn throttling(case: &mut Case) -> Option<Finding> {
     let used: BTreeSet<_> = case.recording.meta.processes.keys().flat_map(|process| gpus_of(case, *process)).collect();
-    Vec::from_iter(used.into_iter().filter_map(|gpu| throttles(case, gpu)).max_by_key(|finding| finding.ns_at_stake))
+    used.into_iter().filter_map(|gpu| throttles(case, gpu)).max_by_key(|finding| finding.ns_at_stake)
 }
 
 fn throttles(case: &Case, gpu: u32) -> Option<Finding> {
@@ -132,13 +132,13 @@ fn throttles(case: &Case, gpu: u32) -> Option<Finding> {
     Some(Finding::new(FindingKind::Throttling, stake, message, format!("{}.", facts.join("; ")), advice))
 }
 
-pub(crate) fn unexplained_memory(case: &mut Case) -> Vec<Finding> {
+pub(crate) fn unexplained_memory(case: &mut Case) -> Option<Finding> {
     // An allocation that was lost is in NVML's figure too.
     let processes = case.recording.total.residency.keys().filter(|_| case.recording.total.quality.lost_events == 0);
-    Vec::from_iter(processes.filter_map(|process| hides(case, *process)).max_by_key(|finding| finding.bytes_at_stake))
+    processes.filter_map(|process| unexplained_in(case, *process)).max_by_key(|finding| finding.bytes_at_stake)
 }
 
-fn hides(case: &Case, process: ProcessId) -> Option<Finding> {
+fn unexplained_in(case: &Case, process: ProcessId) -> Option<Finding> {
     let total = case.recording.total.residency.get(&process)?;
     let Balance { nvml_bytes, traced_bytes, before_attach_bytes, unexplained_bytes, .. } = Balance::of(total);
     let least = UNEXPLAINED_BYTES.saturating_mul(total.gpus.len().max(1) as u64).max(nvml_bytes? / UNEXPLAINED_PART);
@@ -161,8 +161,6 @@ fn hides(case: &Case, process: ProcessId) -> Option<Finding> {
     let advice = "Look at what the driver holds for the process: freed blocks in stream-ordered pools \
                   (cudaMemPoolTrimTo), kernels' stacks and local memory (cudaLimitStackSize), code that was loaded \
                   eagerly (CUDA_MODULE_LOADING=LAZY), and extra contexts.";
-    Some(
-        Finding::new(FindingKind::UnexplainedMemory, Stake::Bytes(unexplained), message, evidence, advice)
-            .at(pid, None),
-    )
+    let finding = Finding::new(FindingKind::UnexplainedMemory, Stake::Bytes(unexplained), message, evidence, advice);
+    Some(finding.at(pid, None))
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::{
     model::{Interval, Recording},
+    report::{Unit, bandwidth_text, json_name},
     samplers::Metric,
     text,
 };
@@ -80,64 +81,55 @@ pub(crate) fn gpus(recording: &Recording) -> Vec<Gpu> {
     rows.collect()
 }
 
-enum Unit {
-    Percent,
-    Bytes,
-    Rate,
-    Count,
-    Named(&'static str),
-}
-
-fn describe(metric: Metric) -> (&'static str, Unit) {
+pub fn metric_label(metric: Metric) -> &'static str {
     match metric {
-        Metric::UtilizationPercent => ("utilization", Unit::Percent),
-        Metric::MemoryUtilizationPercent => ("memory busy", Unit::Percent),
-        Metric::MemoryUsedBytes => ("memory used", Unit::Bytes),
-        Metric::MemoryFreeBytes => ("memory free", Unit::Bytes),
-        Metric::MemoryTotalBytes => ("memory total", Unit::Bytes),
-        Metric::ProcessMemoryBytes => ("process memory", Unit::Bytes),
-        Metric::SmClockMhz => ("SM clock", Unit::Named("MHz")),
-        Metric::SmClockMaxMhz => ("SM clock limit", Unit::Named("MHz")),
-        Metric::MemoryClockMhz => ("memory clock", Unit::Named("MHz")),
-        Metric::PowerWatts => ("power", Unit::Named("W")),
-        Metric::PowerLimitWatts => ("power limit", Unit::Named("W")),
-        Metric::EnergyJoules => ("energy", Unit::Named("J")),
-        Metric::TemperatureCelsius => ("temperature", Unit::Named("°C")),
-        Metric::PcieTxBytesPerSecond => ("PCIe sent", Unit::Rate),
-        Metric::PcieRxBytesPerSecond => ("PCIe received", Unit::Rate),
-        Metric::PcieGeneration => ("PCIe generation", Unit::Count),
-        Metric::PcieLanes => ("PCIe lanes", Unit::Count),
-        Metric::NvlinkTxBytesPerSecond => ("NvLink sent", Unit::Rate),
-        Metric::NvlinkRxBytesPerSecond => ("NvLink received", Unit::Rate),
-        Metric::NvlinkLinks => ("NvLinks", Unit::Count),
-        Metric::NvlinkSpeedBytesPerSecond => ("NvLink speed", Unit::Rate),
-        Metric::EccCorrectedErrors => ("ECC corrected", Unit::Count),
-        Metric::EccUncorrectedErrors => ("ECC uncorrected", Unit::Count),
-        Metric::ThrottledPercent => ("throttled", Unit::Percent),
-        Metric::ThrottlePowerCapPercent => ("power cap", Unit::Percent),
-        Metric::ThrottleSwThermalPercent => ("thermal slowdown", Unit::Percent),
-        Metric::ThrottleHwThermalPercent => ("hardware thermal slowdown", Unit::Percent),
-        Metric::ThrottlePowerBrakePercent => ("power brake", Unit::Percent),
-        Metric::ThrottleHwSlowdownPercent => ("hardware slowdown", Unit::Percent),
-        Metric::ThrottleIdlePercent => ("idle clocks", Unit::Percent),
-        Metric::ThrottleClockSettingPercent => ("clock setting", Unit::Percent),
-        Metric::ThrottleSyncBoostPercent => ("sync boost", Unit::Percent),
-        Metric::ThrottleDisplayPercent => ("display clock", Unit::Percent),
+        Metric::UtilizationPercent => "utilization",
+        Metric::MemoryUtilizationPercent => "memory busy",
+        Metric::MemoryUsedBytes => "memory used",
+        Metric::MemoryFreeBytes => "memory free",
+        Metric::MemoryTotalBytes => "memory total",
+        Metric::ProcessMemoryBytes => "process memory",
+        Metric::SmClockMhz => "SM clock",
+        Metric::SmClockMaxMhz => "SM clock limit",
+        Metric::MemoryClockMhz => "memory clock",
+        Metric::PowerWatts => "power",
+        Metric::PowerLimitWatts => "power limit",
+        Metric::EnergyJoules => "energy",
+        Metric::TemperatureCelsius => "temperature",
+        Metric::PcieTxBytesPerSecond => "PCIe sent",
+        Metric::PcieRxBytesPerSecond => "PCIe received",
+        Metric::PcieGeneration => "PCIe generation",
+        Metric::PcieLanes => "PCIe lanes",
+        Metric::NvlinkTxBytesPerSecond => "NvLink sent",
+        Metric::NvlinkRxBytesPerSecond => "NvLink received",
+        Metric::NvlinkLinks => "NvLinks",
+        Metric::NvlinkSpeedBytesPerSecond => "NvLink speed",
+        Metric::EccCorrectedErrors => "ECC corrected",
+        Metric::EccUncorrectedErrors => "ECC uncorrected",
+        Metric::ThrottledPercent => "throttled",
+        Metric::ThrottlePowerCapPercent => "power cap",
+        Metric::ThrottleSwThermalPercent => "thermal slowdown",
+        Metric::ThrottleHwThermalPercent => "hardware thermal slowdown",
+        Metric::ThrottlePowerBrakePercent => "power brake",
+        Metric::ThrottleHwSlowdownPercent => "hardware slowdown",
+        Metric::ThrottleIdlePercent => "idle clocks",
+        Metric::ThrottleClockSettingPercent => "clock setting",
+        Metric::ThrottleSyncBoostPercent => "sync boost",
+        Metric::ThrottleDisplayPercent => "display clock",
     }
 }
 
-pub fn metric_label(metric: Metric) -> &'static str {
-    describe(metric).0
-}
-
-/// A value with its unit.
+/// Spells a value with the unit that the metric's name in the JSON ends in.
 pub fn metric_text(metric: Metric, value: f64) -> String {
-    match describe(metric).1 {
+    match Unit::of(&json_name(&metric)) {
         Unit::Percent => format!("{value:.0}%"),
         Unit::Bytes => text::bytes(value as u64),
-        Unit::Rate => format!("{}/s", text::bytes(value as u64)),
-        Unit::Count => text::count(value.round() as u64),
-        Unit::Named(unit) => format!("{value:.0} {unit}"),
+        Unit::BytesPerSecond => bandwidth_text(Some(value)),
+        Unit::Megahertz => format!("{value:.0} MHz"),
+        Unit::Watts => format!("{value:.0} W"),
+        Unit::Joules => format!("{value:.0} J"),
+        Unit::Celsius => format!("{value:.0} °C"),
+        Unit::Count | Unit::PerSecond | Unit::Nanoseconds => text::count(value.round() as u64),
     }
 }
 

@@ -2,15 +2,15 @@
 
 use crate::{
     probes::api::Space,
-    report::{Case, Cause, Diagnosis, Finding, FindingKind, Frame, OutOfMemory, Stack, Stake},
+    report::{Case, Cause, Diagnosis, Finding, FindingKind, OutOfMemory, Stack, Stake},
     text::bytes,
 };
 
 /// The latest: an allocator may have recovered from the earlier ones.
-pub(crate) fn out_of_memory(case: &mut Case) -> Vec<Finding> {
-    let Some(row) = case.report.out_of_memory.first() else { return Vec::new() };
+pub(crate) fn out_of_memory(case: &mut Case) -> Option<Finding> {
+    let row = case.report.out_of_memory.first()?;
     if let Some(diagnosis) = &row.diagnosis {
-        return vec![of_pytorch(case, row, diagnosis)];
+        return Some(of_pytorch(case, row, diagnosis));
     }
     let message = format!("{}{}.", row.headline(), case.in_pid(row.failures.pid));
     let mut evidence = format!("It failed in {}.", row.failures.when_text());
@@ -31,15 +31,15 @@ pub(crate) fn out_of_memory(case: &mut Case) -> Vec<Finding> {
     };
     let stake = Stake::Bytes(row.requested_bytes.unwrap_or(row.live_bytes));
     let finding = Finding::new(FindingKind::OutOfMemory, stake, message, evidence, advice);
-    vec![finding.at(row.failures.pid, row.failures.stack.clone())]
+    Some(finding.at(row.failures.pid, row.failures.stack.clone()))
 }
 
 /// PyTorch has emptied its cache before it fails, so `empty_cache()` is never the cure.
 fn of_pytorch(case: &Case, row: &OutOfMemory, diagnosis: &Diagnosis) -> Finding {
-    let line = |stack: Option<&Stack>| stack.and_then(Stack::place).map(Frame::brief);
     let free = bytes(diagnosis.reserved_bytes.saturating_sub(diagnosis.allocated_bytes));
-    let blamed = line(diagnosis.culprit_stack.as_deref()).zip(diagnosis.culprit_bytes.map(bytes));
-    let is_asker = diagnosis.culprit == row.failures.place && diagnosis.culprit_bytes == row.requested_bytes;
+    let before = bytes(diagnosis.allocated_before_bytes);
+    let blamed = diagnosis.culprit_text().zip(diagnosis.culprit_bytes.map(bytes));
+    let is_requester = diagnosis.culprit == row.failures.place && diagnosis.culprit_bytes == row.requested_bytes;
     let cause = match (diagnosis.cause, blamed) {
         (Cause::Fragmentation, Some((line, stranded))) => format!(
             "It is fragmentation: {free} is free in the cache but not in one piece, and tensors that {line} keeps \
@@ -50,26 +50,27 @@ fn of_pytorch(case: &Case, row: &OutOfMemory, diagnosis: &Diagnosis) -> Finding 
         }
         (Cause::Leak, Some((line, held))) => format!("It is a leak: tensors from {line} had grown to {held}"),
         (Cause::Leak, None) => "It is a leak: tensors kept growing".into(),
-        (Cause::Peak, Some((line, _))) if is_asker => format!("It is a peak: {line} asks for more than is left"),
+        (Cause::Peak, Some((line, _))) if is_requester => format!("It is a peak: {line} asks for more than is left"),
         (Cause::Peak, Some((line, held))) => format!("It is a peak, in which {line} holds the most, {held}"),
         (Cause::Peak, None) => "It is a peak".into(),
         (Cause::Unknown, Some((line, held))) => {
             format!("Tensors from {line} piled up to {held} in under 2 s, too fast to tell a leak from a peak")
         }
-        (Cause::Unknown, None) => {
-            format!(
-                "The cause is unknown, as {} is in tensors from before the attach",
-                bytes(diagnosis.allocated_before_bytes)
-            )
-        }
+        (Cause::Unknown, None) => format!("The cause is unknown, as {before} is in tensors from before the attach"),
     };
     let message = format!("{}{}. {cause}.", row.headline(), case.in_pid(row.failures.pid));
-    let asker = line(row.failures.stack.as_deref()).map(|line| format!(", at {line}")).unwrap_or_default();
+    let requester = row
+        .failures
+        .stack
+        .as_deref()
+        .and_then(Stack::place)
+        .map(|frame| format!(", at {}", frame.brief()))
+        .unwrap_or_default();
     let holders = row.holders.iter().take(3).map(|it| format!("{} at {}", bytes(it.bytes), it.origin.place_text()));
-    let earlier = Some(diagnosis.allocated_before_bytes).filter(|bytes| *bytes != 0);
-    let held: Vec<_> = holders.chain(earlier.map(|it| format!("{} from before the attach", bytes(it)))).collect();
+    let earlier = (diagnosis.allocated_before_bytes != 0).then(|| format!("{before} from before the attach"));
+    let held: Vec<_> = holders.chain(earlier).collect();
     let held = if held.is_empty() { "none".into() } else { held.join(", ") };
-    let evidence = format!("It failed in {}{asker}. Tensors then: {held}.", row.failures.when_text());
+    let evidence = format!("It failed in {}{requester}. Tensors then: {held}.", row.failures.when_text());
     let advice = match diagnosis.cause {
         Cause::Fragmentation if diagnosis.expandable_segments => {
             "The free memory is in pieces between live tensors, or belongs to another stream or to a CUDA graph's pool. \
@@ -99,13 +100,13 @@ fn of_pytorch(case: &Case, row: &OutOfMemory, diagnosis: &Diagnosis) -> Finding 
 }
 
 /// The first whose block is known. Without a stack of its own, it has the block's.
-pub(crate) fn bad_free(case: &mut Case) -> Vec<Finding> {
+pub(crate) fn bad_free(case: &mut Case) -> Option<Finding> {
     let known = case.report.bad_frees.iter().find_map(|row| Some((row, row.block.as_ref()?, row.bytes?)));
-    let Some((row, block, size)) = known else { return Vec::new() };
+    let (row, block, size) = known?;
     let message = format!("{}{}.", row.headline(), case.in_pid(row.failures.pid));
     let evidence = format!("CUDA refused it in {}.", row.failures.when_text());
     let advice = "Free each block once, by the address and with the function that match its allocation. A second free \
                   that comes after the address is reused takes another block.";
     let finding = Finding::new(FindingKind::BadFree, Stake::Bytes(size), message, evidence, advice);
-    vec![finding.at(row.failures.pid, row.failures.stack.clone().or_else(|| block.stack.clone()))]
+    Some(finding.at(row.failures.pid, row.failures.stack.clone().or_else(|| block.stack.clone())))
 }

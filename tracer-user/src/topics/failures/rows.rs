@@ -7,9 +7,9 @@ use std::{cmp::Reverse, sync::Arc};
 use serde::Serialize;
 
 use crate::{
-    model::{BadFreeKind, Caller, LedgerKey, OutOfMemoryEvent, Recording, Repeated, SiteId},
+    model::{BadFreeKind, Caller, LedgerKey, OutOfMemoryEvent, Recording, Repeated},
     probes::api::{self, Space},
-    report::{Diagnosis, Holder, Origin, Place, Stack, StackCache, or_unknown, pid},
+    report::{Diagnosis, Holder, Origin, Place, Stack, StackCache, number_text, or_unknown, pid},
     target::Pid,
     text,
     topics::{memory::rows::origin::join_holders, tensors::rows::cuda_blocks::Use},
@@ -33,31 +33,22 @@ pub struct Failures {
 }
 
 impl Failures {
-    fn new<T>(
-        recording: &Recording,
-        stacks: &mut StackCache,
-        caller: &Caller,
-        seen: &Repeated<T>,
-        status: i32,
-    ) -> Self {
-        let stack = caller.stack.and_then(|stack| stacks.get(&recording.tables, stack));
-        Self {
-            pid: pid(recording, caller.process),
-            name: caller.function.name.clone(),
-            error: api::error_name(caller.function.layer, status).unwrap_or_else(|| format!("error {status}")),
-            count: seen.count,
-            first_ns: seen.first_ns,
-            last_ns: seen.last_ns,
-            place: stack.as_ref().and_then(|stack| stack.place.clone()),
-            stack,
-        }
+    fn new<T>(pid: Option<Pid>, name: Arc<str>, error: String, seen: &Repeated<T>, stack: Option<Arc<Stack>>) -> Self {
+        let place = stack.as_ref().and_then(|stack| stack.place.clone());
+        Self { pid, name, error, count: seen.count, first_ns: seen.first_ns, last_ns: seen.last_ns, place, stack }
+    }
+
+    fn of<T>(recording: &Recording, stacks: &mut StackCache, caller: &Caller, seen: &Repeated<T>, status: i32) -> Self {
+        let error = api::error_name(caller.function.layer, status).unwrap_or_else(|| format!("error {status}"));
+        let stack = stacks.of(recording, caller.stack);
+        Self::new(pid(recording, caller.process), caller.function.name.clone(), error, seen, stack)
     }
 
     /// Such as `pid 4242, 3 times, last at 1.20 s, with cudaErrorMemoryAllocation`.
     pub fn when_text(&self) -> String {
         let times =
             if self.count == 1 { String::new() } else { format!("{}, last ", text::counted(self.count, "time")) };
-        let pid = or_unknown(self.pid, |pid| pid.to_string());
+        let pid = number_text(self.pid);
         format!("pid {pid}, {times}at {}, with {}", text::duration(self.last_ns), self.error)
     }
 }
@@ -136,10 +127,6 @@ impl BadFree {
     }
 }
 
-fn origin(recording: &Recording, stacks: &mut StackCache, site: SiteId) -> Option<Origin> {
-    Some(Origin::new(recording, recording.tables.sites.get(&site)?, stacks))
-}
-
 /// The largest of [`join_holders`].
 pub(crate) fn holders_by_place(sites: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
     join_holders(sites).into_iter().take(MAX_HOLDERS).collect()
@@ -147,9 +134,9 @@ pub(crate) fn holders_by_place(sites: impl IntoIterator<Item = Holder>) -> Vec<H
 
 /// Whether PyTorch's cache made the call. It then gives back its free segments and tries again, and reports a failure
 /// of its own if that does not help.
-fn is_retried(recording: &Recording, stacks: &mut StackCache, caller: &Caller, shortage: &OutOfMemoryEvent) -> bool {
-    let ledger = LedgerKey { process: caller.process, space: shortage.space, device: shortage.device };
-    let stack = caller.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+fn is_retried(recording: &Recording, stacks: &mut StackCache, caller: &Caller, event: &OutOfMemoryEvent) -> bool {
+    let ledger = LedgerKey { process: caller.process, space: event.space, device: event.device };
+    let stack = stacks.of(recording, caller.stack);
     Use::of(recording, ledger, &caller.function.name, stack.as_deref()) == Some(Use::Segment)
 }
 
@@ -158,14 +145,9 @@ pub(crate) fn retries_note(recording: &Recording, stacks: &mut StackCache) -> Op
     let incidents = &recording.total.incidents;
     let retried =
         incidents.out_of_memory.iter().filter(|(caller, seen)| is_retried(recording, stacks, caller, &seen.last));
-    let count = retried
-        .map(|(_, seen)| seen.count)
-        .reduce(u64::saturating_add)
-        .filter(|_| incidents.tensor_failures.is_empty())?;
-    Some(format!(
-        "CUDA refused PyTorch's cache more memory {}. It recovered by giving back its free segments, which is slow.",
-        text::counted(count, "time")
-    ))
+    let times = text::counted(retried.map(|(_, seen)| seen.count).reduce(u64::saturating_add)?, "time");
+    let advice = "It recovered by giving back its free segments, which is slow.";
+    incidents.tensor_failures.is_empty().then(|| format!("CUDA refused PyTorch's cache more memory {times}. {advice}"))
 }
 
 /// Latest first: an allocator may recover from the earlier ones.
@@ -173,13 +155,11 @@ pub(crate) fn out_of_memory(recording: &Recording, stacks: &mut StackCache) -> V
     let all = recording.total.incidents.out_of_memory.iter();
     let own: Vec<_> = all.filter(|(caller, seen)| !is_retried(recording, stacks, caller, &seen.last)).collect();
     let rows = own.into_iter().map(|(caller, seen)| {
-        let holders = seen.last.holders.iter().filter_map(|(site, held)| {
-            Some(Holder { bytes: held.bytes, blocks: held.blocks, origin: origin(recording, stacks, *site)? })
-        });
+        let holders = seen.last.holders.iter().filter_map(|site| Holder::new(recording, stacks, *site));
         OutOfMemory {
             holders: holders_by_place(holders),
             diagnosis: None,
-            failures: Failures::new(recording, stacks, caller, seen, seen.last.status),
+            failures: Failures::of(recording, stacks, caller, seen, seen.last.status),
             requested_bytes: seen.last.requested_bytes,
             space: seen.last.space,
             device: seen.last.device,
@@ -197,10 +177,10 @@ pub(crate) fn out_of_memory(recording: &Recording, stacks: &mut StackCache) -> V
 pub(crate) fn bad_frees(recording: &Recording, stacks: &mut StackCache) -> Vec<BadFree> {
     let rows = recording.total.incidents.bad_frees.iter().map(|((caller, kind, site), seen)| BadFree {
         kind: *kind,
-        failures: Failures::new(recording, stacks, caller, seen, seen.last.status),
+        failures: Failures::of(recording, stacks, caller, seen, seen.last.status),
         address: format!("{:#x}", seen.last.address),
         bytes: seen.last.bytes,
-        block: site.and_then(|site| origin(recording, stacks, site)),
+        block: site.and_then(|site| Origin::of_site(recording, site, stacks)),
         first_free_ns: seen.last.first_free.map(|(at_ns, _)| at_ns),
         first_free_stack: seen.last.first_free.and_then(|(_, stack)| stacks.get(&recording.tables, stack?)),
     });

@@ -80,7 +80,7 @@ impl GpuRow {
         };
         let has_bytes = matches!(kind, GpuKind::Copy | GpuKind::Memset | GpuKind::Migration);
         let running = stats.running;
-        let stack = key.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        let stack = stacks.of(recording, key.stack);
         Self {
             pid: pid(recording, key.process),
             device: key.device,
@@ -153,26 +153,20 @@ impl GpuTiming {
             untimed.absorb(&kernel.count.saturating_sub(running.count));
         }
         let lost = self.lost_records.filter(|lost| *lost > 0).map(|lost| {
-            format!(
-                "At least {} of GPU work found no room in a buffer, and is in no GPU time.",
-                counted(lost, "record")
-            )
+            let records = counted(lost, "record");
+            format!("At least {records} of GPU work found no room in a buffer, and is in no GPU time.")
         });
         // While the run goes on, the records of the latest launches are always still on their way.
         let untimed = (untimed > 0 && recording.meta.run.ending.is_some()).then(|| {
-            format!(
-                "The GPU time of {} is unknown, and missing from that of kernels.",
-                counted(untimed, "kernel start")
-            )
+            let starts = counted(untimed, "kernel start");
+            format!("The GPU time of {starts} is unknown, and missing from that of kernels.")
         });
         let timed = times.values().map(|stats| stats.running.count).fold(0, u64::saturating_add);
         let launched = recording.total.launches.values().map(|launches| launches.count).fold(0, u64::saturating_add);
         let uncounted = timed.saturating_sub(launched);
         let uncounted = (uncounted > 0 && recording.meta.run.ending.is_some()).then(|| {
-            format!(
-                "CUPTI timed {} beyond the counts of kernels, as a graph with unknown contents would cause.",
-                counted(uncounted, "kernel start")
-            )
+            let starts = counted(uncounted, "kernel start");
+            format!("CUPTI timed {starts} beyond the counts of kernels, as a graph with unknown contents would cause.")
         });
         [Some(UNVERIFIED.into()), lost, untimed, uncounted].into_iter().flatten().collect()
     }

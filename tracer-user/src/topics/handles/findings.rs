@@ -2,7 +2,7 @@
 
 use crate::{
     probes::api::{self, HandleKind},
-    report::{Case, Finding, FindingKind, Handles, Stake},
+    report::{Case, Finding, FindingKind, Handles, Stake, with_hint},
 };
 
 /// Findings of this kind.
@@ -34,8 +34,6 @@ fn finding(case: &Case, row: &Handles) -> Finding {
     if api::row_named(&row.function).is_some_and(|function| !function.creates_handle()) {
         advice += " A command whose event is not needed can be given NULL.";
     }
-    if row.stack.is_none() {
-        advice += " --stacks all shows where the calls are made.";
-    }
+    let advice = with_hint(&advice, row.stack.as_deref());
     Finding::new(FindingKind::GrowingHandles, Stake::Fault, message, evidence, advice).at(row.pid, row.stack.clone())
 }

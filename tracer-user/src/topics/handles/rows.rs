@@ -11,9 +11,9 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use serde::Serialize;
 
 use crate::{
-    model::{HandleSite, HandleStats, History, Interval, MIN_AGE_NS, Recording, Trend},
+    model::{HandleSite, HandleStats, History, Interval, MIN_AGE_NS, Merge, Recording, Trend},
     probes::api::{HandleKind, Layer, pytorch},
-    report::{Class, Place, Stack, StackCache, or_unknown, place_text},
+    report::{Class, Place, Stack, StackCache, number_text, place_text},
     symbols::Cut,
     target::Pid,
     text::{self, count},
@@ -162,14 +162,14 @@ impl Handles {
     /// Such as `pid 4242, device 0`.
     pub(crate) fn origin_text(&self) -> String {
         let device = self.device.map(|device| format!(", device {device}")).unwrap_or_default();
-        format!("pid {}{device}", or_unknown(self.pid, |pid| pid.to_string()))
+        format!("pid {}{device}", number_text(self.pid))
     }
 }
 
 /// The intervals in which a site changed, in order.
-struct Course<'a>(Vec<(&'a Interval, &'a HandleStats)>);
+struct Timeline<'a>(Vec<(&'a Interval, &'a HandleStats)>);
 
-impl<'a> Course<'a> {
+impl<'a> Timeline<'a> {
     fn history(&self) -> History {
         let mut history = History::default();
         self.0.iter().for_each(|(interval, stats)| history.push(interval.start_ns, interval.end_ns, stats.live));
@@ -194,21 +194,18 @@ impl<'a> Course<'a> {
 pub(crate) fn handles(recording: &Recording, stacks: &mut StackCache) -> (Vec<Handles>, Vec<SuppressedHandles>) {
     let sites = recording.total.handles.iter();
     let sites = sites.filter(|(_, all)| all.live.last != 0 || all.released.is_some() || all.has_exited);
-    let mut courses: BTreeMap<_, _> = sites.map(|(site, all)| (site, (all, Course(Vec::new())))).collect();
+    let mut timelines: BTreeMap<_, _> = sites.map(|(site, all)| (site, (all, Timeline(Vec::new())))).collect();
     for interval in &recording.intervals {
         for (site, stats) in &interval.handles {
-            courses.get_mut(site).into_iter().for_each(|(_, course)| course.0.push((interval, stats)));
+            timelines.get_mut(site).into_iter().for_each(|(_, timeline)| timeline.0.push((interval, stats)));
         }
     }
     let (mut shown, mut hidden) = (Vec::new(), BTreeMap::<_, u64>::new());
-    for (site, (all, course)) in courses {
-        let stack = site.caller.stack.and_then(|stack| stacks.get(&recording.tables, stack));
-        for row in rows(recording, site, all, &course, stack) {
+    for (site, (all, timeline)) in timelines {
+        let stack = stacks.of(recording, site.caller.stack);
+        for row in rows(recording, site, all, &timeline, stack) {
             match stacks.suppression(site.caller.stack, &row.function, Class::Unscanned) {
-                Some(rule) => {
-                    let sum = hidden.entry((rule, row.kind)).or_default();
-                    *sum = sum.saturating_add(row.count);
-                }
+                Some(rule) => hidden.entry((rule, row.kind)).or_default().absorb(&row.count),
                 None => shown.push(row),
             }
         }
@@ -226,10 +223,10 @@ fn rows(
     recording: &Recording,
     site: &HandleSite,
     all: &HandleStats,
-    course: &Course,
+    timeline: &Timeline,
     stack: Option<Arc<Stack>>,
 ) -> impl Iterator<Item = Handles> + use<> {
-    let (process, history) = (recording.meta.processes.get(&site.caller.process), course.history());
+    let (process, history) = (recording.meta.processes.get(&site.caller.process), timeline.history());
     let as_of = |at_ns: u64, count: u64, images: u64, uncertain: u64| {
         let trend = history.trend(at_ns);
         let mut row = Handles {
@@ -265,17 +262,17 @@ fn rows(
         let own_ns = at_ns.saturating_sub(start_ns);
         let set_up_ns = start_ns + if may_be_set_up && own_ns >= MIN_AGE_NS { own_ns / 3 } else { 0 };
         // Handles that come and go may be caught at their most, so of those only what has lasted counts.
-        let lasting = if all.destroyed == 0 || row.grows() { count } else { course.floor_at(at_ns - own_ns / 6) };
-        row.rise = lasting.min(count).saturating_sub(course.floor_at(recording.total.start_ns.max(set_up_ns)));
+        let lasting = if all.destroyed == 0 || row.grows() { count } else { timeline.floor_at(at_ns - own_ns / 6) };
+        row.rise = lasting.min(count).saturating_sub(timeline.floor_at(recording.total.start_ns.max(set_up_ns)));
         row
     };
-    let exit_ns = course.0.iter().find(|(_, stats)| stats.has_exited).map(|(interval, _)| interval.end_ns);
+    let exit_ns = timeline.0.iter().find(|(_, stats)| stats.has_exited).map(|(interval, _)| interval.end_ns);
     let seen_until_ns = process.and_then(|process| process.seen_until_ns).unwrap_or(u64::MAX);
     let end_ns = exit_ns.unwrap_or(recording.elapsed_ns()).min(seen_until_ns);
 
     // An interpreter destroys what the program kept as it exits, so a site that grew until then is shown as it stood.
     let is_python = stack.as_ref().is_some_and(|stack| stack.frames.iter().any(|frame| frame.is_python()));
-    let before_shutdown = course.last(|stats| stats.created != 0).filter(|(interval, _)| {
+    let before_shutdown = timeline.last(|stats| stats.created != 0).filter(|(interval, _)| {
         is_python
             && all.released.is_none()
             && exit_ns.is_some_and(|exit_ns| exit_ns.saturating_sub(interval.end_ns) <= MAX_SHUTDOWN_NS)
@@ -288,7 +285,7 @@ fn rows(
     let live = live.unwrap_or_else(|| as_of(end_ns, all.live.last, all.images.last, all.uncertain));
 
     let released = all.released.as_ref().map(|released| {
-        let at_ns = course.last(|stats| stats.released == all.released).map_or(end_ns, |(it, _)| it.start_ns);
+        let at_ns = timeline.last(|stats| stats.released == all.released).map_or(end_ns, |(it, _)| it.start_ns);
         let row = as_of(at_ns, released.count, released.images, released.uncertain);
         Handles { released_by: Some(released.by.clone()), ..row }
     });

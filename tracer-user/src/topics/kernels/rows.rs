@@ -126,7 +126,7 @@ pub(crate) fn kernels(recording: &Recording, stacks: &mut StackCache) -> Vec<Ker
     let rows = merged.into_iter().map(|((name, shape), row)| {
         let is_unnamed = name.is_some_and(|name| name.starts_with(UNNAMED_KERNEL));
         let stack = row.kernels.iter().filter(|_| is_unnamed).find_map(|kernel| facts(kernel)?.stack);
-        let stack = stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        let stack = stacks.of(recording, stack);
         let choice = choices.entry(row.kernels).or_insert_with_key(|kernels| {
             let gpus = capabilities(recording, row.streams.keys().map(|(process, _)| *process));
             Choice::new(kernels.iter().map(|kernel| facts(kernel)?.code.as_ref()), &gpus)

@@ -7,11 +7,11 @@ use super::rows::{
     leak::judged_at_ns,
 };
 use crate::{
-    model::{Amount, LedgerKey, Site, Trend},
+    model::{LedgerKey, Merge, Site},
     probes::api::{Layer, Space, is_stream_ordered, row_named},
     report::{
-        Case, Class, CudaDevice, Finding, FindingKind, Frame, LEAST_NS, Leak, Stack, Stake, groups, knows_own_times,
-        place_text,
+        Case, Class, CudaDevice, Finding, FindingKind, Frame, LEAST_NS, Leak, Stack, Stake, groups, joined,
+        knows_own_times, place_text,
     },
     samplers::Metric,
     text::{self, bytes, count, counted},
@@ -46,7 +46,7 @@ pub(crate) fn lost(case: &mut Case) -> Vec<Finding> {
 }
 
 pub(crate) fn grows(leak: &Leak) -> bool {
-    leak.trend == Some(Trend::Growing) && leak.class != Class::Uncertain
+    leak.grows() && leak.class != Class::Uncertain
 }
 
 /// Whether growth is worth anyone's attention.
@@ -55,7 +55,7 @@ pub(crate) fn matters(held: u64, bytes_per_second: f64) -> bool {
 }
 
 /// What follows if memory goes on growing.
-pub(crate) struct Outlook {
+pub(crate) struct Forecast {
     pub stake: Stake,
     /// Such as ` by 8.0 MiB/s; GPU 0 will be full in about 5m 00s`.
     pub text: String,
@@ -63,7 +63,7 @@ pub(crate) struct Outlook {
     pub evidence: String,
 }
 
-impl Outlook {
+impl Forecast {
     pub fn of(case: &Case, ledger: LedgerKey, held: u64, bytes_per_second: f64) -> Self {
         let mut coming = (bytes_per_second * HORIZON_SECONDS) as u64;
         let (mut text, mut evidence) = (format!(" by {}", text::rate(bytes_per_second)), String::new());
@@ -130,7 +130,7 @@ fn suspects(rows: &[&Leak]) -> Vec<Suspect> {
     let suspect = |site: &Leak, bytes_per_second| Suspect {
         site: site.site,
         stack: site.stack.clone(),
-        held: Amount { blocks: site.blocks, bytes: site.bytes },
+        held: site.amount(),
         bytes_per_second,
     };
     let all = rows.iter().flat_map(|row| {
@@ -143,14 +143,7 @@ fn suspects(rows: &[&Leak]) -> Vec<Suspect> {
             false => Some(suspect(site, rate * site.bytes as f64 / row.bytes.max(1) as f64)),
         })
     });
-    let by_site = groups(all, |suspect| Some(suspect.site)).into_iter().map(|classes| {
-        let sum = |part: fn(&Suspect) -> u64| classes.iter().map(part).fold(0, u64::saturating_add);
-        Suspect {
-            held: Amount { blocks: sum(|it| it.held.blocks), bytes: sum(|it| it.held.bytes) },
-            ..classes[0].clone()
-        }
-    });
-    by_site.collect()
+    joined(all, |suspect| Some(suspect.site), |sum, class| sum.held.absorb(&class.held))
 }
 
 pub(crate) fn growing(case: &mut Case) -> Vec<Finding> {
@@ -172,19 +165,16 @@ pub(crate) fn growing(case: &mut Case) -> Vec<Finding> {
 /// `row` has the largest site of the culprit.
 fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
     let held = culprit.held();
-    let outlook = Outlook::of(case, row.ledger, held.bytes, culprit.bytes_per_second());
+    let forecast = Forecast::of(case, row.ledger, held.bytes, culprit.bytes_per_second());
     let place = place_text(&row.allocator, culprit.stack.as_deref()) + &case.in_pid(row.pid);
-    let (size, blocks, growing) = (bytes(held.bytes), counted(held.blocks, "block"), &outlook.text);
+    let (size, blocks, growing) = (bytes(held.bytes), counted(held.blocks, "block"), &forecast.text);
     let (kind, message, advice) = if row.space == Space::Tensor {
         let verb = if culprit.is_caller { "under" } else { "by" };
         let message = format!("Tensors allocated {verb} {place} are kept: {size} in {blocks}, growing{growing}.");
         // Without a cache they have always been plain leaks of device memory.
         let is_uncached = row.ledger.space == Space::Device && !is_stream_ordered(&row.allocator);
-        (
-            if is_uncached { FindingKind::GrowingLeak } else { FindingKind::GrowingTensors },
-            message,
-            tensor_advice(culprit),
-        )
+        let kind = if is_uncached { FindingKind::GrowingLeak } else { FindingKind::GrowingTensors };
+        (kind, message, tensor_advice(culprit))
     } else {
         let message = format!("{place} holds {size} of {} memory in {blocks}, growing{growing}.", row.space.name());
         (FindingKind::GrowingLeak, message, advice(row))
@@ -193,7 +183,8 @@ fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
         1 => format!("The floor of its bytes keeps rising: {}.{}", site_text(row, culprit), made_in(culprit)),
         sites => format!("The floors of {sites} stacks keep rising. {}", places_text(culprit)),
     };
-    Finding::new(kind, outlook.stake, message, evidence + &outlook.evidence, advice).at(row.pid, culprit.stack.clone())
+    Finding::new(kind, forecast.stake, message, evidence + &forecast.evidence, advice)
+        .at(row.pid, culprit.stack.clone())
 }
 
 fn site_text(row: &Leak, culprit: &Culprit) -> String {
@@ -257,22 +248,17 @@ fn churn_ns(site: &Site) -> u64 {
     site.churn.repeats_ns.max((site.churn.allocs_ns.unwrap_or(0) as f64 * freed) as u64)
 }
 
-pub(crate) fn hot_allocation(case: &mut Case) -> Vec<Finding> {
-    let sites = case
-        .recording
-        .tables
-        .sites
-        .values()
-        .filter(|site| !is_stream_ordered(&site.allocator) && site.ledger.space != Space::Tensor);
+pub(crate) fn hot_allocation(case: &mut Case) -> Option<Finding> {
+    let is_unpooled = |site: &&Site| !is_stream_ordered(&site.allocator) && site.ledger.space != Space::Tensor;
     // A site's time is that of the whole run, so it is no share of a part that --from or --to chose.
     let is_whole = |site: &&Site| {
         let until_ns = case.recording.meta.processes.get(&site.ledger.process).and_then(|it| it.seen_until_ns);
         case.recording.total.start_ns == 0 && until_ns.is_none_or(|until_ns| until_ns <= case.recording.elapsed_ns())
     };
-    let sites = sites.filter(is_whole);
+    let sites = case.recording.tables.sites.values().filter(is_unpooled).filter(is_whole);
     let hottest = sites.filter(|site| site.totals.freed.blocks >= HOT_FREES).map(|site| (site, churn_ns(site)));
     let matters = |ns| knows_own_times(case.recording) && ns >= LEAST_NS && case.share_of_run(ns) >= HOT_SHARE;
-    let Some((site, ns)) = hottest.max_by_key(|(_, ns)| *ns).filter(|(_, ns)| matters(*ns)) else { return Vec::new() };
+    let (site, ns) = hottest.max_by_key(|(_, ns)| *ns).filter(|(_, ns)| matters(*ns))?;
     let (pid, stack) = (case.pid(site.ledger.process), case.stack(site.stack));
     let message = format!(
         "{}{} allocates and frees {} memory in a loop, which takes at least {}.",
@@ -295,5 +281,5 @@ pub(crate) fn hot_allocation(case: &mut Case) -> Vec<Finding> {
         }
         _ => "Allocate once outside the loop, and reuse the block.",
     };
-    vec![Finding::new(FindingKind::HotAllocation, Stake::Time(ns), message, evidence, advice).at(pid, stack)]
+    Some(Finding::new(FindingKind::HotAllocation, Stake::Time(ns), message, evidence, advice).at(pid, stack))
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use crate::{
     model::LedgerKey,
     probes::api::{Space, is_stream_ordered},
-    report::{Case, Class, Finding, FindingKind, Leak, Pool, SETTLED_NS, Stake},
+    report::{Case, Class, Finding, FindingKind, Leak, Pool, SETTLED_NS, Stake, is_from_start},
     text::{bytes, counted, duration},
     topics::memory::{
-        findings::{Outlook, grows, matters},
+        findings::{Forecast, grows, matters},
         rows::leak::judged_at_ns,
     },
 };
@@ -17,14 +17,14 @@ use crate::{
 const QUIET_PART: u64 = 4;
 
 /// The rows of one pool in one ledger.
-struct Pooled<'a> {
+struct PoolRows<'a> {
     ledger: LedgerKey,
     /// `None` is CUDA's own.
     pool: Option<Pool>,
     rows: Vec<&'a Leak>,
 }
 
-impl Pooled<'_> {
+impl PoolRows<'_> {
     fn held(&self) -> u64 {
         self.rows.iter().map(|leak| leak.bytes).fold(0, u64::saturating_add)
     }
@@ -39,7 +39,7 @@ impl Pooled<'_> {
 
     /// Otherwise the rows are only what the pool has gained since the attach.
     fn is_whole(&self, case: &Case) -> bool {
-        case.recording.meta.processes.get(&self.ledger.process).is_some_and(|process| process.from_start)
+        is_from_start(case.recording, self.ledger.process)
     }
 }
 
@@ -51,32 +51,32 @@ pub(crate) fn pools(case: &mut Case) -> Vec<Finding> {
     for leak in case.report.leaks.iter().filter(is_pooled).filter(|leak| leak.released_by.is_none()) {
         pools.entry((leak.ledger, leak.pool)).or_default().push(leak);
     }
-    let mut pools: Vec<_> = pools.into_iter().map(|((ledger, pool), rows)| Pooled { ledger, pool, rows }).collect();
+    let mut pools: Vec<_> = pools.into_iter().map(|((ledger, pool), rows)| PoolRows { ledger, pool, rows }).collect();
     pools.sort_by_key(|pool| std::cmp::Reverse(pool.held()));
     let growing = pools.iter().find_map(|pool| growing(case, pool));
     growing.into_iter().chain(pools.iter().find_map(|pool| levelled(case, pool))).collect()
 }
 
-fn growing(case: &Case, pooled: &Pooled) -> Option<Finding> {
+fn growing(case: &Case, pooled: &PoolRows) -> Option<Finding> {
     let (pool, held) = (pooled.pool?, pooled.held());
     let leak = pooled.rows.iter().filter(|leak| grows(leak)).max_by_key(|leak| leak.bytes)?;
     let rate = leak.bytes_per_second.filter(|rate| matters(held, *rate))?;
-    let outlook = Outlook::of(case, pooled.ledger, held, rate);
+    let forecast = Forecast::of(case, pooled.ledger, held, rate);
     let size = match pooled.is_whole(case) {
         true => format!("holds {}", bytes(held)),
         false => format!("has grown by {} since the attach", bytes(held)),
     };
-    let message = format!("{} {size}, and {} keeps growing it{}.", pooled.name(case), leak.place_text(), outlook.text);
-    let evidence = format!("The floor of its bytes keeps rising: {}.{}", leak.site_text(), outlook.evidence);
-    let finding = Finding::new(FindingKind::GrowingPool, outlook.stake, message, evidence, pool.advice_in(leak.space));
+    let message = format!("{} {size}, and {} keeps growing it{}.", pooled.name(case), leak.place_text(), forecast.text);
+    let evidence = format!("The floor of its bytes keeps rising: {}.{}", leak.site_text(), forecast.evidence);
+    let finding = Finding::new(FindingKind::GrowingPool, forecast.stake, message, evidence, pool.advice_in(leak.space));
     Some(finding.at(leak.pid, leak.stack.clone()))
 }
 
-fn levelled(case: &Case, pooled: &Pooled) -> Option<Finding> {
-    let Pooled { pool, rows, .. } = pooled;
-    let is_doubtful = |leak: &&Leak| grows(leak) || leak.class == Class::Uncertain || leak.class.is_lost();
+fn levelled(case: &Case, pooled: &PoolRows) -> Option<Finding> {
+    let PoolRows { pool, rows, .. } = pooled;
+    let is_suspect = |leak: &&Leak| grows(leak) || leak.class == Class::Uncertain || leak.class.is_lost();
     // Of CUDA's pools the ledger has the blocks in use, which are a pool's only if they go back to it.
-    if rows.iter().any(is_doubtful) || (pool.is_none() && rows.iter().all(|leak| leak.frees == 0)) {
+    if rows.iter().any(is_suspect) || (pool.is_none() && rows.iter().all(|leak| leak.frees == 0)) {
         return None;
     }
     // A pool also stops growing when the device is full.

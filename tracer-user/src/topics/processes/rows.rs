@@ -50,8 +50,7 @@ impl Process {
         !self.worker && (!self.from_start || (run.host && !self.held))
     }
 
-    pub(crate) fn new(process: &model::Process) -> Self {
-        let process = process.clone();
+    pub(crate) fn new(process: model::Process) -> Self {
         Self {
             pid: process.pid,
             namespace_pid: process.namespace_pid,

@@ -3,7 +3,7 @@
 use super::rows::waits::polls;
 use crate::{
     probes::api::Layer,
-    report::{Case, Finding, FindingKind, LEAST_NS, Stake, dearest_stack, with_hint},
+    report::{Case, Finding, FindingKind, LEAST_NS, Stake, costliest_stack, with_hint},
     text::{counted, duration, percent},
 };
 
@@ -17,7 +17,7 @@ const SPIN_ON_CPU: f64 = 0.02;
 
 const SPIN_SHARE: f64 = 0.1;
 
-pub(crate) fn spinning_wait(case: &mut Case) -> Vec<Finding> {
+pub(crate) fn spinning_wait(case: &mut Case) -> Option<Finding> {
     let spinning = case.recording.total.waits.iter().filter_map(|(key, waited)| {
         // On a loaded machine a thread that spins is often waiting for a CPU, but it is never asleep.
         let awake_ns = waited.total_ns.saturating_sub(waited.asleep_ns);
@@ -26,8 +26,8 @@ pub(crate) fn spinning_wait(case: &mut Case) -> Vec<Finding> {
             && waited.total_ns.checked_div(waited.count)? >= SPIN_MEAN_NS;
         (spins && awake_ns >= LEAST_NS && case.share_of_run(awake_ns) >= SPIN_SHARE).then_some((key, waited, awake_ns))
     });
-    let Some(((process, function), waited, awake_ns)) = spinning.max_by_key(|(.., ns)| *ns) else { return Vec::new() };
-    let stack = dearest_stack(case, *process, &function.name);
+    let ((process, function), waited, awake_ns) = spinning.max_by_key(|(.., ns)| *ns)?;
+    let stack = costliest_stack(case, *process, &function.name);
     let (pid, stack) = (case.pid(*process), case.stack(stack));
     let message = format!("{}{} spins on a core for {}.", function.name, case.in_pid(pid), case.time_text(awake_ns));
     let evidence = format!(
@@ -47,5 +47,5 @@ pub(crate) fn spinning_wait(case: &mut Case) -> Vec<Finding> {
         _ => advice,
     };
     let advice = with_hint(advice, stack.as_deref());
-    vec![Finding::new(FindingKind::SpinningWait, Stake::Time(awake_ns), message, evidence, advice).at(pid, stack)]
+    Some(Finding::new(FindingKind::SpinningWait, Stake::Time(awake_ns), message, evidence, advice).at(pid, stack))
 }

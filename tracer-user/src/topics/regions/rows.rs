@@ -15,8 +15,8 @@ use serde::Serialize;
 use crate::{
     model::{Amount, MAX_REGION_DEPTH, MAX_REGIONS, Merge, Recording, RegionId, SiteId, TaskStats, Totals},
     probes::api::Space,
-    report::{Durations, Holder, Memory, Origin, StackCache, TaskKind},
-    text::{count, counted},
+    report::{Durations, Holder, Memory, StackCache, TaskKind, counter_notes},
+    text::count,
     topics::memory::rows::origin::join_holders,
 };
 
@@ -162,7 +162,7 @@ pub(crate) fn notes(recording: &Recording) -> Vec<String> {
     let too_deep =
         format!("lay too deep (at most {MAX_REGION_DEPTH} are open on a thread), and counted as the region around.");
     let too_many = format!("came after {} distinct ones, and counted as the region around.", count(MAX_REGIONS as u64));
-    let sentences = [
+    let mut notes = counter_notes([
         (counts.unmatched, "NVTX pop", "or end matched no open range, as when the range began before the attach."),
         (
             counts.guessed,
@@ -195,23 +195,17 @@ pub(crate) fn notes(recording: &Recording) -> Vec<String> {
             "ended unseen: by an exception, a tail call, a lost event or the end of the thread. Such a region \
              is timed up to the last thing seen inside it.",
         ),
-    ];
-    let sentences = sentences.into_iter().filter(|(number, ..)| *number > 0);
-    sentences
-        .map(|(number, noun, rest)| format!("{} {rest}", counted(number, noun)))
-        .chain(partial_note(recording))
-        .collect()
+    ]);
+    notes.extend(partial_note(recording));
+    notes
 }
 
 fn partial_note(recording: &Recording) -> Option<String> {
     const NAMED: usize = 5;
     let partial = partial(recording);
     let named: Vec<_> = partial.iter().take(NAMED).map(|(name, _)| format!("{name:?}")).collect();
-    let more = if partial.len() > NAMED {
-        format!(" and {} more", count((partial.len() - NAMED) as u64))
-    } else {
-        String::new()
-    };
+    let more = (partial.len() > NAMED).then(|| format!(" and {} more", count((partial.len() - NAMED) as u64)));
+    let more = more.unwrap_or_default();
     (!named.is_empty())
         .then(|| format!("Passes were left out of {}{more}, whose figures are lower bounds.", named.join(", ")))
 }
@@ -229,10 +223,7 @@ pub fn holders_by_region(recording: &Recording, stacks: &mut StackCache) -> BTre
         }
     }
     let holders = held.into_iter().map(|(name, sites)| {
-        let holders = sites.into_iter().filter_map(|(id, Amount { bytes, blocks })| {
-            Some(Holder { bytes, blocks, origin: Origin::new(recording, recording.tables.sites.get(&id)?, stacks) })
-        });
-        let mut holders: Vec<_> = holders.collect();
+        let mut holders: Vec<_> = sites.into_iter().filter_map(|site| Holder::new(recording, stacks, site)).collect();
         holders.sort_by_cached_key(|holder| Reverse(holder.bytes));
         (name, join_holders(holders))
     });

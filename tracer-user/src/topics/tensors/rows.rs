@@ -8,15 +8,14 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
 
-use self::cuda_blocks::{Use, allocators_of, tracing};
+use self::cuda_blocks::{Use, allocators_of, traces_tensors, tracing};
 use crate::{
     collect::event::TensorTracing,
     model::{AllocatorStats, AllocatorTotals, LedgerKey, Recording, Site, Totals},
     probes::api::{Space, is_stream_ordered, pytorch},
-    report::{Churn, CudaDevice, Leak, Peak, Picture, Pool, StackCache, Usage, pid},
+    report::{Churn, CudaDevice, Leak, Peak, Picture, Pool, StackCache, Usage, is_from_start, joined, pid},
     target::{Pid, ProcessId},
     text,
-    topics::memory::rows::churn::{churn_by_place, peak_by_place},
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -88,8 +87,7 @@ impl Tensors {
         cuda_devices: &[CudaDevice],
         stacks: &mut StackCache,
     ) -> Option<Self> {
-        let is_traced = |process: &ProcessId| tracing(recording, *process) == Some(TensorTracing::Traced);
-        recording.meta.processes.keys().find(|process| is_traced(process))?;
+        recording.meta.processes.keys().find(|process| traces_tensors(recording, **process))?;
         sites.sort_by_key(|row| Reverse((row.bytes, row.blocks)));
         harmless::mark(recording, &mut sites, stacks);
         let mut allocators: Vec<_> = recording.total.allocators.iter().map(|it| caching(recording, it)).collect();
@@ -114,12 +112,25 @@ impl Tensors {
     pub(crate) fn take_from(&mut self, churn: &mut Vec<Churn>, peak: &mut Vec<Peak>) {
         self.churn_by_stack = churn.extract_if(.., |row| row.origin.space == Space::Tensor).collect();
         self.peak_by_stack = peak.extract_if(.., |row| row.origin.space == Space::Tensor).collect();
-        (self.churn, self.peak) = (churn_by_place(&self.churn_by_stack), peak_by_place(&self.peak_by_stack));
+        // The largest stack of each place comes first, and so stands for it.
+        self.churn = joined(self.churn_by_stack.iter().cloned(), |row| row.origin.place_key(), Churn::add);
+        self.churn.sort_by_key(|row| Reverse((row.bytes_allocated, row.allocs)));
+        self.peak = joined(self.peak_by_stack.iter().cloned(), |row| row.origin.place_key(), Peak::add);
+        self.peak.sort_by_key(|row| Reverse((row.bytes, row.blocks)));
     }
 
     /// The rows of the single stacks, of all places.
     pub fn stacks(&self) -> impl Iterator<Item = &Leak> {
         self.sites.iter().flat_map(|row| &row.stacks)
+    }
+
+    /// The caveat of a profile of tensors.
+    pub(crate) fn caveat(&self) -> String {
+        let before = self.allocators.iter().filter_map(|it| it.allocated_before_bytes).fold(0, u64::saturating_add);
+        let earlier =
+            format!(" Another {} is in tensors from before the attach, which have no stack.", text::bytes(before));
+        let earlier = if before == 0 { "" } else { &earlier };
+        format!("These are PyTorch's tensors. They lie inside device memory, so do not add the two.{earlier}")
     }
 }
 
@@ -144,9 +155,8 @@ fn caching(recording: &Recording, (&(process, device), stats): (&(ProcessId, u32
 /// The allocators that ask CUDA for each tensor, and so report nothing themselves, with the totals of their sites.
 fn without_cache(recording: &Recording, rows: &[Leak], stacks: &mut StackCache) -> Vec<(Allocator, Totals)> {
     let mut ledgers = BTreeMap::<LedgerKey, (Totals, &Site)>::new();
-    for site in
-        recording.tables.sites.values().filter(|site| Use::of_site(recording, site, stacks) == Some(Use::Tensor))
-    {
+    let sites = recording.tables.sites.values();
+    for site in sites.filter(|site| Use::of_site(recording, site, stacks) == Some(Use::Tensor)) {
         ledgers.entry(site.ledger).or_insert((Totals::default(), site)).0.add(&site.totals);
     }
     let allocators = ledgers.into_iter().map(|(ledger, (mut totals, site))| {
@@ -154,7 +164,7 @@ fn without_cache(recording: &Recording, rows: &[Leak], stacks: &mut StackCache) 
             totals.peak_bytes.min(recording.tables.ledgers.get(&ledger).map_or(0, |all| all.peak_bytes));
         let own = || rows.iter().filter(|row| row.ledger == ledger);
         let freed_in_shutdown = own().map(|row| row.freed_in_shutdown_bytes).fold(0, u64::saturating_add);
-        let from_start = recording.meta.processes.get(&ledger.process).is_some_and(|process| process.from_start);
+        let from_start = is_from_start(recording, ledger.process);
         let allocator = Allocator {
             process: ledger.process,
             pid: pid(recording, ledger.process),
@@ -174,52 +184,37 @@ fn without_cache(recording: &Recording, rows: &[Leak], stacks: &mut StackCache) 
     allocators.collect()
 }
 
-/// How the tensors of a run fall short. With each note, whether it leaves the run incomplete.
-pub(crate) fn notes(recording: &Recording) -> Vec<(String, bool)> {
+/// Returns whether tensors that should have been traced are missing, and the notes on how tensors fall short.
+pub(crate) fn notes(recording: &Recording) -> (bool, Vec<String>) {
     let pids = |is_wanted: &dyn Fn(ProcessId, TensorTracing) -> bool| {
         let all = recording.meta.processes.iter();
         let wanted = all.filter(|(id, _)| tracing(recording, **id).is_some_and(|tracing| is_wanted(**id, tracing)));
         Some(wanted.map(|(_, it)| it.pid.to_string()).collect::<Vec<_>>().join(", ")).filter(|pids| !pids.is_empty())
     };
     let unsupported = pids(&|_, tracing| tracing == TensorTracing::Unsupported).map(|pids| {
-        let text = format!(
+        format!(
             "The PyTorch of PID {pids} is not one whose allocator gputrace can follow. Its tensors are not traced, so a \
              leak inside its cache would not show."
-        );
-        (text, true)
-    });
-    let not_wanted = pids(&|_, tracing| tracing == TensorTracing::NotWanted).map(|pids| {
-        (
-            format!(
-                "Tensors were not traced in PID {pids} (--no-tensors), so a leak inside PyTorch's cache would not show."
-            ),
-            false,
         )
     });
-    let shut_down = pids(&|id, _| allocators_of(recording, id).any(|(_, stats)| stats.shutdown.is_some())).map(|pids| {
-        (format!("PID {pids} has exited. Its tensors are shown as they were after its last work, before its shutdown."), false)
+    let not_wanted = pids(&|_, tracing| tracing == TensorTracing::NotWanted).map(|pids| {
+        format!(
+            "Tensors were not traced in PID {pids} (--no-tensors), so a leak inside PyTorch's cache would not show."
+        )
     });
-    [unsupported, not_wanted, shut_down].into_iter().flatten().collect()
+    let shut_down =
+        pids(&|id, _| allocators_of(recording, id).any(|(_, stats)| stats.shutdown.is_some())).map(|pids| {
+            format!(
+                "PID {pids} has exited. Its tensors are shown as they were after its last work, before its shutdown."
+            )
+        });
+    (unsupported.is_some(), [unsupported, not_wanted, shut_down].into_iter().flatten().collect())
 }
 
 /// Whether some process has PyTorch's cache, and no probe on it. In older captures only its segments show that.
 pub(crate) fn are_untraced(recording: &Recording, leaks: &[Leak]) -> bool {
-    let is_untraced = |process: &ProcessId| tracing(recording, *process) != Some(TensorTracing::Traced);
+    let is_untraced = |process: &ProcessId| !traces_tensors(recording, *process);
     let is_cache = |leak: &&Leak| leak.pool == Some(Pool::PyTorch) && leak.space == Space::Device;
     let mut with_pytorch = recording.meta.processes.keys().filter(|process| tracing(recording, **process).is_some());
     with_pytorch.any(is_untraced) || leaks.iter().filter(is_cache).any(|leak| is_untraced(&leak.ledger.process))
-}
-
-impl Tensors {
-    /// The caveat of a profile of tensors.
-    pub(crate) fn caveat(&self) -> String {
-        let before = self.allocators.iter().filter_map(|it| it.allocated_before_bytes).fold(0, u64::saturating_add);
-        let earlier = match before {
-            0 => String::new(),
-            bytes => {
-                format!(" Another {} is in tensors from before the attach, which have no stack.", text::bytes(bytes))
-            }
-        };
-        format!("These are PyTorch's tensors. They lie inside device memory, so do not add the two.{earlier}")
-    }
 }

@@ -61,7 +61,7 @@ pub(crate) fn slow_calls(recording: &Recording, calls: &[Call], stacks: &mut Sta
         *count <= SLOW_CALLS_PER_FUNCTION
     });
     let rows = chosen.take(SLOW_CALLS).map(|((process, function), call)| {
-        let stack = call.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        let stack = stacks.of(recording, call.stack);
         let row = calls.iter().find(|row| row.name == function.name && row.layer == function.layer);
         SlowCall {
             pid: pid(recording, *process),

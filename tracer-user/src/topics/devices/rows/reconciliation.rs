@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     model::{Recording, Residency},
-    report::{or_unknown, pid},
+    report::{number_text, pid},
     target::{Pid, ProcessId},
     text,
     topics::processes::rows::counters::over_time,
@@ -34,7 +34,7 @@ impl Reconciliation {
         Some(format!(
             "NVML's figure for pid {} is from an earlier sample, the latest that could be compared with the ledger. \
              Its last sample was {}.",
-            or_unknown(self.pid, |pid| pid.to_string()),
+            number_text(self.pid),
             text::bytes(last)
         ))
     }
@@ -78,10 +78,7 @@ pub struct BalancePoint {
 pub(crate) fn reconciliation(recording: &Recording, with_points: bool) -> Vec<Reconciliation> {
     let points = |process: &ProcessId| {
         let points = over_time(recording, |interval| interval.residency.get(process).cloned());
-        points
-            .iter()
-            .map(|(at_ns, residency)| BalancePoint { at_ns: *at_ns, balance: Balance::of(residency) })
-            .collect()
+        points.into_iter().map(|(at_ns, it)| BalancePoint { at_ns, balance: Balance::of(&it) }).collect()
     };
     let rows = recording.total.residency.iter().map(|(process, residency)| Reconciliation {
         pid: pid(recording, *process),

@@ -62,25 +62,17 @@ fn row(
     stacks: &mut StackCache,
 ) -> OutOfMemory {
     let failure = &seen.last;
-    let stack = failure.stack.and_then(|id| stacks.get(&recording.tables, id));
-    let origin = |it: &TensorHolder| Some((*it, Origin::new(recording, recording.tables.sites.get(&it.site)?, stacks)));
+    let stack = stacks.of(recording, failure.stack);
+    let origin = |it: &TensorHolder| Some((*it, Origin::of_site(recording, it.site, stacks)?));
     let holders: Vec<_> = failure.holders.iter().filter_map(origin).collect();
     let ledger = LedgerKey { process, space: Space::Tensor, device: Some(failure.device) };
-    let (cause, culprit) =
-        Case { recording, ledger, at_ns: seen.last_ns, failure, holders: &holders }.judge(stack.clone(), stacks);
+    let (cause, culprit) = AtFailure { recording, ledger, at_ns: seen.last_ns, failure, holders: &holders }
+        .diagnose(stack.clone(), stacks);
     let culprit_stack = culprit.as_ref().and_then(|(stack, _)| stack.clone());
     let sites = holders.into_iter().map(|(it, origin)| Holder { bytes: it.held.bytes, blocks: it.held.blocks, origin });
+    let error = "OutOfMemoryError".into();
     OutOfMemory {
-        failures: Failures {
-            pid: pid(recording, process),
-            name: pytorch::ALLOCATOR.into(),
-            error: "OutOfMemoryError".into(),
-            count: seen.count,
-            first_ns: seen.first_ns,
-            last_ns: seen.last_ns,
-            place: stack.as_ref().and_then(|stack| stack.place.clone()),
-            stack,
-        },
+        failures: Failures::new(pid(recording, process), pytorch::ALLOCATOR.into(), error, seen, stack),
         requested_bytes: Some(failure.requested_bytes),
         space: Space::Tensor,
         device: Some(failure.device),
@@ -111,7 +103,7 @@ fn has_expandable_segments(recording: &Recording, process: ProcessId) -> bool {
 /// The stack of a line that is blamed, and its bytes.
 type Blamed = (Option<Arc<Stack>>, u64);
 
-struct Case<'a> {
+struct AtFailure<'a> {
     recording: &'a Recording,
     ledger: LedgerKey,
     at_ns: u64,
@@ -119,16 +111,16 @@ struct Case<'a> {
     holders: &'a [(TensorHolder, Origin)],
 }
 
-impl Case<'_> {
-    /// `asker` is the stack of the request.
-    fn judge(&self, asker: Option<Arc<Stack>>, stacks: &mut StackCache) -> (Cause, Option<Blamed>) {
+impl AtFailure<'_> {
+    /// `requester` is the stack of the request.
+    fn diagnose(&self, requester: Option<Arc<Stack>>, stacks: &mut StackCache) -> (Cause, Option<Blamed>) {
         let TensorFailure { requested_bytes: requested, totals, .. } = *self.failure;
         let free = totals.reserved.saturating_sub(totals.allocated);
         let grower = self.grower(stacks);
         let grown = grower.as_ref().map_or(0, |(_, bytes)| *bytes);
         if free >= requested && free >= totals.reserved / FRAGMENTED_PART && free > grown / DWARFED {
-            let strander = self.largest(|holder| holder.stranded_bytes).filter(|(_, bytes)| *bytes >= free / 4);
-            return (Cause::Fragmentation, strander);
+            let stranding = self.largest(|holder| holder.stranded_bytes).filter(|(_, bytes)| *bytes >= free / 4);
+            return (Cause::Fragmentation, stranding);
         }
         // Without the leak the request would have fitted, or it has fitted before.
         if grown >= LEAST_GROWTH_BYTES && (grown >= requested || self.has_fitted_before()) {
@@ -141,7 +133,7 @@ impl Case<'_> {
         if let Some(pile) = self.young_pile() {
             return (Cause::Unknown, Some(pile));
         }
-        (Cause::Peak, holder.or(Some((asker, requested))))
+        (Cause::Peak, holder.or(Some((requester, requested))))
     }
 
     fn grower(&self, stacks: &mut StackCache) -> Option<Blamed> {

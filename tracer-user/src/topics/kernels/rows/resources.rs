@@ -142,7 +142,7 @@ mod tests {
     }
 
     #[test]
-    fn doubt_is_said() {
+    fn an_uncertain_choice_has_a_note() {
         let (old, new, other) = (cubin(8, 0, false, 1), cubin(9, 0, false, 2), cubin(8, 0, false, 3));
         assert_choice(&[&[old]], &[], Some(1), Some("assume sm_80"));
         assert_choice(&[&[old, new]], &[], None, Some("architecture is unknown"));

@@ -50,10 +50,9 @@ impl Culprit {
     }
 
     pub fn held(&self) -> Amount {
-        self.sites.iter().fold(Amount::default(), |mut sum, site| {
-            sum.absorb(&site.held);
-            sum
-        })
+        let mut sum = Amount::default();
+        self.sites.iter().for_each(|site| sum.absorb(&site.held));
+        sum
     }
 
     pub fn bytes_per_second(&self) -> f64 {
@@ -79,12 +78,12 @@ pub(crate) fn culprits(
     sites: Vec<Suspect>,
 ) -> Vec<Culprit> {
     let has_lines = sites.iter().flat_map(|site| &site.stack).any(|stack| stack.users_lines().next().is_some());
-    let innocent = if has_lines { innocent(recording, stacks, (ledger, now_ns), &sites) } else { Vec::new() };
+    let steady_stacks = if has_lines { steady_stacks(recording, stacks, (ledger, now_ns), &sites) } else { Vec::new() };
     let (mut culprits, mut others) = (Vec::new(), Vec::new());
     let line = |stack: &Stack| model_caller(stack).or_else(|| stack.users_lines().next());
     for sites in groups(sites, |site| line(site.stack.as_deref()?)) {
         let caller = sites.iter().find_map(|site| model_caller(site.stack.as_deref()?));
-        match caller.filter(|caller| keeps_the_model(caller, &sites, &innocent)) {
+        match caller.filter(|caller| keeps_the_model(caller, &sites, &steady_stacks)) {
             Some(caller) => culprits.push(Culprit::at(sites, &caller)),
             None => others.extend(sites),
         }
@@ -97,13 +96,13 @@ pub(crate) fn culprits(
     };
     culprits.extend(groups(others, |site| Some(key(site))).into_iter().map(Culprit::new));
     culprits.sort_by_cached_key(|culprit| Reverse(culprit.held().bytes));
-    let mut culprits = with_neighbours(under_common_caller(culprits, &innocent));
+    let mut culprits = with_neighbours(under_common_caller(culprits, &steady_stacks));
     culprits.sort_by_cached_key(|culprit| Reverse(culprit.held().bytes));
     culprits
 }
 
 /// The stacks with lines of the user's that do not grow, and that were still freeing blocks in the later half of the run.
-fn innocent(
+fn steady_stacks(
     recording: &Recording,
     stacks: &mut StackCache,
     (ledger, now_ns): (LedgerKey, u64),
@@ -123,12 +122,12 @@ fn innocent(
 
 /// Whether the call of a model is to blame for the sites under it: they are many operations, or ones that do not grow
 /// where another line calls the model.
-fn keeps_the_model(caller: &Place, sites: &[Suspect], innocent: &[Arc<Stack>]) -> bool {
+fn keeps_the_model(caller: &Place, sites: &[Suspect], steady_stacks: &[Arc<Stack>]) -> bool {
     let operations: BTreeSet<_> = sites.iter().flat_map(|site| &site.stack).map(|stack| operation(stack)).collect();
     let is_twin = |stack: &Arc<Stack>| {
         model_caller(stack).is_some_and(|other| other != *caller) && operations.contains(&operation(stack))
     };
-    operations.len() >= MANY_OPERATIONS || innocent.iter().any(is_twin)
+    operations.len() >= MANY_OPERATIONS || steady_stacks.iter().any(is_twin)
 }
 
 /// The user's line that made the outermost call of a `torch.nn.Module`.
@@ -146,11 +145,11 @@ fn operation(stack: &Stack) -> Vec<Place> {
 
 /// Joins many culprits under the innermost line that leads to them, as when a model is plain functions. A line that all
 /// of the program's work passes through, such as the call of `main`, says nothing.
-fn under_common_caller(culprits: Vec<Culprit>, innocent: &[Arc<Stack>]) -> Vec<Culprit> {
+fn under_common_caller(culprits: Vec<Culprit>, steady_stacks: &[Arc<Stack>]) -> Vec<Culprit> {
     let callers: Vec<Vec<_>> = culprits.iter().map(|culprit| culprit.callers().collect()).collect();
     let leads_to_many = |line: &&Place| callers.iter().filter(|lines| lines.contains(line)).count() >= MANY_PLACES;
-    let is_telling = |line: &&Place| innocent.iter().any(|stack| !stack.passes_through(line));
-    let Some(caller) = callers.first().and_then(|lines| lines.iter().find(leads_to_many)).filter(is_telling) else {
+    let is_informative = |line: &&Place| steady_stacks.iter().any(|stack| !stack.passes_through(line));
+    let Some(caller) = callers.first().and_then(|lines| lines.iter().find(leads_to_many)).filter(is_informative) else {
         return culprits;
     };
     let (under, others): (Vec<_>, Vec<_>) = culprits.into_iter().zip(&callers).partition(|(_, it)| it.contains(caller));

@@ -6,11 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::{leak::judged_at_ns, origin::is_joined};
 use crate::{
-    collect::event::TensorTracing,
     model::{self, History, LedgerKey, Merge, Recording, Site, Totals, Trend, merge_fields},
     probes::api::Space,
     report::{CudaDevice, Leak, Place, Stack, StackCache, Tensors, groups},
-    topics::tensors::rows::cuda_blocks::{Use, tracing},
+    topics::tensors::rows::cuda_blocks::{Use, traces_tensors},
 };
 
 /// What all the sites of each place have done, those that hold nothing now included.
@@ -34,7 +33,7 @@ impl Activity {
 fn activity(recording: &Recording, stacks: &mut StackCache) -> FxHashMap<(LedgerKey, Option<Arc<Place>>), Activity> {
     let mut places = FxHashMap::<_, Activity>::default();
     for site in recording.tables.sites.values() {
-        let stack = site.stack.and_then(|id| stacks.get(&recording.tables, id));
+        let stack = stacks.of(recording, site.stack);
         if is_joined(site.ledger.space, stack.as_deref())
             || stack.as_deref().is_some_and(Stack::is_in_pytorch_allocator)
         {
@@ -59,7 +58,7 @@ pub(crate) fn tensors_and_rows(
     let mut rows: Vec<_> = leaks.iter().filter(|leak| !leak.stands_back()).cloned().collect();
     leaks.retain(|leak| leak.space != Space::Tensor);
     // Among the leaks, what a shutdown freed counts only if it had been growing.
-    let is_freed = |leak: &Leak| leak.trend != Some(Trend::Growing) && leak.freed_in_shutdown_bytes != 0;
+    let is_freed = |leak: &Leak| !leak.grows() && leak.freed_in_shutdown_bytes != 0;
     for leak in leaks.iter_mut().filter(|leak| is_freed(leak)) {
         let live = recording.tables.sites.get(&leak.site).map(|site| site.totals.live()).unwrap_or_default();
         leak.bytes = leak.bytes.saturating_sub(std::mem::take(&mut leak.freed_in_shutdown_bytes));
@@ -67,7 +66,7 @@ pub(crate) fn tensors_and_rows(
     }
     leaks.retain(|leak| leak.blocks != 0 || leak.bytes != 0);
     // A block of device memory that is one tensor stays among the leaks, and is a tensor too.
-    let is_traced = |row: &Leak| tracing(recording, row.ledger.process) == Some(TensorTracing::Traced);
+    let is_traced = |row: &Leak| traces_tensors(recording, row.ledger.process);
     let uncached = rows.iter_mut().filter(|row| row.tensor_use == Some(Use::Tensor) && is_traced(row));
     uncached.for_each(|row| row.space = Space::Tensor);
     let (own, mut rows): (Vec<_>, Vec<_>) =
@@ -132,7 +131,7 @@ pub(crate) fn join_duplicates(recording: &Recording, rows: &mut Vec<Leak>, sets:
 
 /// Sorts the growing rows first, and then the largest.
 fn prominence(row: &Leak) -> impl Ord + use<> {
-    Reverse((row.trend == Some(Trend::Growing), row.bytes))
+    Reverse((row.grows(), row.bytes))
 }
 
 /// Adds up rows. The first gives the sum its stack.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     model::{Amount, Merge, Recording, merge_fields},
     probes::api::Space,
-    report::{Bucket, Origin, StackCache, groups, knows_own_times},
+    report::{Bucket, Origin, StackCache, knows_own_times},
     text,
 };
 
@@ -33,7 +33,7 @@ pub struct Churn {
 
 impl Churn {
     /// Adds the figures of another site.
-    pub(crate) fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         merge_fields!(self, other: allocs, frees, bytes_allocated, bytes_freed, repeats, repeated_bytes);
         merge_fields!(self, other: repeats_ns, allocs_ns);
         for (own, other) in [(&mut self.sizes, &other.sizes), (&mut self.lifetimes_ns, &other.lifetimes_ns)] {
@@ -87,7 +87,7 @@ pub struct Peak {
 
 impl Peak {
     /// Adds the figures of another site.
-    pub(crate) fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         merge_fields!(self, other: bytes, blocks);
     }
 }
@@ -101,27 +101,4 @@ pub(crate) fn peak(recording: &Recording, stacks: &mut StackCache) -> Vec<Peak> 
     let mut rows: Vec<_> = rows.collect();
     rows.sort_by_cached_key(|row| Reverse((row.bytes, row.blocks)));
     rows
-}
-
-/// `rows` must have the largest first, which then gives each place its stack.
-pub(crate) fn churn_by_place(rows: &[Churn]) -> Vec<Churn> {
-    let joined = groups(rows, |row| row.origin.place_key()).into_iter().map(|rows| {
-        let mut sum = rows[0].clone();
-        rows[1..].iter().for_each(|row| sum.add(row));
-        sum
-    });
-    let mut joined: Vec<_> = joined.collect();
-    joined.sort_by_key(|row| Reverse((row.bytes_allocated, row.allocs)));
-    joined
-}
-
-/// As [`churn_by_place`].
-pub(crate) fn peak_by_place(rows: &[Peak]) -> Vec<Peak> {
-    let joined = groups(rows, |row| row.origin.place_key()).into_iter().map(|rows| {
-        let sum = |part: fn(&Peak) -> u64| rows.iter().map(|row| part(row)).fold(0, u64::saturating_add);
-        Peak { bytes: sum(|row| row.bytes), blocks: sum(|row| row.blocks), ..rows[0].clone() }
-    });
-    let mut joined: Vec<_> = joined.collect();
-    joined.sort_by_key(|row| Reverse((row.bytes, row.blocks)));
-    joined
 }

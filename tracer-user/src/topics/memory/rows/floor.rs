@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::leak::{HarmlessRise, judged_at_ns};
 use crate::{
-    model::{Amount, LedgerKey, MIN_AGE_NS, Recording, Site, SiteId, Trend},
+    model::{Amount, LedgerKey, MIN_AGE_NS, Recording, Site, SiteId},
     probes::api::Space,
-    report::{Leak, Report},
+    report::{Leak, Report, is_from_start},
     topics::tensors::rows::shown_totals,
 };
 
@@ -36,7 +36,7 @@ pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
     let (mut ledgers, mut by_row) = (BTreeMap::<LedgerKey, Floors>::new(), BTreeMap::<SiteId, (i128, &Leak)>::new());
     for (id, site) in recording.tables.sites.iter().filter(|(id, _)| !segments.contains(id)) {
         let row = row_of.get(id).copied();
-        let grows = row.is_some_and(|row| row.trend == Some(Trend::Growing));
+        let grows = row.is_some_and(|row| row.grows());
         let from_ns =
             start_ns(recording, site.ledger).max(set_up_ns.get(&site.ledger).copied().filter(|_| !grows).unwrap_or(0));
         let is_collected = row.is_some_and(|row| row.harmless_rise == Some(HarmlessRise::FinalEvaluation));
@@ -72,7 +72,7 @@ struct Floors {
 fn set_up_ends(recording: &Recording) -> BTreeMap<LedgerKey, u64> {
     // A site that has freed blocks again and again belongs to a loop. Where there is none, the first site will do.
     let mut lives = BTreeMap::<LedgerKey, ((bool, u64), u64)>::new();
-    let from_start = |site: &&Site| recording.meta.processes.get(&site.ledger.process).is_some_and(|it| it.from_start);
+    let from_start = |site: &&Site| is_from_start(recording, site.ledger.process);
     for site in recording.tables.sites.values().filter(from_start) {
         let Some((born_ns, _)) = site.history.until(u64::MAX).map(|past| past.birth()) else { continue };
         let birth = (site.totals.allocated.blocks.saturating_sub(held(site).blocks) < REPEATS, born_ns);

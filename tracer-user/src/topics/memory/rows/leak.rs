@@ -5,9 +5,9 @@ use std::{cmp::Reverse, hash::Hash, sync::Arc};
 use serde::Serialize;
 
 use crate::{
-    model::{self, LedgerKey, Recording, Site, SiteId, Trend},
+    model::{self, Amount, LedgerKey, Recording, Site, SiteId, Trend},
     probes::api::Space,
-    report::{Class, Place, Pool, Stack, or_unknown, place_text},
+    report::{Class, Place, Pool, Stack, number_text, place_text},
     symbols::Cut,
     target::Pid,
     text,
@@ -93,7 +93,15 @@ impl Leak {
         place_text(&self.allocator, self.stack.as_deref())
     }
 
-    /// Direct and indirect.
+    pub(crate) fn amount(&self) -> Amount {
+        Amount { blocks: self.blocks, bytes: self.bytes }
+    }
+
+    pub(crate) fn grows(&self) -> bool {
+        self.trend == Some(Trend::Growing)
+    }
+
+    /// Returns its direct and indirect bytes together.
     pub fn total_bytes(&self) -> u64 {
         self.bytes.saturating_add(self.indirect_bytes.unwrap_or(0))
     }
@@ -176,11 +184,9 @@ impl Leak {
 
     /// Such as `device memory from cudaMalloc, pid 4242, device 0`.
     pub fn origin_text(&self) -> String {
-        let pid = or_unknown(self.pid, |pid| pid.to_string());
-        let device = match self.space.is_host() {
-            true => String::new(),
-            false => format!(", device {}", or_unknown(self.device, |device| device.to_string())),
-        };
+        let pid = number_text(self.pid);
+        let device =
+            if self.space.is_host() { String::new() } else { format!(", device {}", number_text(self.device)) };
         let rank = self.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
         format!("{} memory from {}, pid {pid}{rank}{device}", self.space.name(), self.allocator)
     }

@@ -6,12 +6,11 @@ use serde::Serialize;
 
 use super::leak::judged_at_ns;
 use crate::{
-    collect::event::TensorTracing,
     model::{Amount, Merge, Recording, Site, Trend},
     probes::api::Space,
     report::{Class, ClassTotal, Leak, StackCache, Suppressions},
     text,
-    topics::tensors::rows::cuda_blocks::{Use, tracing},
+    topics::tensors::rows::cuda_blocks::{Use, traces_tensors},
 };
 
 /// The blocks that a site holds, by class. The unscanned are what the others leave.
@@ -36,11 +35,11 @@ pub(crate) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
         let (process, now_ns) = (recording.meta.processes.get(&site.ledger.process), judged_at_ns(recording, site));
         let trend = site.history.trend(now_ns);
         let grows = matches!(trend, Some((Trend::Growing, _)));
-        let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        let stack = stacks.of(recording, site.stack);
         let tensor_use = Use::of(recording, site.ledger, &site.allocator, stack.as_deref())
             .or_else(|| Use::of_pinned(recording, site, stack.as_deref(), grows));
         // Other than tensors, what a shutdown frees is no leak, unless it had been growing until then.
-        let is_traced = tracing(recording, site.ledger.process) == Some(TensorTracing::Traced);
+        let is_traced = traces_tensors(recording, site.ledger.process);
         let is_kept = site.ledger.space == Space::Tensor || (tensor_use == Some(Use::Tensor) && is_traced) || grows;
         let before =
             site.shutdown.filter(|then| is_kept && then.held.bytes > live.bytes && site.released_by.is_empty());
@@ -114,7 +113,7 @@ impl Hidden {
     fn add(&mut self, reason: Reason, leak: Leak) {
         let is_built_in = matches!(reason, Reason::OneTime(_));
         let (amount, rows, one_time) = self.0.entry((reason, leak.space)).or_default();
-        amount.absorb(&Amount { blocks: leak.blocks, bytes: leak.bytes });
+        amount.absorb(&leak.amount());
         *rows += 1;
         one_time.extend(is_built_in.then_some(leak));
     }
@@ -201,7 +200,7 @@ pub(crate) fn unverified_note(leaks: &[Leak]) -> Option<String> {
 pub(crate) fn leak_summary(leaks: &[Leak]) -> Vec<ClassTotal> {
     let mut totals = BTreeMap::<(Space, Class), Amount>::new();
     for leak in leaks.iter().filter(|leak| leak.released_by.is_none()) {
-        totals.entry((leak.space, leak.class)).or_default().absorb(&Amount { blocks: leak.blocks, bytes: leak.bytes });
+        totals.entry((leak.space, leak.class)).or_default().absorb(&leak.amount());
     }
     let classed: Vec<_> = totals.keys().filter(|(_, class)| class.is_verdict()).map(|(space, _)| *space).collect();
     for key in classed.into_iter().flat_map(|space| Class::VERDICTS.map(|class| (space, class))) {

@@ -5,9 +5,9 @@ use std::{cmp::Reverse, hash::Hash, sync::Arc};
 use serde::Serialize;
 
 use crate::{
-    model::{LedgerKey, Recording, Site},
+    model::{Amount, LedgerKey, Merge, Recording, Site, SiteId, merge_fields},
     probes::api::Space,
-    report::{Place, Stack, StackCache, groups, pid, place_text},
+    report::{Place, Stack, StackCache, joined, pid, place_text},
     symbols::Cut,
     target::Pid,
 };
@@ -29,7 +29,7 @@ pub struct Origin {
 
 impl Origin {
     pub(crate) fn new(recording: &Recording, site: &Site, stacks: &mut StackCache) -> Self {
-        let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        let stack = stacks.of(recording, site.stack);
         Self {
             ledger: site.ledger,
             place: stack.as_ref().and_then(|stack| stack.place.clone()),
@@ -41,6 +41,10 @@ impl Origin {
             stack_end: stack.as_ref().and_then(|stack| stack.cut),
             stack,
         }
+    }
+
+    pub(crate) fn of_site(recording: &Recording, site: SiteId, stacks: &mut StackCache) -> Option<Self> {
+        Some(Self::new(recording, recording.tables.sites.get(&site)?, stacks))
     }
 
     pub fn place_text(&self) -> String {
@@ -76,13 +80,18 @@ pub struct Holder {
     pub origin: Origin,
 }
 
+impl Holder {
+    pub(crate) fn new(recording: &Recording, stacks: &mut StackCache, (site, held): (SiteId, Amount)) -> Option<Self> {
+        Some(Self { bytes: held.bytes, blocks: held.blocks, origin: Origin::of_site(recording, site, stacks)? })
+    }
+}
+
 /// Joins the sites that have one place. They must come largest first.
 pub(crate) fn join_holders(sites: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
-    let places = groups(sites, |site| site.origin.place_key()).into_iter().map(|sites| {
-        let sum = |part: fn(&Holder) -> u64| sites.iter().map(part).fold(0, u64::saturating_add);
-        Holder { bytes: sum(|site| site.bytes), blocks: sum(|site| site.blocks), origin: sites[0].origin.clone() }
-    });
-    let mut places: Vec<_> = places.collect();
+    let add = |sum: &mut Holder, site: Holder| {
+        merge_fields!(sum, site: bytes, blocks);
+    };
+    let mut places = joined(sites, |site| site.origin.place_key(), add);
     places.sort_by_key(|place| Reverse(place.bytes));
     places
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     model::{self, Recording},
     probes::api::Space,
-    report::{or_unknown, pid},
+    report::{number_text, pid},
     target::Pid,
     text,
 };
@@ -109,7 +109,7 @@ impl Scan {
         format!(
             "The scan at {} paused pid {} for {} and read {}.{}{skipped}",
             text::duration(self.at_ns),
-            or_unknown(self.pid, |pid| pid.to_string()),
+            number_text(self.pid),
             text::duration(self.pause_ns),
             text::bytes(self.bytes_read),
             failure.unwrap_or_default(),

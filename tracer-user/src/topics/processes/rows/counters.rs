@@ -95,9 +95,9 @@ pub(crate) fn over_time<T: Merge>(recording: &Recording, part: impl Fn(&Interval
     merged.collect()
 }
 
-struct Loaded(Counters, Option<Level>);
+struct WithLoad(Counters, Option<Level>);
 
-impl Merge for Loaded {
+impl Merge for WithLoad {
     fn absorb(&mut self, later: &Self) {
         self.0.absorb(&later.0);
         self.1.absorb(&later.1);
@@ -106,8 +106,8 @@ impl Merge for Loaded {
 
 fn points(recording: &Recording, process: ProcessId) -> Vec<CountersPoint> {
     let machine = recording.meta.processes.get(&process).and_then(|it| it.hostname.as_deref());
-    let points = over_time(recording, |it| Some(Loaded(it.counters.get(&process)?.clone(), it.load_on(machine))));
-    let point = |(at_ns, Loaded(counters, load))| CountersPoint {
+    let points = over_time(recording, |it| Some(WithLoad(it.counters.get(&process)?.clone(), it.load_on(machine))));
+    let point = |(at_ns, WithLoad(counters, load))| CountersPoint {
         at_ns,
         memory: counters.memory.iter().map(|(name, level)| (name.clone(), level.last)).collect(),
         threads: counters.threads.map(|level| level.last),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     model::{Merge, Recording},
     probes::api::{Layer, Space},
-    report::or_unknown,
+    report::number_text,
     target::{Pid, ProcessId},
     text,
 };
@@ -140,7 +140,7 @@ fn standout(rows: &[Rank], measure: &Measure) -> Option<Standout> {
         median,
         message: format!(
             "Rank {} (pid {}) stands out: {} {}, against a median of {} in the others.",
-            or_unknown(row.rank, |rank| rank.to_string()),
+            number_text(row.rank),
             row.pid,
             (measure.show)(*value),
             measure.words,

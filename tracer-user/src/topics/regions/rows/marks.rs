@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     model::{self, Amount, Merge, Recording, SiteId, merge_fields},
     probes::api::Space,
-    report::{Origin, StackCache, groups, joined},
+    report::{Origin, StackCache, joined},
 };
 
 /// Sites listed for each mark.
@@ -51,7 +51,7 @@ impl Growth {
 
 /// Joins the rows whose stacks differ only in addresses.
 fn by_line(rows: Vec<Growth>) -> Vec<Growth> {
-    let add = |sum: &mut Growth, row: &Growth| {
+    let add = |sum: &mut Growth, row: Growth| {
         merge_fields!(sum, row: bytes, live_bytes);
         sum.blocks = sum.blocks.saturating_add(row.blocks);
     };
@@ -94,15 +94,13 @@ fn tensor_growth(
     let mut changes: Vec<_> = changes.filter(|(_, now, then)| now.blocks != 0 || then.blocks != 0).collect();
     changes.sort_by_key(|(_, now, then)| Reverse(now.less(*then).bytes));
     let changes = changes.into_iter().map(|(site, now, then)| (Origin::new(recording, site, stacks), now, then));
-    let places = groups(changes, |(origin, ..)| origin.place_key()).into_iter().filter_map(|sites| {
-        let (mut now, mut then) = (Amount::default(), Amount::default());
-        for site in &sites {
-            now.absorb(&site.1);
-            then.absorb(&site.2);
-        }
-        (now.bytes > then.bytes).then(|| Growth::new(sites[0].0.clone(), now, then))
-    });
-    let mut places: Vec<_> = places.collect();
+    let add = |sum: &mut (Origin, Amount, Amount), (_, now, then)| {
+        sum.1.absorb(&now);
+        sum.2.absorb(&then);
+    };
+    let places = joined(changes, |(origin, ..)| origin.place_key(), add);
+    let grown = places.into_iter().filter(|(_, now, then)| now.bytes > then.bytes);
+    let mut places: Vec<_> = grown.map(|(origin, now, then)| Growth::new(origin, now, then)).collect();
     places.sort_by_key(|row| Reverse(row.bytes));
     places
 }
@@ -121,10 +119,8 @@ fn growth(
         .map(|(id, now)| (id, now, mark.sites.get(&id).copied().unwrap_or_default()));
     let mut grown: Vec<_> = changes.filter(|(_, now, then)| now.bytes > then.bytes).collect();
     grown.sort_by_key(|(_, now, then)| Reverse(now.bytes - then.bytes));
-    let rows = grown.iter().take(most).filter_map(|(id, now, then)| {
-        Some(Growth::new(Origin::new(recording, recording.tables.sites.get(id)?, stacks), *now, *then))
-    });
-    let rows: Vec<_> = rows.collect();
+    let row = |&(id, now, then): &_| Some(Growth::new(Origin::of_site(recording, id, stacks)?, now, then));
+    let rows: Vec<_> = grown.iter().take(most).filter_map(row).collect();
     let unlisted = (grown.len() - rows.len()) as u64;
     (rows, unlisted)
 }

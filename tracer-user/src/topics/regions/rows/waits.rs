@@ -48,7 +48,7 @@ pub(crate) fn in_flight(recording: &Recording, stacks: &mut StackCache) -> Vec<I
     let mut rows = Vec::new();
     for (process, underway) in &tables.regions.underway {
         rows.extend(underway.calls.iter().map(|call| {
-            let stack = call.stack.and_then(|stack| stacks.get(tables, stack));
+            let stack = stacks.of(recording, call.stack);
             InFlight {
                 pid: pid(recording, *process),
                 thread: call.thread,

@@ -25,7 +25,7 @@ impl Use {
         let has_reported = allocators_of(recording, ledger.process).next().is_some();
         // A stripped build has no names to go by, but a cache reports a block as soon as it has a segment.
         let is_silent = || {
-            tracing(recording, ledger.process) == Some(TensorTracing::Traced)
+            traces_tensors(recording, ledger.process)
                 && !has_reported
                 && stack.frames.iter().all(|frame| frame.role != Role::Pool(Pool::PyTorch))
         };
@@ -40,13 +40,11 @@ impl Use {
     pub(crate) fn of_pinned(recording: &Recording, site: &Site, stack: Option<&Stack>, grows: bool) -> Option<Self> {
         let is_cache = site.ledger.space == Space::Pinned && stack?.pool == Some(Pool::PyTorch);
         let is_quiet = !grows || site.totals.allocated.blocks < MANY_PINNED_BLOCKS;
-        (is_cache && is_quiet && tracing(recording, site.ledger.process) == Some(TensorTracing::Traced))
-            .then_some(Self::Segment)
+        (is_cache && is_quiet && traces_tensors(recording, site.ledger.process)).then_some(Self::Segment)
     }
 
     pub(crate) fn of_site(recording: &Recording, site: &Site, stacks: &mut StackCache) -> Option<Self> {
-        let stack =
-            site.stack.filter(|_| site.ledger.space == Space::Device).and_then(|id| stacks.get(&recording.tables, id));
+        let stack = stacks.of(recording, site.stack.filter(|_| site.ledger.space == Space::Device));
         Self::of(recording, site.ledger, &site.allocator, stack.as_deref())
     }
 }
@@ -59,4 +57,8 @@ pub(crate) fn tracing(recording: &Recording, process: ProcessId) -> Option<Tenso
 /// By CUDA ordinal.
 pub(crate) fn allocators_of(recording: &Recording, process: ProcessId) -> impl Iterator<Item = (u32, &AllocatorStats)> {
     recording.total.allocators.range((process, 0)..=(process, u32::MAX)).map(|((_, device), stats)| (*device, stats))
+}
+
+pub(crate) fn traces_tensors(recording: &Recording, process: ProcessId) -> bool {
+    tracing(recording, process) == Some(TensorTracing::Traced)
 }

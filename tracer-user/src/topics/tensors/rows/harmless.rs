@@ -14,7 +14,7 @@ const MATCHED: f64 = 0.75;
 
 /// Calls such rows steady.
 pub(crate) fn mark(recording: &Recording, rows: &mut [Leak], stacks: &mut StackCache) {
-    for row in rows.iter_mut().filter(|row| grows(row)) {
+    for row in rows.iter_mut().filter(|row| row.grows()) {
         if is_final_evaluation(recording, row, stacks) == Some(true) {
             steady(row, HarmlessRise::FinalEvaluation);
         }
@@ -22,7 +22,7 @@ pub(crate) fn mark(recording: &Recording, rows: &mut [Leak], stacks: &mut StackC
     for &(process, device) in recording.total.allocators.keys() {
         let mut unclaimed = drain_rate(recording, process, device);
         let is_own = |row: &&mut Leak| (row.ledger.process, row.device) == (process, Some(device));
-        let mut growing: Vec<_> = rows.iter_mut().filter(is_own).filter(|row| grows(row)).collect();
+        let mut growing: Vec<_> = rows.iter_mut().filter(is_own).filter(|row| row.grows()).collect();
         growing.sort_by_key(|row| Reverse(row.bytes_per_second.unwrap_or(0.0) as u64));
         for row in growing {
             let rate = row.bytes_per_second.unwrap_or(0.0);
@@ -34,13 +34,9 @@ pub(crate) fn mark(recording: &Recording, rows: &mut [Leak], stacks: &mut StackC
     }
 }
 
-fn grows(row: &Leak) -> bool {
-    row.trend == Some(Trend::Growing)
-}
-
 fn steady(row: &mut Leak, rise: HarmlessRise) {
     (row.trend, row.bytes_per_second, row.harmless_rise) = (Some(Trend::Steady), Some(0.0), Some(rise));
-    row.stacks.iter_mut().filter(|stack| grows(stack)).for_each(|stack| steady(stack, rise));
+    row.stacks.iter_mut().filter(|stack| stack.grows()).for_each(|stack| steady(stack, rise));
 }
 
 /// Whether a row began only after the last backward pass, lasted at most twice as long as the training, and was freed.
@@ -54,8 +50,7 @@ fn is_final_evaluation(recording: &Recording, row: &Leak, stacks: &mut StackCach
 
 /// The starts of the first and the last stretch before `end_ns` in which a backward pass allocated or freed in a ledger.
 fn training(recording: &Recording, ledger: LedgerKey, end_ns: u64, stacks: &mut StackCache) -> Option<(u64, u64)> {
-    let mut is_backward =
-        |site: &Site| site.stack.and_then(|id| stacks.get(&recording.tables, id)).is_some_and(|it| it.is_backward());
+    let mut is_backward = |site: &Site| stacks.of(recording, site.stack).is_some_and(|it| it.is_backward());
     let sites = recording.tables.sites.values().filter(|site| site.ledger == ledger && is_backward(site));
     let spans = sites.filter_map(|site| site.history.until(end_ns)).map(|it| (it.birth().0, it.last_start_ns()));
     spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)))

@@ -6,7 +6,7 @@ use super::cuda_blocks::{Use, allocators_of};
 use crate::{
     model::{Level, Merge, Recording, Residency},
     probes::api::Space,
-    report::{Allocator, CudaDevice, StackCache, groups, or_unknown},
+    report::{Allocator, CudaDevice, StackCache, groups, is_from_start, number_text, or_unknown},
     target::{Pid, ProcessId},
     text,
 };
@@ -54,7 +54,7 @@ impl Picture {
         let last = self.last_nvml_bytes.filter(|last| self.nvml_bytes.is_some_and(|shown| shown != *last))?;
         Some(format!(
             "NVML's figure for pid {} on {} is from before the shutdown, like the tensors. Its last sample was {}.",
-            or_unknown(self.pid, |pid| pid.to_string()),
+            number_text(self.pid),
             self.device_text(),
             text::bytes(last)
         ))
@@ -142,7 +142,7 @@ fn outside_bytes(
         }
     }
     // Without stacks, the cache's segments are known only by how much it has grown.
-    let from_start = recording.meta.processes.get(&process).is_some_and(|process| process.from_start);
+    let from_start = is_from_start(recording, process);
     let growth = |reserved: Level| reserved.last.saturating_sub(if from_start { 0 } else { reserved.low });
     let caches = allocators_of(recording, process).filter(|(device, _)| is_here(Some(*device)));
     let grown = caches.map(|(_, stats)| growth(stats.reserved)).fold(0, u64::saturating_add);
