@@ -35,12 +35,12 @@ use crate::{
 };
 
 impl Report {
-    /// [`Self::suppressing`] with the built-in rules alone.
+    /// Builds the report of a finished run, with only the built-in suppressions.
     pub fn new(recording: &Recording) -> Self {
         Self::suppressing(recording, &Suppressions::default())
     }
 
-    /// Of a run that is over. One with no ending was cut short, and so is incomplete.
+    /// Builds the report of a finished run. A run with no recorded ending was cut short, and so is incomplete.
     pub fn suppressing(recording: &Recording, suppressions: &Suppressions) -> Self {
         let stacks = &mut StackCache::for_one_report(suppressions.clone());
         Self {
@@ -50,7 +50,7 @@ impl Report {
         }
     }
 
-    /// [`Self::suppressing`] with only what [`write_summary`](super::write_summary) shows.
+    /// Builds a report with only what [`write_summary`](super::write_summary) shows.
     pub(crate) fn for_summary(recording: &Recording, suppressions: &Suppressions) -> Self {
         Self::finished(recording, &mut StackCache::for_summary(suppressions.clone()))
     }
@@ -66,13 +66,13 @@ impl Report {
         report
     }
 
-    /// Of a run that goes on, with only what the UI shows. With the same `stacks` each time, only new stacks are
-    /// expanded.
+    /// Builds the report of a run that goes on, with only what the UI shows. With the same `stacks` each time, only new
+    /// stacks are expanded.
     pub fn live(recording: &Recording, stacks: &mut StackCache) -> Self {
         Self::build(recording, stacks, false)
     }
 
-    /// [`Self::live`] of a run that is over.
+    /// Builds what [`Self::live`] does, for a run that is over.
     pub fn saved(recording: &Recording, stacks: &mut StackCache) -> Self {
         Self::build(recording, stacks, recording.meta.run.ending.is_none())
     }

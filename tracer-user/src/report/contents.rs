@@ -17,7 +17,7 @@ use crate::{
     text,
 };
 
-/// Raised when a name in the JSON goes, or changes its meaning.
+/// The version of the JSON. It is raised when a name in the JSON goes, or changes its meaning.
 pub(super) const SCHEMA: u32 = 1;
 
 #[derive(Clone, Debug, Serialize)]
@@ -28,36 +28,36 @@ pub struct Report {
     pub children: Children,
     pub ranks: Ranks,
     pub quality: Quality,
-    /// The most at stake first.
+    /// The finding with the most at stake comes first.
     pub findings: Vec<Finding>,
-    /// Most time first.
+    /// Sorted by time, with the most first.
     pub calls: Vec<Call>,
     pub copies: Vec<Copies>,
-    /// Most bytes first.
+    /// Sorted by bytes, with the most first.
     pub transfers: Vec<Transfer>,
-    /// Most launches first.
+    /// Sorted by launches, with the most first.
     pub kernels: Vec<Kernel>,
     pub stream_captures: StreamCaptures,
-    /// Most replays first.
+    /// Sorted by replays, with the most first.
     pub graphs: Vec<Graph>,
-    /// `None` without `--gpu-timing`.
+    /// This is `None` without `--gpu-timing`.
     pub gpu_timing: Option<GpuTiming>,
     pub memory: Memory,
     pub ledgers: Vec<Ledger>,
     pub pools: Vec<StreamPool>,
     pub virtual_memory: Vec<VirtualMemory>,
-    /// Latest first.
+    /// The latest comes first.
     pub out_of_memory: Vec<OutOfMemory>,
     pub bad_frees: Vec<BadFree>,
     pub scans: Vec<Scan>,
     pub leak_summary: Vec<ClassTotal>,
     pub suppressed: Vec<Suppressed>,
-    /// Largest first; in a live report, lost rows come before the others.
+    /// The largest comes first; in a live report, lost rows come before the others.
     pub leaks: Vec<Leak>,
-    /// The leaking rows first, and then the largest.
+    /// The leaking rows come first, and then the largest.
     pub handles: Vec<Handles>,
     pub suppressed_handles: Vec<SuppressedHandles>,
-    /// `None` if no framework's allocator was probed.
+    /// This is `None` if no framework's allocator was probed.
     pub tensors: Option<Tensors>,
     /// This is `None` where [`Self::leak_rows`] are [`Self::place_rows`].
     #[serde(skip)]
@@ -70,24 +70,24 @@ pub struct Report {
     pub(super) by_place: Option<Vec<Leak>>,
     #[serde(skip)]
     pub(super) has_untraced_tensors: bool,
-    /// Most bytes allocated first. Empty in a live report, like the next two.
+    /// Sorted by bytes allocated, with the most first. This, `peak` and `call_stacks` are empty in a live report.
     pub churn: Vec<Churn>,
-    /// Largest first.
+    /// The largest comes first.
     pub peak: Vec<Peak>,
-    /// Most time first.
+    /// Sorted by time, with the most first.
     pub call_stacks: Vec<CallStack>,
-    /// The threads. These and the next two have most time first.
+    /// The threads. They, `regions` and `waits` are sorted by time, with the most first.
     pub tree: Vec<Task>,
     pub regions: Vec<Region>,
     pub waits: Vec<Wait>,
-    /// Oldest first.
+    /// The oldest comes first.
     pub in_flight: Vec<InFlight>,
     pub marks: Vec<Mark>,
     pub gpus: Vec<Gpu>,
     pub nvml_absent: Option<String>,
     pub cuda_devices: Vec<CudaDevice>,
     pub reconciliation: Vec<Reconciliation>,
-    /// Slowest first.
+    /// The slowest comes first.
     pub slow_calls: Vec<SlowCall>,
     pub process_counters: Vec<ProcessCounters>,
     pub load_average: Option<Extent<f64>>,
@@ -96,10 +96,10 @@ pub struct Report {
     /// Whether text shows every frame of a stack, instead of folding those of frameworks.
     #[serde(skip)]
     pub(crate) all_frames: bool,
-    /// For charts.
+    /// The stretches of time that charts are drawn from.
     #[serde(skip)]
     pub intervals: Vec<Arc<Interval>>,
-    /// Of the processes that the intervals refer to.
+    /// The PID of each process that the intervals refer to.
     #[serde(skip)]
     pub pids: BTreeMap<ProcessId, Pid>,
 }
@@ -118,13 +118,13 @@ impl Report {
         self.by_place.as_deref().unwrap_or(&self.leaks)
     }
 
-    /// Whether some process has a PyTorch cache inside which nothing was seen.
+    /// Says whether some process has a PyTorch cache inside which nothing was seen.
     pub(crate) fn has_untraced_tensors(&self) -> bool {
         self.has_untraced_tensors
     }
 
-    /// Whether the handles that a function creates were counted. They are not without return probes, nor in a capture
-    /// from before the handle ledger, which has calls of such functions and no site.
+    /// Says whether the handles that a function creates were counted. They are not without return probes, nor in a
+    /// capture from before the handle ledger, which has calls of such functions and no site.
     pub(super) fn counts_handles_of(&self, function: &str) -> bool {
         let row = |name: &str| api::row_for_symbol(name.as_bytes());
         let has_created =
@@ -135,7 +135,7 @@ impl Report {
             && (has_sites || !self.calls.iter().any(has_created))
     }
 
-    /// Why there is no row of tensors, if there is none.
+    /// Says why there is no row of tensors, if there is none.
     pub(crate) fn why_no_tensors(&self) -> &'static str {
         match &self.tensors {
             None => "No framework's allocator was probed.",
@@ -149,18 +149,18 @@ impl Report {
         }
     }
 
-    /// Whether any process has mapped a file with CUDA functions.
+    /// Says whether any process has mapped a file with CUDA functions.
     pub fn has_cuda(&self) -> bool {
         self.calls.iter().any(|call| call.layer != Layer::Host)
             || self.processes.iter().any(|process| !process.libraries.is_empty() || process.has_unprobed_cuda)
     }
 
-    /// Whether there is nothing to trace until a CUDA library is mapped.
+    /// Says whether there is nothing to trace until a CUDA library is mapped.
     pub fn is_waiting(&self) -> bool {
         !self.has_cuda() && !self.run.traces_host()
     }
 
-    /// Why the table of leaks is empty, if it is.
+    /// Says why the table of leaks is empty, if it is.
     pub fn why_no_leaks(&self) -> &'static str {
         let usages = || self.memory.spaces().filter_map(|(_, usage)| usage);
         if usages().next().is_none() {
@@ -176,7 +176,8 @@ impl Report {
         }
     }
 
-    /// Printable sentences: the label, whether the run is complete, and the notes.
+    /// Returns the caveats that travel with every export, safe to print: the label, whether the run is complete, and
+    /// the notes.
     pub fn caveats(&self) -> Vec<String> {
         let label = self.run.label.as_ref().map(|label| format!("Label: {label}"));
         let incomplete = (!self.quality.complete).then(|| "Incomplete: calls were, or may have been, missed.".into());
@@ -184,7 +185,7 @@ impl Report {
         all.map(|caveat| text::printable(&caveat).into_owned()).collect()
     }
 
-    /// Such as `./train --epochs 3 (pid 4242) and 3 more processes`, printable.
+    /// Returns text such as `./train --epochs 3 (pid 4242) and 3 more processes`, printable.
     pub fn subject_text(&self) -> String {
         let Some((first, others)) = self.processes.split_first() else { return "no process".into() };
         let more = match others.iter().filter(|process| !process.worker).count() {

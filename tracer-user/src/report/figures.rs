@@ -7,15 +7,15 @@ use serde::Serialize;
 
 use crate::{model::Log2Histogram, text};
 
-/// Stands for a value that is unknown.
+/// The text that stands for a value that is unknown.
 pub const UNKNOWN: &str = "n/a";
 
-/// `value` as `show` spells it, or [`UNKNOWN`].
+/// Spells `value` with `show`, or returns [`UNKNOWN`].
 pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| UNKNOWN.into(), show)
 }
 
-/// A sum to which only sizes that are unknown have contributed is unknown, not zero.
+/// Returns `None` for a sum of 0 that lacks some sizes, since it is then unknown.
 pub(crate) fn known_bytes(bytes: Option<u64>, unsized_count: u64) -> Option<u64> {
     bytes.filter(|bytes| *bytes > 0 || unsized_count == 0)
 }
@@ -29,7 +29,7 @@ pub(crate) fn size_text(bytes: Option<u64>, unsized_count: u64) -> String {
     }
 }
 
-/// Such as `9.3 GiB/s`.
+/// Returns text such as `9.3 GiB/s`.
 pub fn bandwidth_text(bytes_per_second: Option<f64>) -> String {
     or_unknown(bytes_per_second, |rate| format!("{}/s", text::bytes(rate as u64)))
 }
@@ -50,7 +50,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// From the suffix that every name in the JSON has.
+    /// Finds the unit from the suffix that every name in the JSON has.
     pub fn of(name: &str) -> Self {
         let suffixes = [
             ("bytes_per_second", Self::BytesPerSecond),
@@ -67,12 +67,12 @@ impl Unit {
     }
 }
 
-/// How the JSON report spells a variant.
+/// Says how the JSON report spells a variant.
 pub fn json_name<T: Serialize>(variant: &T) -> String {
     serde_json::to_value(variant).ok().and_then(|name| name.as_str().map(String::from)).unwrap_or_default()
 }
 
-/// How many values lie from `min` to `max`, both included.
+/// One bucket of a histogram: how many values lie from `min` to `max`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Bucket {
     pub min: u64,
@@ -87,7 +87,7 @@ impl Bucket {
         histogram.0.iter().map(bucket).collect()
     }
 
-    /// Such as `512 B to <1.0 KiB`.
+    /// Returns text such as `512 B to <1.0 KiB`.
     pub fn range_text(&self, show: fn(u64) -> String) -> String {
         match self.min == self.max {
             true => show(self.min),

@@ -1,4 +1,4 @@
-//! The report as JSON. Names keep their exact value, spelled so that a terminal does not act on them.
+//! Writes JSON. Names keep their exact value, escaped so that a terminal does not act on them.
 
 use std::io::{self, Write};
 

@@ -1,4 +1,4 @@
-//! Bytes or time by stack: what flame graphs, folded stacks and pprof are made of.
+//! Attributes bytes or time to stacks. Flame graphs, folded stacks and pprof profiles are made from these samples.
 
 pub mod flame;
 
@@ -26,7 +26,7 @@ pub enum Measure {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sample<'a> {
     pub pid: Option<Pid>,
-    /// `None` for time.
+    /// This is `None` for time.
     pub space: Option<Space>,
     pub device: Option<u32>,
     pub class: Option<Class>,
@@ -53,12 +53,12 @@ impl Measure {
         if self == Self::Time { text::duration(value) } else { text::bytes(value) }
     }
 
-    /// What [`Sample::count`] counts.
+    /// Returns what [`Sample::count`] counts.
     pub fn noun(self) -> &'static str {
         if self == Self::Time { "call" } else { "block" }
     }
 
-    /// Without return probes there is neither a ledger nor a latency.
+    /// Says whether the report has this measure. Without return probes there is neither a ledger nor a latency.
     pub fn is_known(self, report: &Report) -> bool {
         match self {
             Self::Time => report.calls.is_empty() || report.calls.iter().any(|call| call.total_ns.is_some()),
@@ -66,7 +66,8 @@ impl Measure {
         }
     }
 
-    /// Of one space, or of all but the tensors, which lie inside device memory. The report must not be a live one.
+    /// Returns the samples of one space, or of all but the tensors, which lie inside device memory. The report must not
+    /// be a live one.
     pub fn samples(self, report: &Report, space: Option<Space>) -> Vec<Sample<'_>> {
         let tensors = report.tensors.as_ref().filter(|_| space == Some(Space::Tensor));
         let mut samples = match self {
@@ -88,7 +89,7 @@ impl Measure {
         samples
     }
 
-    /// What the measure is not, beyond the report's own notes.
+    /// Returns the caveats of this measure, beyond the report's own notes.
     pub fn caveats(self, report: &Report) -> Vec<String> {
         let mut caveats = Vec::new();
         match self {
@@ -144,7 +145,8 @@ fn of_site(origin: &Origin, value: u64, count: u64) -> Sample<'_> {
     Sample { pid, space: Some(origin.space), device, class: None, function: &origin.allocator, stack, value, count }
 }
 
-/// Each function's samples add up to its `total_ns`: what no stack accounts for is a sample without one.
+/// Returns the samples of time. Those of each function add up to its `total_ns`: what no stack accounts for is a sample
+/// without one.
 fn time(report: &Report) -> Vec<Sample<'_>> {
     let mut left = BTreeMap::<&str, (u64, u64)>::new();
     for call in &report.calls {
@@ -173,7 +175,7 @@ fn time(report: &Report) -> Vec<Sample<'_>> {
 }
 
 impl Sample<'_> {
-    /// Stands where the outer frames are missing.
+    /// Returns the name that stands in for the outer frames, if those are missing.
     pub fn missing_text(&self) -> Option<&'static str> {
         match self.stack {
             // A site's time is counted without the probes' share, which is left over when every call has a stack.

@@ -1,4 +1,4 @@
-//! Every way in which the numbers fall short, as counters and as sentences.
+//! Says in which ways the figures of a report fall short, as counters and as sentences.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Quality {
-    /// False if calls were, or may have been, missed.
+    /// This is false if calls were, or may have been, missed.
     pub complete: bool,
     #[serde(flatten)]
     pub counters: model::Quality,
@@ -73,7 +73,8 @@ fn host_copies_note(min_bytes: u64) -> String {
     )
 }
 
-/// `held`: every process was probed before it ran, so no block is from before the attach.
+/// Describes what was lost or not understood. `held` means that every process was probed before it ran, so no block is
+/// from before the attach.
 fn loss_notes(counters: &model::Quality, held: bool) -> Vec<String> {
     let mut notes = counter_notes([
         (

@@ -1,4 +1,4 @@
-//! What was traced, and what tracing cost.
+//! Describes how the run was traced, and what the tracing cost.
 
 use serde::Serialize;
 
@@ -18,11 +18,11 @@ pub struct Run {
     pub untraced_ns: u64,
     pub label: Option<String>,
     pub ending: Option<String>,
-    /// The heap and anonymous mappings were traced.
+    /// Whether the heap and anonymous mappings were traced.
     pub host: bool,
     /// If `memcpy` and `memmove` were traced, the smallest size that was recorded.
     pub host_copies_min: Option<u64>,
-    /// Launches had no probes, so the kernels that ran are unknown.
+    /// Whether launches had no probes, so the kernels that ran are unknown.
     pub no_launches: bool,
     /// Which of CUDA's layers had probes. `None` if merged captures differ in that.
     pub layers: Option<Layers>,
@@ -37,7 +37,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// Whether it has anything to trace in a process without CUDA.
+    /// Says whether it has anything to trace in a process without CUDA.
     pub fn traces_host(&self) -> bool {
         self.host || self.host_copies_min.is_some()
     }
@@ -73,7 +73,7 @@ pub(crate) fn is_entry_only(recording: &Recording, process: ProcessId) -> bool {
     recording.meta.processes.get(&process).is_some_and(|process| process.entry_only)
 }
 
-/// Without the probes' share of a call, no call's own time is known.
+/// Says whether the probes' share of a call was measured. Without it, no call's own time is known.
 pub(crate) fn knows_own_times(recording: &Recording) -> bool {
     recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some())
 }
@@ -81,13 +81,13 @@ pub(crate) fn knows_own_times(recording: &Recording) -> bool {
 /// Time that the probes added to the target. Stack walks are extra.
 #[derive(Clone, Debug, Serialize)]
 pub struct Overhead {
-    /// Always true: it is the number of calls times the measured cost of one.
+    /// This is always true, since `total_ns` is the number of calls times the measured cost of one.
     pub estimated: bool,
     #[serde(flatten)]
     pub cost: ProbeCost,
     pub total_ns: u64,
     pub busiest_thread_percent: Option<f64>,
-    /// The same, in the last interval alone.
+    /// `busiest_thread_percent` for the last interval alone.
     #[serde(skip)]
     pub latest_percent: Option<f64>,
 }

@@ -1,4 +1,4 @@
-//! Everything that varies over a run, in one shape, for the formats that chart it.
+//! Turns everything that varies over a run into time series of one shape, for the formats that draw charts.
 
 use std::collections::BTreeMap;
 
@@ -12,18 +12,18 @@ use crate::{
     target::{Pid, ProcessId},
 };
 
-/// What a series is of.
+/// What a series measures.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
-    /// A space's name, over all processes.
+    /// One space of memory, by name, over all processes.
     Memory(&'static str),
     /// A function, over all processes.
     Calls(String),
-    /// A direction.
+    /// The copies in one direction.
     Copies(String),
-    /// NVML's index.
+    /// A GPU, by NVML's index.
     Gpu(u32),
-    /// Merged captures can have one PID twice.
+    /// One process. The id is needed because merged captures can have one PID twice.
     Process(Pid, ProcessId),
     Run,
     /// A host name, in a merge of the captures of several machines.
@@ -37,13 +37,13 @@ pub enum Subject {
 #[derive(Clone, Debug)]
 pub struct Series {
     pub subject: Subject,
-    /// For scripts, such as `live_bytes`.
+    /// The name for scripts, such as `live_bytes`.
     pub metric: String,
-    /// For people, such as `device memory`.
+    /// The name for people, such as `device memory`.
     pub label: String,
-    /// Its values are at the ends of their intervals, and not over them.
+    /// Whether each value is a level at the end of its interval, rather than a mean or a rate over it.
     pub is_level: bool,
-    /// An interval in which nothing was measured has none.
+    /// One point for each interval in which something was measured.
     pub points: Vec<Point>,
 }
 
@@ -62,7 +62,7 @@ impl Series {
         Unit::of(&self.metric)
     }
 
-    /// Whether it is of memory that comes and goes within an interval, so that a chart should show its highs too.
+    /// Says whether it is of memory that comes and goes within an interval, so that a chart should show its highs too.
     pub(crate) fn has_peaks(&self) -> bool {
         matches!(self.subject, Subject::Memory(_) | Subject::Tensors) || self.metric == "allocated_bytes"
     }

@@ -1,4 +1,4 @@
-//! What the UI and the HTML report both show of tensors, beyond [`Report::leak_rows`].
+//! The rows of peaks, churn, growth and call stacks as people are shown them. JSON and CSV have a row for each site.
 
 use std::cmp::Reverse;
 
@@ -10,7 +10,7 @@ pub(crate) const SEGMENTS: &str =
     "Device memory has the segments of PyTorch's cache, under whichever line made the cache grow, and not the tensors.";
 
 impl Report {
-    /// Whether it is where PyTorch's cache got segments whose tensors are traced. Its row stands back for theirs.
+    /// Says whether PyTorch's cache got segments there whose tensors are traced. The tensors are then shown instead.
     pub(crate) fn is_segment(&self, origin: &Origin) -> bool {
         let mut allocators = self.tensors.iter().flat_map(|tensors| &tensors.allocators);
         origin.space == Space::Device
@@ -18,12 +18,13 @@ impl Report {
             && allocators.any(|it| it.process == origin.ledger.process && it.backend == Backend::Caching)
     }
 
-    /// Whether PyTorch's cache has reported tensors. The stacks of device memory then name only who made it grow.
+    /// Says whether PyTorch's cache has reported tensors. The stacks of device memory then name only who made it grow.
     pub(crate) fn has_cached_tensors(&self) -> bool {
         self.tensors.iter().flat_map(|tensors| &tensors.allocators).any(|it| it.backend == Backend::Caching)
     }
 
-    /// `peak`, with the places of tensors instead of the segments that hold them. Largest first.
+    /// Returns `peak`, largest first, with the places of tensors instead of the segments that hold them. Stacks that
+    /// differ only in addresses are one row.
     pub(crate) fn peak_rows(&self) -> Vec<Peak> {
         let others = self.peak.iter().filter(|row| !self.is_segment(&row.origin)).cloned();
         let others = joined(others, |row| row.origin.lines_key(), Peak::add);
@@ -32,7 +33,7 @@ impl Report {
         rows
     }
 
-    /// As [`Self::peak_rows`], for `churn`.
+    /// Does what [`Self::peak_rows`] does, for `churn`.
     pub(crate) fn churn_rows(&self) -> Vec<Churn> {
         let others = self.churn.iter().filter(|row| !self.is_segment(&row.origin)).cloned();
         let others = joined(others, |row| row.origin.lines_key(), Churn::add);
@@ -46,7 +47,7 @@ impl Report {
         self.calls_by_line.as_deref().unwrap_or(&self.call_stacks)
     }
 
-    /// As [`Self::peak_rows`], for what grew up to a mark.
+    /// Does what [`Self::peak_rows`] does, for what grew up to a mark.
     pub(crate) fn grown_rows<'a>(&self, mark: &'a Mark) -> Vec<&'a Growth> {
         let others = mark.grew_by_line.iter().filter(|row| !self.is_segment(&row.origin));
         let mut rows: Vec<_> = mark.tensors.iter().chain(others).collect();

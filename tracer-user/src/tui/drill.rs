@@ -14,7 +14,7 @@ pub struct Drill {
     /// The list and key by which the row is found in the next view. Without them it stays as it was opened.
     row: Option<(&'static dyn List, u64)>,
     pub detail: Detail,
-    /// The row is no longer in the view.
+    /// Whether the row is no longer in the view.
     pub is_gone: bool,
     pub trace: usize,
     /// The selected line, as an index into [`Self::lines`].
@@ -22,7 +22,7 @@ pub struct Drill {
     /// The folded lines that the user has opened.
     opened: BTreeSet<usize>,
     pub frames: Scroll,
-    /// The facts have the whole screen.
+    /// Whether the facts have the whole screen.
     pub zoomed: bool,
     pub facts: Scroll,
 }

@@ -1,5 +1,5 @@
-//! What two runs that had different probes can be compared in. A function without a probe would seem not to have
-//! been called.
+//! Decides what can be compared between runs that had different probes. A function without a probe would otherwise
+//! seem not to have been called.
 
 use crate::{
     probes::{
@@ -52,14 +52,15 @@ pub(super) fn have_same_layers([one, other]: [&Run; 2]) -> bool {
     one.layers.is_some() && one.layers == other.layers
 }
 
-/// The notes that say what a side leaves out on purpose.
+/// Returns the notes that say what a side leaves out on purpose.
 pub(super) fn omissions(run: &Run) -> Vec<String> {
     let flags = [run.layers.and_then(Layers::caveat), run.no_launches.then_some(NO_LAUNCHES)];
     run.filters.iter().cloned().chain(flags.into_iter().flatten().map(String::from)).collect()
 }
 
-/// What a site is matched by, given the function that it called. With probes on the runtime a line calls `cudaMalloc`,
-/// and without them it calls `cuMemAlloc` through that, so across layers only the frames outside CUDA count.
+/// Returns what a site is matched by, given the function that it called. With probes on the runtime a line calls
+/// `cudaMalloc`, and without them it calls `cuMemAlloc` through that, so across layers only the frames outside CUDA
+/// count.
 pub(super) fn site_key<'a>(
     function: &'a str,
     stack: Option<&'a Stack>,
@@ -72,7 +73,7 @@ pub(super) fn site_key<'a>(
     ((!across_layers).then_some(function), names.collect())
 }
 
-/// Whether a run had a probe on the way to `function` from this stack.
+/// Says whether a run had a probe on the way to `function` from this stack.
 pub(super) fn would_see(run: &Run, function: &str, stack: Option<&Stack>) -> bool {
     let is_drivers = || api::row_named(function).is_some_and(|row| row.layer == Layer::Driver);
     let mut owners = stack.iter().flat_map(|stack| &stack.frames).filter_map(|frame| frame.owner.as_ref());

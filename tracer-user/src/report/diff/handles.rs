@@ -1,4 +1,4 @@
-//! How the handles that were never destroyed changed.
+//! Compares the handles that two runs never destroyed.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -14,13 +14,13 @@ use crate::{
 pub struct HandleChange {
     pub kind: HandleKind,
     pub function: Arc<str>,
-    /// This and the next are `None` where they could not be counted.
+    /// The counts before and after are `None` where the handles could not be counted.
     pub before: Option<u64>,
     pub after: Option<u64>,
-    /// The destruction of some may have been missed.
+    /// Whether the destruction of some may have been missed.
     pub uncertain: bool,
     pub place: Option<Arc<Place>>,
-    /// From the later report, if that has the site.
+    /// The stack from the later report, if that has the site.
     pub stack: Option<Arc<Stack>>,
 }
 
@@ -30,7 +30,7 @@ impl HandleChange {
     }
 }
 
-/// Sites are matched as those of memory are. The most grown come first.
+/// Compares the sites of handles, which are matched as those of memory are. The most grown come first.
 pub(super) fn changes(reports: [&Report; 2]) -> Vec<HandleChange> {
     let (mut sites, across_layers) = (BTreeMap::new(), !coverage::have_same_layers(reports.map(|it| &it.run)));
     for (side, report) in reports.into_iter().enumerate() {

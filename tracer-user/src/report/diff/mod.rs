@@ -1,4 +1,4 @@
-//! What changed from one report to another: leak sites, counts and percentiles.
+//! Compares two reports: their leak sites, call counts and percentiles.
 
 mod coverage;
 mod handles;
@@ -29,13 +29,13 @@ pub struct Diff {
     pub schema: u32,
     pub before: Side,
     pub after: Side,
-    /// The percentiles of `after` are of the calls between two marks alone.
+    /// Whether the percentiles of `after` are of the calls between two marks alone.
     pub between_marks: bool,
     /// The sites whose outstanding blocks changed, most grown first.
     pub leaks: Vec<SiteChange>,
-    /// The same for the places of tensors, which lie inside device memory.
+    /// The places whose tensors changed. Tensors lie inside device memory.
     pub tensors: Vec<SiteChange>,
-    /// The same for streams, events, modules and the like.
+    /// The sites whose number of streams, events, modules or the like changed.
     pub handles: Vec<HandleChange>,
     /// The functions that both sides counted alike, the largest change of time first.
     pub calls: Vec<CallChange>,
@@ -58,14 +58,14 @@ pub struct Side {
 pub struct SiteChange {
     pub space: Space,
     pub allocator: Arc<str>,
-    /// This and the next are `None` where the space, or the layer, was not traced.
+    /// The amounts before and after are `None` where the space, or the layer, was not traced.
     pub before: Option<Amount>,
     pub after: Option<Amount>,
     pub change_bytes: Option<i128>,
-    /// The free of some of its blocks may have been missed.
+    /// Whether the free of some of its blocks may have been missed.
     pub uncertain: bool,
     pub place: Option<Arc<Place>>,
-    /// From the later report, if that has the site.
+    /// The stack from the later report, if that has the site.
     pub stack: Option<Arc<Stack>>,
 }
 
@@ -73,7 +73,7 @@ pub struct SiteChange {
 pub struct CallChange {
     pub name: Arc<str>,
     pub layer: Layer,
-    /// This and the next are `None` where it was not called.
+    /// Each side is `None` if the function was not called there.
     pub before: Option<Call>,
     pub after: Option<Call>,
 }
@@ -88,7 +88,8 @@ pub enum Format {
 }
 
 impl Diff {
-    /// Each side has a name. `between` is the stretch from the first to the second, if they are marks of one run.
+    /// Compares two reports, each given with a name. `between` is the stretch from the first to the second, if they are
+    /// marks of one run.
     pub fn new(sides: [(String, &Report); 2], between: Option<&Report>) -> Self {
         let reports = [sides[0].1, sides[1].1];
         let [before, after] = sides.map(|(name, report)| Side {
@@ -116,7 +117,7 @@ impl Diff {
         self.write_fitted(format, super::table::FILE_WIDTH, out)
     }
 
-    /// As [`Self::write`], with text in lines of at most `width` columns.
+    /// Writes the diff like [`Self::write`], with text in lines of at most `width` columns.
     pub(crate) fn write_fitted(&self, format: Format, width: usize, out: &mut dyn io::Write) -> io::Result<()> {
         match format {
             Format::Text => plain::write(self, &mut super::table::Lines { out, width }),
@@ -125,14 +126,14 @@ impl Diff {
     }
 }
 
-/// What stays the same of a frame through a rebuild: no address, line or folder.
+/// Returns what stays the same of a frame through a rebuild: no address, line or folder.
 fn name(frame: &Frame) -> &str {
     let Some(function) = frame.function.as_deref() else { return frame.module.as_deref().unwrap_or_default() };
     &function[..CLONES.iter().filter_map(|mark| function.find(mark)).min().unwrap_or(function.len())]
 }
 
-/// The built-in suppressions go by a site's trend and classes, which differ from run to run, and which a mark lacks.
-/// So a site is left out only if neither side lists it.
+/// Compares the sites of memory. The built-in suppressions go by a site's trend and classes, which differ from run to
+/// run, and which a mark lacks. So a site is left out only if neither side lists it.
 fn sites<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
     let rows = reports.map(|report| {
         let hidden = report.suppressed.iter().flat_map(|rule| &rule.one_time).map(|leak| (leak, false));
@@ -148,7 +149,7 @@ fn sites<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
     })
 }
 
-/// Tensors are matched by their line, in a file of the same name.
+/// Compares tensors, which are matched by their line, in a file of the same name.
 fn tensors<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
     let rows = reports.map(|report| report.tensors.iter().flat_map(|it| &it.sites).map(|row| (row, true)));
     let line = |row: &'a Leak| {
@@ -157,7 +158,7 @@ fn tensors<'a>(reports: [&'a Report; 2]) -> Vec<SiteChange> {
     changes(rows, |row| (&row.allocator, line(row)), |side, _| reports[side].tensors.is_some())
 }
 
-/// Each row of a side comes with whether it is listed there. Rows with one `key` are compared.
+/// Compares the rows that have one `key`. Each row of a side comes with whether it is listed there.
 fn changes<'a, K: Ord>(
     sides: [impl Iterator<Item = (&'a Leak, bool)>; 2],
     key: impl Fn(&'a Leak) -> K,

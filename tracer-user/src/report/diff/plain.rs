@@ -1,4 +1,4 @@
-//! A diff as plain text.
+//! Writes a diff as plain text.
 
 use std::io;
 

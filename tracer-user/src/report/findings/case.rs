@@ -29,12 +29,13 @@ impl Case<'_> {
         self.stacks.of(self.recording, id)
     }
 
-    /// Such as ` in pid 42`, if there is more than one process.
+    /// Returns text such as ` in pid 42`, if there is more than one process.
     pub fn in_pid(&self, pid: Option<Pid>) -> String {
         pid.filter(|_| self.report.processes.len() > 1).map(|pid| format!(" in pid {pid}")).unwrap_or_default()
     }
 
-    /// What PyTorch's cache on a device has reserved beyond its tensors. A device that is unknown can be its only one.
+    /// Returns what PyTorch's cache on a device has reserved beyond its tensors. A device that is unknown can be its
+    /// only one.
     pub fn cache_free_bytes(&self, process: ProcessId, device: Option<u32>) -> Option<u64> {
         let mut own = self.report.tensors.as_ref()?.gpu_memory.iter().filter(|row| row.process == process);
         let picture = match device {
@@ -44,25 +45,25 @@ impl Case<'_> {
         picture?.cache_free_bytes
     }
 
-    /// From 0 to 1 for one thread.
+    /// Returns a time as a share of the run, which for one thread is from 0 to 1.
     pub fn share_of_run(&self, ns: u64) -> f64 {
         ns as f64 / self.report.run.elapsed_ns.max(1) as f64
     }
 
-    /// Such as `1.20 s, 12% of the run`.
+    /// Returns text such as `1.20 s, 12% of the run`.
     pub fn time_text(&self, ns: u64) -> String {
         format!("{}, {} of the run", text::duration(ns), text::percent(100.0 * self.share_of_run(ns)))
     }
 }
 
-/// The stack from which the process spent most time in the functions whose names have `part`.
+/// Returns the stack from which the process spent most time in the functions whose names have `part`.
 pub(crate) fn costliest_stack(case: &Case, process: ProcessId, part: &str) -> Option<StackId> {
     let rows = case.recording.total.call_stacks.iter();
     let own = rows.filter(|((of, function, _), _)| *of == process && function.name.contains(part));
     own.max_by_key(|(_, spent)| (spent.total_ns, spent.count)).map(|((.., stack), _)| *stack)
 }
 
-/// Less than this is not worth anyone's time, however short the run.
+/// A loss of less time than this is not worth a finding, however short the run.
 pub(crate) const LEAST_NS: u64 = 50_000_000;
 
 /// Says how to get a stack, where there is none.

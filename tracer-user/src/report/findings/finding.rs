@@ -35,7 +35,7 @@ pub enum FindingKind {
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub kind: FindingKind,
-    /// One sentence.
+    /// What is wrong, in one sentence.
     pub message: String,
     /// The figures that raised it.
     pub evidence: String,

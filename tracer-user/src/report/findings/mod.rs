@@ -1,4 +1,4 @@
-//! What the reader should look at first. No rule draws a verdict from a figure that is unknown.
+//! Applies the rules that raise findings, and ranks what they find. No rule concludes from a figure that is unknown.
 
 pub mod case;
 pub mod finding;
@@ -20,7 +20,8 @@ const NOMINAL_BYTES: f64 = (16u64 << 30) as f64;
 /// A fault whose cost is unknown is ranked as if this share of a device, or of the run, were at stake.
 const FAULT_SHARE: f64 = 0.01;
 
-/// At most [`MAX_FINDINGS`], the most at stake first. `report` has all else that a live view has.
+/// Applies every rule, and returns at most [`MAX_FINDINGS`], the most at stake first. `report` must have all else that
+/// a live view has.
 pub(crate) fn findings(recording: &Recording, report: &Report, stacks: &mut StackCache) -> Vec<Finding> {
     let case = &mut Case { recording, report, stacks };
     let mut found = Vec::from_iter(failures::findings::out_of_memory(case));
@@ -41,8 +42,8 @@ pub(crate) fn findings(recording: &Recording, report: &Report, stacks: &mut Stac
     choose(found, sizes.filter(|bytes| *bytes > 0.0).reduce(f64::max).unwrap_or(NOMINAL_BYTES), report.run.elapsed_ns)
 }
 
-/// Bytes count as a share of a device, and time as a share of the run. The worst of each kind gets a place before the
-/// second of any, so that many leaks do not hide everything else.
+/// Ranks the findings, and keeps the first few. Bytes count as a share of a device, and time as a share of the run. The
+/// worst of each kind gets a place before the second of any, so that many leaks do not hide everything else.
 fn choose(mut found: Vec<Finding>, device_bytes: f64, elapsed_ns: u64) -> Vec<Finding> {
     let share = |finding: &Finding| {
         let bytes = finding.bytes_at_stake.map(|bytes| bytes as f64 / device_bytes);

@@ -7,12 +7,12 @@ use serde::Serialize;
 
 use crate::report::{FrameKind, Shown, Stack, StackLine};
 
-/// Roughly bounds all stacks together. Past it, a stack has only the frame to look at first.
+/// The rough limit on the size of all stacks together. Past it, a stack has only the frame to look at first.
 const MAX_BYTES: usize = 2 << 20;
 /// What a frame adds to a stack that has it.
 const INDEX_BYTES: usize = 6;
 
-/// The name, the source and the kind.
+/// A frame's name, source position and kind, as the page shows them.
 type Line = (String, Option<String>, FrameKind);
 
 #[derive(Default, Serialize)]
@@ -29,12 +29,12 @@ pub struct Stacks {
 
 #[derive(Default, Serialize)]
 struct Listed {
-    /// Innermost first.
+    /// Indices into [`Stacks::frames`], innermost first.
     frames: Vec<usize>,
     /// Maps the position of each folded line in `frames` to the number of frames after it that it hides.
     folds: BTreeMap<usize, usize>,
     place: Option<usize>,
-    /// Why it is not whole.
+    /// Why the stack ends early, if it does.
     end: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Samples merged into a tree by the names of their frames.
+//! Merges samples into the tree of a flame graph, by the names of their frames.
 
 use std::{cmp::Reverse, collections::BTreeSet, hash::Hash, ops::Range, sync::Arc};
 
@@ -10,7 +10,7 @@ use crate::{
     text,
 };
 
-/// Columns of a function's name that tell frames apart. Templates can run to megabytes.
+/// The most columns of a function's name that a label keeps. Templates can run to megabytes.
 const NAME_COLUMNS: usize = 300;
 
 /// What kind of code a frame is, which gives it its colour.
@@ -29,10 +29,10 @@ pub enum FrameKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FlameNode {
-    /// Printable.
+    /// The text, with control characters escaped.
     pub label: Arc<str>,
     pub kind: FrameKind,
-    /// 0 for the root.
+    /// The number of frames above it, which is 0 for the root.
     pub depth: usize,
     /// Where it starts, in the unit of `value`, from the root's start.
     pub offset: u64,
@@ -42,10 +42,10 @@ pub struct FlameNode {
     pub count: u64,
 }
 
-/// Siblings differ in their labels.
+/// The name and kind of a frame in the graph. No two siblings have the same.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Label {
-    /// Printable.
+    /// The text, with control characters escaped.
     pub text: Arc<str>,
     pub kind: FrameKind,
     /// The module or the Python file, where the text does not show it.
@@ -64,9 +64,9 @@ pub struct Flame {
 #[derive(Default)]
 pub struct Branch {
     pub label: usize,
-    /// The root is its own.
+    /// The index of its parent. The root is its own parent.
     pub parent: usize,
-    /// Largest first.
+    /// The largest comes first.
     pub children: Range<usize>,
     pub depth: usize,
     pub offset: u64,
@@ -76,12 +76,13 @@ pub struct Branch {
 }
 
 impl Flame {
-    /// Under the root come the spaces, then the processes if there are several, then the frames, outermost first.
+    /// Builds the tree. Under the root come the spaces, then the processes if there are several, then the frames,
+    /// outermost first.
     pub fn new(samples: &[Sample<'_>]) -> Self {
         Self::labelled(samples, Labels::default())
     }
 
-    /// [`Self::new`], with the calls from different lines of a function as one frame.
+    /// Builds the tree like [`Self::new`], but with the calls from different lines of a function as one frame.
     pub fn by_function(samples: &[Sample<'_>]) -> Self {
         Self::labelled(samples, Labels { by_function: true, ..Labels::default() })
     }
@@ -120,17 +121,18 @@ impl Flame {
         &self.labels[self.branches[branch].label]
     }
 
-    /// The numbers of the samples that make up a branch.
+    /// Returns the numbers of the samples that make up a branch.
     pub fn samples(&self, branch: usize) -> &[usize] {
         &self.samples[self.branches[branch].samples.clone()]
     }
 
-    /// A branch, and then those above it.
+    /// Returns a branch, and then those above it.
     pub fn ancestry(&self, branch: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(branch), |at| (*at != 0).then(|| self.branches[*at].parent))
     }
 
-    /// A branch and those below it of at least `threshold`, each before its children, and the largest child first.
+    /// Returns a branch and those below it of at least `threshold`, each before its children, and the largest child
+    /// first.
     pub fn descent(&self, branch: usize, threshold: u64) -> impl Iterator<Item = usize> {
         let mut pending = vec![branch];
         std::iter::from_fn(move || {
@@ -146,7 +148,7 @@ impl Flame {
         self.branches[0].value
     }
 
-    /// The least value that leaves no more than `limit` nodes besides the root.
+    /// Returns the least value that leaves no more than `limit` nodes besides the root.
     pub fn threshold(&self, limit: usize) -> u64 {
         let mut values: Vec<u64> = self.branches[1..].iter().map(|branch| branch.value).collect();
         if values.len() <= limit {
@@ -162,7 +164,7 @@ impl Flame {
         (hidden > 0).then(|| format!("Not drawn, but counted in their callers: {frames} of {size} or less."))
     }
 
-    /// The [descent](Self::descent) from the root.
+    /// Returns the [descent](Self::descent) from the root.
     pub fn nodes(&self, threshold: u64) -> impl Iterator<Item = FlameNode> {
         self.descent(0, threshold).map(|at| {
             let (&Branch { depth, offset, value, count, ref children, .. }, label) =
@@ -178,12 +180,12 @@ struct Labels {
     by_function: bool,
     all: Vec<Label>,
     numbers: FxHashMap<Label, u32>,
-    /// A report's stacks share their frames.
+    /// The label of each frame by its address, since a report's stacks share their frames.
     by_frame: FxHashMap<*const Frame, u32>,
 }
 
 impl Labels {
-    /// From below the root to the traced function.
+    /// Returns a sample's labels, from below the root to the traced function.
     fn path(&mut self, sample: &Sample<'_>, with_pid: bool) -> Vec<u32> {
         let groups = [
             sample.space.map(|space| format!("{} memory", space.name())),

@@ -1,4 +1,4 @@
-//! What one report of a run shares with the next, so that a live view works out only what is new.
+//! Keeps resolved stacks from one report of a run to the next, so that a live view works out only what is new.
 
 use std::sync::Arc;
 
@@ -10,16 +10,17 @@ use crate::{
     symbols::{self, Location, LocationId, StackId},
 };
 
-/// Expanded stacks, each with what it was made from, because a later delta can replace any entry of the tables.
+/// Stacks with their frames resolved. Each keeps what it was made from, because a later delta can replace any entry of
+/// the tables.
 #[derive(Debug, Default)]
 pub struct StackCache {
     locations: FxHashMap<LocationId, (Option<Location>, Vec<Arc<Frame>>)>,
     stacks: FxHashMap<StackId, (Option<symbols::Stack>, Arc<Stack>)>,
-    /// It serves tables that do not change, so it keeps no copy of what a stack was made from.
+    /// Whether the tables no longer change, so that it need keep no copy of what a stack was made from.
     is_final: bool,
-    /// Its report is only for a summary, so the rows of single sites need not be kept for scripts.
+    /// Whether its report is only for a summary, so the rows of single sites need not be kept for scripts.
     pub(crate) is_for_summary: bool,
-    /// It keeps [abridged](Stack::abridged) stacks.
+    /// Whether it keeps [abridged](Stack::abridged) stacks.
     abridges: bool,
     pub(crate) suppressions: Suppressions,
     matches: FxHashMap<Allocation, Arc<[usize]>>,
@@ -38,8 +39,8 @@ impl StackCache {
         Self { is_final: true, ..Self::new(suppressions) }
     }
 
-    /// The frames of a run with very many stacks take more memory than all else, and a summary needs few of them.
-    /// Only a suppression can match any.
+    /// Makes a cache that drops the frames that a summary does not need, since with very many stacks those take more
+    /// memory than all else. If there are suppressions it keeps them all, as a rule can match any frame.
     pub(crate) fn for_summary(suppressions: Suppressions) -> Self {
         Self { is_for_summary: true, abridges: !suppressions.has_rules(), ..Self::for_one_report(suppressions) }
     }
@@ -56,7 +57,7 @@ impl StackCache {
         self.suppressions.first_covering(matching, class)
     }
 
-    /// Copied only when it has changed.
+    /// Returns a site's histograms. They are copied only if they have changed since the last report.
     pub(crate) fn churn(&mut self, id: SiteId, site: &Site) -> Arc<Churn> {
         let known = self.churn.entry(id).or_default();
         if **known != site.churn {

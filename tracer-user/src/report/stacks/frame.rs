@@ -23,7 +23,7 @@ const RUNTIME_MODULES: [&str; 9] =
 /// CPython, and the glue through which it calls C.
 const INTERPRETER_MODULES: [&str; 6] = ["python", "libpython", "libpypy", "_ctypes.", "_cffi_backend.", "libffi"];
 const INTERPRETER_FUNCTIONS: [&str; 4] = ["_Py", "PyEval_", "PyObject_", "PyRun_"];
-/// Of code that is linked or inlined into the program's own file.
+/// The prefixes of library functions that are linked or inlined into the program's own file.
 const SYSTEM_FUNCTIONS: [&str; 6] =
     ["std::", "__gnu_cxx::", "operator new", "cudart::", "__cudart", "libcudart_static"];
 const STD_HEADERS: &str = "/include/c++/";
@@ -39,10 +39,10 @@ pub struct Frame {
     pub module: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// In the module; without one, the address in memory.
+    /// The offset in the module or, without a module, the address in memory.
     pub offset: Option<u64>,
     pub inlined: bool,
-    /// Inside CUDA, or the C or C++ library.
+    /// Whether it is inside CUDA, or the C or C++ library.
     #[serde(skip)]
     pub(crate) system: bool,
     #[serde(skip)]
@@ -53,13 +53,13 @@ pub struct Frame {
     runtime: bool,
     #[serde(skip)]
     pub(crate) owner: Option<Owner>,
-    /// Mangled.
+    /// The function's mangled name.
     #[serde(skip)]
     pub(crate) symbol: Option<String>,
-    /// Of the module.
+    /// The full path of the module.
     #[serde(skip)]
     pub(crate) path: Option<Arc<str>>,
-    /// Of a line of Python: the package that it was installed with, outside `site-packages`.
+    /// The package that a line of Python was installed with, if that is outside `site-packages`.
     #[serde(skip)]
     package: Option<String>,
     /// A hash that is the same for all calls from one source line, whatever their addresses.
@@ -105,14 +105,14 @@ impl Frame {
         new
     }
 
-    /// The place of a call that Python code made, when the stack has none of its frames.
+    /// Returns the place of a call that Python code made, when the stack has none of its frames.
     pub(crate) fn unread_python() -> &'static Self {
         static FRAME: LazyLock<Frame> =
             LazyLock::new(|| Frame { function: Some("[Python code that was not read]".into()), ..Frame::default() });
         &FRAME
     }
 
-    /// Whether it is the native frame of an interpreter that is running Python code. PyPy's have no names.
+    /// Says whether it is the native frame of an interpreter that is running Python code. PyPy's have no names.
     pub(crate) fn runs_python(&self) -> bool {
         let starts = |name: &Option<String>, prefix| name.as_ref().is_some_and(|name| name.starts_with(prefix));
         ["_PyEval_EvalFrame", "PyEval_Eval"].iter().any(|name| starts(&self.function, *name))
@@ -123,14 +123,14 @@ impl Frame {
         self.module.as_deref() == Some(crate::symbols::PYTHON_MODULE)
     }
 
-    /// The installed package that a Python frame is in.
+    /// Returns the installed package that a Python frame is in.
     pub(crate) fn python_package(&self) -> Option<&str> {
         let file = self.file.as_deref().filter(|_| self.is_python())?;
         let inside = PACKAGE_FOLDERS.iter().find_map(|folder| file.rsplit_once(folder));
         inside.and_then(|(_, inside)| inside.split(['/', '.']).next()).or(self.package.as_deref())
     }
 
-    /// Whether it is a line of Python that the user wrote: one that was neither installed nor generated.
+    /// Says whether it is a line of Python that the user wrote: one that was neither installed nor generated.
     pub(crate) fn is_users_line(&self) -> bool {
         let Some(file) = self.file.as_deref().filter(|_| self.is_python()) else { return false };
         // An installer writes such a script to start a package's command.
@@ -168,24 +168,24 @@ impl Frame {
         }
     }
 
-    /// The node of PyTorch's backward pass that a native frame runs.
+    /// Returns the node of PyTorch's backward pass that a native frame runs.
     pub(crate) fn autograd_node(&self) -> Option<&str> {
         autograd_node(self.function.as_deref().filter(|_| !self.is_python())?)
     }
 
-    /// Whether it is in Python's standard library.
+    /// Says whether it is in Python's standard library.
     pub(crate) fn is_python_library(&self) -> bool {
         let file = self.file.as_deref().filter(|_| self.is_python()).unwrap_or_default();
         (file.starts_with("<frozen ") || file.contains("/lib/python3.") || file.contains("/lib64/python3."))
             && self.python_package().is_none()
     }
 
-    /// Whether it is in the C or C++ library, the loader or an allocator, which all allocate for their caller.
+    /// Says whether it is in the C or C++ library, the loader or an allocator, which all allocate for their caller.
     pub(crate) fn is_language_runtime(&self) -> bool {
         self.runtime
     }
 
-    /// Whether it is the C library's code around `main` or a thread's function, which every stack has.
+    /// Says whether it is the C library's code around `main` or a thread's function, which every stack has.
     pub(crate) fn is_start_up(&self) -> bool {
         let function = self.function.as_deref().unwrap_or_default();
         function.starts_with("__libc_start_")
@@ -196,7 +196,7 @@ impl Frame {
         self.function.as_ref().is_some_and(|function| function.starts_with("operator new"))
     }
 
-    /// The function, or else `module+0xOFFSET`.
+    /// Returns the function, or else `module+0xOFFSET`.
     pub fn name(&self) -> String {
         match (&self.function, &self.module, self.offset) {
             (Some(function), ..) => function.clone(),
@@ -206,12 +206,12 @@ impl Frame {
         }
     }
 
-    /// [`Self::name`] without a parameter list.
+    /// Returns [`Self::name`] without a parameter list.
     pub fn short_name(&self) -> String {
         self.function.as_deref().map_or_else(|| self.name(), |function| without_parameters(function).into())
     }
 
-    /// `file:line`, or else the module if the name does not show it.
+    /// Returns `file:line`, or else the module if the name does not show it.
     pub fn source(&self) -> Option<String> {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => Some(format!("{file}:{line}")),
@@ -220,12 +220,12 @@ impl Frame {
         }
     }
 
-    /// [`Self::source`] without a directory.
+    /// Returns [`Self::source`] without a directory.
     pub fn short_source(&self) -> Option<String> {
         self.source()?.rsplit('/').next().map(String::from)
     }
 
-    /// Such as `load_batch (train.c:12)`.
+    /// Returns text such as `load_batch (train.c:12)`.
     pub fn brief(&self) -> String {
         if let Some(node) = self.autograd_node() {
             return format!("{} (backward pass)", text::elide(node, BRIEF_NAME));
@@ -234,7 +234,7 @@ impl Frame {
         format!("{}{source}", text::elide(&self.short_name(), BRIEF_NAME))
     }
 
-    /// Whether it is inside CUDA, the C or C++ library, or a caching allocator.
+    /// Says whether it is inside CUDA, the C or C++ library, or a caching allocator.
     pub fn is_plumbing(&self) -> bool {
         self.system || self.role != Role::None
     }
@@ -256,7 +256,7 @@ pub(crate) fn without_parameters(function: &str) -> &str {
 /// The name of the place when the autograd engine allocates for itself.
 pub(super) const ENGINE: &str = "autograd engine";
 
-/// The name of the autograd node that a native function runs, such as `AddmmBackward0`.
+/// Returns the name of the autograd node that a native function runs, such as `AddmmBackward0`.
 fn autograd_node(function: &str) -> Option<&str> {
     let inside = function.strip_prefix("torch::autograd::")?;
     if inside.starts_with("Engine::evaluate_function") {

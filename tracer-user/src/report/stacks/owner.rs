@@ -1,4 +1,4 @@
-//! Whose allocation it is: the application's, or which library's.
+//! Says whose code a frame is: the application's, or which library's.
 
 use std::sync::Arc;
 
@@ -19,10 +19,10 @@ const CUDA_LIBRARIES: [(&str, &str); 5] = [
     ("libnccl", "NCCL"),
     ("libnvidia-ml.", "NVML"),
 ];
-/// More of NVIDIA's, which go by their module's name.
+/// More of NVIDIA's libraries, whose owner is named after the file.
 const OTHER_CUDA_MODULES: [&str; 7] =
     ["libnvidia-", "libnvrtc", "libnvJitLink", "libcufft", "libcurand", "libcusolver", "libcusparse"];
-/// Of the CUDA runtime, where it is linked into another file.
+/// The prefixes of the CUDA runtime's functions, where it is linked into another file.
 const STATIC_RUNTIME: [&str; 3] = ["cudart::", "__cudart", "libcudart_static"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

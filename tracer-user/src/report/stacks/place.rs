@@ -1,4 +1,4 @@
-//! The frame that a row is named after: the user's own line, wherever a stack has one.
+//! Chooses the place of a stack, which is the frame that its row is named after: the user's own line, if it has one.
 
 use std::{hash::Hash, sync::Arc};
 
@@ -13,7 +13,7 @@ const PYTHON_NODE: &str = "PyNode";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Place {
-    /// On PyTorch's backward thread, the autograd node. Without a name, `module+0xOFFSET`.
+    /// The function's name or, on PyTorch's backward thread, the autograd node. Without a name it is `module+0xOFFSET`.
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -28,7 +28,7 @@ impl Place {
     }
 }
 
-/// The index of the place among frames that are innermost first.
+/// Returns the index of the place among frames that are innermost first.
 pub(crate) fn index(frames: &[Arc<Frame>]) -> usize {
     let first = |is_it: fn(&Frame) -> bool| frames.iter().position(|frame| is_it(frame));
     let has_python = first(Frame::is_python).is_some();
@@ -50,8 +50,8 @@ pub(crate) fn index(frames: &[Arc<Frame>]) -> usize {
     })
 }
 
-/// The index of the interpreter's frame, if Python code made the call and the stack has no Python frames. The frames
-/// inside that one only pass the call on, so none of them is to blame.
+/// Returns the index of the interpreter's frame, if Python code made the call and the stack has no Python frames. The
+/// frames inside that one only pass the call on, so none of them is to blame.
 pub(crate) fn unread_python(frames: &[Arc<Frame>], place: usize) -> Option<usize> {
     if !frames.get(place)?.interpreter || frames.iter().any(|frame| frame.is_python()) {
         return None;

@@ -1,4 +1,4 @@
-//! Caching allocators. Under one, a stack shows what made the pool grow, not what holds the memory.
+//! Recognises caching allocators by their frames. Under one, a stack shows what grew the pool, not what holds memory.
 
 use std::hash::Hash;
 
@@ -26,12 +26,12 @@ impl Pool {
         }
     }
 
-    /// What its rows mean, and how to see past it.
+    /// Returns what its rows mean, and how to see past it.
     pub fn advice(self) -> String {
         self.advice_in(Space::Device)
     }
 
-    /// [`Self::advice`] for its rows in one space.
+    /// Returns [`Self::advice`] for its rows in one space.
     pub(crate) fn advice_in(self, space: Space) -> String {
         let (held, remedy) = match self {
             Self::PyTorch if space == Space::Pinned => {
@@ -69,9 +69,9 @@ pub(crate) enum Role {
     #[default]
     None,
     Pool(Pool),
-    /// PyTorch's way round its cache.
+    /// The function through which PyTorch bypasses its cache.
     TorchUncached,
-    /// Where PyTorch chooses. If it calls CUDA itself, the cache is off.
+    /// The function in which PyTorch decides whether to use its cache. If it calls CUDA itself, the cache is off.
     TorchAllocate,
     /// Elsewhere in PyTorch's allocator. Its cache is on unless the stack shows otherwise.
     Torch,

@@ -1,4 +1,4 @@
-//! Stacks as flat lists of frames.
+//! A call stack as a list of resolved frames, with its place, its owner and the pool that it passes through.
 
 use std::{hash::Hasher, sync::Arc};
 
@@ -19,7 +19,7 @@ const ABRIDGED_CALLERS: usize = 8;
 #[derive(Debug, Serialize)]
 #[serde(transparent)]
 pub struct Stack {
-    /// Innermost first.
+    /// The innermost comes first.
     pub frames: Vec<Arc<Frame>>,
     #[serde(skip)]
     pub cut: Option<Cut>,
@@ -31,10 +31,10 @@ pub struct Stack {
     pub(crate) entry_point: Option<Arc<str>>,
     #[serde(skip)]
     pub(crate) place_index: usize,
-    /// Python code made the call, and its frames were not read. `place_index` is then the interpreter's frame.
+    /// Whether Python code made the call and its frames were not read. `place_index` is then the interpreter's frame.
     #[serde(skip)]
     is_unread_python: bool,
-    /// `None` if it has no frames.
+    /// This is `None` if it has no frames.
     #[serde(skip)]
     pub(crate) place: Option<Arc<Place>>,
     /// A hash that is the same for stacks that differ only in addresses, as those from an unrolled loop do. It covers
@@ -79,8 +79,8 @@ impl Stack {
         self.owner.as_ref().map(|owner| owner.name.clone())
     }
 
-    /// The frame to look at first: the user's own Python line, or an autograd node, or else the first frame that is not
-    /// inside CUDA, the C or C++ library, or a caching allocator. Failing that, the first.
+    /// Returns the frame to look at first: the user's own Python line, or an autograd node, or else the first frame
+    /// that is not inside CUDA, the C or C++ library, or a caching allocator. Failing that, the first.
     pub fn place(&self) -> Option<&Frame> {
         self.is_unread_python.then(Frame::unread_python).or_else(|| self.frames.get(self.place_index).map(Arc::as_ref))
     }
@@ -89,23 +89,23 @@ impl Stack {
         self.frames.iter().any(|frame| frame.is_python())
     }
 
-    /// Whether its place is a line of Python or an autograd node.
+    /// Says whether its place is a line of Python or an autograd node.
     pub(crate) fn is_named_by_line_or_node(&self) -> bool {
         self.place().is_some_and(Frame::is_python) || self.is_backward()
     }
 
-    /// Whether its place is an autograd node.
+    /// Says whether its place is an autograd node.
     pub(crate) fn is_backward(&self) -> bool {
         self.place().is_some_and(|frame| frame.autograd_node().is_some())
     }
 
-    /// Whether it passes through PyTorch's allocator of device memory.
+    /// Says whether it passes through PyTorch's allocator of device memory.
     pub(crate) fn is_in_pytorch_allocator(&self) -> bool {
         self.frames.iter().any(|frame| frame.module.as_ref().is_some_and(|it| it.starts_with(pytorch::ALLOCATOR_FILE)))
             || self.pool == Some(Pool::PyTorch)
     }
 
-    /// Innermost first.
+    /// Lists them with the innermost first.
     pub(crate) fn users_lines(&self) -> impl Iterator<Item = Place> {
         self.frames.iter().filter(|frame| frame.is_users_line()).map(|frame| Place::of(frame))
     }
@@ -114,7 +114,7 @@ impl Stack {
         self.frames.iter().any(|frame| frame.is_python() && (&frame.file, frame.line) == (&line.file, line.line))
     }
 
-    /// Where there are Python frames, they say what the interpreter's own frames would.
+    /// Returns the frames, with each run of the interpreter's own as one line if the stack has Python frames.
     pub fn shown(&self) -> Vec<Shown<'_>> {
         let (folds, place, mut next) = (self.has_python(), self.place_index, 0);
         let runs = self.frames.chunk_by(|inner, outer| folds && inner.interpreter && outer.interpreter);
@@ -129,13 +129,13 @@ impl Stack {
         .collect()
     }
 
-    /// The frames among [`Self::shown`].
+    /// Returns the frames among [`Self::shown`].
     pub fn unfolded(&self) -> impl DoubleEndedIterator<Item = &Frame> {
         let folds = self.has_python();
         self.frames.iter().map(Arc::as_ref).filter(move |frame| !(folds && frame.interpreter))
     }
 
-    /// The place, and the callers that are worth a line of a digest.
+    /// Returns the place, and the callers that are worth a line of a digest.
     pub fn place_and_callers(&self) -> impl Iterator<Item = &Frame> {
         let folds = self.has_python() || self.is_unread_python;
         let is_users = self.place().is_some_and(Frame::is_users_line);
@@ -144,7 +144,7 @@ impl Stack {
         outer.filter(move |frame| if is_users { frame.is_users_line() } else { !(folds && frame.interpreter) })
     }
 
-    /// Why it is not whole.
+    /// Says why the stack ends early, if it does.
     pub fn cut_text(&self) -> Option<String> {
         self.cut.map(|cut| format!("The stack ends here because {}.", cut.reason()))
     }
@@ -161,7 +161,7 @@ pub enum Shown<'a> {
     Folded(String),
 }
 
-/// The owner of a stack's allocation, and the function through which that library was entered.
+/// Returns the owner of a stack's allocation, and the function through which that library was entered.
 fn owner_of(frames: &[Arc<Frame>], whole: bool) -> (Option<Owner>, Option<Arc<str>>) {
     let has_python = frames.iter().any(|frame| frame.is_python());
     let acts_for_caller =
@@ -194,7 +194,7 @@ fn pool_of(frames: &[Arc<Frame>]) -> Option<Pool> {
     (!uncached).then_some(Pool::PyTorch)
 }
 
-/// Where a block was allocated, in one line.
+/// Says where a block was allocated, in one line.
 pub(crate) fn place_text(allocator: &str, stack: Option<&Stack>) -> String {
     stack.and_then(Stack::place).map_or_else(|| format!("{allocator} (no stack)"), Frame::brief)
 }

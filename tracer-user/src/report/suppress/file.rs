@@ -22,7 +22,7 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(decode(&bytes))
 }
 
-/// UTF-8, or what a byte-order mark says, with any kind of line ending made `\n`.
+/// Decodes UTF-8, or what a byte-order mark says, and turns every kind of line ending into `\n`.
 pub fn decode(bytes: &[u8]) -> String {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     // Files that were joined have a byte-order mark each.

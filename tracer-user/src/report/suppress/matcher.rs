@@ -1,4 +1,4 @@
-//! Matching a rule's frames against a stack, which is first made to look as valgrind would have seen it.
+//! Matches a rule's frames against a stack, which is first made to look as valgrind would have seen it.
 
 use std::{
     borrow::Cow,
@@ -96,7 +96,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// What follows the last `::` outside template arguments, which is how valgrind names an inlined function.
+/// Returns what follows the last `::` outside template arguments, which is how valgrind names an inlined function.
 fn unqualified(name: &str) -> &str {
     let mut depth = 0isize;
     let colon = name.bytes().rposition(|byte| {
@@ -128,7 +128,7 @@ impl<'a> Subject<'a> {
         Self { frames, last_start }
     }
 
-    /// Whether `patterns` match its innermost frames. Each pattern meets each frame at most once.
+    /// Says whether `patterns` match its innermost frames. Each pattern meets each frame at most once.
     pub fn matches(&self, patterns: &[Pattern]) -> bool {
         let count = self.frames.len();
         // The frames at which the next pattern can be tried.
@@ -153,7 +153,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// Only the latest `*` is ever tried again, so the time is at most the product of the lengths.
+/// Matches a glob. Only the latest `*` is ever tried again, so the time is at most the product of the lengths.
 pub(super) fn wild(glob: &str, text: &str) -> bool {
     let (mut glob, mut text) = (glob.chars(), text.chars());
     let mut retry = None;

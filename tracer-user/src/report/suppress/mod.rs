@@ -1,4 +1,4 @@
-//! Suppressions: which leak rows are folded away, and their totals. They never change a capture.
+//! Suppressions, which are rules that hide known leaks from a report. They never change a capture.
 
 mod file;
 mod matcher;
@@ -14,7 +14,7 @@ use anyhow::Result;
 use self::parse::Rule;
 use super::{Class, Stack};
 
-/// The default is the built-in rules alone.
+/// The rules that hide rows of leaks. The default is the built-in rules alone.
 #[derive(Clone, Debug, Default)]
 pub struct Suppressions {
     rules: Arc<[Rule]>,
@@ -35,7 +35,7 @@ impl Suppressions {
         Ok(Self { rules: rules.into(), idle_files, no_built_in: !built_in })
     }
 
-    /// The rules whose frames match, in the order of the files.
+    /// Returns the rules whose frames match, in the order of the files.
     pub(super) fn matching(&self, allocator: &str, stack: Option<&Stack>) -> Arc<[usize]> {
         let subject = matcher::Subject::new(allocator, stack.map_or(&[], |stack| &stack.frames));
         (0..self.rules.len()).filter(|at| subject.matches(&self.rules[*at].frames)).collect()

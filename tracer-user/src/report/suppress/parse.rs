@@ -1,4 +1,4 @@
-//! Valgrind's suppression files.
+//! Parses suppression files, which are in valgrind's format.
 
 use super::matcher::Pattern;
 use crate::{report::Class, text};
@@ -9,21 +9,22 @@ const KINDS: [(&str, Class); 4] = [
     ("possible", Class::Possible),
     ("reachable", Class::Reachable),
 ];
-/// Columns of a faulty line that an error repeats.
+/// The most columns of a faulty line that an error repeats.
 const QUOTED: usize = 60;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: String,
-    /// `file:line`.
+    /// Where the rule is, as `file:line`.
     pub source: String,
     pub kinds: Vec<Class>,
-    /// Innermost first.
+    /// The innermost comes first.
     pub frames: Vec<Pattern>,
 }
 
 impl Rule {
-    /// A block that no scan has classed could be of any kind, so its stack alone decides.
+    /// Says whether the rule applies to a class. A block that no scan has classed could be of any kind, so its stack
+    /// alone decides.
     pub fn covers(&self, class: Class) -> bool {
         if class.is_verdict() { self.kinds.contains(&class) } else { !self.kinds.is_empty() }
     }
@@ -40,7 +41,7 @@ pub struct SyntaxError {
 /// A line's number and its text, trimmed.
 type Line<'a> = (usize, &'a str);
 
-/// The leak suppressions in `text`. Those of other kinds are skipped.
+/// Returns the leak suppressions in `text`. Those of other kinds are skipped.
 pub fn rules(text: &str, file: &str) -> Result<Vec<Rule>, SyntaxError> {
     let error = |(line, problem)| SyntaxError { file: file.into(), line, problem };
     let lines = (1..).zip(text.lines().map(str::trim));

@@ -11,7 +11,7 @@ use crate::{
 const NAMED_RULES: usize = 5;
 
 impl Suppressions {
-    /// Sentences on the user's files and rules that hid nothing in any of the reports.
+    /// Returns sentences on the user's files and rules that hid nothing in any of the reports.
     pub(crate) fn unused<'a>(&self, reports: impl IntoIterator<Item = &'a Report>) -> Vec<String> {
         let mut seen = BTreeSet::new();
         for report in reports {

@@ -1,4 +1,4 @@
-//! Functions that keep failing. A program that ignores their status goes on without what it asked for.
+//! Finds functions that keep failing. A program that ignores their status goes on without what it asked for.
 
 use crate::{
     model::{CallStats, Function},
@@ -13,7 +13,7 @@ const LEAST_FAILURES: u64 = 10;
 /// One call in this many must fail.
 const RAREST: u64 = 100;
 
-/// The function and the status with the most failures in one process.
+/// Returns the function and the status with the most failures in one process.
 pub(crate) fn failing_calls(case: &mut Case) -> Option<Finding> {
     let calls = case.recording.total.calls.iter().filter(|((_, function), _)| function.layer != Layer::Host);
     let failures = calls.flat_map(|(&(process, ref function), stats)| {
@@ -36,7 +36,7 @@ struct Failures<'a> {
 }
 
 impl Failures<'_> {
-    /// Whether another rule judges them. That of failed allocations knows which of them PyTorch tries again.
+    /// Says whether another rule judges them. That of failed allocations knows which of them PyTorch tries again.
     fn have_a_finding(&self, case: &Case) -> bool {
         let incidents = &case.recording.total.incidents;
         let allocations = incidents.out_of_memory.iter().map(|(caller, seen)| (caller, seen.last.status));

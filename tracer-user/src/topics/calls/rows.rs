@@ -1,4 +1,4 @@
-//! Calls: by function, by stack, and one by one.
+//! The calls of traced functions: totals by function and by stack, and the last single calls.
 
 pub mod slow;
 
@@ -16,7 +16,7 @@ use crate::{
     text,
 };
 
-/// Single calls shown from the end of a run.
+/// How many single calls are shown from the end of a run.
 const LAST_CALLS: usize = 5;
 
 /// The outermost calls of one function, over all processes.
@@ -25,13 +25,13 @@ pub struct Call {
     pub name: Arc<str>,
     pub layer: Layer,
     pub count: u64,
-    /// Of `count`, those missing from the percentiles, the extremes and `error_codes`.
+    /// How many of `count` are missing from the percentiles, the extremes and `error_codes`.
     pub lost: u64,
     pub errors: Option<u64>,
     pub error_codes: Vec<ErrorCode>,
     /// The statuses other than 0 that are no errors: "not ready", and that the driver has shut down.
     pub answers: Vec<ErrorCode>,
-    /// Asked for, also by calls that failed.
+    /// The bytes that were asked for, also by calls that failed.
     pub bytes: Option<u64>,
     pub failed_bytes: Option<u64>,
     pub unsized_calls: u64,
@@ -39,7 +39,8 @@ pub struct Call {
     pub mean_ns: Option<u64>,
     /// The estimated part of `mean_ns` that is the probes' own.
     pub probe_ns: Option<u64>,
-    /// Of a host copy: bytes over time, less the probes' share. `None` if that share is half or more.
+    /// The bandwidth of a host copy, without the probes' share of its time. This is `None` if that share is half or
+    /// more.
     pub bytes_per_second: Option<f64>,
     pub min_ns: Option<u64>,
     pub p50_ns: Option<u64>,
@@ -93,22 +94,22 @@ impl Call {
         is_host_copy(self.layer, &self.name)
     }
 
-    /// Such as `3 × cudaErrorNotReady (600), which is no error`.
+    /// Returns text such as `3 × cudaErrorNotReady (600), which is no error`.
     pub(crate) fn answers_text(&self) -> impl Iterator<Item = String> {
         self.answers.iter().map(|answer| format!("{}, which is no error", answer.text()))
     }
 
-    /// Such as `9.3 GiB/s`; empty unless it is a host copy.
+    /// Returns text such as `9.3 GiB/s`; empty unless it is a host copy.
     pub fn bandwidth_text(&self) -> String {
         if self.is_host_copy() { bandwidth_text(self.bytes_per_second) } else { String::new() }
     }
 
-    /// Empty for a function whose calls have no size.
+    /// Spells its bytes. The text is empty for a function whose calls have no size.
     pub fn bytes_text(&self) -> String {
         size_text(self.bytes, self.unsized_calls)
     }
 
-    /// `probe_ns` as a share of the mean.
+    /// Returns `probe_ns` as a share of the mean.
     pub fn probe_percent(&self) -> Option<f64> {
         let mean_ns = self.mean_ns.filter(|ns| *ns > 0)?;
         Some((100.0 * self.probe_ns? as f64 / mean_ns as f64).min(100.0))
@@ -127,7 +128,7 @@ fn bandwidth(stats: &CallStats) -> Option<f64> {
     Some(timed_bytes * 1e9 / own_ns as f64)
 }
 
-/// What `latency.histogram().value_at_quantile` gives, without the dense histogram, which a live view would
+/// Returns what `latency.histogram().value_at_quantile` gives, without the dense histogram, which a live view would
 /// otherwise build for every function twice a second.
 fn quantiles<const N: usize>(latency: &Latency, quantiles: [f64; N]) -> [Option<u64>; N] {
     let scale = Histogram::<u8>::new(SIGNIFICANT_DIGITS).expect("three significant digits are within the limit");
@@ -151,7 +152,7 @@ pub struct ErrorCode {
 }
 
 impl ErrorCode {
-    /// Such as `3 × cudaErrorMemoryAllocation (2)`.
+    /// Returns text such as `3 × cudaErrorMemoryAllocation (2)`.
     pub fn text(&self) -> String {
         format!("{} × {} ({})", text::count(self.count), self.name.as_deref().unwrap_or("unnamed error"), self.code)
     }

@@ -25,18 +25,18 @@ struct Copied {
     count: u64,
     bytes: u64,
     ns: u64,
-    /// Of `count`, those that may have waited for earlier work. `ns` has an estimate of their own time.
+    /// How many of `count` may have waited for earlier work. `ns` has an estimate of their own time.
     behind_work: u64,
     /// The time and the stack of the costliest row.
     costliest: (u64, Option<StackId>),
 }
 
-/// The time that a row's copies took themselves, without what they spent waiting for earlier work.
+/// Returns the time that a row's copies took themselves, without what they spent waiting for earlier work.
 fn copy_ns(row: &Transfers) -> u64 {
     row.timed_ns.saturating_add(row.behind_work.copy_ns)
 }
 
-/// The process that spent most on the copies that `part` picks from each row.
+/// Returns the process that spent most on the copies that `part` picks from each row.
 fn worst(case: &Case, part: impl Fn(&TransferKey, &Transfers) -> Option<Copied>) -> Option<(ProcessId, Copied)> {
     let mut processes = BTreeMap::<ProcessId, Copied>::new();
     let crosses = |key: &TransferKey| matches!(key.kind.direction, Direction::HtoD | Direction::DtoH);

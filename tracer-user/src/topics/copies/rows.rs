@@ -1,4 +1,4 @@
-//! Copies by what decides their speed: direction, kind of host memory, and whether the call waits.
+//! Copies by direction, and by what else decides their speed: the kind of host memory, and whether the call waits.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone, Debug, Serialize)]
 pub struct Transfer {
     pub direction: Direction,
-    /// `None` unless exactly one end is on the host.
+    /// This is `None` unless exactly one end is on the host.
     pub host_memory: Option<HostMemory>,
     pub synchronous: bool,
     /// The CUDA ordinals of copies between peers.
@@ -28,17 +28,17 @@ pub struct Transfer {
     pub unsized_copies: u64,
     /// Host time in the calls.
     pub total_ns: Option<u64>,
-    /// Of `count`, those whose call may first have waited for earlier work on the device.
+    /// How many of `count` are copies whose call may first have waited for earlier work on the device.
     pub behind_work: u64,
-    /// Only where the call waits for the copy, and for nothing else.
+    /// This is known only where the call waits for the copy, and for nothing else.
     pub bytes_per_second: Option<f64>,
     pub sizes: Vec<Bucket>,
-    /// The one that made the most of them, with `--stacks all`.
+    /// The stack that made the most of them, if the run had `--stacks all`.
     pub stack: Option<Arc<Stack>>,
 }
 
 impl Transfer {
-    /// Such as `HtoD, pageable, synchronous` or `PtoP 0→1, queued`.
+    /// Returns text such as `HtoD, pageable, synchronous` or `PtoP 0→1, queued`.
     pub fn kind_text(&self) -> String {
         let detail = match self.host_memory {
             Some(HostMemory::Unknown) => ", pinned or pageable".into(),
@@ -60,14 +60,14 @@ impl Transfer {
     }
 }
 
-/// `None` unless the probes' share of the time is known, and is under half.
+/// Returns `None` unless the probes' share of the time is known, and is under half.
 fn bandwidth(recording: &Recording, sum: &Transfers) -> Option<f64> {
     (knows_own_times(recording) && sum.timed_ns > sum.probe_ns)
         .then(|| sum.timed_bytes as f64 * 1e9 / sum.timed_ns as f64)
 }
 
-/// The sizes of a direction's copies, unless the capture is too old to have them, and the bandwidth of those that
-/// were awaited.
+/// Returns the sizes of a direction's copies, unless the capture is too old to have them, and the bandwidth of those
+/// that were awaited.
 fn of_direction(recording: &Recording, direction: Direction) -> (Option<Vec<Bucket>>, Option<f64>) {
     let (mut all, mut awaited) = (Transfers::default(), Transfers::default());
     for (key, transfers) in recording.total.transfers.iter().filter(|(key, _)| key.kind.direction == direction) {
@@ -79,7 +79,7 @@ fn of_direction(recording: &Recording, direction: Direction) -> (Option<Vec<Buck
     ((all.count > 0).then(|| Bucket::all(&all.sizes)), bandwidth(recording, &awaited))
 }
 
-/// Most bytes first.
+/// Lists them by bytes, with the most first.
 pub(crate) fn transfers(recording: &Recording, stacks: &mut StackCache) -> Vec<Transfer> {
     let mut kinds = BTreeMap::<TransferKind, (Transfers, (u64, Option<StackId>))>::new();
     for (key, transfers) in &recording.total.transfers {
@@ -118,7 +118,7 @@ pub struct Copies {
     pub unsized_copies: u64,
     pub failed: Option<u64>,
     pub failed_bytes: Option<u64>,
-    /// Of the synchronous ones, if an end is on the host.
+    /// The bandwidth of the synchronous copies, if an end is on the host.
     pub bytes_per_second: Option<f64>,
     pub sizes: Option<Vec<Bucket>>,
 }

@@ -1,4 +1,4 @@
-//! What NVML's readings say about the traced processes.
+//! Finds idle and throttled GPUs, and device memory that no traced allocation explains, from NVML's samples.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -17,11 +17,11 @@ const LEAST_SAMPLES: u64 = 5;
 const IDLE_PERCENT: f64 = 20.0;
 const BUSY_PERCENT: f64 = 80.0;
 const THROTTLED_PERCENT: f64 = 10.0;
-/// For each device. A context with its code takes several hundred MiB.
+/// The least unexplained memory for each device that is a finding. A context with its code takes several hundred MiB.
 const UNEXPLAINED_BYTES: u64 = 1 << 30;
 const UNEXPLAINED_PART: u64 = 10;
 
-/// NVML's indices of the devices that the process is known to use.
+/// Returns NVML's indices of the devices that the process is known to use.
 fn gpus_of(case: &Case, process: ProcessId) -> BTreeSet<u32> {
     let listed = case.recording.total.residency.get(&process).into_iter().flat_map(|it| it.gpus.keys().copied());
     let identified = case.report.cuda_devices.iter().filter(|row| row.process == process).filter_map(|row| row.index);
@@ -41,7 +41,8 @@ pub(crate) fn idle_gpu(case: &mut Case) -> Option<Finding> {
     Some(finding.at(case.pid(process), case.stack(stack)))
 }
 
-/// Judged from the first launch to the last, which leaves out start-up.
+/// Says whether a process leaves its GPU idle. It is judged from the first launch to the last, which leaves out
+/// start-up.
 fn idle_gpu_of(case: &Case, process: ProcessId) -> Option<Finding> {
     // Without return probes, a busy thread may be a spinning wait.
     case.recording.meta.processes.get(&process).filter(|it| !it.entry_only)?;

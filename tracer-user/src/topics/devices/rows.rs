@@ -1,4 +1,4 @@
-//! NVML's view of each device.
+//! The metrics that NVML sampled on each GPU, with their names and units.
 
 pub mod ordinals;
 pub mod reconciliation;
@@ -27,14 +27,14 @@ pub struct Gpu {
     pub index: u32,
     pub uuid: Option<String>,
     pub name: Option<String>,
-    /// Major and minor.
+    /// The major and minor number of its compute capability.
     pub compute_capability: Option<(u32, u32)>,
-    /// Has every metric.
+    /// Every metric is a key, also those that NVML refused.
     pub metrics: BTreeMap<Metric, Option<Reading>>,
 }
 
 impl Gpu {
-    /// `None` if NVML refused it.
+    /// Returns `None` if NVML refused it.
     pub fn reading(&self, metric: Metric) -> Option<Reading> {
         *self.metrics.get(&metric)?
     }
@@ -44,15 +44,15 @@ impl Gpu {
 pub struct Reading {
     pub mean: f64,
     pub max: f64,
-    /// However long ago that was.
+    /// The last sample, however long ago it was taken.
     pub last: f64,
-    /// `last`, unless it is stale.
+    /// This is `last`, unless that is stale.
     #[serde(skip)]
     pub now: Option<f64>,
 }
 
-/// The intervals whose samples are not stale. A recording does not hold `--sample-interval`, but the load average is
-/// read as often, so it marks the rounds.
+/// Returns the intervals whose samples are not stale. A recording does not hold `--sample-interval`, but the load
+/// average is read as often, so it marks the rounds.
 fn recent(recording: &Recording) -> &[Arc<Interval>] {
     let intervals = &recording.intervals;
     let by_time = intervals.partition_point(|it| recording.elapsed_ns().saturating_sub(it.end_ns) >= STALE_NS);

@@ -1,4 +1,4 @@
-//! Calls that ran out of memory, and frees that CUDA refused.
+//! Raises findings for calls that ran out of memory, and for frees that CUDA refused.
 
 use crate::{
     probes::api::Space,
@@ -6,7 +6,7 @@ use crate::{
     text::bytes,
 };
 
-/// The latest: an allocator may have recovered from the earlier ones.
+/// Reports the latest failure, since an allocator may have recovered from the earlier ones.
 pub(crate) fn out_of_memory(case: &mut Case) -> Option<Finding> {
     let row = case.report.out_of_memory.first()?;
     if let Some(diagnosis) = &row.diagnosis {
@@ -34,7 +34,8 @@ pub(crate) fn out_of_memory(case: &mut Case) -> Option<Finding> {
     Some(finding.at(row.failures.pid, row.failures.stack.clone()))
 }
 
-/// PyTorch has emptied its cache before it fails, so `empty_cache()` is never the cure.
+/// Explains a failure of PyTorch's allocator. It has emptied its cache before it fails, so `empty_cache()` is never the
+/// cure.
 fn of_pytorch(case: &Case, row: &OutOfMemory, diagnosis: &Diagnosis) -> Finding {
     let free = bytes(diagnosis.reserved_bytes.saturating_sub(diagnosis.allocated_bytes));
     let before = bytes(diagnosis.allocated_before_bytes);
@@ -99,7 +100,7 @@ fn of_pytorch(case: &Case, row: &OutOfMemory, diagnosis: &Diagnosis) -> Finding 
     Finding::new(kind, stake, message, evidence, advice).at(row.failures.pid, diagnosis.culprit_stack.clone())
 }
 
-/// The first whose block is known. Without a stack of its own, it has the block's.
+/// Reports the first refused free whose block is known. If the free has no stack, the block's is shown.
 pub(crate) fn bad_free(case: &mut Case) -> Option<Finding> {
     let known = case.report.bad_frees.iter().find_map(|row| Some((row, row.block.as_ref()?, row.bytes?)));
     let (row, block, size) = known?;

@@ -23,7 +23,7 @@ const MAX_HOLDERS: usize = 10;
 pub struct Failures {
     pub pid: Option<Pid>,
     pub name: Arc<str>,
-    /// Of the last of them.
+    /// The error of the last of these calls.
     pub error: String,
     pub count: u64,
     pub first_ns: u64,
@@ -44,7 +44,7 @@ impl Failures {
         Self::new(pid(recording, caller.process), caller.function.name.clone(), error, seen, stack)
     }
 
-    /// Such as `pid 4242, 3 times, last at 1.20 s, with cudaErrorMemoryAllocation`.
+    /// Returns text such as `pid 4242, 3 times, last at 1.20 s, with cudaErrorMemoryAllocation`.
     pub fn when_text(&self) -> String {
         let times =
             if self.count == 1 { String::new() } else { format!("{}, last ", text::counted(self.count, "time")) };
@@ -53,12 +53,12 @@ impl Failures {
     }
 }
 
-/// All but `failures` is of the last failure.
+/// Allocations from one stack that ran out of memory. Every field but `failures` describes the last of them.
 #[derive(Clone, Debug, Serialize)]
 pub struct OutOfMemory {
     #[serde(flatten)]
     pub failures: Failures,
-    /// `None` if the function is no allocator, or the size could not be read.
+    /// This is `None` if the function is no allocator, or the size could not be read.
     pub requested_bytes: Option<u64>,
     pub space: Space,
     pub device: Option<u32>,
@@ -67,13 +67,14 @@ pub struct OutOfMemory {
     pub live_blocks: u64,
     /// The largest places among that, largest first.
     pub holders: Vec<Holder>,
-    /// Of PyTorch's own failure.
+    /// This is set only for a failure that PyTorch's allocator reported.
     #[serde(flatten)]
     pub diagnosis: Option<Diagnosis>,
 }
 
 impl OutOfMemory {
-    /// Such as `cudaMalloc could not get 2.0 GiB of device memory on device 0, with 15 GiB traced in 3 blocks`.
+    /// Returns text such as `cudaMalloc could not get 2.0 GiB of device memory on device 0, with 15 GiB traced in 3
+    /// blocks`.
     pub fn headline(&self) -> String {
         let wanted = self.requested_bytes.map(|bytes| format!("{} of ", text::bytes(bytes))).unwrap_or_default();
         let device = self.device.map(|device| format!(" on device {device}")).unwrap_or_default();
@@ -99,7 +100,8 @@ pub struct BadFree {
     pub kind: BadFreeKind,
     #[serde(flatten)]
     pub failures: Failures,
-    /// This and the rest are of the last of them. It is in hexadecimal, as JSON's numbers may not hold it.
+    /// This and the fields below describe the last such free. The address is in hexadecimal, as JSON's numbers may not
+    /// hold it.
     pub address: String,
     pub bytes: Option<u64>,
     /// Where the block was allocated, if one is known.
@@ -109,7 +111,8 @@ pub struct BadFree {
 }
 
 impl BadFree {
-    /// Such as `Double free: cudaFree of 0x7f00, a block of 4.0 KiB from load (train.c:12) that was freed at 1.20 s`.
+    /// Returns text such as `Double free: cudaFree of 0x7f00, a block of 4.0 KiB from load (train.c:12) that was freed
+    /// at 1.20 s`.
     pub fn headline(&self) -> String {
         let (name, address, size) = (&self.failures.name, &self.address, or_unknown(self.bytes, text::bytes));
         let Some(block) = &self.block else {
@@ -127,13 +130,13 @@ impl BadFree {
     }
 }
 
-/// The largest of [`join_holders`].
+/// Returns the largest places among the sites, which must come largest first.
 pub(crate) fn holders_by_place(sites: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
     join_holders(sites).into_iter().take(MAX_HOLDERS).collect()
 }
 
-/// Whether PyTorch's cache made the call. It then gives back its free segments and tries again, and reports a failure
-/// of its own if that does not help.
+/// Says whether PyTorch's cache made the call. It then gives back its free segments and tries again, and reports a
+/// failure of its own if that does not help.
 fn is_retried(recording: &Recording, stacks: &mut StackCache, caller: &Caller, event: &OutOfMemoryEvent) -> bool {
     let ledger = LedgerKey { process: caller.process, space: event.space, device: event.device };
     let stack = stacks.of(recording, caller.stack);
@@ -150,7 +153,7 @@ pub(crate) fn retries_note(recording: &Recording, stacks: &mut StackCache) -> Op
     incidents.tensor_failures.is_empty().then(|| format!("CUDA refused PyTorch's cache more memory {times}. {advice}"))
 }
 
-/// Latest first: an allocator may recover from the earlier ones.
+/// Lists the failures with the latest first, since an allocator may recover from the earlier ones.
 pub(crate) fn out_of_memory(recording: &Recording, stacks: &mut StackCache) -> Vec<OutOfMemory> {
     let all = recording.total.incidents.out_of_memory.iter();
     let own: Vec<_> = all.filter(|(caller, seen)| !is_retried(recording, stacks, caller, &seen.last)).collect();
@@ -173,7 +176,7 @@ pub(crate) fn out_of_memory(recording: &Recording, stacks: &mut StackCache) -> V
     rows
 }
 
-/// Double frees first, and then the earliest.
+/// Lists the refused frees, with double frees first, and then the earliest.
 pub(crate) fn bad_frees(recording: &Recording, stacks: &mut StackCache) -> Vec<BadFree> {
     let rows = recording.total.incidents.bad_frees.iter().map(|((caller, kind, site), seen)| BadFree {
         kind: *kind,

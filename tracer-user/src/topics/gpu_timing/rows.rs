@@ -1,4 +1,4 @@
-//! Work as the GPU ran it, from `run --gpu-timing`.
+//! The time that kernels and copies took on the GPU, which CUPTI records under `run --gpu-timing`.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -21,9 +21,9 @@ const UNVERIFIED: &str = "GPU timing is unverified on hardware: it has met NVIDI
 pub struct GpuTiming {
     /// The processes in which CUPTI recorded.
     pub pids: Vec<Pid>,
-    /// `None` if there are no such processes.
+    /// This is `None` if there are no such processes.
     pub lost_records: Option<u64>,
-    /// Most time first.
+    /// Sorted by time, with the most first.
     pub work: Vec<GpuRow>,
 }
 
@@ -51,7 +51,7 @@ pub struct GpuRow {
     pub direction: Option<Direction>,
     pub pageable: Option<bool>,
     pub count: u64,
-    /// Of `count`, those that the times cover.
+    /// How many of `count` the times cover.
     pub timed: u64,
     pub bytes: Option<u64>,
     pub bytes_per_second: Option<f64>,
@@ -59,7 +59,7 @@ pub struct GpuRow {
     pub mean_ns: Option<u64>,
     pub min_ns: Option<u64>,
     pub max_ns: Option<u64>,
-    /// A mean, like the next two.
+    /// This and the next two delays are means.
     pub queue_delay_ns: Option<u64>,
     pub submit_delay_ns: Option<u64>,
     pub start_delay_ns: Option<u64>,
@@ -111,7 +111,7 @@ impl GpuRow {
 }
 
 impl GpuTiming {
-    /// `None` unless it was asked for.
+    /// Returns `None` unless it was asked for.
     pub(crate) fn new(recording: &Recording, stacks: &mut StackCache) -> Option<Self> {
         let timing = &recording.total.gpu_timing;
         if !recording.meta.run.gpu_timing && timing.lost.is_empty() {

@@ -1,11 +1,11 @@
-//! Streams, events, modules and the like that pile up.
+//! Finds streams, events, modules and other handles that pile up.
 
 use crate::{
     probes::api::{self, HandleKind},
     report::{Case, Finding, FindingKind, Handles, Stake, with_hint},
 };
 
-/// Findings of this kind.
+/// The most findings that this rule raises.
 const MOST: usize = 3;
 
 pub(crate) fn growing(case: &mut Case) -> Vec<Finding> {

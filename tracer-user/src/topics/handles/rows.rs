@@ -23,7 +23,7 @@ use crate::{
 const FEW: u64 = 32;
 /// A site that does not grow leaks once it has more than this, which is twice PyTorch's pool of streams.
 const MANY: u64 = 256;
-/// Likewise, for the kinds of which programs make large pools.
+/// The limit in place of [`MANY`] for the kinds of which programs make large pools.
 const MANY_POOLED: u64 = 4096;
 /// Modules of distinct images are a cache of compiled code, until they keep growing past this.
 const MANY_IMAGES: u64 = 4096;
@@ -39,16 +39,16 @@ pub struct Handles {
     pub per_second: Option<f64>,
     /// Whether it fails `--fail-on-leak`.
     pub leaking: bool,
-    /// Of modules and libraries: how many distinct images they were loaded from.
+    /// How many distinct images these modules or libraries were loaded from.
     pub images: Option<u64>,
     /// The part of `count` whose destruction may have been missed.
     pub uncertain: u64,
     pub released_by: Option<Arc<str>>,
     /// The part of `count` that Python's shutdown went on to destroy.
     pub destroyed_in_shutdown: u64,
-    /// Older handles of its kind that its process destroyed meanwhile. So many may only replace those.
+    /// How many older handles of its kind the process destroyed meanwhile. As many of `count` may only replace those.
     pub earlier_destroyed: u64,
-    /// This and the next two are of the whole site.
+    /// This and the next two count the whole site, and not only this row.
     pub created: u64,
     pub destroyed: u64,
     pub peak: u64,
@@ -72,7 +72,7 @@ pub struct Handles {
 #[derive(Clone, Debug, Serialize)]
 pub struct SuppressedHandles {
     pub rule: String,
-    /// `file:line`.
+    /// Where the rule is, as `file:line`.
     pub source: String,
     pub kind: HandleKind,
     pub count: u64,
@@ -89,7 +89,7 @@ impl Handles {
         self.trend == Some(Trend::Growing)
     }
 
-    /// Whether healthy programs make many of its kind at once, and keep them for reuse.
+    /// Says whether healthy programs make many of its kind at once, and keep them for reuse.
     fn is_often_pooled(&self) -> bool {
         !matches!(self.kind, HandleKind::Stream | HandleKind::Queue | HandleKind::Module | HandleKind::Library)
     }
@@ -99,7 +99,7 @@ impl Handles {
         self.is_often_pooled() && !self.grows() && !(self.has_exited && self.trend.is_none())
     }
 
-    /// Whether it would be a leak to keep so many of its handles.
+    /// Says whether it would be a leak to keep so many of its handles.
     fn are_too_many(&self, count: u64) -> bool {
         // PyTorch creates a fixed number of streams for each device, and hands them out in turn.
         let maker = self.stack.as_ref().and_then(|stack| stack.frames.first()?.module.as_deref());
@@ -112,27 +112,27 @@ impl Handles {
         repeats > most || (self.grows() && (repeats > FEW || count > MANY_IMAGES))
     }
 
-    /// Whether it fails `--fail-on-growth`.
+    /// Says whether it fails `--fail-on-growth`.
     pub(crate) fn has_risen(&self) -> bool {
         self.leaking && self.are_too_many(self.rise)
     }
 
-    /// Whether it would be leaking if none of its uncertain handles had been destroyed.
+    /// Says whether it would be leaking if none of its uncertain handles had been destroyed.
     pub(crate) fn may_be_leaking(&self) -> bool {
         self.are_too_many(self.count)
     }
 
-    /// Where they were created, in one line.
+    /// Says where they were created, in one line.
     pub(crate) fn place_text(&self) -> String {
         place_text(&self.function, self.stack.as_deref())
     }
 
-    /// Such as `300 streams`.
+    /// Returns text such as `300 streams`.
     pub(crate) fn count_text(&self) -> String {
         self.kind.counted(self.count)
     }
 
-    /// Such as `growing +20.0/s`.
+    /// Returns text such as `growing +20.0/s`.
     pub(crate) fn status_text(&self) -> String {
         let trend = match (self.trend, self.per_second) {
             (Some(Trend::Growing), Some(rate)) => format!("growing {rate:+.1}/s"),
@@ -152,14 +152,14 @@ impl Handles {
         parts.into_iter().flatten().collect::<Vec<String>>().join(", ")
     }
 
-    /// What the whole site has done.
+    /// Returns what the whole site has done.
     pub(crate) fn site_text(&self) -> String {
         let [created, destroyed, peak] = [self.created, self.destroyed, self.peak].map(count);
         let images = self.images.map(|images| format!(", from {}", text::counted(images, "image"))).unwrap_or_default();
         format!("{created} created by {}{images}, {destroyed} destroyed, peak {peak}", self.function)
     }
 
-    /// Such as `pid 4242, device 0`.
+    /// Returns text such as `pid 4242, device 0`.
     pub(crate) fn origin_text(&self) -> String {
         let device = self.device.map(|device| format!(", device {device}")).unwrap_or_default();
         format!("pid {}{device}", number_text(self.pid))
@@ -180,7 +180,7 @@ impl<'a> Timeline<'a> {
         self.0.iter().rev().find(|(_, stats)| is_it(stats)).copied()
     }
 
-    /// The fewest that were live in the interval that has this time.
+    /// Returns the fewest that were live in the interval that has this time.
     fn floor_at(&self, at_ns: u64) -> u64 {
         match self.0.iter().rev().find(|(interval, _)| interval.start_ns <= at_ns) {
             Some((interval, stats)) if at_ns < interval.end_ns => stats.live.low,
@@ -190,7 +190,7 @@ impl<'a> Timeline<'a> {
     }
 }
 
-/// The leaking rows come first, and then the largest.
+/// Lists the handles that were never destroyed, leaking rows first, and the totals of those that are suppressed.
 pub(crate) fn handles(recording: &Recording, stacks: &mut StackCache) -> (Vec<Handles>, Vec<SuppressedHandles>) {
     let sites = recording.total.handles.iter();
     let sites = sites.filter(|(_, all)| all.live.last != 0 || all.released.is_some() || all.has_exited);
@@ -218,7 +218,7 @@ pub(crate) fn handles(recording: &Recording, stacks: &mut StackCache) -> (Vec<Ha
     (shown, hidden.collect())
 }
 
-/// The row of a site's live handles, and that of the most that were released at once.
+/// Returns the row of a site's live handles, and that of the most that were released at once.
 fn rows(
     recording: &Recording,
     site: &HandleSite,

@@ -1,4 +1,4 @@
-//! Work handed to the GPU: copies and kernel launches.
+//! Kernel launches, with a row for each kernel and launch shape.
 
 pub mod graphs;
 pub mod resources;
@@ -26,20 +26,20 @@ use crate::{
 #[derive(Clone, Debug, Serialize)]
 pub struct Kernel {
     pub name: Option<String>,
-    /// Of a name that is too long for a table.
+    /// A shorter name, if the whole one is too long for a table.
     #[serde(skip)]
     short_name: Option<String>,
     /// Launches not known to have failed.
     pub count: u64,
     pub failed: Option<u64>,
-    /// Of `count`, those that replays of graphs made.
+    /// How many of `count` were made by replays of graphs.
     pub replayed: u64,
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
     pub dynamic_shared_bytes: Option<u64>,
-    /// Most launches first.
+    /// Sorted by launches, with the most first.
     pub streams: Vec<StreamLaunches>,
-    /// Of the cubin that the next four come from, such as `sm_80`.
+    /// The architecture of the cubin that the next four come from, such as `sm_80`.
     pub architecture: Option<String>,
     pub registers: Option<u32>,
     pub static_shared_bytes: Option<u64>,
@@ -49,7 +49,7 @@ pub struct Kernel {
     /// Why those are unknown, or what they assume.
     pub resources_note: Option<Arc<str>>,
     pub cubins: Arc<[Cubin]>,
-    /// Of a kernel without a name: where it was first launched.
+    /// Where it was first launched, if the kernel has no name.
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
     pub gpu_total_ns: Option<u64>,
@@ -62,12 +62,12 @@ impl Kernel {
         self.name.as_deref().unwrap_or("(unknown kernel)")
     }
 
-    /// Its name for a table, which differs from those of the other kernels.
+    /// Returns its name for a table, which differs from those of the other kernels.
     pub(crate) fn short_name(&self) -> &str {
         self.short_name.as_deref().unwrap_or(self.name_text())
     }
 
-    /// The stream, or how many there are.
+    /// Returns the stream, or how many there are.
     pub fn streams_text(&self) -> String {
         match &self.streams[..] {
             [] => String::new(),
@@ -80,7 +80,7 @@ impl Kernel {
         or_unknown(self.occupancy, |occupancy| text::percent(occupancy.percent))
     }
 
-    /// The grid and the block, each such as `196` or `32×8`.
+    /// Returns the grid and the block, each such as `196` or `32×8`.
     pub fn shape_text(&self) -> [String; 2] {
         [self.grid, self.block].map(|extent| or_unknown(extent, extent_text))
     }

@@ -1,4 +1,4 @@
-//! Memory that is lost, or that keeps growing.
+//! Finds memory that is lost, that keeps growing, or that is allocated and freed in a hot loop.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -17,14 +17,14 @@ use crate::{
     text::{self, bytes, count, counted},
 };
 
-/// Findings of each kind.
+/// The most findings that each rule raises.
 const MOST: usize = 3;
 /// A growing site has at stake what it holds, and this many seconds of its growth.
 const HORIZON_SECONDS: f64 = 3600.0;
 /// Growth that is slower than this, which is 14 MiB an hour, is worth a finding only once it has come to much.
 const LEAST_BYTES_PER_SECOND: f64 = 4096.0;
 const MUCH_BYTES: u64 = 64 << 20;
-/// Places that the evidence lists for a caller.
+/// How many places the evidence lists for a caller.
 const LISTED_PLACES: usize = 3;
 
 pub(crate) fn lost(case: &mut Case) -> Vec<Finding> {
@@ -49,7 +49,7 @@ pub(crate) fn grows(leak: &Leak) -> bool {
     leak.grows() && leak.class != Class::Uncertain
 }
 
-/// Whether growth is worth anyone's attention.
+/// Says whether growth is worth anyone's attention.
 pub(crate) fn matters(held: u64, bytes_per_second: f64) -> bool {
     held >= LEAST_GROWTH_BYTES && (bytes_per_second >= LEAST_BYTES_PER_SECOND || held >= MUCH_BYTES)
 }
@@ -96,9 +96,9 @@ impl Forecast {
 
 struct Room {
     gpu: u32,
-    /// For tensors, with what is free in their cache.
+    /// The free bytes of the GPU. For tensors, they include what is free in their cache.
     free: u64,
-    /// Of all the growing sites on the device.
+    /// The rate of all the growing sites on the device.
     bytes_per_second: f64,
 }
 
@@ -125,7 +125,7 @@ fn room(case: &Case, ledger: LedgerKey) -> Option<Room> {
     (bytes_per_second > 0.0).then_some(Room { gpu, free, bytes_per_second })
 }
 
-/// The sites that make the growing rows of one ledger grow. A site has a row for each class of its blocks.
+/// Returns the sites that make the growing rows of one ledger grow. A site has a row for each class of its blocks.
 fn suspects(rows: &[&Leak]) -> Vec<Suspect> {
     let suspect = |site: &Leak, bytes_per_second| Suspect {
         site: site.site,
@@ -162,7 +162,7 @@ pub(crate) fn growing(case: &mut Case) -> Vec<Finding> {
     found.iter().take(MOST).map(|(row, culprit)| finding(case, row, culprit)).collect()
 }
 
-/// `row` has the largest site of the culprit.
+/// Describes a culprit's growth. `row` is the row that has its largest site.
 fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
     let held = culprit.held();
     let forecast = Forecast::of(case, row.ledger, held.bytes, culprit.bytes_per_second());
@@ -198,7 +198,7 @@ fn made_in(culprit: &Culprit) -> String {
     line.map(|frame| format!(" They are made in {}.", frame.brief())).unwrap_or_default()
 }
 
-/// Such as `Most are at forward (model.py:13), 8.0 MiB, and …`.
+/// Returns text such as `Most are at forward (model.py:13), 8.0 MiB, and …`.
 fn places_text(culprit: &Culprit) -> String {
     let place = |site: &&Suspect| site.stack.as_ref()?.place.clone();
     let places = groups(&culprit.sites, place).into_iter().map(|sites| {
@@ -242,7 +242,8 @@ const HOT_FREES: u64 = 100;
 
 const HOT_SHARE: f64 = 0.02;
 
-/// The time that went into blocks which were freed again. Frees are timed only where the size was then repeated.
+/// Returns the time that went into blocks which were freed again. Frees are timed only where the size was then
+/// repeated.
 fn churn_ns(site: &Site) -> u64 {
     let freed = (site.totals.freed.blocks as f64 / site.totals.allocated.blocks.max(1) as f64).min(1.0);
     site.churn.repeats_ns.max((site.churn.allocs_ns.unwrap_or(0) as f64 * freed) as u64)

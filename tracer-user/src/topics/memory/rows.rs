@@ -1,4 +1,4 @@
-//! Memory: totals by space and by ledger.
+//! Totals of memory by space, and by ledger, which is one space on one device in one process.
 
 pub mod blame;
 pub mod by_place;
@@ -46,7 +46,7 @@ impl From<Totals> for Usage {
     }
 }
 
-/// `None` for a space that was not traced.
+/// This is `None` for a space that was not traced.
 #[derive(Clone, Debug, Serialize)]
 pub struct Memory {
     pub device: Option<Usage>,
@@ -69,7 +69,7 @@ impl Memory {
         Self { device, managed, pinned, heap, mapped, host: recording.meta.run.host }
     }
 
-    /// The spaces that the run was asked to trace.
+    /// Returns the spaces that the run was asked to trace.
     pub fn spaces(&self) -> impl Iterator<Item = (Space, Option<Usage>)> {
         let usages = [self.device, self.managed, self.pinned, self.heap, self.mapped];
         Space::ALL.into_iter().zip(usages).filter(|(space, _)| self.host || !space.is_host())

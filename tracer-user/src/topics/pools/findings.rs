@@ -1,4 +1,5 @@
-//! Pools and caching allocators, whose blocks look like leaks. Where tensors are traced, PyTorch's stand back.
+//! Finds pools and caching allocators that grow or have levelled off, since their blocks look like leaks. PyTorch's
+//! cache is left out where its tensors are traced.
 
 use std::collections::BTreeMap;
 
@@ -13,13 +14,13 @@ use crate::{
     },
 };
 
-/// A pool has levelled off if it has not grown in this last part of the run.
+/// A pool has levelled off if it has not grown in the last `1 / QUIET_PART` of the run.
 const QUIET_PART: u64 = 4;
 
 /// The rows of one pool in one ledger.
 struct PoolRows<'a> {
     ledger: LedgerKey,
-    /// `None` is CUDA's own.
+    /// The caching allocator, or `None` for CUDA's own stream-ordered pool.
     pool: Option<Pool>,
     rows: Vec<&'a Leak>,
 }
@@ -29,7 +30,7 @@ impl PoolRows<'_> {
         self.rows.iter().map(|leak| leak.bytes).fold(0, u64::saturating_add)
     }
 
-    /// Such as `PyTorch's pool in pid 42`.
+    /// Returns text such as `PyTorch's pool in pid 42`.
     fn name(&self, case: &Case) -> String {
         let kind = if self.ledger.space == Space::Pinned { "pool of pinned memory" } else { "pool" };
         let name =
@@ -37,13 +38,14 @@ impl PoolRows<'_> {
         name + &case.in_pid(self.rows[0].pid)
     }
 
-    /// Otherwise the rows are only what the pool has gained since the attach.
+    /// Says whether the process was traced from its start. Otherwise the rows are only what the pool has gained since
+    /// the attach.
     fn is_whole(&self, case: &Case) -> bool {
         is_from_start(case.recording, self.ledger.process)
     }
 }
 
-/// The largest that grows, and the largest that has levelled off.
+/// Returns the largest that grows, and the largest that has levelled off.
 pub(crate) fn pools(case: &mut Case) -> Vec<Finding> {
     let mut pools = BTreeMap::<_, Vec<&Leak>>::new();
     let is_pooled =

@@ -30,7 +30,7 @@ pub struct VirtualMemory {
     pub totals: model::VirtualMemory,
 }
 
-/// Those that were allocated from.
+/// Lists the pools that were allocated from.
 pub(crate) fn pools(recording: &Recording) -> Vec<StreamPool> {
     let pools =
         recording.total.holdings.iter().flat_map(|(process, held)| held.pools.iter().map(move |it| (process, it)));

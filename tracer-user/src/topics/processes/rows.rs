@@ -20,24 +20,24 @@ pub struct Process {
     pub namespace_pid: Option<Pid>,
     /// Its PID on the host, if gputrace is in a container.
     pub host_pid: Option<Pid>,
-    /// If it is traced as a child.
+    /// The PID of its parent, if it is traced as a child.
     pub parent: Option<Pid>,
     pub hostname: Option<String>,
     pub command: String,
     pub rank: Option<u32>,
     pub entry_only: bool,
     pub from_start: bool,
-    /// From its fork until its probes were live.
+    /// The time from its fork until its probes were live.
     pub gap_ns: Option<u64>,
     pub libraries: Vec<Library>,
     pub late_libraries: Vec<LateLibrary>,
     /// The files whose heap functions have probes.
     pub allocators: Vec<String>,
-    /// It is a fork of a process that had used CUDA, and so has no probes. It is only sampled.
+    /// Whether it is a fork of a process that had used CUDA. Such a process has no probes, and is only sampled.
     pub worker: bool,
     /// The workers that had this row before it. Their samples are among its own.
     pub earlier_workers: u64,
-    /// It was probed before any of its code ran.
+    /// Whether it was probed before any of its code ran.
     #[serde(skip)]
     pub held: bool,
     #[serde(skip)]
@@ -45,7 +45,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Whether it can have blocks from before the attach in the spaces that `run` traces.
+    /// Says whether it can have blocks from before the attach in the spaces that `run` traces.
     pub fn is_late(&self, run: &Run) -> bool {
         !self.worker && (!self.from_start || (run.host && !self.held))
     }
@@ -72,7 +72,7 @@ impl Process {
         }
     }
 
-    /// What tells it from other processes, besides its PID.
+    /// Returns what tells it from other processes, besides its PID.
     pub fn remarks(&self) -> Vec<String> {
         let remarks = [
             self.rank.map(|rank| format!("rank {rank}")),

@@ -1,4 +1,4 @@
-//! Each region by name, with all that happened inside it.
+//! A row for each name of a region, such as an NVTX range, with the calls and the memory inside it.
 
 pub mod marks;
 pub mod tree;
@@ -20,32 +20,33 @@ use crate::{
     topics::memory::rows::origin::join_holders,
 };
 
-/// Regions inside it are included. A pass inside another of the same name adds to `count`, and not again to the time.
+/// All passes through the regions of one name, with the regions inside them. A pass inside another of the same name
+/// adds to `count`, and not again to the time.
 #[derive(Clone, Debug, Serialize)]
 pub struct Region {
     pub name: Arc<str>,
     pub kind: TaskKind,
     /// Passes that have ended.
     pub count: u64,
-    /// Some passes went past a limit and were not counted, so its figures are lower bounds.
+    /// Whether some passes went past a limit and were not counted, so its figures are lower bounds.
     pub partial: bool,
     pub open: u64,
-    /// Of `count`, those whose end was not seen.
+    /// How many of `count` are passes whose end was not seen.
     pub cut: u64,
-    /// With the time so far of the open passes. `None` for a mark.
+    /// The time in all passes, including the open ones so far. This is `None` for a mark.
     pub total_ns: Option<u64>,
     #[serde(flatten)]
     pub durations: Durations,
     /// Outermost CUDA calls, and their time.
     pub calls: u64,
     pub calls_ns: Option<u64>,
-    /// `None` for a space that was not traced.
+    /// This is `None` for a space that was not traced.
     pub memory: BTreeMap<Space, Option<RegionMemory>>,
-    /// They lie inside device memory. `None` if no allocator has reported any.
+    /// Its tensors, which lie inside device memory. This is `None` if no allocator has reported any.
     pub tensors: Option<RegionMemory>,
 }
 
-/// Of the blocks that were allocated in a region, wherever they were freed.
+/// The totals of the blocks that were allocated in a region, wherever they were freed.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct RegionMemory {
     pub allocs: u64,
@@ -57,7 +58,7 @@ pub struct RegionMemory {
 }
 
 impl Region {
-    /// Its memory in each space that was traced, tensors included.
+    /// Returns its memory in each space that was traced, tensors included.
     pub fn spaces(&self) -> impl Iterator<Item = (Space, RegionMemory)> {
         let all = self.memory.iter().map(|(space, memory)| (*space, *memory)).chain([(Space::Tensor, self.tensors)]);
         all.filter_map(|(space, memory)| Some((space, memory?)))
@@ -86,7 +87,7 @@ struct Sums {
 
 type Name<'a> = (&'a Arc<str>, TaskKind);
 
-/// The distinct names of a region and those around it, its own first, and whether its own comes again.
+/// Returns the distinct names of a region and those around it, its own first, and whether its own comes again.
 fn names(recording: &Recording, region: Option<RegionId>) -> (Vec<Name<'_>>, bool) {
     let (mut names, mut is_inside_itself) = (Vec::new(), false);
     for region in recording.tables.regions.lineage(region) {
@@ -99,7 +100,7 @@ fn names(recording: &Recording, region: Option<RegionId>) -> (Vec<Name<'_>>, boo
     (names, is_inside_itself)
 }
 
-/// The names of which passes were left out.
+/// Returns the names of which passes were left out.
 fn partial(recording: &Recording) -> BTreeSet<Name<'_>> {
     let regions = recording.tables.regions.paths.values().filter(|region| region.has_missed_passes);
     regions.map(|region| (&region.name, region.kind.into())).collect()
@@ -155,7 +156,7 @@ pub(crate) fn regions(recording: &Recording) -> Vec<Region> {
     rows
 }
 
-/// How regions and the tree fall short.
+/// Returns the notes on how regions and the task tree fall short.
 pub(crate) fn notes(recording: &Recording) -> Vec<String> {
     let counts = &recording.total.region_counts;
     let cut = recording.total.tasks.values().fold(0u64, |sum, stats| sum.saturating_add(stats.cut));
@@ -210,7 +211,8 @@ fn partial_note(recording: &Recording) -> Option<String> {
         .then(|| format!("Passes were left out of {}{more}, whose figures are lower bounds.", named.join(", ")))
 }
 
-/// By the name of a region, the sites that allocated in it or in one inside it. What still holds most comes first.
+/// Returns, for the name of each region, the sites that allocated in it or in one inside it. What still holds most
+/// comes first.
 pub fn holders_by_region(recording: &Recording, stacks: &mut StackCache) -> BTreeMap<Arc<str>, Vec<Holder>> {
     let (regions, mut held) = (&recording.tables.regions, BTreeMap::<Arc<str>, BTreeMap<SiteId, Amount>>::new());
     for ((region, site), totals) in &regions.sites {

@@ -20,18 +20,18 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Tensors {
-    /// Empty until an allocator has reported a block.
+    /// This is empty until an allocator has reported a block.
     pub allocators: Vec<Allocator>,
     /// What each process's memory on each GPU is made of.
     pub gpu_memory: Vec<Picture>,
-    /// Of the blocks that were allocated while tracing, over all allocators.
+    /// The totals of the blocks that were allocated while tracing, over all allocators.
     pub totals: Usage,
     /// The live blocks by place, largest first.
     pub sites: Vec<Leak>,
-    /// By place. These two are empty in a live report.
+    /// This and `peak` have a row for each place. Both are empty in a live report.
     pub churn: Vec<Churn>,
     pub peak: Vec<Peak>,
-    /// The same by stack.
+    /// This and `peak_by_stack` have a row for each stack.
     #[serde(skip)]
     pub churn_by_stack: Vec<Churn>,
     #[serde(skip)]
@@ -59,28 +59,29 @@ pub struct Allocator {
     pub device: Option<u32>,
     pub framework: &'static str,
     pub backend: Backend,
-    /// Since the attach. The frees include those of earlier blocks.
+    /// The allocations and frees since the attach. The frees include those of earlier blocks.
     pub allocs: u64,
     pub frees: u64,
-    /// Absolute if `allocated_before_bytes` is known, and otherwise since the attach.
+    /// The bytes in tensors. They include those from before the attach only if `allocated_before_bytes` is known.
     pub allocated_bytes: u64,
-    /// As of the allocator's latest allocation or free.
+    /// The size of the cache, as of the allocator's latest allocation or free.
     pub reserved_bytes: Option<u64>,
     pub peak_allocated_bytes: u64,
     /// The part of `allocated_bytes` that is from before the attach.
     pub allocated_before_bytes: Option<u64>,
-    /// When the bytes were so, if that is not the end of the run.
+    /// The moment that the bytes describe, if that is not the end of the run.
     #[serde(skip)]
     pub(crate) at_ns: Option<u64>,
 }
 
-/// The totals that a report shows, and their time if that is not its end.
+/// Returns the totals that a report shows, and their time if that is not its end.
 pub(crate) fn shown_totals(stats: &AllocatorStats) -> (Option<u64>, AllocatorTotals) {
     stats.shutdown.map_or((None, stats.last()), |(at_ns, totals)| (Some(at_ns), totals))
 }
 
 impl Tensors {
-    /// `sites` are the rows of tensors, by place. `None` if no framework's allocator was probed.
+    /// Builds the section on tensors from `sites`, their rows by place. Returns `None` if no framework's allocator was
+    /// probed.
     pub(crate) fn new(
         recording: &Recording,
         mut sites: Vec<Leak>,
@@ -119,12 +120,12 @@ impl Tensors {
         self.peak.sort_by_key(|row| Reverse((row.bytes, row.blocks)));
     }
 
-    /// The rows of the single stacks, of all places.
+    /// Returns the rows of the single stacks, of all places.
     pub fn stacks(&self) -> impl Iterator<Item = &Leak> {
         self.sites.iter().flat_map(|row| &row.stacks)
     }
 
-    /// The caveat of a profile of tensors.
+    /// Returns the caveat of a profile of tensors.
     pub(crate) fn caveat(&self) -> String {
         let before = self.allocators.iter().filter_map(|it| it.allocated_before_bytes).fold(0, u64::saturating_add);
         let earlier =
@@ -152,7 +153,8 @@ fn caching(recording: &Recording, (&(process, device), stats): (&(ProcessId, u32
     }
 }
 
-/// The allocators that ask CUDA for each tensor, and so report nothing themselves, with the totals of their sites.
+/// Returns the allocators that ask CUDA for each tensor, and so report nothing themselves, with the totals of their
+/// sites.
 fn without_cache(recording: &Recording, rows: &[Leak], stacks: &mut StackCache) -> Vec<(Allocator, Totals)> {
     let mut ledgers = BTreeMap::<LedgerKey, (Totals, &Site)>::new();
     let sites = recording.tables.sites.values();
@@ -211,7 +213,7 @@ pub(crate) fn notes(recording: &Recording) -> (bool, Vec<String>) {
     (unsupported.is_some(), [unsupported, not_wanted, shut_down].into_iter().flatten().collect())
 }
 
-/// Whether some process has PyTorch's cache, and no probe on it. In older captures only its segments show that.
+/// Says whether some process has PyTorch's cache, and no probe on it. In older captures only its segments show that.
 pub(crate) fn are_untraced(recording: &Recording, leaks: &[Leak]) -> bool {
     let is_untraced = |process: &ProcessId| !traces_tensors(recording, *process);
     let is_cache = |leak: &&Leak| leak.pool == Some(Pool::PyTorch) && leak.space == Space::Device;

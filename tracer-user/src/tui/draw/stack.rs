@@ -1,4 +1,4 @@
-//! What lies behind a row: its facts, its stack, and the source of a frame.
+//! Draws what lies behind a row: its facts, its stack, and the source of a frame.
 
 use ratatui::{
     layout::{
@@ -35,7 +35,7 @@ const WHOLE_NAMES: u16 = 76;
 /// From this height a preview has room for the lines around the source line, and keeps some for the facts.
 const ROOMY: usize = 14;
 
-/// Of the selected row: its first stack from the frame that matters, and then its facts.
+/// Draws the first stack of the selected row, starting near its place, and then the row's facts.
 pub fn preview(canvas: &mut Canvas, area: Rect, state: &mut State) {
     if area.is_empty() {
         return;
@@ -76,7 +76,7 @@ pub fn preview(canvas: &mut Canvas, area: Rect, state: &mut State) {
     canvas.targets.push((area, Action::Open));
 }
 
-/// A line and those `around` it, without the indentation that they share.
+/// Returns a source line and those `around` it, without the indentation that they share.
 fn excerpt(source: &Source, line: u32, around: u32, width: u16) -> Vec<Line<'static>> {
     let numbers = line.saturating_sub(around)..=line.saturating_add(around);
     let lines: Vec<_> = numbers.filter_map(|number| Some((number, source.line(number)?))).collect();
@@ -100,7 +100,7 @@ fn facts(detail: &Detail, width: u16) -> Vec<Line<'static>> {
     facts.flat_map(|(text, style)| paragraph(text, style, width)).collect()
 }
 
-/// The row that has been opened, on the whole page.
+/// Draws the row that has been opened, on the whole page.
 pub fn opened(canvas: &mut Canvas, area: Rect, state: &mut State) {
     let Some(drill) = &mut state.drill else { return };
     let width = area.width.saturating_sub(2);
@@ -170,7 +170,7 @@ fn running(trace: &Trace, view: &View) -> Option<Pid> {
     trace.pid.filter(|_| view.origin == Origin::Live)
 }
 
-/// The file and the line, or why not.
+/// Returns a frame's source file and line number, or the reason that they cannot be shown.
 fn source_of<'a>(sources: &'a mut Sources, frame: &Frame, running: Option<Pid>) -> Result<(&'a Source, u32), String> {
     let (file, line) = frame.file.as_ref().zip(frame.line).ok_or("This frame has no line information.")?;
     let source = sources.get(file, running).map_err(|why| format!("The file is not shown: {why}."))?;
@@ -204,7 +204,7 @@ fn listing(canvas: &mut Canvas, area: Rect, frame: &Frame, found: Result<(&Sourc
     canvas.footer(area, is_newer.then(|| span("this file is newer than the run", MAGENTA)));
 }
 
-/// A mark, the name, padding, and where it is.
+/// Lays out one line of a stack. Its first span is a one-column mark, and its second the name.
 fn frame_line(shown: &Shown<'_>, width: u16) -> Line<'static> {
     let (frame, is_place) = match shown {
         Shown::Frame { frame, is_place } => (frame, *is_place),

@@ -15,7 +15,7 @@ use crate::{
 
 const SLOW_CALLS: usize = 10;
 
-/// So that one function does not hide the others.
+/// The most calls of one function that are listed, so that it does not hide the others.
 const SLOW_CALLS_PER_FUNCTION: usize = 3;
 
 #[derive(Clone, Debug, Serialize)]
@@ -26,9 +26,9 @@ pub struct SlowCall {
     pub layer: Layer,
     pub start_ns: u64,
     pub duration_ns: u64,
-    /// Of the function, for comparison.
+    /// The median of all calls of the function, for comparison.
     pub p50_ns: Option<u64>,
-    /// Empty if no device had a sample near it.
+    /// The state of each GPU that had a sample near the call.
     pub gpus: Vec<DeviceState>,
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
@@ -37,7 +37,7 @@ pub struct SlowCall {
 #[derive(Clone, Debug, Serialize)]
 pub struct DeviceState {
     pub index: u32,
-    /// 0 if every metric was sampled during the call.
+    /// How far the sample is from the call. This is 0 if every metric was sampled during the call.
     pub sample_offset_ns: u64,
     pub metrics: BTreeMap<Metric, Option<f64>>,
 }
@@ -50,7 +50,7 @@ impl DeviceState {
     }
 }
 
-/// Slowest first.
+/// Lists them with the slowest first.
 pub(crate) fn slow_calls(recording: &Recording, calls: &[Call], stacks: &mut StackCache) -> Vec<SlowCall> {
     let mut all: Vec<_> = recording.intervals.iter().flat_map(|interval| &interval.slow_calls).collect();
     all.sort_by_key(|(_, call)| Reverse(call.duration_ns));

@@ -33,7 +33,7 @@ pub struct CudaDevice {
 }
 
 impl CudaDevice {
-    /// Such as `GPU 2 (GPU-1234)`, or `ambiguous: GPU 0 or 1`.
+    /// Returns text such as `GPU 2 (GPU-1234)`, or `ambiguous: GPU 0 or 1`.
     pub fn identity_text(&self) -> String {
         let candidates: Vec<_> = self.candidates.iter().map(u32::to_string).collect();
         match self.index {
@@ -46,7 +46,7 @@ impl CudaDevice {
 
 type Candidates = BTreeMap<Option<u32>, BTreeSet<u32>>;
 
-/// None without NVML.
+/// Lists the devices on which each process allocated. The list is empty without NVML.
 pub(crate) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
     let gpus = &recording.meta.gpus;
     let mut used = BTreeMap::<ProcessId, BTreeSet<Option<u32>>>::new();
@@ -99,13 +99,13 @@ pub(crate) fn cuda_devices(recording: &Recording) -> Vec<CudaDevice> {
     rows
 }
 
-/// The intervals in which NVML listed a process, and a GPU missed no sample.
+/// Returns the intervals in which NVML listed a process, and a GPU missed no sample.
 fn answered(recording: &Recording, process: ProcessId, gpu: u32) -> impl Iterator<Item = (&Interval, &Residency)> {
     let listed = recording.intervals.iter().filter_map(move |it| Some((&**it, it.residency.get(&process)?)));
     listed.filter(move |(_, residency)| !residency.silent_gpus.contains_key(&gpu))
 }
 
-/// The most that PyTorch's cache held on an ordinal throughout an interval in which a GPU answered.
+/// Returns the most that PyTorch's cache held on an ordinal throughout an interval in which a GPU answered.
 fn reserved(recording: &Recording, process: ProcessId, ordinal: Option<u32>, gpu: u32) -> u64 {
     let Some(key) = ordinal.map(|it| (process, it)).filter(|key| recording.total.allocators.contains_key(key)) else {
         return 0;
@@ -115,13 +115,14 @@ fn reserved(recording: &Recording, process: ProcessId, ordinal: Option<u32>, gpu
     sampled.filter_map(|interval| Some(interval.allocators.get(&key)?.reserved.low)).skip(1).max().unwrap_or(0)
 }
 
-/// The most that the ledger held on an ordinal, in the intervals in which a GPU answered.
+/// Returns the most that the ledger held on an ordinal, in the intervals in which a GPU answered.
 fn held_while_answering(recording: &Recording, process: ProcessId, ordinal: Option<u32>, gpu: u32) -> u64 {
     let held = answered(recording, process, gpu).filter_map(|(_, residency)| residency.ordinals.get(&ordinal));
     held.map(|level| level.high).max().unwrap_or(0)
 }
 
-/// Whether an ordinal can be this GPU. `held` is what the process is known to have had on it while NVML looked there.
+/// Says whether an ordinal can be this GPU. `held` is what the process is known to have had on it while NVML looked
+/// there.
 fn is_possible(gpu: u32, residency: Option<&Residency>, ordinal: Option<u32>, held: u64, sizes_hold: bool) -> bool {
     // NVML may never have looked while the ordinal was in use.
     let Some(residency) = residency.filter(|_| held != 0) else { return true };
@@ -130,7 +131,7 @@ fn is_possible(gpu: u32, residency: Option<&Residency>, ordinal: Option<u32>, he
     residency.gpus.get(&gpu).is_some_and(|bytes| bytes.is_none_or(|it| it.high >= needed))
 }
 
-/// No two ordinals of a process are one device.
+/// Narrows the candidates, given that no two ordinals of a process are one device.
 fn eliminate(mut candidates: Candidates) -> Candidates {
     let mut settled = BTreeSet::new();
     while let Some((ordinal, gpu)) = (candidates.iter())

@@ -1,4 +1,4 @@
-//! NVML's readings beside the ledger and the calls.
+//! Compares the memory that NVML says a process holds with the allocations that the probes saw.
 
 use serde::Serialize;
 
@@ -16,11 +16,11 @@ pub struct Reconciliation {
     pub pid: Option<Pid>,
     /// NVML's indices of the devices that listed it.
     pub gpus: Vec<u32>,
-    /// At its last sample.
+    /// The figures at the last sample that could be compared with the ledger.
     #[serde(flatten)]
     pub balance: Balance,
     pub peak_nvml_bytes: Option<u64>,
-    /// Empty in a live report.
+    /// This is empty in a live report.
     pub over_time: Vec<BalancePoint>,
     /// NVML's last figure, even if it came too late to be compared with the ledger.
     #[serde(skip)]
@@ -40,7 +40,7 @@ impl Reconciliation {
     }
 }
 
-/// The second to fourth, less the fifth, make up the first.
+/// NVML's figure for a process, in parts: `nvml = traced + before_attach + unexplained - overcounted`.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Balance {
     pub nvml_bytes: Option<u64>,

@@ -36,7 +36,7 @@ pub enum Cause {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Diagnosis {
-    /// These three are absolute.
+    /// This and the next two include what was there before the attach.
     pub allocated_bytes: u64,
     pub reserved_bytes: u64,
     pub allocated_before_bytes: u64,
@@ -92,7 +92,8 @@ fn row(
     }
 }
 
-/// A program can also turn them on itself. The cache then gets its memory from `cuMemCreate`, and fails there.
+/// Says whether PyTorch uses expandable segments. A program can also turn them on itself. The cache then gets its
+/// memory from `cuMemCreate`, and fails there.
 fn has_expandable_segments(recording: &Recording, process: ProcessId) -> bool {
     let pytorch = recording.meta.processes.get(&process).and_then(|process| process.pytorch.as_ref());
     let mut failed = recording.total.incidents.out_of_memory.keys();
@@ -112,7 +113,7 @@ struct AtFailure<'a> {
 }
 
 impl AtFailure<'_> {
-    /// `requester` is the stack of the request.
+    /// Finds the cause and the line to blame. `requester` is the stack of the request.
     fn diagnose(&self, requester: Option<Arc<Stack>>, stacks: &mut StackCache) -> (Cause, Option<Blamed>) {
         let TensorFailure { requested_bytes: requested, totals, .. } = *self.failure;
         let free = totals.reserved.saturating_sub(totals.allocated);
@@ -149,8 +150,8 @@ impl AtFailure<'_> {
         culprits.first().map(|culprit| (culprit.stack.clone(), culprit.held().bytes))
     }
 
-    /// The largest holder, if it has kept many blocks in too short a time for a trend. Inside a module those are the
-    /// activations or weights of its layers.
+    /// Returns the largest holder, if it has kept many blocks in too short a time for a trend. Inside a module those
+    /// are the activations or weights of its layers.
     fn young_pile(&self) -> Option<Blamed> {
         let (holder, origin) = self.holders.first()?;
         let is_young = self.recording.tables.sites.get(&holder.site)?.history.trend(self.at_ns).is_none();
@@ -159,7 +160,7 @@ impl AtFailure<'_> {
         (is_young && is_pile && !is_in_module).then(|| (origin.stack.clone(), holder.held.bytes))
     }
 
-    /// The place with the most of something.
+    /// Returns the place with the most of something.
     fn largest(&self, part: fn(&TensorHolder) -> u64) -> Option<Blamed> {
         let places = groups(self.holders, |(_, origin)| origin.place_key()).into_iter().map(|sites| {
             let sum = sites.iter().map(|(holder, _)| part(holder)).fold(0, u64::saturating_add);
@@ -169,7 +170,7 @@ impl AtFailure<'_> {
         places.max_by_key(|(_, bytes)| *bytes)
     }
 
-    /// Whether the stack that failed has been given a block of that size before, to the nearest power of two.
+    /// Says whether the stack that failed has been given a block of that size before, to the nearest power of two.
     fn has_fitted_before(&self) -> bool {
         let mut sites = self.recording.tables.sites.values();
         let site = sites.find(|site| (site.ledger, site.stack) == (self.ledger, self.failure.stack));
@@ -178,12 +179,12 @@ impl AtFailure<'_> {
 }
 
 impl Diagnosis {
-    /// Such as `step (train.py:14)`.
+    /// Returns text such as `step (train.py:14)`.
     pub(crate) fn culprit_text(&self) -> Option<String> {
         self.culprit_stack.as_deref().and_then(Stack::place).map(Frame::brief)
     }
 
-    /// Such as `Cause: leak. Culprit: step (train.py:14), with 1.0 GiB.`
+    /// Returns text such as `Cause: leak. Culprit: step (train.py:14), with 1.0 GiB.`
     pub(crate) fn text(&self) -> String {
         let share = self.culprit_bytes.map(|bytes| format!(", with {}", text::bytes(bytes))).unwrap_or_default();
         let culprit = self.culprit_text().map(|line| format!(" Culprit: {line}{share}.")).unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::{
     text::counted,
 };
 
-/// Over all processes.
+/// The stream captures of all processes together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct StreamCaptures {
     pub count: u64,
@@ -47,7 +47,7 @@ impl StreamCaptures {
 #[derive(Clone, Debug, Serialize)]
 pub struct Graph {
     pub pid: Option<Pid>,
-    /// Counts a process's graphs from 1. `None` for all those after the last number.
+    /// Its number within its process, from 1. The graphs beyond the last number share a row, which has `None`.
     pub graph: Option<u32>,
     /// Launches not known to have failed.
     pub replays: u64,

@@ -22,7 +22,7 @@ pub struct Cubin {
     pub local_bytes: u64,
 }
 
-/// The compute capabilities of the GPUs that some processes can have used. Empty unless that of each is known.
+/// Returns the compute capabilities of the GPUs that some processes can have used. Empty unless that of each is known.
 pub(crate) fn capabilities(
     recording: &Recording,
     processes: impl Iterator<Item = crate::target::ProcessId>,
@@ -47,7 +47,7 @@ pub(crate) struct Choice {
 }
 
 impl Choice {
-    /// `codes` are those of all the kernels that share a row.
+    /// Chooses the cubin of a row. `codes` are those of all the kernels that share a row.
     pub(crate) fn new<'a>(codes: impl Iterator<Item = Option<&'a Code>>, gpus: &BTreeSet<Capability>) -> Self {
         let mut cubins = BTreeSet::<Resources>::new();
         let mut choices = Vec::new();
@@ -95,7 +95,7 @@ impl Choice {
 
 const DIFFERENT: &str = "several kernels have this name, and they differ";
 
-/// The driver takes the newest cubin that runs on the GPU.
+/// Picks the newest cubin that runs on the GPU, as the driver does.
 fn choose(cubins: &[Resources], gpus: &BTreeSet<Capability>) -> Result<(Resources, Capability), String> {
     let built_for: BTreeSet<_> = cubins.iter().map(|uses| (uses.architecture.major, uses.architecture.minor)).collect();
     let gpu @ (major, minor) = match (gpus.len(), gpus.first().or(built_for.first())) {

@@ -13,7 +13,7 @@ const WIDTH: usize = 72;
 /// Names that are cut to fewer columns than this would say nothing.
 const MIN_WIDTH: usize = 12;
 
-/// The short form of each name that is too long.
+/// Returns the short form of each name that is too long.
 pub(crate) fn of<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, String> {
     let long: BTreeMap<_, _> = names.filter(|name| name.width() > WIDTH).map(|name| (name, simplified(name))).collect();
     let mut uses = BTreeMap::<&str, usize>::new();
@@ -23,7 +23,7 @@ pub(crate) fn of<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, 
     long.keys().copied().zip(cut(&distinct, WIDTH)).collect()
 }
 
-/// The name without its return type, its parameters, and the scope of each identifier.
+/// Returns the name without its return type, its parameters, and the scope of each identifier.
 fn simplified(name: &str) -> String {
     let name = without_parameters(name.strip_prefix("void ").unwrap_or(name)).replace("(anonymous namespace)::", "");
     let is_in_identifier = |character: char| character.is_alphanumeric() || character == '_';

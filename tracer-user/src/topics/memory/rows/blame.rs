@@ -10,9 +10,9 @@ use crate::{
     report::{Frame, Place, Stack, StackCache, groups},
 };
 
-/// Distinct operations that must grow inside one call of a PyTorch module for that call to be blamed.
+/// How many distinct operations must grow inside one call of a PyTorch module for that call to be blamed.
 const MANY_OPERATIONS: usize = 3;
-/// Distinct places that must grow under any other caller.
+/// How many distinct places must grow under any other caller.
 const MANY_PLACES: usize = 4;
 
 /// A site that grows.
@@ -26,9 +26,9 @@ pub(crate) struct Suspect {
 
 /// The sites that one line is blamed for.
 pub(crate) struct Culprit {
-    /// Largest first.
+    /// The largest comes first.
     pub sites: Vec<Suspect>,
-    /// That of the largest site, from the blamed line outwards if that line only called the one that allocated.
+    /// The stack of the largest site, from the blamed line outwards if that line only called the one that allocated.
     pub stack: Option<Arc<Stack>>,
     pub is_caller: bool,
 }
@@ -39,7 +39,7 @@ impl Culprit {
         Self { stack: sites[0].stack.clone(), sites, is_caller: false }
     }
 
-    /// `caller` must be in the stack of the largest site.
+    /// Blames the line `caller` for the sites. It must be in the stack of the largest site.
     fn at(sites: Vec<Suspect>, caller: &Place) -> Self {
         let culprit = Self::new(sites);
         let Some(stack) = culprit.stack.as_deref().filter(|stack| stack.place.as_deref() != Some(caller)) else {
@@ -63,14 +63,14 @@ impl Culprit {
         self.stack.as_ref()?.place.as_deref()
     }
 
-    /// The user's lines that all of its sites pass through, innermost first.
+    /// Returns the user's lines that all of its sites pass through, innermost first.
     fn callers(&self) -> impl Iterator<Item = Place> {
         let lines = self.stack.iter().flat_map(|stack| stack.users_lines());
         lines.filter(|line| self.sites.iter().all(|site| site.stack.as_ref().is_some_and(|it| it.passes_through(line))))
     }
 }
 
-/// `sites` grow in one ledger at `now_ns`. The largest culprit comes first.
+/// Finds the lines to blame for `sites`, which grow in one ledger at `now_ns`. The largest culprit comes first.
 pub(crate) fn culprits(
     recording: &Recording,
     stacks: &mut StackCache,
@@ -101,7 +101,8 @@ pub(crate) fn culprits(
     culprits
 }
 
-/// The stacks with lines of the user's that do not grow, and that were still freeing blocks in the later half of the run.
+/// Returns the stacks with lines of the user's that do not grow, and that were still freeing blocks in the later half
+/// of the run.
 fn steady_stacks(
     recording: &Recording,
     stacks: &mut StackCache,
@@ -120,8 +121,8 @@ fn steady_stacks(
     all.filter(|stack| stack.users_lines().next().is_some()).collect()
 }
 
-/// Whether the call of a model is to blame for the sites under it: they are many operations, or ones that do not grow
-/// where another line calls the model.
+/// Says whether the call of a model is to blame for the sites under it: they are many operations, or ones that do not
+/// grow where another line calls the model.
 fn keeps_the_model(caller: &Place, sites: &[Suspect], steady_stacks: &[Arc<Stack>]) -> bool {
     let operations: BTreeSet<_> = sites.iter().flat_map(|site| &site.stack).map(|stack| operation(stack)).collect();
     let is_twin = |stack: &Arc<Stack>| {
@@ -130,7 +131,7 @@ fn keeps_the_model(caller: &Place, sites: &[Suspect], steady_stacks: &[Arc<Stack
     operations.len() >= MANY_OPERATIONS || steady_stacks.iter().any(is_twin)
 }
 
-/// The user's line that made the outermost call of a `torch.nn.Module`.
+/// Returns the user's line that made the outermost call of a `torch.nn.Module`.
 pub(crate) fn model_caller(stack: &Stack) -> Option<Place> {
     let is_module_call =
         |frame: &Arc<Frame>| frame.file.as_ref().is_some_and(|it| it.ends_with("nn/modules/module.py"));
@@ -138,7 +139,7 @@ pub(crate) fn model_caller(stack: &Stack) -> Option<Place> {
     outer.iter().find(|frame| frame.is_users_line()).map(|frame| Place::of(frame))
 }
 
-/// The lines from the allocation out to its place.
+/// Returns the lines from the allocation out to its place.
 fn operation(stack: &Stack) -> Vec<Place> {
     stack.frames[..=stack.place_index].iter().filter(|frame| frame.is_python()).map(|frame| Place::of(frame)).collect()
 }
@@ -157,8 +158,8 @@ fn under_common_caller(culprits: Vec<Culprit>, steady_stacks: &[Arc<Stack>]) -> 
     [Culprit::at(sites, caller)].into_iter().chain(others.into_iter().map(|(culprit, _)| culprit)).collect()
 }
 
-/// A graph also keeps its inputs and its loss, which are allocated a line or two from the call of the model. So smaller
-/// culprits in the function of such a caller go with it.
+/// An autograd graph also keeps its inputs and its loss, which are allocated a line or two from the call of the model.
+/// So smaller culprits in the function of such a caller go with it.
 fn with_neighbours(culprits: Vec<Culprit>) -> Vec<Culprit> {
     let mut joined = Vec::<Culprit>::new();
     for culprit in culprits {

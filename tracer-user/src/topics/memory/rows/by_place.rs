@@ -1,4 +1,5 @@
-//! Joins the rows that have one place. A line of Python allocates through many stacks, and is still one culprit.
+//! Joins rows of leaks that people would read as one. A line of Python allocates through many stacks, and an unrolled
+//! loop from many addresses.
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -77,7 +78,7 @@ pub(crate) fn tensors_and_rows(
     (tensors, Some(rows))
 }
 
-/// A row for each place, with its sites' rows in `stacks`. The rows that are not joined stay as they are.
+/// Returns a row for each place, with its sites' rows in `stacks`. The rows that are not joined stay as they are.
 fn join_all(recording: &Recording, stacks: &mut StackCache, rows: Vec<Leak>) -> Vec<Leak> {
     let key = |leak: &Leak| {
         let fate = (leak.class, leak.released_by.clone(), leak.pool);
@@ -155,8 +156,8 @@ fn join(recording: &Recording, stacks: &[&Leak], activity: &Activity) -> Leak {
     }
 }
 
-/// The sites are judged together, which finds a place that leaks a little through each of many stacks. A site that
-/// clearly grows still counts beside noisy ones, unless the others shrink by half as much.
+/// Finds the trend of several sites. They are judged together, which finds a place that leaks a little through each of
+/// many stacks. A site that clearly grows still counts beside noisy ones, unless the others shrink by half as much.
 fn joint_trend(recording: &Recording, rows: &[&Leak]) -> Option<(Trend, f64)> {
     let [first, _, ..] = rows else { return rows[0].trend.zip(rows[0].bytes_per_second) };
     let sites = || rows.iter().filter_map(|row| recording.tables.sites.get(&row.site));

@@ -20,12 +20,12 @@ pub struct Churn {
     /// Allocations of a size that the site had just freed.
     pub repeats: u64,
     pub repeated_bytes: u64,
-    /// Estimated. `None` if the probes' own share is unknown.
+    /// The estimated time in those repeats. This is `None` if the probes' own share is unknown.
     pub repeats_ns: Option<u64>,
-    /// In all of its allocations, less the probes' estimated share.
+    /// The time in all of its allocations, less the probes' estimated share.
     pub allocs_ns: Option<u64>,
     pub sizes: Vec<Bucket>,
-    /// Of the blocks that were freed.
+    /// The lifetimes of the blocks that were freed.
     pub lifetimes_ns: Vec<Bucket>,
     #[serde(flatten)]
     pub origin: Origin,
@@ -46,7 +46,7 @@ impl Churn {
         }
     }
 
-    /// Such as `9 allocations (9.0 KiB) repeated a size just freed, taking about 1.20 ms`.
+    /// Returns text such as `9 allocations (9.0 KiB) repeated a size just freed, taking about 1.20 ms`.
     pub fn repeats_text(&self) -> Option<String> {
         let time = self.repeats_ns.filter(|ns| *ns > 0).map(|ns| format!(", taking about {}", text::duration(ns)));
         let (count, bytes) = (text::counted(self.repeats, "allocation"), text::bytes(self.repeated_bytes));

@@ -1,6 +1,7 @@
-//! By how much the floor of live memory rose over a run, for `--fail-on-growth`.
+//! Works out by how much the floor of live memory rose over a run, for `--fail-on-growth`.
 //!
-//! The floor is taken site by site, so what a step allocates and frees again does not count, wherever the run stops.
+//! The floor is the least that a site held over a stretch of time. It is taken site by site, so what a step allocates
+//! and frees again does not count, wherever the run stops.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,9 +13,9 @@ use crate::{
     topics::tensors::rows::shown_totals,
 };
 
-/// The frees that show a site to be in a loop.
+/// A site that has freed this many blocks is taken to be in a loop.
 const REPEATS: u64 = 8;
-/// A single step up is a floor once it has been held for this last part of the time.
+/// A single step up counts once it has been held for the last `1 / LASTING` of the time.
 const LASTING: u64 = 6;
 
 /// The rise of the floor, over all processes and spaces.
@@ -22,7 +23,7 @@ pub(crate) struct Rise<'a> {
     pub bytes: u64,
     /// The row that adds most to it.
     pub largest: Option<&'a Leak>,
-    /// False if the stretch is too short, or has no history, to show that memory is not growing.
+    /// This is false if the stretch is too short, or has no history, to show that memory is not growing.
     pub is_conclusive: bool,
 }
 
@@ -59,7 +60,7 @@ pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
     }
 }
 
-/// Of the sites of one ledger: the sum of their floors at the start, how far that rose, and the growing rows' part.
+/// The sum of the floors of one ledger's sites at the start, how far that rose, and the growing rows' part.
 #[derive(Default)]
 struct Floors {
     start: i128,
@@ -84,7 +85,7 @@ fn set_up_ends(recording: &Recording) -> BTreeMap<LedgerKey, u64> {
     long.map(|(ledger, (first_ns, last_ns))| (ledger, first_ns + (last_ns - first_ns) / 3)).collect()
 }
 
-/// When the recording begins to cover a ledger. Among merged captures, that is when its own does.
+/// Says when the recording begins to cover a ledger. Among merged captures, that is when its own does.
 fn start_ns(recording: &Recording, ledger: LedgerKey) -> u64 {
     recording.total.start_ns.max(recording.meta.start_ns_of(ledger.process))
 }
@@ -93,7 +94,7 @@ fn held(site: &Site) -> Amount {
     site.shutdown.map_or(site.totals.live(), |then| then.held)
 }
 
-/// The floor of a site at `from_ns`, and at the end. `grows` is the trend of its row.
+/// Returns the floor of a site at `from_ns`, and at the end. `grows` is the trend of its row.
 fn floors(recording: &Recording, site: &Site, from_ns: u64, grows: bool) -> (u64, u64) {
     let (judged_ns, end_ns) = (judged_at_ns(recording, site), recording.elapsed_ns());
     let held = held(site);
@@ -118,8 +119,8 @@ fn floors(recording: &Recording, site: &Site, from_ns: u64, grows: bool) -> (u64
     (start, end)
 }
 
-/// The part of a PyTorch allocator's floor at the start that was in tensors from before the attach, and has since been
-/// freed. Tensors that took their place are no growth. `seen` is the floor of its sites at the start.
+/// Returns the part of a PyTorch allocator's floor at the start that was in tensors from before the attach, and has
+/// since been freed. Tensors that took their place are no growth. `seen` is the floor of its sites at the start.
 fn replaced(recording: &Recording, ledger: LedgerKey, seen: i128) -> i128 {
     let key = ledger.device.filter(|_| ledger.space == Space::Tensor).map(|device| (ledger.process, device));
     let Some((key, stats)) = key.and_then(|key| recording.total.allocators.get_key_value(&key)) else { return 0 };

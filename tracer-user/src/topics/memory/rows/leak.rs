@@ -1,4 +1,4 @@
-//! The blocks that were never freed.
+//! One row of blocks that were never freed, and the phrases that describe it.
 
 use std::{cmp::Reverse, hash::Hash, sync::Arc};
 
@@ -36,11 +36,11 @@ pub struct Leak {
     /// The function through which that library was entered.
     pub entry_point: Option<Arc<str>>,
     pub bytes: u64,
-    /// Of a definitely lost row: the bytes of any site that only its blocks lead to.
+    /// In a definitely lost row, the bytes of any site that only its blocks lead to.
     pub indirect_bytes: Option<u64>,
     pub blocks: u64,
     pub class: Class,
-    /// It is called reachable, although the pointer that was found may be the driver's own.
+    /// Whether it is called reachable, although the pointer that was found may be the driver's own.
     pub unverified: bool,
     pub trend: Option<Trend>,
     pub bytes_per_second: Option<f64>,
@@ -50,9 +50,9 @@ pub struct Leak {
     /// Why its tensors are called steady, although their bytes rose.
     #[serde(skip)]
     pub(crate) harmless_rise: Option<HarmlessRise>,
-    /// Of the site's oldest live block.
+    /// The age of the site's oldest live block.
     pub age_ns: Option<u64>,
-    /// This and the next four are of the whole site.
+    /// This and the next four count the whole site, and not only this row.
     pub peak_bytes: u64,
     pub allocs: u64,
     pub frees: u64,
@@ -61,13 +61,14 @@ pub struct Leak {
     pub pool: Option<Pool>,
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
-    /// Of the whole site.
+    /// The histograms of sizes and lifetimes of the whole site.
     #[serde(skip)]
     pub churn: Arc<model::Churn>,
-    /// Of a block that PyTorch's allocator asked CUDA for.
+    /// What the blocks are for, if PyTorch's allocator asked CUDA for them.
     #[serde(skip)]
     pub(crate) tensor_use: Option<Use>,
-    /// Of the row of a place: those of its sites, the growing first and then the largest. Its own `stack` is the first's.
+    /// If this row joins the sites of one place, the rows of those sites, the growing first and then the largest. Its
+    /// own `stack` is the first's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<Leak>,
 }
@@ -78,17 +79,18 @@ impl Leak {
         LeakId(subject, self.class, self.released_by.clone())
     }
 
-    /// The rows of single sites that it stands for, which may be itself.
+    /// Returns the rows of single sites that it stands for, which may be itself.
     pub fn sites(&self) -> impl Iterator<Item = &Self> {
         self.stacks.iter().chain(self.stacks.is_empty().then_some(self))
     }
 
-    /// Whether it is of PyTorch's cache while the tensors inside that are traced, which then say more.
+    /// Says whether it is a segment of PyTorch's cache whose tensors are traced. People are then shown the tensors
+    /// instead.
     pub(crate) fn stands_back(&self) -> bool {
         self.tensor_use == Some(Use::Segment)
     }
 
-    /// Where it was allocated, in one line.
+    /// Says where it was allocated, in one line.
     pub fn place_text(&self) -> String {
         place_text(&self.allocator, self.stack.as_deref())
     }
@@ -111,7 +113,7 @@ impl Leak {
         (self.class.min(Class::Reachable), Reverse((self.total_bytes(), self.blocks)))
     }
 
-    /// Such as `40 (32 direct, 8 indirect) bytes in 1 block are definitely lost`, if a scan classed it.
+    /// Returns text such as `40 (32 direct, 8 indirect) bytes in 1 block are definitely lost`, if a scan classed it.
     pub fn verdict_text(&self) -> Option<String> {
         let bytes = match self.indirect_bytes {
             Some(indirect @ 1..) => {
@@ -124,13 +126,13 @@ impl Leak {
         self.class.is_verdict().then(|| format!("{bytes} in {blocks} {verb} {}", self.class_text()))
     }
 
-    /// Such as `still reachable (unverified)`.
+    /// Returns text such as `still reachable (unverified)`.
     pub(crate) fn class_text(&self) -> String {
         format!("{}{}", self.class.words(), if self.unverified { " (unverified)" } else { "" })
     }
 
-    /// Such as `allocated by cuBLAS, entered through cublasCreate_v2`, unless it is the application's own, as
-    /// tensors are.
+    /// Returns text such as `allocated by cuBLAS, entered through cublasCreate_v2`, unless it is the application's own,
+    /// as tensors are.
     pub fn owner_text(&self) -> Option<String> {
         let stack = self.stack.as_ref().filter(|_| self.space != Space::Tensor)?;
         let owner = stack.owner.as_ref().filter(|owner| !owner.is_application())?;
@@ -138,13 +140,13 @@ impl Leak {
         Some(format!("allocated by {}{entry}", owner.name))
     }
 
-    /// Such as `+1.0 MiB/s`, for a site that grows or shrinks.
+    /// Returns text such as `+1.0 MiB/s`, for a site that grows or shrinks.
     pub fn rate_text(&self) -> Option<String> {
         let rate = self.bytes_per_second.filter(|rate| *rate != 0.0)?;
         Some(format!("{}{}", if rate < 0.0 { '-' } else { '+' }, text::rate(rate)))
     }
 
-    /// What qualifies its bytes, such as `pool growth (PyTorch), growing +1.0 MiB/s`.
+    /// Returns what qualifies its bytes, such as `pool growth (PyTorch), growing +1.0 MiB/s`.
     pub fn status_text(&self) -> String {
         let mut parts = Vec::from_iter(self.pool.map(|pool| format!("pool growth ({})", pool.name())));
         parts.push(self.trend_text());
@@ -152,7 +154,7 @@ impl Leak {
         parts.join(", ")
     }
 
-    /// Such as `growing +1.0 MiB/s`.
+    /// Returns text such as `growing +1.0 MiB/s`.
     pub(crate) fn trend_text(&self) -> String {
         let mut parts = Vec::new();
         if self.class == Class::Uncertain {
@@ -169,7 +171,7 @@ impl Leak {
         parts.join(", ")
     }
 
-    /// What the whole site has done.
+    /// Returns what the whole site has done.
     pub fn site_text(&self) -> String {
         let age = self.age_ns.map(|ns| format!(", oldest block {}", text::duration(ns))).unwrap_or_default();
         format!(
@@ -182,7 +184,7 @@ impl Leak {
         )
     }
 
-    /// Such as `device memory from cudaMalloc, pid 4242, device 0`.
+    /// Returns text such as `device memory from cudaMalloc, pid 4242, device 0`.
     pub fn origin_text(&self) -> String {
         let pid = number_text(self.pid);
         let device =
@@ -192,7 +194,8 @@ impl Leak {
     }
 }
 
-/// The moment at which a site is judged: when its process began to shut down, or else when its own capture ended.
+/// Returns the moment at which a site is judged: when its process began to shut down, or else when its own capture
+/// ended.
 pub(crate) fn judged_at_ns(recording: &Recording, site: &Site) -> u64 {
     let seen_until_ns = || recording.meta.processes.get(&site.ledger.process)?.seen_until_ns;
     site.shutdown.map(|then| then.at_ns).or_else(seen_until_ns).unwrap_or(recording.elapsed_ns())
@@ -216,7 +219,7 @@ impl HarmlessRise {
         }
     }
 
-    /// [`Self::text`] for a narrow column.
+    /// Returns [`Self::text`] shortened for a narrow column.
     pub fn word(self) -> &'static str {
         match self {
             Self::Turnover => "replacing",

@@ -13,7 +13,7 @@ use crate::{
     topics::tensors::rows::cuda_blocks::{Use, traces_tensors},
 };
 
-/// The blocks that a site holds, by class. The unscanned are what the others leave.
+/// Returns the blocks that a site holds, by class. The unscanned are what the others leave.
 fn by_class(site: &Site, mut left: Amount) -> impl Iterator<Item = (Amount, Class)> {
     let classed = site.classes.iter().map(|(class, amount)| (*amount, Class::from(*class)));
     let claims = [(site.uncertain, Class::Uncertain)].into_iter().chain(classed).chain([(left, Class::Unscanned)]);
@@ -24,7 +24,7 @@ fn by_class(site: &Site, mut left: Amount) -> impl Iterator<Item = (Amount, Clas
     })
 }
 
-/// In the order of their sites, and the totals of those that are suppressed.
+/// Lists the blocks that were never freed, in the order of their sites, and the totals of those that are suppressed.
 pub(crate) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak>, Vec<Suppressed>) {
     let (mut leaks, mut hidden) = (Vec::new(), Hidden::default());
     for (id, site) in &recording.tables.sites {
@@ -139,7 +139,7 @@ impl Hidden {
 #[derive(Clone, Debug, Serialize)]
 pub struct Suppressed {
     pub rule: String,
-    /// `file:line`; `None` for a built-in rule.
+    /// Where the rule is, as `file:line`. This is `None` for a built-in rule.
     pub source: Option<String>,
     pub space: Space,
     pub bytes: u64,
@@ -151,7 +151,7 @@ pub struct Suppressed {
 }
 
 impl Suppressed {
-    /// Such as `1.0 KiB of heap memory in 2 blocks: cache (my.supp:1)`.
+    /// Returns text such as `1.0 KiB of heap memory in 2 blocks: cache (my.supp:1)`.
     pub fn text(&self) -> String {
         format!(
             "{} of {} memory in {}: {} ({})",
@@ -163,7 +163,7 @@ impl Suppressed {
         )
     }
 
-    /// How to see what `rows` stand for.
+    /// Says how to see what `rows` stand for.
     pub fn advice(rows: &[Self]) -> Option<&'static str> {
         match [false, true].map(|from_file| rows.iter().any(|row| row.source.is_some() == from_file)) {
             [true, true] => Some("To see them, report with --no-default-suppressions and without --suppressions."),
@@ -182,7 +182,7 @@ fn built_in_reason(leak: &Leak, site: &Site) -> Option<Reason> {
     (one_time && !lost).then(|| Reason::OneTime(owner.name.clone()))
 }
 
-/// The caveat of the rows that are [unverified](Leak::unverified).
+/// Returns the caveat of the rows that are [unverified](Leak::unverified).
 pub(crate) fn unverified_note(leaks: &[Leak]) -> Option<String> {
     let unverified = leaks.iter().filter(|leak| leak.unverified && !leak.stands_back());
     let blocks = unverified.map(|leak| leak.blocks).fold(0, u64::saturating_add);
@@ -196,7 +196,8 @@ pub(crate) fn unverified_note(leaks: &[Leak]) -> Option<String> {
     })
 }
 
-/// A space in which blocks were classed has a row for each verdict, so that 0 is stated. Other spaces have none.
+/// Adds up the rows by space and class. A space in which blocks were classed has a row for each verdict, so that 0 is
+/// stated. Other spaces have none.
 pub(crate) fn leak_summary(leaks: &[Leak]) -> Vec<ClassTotal> {
     let mut totals = BTreeMap::<(Space, Class), Amount>::new();
     for leak in leaks.iter().filter(|leak| leak.released_by.is_none()) {

@@ -51,7 +51,7 @@ impl Origin {
         place_text(&self.allocator, self.stack.as_deref())
     }
 
-    /// What rows that are joined have in common.
+    /// Returns what the sites of one place have in common, or `None` if such sites are not joined.
     pub(crate) fn place_key(&self) -> Option<impl Eq + Hash + use<>> {
         is_joined(self.space, self.stack.as_deref()).then(|| (self.ledger, self.place.clone()))
     }
@@ -61,13 +61,14 @@ impl Origin {
         Some((self.ledger, self.allocator.clone(), self.stack.as_ref()?.lines_hash))
     }
 
-    /// Whether the row of a place, whose origin this is, includes that of one stack.
+    /// Says whether the row of a place, whose origin this is, includes that of one stack.
     pub(crate) fn includes(&self, stack: &Self) -> bool {
         (self.ledger, &self.place) == (stack.ledger, &stack.place)
     }
 }
 
-/// Native places are not joined outside PyTorch's allocator, as one is often a wrapper that a whole program shares.
+/// Says whether the sites of one place make one row. Native places are not joined outside PyTorch's allocator, as one
+/// is often a wrapper that a whole program shares.
 pub(crate) fn is_joined(space: Space, stack: Option<&Stack>) -> bool {
     space == Space::Tensor || stack.is_some_and(Stack::is_named_by_line_or_node)
 }

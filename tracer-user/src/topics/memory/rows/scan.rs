@@ -1,4 +1,4 @@
-//! What the scans found: the classes, their totals, and what each scan cost and left out.
+//! What the pointer scans of `--scan` found: the classes of blocks, and what each scan cost and left out.
 
 use std::hash::Hash;
 
@@ -12,7 +12,7 @@ use crate::{
     text,
 };
 
-/// Worst first.
+/// What a scan concluded about a block. The variants are ordered from the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
@@ -40,7 +40,7 @@ impl From<model::Class> for Class {
 impl Class {
     pub const VERDICTS: [Self; 4] = [Self::Definite, Self::Indirect, Self::Possible, Self::Reachable];
 
-    /// In valgrind's words, where it has any.
+    /// Names the class in valgrind's words, where valgrind has any.
     pub fn words(self) -> &'static str {
         match self {
             Self::Definite => "definitely lost",
@@ -52,7 +52,7 @@ impl Class {
         }
     }
 
-    /// Whether a scan gave it.
+    /// Says whether a scan gave it.
     pub fn is_verdict(self) -> bool {
         self <= Self::Reachable
     }
@@ -72,7 +72,7 @@ pub struct ClassTotal {
 }
 
 impl ClassTotal {
-    /// Such as `definitely lost: 32 bytes in 1 block`.
+    /// Returns text such as `definitely lost: 32 bytes in 1 block`.
     pub fn text(&self) -> String {
         let (bytes, blocks) = (text::counted(self.bytes, "byte"), text::counted(self.blocks, "block"));
         format!("{}: {bytes} in {blocks}", self.class.words())

@@ -1,11 +1,12 @@
-//! What became of the traced processes' children.
+//! Notes on the children of traced processes: which were followed, and where calls may have been missed.
 
 use crate::{
     model::{Children, Meta, Pids},
     text::{self, duration},
 };
 
-/// A process that never loads CUDA is a launcher, and the calls are its children's.
+/// Says whether calls of children may have been missed. Children without probes count only if some process never loaded
+/// CUDA, since that one is a launcher and the calls are its children's.
 pub(crate) fn missed_calls(meta: &Meta) -> bool {
     let has_launcher = meta.probed_processes().any(|(_, process)| process.libraries.is_empty());
     meta.children.doubtful.count != 0 || (meta.children.untraced.count != 0 && has_launcher)

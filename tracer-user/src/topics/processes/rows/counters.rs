@@ -38,7 +38,7 @@ pub struct ProcessCounters {
     pub threads: Option<Extent>,
     #[serde(flatten)]
     pub activity: Activity,
-    /// Empty in a live report.
+    /// This is empty in a live report.
     pub over_time: Vec<CountersPoint>,
 }
 
@@ -81,7 +81,7 @@ pub struct CountersPoint {
     pub load_average: Option<f64>,
 }
 
-/// What `part` finds in the intervals, with the time at which each run of them ends.
+/// Returns what `part` finds in the intervals, with the time at which each run of them ends.
 pub(crate) fn over_time<T: Merge>(recording: &Recording, part: impl Fn(&Interval) -> Option<T>) -> Vec<(u64, T)> {
     let found = recording.intervals.iter().filter_map(|interval| Some((interval.end_ns, part(interval)?)));
     let found: Vec<_> = found.collect();

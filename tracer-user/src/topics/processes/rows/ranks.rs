@@ -17,9 +17,9 @@ const FACTOR: f64 = 1.5;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Ranks {
-    /// Empty unless there are two or more.
+    /// This is empty unless there are two or more ranks.
     pub rows: Vec<Rank>,
-    /// At most one for each measure.
+    /// The ranks that stand out, at most one for each measure.
     pub standouts: Vec<Standout>,
 }
 
@@ -34,7 +34,7 @@ pub struct Rank {
     pub errors: Option<u64>,
     /// Host time in CUDA calls.
     pub call_ns: Option<u64>,
-    /// In every space but the host's heap and mappings.
+    /// The live bytes in every space but the host's heap and mappings.
     pub outstanding_bytes: Option<u64>,
 }
 
@@ -45,7 +45,7 @@ pub struct Standout {
     /// A field of [`Rank`].
     pub measure: &'static str,
     pub value: u64,
-    /// Of the other ranks.
+    /// The median of the other ranks.
     pub median: u64,
     pub message: String,
 }

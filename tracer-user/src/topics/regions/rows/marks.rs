@@ -10,7 +10,7 @@ use crate::{
     report::{Origin, StackCache, joined},
 };
 
-/// Sites listed for each mark.
+/// The most sites that are listed for each mark.
 const MAX_SITES: usize = 100;
 
 #[derive(Clone, Debug, Serialize)]
@@ -21,7 +21,7 @@ pub struct Mark {
     pub grew: Vec<Growth>,
     /// How many more such sites there are.
     pub unlisted: u64,
-    /// The same for the places of tensors, which lie inside device memory.
+    /// The places whose tensors changed. Tensors lie inside device memory.
     pub tensors: Vec<Growth>,
     /// `grew`, with the stacks that differ only in addresses as one row.
     #[serde(skip)]
@@ -32,7 +32,7 @@ pub struct Mark {
 pub struct Growth {
     pub bytes: u64,
     pub blocks: i64,
-    /// At the mark.
+    /// The bytes that it held at the mark.
     pub live_bytes: u64,
     #[serde(flatten)]
     pub origin: Origin,
@@ -72,7 +72,7 @@ pub(crate) fn marks(recording: &Recording, stacks: &mut StackCache) -> Vec<Mark>
     marks.iter().zip([&start].into_iter().chain(marks.values())).map(row).collect()
 }
 
-/// Most growth first. Empty without a mark.
+/// Lists what has grown since the last mark, most growth first. The list is empty without a mark.
 pub fn grown_since_mark(recording: &Recording, stacks: &mut StackCache) -> Vec<Growth> {
     let Some((_, mark)) = recording.tables.regions.marks.last_key_value() else { return Vec::new() };
     let held = recording.tables.sites.iter().map(|(id, site)| (*id, site.totals.live()));
@@ -82,7 +82,8 @@ pub fn grown_since_mark(recording: &Recording, stacks: &mut StackCache) -> Vec<G
     rows
 }
 
-/// The places whose tensors, over all their stacks, have grown since `mark` to what is `held`. Most growth first.
+/// Returns the places whose tensors, over all their stacks, have grown since `mark` to what is `held`. Most growth
+/// first.
 fn tensor_growth(
     recording: &Recording,
     stacks: &mut StackCache,
@@ -105,7 +106,7 @@ fn tensor_growth(
     places
 }
 
-/// The `most` sites that have grown most since `mark` to what is `held`, and how many more have grown.
+/// Returns the `most` sites that have grown most since `mark` to what is `held`, and how many more have grown.
 fn growth(
     recording: &Recording,
     stacks: &mut StackCache,

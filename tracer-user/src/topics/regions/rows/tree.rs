@@ -52,7 +52,7 @@ impl From<RegionKind> for TaskKind {
     }
 }
 
-/// Of the calls or passes that ended.
+/// The durations of the calls or passes that have ended.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Durations {
     pub min_ns: Option<u64>,
@@ -77,29 +77,29 @@ impl From<&TaskStats> for Durations {
 pub struct Task {
     pub name: Arc<str>,
     pub kind: TaskKind,
-    /// Of a call.
+    /// The layer of the function, if this is a call.
     pub layer: Option<Layer>,
     /// Calls, passes through a region, or threads. Those still open are not in it.
     pub count: u64,
     pub open: u64,
-    /// Of `count`, the passes whose end was not seen.
+    /// How many of `count` are passes whose end was not seen.
     pub cut: u64,
     /// How many processes have this node.
     pub processes: u64,
-    /// With the time so far of what is open. A thread's is that of its children.
+    /// The time in it and below it, including what is still open. A thread's is that of its children.
     pub inclusive_ns: Option<u64>,
-    /// `None` for a thread, and where a child's time is unknown.
+    /// This is `None` for a thread, and where a child's time is unknown.
     pub exclusive_ns: Option<u64>,
     #[serde(flatten)]
     pub durations: Durations,
     /// `inclusive_ns` against that of all threads.
     pub share_percent: Option<f64>,
-    /// Most time first.
+    /// Sorted by time, with the most first.
     pub children: Vec<Task>,
 }
 
 impl Task {
-    /// Every node in the order of an outline, each with its depth.
+    /// Returns every node in the order of an outline, each with its depth.
     pub fn outline(roots: &[Self]) -> impl Iterator<Item = (usize, &Self)> {
         let mut pending: Vec<_> = roots.iter().rev().map(|root| (0, root)).collect();
         std::iter::from_fn(move || {
@@ -109,7 +109,7 @@ impl Task {
         })
     }
 
-    /// Such as `thread main` or `cudaMalloc`.
+    /// Returns text such as `thread main` or `cudaMalloc`.
     pub fn label(&self) -> String {
         match self.kind {
             TaskKind::Call => self.name.to_string(),

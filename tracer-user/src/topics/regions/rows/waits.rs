@@ -22,18 +22,18 @@ pub struct InFlight {
     pub name: Arc<str>,
     pub layer: Layer,
     pub age_ns: u64,
-    /// It began before the attach, so it is older than `age_ns`.
+    /// Whether it began before the attach, and so is older than `age_ns`.
     pub before_attach: bool,
     /// Whether its thread was running or ready to, and not asleep or stopped.
     pub running: Option<bool>,
-    /// The innermost.
+    /// The innermost region that the call is in.
     pub region: Option<Arc<str>>,
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
 }
 
 impl InFlight {
-    /// Such as `3.20 s`, or `≥3.20 s`.
+    /// Returns text such as `3.20 s`, or `≥3.20 s`.
     pub fn age_text(&self) -> String {
         format!("{}{}", if self.before_attach { "≥" } else { "" }, text::duration(self.age_ns))
     }
@@ -77,9 +77,10 @@ pub struct Wait {
     pub total_ns: u64,
     pub cpu_ns: u64,
     pub asleep_ns: u64,
-    /// Ready to run, and without a CPU.
+    /// The time in which the thread was ready to run, and without a CPU.
     pub preempted_ns: u64,
-    /// The function only polls. A wait is then a run of its calls, and the split is estimated from the pauses in that.
+    /// Whether the function only polls. A wait is then a run of its calls, and the split is estimated from the pauses
+    /// in that.
     pub polling: bool,
 }
 
@@ -87,7 +88,7 @@ pub struct Wait {
 const POLLING: &str = "A polling function's waits are runs of calls that found the work unfinished. Pauses of \
     50 µs or more between them are taken for sleep, though the thread may have worked or been preempted.";
 
-/// Whether the function of this name only asks whether work has finished.
+/// Says whether the function of this name only asks whether work has finished.
 pub(crate) fn polls(name: &str) -> bool {
     api::row_for_symbol(name.as_bytes()).is_some_and(|row| row.kind == Kind::Poll)
 }
@@ -97,7 +98,7 @@ impl Wait {
         self.polling.then_some(POLLING)
     }
 
-    /// The share of its time in which the thread held a CPU or asked for one.
+    /// Returns the share of its time in which the thread held a CPU or asked for one.
     pub fn awake_percent(&self) -> Option<f64> {
         let awake_ns = self.total_ns.saturating_sub(self.asleep_ns);
         (self.total_ns != 0).then(|| 100.0 * awake_ns as f64 / self.total_ns as f64)

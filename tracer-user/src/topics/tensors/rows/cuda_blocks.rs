@@ -13,7 +13,7 @@ const MANY_PINNED_BLOCKS: u64 = 32;
 /// What a block that PyTorch's allocator asked CUDA for is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Use {
-    /// A segment of a cache whose tensors are traced. Its row stands back for theirs.
+    /// A segment of a cache whose tensors are traced. People are shown the tensors instead.
     Segment,
     /// One tensor, since no cache is in between.
     Tensor,
@@ -35,8 +35,8 @@ impl Use {
         has_reported.then_some(Self::Segment)
     }
 
-    /// PyTorch also caches pinned memory, and reports none of it. That cache takes a few more blocks whenever it meets a
-    /// larger batch, so it stands back unless it grows by many.
+    /// Recognises PyTorch's cache of pinned memory, which reports no tensors. It takes a few more blocks whenever it
+    /// meets a larger batch, so it is hidden unless it grows by many.
     pub(crate) fn of_pinned(recording: &Recording, site: &Site, stack: Option<&Stack>, grows: bool) -> Option<Self> {
         let is_cache = site.ledger.space == Space::Pinned && stack?.pool == Some(Pool::PyTorch);
         let is_quiet = !grows || site.totals.allocated.blocks < MANY_PINNED_BLOCKS;
@@ -49,12 +49,12 @@ impl Use {
     }
 }
 
-/// `None` for a process without PyTorch's CUDA allocator, and in a capture from before tensors were traced.
+/// Returns `None` for a process without PyTorch's CUDA allocator, and in a capture from before tensors were traced.
 pub(crate) fn tracing(recording: &Recording, process: ProcessId) -> Option<TensorTracing> {
     Some(recording.meta.processes.get(&process)?.pytorch.as_ref()?.tensors)
 }
 
-/// By CUDA ordinal.
+/// Returns PyTorch's allocators in a process, each with its CUDA ordinal.
 pub(crate) fn allocators_of(recording: &Recording, process: ProcessId) -> impl Iterator<Item = (u32, &AllocatorStats)> {
     recording.total.allocators.range((process, 0)..=(process, u32::MAX)).map(|((_, device), stats)| (*device, stats))
 }

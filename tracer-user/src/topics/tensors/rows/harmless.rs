@@ -1,4 +1,4 @@
-//! Tensors whose bytes rise, and that are no leak.
+//! Recognises tensors whose bytes rise although they are no leak.
 
 use std::cmp::Reverse;
 
@@ -12,7 +12,7 @@ use crate::{
 /// The least share of a row's growth that earlier tensors must have given way to.
 const MATCHED: f64 = 0.75;
 
-/// Calls such rows steady.
+/// Marks as steady the growing rows whose rise has a [`HarmlessRise`] to explain it.
 pub(crate) fn mark(recording: &Recording, rows: &mut [Leak], stacks: &mut StackCache) {
     for row in rows.iter_mut().filter(|row| row.grows()) {
         if is_final_evaluation(recording, row, stacks) == Some(true) {
@@ -39,7 +39,8 @@ fn steady(row: &mut Leak, rise: HarmlessRise) {
     row.stacks.iter_mut().filter(|stack| stack.grows()).for_each(|stack| steady(stack, rise));
 }
 
-/// Whether a row began only after the last backward pass, lasted at most twice as long as the training, and was freed.
+/// Says whether a row began only after the last backward pass, lasted at most twice as long as the training, and was
+/// freed.
 fn is_final_evaluation(recording: &Recording, row: &Leak, stacks: &mut StackCache) -> Option<bool> {
     let site_of = |row: &Leak| recording.tables.sites.get(&row.site);
     let end_ns = site_of(row)?.shutdown.filter(|_| row.freed_in_shutdown_bytes == row.bytes)?.at_ns;
@@ -48,7 +49,8 @@ fn is_final_evaluation(recording: &Recording, row: &Leak, stacks: &mut StackCach
     Some(last_ns <= born_ns && end_ns.saturating_sub(born_ns) / 2 <= last_ns.saturating_sub(first_ns))
 }
 
-/// The starts of the first and the last stretch before `end_ns` in which a backward pass allocated or freed in a ledger.
+/// Returns the starts of the first and the last stretch before `end_ns` in which a backward pass allocated or freed in
+/// a ledger.
 fn training(recording: &Recording, ledger: LedgerKey, end_ns: u64, stacks: &mut StackCache) -> Option<(u64, u64)> {
     let mut is_backward = |site: &Site| stacks.of(recording, site.stack).is_some_and(|it| it.is_backward());
     let sites = recording.tables.sites.values().filter(|site| site.ledger == ledger && is_backward(site));
@@ -56,8 +58,8 @@ fn training(recording: &Recording, ledger: LedgerKey, end_ns: u64, stacks: &mut 
     spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)))
 }
 
-/// The bytes per second at which blocks from before the attach were freed, in the middle or the last third of the run.
-/// The first third is left out, since the step that was under way at the attach ends there.
+/// Returns the bytes per second at which blocks from before the attach were freed, in the middle or the last third of
+/// the run. The first third is left out, since the step that was under way at the attach ends there.
 fn drain_rate(recording: &Recording, process: ProcessId, device: u32) -> f64 {
     let levels = recording.intervals.iter().filter_map(|it| Some((it.end_ns, it.allocators.get(&(process, device))?)));
     let shutdown_ns = recording.total.allocators[&(process, device)].shutdown.map_or(u64::MAX, |(at_ns, _)| at_ns);

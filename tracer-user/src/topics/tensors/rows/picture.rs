@@ -11,7 +11,8 @@ use crate::{
     text,
 };
 
-/// The five parts, less `overcounted_bytes`, make up `nvml_bytes`. A part that is unknown is in `unexplained_bytes`.
+/// One process's memory on a GPU. The five parts, less `overcounted_bytes`, make up `nvml_bytes`. A part that is
+/// unknown is in `unexplained_bytes`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Picture {
     #[serde(skip)]
@@ -22,12 +23,12 @@ pub struct Picture {
     pub gpus: Vec<u32>,
     /// What NVML says that this process holds there.
     pub nvml_bytes: Option<u64>,
-    /// In tensors whose allocation was seen.
+    /// The bytes in tensors whose allocation was seen.
     pub tensor_bytes: u64,
     pub tensor_before_attach_bytes: Option<u64>,
-    /// Reserved by PyTorch, and in no tensor.
+    /// The bytes that PyTorch has reserved and that are in no tensor.
     pub cache_free_bytes: Option<u64>,
-    /// Traced, and not PyTorch's, such as NCCL's buffers.
+    /// The traced bytes that are not PyTorch's, such as NCCL's buffers.
     pub outside_bytes: u64,
     /// The context, loaded code, and what was allocated outside PyTorch before the attach.
     pub unexplained_bytes: Option<u64>,
@@ -39,7 +40,7 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// Such as `GPU 0`, or `CUDA device 1` without NVML.
+    /// Returns text such as `GPU 0`, or `CUDA device 1` without NVML.
     pub fn device_text(&self) -> String {
         let list = |numbers: &[u32]| numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(" and ");
         match (&self.gpus[..], &self.devices[..]) {
@@ -60,7 +61,7 @@ impl Picture {
         ))
     }
 
-    /// Each part under its name in the glossary.
+    /// Returns each part under its name in the glossary.
     pub fn parts(&self) -> [(&'static str, Option<u64>); 5] {
         [
             ("tensors seen", Some(self.tensor_bytes)),
@@ -71,7 +72,7 @@ impl Picture {
         ]
     }
 
-    /// Such as `1.0 GiB by NVML = 512.0 MiB tensors seen + …`.
+    /// Returns text such as `1.0 GiB by NVML = 512.0 MiB tensors seen + …`.
     pub fn sum_text(&self) -> String {
         let parts = self.parts().map(|(name, bytes)| format!("{} {name}", or_unknown(bytes, text::bytes)));
         let excess =
@@ -118,14 +119,14 @@ pub(crate) fn pictures(
     pictures
 }
 
-/// NVML's latest figures for a process, or those of the interval that holds `at_ns`.
+/// Returns NVML's latest figures for a process, or those of the interval that holds `at_ns`.
 fn residency_at(recording: &Recording, process: ProcessId, at_ns: Option<u64>) -> Option<&Residency> {
     let Some(at_ns) = at_ns else { return recording.total.residency.get(&process) };
     let earlier = recording.intervals.iter().filter(|interval| interval.start_ns <= at_ns);
     earlier.rev().find_map(|interval| interval.residency.get(&process))
 }
 
-/// The live bytes of device memory that PyTorch's allocator did not ask for.
+/// Returns the live bytes of device memory that PyTorch's allocator did not ask for.
 fn outside_bytes(
     recording: &Recording,
     process: ProcessId,
