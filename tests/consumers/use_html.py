@@ -86,9 +86,11 @@ def try_tables(page: Page) -> dict[str, Any]:
     show(page, "memory")
     trends = page.evaluate("button('Never freed', 'trend').click(), column('Never freed', 'site')")
     copied = page.evaluate(COPY_STACK)
+    focus(page, "all('.fold summary')[0]")
+    folds = [after(page, keys, "texts('.fold [open] li')") for keys in ["", "Enter", "Enter"]]
     scrolled = page.evaluate("scrollTo(0, 500), scrollY")
     show(page, "calls")
-    return {"tree": tree, "trends": trends, "copied": copied, "scrolled": [scrolled, page.evaluate("scrollY")]}
+    return {"tree": tree, "trends": trends, "copied": copied, "folds": folds, "scrolled": [scrolled, page.evaluate("scrollY")]}
 
 
 def try_reload(page: Page) -> dict[str, Any]:

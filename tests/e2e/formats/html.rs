@@ -95,6 +95,8 @@ fn assert_tables_sort_and_remember(seen: &Value) {
     // This site holds less than the steady cache does, but grows the fastest.
     assert!(text(&seen["trends"][0]).contains("record_activations"), "{}", seen["trends"]);
     assert!(text(&seen["copied"]).lines().any(|line| line.starts_with("main /")), "{}", seen["copied"]);
+    let folds = &seen["folds"];
+    assert_eq!([0, 1, 2].map(|presses| rows(&folds[presses]).is_empty()), [true, false, true], "Enter opens a fold");
     let before = &seen["reload"]["before"];
     assert!(matches!(rows(&before["sites"]), [site] if text(site).contains("record_activations")), "{before}");
     assert_eq!([&before["sorted"], &before["graph"]], [&json!(["site"]), &json!(["Bytes allocated"])]);

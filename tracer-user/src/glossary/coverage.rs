@@ -59,5 +59,5 @@ fn every_heading_of_the_ui_has_an_entry() {
 fn every_metric_and_kind_of_finding_has_an_entry() {
     let names = Metric::ALL.iter().flat_map(|metric| [format!("{metric:?}"), metric_label(*metric).into()]);
     assert_explained(&names.collect::<Vec<_>>(), "SM clock");
-    assert_explained(&in_source("report/findings", r"FindingKind::([A-Z]\w+)"), "IdleGpu");
+    assert_explained(&in_source("topics", r"FindingKind::([A-Z]\w+)"), "IdleGpu");
 }

@@ -172,8 +172,8 @@ fn long_tables_and_deep_stacks_scroll_to_their_ends() {
     let mut recording = training(1);
     let frames: Vec<String> = (0..200).map(|depth| format!("app|depth_{depth}")).collect();
     let stack = add_stack(&mut recording, &frames.iter().map(String::as_str).collect::<Vec<_>>(), None);
-    for _ in 0..20_000 {
-        add_site(&mut recording, Some(stack), 1, 1);
+    for device in 0..20_000 {
+        add_site(&mut recording, Some(stack), 1, 1).ledger.device = Some(device);
     }
     let mut ui = Ui::new(recording);
     assert_shows(&ui.after("3G"), &["20,003 of 20,003"]);

@@ -18,14 +18,14 @@ fn opened() -> Ui {
 #[test]
 fn enter_space_and_a_click_open_and_close_a_fold() {
     let mut ui = opened();
-    assert_hides(&ui.after("k"), "_call_impl");
+    assert_hides(&ui.after("k"), "module.py");
     for key in ["\r", " "] {
         assert_shows(&ui.after(key), &["▾", FOLD, "│at::add", "│_call_impl", "›step"]);
-        assert_hides(&ui.after(key), "_call_impl");
+        assert_hides(&ui.after(key), "module.py");
     }
-    assert_shows(&ui.click(FOLD), &["at::add", "_call_impl"]);
-    assert_hides(&ui.click(FOLD), "_call_impl");
-    assert_hides(&ui.after(" jj "), "_call_impl");
+    assert_shows(&ui.click(FOLD), &["│at::add", "│_call_impl"]);
+    assert_hides(&ui.click(FOLD), "module.py");
+    assert_hides(&ui.after(" jj "), "module.py");
     assert!(ui.state.drill.is_some());
 }
 
