@@ -134,7 +134,7 @@ pub fn conclude(finished: Finished, path: &Path, out: &mut (impl Write + AsFd)) 
     let mut summary = Vec::new();
     let progress = Progress::start("summing up");
     let report = Report::for_summary(&finished.recording, &finished.suppressions);
-    report::write_fitted_summary(&report, report::table::width_of(&*out), &mut summary)?;
+    report::write_fitted_summary(&report, report::lines::width_of(&*out), &mut summary)?;
     drop(report);
     drop(progress);
     // The capture has it all, so it does not matter if nobody is listening any more.

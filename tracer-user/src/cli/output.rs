@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::FileType;
 
 use self::file::OutputFile;
-use crate::{export::Format, progress::Progress, report::table};
+use crate::{export::Format, progress::Progress, report::lines};
 
 pub fn refuse_terminal(format: Format, output: &Path) -> Result<()> {
     ensure!(
@@ -26,7 +26,7 @@ pub fn refuse_terminal(format: Format, output: &Path) -> Result<()> {
 
 /// Returns the columns that a line of text may take in the file `output`, or on standard output for `-`.
 pub fn width(output: &Path) -> usize {
-    if output == Path::new("-") { table::width_of(io::stdout()) } else { table::FILE_WIDTH }
+    if output == Path::new("-") { lines::width_of(io::stdout()) } else { lines::FILE_WIDTH }
 }
 
 /// Calls `write` to fill the file `output`, or standard output for `-`. A failure leaves an existing file as it was,

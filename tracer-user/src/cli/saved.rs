@@ -20,6 +20,9 @@ use crate::{
 pub struct ReportArguments {
     #[arg(long, value_enum, default_value = "text")]
     format: report::Format,
+    /// In text, show every frame of a stack instead of folding those of frameworks
+    #[arg(long)]
+    all_frames: bool,
     #[command(flatten)]
     gate: Gate,
     #[command(flatten)]
@@ -47,11 +50,12 @@ pub struct ExportArguments {
 }
 
 /// Writes the report, and returns the status to exit with.
-pub fn report(ReportArguments { format, gate, suppress, output, source }: ReportArguments) -> Result<u8> {
+pub fn report(ReportArguments { format, all_frames, gate, suppress, output, source }: ReportArguments) -> Result<u8> {
     let suppressions = suppress.load()?;
     let recording = source.load()?;
     let progress = Progress::start("reporting");
-    let report = Report::suppressing(&recording, &suppressions);
+    let mut report = Report::suppressing(&recording, &suppressions);
+    report.all_frames = all_frames;
     drop(progress);
     let output = output.as_deref().unwrap_or(Path::new("-"));
     deliver(output, &source.captures, "reporting", |out, _| {

@@ -36,8 +36,11 @@ impl<K: Ord + Clone, V: Merge + Clone> Merge for BTreeMap<K, V> {
 /// Merges the fields of `$later` into those of `$earlier`, which are both a `Self`.
 ///
 /// A field merges through [`Merge`], or through the function after `merged_by`. Those after `except` are left to the
-/// caller. It does not compile unless every field is named.
+/// caller. It does not compile unless every field is named, or the list ends in `; ..`, which is not for saved data.
 macro_rules! merge_fields {
+    ($earlier:ident, $later:ident: $($field:ident),+; ..) => {
+        $($crate::model::Merge::absorb(&mut $earlier.$field, &$later.$field);)+
+    };
     ($earlier:ident, $later:ident: $($field:ident $(merged_by $rule:ident)?),+ $(; except $($other:ident),+)?) => {
         let Self { $($field: _,)+ $($($other: _),+)? } = $later;
         $($crate::model::merge_fields!(@first $($rule,)? $crate::model::Merge::absorb)(

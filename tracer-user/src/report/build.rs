@@ -9,14 +9,14 @@ use super::{
 use crate::{
     model::Recording,
     topics::{
-        calls::rows::{call_stacks, calls, slow::slow_calls},
+        calls::rows::{call_stacks, call_stacks_by_line, calls, slow::slow_calls},
         copies::rows::{copies, transfers},
         devices::rows::{gpus, ordinals::cuda_devices, reconciliation::reconciliation},
         failures::rows::{bad_frees, out_of_memory, retries_note},
         handles::rows::handles,
         kernels::rows::{graphs::graphs, kernels},
         memory::rows::{
-            by_place::tensors_and_rows,
+            by_place::{address_duplicates, join_duplicates, tensors_and_rows},
             churn::{churn, peak},
             leaks::{leak_summary, leaks},
             ledgers,
@@ -39,12 +39,12 @@ use crate::{
 };
 
 impl Report {
-    /// [`Self::suppressing`] with the built-in rules alone.
+    /// Builds the report of a finished run, with only the built-in suppressions.
     pub fn new(recording: &Recording) -> Self {
         Self::suppressing(recording, &Suppressions::default())
     }
 
-    /// Of a run that is over. One with no ending was cut short, and so is incomplete.
+    /// Builds the report of a finished run. A run with no recorded ending was cut short, and so is incomplete.
     pub fn suppressing(recording: &Recording, suppressions: &Suppressions) -> Self {
         let stacks = &mut StackCache::for_one_report(suppressions.clone());
         Self {
@@ -54,7 +54,7 @@ impl Report {
         }
     }
 
-    /// [`Self::suppressing`] with only what [`write_summary`](super::write_summary) shows.
+    /// Builds a report with only what [`write_summary`](super::write_summary) shows.
     pub(crate) fn for_summary(recording: &Recording, suppressions: &Suppressions) -> Self {
         Self::finished(recording, &mut StackCache::for_summary(suppressions.clone()))
     }
@@ -64,18 +64,19 @@ impl Report {
         let unused = stacks.suppressions.unused([&report]);
         report.quality.notes.extend(unused);
         // The rows are large, and this sort moves each only once. It is stable, so ties stay in the order of their sites.
-        report.leaks.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
-        report.by_place.iter_mut().for_each(|rows| rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks))));
+        for rows in [&mut report.leaks].into_iter().chain(&mut report.by_place).chain(&mut report.by_line) {
+            rows.sort_by_cached_key(|leak| Reverse((leak.bytes, leak.blocks)));
+        }
         report
     }
 
-    /// Of a run that goes on, with only what the UI shows. With the same `stacks` each time, only new stacks are
-    /// expanded.
+    /// Builds the report of a run that goes on, with only what the UI shows. With the same `stacks` each time, only new
+    /// stacks are expanded.
     pub fn live(recording: &Recording, stacks: &mut StackCache) -> Self {
         Self { is_live: true, ..Self::build(recording, stacks, false) }
     }
 
-    /// [`Self::live`] of a run that is over.
+    /// Builds what [`Self::live`] does, for a run that is over.
     pub fn saved(recording: &Recording, stacks: &mut StackCache) -> Self {
         Self::build(recording, stacks, recording.meta.run.ending.is_none())
     }
@@ -85,7 +86,16 @@ impl Report {
         let (mut churn, mut peak) = (churn(recording, stacks), peak(recording, stacks));
         self.tensors.iter_mut().for_each(|tensors| tensors.take_from(&mut churn, &mut peak));
         let (since_mark, region_holders) = (grown_since_mark(recording, stacks), holders_by_region(recording, stacks));
-        Self { churn, peak, call_stacks: call_stacks(recording, stacks), since_mark, region_holders, ..self }
+        let call_stacks = call_stacks(recording, stacks);
+        Self {
+            churn,
+            peak,
+            calls_by_line: call_stacks_by_line(&call_stacks),
+            call_stacks,
+            since_mark,
+            region_holders,
+            ..self
+        }
     }
 
     fn build(recording: &Recording, stacks: &mut StackCache, cut_short: bool) -> Self {
@@ -100,7 +110,7 @@ impl Report {
         let mut report = Self {
             schema: SCHEMA,
             run: Run::new(recording),
-            processes: recording.meta.processes.values().map(Process::new).collect(),
+            processes: recording.meta.processes.values().cloned().map(Process::new).collect(),
             children: recording.meta.children.clone(),
             ranks: Ranks::new(recording),
             quality: Quality::new(recording, cut_short, &calls, &copies, &leaks),
@@ -130,6 +140,8 @@ impl Report {
             shares: shares(recording, tensors.as_ref()),
             tensors,
             by_place,
+            by_line: None,
+            calls_by_line: None,
             churn: Vec::new(),
             peak: Vec::new(),
             call_stacks: Vec::new(),
@@ -146,6 +158,7 @@ impl Report {
             load_average: load_average(recording),
             overhead: Overhead::new(recording),
             events: Events::new(recording),
+            all_frames: false,
             is_live: false,
             since_mark: Vec::new(),
             region_holders: Default::default(),
@@ -157,6 +170,15 @@ impl Report {
         }
         report.quality.notes.extend(retries_note(recording, stacks));
         report.findings = findings(recording, &report, stacks);
+        let duplicates = address_duplicates(report.place_rows());
+        if !duplicates.is_empty() {
+            // A copy of the rows of very many stacks is large, so a summary does without one.
+            let rows = match stacks.is_for_summary {
+                true => report.by_place.as_mut().unwrap_or(&mut report.leaks),
+                false => report.by_line.insert(report.place_rows().to_vec()),
+            };
+            join_duplicates(recording, rows, duplicates);
+        }
         report
     }
 }

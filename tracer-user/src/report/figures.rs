@@ -1,21 +1,21 @@
 //! Small helpers that the rows of all topics use to add up, group and spell their figures.
 
-use std::{collections::hash_map::Entry, hash::Hash};
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::{model::Log2Histogram, text};
 
-/// Stands for a value that is unknown.
+/// The text that stands for a value that is unknown.
 pub const UNKNOWN: &str = "n/a";
 
-/// `value` as `show` spells it, or [`UNKNOWN`].
+/// Spells `value` with `show`, or returns [`UNKNOWN`].
 pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| UNKNOWN.into(), show)
 }
 
-/// A sum to which only sizes that are unknown have contributed is unknown, not zero.
+/// Returns `None` for a sum of 0 that lacks some sizes, since it is then unknown.
 pub(crate) fn known_bytes(bytes: Option<u64>, unsized_count: u64) -> Option<u64> {
     bytes.filter(|bytes| *bytes > 0 || unsized_count == 0)
 }
@@ -29,7 +29,7 @@ pub(crate) fn size_text(bytes: Option<u64>, unsized_count: u64) -> String {
     }
 }
 
-/// Such as `9.3 GiB/s`.
+/// Returns text such as `9.3 GiB/s`.
 pub fn bandwidth_text(bytes_per_second: Option<f64>) -> String {
     or_unknown(bytes_per_second, |rate| format!("{}/s", text::bytes(rate as u64)))
 }
@@ -50,7 +50,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// From the suffix that every name in the JSON has.
+    /// Finds the unit from the suffix that every name in the JSON has.
     pub fn of(name: &str) -> Self {
         let suffixes = [
             ("bytes_per_second", Self::BytesPerSecond),
@@ -67,12 +67,12 @@ impl Unit {
     }
 }
 
-/// How the JSON report spells a variant.
+/// Says how the JSON report spells a variant.
 pub fn json_name<T: Serialize>(variant: &T) -> String {
     serde_json::to_value(variant).ok().and_then(|name| name.as_str().map(String::from)).unwrap_or_default()
 }
 
-/// How many values lie from `min` to `max`, both included.
+/// One bucket of a histogram: how many values lie from `min` to `max`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Bucket {
     pub min: u64,
@@ -87,7 +87,7 @@ impl Bucket {
         histogram.0.iter().map(bucket).collect()
     }
 
-    /// Such as `512 B to <1.0 KiB`.
+    /// Returns text such as `512 B to <1.0 KiB`.
     pub fn range_text(&self, show: fn(u64) -> String) -> String {
         match self.min == self.max {
             true => show(self.min),
@@ -96,17 +96,34 @@ impl Bucket {
     }
 }
 
-/// Rows with one key, in the order of their first ones. A row without a key stays alone.
+/// Groups the rows that have one key, in the order of their first ones. A row without a key stays alone.
 pub(crate) fn groups<T, K: Eq + Hash>(rows: impl IntoIterator<Item = T>, key: impl Fn(&T) -> Option<K>) -> Vec<Vec<T>> {
-    let (mut groups, mut known) = (Vec::<Vec<T>>::new(), FxHashMap::<K, usize>::default());
+    joined(rows.into_iter().map(|row| vec![row]), |group| key(&group[0]), |group, row| group.extend(row))
+}
+
+/// Adds each row to the first one that has its key. A row without a key stays alone.
+pub(crate) fn joined<T, K: Eq + Hash>(
+    rows: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> Option<K>,
+    add: impl Fn(&mut T, T),
+) -> Vec<T> {
+    let (mut sums, mut known) = (Vec::new(), FxHashMap::default());
     for row in rows {
-        match key(&row).map(|key| known.entry(key)) {
-            Some(Entry::Occupied(at)) => groups[*at.get()].push(row),
-            vacant => {
-                vacant.into_iter().for_each(|entry| _ = entry.or_insert(groups.len()));
-                groups.push(vec![row]);
-            }
+        match key(&row).map(|key| *known.entry(key).or_insert(sums.len())).and_then(|at| sums.get_mut(at)) {
+            Some(sum) => add(sum, row),
+            None => sums.push(row),
         }
     }
-    groups
+    sums
+}
+
+/// Spells a PID, a rank or a device's number, or else [`UNKNOWN`].
+pub(crate) fn number_text(number: Option<impl ToString>) -> String {
+    or_unknown(number, |number| number.to_string())
+}
+
+/// Makes a sentence for each counter that is not zero, from its value, the noun that it counts, and the rest.
+pub(crate) fn counter_notes<const N: usize>(counters: [(u64, &str, &str); N]) -> Vec<String> {
+    let counted = counters.into_iter().filter(|(number, ..)| *number > 0);
+    counted.map(|(number, noun, rest)| format!("{} {rest}", text::counted(number, noun))).collect()
 }

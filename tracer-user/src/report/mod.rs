@@ -13,6 +13,7 @@ mod findings;
 pub(crate) mod fixture;
 mod html;
 mod json;
+pub(crate) mod lines;
 mod plain;
 mod profile;
 mod quality;
@@ -21,7 +22,6 @@ mod series;
 mod shown;
 mod stacks;
 mod suppress;
-pub(crate) mod table;
 pub(crate) mod tables;
 #[cfg(test)]
 mod tests;
@@ -42,12 +42,12 @@ pub use self::{
     tables::inert,
 };
 pub(crate) use self::{
-    figures::{groups, known_bytes, size_text},
-    findings::case::{Case, LEAST_NS, SETTLED_NS, dearest_stack, with_hint},
+    figures::{counter_notes, groups, joined, known_bytes, number_text, size_text},
+    findings::case::{Case, LEAST_NS, SETTLED_NS, costliest_stack, with_hint},
     findings::{finding::Stake, table::FINDINGS},
-    run::{is_entry_only, knows_own_times, pid},
+    run::{is_entry_only, is_from_start, knows_own_times, pid},
     shown::SEGMENTS,
-    stacks::{frame::without_parameters, pools::Role, stack::place_text},
+    stacks::{folding::StackLine, frame::without_parameters, pools::Role, stack::place_text},
 };
 pub use crate::topics::{
     calls::rows::slow::{DeviceState, SlowCall},
@@ -92,14 +92,14 @@ pub enum Format {
 }
 
 pub fn write(report: &Report, format: Format, out: &mut dyn Write) -> io::Result<()> {
-    write_fitted(report, format, table::FILE_WIDTH, out)
+    write_fitted(report, format, lines::FILE_WIDTH, out)
 }
 
 /// As [`write()`], with text in lines of at most `width` columns.
 pub(crate) fn write_fitted(report: &Report, format: Format, width: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     match format {
-        Format::Text => plain::write(report, &mut table::Lines { out: &mut out, width }),
+        Format::Text => plain::write(report, &mut lines::Lines { out: &mut out, width }),
         Format::Json => json::write(report, &mut out),
         Format::Html => html::write(report, &mut out),
         Format::Csv => csv::write(report, &mut out),
@@ -109,11 +109,11 @@ pub(crate) fn write_fitted(report: &Report, format: Format, width: usize, out: &
 
 /// A digest of about one screen, for the end of a live run.
 pub fn write_summary(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    write_fitted_summary(report, table::FILE_WIDTH, out)
+    write_fitted_summary(report, lines::FILE_WIDTH, out)
 }
 
 pub(crate) fn write_fitted_summary(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
-    plain::write_summary(report, &mut table::Lines { out: &mut out, width })?;
+    plain::write_summary(report, &mut lines::Lines { out: &mut out, width })?;
     out.flush()
 }

@@ -1,4 +1,4 @@
-//! Everything that varies over a run, in one shape, for the formats that chart it.
+//! Turns everything that varies over a run into time series of one shape, for the formats that draw charts.
 
 use std::collections::BTreeMap;
 
@@ -12,18 +12,18 @@ use crate::{
     target::{Pid, ProcessId},
 };
 
-/// What a series is of.
+/// What a series measures.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
-    /// A space's name, over all processes.
+    /// One space of memory, by name, over all processes.
     Memory(&'static str),
     /// A function, over all processes.
     Calls(String),
-    /// A direction.
+    /// The copies in one direction.
     Copies(String),
-    /// NVML's index.
+    /// A GPU, by NVML's index.
     Gpu(u32),
-    /// Merged captures can have one PID twice.
+    /// One process. The id is needed because merged captures can have one PID twice.
     Process(Pid, ProcessId),
     Run,
     /// A host name, in a merge of the captures of several machines.
@@ -37,13 +37,13 @@ pub enum Subject {
 #[derive(Clone, Debug)]
 pub struct Series {
     pub subject: Subject,
-    /// For scripts, such as `live_bytes`.
+    /// The name for scripts, such as `live_bytes`.
     pub metric: String,
-    /// For people, such as `device memory`.
+    /// The name for people, such as `device memory`.
     pub label: String,
-    /// Its values are at the ends of their intervals, and not over them.
+    /// Whether each value is a level at the end of its interval, rather than a mean or a rate over it.
     pub is_level: bool,
-    /// An interval in which nothing was measured has none.
+    /// One point for each interval in which something was measured.
     pub points: Vec<Point>,
 }
 
@@ -62,7 +62,7 @@ impl Series {
         Unit::of(&self.metric)
     }
 
-    /// Whether it is of memory that comes and goes within an interval, so that a chart should show its highs too.
+    /// Says whether it is of memory that comes and goes within an interval, so that a chart should show its highs too.
     pub(crate) fn has_peaks(&self) -> bool {
         matches!(self.subject, Subject::Memory(_) | Subject::Tensors) || self.metric == "allocated_bytes"
     }
@@ -159,10 +159,8 @@ impl Collected {
         }
         let named = |id: &ProcessId| {
             let pid = *report.pids.get(id)?;
-            Some((
-                Subject::Process(pid, *id),
-                if report.pids.len() > 1 { format!("pid {pid} ") } else { String::new() },
-            ))
+            let who = if report.pids.len() > 1 { format!("pid {pid} ") } else { String::new() };
+            Some((Subject::Process(pid, *id), who))
         };
         for ((subject, who), counters) in interval.counters.iter().filter_map(|(id, it)| Some((named(id)?, it))) {
             let lines = counters.memory.iter().map(|(name, level)| (format!("{name}_bytes"), &**name, *level));
@@ -172,26 +170,19 @@ impl Collected {
             }
             let (spent, threads) = (counters.spent, counters.by_thread);
             let rate = |count: u64, ns: u64| count as f64 * 1e9 / ns as f64;
+            let voluntary = threads.map(|it| rate(it.voluntary_switches, it.elapsed_ns));
+            let involuntary = threads.map(|it| rate(it.involuntary_switches, it.elapsed_ns));
             let rates = [
                 ("cpu_percent", "CPU", counters.cpu_percent()),
                 ("user_percent", "user CPU", spent.map(|it| rate(it.user_ns, it.elapsed_ns) / 1e7)),
                 ("system_percent", "system CPU", spent.map(|it| rate(it.system_ns, it.elapsed_ns) / 1e7)),
                 ("minor_faults_per_second", "minor faults", spent.map(|it| rate(it.minor_faults, it.elapsed_ns))),
                 ("major_faults_per_second", "major faults", spent.map(|it| rate(it.major_faults, it.elapsed_ns))),
-                (
-                    "voluntary_switches_per_second",
-                    "voluntary switches",
-                    threads.map(|it| rate(it.voluntary_switches, it.elapsed_ns)),
-                ),
-                (
-                    "involuntary_switches_per_second",
-                    "involuntary switches",
-                    threads.map(|it| rate(it.involuntary_switches, it.elapsed_ns)),
-                ),
+                ("voluntary_switches_per_second", "voluntary switches", voluntary),
+                ("involuntary_switches_per_second", "involuntary switches", involuntary),
             ];
-            for (metric, name, value) in
-                rates.into_iter().filter_map(|(metric, name, value)| Some((metric, name, value?)))
-            {
+            for (metric, name, value) in rates {
+                let Some(value) = value else { continue };
                 self.series(subject.clone(), metric, &format!("{who}{name}")).push(interval, value, None);
             }
         }
@@ -204,9 +195,8 @@ impl Collected {
                 ("unexplained_bytes", "unexplained", balance.unexplained_bytes),
                 ("overcounted_bytes", "overcounted", balance.overcounted_bytes),
             ];
-            for (metric, name, bytes) in
-                parts.into_iter().filter_map(|(metric, name, bytes)| Some((metric, name, bytes?)))
-            {
+            for (metric, name, bytes) in parts {
+                let Some(bytes) = bytes else { continue };
                 let series = self.series(subject.clone(), metric, &format!("{who}{name}"));
                 series.is_level = true;
                 series.push(interval, bytes as f64, None);

@@ -1,4 +1,4 @@
-//! A diff as plain text.
+//! Writes a diff as plain text.
 
 use std::io;
 
@@ -6,8 +6,10 @@ use super::{CallChange, Diff, SiteChange, handles::HandleChange};
 use crate::{
     model::Amount,
     report::{
-        Call, or_unknown, plain,
-        table::{self, Lines},
+        Call,
+        lines::{self, Lines},
+        or_unknown,
+        plain::{self, Folding},
     },
     text::{bytes, count, counted, duration},
 };
@@ -22,30 +24,32 @@ pub(super) fn write(diff: &Diff, out: &mut Lines) -> io::Result<()> {
             out.line(&format!("        - {}", note))?;
         }
     }
+    let folding = &mut Folding { all_frames: false, hint: Some("(--format json has the folded frames.)") };
     if !diff.tensors.is_empty() {
-        sites("Tensors, matched by their lines; they lie inside device memory", &diff.tensors, out)?;
+        sites("Tensors, matched by their lines; they lie inside device memory", &diff.tensors, folding, out)?;
     }
-    sites("Outstanding blocks, matched by the names in their stacks", &diff.leaks, out)?;
-    handles(&diff.handles, out)?;
+    sites("Outstanding blocks, matched by the names in their stacks", &diff.leaks, folding, out)?;
+    handles(&diff.handles, folding, out)?;
     let remark = if diff.between_marks { "; the later percentiles are of the calls in between" } else { "" };
     out.heading(&format!("Calls, before -> after (host time{remark})"))?;
     diff.notes.iter().try_for_each(|note| out.line(&format!("  {note}")))?;
-    table::write(out, ["<function", "count", "change", "errors", "p50", "p99", "total"], diff.calls.iter().map(cells))
+    lines::write_table(
+        out,
+        ["<function", "count", "change", "errors", "p50", "p99", "total"],
+        diff.calls.iter().map(cells),
+    )
 }
 
-fn sites(heading: &str, sites: &[SiteChange], out: &mut Lines) -> io::Result<()> {
+fn sites(heading: &str, sites: &[SiteChange], folding: &mut Folding, out: &mut Lines) -> io::Result<()> {
     out.heading(heading)?;
     if sites.is_empty() {
         out.line("  No site changed.")?;
     }
     for site in sites.iter().take(MAX_SITES) {
         out.line(&format!("  {}", headline(site)))?;
-        plain::write_stack(site.stack.as_deref(), out)?;
+        plain::write_stack(site.stack.as_deref(), folding, out)?;
     }
-    match sites.len().saturating_sub(MAX_SITES) {
-        0 => Ok(()),
-        more => out.line(&format!("  … and {} more: --format json lists them all", count(more as u64))),
-    }
+    unlisted(sites.len(), out)
 }
 
 fn signed(change: i128, show: fn(u64) -> String) -> String {
@@ -59,8 +63,8 @@ fn headline(site: &SiteChange) -> String {
         Some(held) => format!("{} in {}", bytes(held.bytes), counted(held.blocks, "block")),
     });
     let change = or_unknown(site.change_bytes, |change| signed(change, bytes));
-    let doubt = if site.uncertain { " (uncertain: frees may have been missed)" } else { "" };
-    format!("{change}  {} memory from {}: {before} -> {after}{doubt}", site.space.name(), site.allocator)
+    let caveat = if site.uncertain { " (uncertain: frees may have been missed)" } else { "" };
+    format!("{change}  {} memory from {}: {before} -> {after}{caveat}", site.space.name(), site.allocator)
 }
 
 fn cells(change: &CallChange) -> [String; 7] {
@@ -81,18 +85,22 @@ fn cells(change: &CallChange) -> [String; 7] {
     ]
 }
 
-fn handles(changes: &[HandleChange], out: &mut Lines) -> io::Result<()> {
+fn handles(changes: &[HandleChange], folding: &mut Folding, out: &mut Lines) -> io::Result<()> {
     if !changes.is_empty() {
         out.heading("Handles never destroyed, matched by the names in their stacks")?;
     }
     for row in changes.iter().take(MAX_SITES) {
         let [before, after] = [row.before, row.after].map(|held| held.map_or("not traced".into(), count));
         let change = or_unknown(row.change(), |change| signed(change, count));
-        let doubt = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
-        out.line(&format!("  {change}  {} from {}: {before} -> {after}{doubt}", row.kind.noun(), row.function))?;
-        plain::write_stack(row.stack.as_deref(), out)?;
+        let caveat = if row.uncertain { " (uncertain: their destruction may have been missed)" } else { "" };
+        out.line(&format!("  {change}  {} from {}: {before} -> {after}{caveat}", row.kind.noun(), row.function))?;
+        plain::write_stack(row.stack.as_deref(), folding, out)?;
     }
-    match changes.len().saturating_sub(MAX_SITES) {
+    unlisted(changes.len(), out)
+}
+
+fn unlisted(rows: usize, out: &mut Lines) -> io::Result<()> {
+    match rows.saturating_sub(MAX_SITES) {
         0 => Ok(()),
         more => out.line(&format!("  … and {} more: --format json lists them all", count(more as u64))),
     }

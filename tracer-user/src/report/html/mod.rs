@@ -2,9 +2,6 @@
 //!
 //! Every part has a limit, so the file's size does not grow with the run's.
 
-mod charts;
-mod flames;
-mod latency;
 mod overview;
 mod page;
 mod stacks;

@@ -36,6 +36,7 @@ fn pictures(page: &mut Page<'_>) {
         Bar { title, parts: picture.parts().map(part) }
     });
     let mut notes = vec!["The figures are absolute, and the parts add up to NVML's.".into()];
+    notes.extend(tensors.gpu_memory.iter().take(MAX_PICTURES).filter_map(|picture| picture.nvml_note()));
     if tensors.gpu_memory.len() > MAX_PICTURES {
         notes.push(format!(
             "These are the first {MAX_PICTURES} of {}. --format csv has them all.",
@@ -49,7 +50,7 @@ fn tiles(report: &Report) -> Vec<[String; 3]> {
     let used =
         report.memory.spaces().filter_map(|(space, usage)| Some((space, usage.filter(|usage| usage.allocs > 0)?)));
     let is_late = report.processes.iter().any(|process| process.is_late(&report.run));
-    let scope = if is_late { "since the attach" } else { "live" };
+    let scope = if is_late { "traced since the attach" } else { "traced and live" };
     let memory = used.map(|(space, usage)| {
         [
             format!("{} memory", space.name()),

@@ -1,8 +1,13 @@
 //! What the scripts are given: tabs, each a list of blocks.
 
+pub mod charts;
+mod flames;
+mod latency;
+
 use serde::Serialize;
 
-use super::{charts::Chart, flames::Flames, latency::Latencies, stacks::Stacks, table::Table};
+use self::{charts::Chart, flames::Flames, latency::Latencies};
+use super::{stacks::Stacks, table::Table};
 use crate::{
     model::Interval,
     report::{

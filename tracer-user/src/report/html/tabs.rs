@@ -1,6 +1,9 @@
 //! What each tab has around its tables: charts, flame graphs and lists.
 
-use super::{charts::Width, overview, page::Page};
+use super::{
+    overview,
+    page::{Page, charts::Width},
+};
 use crate::{
     report::{Measure, Subject, json_name, or_unknown, tables::Tab},
     samplers::Metric::{self, *},
@@ -92,7 +95,8 @@ fn gpus(page: &mut Page<'_>) {
     page.list("GPU metrics are missing", page.report.nvml_absent.clone());
     for (title, metrics) in GPU_CHARTS {
         let names: Vec<_> = metrics.iter().map(json_name).collect();
-        page.chart(title, Width::Half, "", |series| {
+        let note = "Each value is the mean of an interval's samples. Process memory is that of all traced processes.";
+        page.chart(title, Width::Half, if metrics.contains(&ProcessMemoryBytes) { note } else { "" }, |series| {
             matches!(series.subject, Subject::Gpu(_)) && names.contains(&series.metric)
         });
     }

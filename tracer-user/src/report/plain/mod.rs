@@ -8,7 +8,7 @@ use std::io;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Report, Shown, Stack, table::Lines};
+use super::{Report, Shown, Stack, lines::Lines};
 use crate::text::{self, printable};
 
 /// Sentences are hard to read in longer lines.
@@ -16,7 +16,7 @@ const PROSE_WIDTH: usize = 100;
 
 /// The answer comes first: findings and how far to trust them, then memory, then the rest.
 pub(super) fn write(report: &Report, out: &mut Lines) -> io::Result<()> {
-    let mut page = Page { report, out, is_summary: false };
+    let mut page = Page { report, out, folding: Folding::of(report), is_summary: false };
     page.header()?;
     page.findings()?;
     page.quality()?;
@@ -26,7 +26,7 @@ pub(super) fn write(report: &Report, out: &mut Lines) -> io::Result<()> {
 }
 
 pub(super) fn write_summary(report: &Report, out: &mut Lines) -> io::Result<()> {
-    let mut page = Page { report, out, is_summary: true };
+    let mut page = Page { report, out, folding: Folding::of(report), is_summary: true };
     page.header()?;
     page.findings()?;
     page.tables()?;
@@ -37,6 +37,7 @@ pub(super) fn write_summary(report: &Report, out: &mut Lines) -> io::Result<()> 
 struct Page<'a, 'out> {
     report: &'a Report,
     out: &'a mut Lines<'out>,
+    folding: Folding,
     is_summary: bool,
 }
 
@@ -62,14 +63,28 @@ impl Page<'_, '_> {
     }
 
     fn stack(&mut self, stack: Option<&Stack>) -> io::Result<()> {
-        write_stack(stack, self.out)
+        write_stack(stack, &mut self.folding, self.out)
     }
 }
 
-pub(super) fn write_stack(stack: Option<&Stack>, out: &mut Lines) -> io::Result<()> {
+/// How one text writes its stacks.
+pub(super) struct Folding {
+    pub all_frames: bool,
+    /// Says how to see the folded frames. It is written once, below the first stack that has a fold.
+    pub hint: Option<&'static str>,
+}
+
+impl Folding {
+    fn of(report: &Report) -> Self {
+        Self { all_frames: report.all_frames, hint: Some("(gputrace report --all-frames shows the folded frames.)") }
+    }
+}
+
+pub(super) fn write_stack(stack: Option<&Stack>, folding: &mut Folding, out: &mut Lines) -> io::Result<()> {
     const INDENT: &str = "        ";
     let Some(stack) = stack else { return out.line(&format!("{INDENT}No stack was recorded.")) };
-    for shown in stack.shown() {
+    let mut hint = None;
+    for shown in stack.lines(folding.all_frames) {
         let line = match shown {
             Shown::Frame { frame, is_place } => {
                 let source = frame.source().map(|source| format!("  {source}")).unwrap_or_default();
@@ -79,11 +94,14 @@ pub(super) fn write_stack(stack: Option<&Stack>, out: &mut Lines) -> io::Result<
                 let name = Some(frame.name()).filter(|name| name.width() <= room).unwrap_or_else(|| frame.short_name());
                 format!("      {mark} {}{inlined}{source}", text::elide(&name, room))
             }
-            Shown::Folded(text) => format!("{INDENT}{text}"),
+            Shown::Folded(text) => {
+                hint = hint.or(folding.hint.take());
+                format!("{INDENT}{text}")
+            }
         };
         out.line(&line)?;
     }
     let cut = stack.cut_text().unwrap_or_default();
     let lines = text::wrap(&cut, PROSE_WIDTH.min(out.width) - INDENT.len());
-    lines.into_iter().try_for_each(|line| out.line(&format!("{INDENT}{line}")))
+    lines.into_iter().chain(hint).try_for_each(|line| out.line(&format!("{INDENT}{line}")))
 }

@@ -5,7 +5,7 @@ use std::io;
 use super::Page;
 use crate::{
     report::{
-        table,
+        lines,
         tables::{Detail, Layout, List, Medium, Part, Presence, Tab, Tone, Unit, column},
     },
     text::counted,
@@ -78,7 +78,7 @@ impl Page<'_, '_> {
                 "  ".repeat(depth) + &list.cell(row, at).text()
             })
         });
-        table::write(self.out, titles, rows)
+        lines::write_table(self.out, titles, rows)
     }
 
     /// The first `opened` rows have all their facts and their whole stacks.

@@ -32,7 +32,7 @@ fn every_line_fits_whatever_the_names() {
     recording.tables.kernels.insert(KernelId(0), format!("void kernel<{}>(int)", "Argument, ".repeat(120)));
     recording.meta.processes.get_mut(&PROCESS).unwrap().libraries[0].path = "/folder".repeat(60);
     let report = Report::new(&recording);
-    for width in [60, 80, table::FILE_WIDTH] {
+    for width in [60, 80, lines::FILE_WIDTH] {
         let mut out = Vec::new();
         write_fitted(&report, Format::Text, width, &mut out).unwrap();
         write_fitted_summary(&report, width, &mut out).unwrap();

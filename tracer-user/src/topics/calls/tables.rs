@@ -25,7 +25,7 @@ pub fn place_of<'a>(stack: Option<&Stack>) -> Value<'a> {
 /// Adds the stacks that called the functions that are `wanted`.
 pub fn made_by(detail: Detail, report: &Report, wanted: impl Fn(&str) -> bool) -> Detail {
     let sites = report.churn.iter().filter(|site| wanted(&site.origin.allocator));
-    let callers = report.call_stacks.iter().filter(|caller| wanted(&caller.name));
+    let callers = report.call_stack_rows().iter().filter(|caller| wanted(&caller.name));
     Detail { why_no_stack: ONLY_ALLOCATIONS, ..detail }
         .stacks(
             sites,
@@ -276,7 +276,7 @@ pub static CALL_STACKS: Table<CallStack> = Table {
         opened_rows: 10,
         ..About::DEFAULT
     },
-    rows: |report| (&report.call_stacks).into(),
+    rows: |report| report.call_stack_rows().into(),
     columns: &[
         (code("function", 2), |caller| (&caller.name).into()),
         (place("called at", NAME), |caller| place_of(caller.stack.as_deref())),
@@ -285,7 +285,12 @@ pub static CALL_STACKS: Table<CallStack> = Table {
         (time("total", 1).main(), |caller| caller.total_ns.into()),
         (time("mean", 4), |caller| caller.total_ns.and_then(|ns| ns.checked_div(caller.count)).into()),
     ],
-    csv: Csv::Members(|caller| json!(CallStack { stack: None, ..caller.clone() })),
+    csv: Csv::Rows(|report, sheet| {
+        report.call_stacks.iter().try_for_each(|row| {
+            let stack = json!({"stack": stack_text(row.stack.as_deref())});
+            sheet.row("call_stacks", CallStack { stack: None, ..row.clone() }, stack)
+        })
+    }),
     stack: |caller| caller.stack.as_ref(),
     identity: Some(|caller| identity_of((caller.pid, &caller.name, stack_identity(caller.stack.as_ref())))),
     detail: |detail, caller| {

@@ -1,7 +1,7 @@
 //! Copies between the host and devices.
 
 pub mod findings;
-pub mod rows;
-pub(crate) mod tables;
 pub mod fold;
+pub mod rows;
 pub mod saved;
+pub(crate) mod tables;

@@ -160,7 +160,8 @@ pub static BALANCES: Table<Reconciliation> = Table {
         key: "reconciliation",
         title: "Device memory by NVML",
         short_title: Some("NVML"),
-        caption: "against the ledger, at the last sample",
+        caption: "of each process on all its GPUs, at the last sample",
+        notes: |report| report.reconciliation.iter().filter_map(Reconciliation::nvml_note).collect(),
         text_rows: 64,
         ..About::DEFAULT
     },
@@ -169,13 +170,19 @@ pub static BALANCES: Table<Reconciliation> = Table {
         (pid(NAME), |row| row.pid.into()),
         (status("GPU", 5), |row| row.gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",").into()),
         (bytes("peak NVML", 5), |row| row.peak_nvml_bytes.into()),
-        (bytes("process memory", 1).main(), |row| row.balance.nvml_bytes.into()),
+        (
+            bytes("NVML", 1)
+                .main()
+                .means("What NVML says that this process holds on all its GPUs, with its contexts and code."),
+            |row| row.balance.nvml_bytes.into(),
+        ),
         (bytes("traced", 2), |row| row.balance.traced_bytes.into()),
         (bytes("before attach", 3), |row| row.balance.before_attach_bytes.into()),
         (bytes("unexplained", 2), |row| row.balance.unexplained_bytes.into()),
         (bytes("overcounted", 4).unless_zero(), |row| Value::or_blank(row.balance.overcounted_bytes)),
     ],
     csv: Csv::Members(|row| members(row.balance, json!({"pid": row.pid, "peak_nvml_bytes": row.peak_nvml_bytes}))),
+    detail: |detail, row| detail.facts(row.nvml_note(), Tone::Plain),
     related: |detail, row, report| {
         let devices = report.cuda_devices.iter().filter(|device| device.pid == row.pid).map(|device| {
             format!("CUDA device {} is {}", or_unknown(device.device, |it| it.to_string()), device.identity_text())

@@ -1,6 +1,6 @@
 //! Time on the GPU, as CUPTI reports it.
 
-pub mod rows;
-pub(crate) mod tables;
 pub mod fold;
+pub mod rows;
 pub mod saved;
+pub(crate) mod tables;

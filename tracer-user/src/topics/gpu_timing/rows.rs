@@ -1,4 +1,4 @@
-//! Work as the GPU ran it, from `run --gpu-timing`.
+//! The time that kernels and copies took on the GPU, which CUPTI records under `run --gpu-timing`.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -21,9 +21,9 @@ const UNVERIFIED: &str = "GPU timing is unverified on hardware: it has met NVIDI
 pub struct GpuTiming {
     /// The processes in which CUPTI recorded.
     pub pids: Vec<Pid>,
-    /// `None` if there are no such processes.
+    /// This is `None` if there are no such processes.
     pub lost_records: Option<u64>,
-    /// Most time first.
+    /// Sorted by time, with the most first.
     pub work: Vec<GpuRow>,
 }
 
@@ -51,7 +51,7 @@ pub struct GpuRow {
     pub direction: Option<Direction>,
     pub pageable: Option<bool>,
     pub count: u64,
-    /// Of `count`, those that the times cover.
+    /// How many of `count` the times cover.
     pub timed: u64,
     pub bytes: Option<u64>,
     pub bytes_per_second: Option<f64>,
@@ -59,7 +59,7 @@ pub struct GpuRow {
     pub mean_ns: Option<u64>,
     pub min_ns: Option<u64>,
     pub max_ns: Option<u64>,
-    /// A mean, like the next two.
+    /// This and the next two delays are means.
     pub queue_delay_ns: Option<u64>,
     pub submit_delay_ns: Option<u64>,
     pub start_delay_ns: Option<u64>,
@@ -80,7 +80,7 @@ impl GpuRow {
         };
         let has_bytes = matches!(kind, GpuKind::Copy | GpuKind::Memset | GpuKind::Migration);
         let running = stats.running;
-        let stack = key.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        let stack = stacks.of(recording, key.stack);
         Self {
             pid: pid(recording, key.process),
             device: key.device,
@@ -111,7 +111,7 @@ impl GpuRow {
 }
 
 impl GpuTiming {
-    /// `None` unless it was asked for.
+    /// Returns `None` unless it was asked for.
     pub(crate) fn new(recording: &Recording, stacks: &mut StackCache) -> Option<Self> {
         let timing = &recording.total.gpu_timing;
         if !recording.meta.run.gpu_timing && timing.lost.is_empty() {
@@ -153,26 +153,20 @@ impl GpuTiming {
             untimed.absorb(&kernel.count.saturating_sub(running.count));
         }
         let lost = self.lost_records.filter(|lost| *lost > 0).map(|lost| {
-            format!(
-                "At least {} of GPU work found no room in a buffer, and is in no GPU time.",
-                counted(lost, "record")
-            )
+            let records = counted(lost, "record");
+            format!("At least {records} of GPU work found no room in a buffer, and is in no GPU time.")
         });
         // While the run goes on, the records of the latest launches are always still on their way.
         let untimed = (untimed > 0 && recording.meta.run.ending.is_some()).then(|| {
-            format!(
-                "The GPU time of {} is unknown, and missing from that of kernels.",
-                counted(untimed, "kernel start")
-            )
+            let starts = counted(untimed, "kernel start");
+            format!("The GPU time of {starts} is unknown, and missing from that of kernels.")
         });
         let timed = times.values().map(|stats| stats.running.count).fold(0, u64::saturating_add);
         let launched = recording.total.launches.values().map(|launches| launches.count).fold(0, u64::saturating_add);
         let uncounted = timed.saturating_sub(launched);
         let uncounted = (uncounted > 0 && recording.meta.run.ending.is_some()).then(|| {
-            format!(
-                "CUPTI timed {} beyond the counts of kernels, as a graph with unknown contents would cause.",
-                counted(uncounted, "kernel start")
-            )
+            let starts = counted(uncounted, "kernel start");
+            format!("CUPTI timed {starts} beyond the counts of kernels, as a graph with unknown contents would cause.")
         });
         [Some(UNVERIFIED.into()), lost, untimed, uncounted].into_iter().flatten().collect()
     }

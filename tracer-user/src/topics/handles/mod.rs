@@ -1,7 +1,7 @@
 //! Streams, events, modules and other handles that were created and not destroyed.
 
 pub mod findings;
-pub mod rows;
-pub(crate) mod tables;
 pub mod fold;
+pub mod rows;
 pub mod saved;
+pub(crate) mod tables;

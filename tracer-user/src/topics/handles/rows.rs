@@ -11,9 +11,9 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use serde::Serialize;
 
 use crate::{
-    model::{HandleSite, HandleStats, History, Interval, MIN_AGE_NS, Recording, Trend},
+    model::{HandleSite, HandleStats, History, Interval, MIN_AGE_NS, Merge, Recording, Trend},
     probes::api::{HandleKind, Layer, pytorch},
-    report::{Class, Place, Stack, StackCache, or_unknown, place_text},
+    report::{Class, Place, Stack, StackCache, number_text, place_text},
     symbols::Cut,
     target::Pid,
     text::{self, count},
@@ -23,7 +23,7 @@ use crate::{
 const FEW: u64 = 32;
 /// A site that does not grow leaks once it has more than this, which is twice PyTorch's pool of streams.
 const MANY: u64 = 256;
-/// Likewise, for the kinds of which programs make large pools.
+/// The limit in place of [`MANY`] for the kinds of which programs make large pools.
 const MANY_POOLED: u64 = 4096;
 /// Modules of distinct images are a cache of compiled code, until they keep growing past this.
 const MANY_IMAGES: u64 = 4096;
@@ -39,16 +39,16 @@ pub struct Handles {
     pub per_second: Option<f64>,
     /// Whether it fails `--fail-on-leak`.
     pub leaking: bool,
-    /// Of modules and libraries: how many distinct images they were loaded from.
+    /// How many distinct images these modules or libraries were loaded from.
     pub images: Option<u64>,
     /// The part of `count` whose destruction may have been missed.
     pub uncertain: u64,
     pub released_by: Option<Arc<str>>,
     /// The part of `count` that Python's shutdown went on to destroy.
     pub destroyed_in_shutdown: u64,
-    /// Older handles of its kind that its process destroyed meanwhile. So many may only replace those.
+    /// How many older handles of its kind the process destroyed meanwhile. As many of `count` may only replace those.
     pub earlier_destroyed: u64,
-    /// This and the next two are of the whole site.
+    /// This and the next two count the whole site, and not only this row.
     pub created: u64,
     pub destroyed: u64,
     pub peak: u64,
@@ -72,7 +72,7 @@ pub struct Handles {
 #[derive(Clone, Debug, Serialize)]
 pub struct SuppressedHandles {
     pub rule: String,
-    /// `file:line`.
+    /// Where the rule is, as `file:line`.
     pub source: String,
     pub kind: HandleKind,
     pub count: u64,
@@ -83,7 +83,7 @@ impl Handles {
         self.trend == Some(Trend::Growing)
     }
 
-    /// Whether healthy programs make many of its kind at once, and keep them for reuse.
+    /// Says whether healthy programs make many of its kind at once, and keep them for reuse.
     fn is_often_pooled(&self) -> bool {
         !matches!(self.kind, HandleKind::Stream | HandleKind::Queue | HandleKind::Module | HandleKind::Library)
     }
@@ -93,7 +93,7 @@ impl Handles {
         self.is_often_pooled() && !self.grows() && !(self.has_exited && self.trend.is_none())
     }
 
-    /// Whether it would be a leak to keep so many of its handles.
+    /// Says whether it would be a leak to keep so many of its handles.
     fn are_too_many(&self, count: u64) -> bool {
         // PyTorch creates a fixed number of streams for each device, and hands them out in turn.
         let maker = self.stack.as_ref().and_then(|stack| stack.frames.first()?.module.as_deref());
@@ -106,27 +106,27 @@ impl Handles {
         repeats > most || (self.grows() && (repeats > FEW || count > MANY_IMAGES))
     }
 
-    /// Whether it fails `--fail-on-growth`.
+    /// Says whether it fails `--fail-on-growth`.
     pub(crate) fn has_risen(&self) -> bool {
         self.leaking && self.are_too_many(self.rise)
     }
 
-    /// Whether it would be leaking if none of its uncertain handles had been destroyed.
+    /// Says whether it would be leaking if none of its uncertain handles had been destroyed.
     pub(crate) fn may_be_leaking(&self) -> bool {
         self.are_too_many(self.count)
     }
 
-    /// Where they were created, in one line.
+    /// Says where they were created, in one line.
     pub(crate) fn place_text(&self) -> String {
         place_text(&self.function, self.stack.as_deref())
     }
 
-    /// Such as `300 streams`.
+    /// Returns text such as `300 streams`.
     pub(crate) fn count_text(&self) -> String {
         self.kind.counted(self.count)
     }
 
-    /// Such as `growing +20.0/s`.
+    /// Returns text such as `growing +20.0/s`.
     pub(crate) fn status_text(&self) -> String {
         let trend = match (self.trend, self.per_second) {
             (Some(Trend::Growing), Some(rate)) => format!("growing {rate:+.1}/s"),
@@ -146,24 +146,24 @@ impl Handles {
         parts.into_iter().flatten().collect::<Vec<String>>().join(", ")
     }
 
-    /// What the whole site has done.
+    /// Returns what the whole site has done.
     pub(crate) fn site_text(&self) -> String {
         let [created, destroyed, peak] = [self.created, self.destroyed, self.peak].map(count);
         let images = self.images.map(|images| format!(", from {}", text::counted(images, "image"))).unwrap_or_default();
         format!("{created} created by {}{images}, {destroyed} destroyed, peak {peak}", self.function)
     }
 
-    /// Such as `pid 4242, device 0`.
+    /// Returns text such as `pid 4242, device 0`.
     pub(crate) fn origin_text(&self) -> String {
         let device = self.device.map(|device| format!(", device {device}")).unwrap_or_default();
-        format!("pid {}{device}", or_unknown(self.pid, |pid| pid.to_string()))
+        format!("pid {}{device}", number_text(self.pid))
     }
 }
 
 /// The intervals in which a site changed, in order.
-struct Course<'a>(Vec<(&'a Interval, &'a HandleStats)>);
+struct Timeline<'a>(Vec<(&'a Interval, &'a HandleStats)>);
 
-impl<'a> Course<'a> {
+impl<'a> Timeline<'a> {
     fn history(&self) -> History {
         let mut history = History::default();
         self.0.iter().for_each(|(interval, stats)| history.push(interval.start_ns, interval.end_ns, stats.live));
@@ -174,7 +174,7 @@ impl<'a> Course<'a> {
         self.0.iter().rev().find(|(_, stats)| is_it(stats)).copied()
     }
 
-    /// The fewest that were live in the interval that has this time.
+    /// Returns the fewest that were live in the interval that has this time.
     fn floor_at(&self, at_ns: u64) -> u64 {
         match self.0.iter().rev().find(|(interval, _)| interval.start_ns <= at_ns) {
             Some((interval, stats)) if at_ns < interval.end_ns => stats.live.low,
@@ -184,25 +184,22 @@ impl<'a> Course<'a> {
     }
 }
 
-/// The leaking rows come first, and then the largest.
+/// Lists the handles that were never destroyed, leaking rows first, and the totals of those that are suppressed.
 pub(crate) fn handles(recording: &Recording, stacks: &mut StackCache) -> (Vec<Handles>, Vec<SuppressedHandles>) {
     let sites = recording.total.handles.iter();
     let sites = sites.filter(|(_, all)| all.live.last != 0 || all.released.is_some() || all.has_exited);
-    let mut courses: BTreeMap<_, _> = sites.map(|(site, all)| (site, (all, Course(Vec::new())))).collect();
+    let mut timelines: BTreeMap<_, _> = sites.map(|(site, all)| (site, (all, Timeline(Vec::new())))).collect();
     for interval in &recording.intervals {
         for (site, stats) in &interval.handles {
-            courses.get_mut(site).into_iter().for_each(|(_, course)| course.0.push((interval, stats)));
+            timelines.get_mut(site).into_iter().for_each(|(_, timeline)| timeline.0.push((interval, stats)));
         }
     }
     let (mut shown, mut hidden) = (Vec::new(), BTreeMap::<_, u64>::new());
-    for (site, (all, course)) in courses {
-        let stack = site.caller.stack.and_then(|stack| stacks.get(&recording.tables, stack));
-        for row in rows(recording, site, all, &course, stack) {
+    for (site, (all, timeline)) in timelines {
+        let stack = stacks.of(recording, site.caller.stack);
+        for row in rows(recording, site, all, &timeline, stack) {
             match stacks.suppression(site.caller.stack, &row.function, Class::Unscanned) {
-                Some(rule) => {
-                    let sum = hidden.entry((rule, row.kind)).or_default();
-                    *sum = sum.saturating_add(row.count);
-                }
+                Some(rule) => hidden.entry((rule, row.kind)).or_default().absorb(&row.count),
                 None => shown.push(row),
             }
         }
@@ -215,15 +212,15 @@ pub(crate) fn handles(recording: &Recording, stacks: &mut StackCache) -> (Vec<Ha
     (shown, hidden.collect())
 }
 
-/// The row of a site's live handles, and that of the most that were released at once.
+/// Returns the row of a site's live handles, and that of the most that were released at once.
 fn rows(
     recording: &Recording,
     site: &HandleSite,
     all: &HandleStats,
-    course: &Course,
+    timeline: &Timeline,
     stack: Option<Arc<Stack>>,
 ) -> impl Iterator<Item = Handles> + use<> {
-    let (process, history) = (recording.meta.processes.get(&site.caller.process), course.history());
+    let (process, history) = (recording.meta.processes.get(&site.caller.process), timeline.history());
     let as_of = |at_ns: u64, count: u64, images: u64, uncertain: u64| {
         let trend = history.trend(at_ns);
         let mut row = Handles {
@@ -259,17 +256,17 @@ fn rows(
         let own_ns = at_ns.saturating_sub(start_ns);
         let set_up_ns = start_ns + if may_be_set_up && own_ns >= MIN_AGE_NS { own_ns / 3 } else { 0 };
         // Handles that come and go may be caught at their most, so of those only what has lasted counts.
-        let lasting = if all.destroyed == 0 || row.grows() { count } else { course.floor_at(at_ns - own_ns / 6) };
-        row.rise = lasting.min(count).saturating_sub(course.floor_at(recording.total.start_ns.max(set_up_ns)));
+        let lasting = if all.destroyed == 0 || row.grows() { count } else { timeline.floor_at(at_ns - own_ns / 6) };
+        row.rise = lasting.min(count).saturating_sub(timeline.floor_at(recording.total.start_ns.max(set_up_ns)));
         row
     };
-    let exit_ns = course.0.iter().find(|(_, stats)| stats.has_exited).map(|(interval, _)| interval.end_ns);
+    let exit_ns = timeline.0.iter().find(|(_, stats)| stats.has_exited).map(|(interval, _)| interval.end_ns);
     let seen_until_ns = process.and_then(|process| process.seen_until_ns).unwrap_or(u64::MAX);
     let end_ns = exit_ns.unwrap_or(recording.elapsed_ns()).min(seen_until_ns);
 
     // An interpreter destroys what the program kept as it exits, so a site that grew until then is shown as it stood.
     let is_python = stack.as_ref().is_some_and(|stack| stack.frames.iter().any(|frame| frame.is_python()));
-    let before_shutdown = course.last(|stats| stats.created != 0).filter(|(interval, _)| {
+    let before_shutdown = timeline.last(|stats| stats.created != 0).filter(|(interval, _)| {
         is_python
             && all.released.is_none()
             && exit_ns.is_some_and(|exit_ns| exit_ns.saturating_sub(interval.end_ns) <= MAX_SHUTDOWN_NS)
@@ -282,7 +279,7 @@ fn rows(
     let live = live.unwrap_or_else(|| as_of(end_ns, all.live.last, all.images.last, all.uncertain));
 
     let released = all.released.as_ref().map(|released| {
-        let at_ns = course.last(|stats| stats.released == all.released).map_or(end_ns, |(it, _)| it.start_ns);
+        let at_ns = timeline.last(|stats| stats.released == all.released).map_or(end_ns, |(it, _)| it.start_ns);
         let row = as_of(at_ns, released.count, released.images, released.uncertain);
         Handles { released_by: Some(released.by.clone()), ..row }
     });

@@ -1,6 +1,6 @@
 //! Kernel launches, and the CUDA graphs that replay them.
 
-pub mod rows;
-pub(crate) mod tables;
 pub mod fold;
+pub mod rows;
 pub mod saved;
+pub(crate) mod tables;

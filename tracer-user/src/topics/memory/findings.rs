@@ -1,4 +1,4 @@
-//! Memory that is lost, or that keeps growing.
+//! Finds memory that is lost, that keeps growing, or that is allocated and freed in a hot loop.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -7,24 +7,24 @@ use super::rows::{
     leak::judged_at_ns,
 };
 use crate::{
-    model::{Amount, LedgerKey, Site, Trend},
+    model::{LedgerKey, Merge, Site},
     probes::api::{Layer, Space, is_stream_ordered, row_named},
     report::{
-        Case, Class, CudaDevice, Finding, FindingKind, Frame, LEAST_NS, Leak, Stack, Stake, groups, knows_own_times,
-        place_text,
+        Case, Class, CudaDevice, Finding, FindingKind, Frame, LEAST_NS, Leak, Stack, Stake, groups, joined,
+        knows_own_times, place_text,
     },
     samplers::Metric,
     text::{self, bytes, count, counted},
 };
 
-/// Findings of each kind.
+/// The most findings that each rule raises.
 const MOST: usize = 3;
 /// A growing site has at stake what it holds, and this many seconds of its growth.
 const HORIZON_SECONDS: f64 = 3600.0;
 /// Growth that is slower than this, which is 14 MiB an hour, is worth a finding only once it has come to much.
 const LEAST_BYTES_PER_SECOND: f64 = 4096.0;
 const MUCH_BYTES: u64 = 64 << 20;
-/// Places that the evidence lists for a caller.
+/// How many places the evidence lists for a caller.
 const LISTED_PLACES: usize = 3;
 
 pub(crate) fn lost(case: &mut Case) -> Vec<Finding> {
@@ -46,16 +46,16 @@ pub(crate) fn lost(case: &mut Case) -> Vec<Finding> {
 }
 
 pub(crate) fn grows(leak: &Leak) -> bool {
-    leak.trend == Some(Trend::Growing) && leak.class != Class::Uncertain
+    leak.grows() && leak.class != Class::Uncertain
 }
 
-/// Whether growth is worth anyone's attention.
+/// Says whether growth is worth anyone's attention.
 pub(crate) fn matters(held: u64, bytes_per_second: f64) -> bool {
     held >= LEAST_GROWTH_BYTES && (bytes_per_second >= LEAST_BYTES_PER_SECOND || held >= MUCH_BYTES)
 }
 
 /// What follows if memory goes on growing.
-pub(crate) struct Outlook {
+pub(crate) struct Forecast {
     pub stake: Stake,
     /// Such as ` by 8.0 MiB/s; GPU 0 will be full in about 5m 00s`.
     pub text: String,
@@ -63,7 +63,7 @@ pub(crate) struct Outlook {
     pub evidence: String,
 }
 
-impl Outlook {
+impl Forecast {
     pub fn of(case: &Case, ledger: LedgerKey, held: u64, bytes_per_second: f64) -> Self {
         let mut coming = (bytes_per_second * HORIZON_SECONDS) as u64;
         let (mut text, mut evidence) = (format!(" by {}", text::rate(bytes_per_second)), String::new());
@@ -96,9 +96,9 @@ impl Outlook {
 
 struct Room {
     gpu: u32,
-    /// For tensors, with what is free in their cache.
+    /// The free bytes of the GPU. For tensors, they include what is free in their cache.
     free: u64,
-    /// Of all the growing sites on the device.
+    /// The rate of all the growing sites on the device.
     bytes_per_second: f64,
 }
 
@@ -119,18 +119,18 @@ fn room(case: &Case, ledger: LedgerKey) -> Option<Room> {
     let cached = case.cache_free_bytes(ledger.process, ledger.device).filter(|_| ledger.space == Space::Tensor);
     let free = (last(Metric::MemoryFreeBytes).or_else(unused)? as u64).saturating_add(cached.unwrap_or(0));
     let mut sites = BTreeSet::new();
-    let rows = case.report.leak_rows().iter();
+    let rows = case.report.place_rows().iter();
     let rivals = rows.filter(|it| grows(it) && gpu_of(case, it.ledger) == Some(gpu) && sites.insert(it.site));
     let bytes_per_second: f64 = rivals.filter_map(|it| it.bytes_per_second).sum();
     (bytes_per_second > 0.0).then_some(Room { gpu, free, bytes_per_second })
 }
 
-/// The sites that make the growing rows of one ledger grow. A site has a row for each class of its blocks.
+/// Returns the sites that make the growing rows of one ledger grow. A site has a row for each class of its blocks.
 fn suspects(rows: &[&Leak]) -> Vec<Suspect> {
     let suspect = |site: &Leak, bytes_per_second| Suspect {
         site: site.site,
         stack: site.stack.clone(),
-        held: Amount { blocks: site.blocks, bytes: site.bytes },
+        held: site.amount(),
         bytes_per_second,
     };
     let all = rows.iter().flat_map(|row| {
@@ -143,18 +143,11 @@ fn suspects(rows: &[&Leak]) -> Vec<Suspect> {
             false => Some(suspect(site, rate * site.bytes as f64 / row.bytes.max(1) as f64)),
         })
     });
-    let by_site = groups(all, |suspect| Some(suspect.site)).into_iter().map(|classes| {
-        let sum = |part: fn(&Suspect) -> u64| classes.iter().map(part).fold(0, u64::saturating_add);
-        Suspect {
-            held: Amount { blocks: sum(|it| it.held.blocks), bytes: sum(|it| it.held.bytes) },
-            ..classes[0].clone()
-        }
-    });
-    by_site.collect()
+    joined(all, |suspect| Some(suspect.site), |sum, class| sum.held.absorb(&class.held))
 }
 
 pub(crate) fn growing(case: &mut Case) -> Vec<Finding> {
-    let rows = case.report.leak_rows().iter().filter(|leak| grows(leak) && leak.pool.is_none());
+    let rows = case.report.place_rows().iter().filter(|leak| grows(leak) && leak.pool.is_none());
     let mut found = Vec::new();
     for rows in groups(rows, |row| Some(row.ledger)) {
         let site = case.recording.tables.sites.get(&rows[0].site);
@@ -169,22 +162,19 @@ pub(crate) fn growing(case: &mut Case) -> Vec<Finding> {
     found.iter().take(MOST).map(|(row, culprit)| finding(case, row, culprit)).collect()
 }
 
-/// `row` has the largest site of the culprit.
+/// Describes a culprit's growth. `row` is the row that has its largest site.
 fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
     let held = culprit.held();
-    let outlook = Outlook::of(case, row.ledger, held.bytes, culprit.bytes_per_second());
+    let forecast = Forecast::of(case, row.ledger, held.bytes, culprit.bytes_per_second());
     let place = place_text(&row.allocator, culprit.stack.as_deref()) + &case.in_pid(row.pid);
-    let (size, blocks, growing) = (bytes(held.bytes), counted(held.blocks, "block"), &outlook.text);
+    let (size, blocks, growing) = (bytes(held.bytes), counted(held.blocks, "block"), &forecast.text);
     let (kind, message, advice) = if row.space == Space::Tensor {
         let verb = if culprit.is_caller { "under" } else { "by" };
         let message = format!("Tensors allocated {verb} {place} are kept: {size} in {blocks}, growing{growing}.");
         // Without a cache they have always been plain leaks of device memory.
         let is_uncached = row.ledger.space == Space::Device && !is_stream_ordered(&row.allocator);
-        (
-            if is_uncached { FindingKind::GrowingLeak } else { FindingKind::GrowingTensors },
-            message,
-            tensor_advice(culprit),
-        )
+        let kind = if is_uncached { FindingKind::GrowingLeak } else { FindingKind::GrowingTensors };
+        (kind, message, tensor_advice(culprit))
     } else {
         let message = format!("{place} holds {size} of {} memory in {blocks}, growing{growing}.", row.space.name());
         (FindingKind::GrowingLeak, message, advice(row))
@@ -193,7 +183,8 @@ fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
         1 => format!("The floor of its bytes keeps rising: {}.{}", site_text(row, culprit), made_in(culprit)),
         sites => format!("The floors of {sites} stacks keep rising. {}", places_text(culprit)),
     };
-    Finding::new(kind, outlook.stake, message, evidence + &outlook.evidence, advice).at(row.pid, culprit.stack.clone())
+    Finding::new(kind, forecast.stake, message, evidence + &forecast.evidence, advice)
+        .at(row.pid, culprit.stack.clone())
 }
 
 fn site_text(row: &Leak, culprit: &Culprit) -> String {
@@ -207,7 +198,7 @@ fn made_in(culprit: &Culprit) -> String {
     line.map(|frame| format!(" They are made in {}.", frame.brief())).unwrap_or_default()
 }
 
-/// Such as `Most are at forward (model.py:13), 8.0 MiB, and …`.
+/// Returns text such as `Most are at forward (model.py:13), 8.0 MiB, and …`.
 fn places_text(culprit: &Culprit) -> String {
     let place = |site: &&Suspect| site.stack.as_ref()?.place.clone();
     let places = groups(&culprit.sites, place).into_iter().map(|sites| {
@@ -251,28 +242,24 @@ const HOT_FREES: u64 = 100;
 
 const HOT_SHARE: f64 = 0.02;
 
-/// The time that went into blocks which were freed again. Frees are timed only where the size was then repeated.
+/// Returns the time that went into blocks which were freed again. Frees are timed only where the size was then
+/// repeated.
 fn churn_ns(site: &Site) -> u64 {
     let freed = (site.totals.freed.blocks as f64 / site.totals.allocated.blocks.max(1) as f64).min(1.0);
     site.churn.repeats_ns.max((site.churn.allocs_ns.unwrap_or(0) as f64 * freed) as u64)
 }
 
-pub(crate) fn hot_allocation(case: &mut Case) -> Vec<Finding> {
-    let sites = case
-        .recording
-        .tables
-        .sites
-        .values()
-        .filter(|site| !is_stream_ordered(&site.allocator) && site.ledger.space != Space::Tensor);
+pub(crate) fn hot_allocation(case: &mut Case) -> Option<Finding> {
+    let is_unpooled = |site: &&Site| !is_stream_ordered(&site.allocator) && site.ledger.space != Space::Tensor;
     // A site's time is that of the whole run, so it is no share of a part that --from or --to chose.
     let is_whole = |site: &&Site| {
         let until_ns = case.recording.meta.processes.get(&site.ledger.process).and_then(|it| it.seen_until_ns);
         case.recording.total.start_ns == 0 && until_ns.is_none_or(|until_ns| until_ns <= case.recording.elapsed_ns())
     };
-    let sites = sites.filter(is_whole);
+    let sites = case.recording.tables.sites.values().filter(is_unpooled).filter(is_whole);
     let hottest = sites.filter(|site| site.totals.freed.blocks >= HOT_FREES).map(|site| (site, churn_ns(site)));
     let matters = |ns| knows_own_times(case.recording) && ns >= LEAST_NS && case.share_of_run(ns) >= HOT_SHARE;
-    let Some((site, ns)) = hottest.max_by_key(|(_, ns)| *ns).filter(|(_, ns)| matters(*ns)) else { return Vec::new() };
+    let (site, ns) = hottest.max_by_key(|(_, ns)| *ns).filter(|(_, ns)| matters(*ns))?;
     let (pid, stack) = (case.pid(site.ledger.process), case.stack(site.stack));
     let message = format!(
         "{}{} allocates and frees {} memory in a loop, which takes at least {}.",
@@ -295,5 +282,5 @@ pub(crate) fn hot_allocation(case: &mut Case) -> Vec<Finding> {
         }
         _ => "Allocate once outside the loop, and reuse the block.",
     };
-    vec![Finding::new(FindingKind::HotAllocation, Stake::Time(ns), message, evidence, advice).at(pid, stack)]
+    Some(Finding::new(FindingKind::HotAllocation, Stake::Time(ns), message, evidence, advice).at(pid, stack))
 }

@@ -1,5 +1,5 @@
 //! The traced processes: their ranks, and their counters from `/proc`.
 
 pub mod rows;
-pub(crate) mod tables;
 pub mod saved;
+pub(crate) mod tables;

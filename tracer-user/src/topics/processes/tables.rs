@@ -121,7 +121,8 @@ fn process_in_other_tables(
     let pictures = report.tensors.iter().flat_map(|tensors| &tensors.gpu_memory).filter(|it| it.process == *id);
     let detail = detail
         .facts(standouts.map(|standout| standout.message.clone()), Tone::Warning)
-        .facts(pictures.map(|it| format!("{}: {}", it.device_text(), it.sum_text())), Tone::Plain)
+        .facts(pictures.clone().map(|it| format!("{}: {}", it.device_text(), it.sum_text())), Tone::Plain)
+        .facts(pictures.filter_map(|it| it.nvml_note()), Tone::Plain)
         .facts(report.reconciliation.iter().filter(|row| row.pid == Some(pid)).map(balance_text), Tone::Plain)
         .facts(counters.iter().flat_map(counters_text), Tone::Plain);
     holding(detail, report.leak_rows().iter().filter(|leak| leak.pid == Some(pid)))

@@ -1,4 +1,4 @@
-//! Each region by name, with all that happened inside it.
+//! A row for each name of a region, such as an NVTX range, with the calls and the memory inside it.
 
 pub mod marks;
 pub mod tree;
@@ -15,37 +15,38 @@ use serde::Serialize;
 use crate::{
     model::{Amount, MAX_REGION_DEPTH, MAX_REGIONS, Merge, Recording, RegionId, SiteId, TaskStats, Totals},
     probes::api::Space,
-    report::{Durations, Holder, Memory, Origin, StackCache, TaskKind},
-    text::{count, counted},
+    report::{Durations, Holder, Memory, StackCache, TaskKind, counter_notes},
+    text::count,
     topics::memory::rows::origin::join_holders,
 };
 
-/// Regions inside it are included. A pass inside another of the same name adds to `count`, and not again to the time.
+/// All passes through the regions of one name, with the regions inside them. A pass inside another of the same name
+/// adds to `count`, and not again to the time.
 #[derive(Clone, Debug, Serialize)]
 pub struct Region {
     pub name: Arc<str>,
     pub kind: TaskKind,
     /// Passes that have ended.
     pub count: u64,
-    /// Some passes went past a limit and were not counted, so its figures are lower bounds.
+    /// Whether some passes went past a limit and were not counted, so its figures are lower bounds.
     pub partial: bool,
     pub open: u64,
-    /// Of `count`, those whose end was not seen.
+    /// How many of `count` are passes whose end was not seen.
     pub cut: u64,
-    /// With the time so far of the open passes. `None` for a mark.
+    /// The time in all passes, including the open ones so far. This is `None` for a mark.
     pub total_ns: Option<u64>,
     #[serde(flatten)]
     pub durations: Durations,
     /// Outermost CUDA calls, and their time.
     pub calls: u64,
     pub calls_ns: Option<u64>,
-    /// `None` for a space that was not traced.
+    /// This is `None` for a space that was not traced.
     pub memory: BTreeMap<Space, Option<RegionMemory>>,
-    /// They lie inside device memory. `None` if no allocator has reported any.
+    /// Its tensors, which lie inside device memory. This is `None` if no allocator has reported any.
     pub tensors: Option<RegionMemory>,
 }
 
-/// Of the blocks that were allocated in a region, wherever they were freed.
+/// The totals of the blocks that were allocated in a region, wherever they were freed.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct RegionMemory {
     pub allocs: u64,
@@ -57,7 +58,7 @@ pub struct RegionMemory {
 }
 
 impl Region {
-    /// Its memory in each space that was traced, tensors included.
+    /// Returns its memory in each space that was traced, tensors included.
     pub fn spaces(&self) -> impl Iterator<Item = (Space, RegionMemory)> {
         let all = self.memory.iter().map(|(space, memory)| (*space, *memory)).chain([(Space::Tensor, self.tensors)]);
         all.filter_map(|(space, memory)| Some((space, memory?)))
@@ -86,7 +87,7 @@ struct Sums {
 
 type Name<'a> = (&'a Arc<str>, TaskKind);
 
-/// The distinct names of a region and those around it, its own first, and whether its own comes again.
+/// Returns the distinct names of a region and those around it, its own first, and whether its own comes again.
 fn names(recording: &Recording, region: Option<RegionId>) -> (Vec<Name<'_>>, bool) {
     let (mut names, mut is_inside_itself) = (Vec::new(), false);
     for region in recording.tables.regions.lineage(region) {
@@ -99,7 +100,7 @@ fn names(recording: &Recording, region: Option<RegionId>) -> (Vec<Name<'_>>, boo
     (names, is_inside_itself)
 }
 
-/// The names of which passes were left out.
+/// Returns the names of which passes were left out.
 fn partial(recording: &Recording) -> BTreeSet<Name<'_>> {
     let regions = recording.tables.regions.paths.values().filter(|region| region.has_missed_passes);
     regions.map(|region| (&region.name, region.kind.into())).collect()
@@ -155,14 +156,14 @@ pub(crate) fn regions(recording: &Recording) -> Vec<Region> {
     rows
 }
 
-/// How regions and the tree fall short.
+/// Returns the notes on how regions and the task tree fall short.
 pub(crate) fn notes(recording: &Recording) -> Vec<String> {
     let counts = &recording.total.region_counts;
     let cut = recording.total.tasks.values().fold(0u64, |sum, stats| sum.saturating_add(stats.cut));
     let too_deep =
         format!("lay too deep (at most {MAX_REGION_DEPTH} are open on a thread), and counted as the region around.");
     let too_many = format!("came after {} distinct ones, and counted as the region around.", count(MAX_REGIONS as u64));
-    let sentences = [
+    let mut notes = counter_notes([
         (counts.unmatched, "NVTX pop", "or end matched no open range, as when the range began before the attach."),
         (
             counts.guessed,
@@ -195,28 +196,23 @@ pub(crate) fn notes(recording: &Recording) -> Vec<String> {
             "ended unseen: by an exception, a tail call, a lost event or the end of the thread. Such a region \
              is timed up to the last thing seen inside it.",
         ),
-    ];
-    let sentences = sentences.into_iter().filter(|(number, ..)| *number > 0);
-    sentences
-        .map(|(number, noun, rest)| format!("{} {rest}", counted(number, noun)))
-        .chain(partial_note(recording))
-        .collect()
+    ]);
+    notes.extend(partial_note(recording));
+    notes
 }
 
 fn partial_note(recording: &Recording) -> Option<String> {
     const NAMED: usize = 5;
     let partial = partial(recording);
     let named: Vec<_> = partial.iter().take(NAMED).map(|(name, _)| format!("{name:?}")).collect();
-    let more = if partial.len() > NAMED {
-        format!(" and {} more", count((partial.len() - NAMED) as u64))
-    } else {
-        String::new()
-    };
+    let more = (partial.len() > NAMED).then(|| format!(" and {} more", count((partial.len() - NAMED) as u64)));
+    let more = more.unwrap_or_default();
     (!named.is_empty())
         .then(|| format!("Passes were left out of {}{more}, whose figures are lower bounds.", named.join(", ")))
 }
 
-/// By the name of a region, the sites that allocated in it or in one inside it. What still holds most comes first.
+/// Returns, for the name of each region, the sites that allocated in it or in one inside it. What still holds most
+/// comes first.
 pub fn holders_by_region(recording: &Recording, stacks: &mut StackCache) -> BTreeMap<Arc<str>, Vec<Holder>> {
     let (regions, mut held) = (&recording.tables.regions, BTreeMap::<Arc<str>, BTreeMap<SiteId, Amount>>::new());
     for ((region, site), totals) in &regions.sites {
@@ -229,10 +225,7 @@ pub fn holders_by_region(recording: &Recording, stacks: &mut StackCache) -> BTre
         }
     }
     let holders = held.into_iter().map(|(name, sites)| {
-        let holders = sites.into_iter().filter_map(|(id, Amount { bytes, blocks })| {
-            Some(Holder { bytes, blocks, origin: Origin::new(recording, recording.tables.sites.get(&id)?, stacks) })
-        });
-        let mut holders: Vec<_> = holders.collect();
+        let mut holders: Vec<_> = sites.into_iter().filter_map(|site| Holder::new(recording, stacks, site)).collect();
         holders.sort_by_cached_key(|holder| Reverse(holder.bytes));
         (name, join_holders(holders))
     });

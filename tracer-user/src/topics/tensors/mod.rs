@@ -1,6 +1,6 @@
 //! PyTorch's tensors, inside its caching allocator.
 
-pub mod rows;
-pub(crate) mod tables;
 pub mod fold;
+pub mod rows;
 pub mod saved;
+pub(crate) mod tables;

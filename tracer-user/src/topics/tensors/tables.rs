@@ -20,11 +20,13 @@ pub static GPU_MEMORY: Table<Picture> = Table {
         title: "GPU memory of each process",
         caption: "absolute; the parts add up to NVML's figure",
         presence: |_, medium| Presence::only_if(medium == Medium::Text),
+        notes: |report| pictures(report).iter().filter_map(Picture::nvml_note).collect(),
+        has_notes_in_summary: true,
         text_rows: 8,
         summary_rows: 8,
         ..About::DEFAULT
     },
-    rows: |report| report.tensors.as_ref().map_or(&[][..], |tensors| &tensors.gpu_memory).into(),
+    rows: |report| pictures(report).into(),
     columns: &[
         (label("GPU", NAME), |row| row.device_text().into()),
         (pid(1), |row| row.pid.into()),
@@ -44,6 +46,10 @@ pub static GPU_MEMORY: Table<Picture> = Table {
     csv: Csv::Members(|row| json!(row)),
     ..Table::DEFAULT
 };
+
+fn pictures(report: &Report) -> &[Picture] {
+    report.tensors.as_ref().map_or(&[], |tensors| &tensors.gpu_memory)
+}
 
 /// The UI has these rows among the leaks.
 pub static TENSORS: Table<Leak> = Table {

@@ -124,9 +124,10 @@ fn stacked(canvas: &mut Canvas, area: Rect, view: &View, chart: &Chart) {
     let mut legend: Vec<_> = layers.iter().map(entry).collect();
     if with_nvml {
         let now = latest_samples(report).and_then(|interval| nvml(interval, |gauge| gauge.last));
+        let whose = if report.processes.len() > 1 || report.gpus.len() > 1 { ", all processes and GPUs," } else { "" };
         legend.insert(
             if is_absolute { layers.len() } else { 1 },
-            span(format!("─ NVML {}", or_unknown(now, |now| bytes(now as u64))), ORANGE),
+            span(format!("─ NVML{whose} {}", or_unknown(now, |now| bytes(now as u64))), ORANGE),
         );
     }
     let mut lines = Vec::new();

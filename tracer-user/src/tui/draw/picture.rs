@@ -32,7 +32,8 @@ pub fn top(canvas: &mut Canvas, area: Rect, report: &Report, pid: Option<Pid>, d
     canvas.lines(inner, [bar(picture, width)].into_iter().chain(legend));
     let excess = picture.overcounted_bytes.filter(|it| *it != 0).map(|it| format!("{} more than NVML's", bytes(it)));
     let others = (all.len() > 1).then(|| format!("1 of {}; Ledgers has each", all.len()));
-    canvas.footer(own, excess.into_iter().chain(others).map(|text| span(text, DIM)));
+    let earlier = picture.nvml_note().map(|_| "as before the shutdown".into());
+    canvas.footer(own, excess.into_iter().chain(earlier).chain(others).map(|text| span(text, DIM)));
     Rect { y: own.bottom(), height: area.height - own.height, ..area }
 }
 

@@ -1,11 +1,12 @@
-//! NVML's readings beside the ledger and the calls.
+//! Compares the memory that NVML says a process holds with the allocations that the probes saw.
 
 use serde::Serialize;
 
 use crate::{
     model::{Recording, Residency},
-    report::pid,
+    report::{number_text, pid},
     target::{Pid, ProcessId},
+    text,
     topics::processes::rows::counters::over_time,
 };
 
@@ -15,15 +16,31 @@ pub struct Reconciliation {
     pub pid: Option<Pid>,
     /// NVML's indices of the devices that listed it.
     pub gpus: Vec<u32>,
-    /// At its last sample.
+    /// The figures at the last sample that could be compared with the ledger.
     #[serde(flatten)]
     pub balance: Balance,
     pub peak_nvml_bytes: Option<u64>,
-    /// Empty in a live report.
+    /// This is empty in a live report.
     pub over_time: Vec<BalancePoint>,
+    /// NVML's last figure, even if it came too late to be compared with the ledger.
+    #[serde(skip)]
+    last_nvml_bytes: Option<u64>,
 }
 
-/// The second to fourth, less the fifth, make up the first.
+impl Reconciliation {
+    /// Says why the balance is not that of the last sample, which the other tables show. Returns `None` if it is.
+    pub(crate) fn nvml_note(&self) -> Option<String> {
+        let last = self.last_nvml_bytes.filter(|last| Some(*last) != self.balance.nvml_bytes)?;
+        Some(format!(
+            "NVML's figure for pid {} is from an earlier sample, the latest that could be compared with the ledger. \
+             Its last sample was {}.",
+            number_text(self.pid),
+            text::bytes(last)
+        ))
+    }
+}
+
+/// NVML's figure for a process, in parts: `nvml = traced + before_attach + unexplained - overcounted`.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Balance {
     pub nvml_bytes: Option<u64>,
@@ -61,16 +78,14 @@ pub struct BalancePoint {
 pub(crate) fn reconciliation(recording: &Recording, with_points: bool) -> Vec<Reconciliation> {
     let points = |process: &ProcessId| {
         let points = over_time(recording, |interval| interval.residency.get(process).cloned());
-        points
-            .iter()
-            .map(|(at_ns, residency)| BalancePoint { at_ns: *at_ns, balance: Balance::of(residency) })
-            .collect()
+        points.into_iter().map(|(at_ns, it)| BalancePoint { at_ns, balance: Balance::of(&it) }).collect()
     };
     let rows = recording.total.residency.iter().map(|(process, residency)| Reconciliation {
         pid: pid(recording, *process),
         gpus: residency.gpus.keys().copied().collect(),
         balance: Balance::of(residency),
         peak_nvml_bytes: residency.nvml.map(|level| level.high),
+        last_nvml_bytes: residency.nvml.map(|level| level.last),
         over_time: if with_points { points(process) } else { Vec::new() },
     });
     rows.collect()

@@ -36,7 +36,7 @@ pub enum Cause {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Diagnosis {
-    /// These three are absolute.
+    /// This and the next two include what was there before the attach.
     pub allocated_bytes: u64,
     pub reserved_bytes: u64,
     pub allocated_before_bytes: u64,
@@ -62,25 +62,17 @@ fn row(
     stacks: &mut StackCache,
 ) -> OutOfMemory {
     let failure = &seen.last;
-    let stack = failure.stack.and_then(|id| stacks.get(&recording.tables, id));
-    let origin = |it: &TensorHolder| Some((*it, Origin::new(recording, recording.tables.sites.get(&it.site)?, stacks)));
+    let stack = stacks.of(recording, failure.stack);
+    let origin = |it: &TensorHolder| Some((*it, Origin::of_site(recording, it.site, stacks)?));
     let holders: Vec<_> = failure.holders.iter().filter_map(origin).collect();
     let ledger = LedgerKey { process, space: Space::Tensor, device: Some(failure.device) };
-    let (cause, culprit) =
-        Case { recording, ledger, at_ns: seen.last_ns, failure, holders: &holders }.judge(stack.clone(), stacks);
+    let (cause, culprit) = AtFailure { recording, ledger, at_ns: seen.last_ns, failure, holders: &holders }
+        .diagnose(stack.clone(), stacks);
     let culprit_stack = culprit.as_ref().and_then(|(stack, _)| stack.clone());
     let sites = holders.into_iter().map(|(it, origin)| Holder { bytes: it.held.bytes, blocks: it.held.blocks, origin });
+    let error = "OutOfMemoryError".into();
     OutOfMemory {
-        failures: Failures {
-            pid: pid(recording, process),
-            name: pytorch::ALLOCATOR.into(),
-            error: "OutOfMemoryError".into(),
-            count: seen.count,
-            first_ns: seen.first_ns,
-            last_ns: seen.last_ns,
-            place: stack.as_ref().and_then(|stack| stack.place.clone()),
-            stack,
-        },
+        failures: Failures::new(pid(recording, process), pytorch::ALLOCATOR.into(), error, seen, stack),
         requested_bytes: Some(failure.requested_bytes),
         space: Space::Tensor,
         device: Some(failure.device),
@@ -100,7 +92,8 @@ fn row(
     }
 }
 
-/// A program can also turn them on itself. The cache then gets its memory from `cuMemCreate`, and fails there.
+/// Says whether PyTorch uses expandable segments. A program can also turn them on itself. The cache then gets its
+/// memory from `cuMemCreate`, and fails there.
 fn has_expandable_segments(recording: &Recording, process: ProcessId) -> bool {
     let pytorch = recording.meta.processes.get(&process).and_then(|process| process.pytorch.as_ref());
     let mut failed = recording.total.incidents.out_of_memory.keys();
@@ -111,7 +104,7 @@ fn has_expandable_segments(recording: &Recording, process: ProcessId) -> bool {
 /// The stack of a line that is blamed, and its bytes.
 type Blamed = (Option<Arc<Stack>>, u64);
 
-struct Case<'a> {
+struct AtFailure<'a> {
     recording: &'a Recording,
     ledger: LedgerKey,
     at_ns: u64,
@@ -119,16 +112,16 @@ struct Case<'a> {
     holders: &'a [(TensorHolder, Origin)],
 }
 
-impl Case<'_> {
-    /// `asker` is the stack of the request.
-    fn judge(&self, asker: Option<Arc<Stack>>, stacks: &mut StackCache) -> (Cause, Option<Blamed>) {
+impl AtFailure<'_> {
+    /// Finds the cause and the line to blame. `requester` is the stack of the request.
+    fn diagnose(&self, requester: Option<Arc<Stack>>, stacks: &mut StackCache) -> (Cause, Option<Blamed>) {
         let TensorFailure { requested_bytes: requested, totals, .. } = *self.failure;
         let free = totals.reserved.saturating_sub(totals.allocated);
         let grower = self.grower(stacks);
         let grown = grower.as_ref().map_or(0, |(_, bytes)| *bytes);
         if free >= requested && free >= totals.reserved / FRAGMENTED_PART && free > grown / DWARFED {
-            let strander = self.largest(|holder| holder.stranded_bytes).filter(|(_, bytes)| *bytes >= free / 4);
-            return (Cause::Fragmentation, strander);
+            let stranding = self.largest(|holder| holder.stranded_bytes).filter(|(_, bytes)| *bytes >= free / 4);
+            return (Cause::Fragmentation, stranding);
         }
         // Without the leak the request would have fitted, or it has fitted before.
         if grown >= LEAST_GROWTH_BYTES && (grown >= requested || self.has_fitted_before()) {
@@ -141,7 +134,7 @@ impl Case<'_> {
         if let Some(pile) = self.young_pile() {
             return (Cause::Unknown, Some(pile));
         }
-        (Cause::Peak, holder.or(Some((asker, requested))))
+        (Cause::Peak, holder.or(Some((requester, requested))))
     }
 
     fn grower(&self, stacks: &mut StackCache) -> Option<Blamed> {
@@ -157,8 +150,8 @@ impl Case<'_> {
         culprits.first().map(|culprit| (culprit.stack.clone(), culprit.held().bytes))
     }
 
-    /// The largest holder, if it has kept many blocks in too short a time for a trend. Inside a module those are the
-    /// activations or weights of its layers.
+    /// Returns the largest holder, if it has kept many blocks in too short a time for a trend. Inside a module those
+    /// are the activations or weights of its layers.
     fn young_pile(&self) -> Option<Blamed> {
         let (holder, origin) = self.holders.first()?;
         let is_young = self.recording.tables.sites.get(&holder.site)?.history.trend(self.at_ns).is_none();
@@ -167,7 +160,7 @@ impl Case<'_> {
         (is_young && is_pile && !is_in_module).then(|| (origin.stack.clone(), holder.held.bytes))
     }
 
-    /// The place with the most of something.
+    /// Returns the place with the most of something.
     fn largest(&self, part: fn(&TensorHolder) -> u64) -> Option<Blamed> {
         let places = groups(self.holders, |(_, origin)| origin.place_key()).into_iter().map(|sites| {
             let sum = sites.iter().map(|(holder, _)| part(holder)).fold(0, u64::saturating_add);
@@ -177,7 +170,7 @@ impl Case<'_> {
         places.max_by_key(|(_, bytes)| *bytes)
     }
 
-    /// Whether the stack that failed has been given a block of that size before, to the nearest power of two.
+    /// Says whether the stack that failed has been given a block of that size before, to the nearest power of two.
     fn has_fitted_before(&self) -> bool {
         let mut sites = self.recording.tables.sites.values();
         let site = sites.find(|site| (site.ledger, site.stack) == (self.ledger, self.failure.stack));
@@ -186,12 +179,12 @@ impl Case<'_> {
 }
 
 impl Diagnosis {
-    /// Such as `step (train.py:14)`.
+    /// Returns text such as `step (train.py:14)`.
     pub(crate) fn culprit_text(&self) -> Option<String> {
         self.culprit_stack.as_deref().and_then(Stack::place).map(Frame::brief)
     }
 
-    /// Such as `Cause: leak. Culprit: step (train.py:14), with 1.0 GiB.`
+    /// Returns text such as `Cause: leak. Culprit: step (train.py:14), with 1.0 GiB.`
     pub(crate) fn text(&self) -> String {
         let share = self.culprit_bytes.map(|bytes| format!(", with {}", text::bytes(bytes))).unwrap_or_default();
         let culprit = self.culprit_text().map(|line| format!(" Culprit: {line}{share}.")).unwrap_or_default();

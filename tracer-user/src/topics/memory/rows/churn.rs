@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use crate::{
-    model::{Amount, Merge, Recording},
+    model::{Amount, Merge, Recording, merge_fields},
     probes::api::Space,
-    report::{Bucket, Origin, StackCache, groups, knows_own_times},
+    report::{Bucket, Origin, StackCache, knows_own_times},
     text,
 };
 
@@ -20,12 +20,12 @@ pub struct Churn {
     /// Allocations of a size that the site had just freed.
     pub repeats: u64,
     pub repeated_bytes: u64,
-    /// Estimated. `None` if the probes' own share is unknown.
+    /// The estimated time in those repeats. This is `None` if the probes' own share is unknown.
     pub repeats_ns: Option<u64>,
-    /// In all of its allocations, less the probes' estimated share.
+    /// The time in all of its allocations, less the probes' estimated share.
     pub allocs_ns: Option<u64>,
     pub sizes: Vec<Bucket>,
-    /// Of the blocks that were freed.
+    /// The lifetimes of the blocks that were freed.
     pub lifetimes_ns: Vec<Bucket>,
     #[serde(flatten)]
     pub origin: Origin,
@@ -33,8 +33,8 @@ pub struct Churn {
 
 impl Churn {
     /// Adds the figures of another site.
-    pub(crate) fn add(&mut self, other: &Self) {
-        crate::model::merge_fields!(self, other:
+    pub(crate) fn add(&mut self, other: Self) {
+        merge_fields!(self, other:
             allocs, frees, bytes_allocated, bytes_freed, repeats, repeated_bytes, repeats_ns, allocs_ns;
             except sizes, lifetimes_ns, origin
         );
@@ -48,7 +48,7 @@ impl Churn {
         }
     }
 
-    /// Such as `9 allocations (9.0 KiB) repeated a size just freed, taking about 1.20 ms`.
+    /// Returns text such as `9 allocations (9.0 KiB) repeated a size just freed, taking about 1.20 ms`.
     pub fn repeats_text(&self) -> Option<String> {
         let time = self.repeats_ns.filter(|ns| *ns > 0).map(|ns| format!(", taking about {}", text::duration(ns)));
         let (count, bytes) = (text::counted(self.repeats, "allocation"), text::bytes(self.repeated_bytes));
@@ -87,6 +87,13 @@ pub struct Peak {
     pub origin: Origin,
 }
 
+impl Peak {
+    /// Adds the figures of another site.
+    pub(crate) fn add(&mut self, other: Self) {
+        merge_fields!(self, other: bytes, blocks; except space_peak_bytes, origin);
+    }
+}
+
 pub(crate) fn peak(recording: &Recording, stacks: &mut StackCache) -> Vec<Peak> {
     let rows = recording.tables.sites.values().filter_map(|site| {
         let space_peak_bytes = recording.tables.spaces.get(&site.ledger.space)?.peak_bytes;
@@ -96,27 +103,4 @@ pub(crate) fn peak(recording: &Recording, stacks: &mut StackCache) -> Vec<Peak> 
     let mut rows: Vec<_> = rows.collect();
     rows.sort_by_cached_key(|row| Reverse((row.bytes, row.blocks)));
     rows
-}
-
-/// `rows` must have the largest first, which then gives each place its stack.
-pub(crate) fn churn_by_place(rows: &[Churn]) -> Vec<Churn> {
-    let joined = groups(rows, |row| row.origin.place_key()).into_iter().map(|rows| {
-        let mut sum = rows[0].clone();
-        rows[1..].iter().for_each(|row| sum.add(row));
-        sum
-    });
-    let mut joined: Vec<_> = joined.collect();
-    joined.sort_by_key(|row| Reverse((row.bytes_allocated, row.allocs)));
-    joined
-}
-
-/// As [`churn_by_place`].
-pub(crate) fn peak_by_place(rows: &[Peak]) -> Vec<Peak> {
-    let joined = groups(rows, |row| row.origin.place_key()).into_iter().map(|rows| {
-        let sum = |part: fn(&Peak) -> u64| rows.iter().map(|row| part(row)).fold(0, u64::saturating_add);
-        Peak { bytes: sum(|row| row.bytes), blocks: sum(|row| row.blocks), ..rows[0].clone() }
-    });
-    let mut joined: Vec<_> = joined.collect();
-    joined.sort_by_key(|row| Reverse((row.bytes, row.blocks)));
-    joined
 }

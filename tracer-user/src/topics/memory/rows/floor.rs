@@ -1,20 +1,21 @@
-//! By how much the floor of live memory rose over a run, for `--fail-on-growth`.
+//! Works out by how much the floor of live memory rose over a run, for `--fail-on-growth`.
 //!
-//! The floor is taken site by site, so what a step allocates and frees again does not count, wherever the run stops.
+//! The floor is the least that a site held over a stretch of time. It is taken site by site, so what a step allocates
+//! and frees again does not count, wherever the run stops.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::leak::{HarmlessRise, judged_at_ns};
 use crate::{
-    model::{Amount, LedgerKey, MIN_AGE_NS, Recording, Site, SiteId, Trend},
+    model::{Amount, LedgerKey, MIN_AGE_NS, Recording, Site, SiteId},
     probes::api::Space,
-    report::{Leak, Report},
+    report::{Leak, Report, is_from_start},
     topics::tensors::rows::shown_totals,
 };
 
-/// The frees that show a site to be in a loop.
+/// A site that has freed this many blocks is taken to be in a loop.
 const REPEATS: u64 = 8;
-/// A single step up is a floor once it has been held for this last part of the time.
+/// A single step up counts once it has been held for the last `1 / LASTING` of the time.
 const LASTING: u64 = 6;
 
 /// The rise of the floor, over all processes and spaces.
@@ -22,12 +23,12 @@ pub(crate) struct Rise<'a> {
     pub bytes: u64,
     /// The row that adds most to it.
     pub largest: Option<&'a Leak>,
-    /// False if the stretch is too short, or has no history, to show that memory is not growing.
+    /// This is false if the stretch is too short, or has no history, to show that memory is not growing.
     pub is_conclusive: bool,
 }
 
 pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
-    let rows = report.leak_rows();
+    let rows = report.place_rows();
     let row_of: BTreeMap<SiteId, &Leak> =
         rows.iter().flat_map(|row| row.sites().map(move |it| (it.site, row))).collect();
     let segments: BTreeSet<SiteId> =
@@ -36,7 +37,7 @@ pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
     let (mut ledgers, mut by_row) = (BTreeMap::<LedgerKey, Floors>::new(), BTreeMap::<SiteId, (i128, &Leak)>::new());
     for (id, site) in recording.tables.sites.iter().filter(|(id, _)| !segments.contains(id)) {
         let row = row_of.get(id).copied();
-        let grows = row.is_some_and(|row| row.trend == Some(Trend::Growing));
+        let grows = row.is_some_and(|row| row.grows());
         let from_ns =
             start_ns(recording, site.ledger).max(set_up_ns.get(&site.ledger).copied().filter(|_| !grows).unwrap_or(0));
         let is_collected = row.is_some_and(|row| row.harmless_rise == Some(HarmlessRise::FinalEvaluation));
@@ -59,7 +60,7 @@ pub(crate) fn rise<'a>(recording: &Recording, report: &'a Report) -> Rise<'a> {
     }
 }
 
-/// Of the sites of one ledger: the sum of their floors at the start, how far that rose, and the growing rows' part.
+/// The sum of the floors of one ledger's sites at the start, how far that rose, and the growing rows' part.
 #[derive(Default)]
 struct Floors {
     start: i128,
@@ -72,7 +73,7 @@ struct Floors {
 fn set_up_ends(recording: &Recording) -> BTreeMap<LedgerKey, u64> {
     // A site that has freed blocks again and again belongs to a loop. Where there is none, the first site will do.
     let mut lives = BTreeMap::<LedgerKey, ((bool, u64), u64)>::new();
-    let from_start = |site: &&Site| recording.meta.processes.get(&site.ledger.process).is_some_and(|it| it.from_start);
+    let from_start = |site: &&Site| is_from_start(recording, site.ledger.process);
     for site in recording.tables.sites.values().filter(from_start) {
         let Some((born_ns, _)) = site.history.until(u64::MAX).map(|past| past.birth()) else { continue };
         let birth = (site.totals.allocated.blocks.saturating_sub(held(site).blocks) < REPEATS, born_ns);
@@ -84,7 +85,7 @@ fn set_up_ends(recording: &Recording) -> BTreeMap<LedgerKey, u64> {
     long.map(|(ledger, (first_ns, last_ns))| (ledger, first_ns + (last_ns - first_ns) / 3)).collect()
 }
 
-/// When the recording begins to cover a ledger. Among merged captures, that is when its own does.
+/// Says when the recording begins to cover a ledger. Among merged captures, that is when its own does.
 fn start_ns(recording: &Recording, ledger: LedgerKey) -> u64 {
     recording.total.start_ns.max(recording.meta.start_ns_of(ledger.process))
 }
@@ -93,7 +94,7 @@ fn held(site: &Site) -> Amount {
     site.shutdown.map_or(site.totals.live(), |then| then.held)
 }
 
-/// The floor of a site at `from_ns`, and at the end. `grows` is the trend of its row.
+/// Returns the floor of a site at `from_ns`, and at the end. `grows` is the trend of its row.
 fn floors(recording: &Recording, site: &Site, from_ns: u64, grows: bool) -> (u64, u64) {
     let (judged_ns, end_ns) = (judged_at_ns(recording, site), recording.elapsed_ns());
     let held = held(site);
@@ -118,8 +119,8 @@ fn floors(recording: &Recording, site: &Site, from_ns: u64, grows: bool) -> (u64
     (start, end)
 }
 
-/// The part of a PyTorch allocator's floor at the start that was in tensors from before the attach, and has since been
-/// freed. Tensors that took their place are no growth. `seen` is the floor of its sites at the start.
+/// Returns the part of a PyTorch allocator's floor at the start that was in tensors from before the attach, and has
+/// since been freed. Tensors that took their place are no growth. `seen` is the floor of its sites at the start.
 fn replaced(recording: &Recording, ledger: LedgerKey, seen: i128) -> i128 {
     let key = ledger.device.filter(|_| ledger.space == Space::Tensor).map(|device| (ledger.process, device));
     let Some((key, stats)) = key.and_then(|key| recording.total.allocators.get_key_value(&key)) else { return 0 };

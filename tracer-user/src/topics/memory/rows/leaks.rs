@@ -6,15 +6,14 @@ use serde::Serialize;
 
 use super::leak::judged_at_ns;
 use crate::{
-    collect::event::TensorTracing,
     model::{Amount, Merge, Recording, Site, Trend},
     probes::api::Space,
     report::{Class, ClassTotal, Leak, StackCache, Suppressions},
     text,
-    topics::tensors::rows::cuda_blocks::{Use, tracing},
+    topics::tensors::rows::cuda_blocks::{Use, traces_tensors},
 };
 
-/// The blocks that a site holds, by class. The unscanned are what the others leave.
+/// Returns the blocks that a site holds, by class. The unscanned are what the others leave.
 fn by_class(site: &Site, mut left: Amount) -> impl Iterator<Item = (Amount, Class)> {
     let classed = site.classes.iter().map(|(class, amount)| (*amount, Class::from(*class)));
     let claims = [(site.uncertain, Class::Uncertain)].into_iter().chain(classed).chain([(left, Class::Unscanned)]);
@@ -25,7 +24,7 @@ fn by_class(site: &Site, mut left: Amount) -> impl Iterator<Item = (Amount, Clas
     })
 }
 
-/// In the order of their sites, and the totals of those that are suppressed.
+/// Lists the blocks that were never freed, in the order of their sites, and the totals of those that are suppressed.
 pub(crate) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak>, Vec<Suppressed>) {
     let (mut leaks, mut hidden) = (Vec::new(), Hidden::default());
     for (id, site) in &recording.tables.sites {
@@ -36,11 +35,11 @@ pub(crate) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
         let (process, now_ns) = (recording.meta.processes.get(&site.ledger.process), judged_at_ns(recording, site));
         let trend = site.history.trend(now_ns);
         let grows = matches!(trend, Some((Trend::Growing, _)));
-        let stack = site.stack.and_then(|stack| stacks.get(&recording.tables, stack));
+        let stack = stacks.of(recording, site.stack);
         let tensor_use = Use::of(recording, site.ledger, &site.allocator, stack.as_deref())
             .or_else(|| Use::of_pinned(recording, site, stack.as_deref(), grows));
         // Other than tensors, what a shutdown frees is no leak, unless it had been growing until then.
-        let is_traced = tracing(recording, site.ledger.process) == Some(TensorTracing::Traced);
+        let is_traced = traces_tensors(recording, site.ledger.process);
         let is_kept = site.ledger.space == Space::Tensor || (tensor_use == Some(Use::Tensor) && is_traced) || grows;
         let before =
             site.shutdown.filter(|then| is_kept && then.held.bytes > live.bytes && site.released_by.is_empty());
@@ -114,7 +113,7 @@ impl Hidden {
     fn add(&mut self, reason: Reason, leak: Leak) {
         let is_built_in = matches!(reason, Reason::OneTime(_));
         let (amount, rows, one_time) = self.0.entry((reason, leak.space)).or_default();
-        amount.absorb(&Amount { blocks: leak.blocks, bytes: leak.bytes });
+        amount.absorb(&leak.amount());
         *rows += 1;
         one_time.extend(is_built_in.then_some(leak));
     }
@@ -140,7 +139,7 @@ impl Hidden {
 #[derive(Clone, Debug, Serialize)]
 pub struct Suppressed {
     pub rule: String,
-    /// `file:line`; `None` for a built-in rule.
+    /// Where the rule is, as `file:line`. This is `None` for a built-in rule.
     pub source: Option<String>,
     pub space: Space,
     pub bytes: u64,
@@ -152,7 +151,7 @@ pub struct Suppressed {
 }
 
 impl Suppressed {
-    /// Such as `1.0 KiB of heap memory in 2 blocks: cache (my.supp:1)`.
+    /// Returns text such as `1.0 KiB of heap memory in 2 blocks: cache (my.supp:1)`.
     pub fn text(&self) -> String {
         format!(
             "{} of {} memory in {}: {} ({})",
@@ -164,7 +163,7 @@ impl Suppressed {
         )
     }
 
-    /// How to see what `rows` stand for.
+    /// Says how to see what `rows` stand for.
     pub fn advice(rows: &[Self]) -> Option<&'static str> {
         match [false, true].map(|from_file| rows.iter().any(|row| row.source.is_some() == from_file)) {
             [true, true] => Some("To see them, report with --no-default-suppressions and without --suppressions."),
@@ -183,7 +182,7 @@ fn built_in_reason(leak: &Leak, site: &Site) -> Option<Reason> {
     (one_time && !lost).then(|| Reason::OneTime(owner.name.clone()))
 }
 
-/// The caveat of the rows that are [unverified](Leak::unverified).
+/// Returns the caveat of the rows that are [unverified](Leak::unverified).
 pub(crate) fn unverified_note(leaks: &[Leak]) -> Option<String> {
     let unverified = leaks.iter().filter(|leak| leak.unverified && !leak.stands_back());
     let blocks = unverified.map(|leak| leak.blocks).fold(0, u64::saturating_add);
@@ -197,11 +196,12 @@ pub(crate) fn unverified_note(leaks: &[Leak]) -> Option<String> {
     })
 }
 
-/// A space in which blocks were classed has a row for each verdict, so that 0 is stated. Other spaces have none.
+/// Adds up the rows by space and class. A space in which blocks were classed has a row for each verdict, so that 0 is
+/// stated. Other spaces have none.
 pub(crate) fn leak_summary(leaks: &[Leak]) -> Vec<ClassTotal> {
     let mut totals = BTreeMap::<(Space, Class), Amount>::new();
     for leak in leaks.iter().filter(|leak| leak.released_by.is_none()) {
-        totals.entry((leak.space, leak.class)).or_default().absorb(&Amount { blocks: leak.blocks, bytes: leak.bytes });
+        totals.entry((leak.space, leak.class)).or_default().absorb(&leak.amount());
     }
     let classed: Vec<_> = totals.keys().filter(|(_, class)| class.is_verdict()).map(|(space, _)| *space).collect();
     for key in classed.into_iter().flat_map(|space| Class::VERDICTS.map(|class| (space, class))) {

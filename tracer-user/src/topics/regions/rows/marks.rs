@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use crate::{
-    model::{self, Amount, Merge, Recording, SiteId},
+    model::{self, Amount, Merge, Recording, SiteId, merge_fields},
     probes::api::Space,
-    report::{Origin, StackCache, groups},
+    report::{Origin, StackCache, joined},
 };
 
-/// Sites listed for each mark.
+/// The most sites that are listed for each mark.
 const MAX_SITES: usize = 100;
 
 #[derive(Clone, Debug, Serialize)]
@@ -21,15 +21,18 @@ pub struct Mark {
     pub grew: Vec<Growth>,
     /// How many more such sites there are.
     pub unlisted: u64,
-    /// The same for the places of tensors, which lie inside device memory.
+    /// The places whose tensors changed. Tensors lie inside device memory.
     pub tensors: Vec<Growth>,
+    /// `grew`, with the stacks that differ only in addresses as one row.
+    #[serde(skip)]
+    pub(crate) grew_by_line: Vec<Growth>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Growth {
     pub bytes: u64,
     pub blocks: i64,
-    /// At the mark.
+    /// The bytes that it held at the mark.
     pub live_bytes: u64,
     #[serde(flatten)]
     pub origin: Origin,
@@ -46,6 +49,15 @@ impl Growth {
     }
 }
 
+/// Joins the rows whose stacks differ only in addresses.
+fn by_line(rows: Vec<Growth>) -> Vec<Growth> {
+    let add = |sum: &mut Growth, row: Growth| {
+        merge_fields!(sum, row: bytes, live_bytes; ..);
+        sum.blocks = sum.blocks.saturating_add(row.blocks);
+    };
+    joined(rows, |row| row.origin.lines_key(), add)
+}
+
 pub(crate) fn marks(recording: &Recording, stacks: &mut StackCache) -> Vec<Mark> {
     let start = model::Mark::default();
     let marks = &recording.tables.regions.marks;
@@ -55,22 +67,23 @@ pub(crate) fn marks(recording: &Recording, stacks: &mut StackCache) -> Vec<Mark>
             growth(recording, stacks, before, mark.sites.iter().map(|(id, now)| (*id, *now)), MAX_SITES);
         let mut tensors = tensor_growth(recording, stacks, before, held);
         tensors.truncate(MAX_SITES);
-        Mark { number: *number, at_ns: mark.at_ns, grew, unlisted, tensors }
+        Mark { number: *number, at_ns: mark.at_ns, grew_by_line: by_line(grew.clone()), grew, unlisted, tensors }
     };
     marks.iter().zip([&start].into_iter().chain(marks.values())).map(row).collect()
 }
 
-/// Most growth first. Empty without a mark.
+/// Lists what has grown since the last mark, most growth first. The list is empty without a mark.
 pub fn grown_since_mark(recording: &Recording, stacks: &mut StackCache) -> Vec<Growth> {
     let Some((_, mark)) = recording.tables.regions.marks.last_key_value() else { return Vec::new() };
     let held = recording.tables.sites.iter().map(|(id, site)| (*id, site.totals.live()));
-    let mut rows = growth(recording, stacks, mark, held, usize::MAX).0;
+    let mut rows = by_line(growth(recording, stacks, mark, held, usize::MAX).0);
     rows.extend(tensor_growth(recording, stacks, mark, |id| recording.tables.sites[id].totals.live()));
     rows.sort_by_key(|row| Reverse(row.bytes));
     rows
 }
 
-/// The places whose tensors, over all their stacks, have grown since `mark` to what is `held`. Most growth first.
+/// Returns the places whose tensors, over all their stacks, have grown since `mark` to what is `held`. Most growth
+/// first.
 fn tensor_growth(
     recording: &Recording,
     stacks: &mut StackCache,
@@ -82,20 +95,18 @@ fn tensor_growth(
     let mut changes: Vec<_> = changes.filter(|(_, now, then)| now.blocks != 0 || then.blocks != 0).collect();
     changes.sort_by_key(|(_, now, then)| Reverse(now.less(*then).bytes));
     let changes = changes.into_iter().map(|(site, now, then)| (Origin::new(recording, site, stacks), now, then));
-    let places = groups(changes, |(origin, ..)| origin.place_key()).into_iter().filter_map(|sites| {
-        let (mut now, mut then) = (Amount::default(), Amount::default());
-        for site in &sites {
-            now.absorb(&site.1);
-            then.absorb(&site.2);
-        }
-        (now.bytes > then.bytes).then(|| Growth::new(sites[0].0.clone(), now, then))
-    });
-    let mut places: Vec<_> = places.collect();
+    let add = |sum: &mut (Origin, Amount, Amount), (_, now, then)| {
+        sum.1.absorb(&now);
+        sum.2.absorb(&then);
+    };
+    let places = joined(changes, |(origin, ..)| origin.place_key(), add);
+    let grown = places.into_iter().filter(|(_, now, then)| now.bytes > then.bytes);
+    let mut places: Vec<_> = grown.map(|(origin, now, then)| Growth::new(origin, now, then)).collect();
     places.sort_by_key(|row| Reverse(row.bytes));
     places
 }
 
-/// The `most` sites that have grown most since `mark` to what is `held`, and how many more have grown.
+/// Returns the `most` sites that have grown most since `mark` to what is `held`, and how many more have grown.
 fn growth(
     recording: &Recording,
     stacks: &mut StackCache,
@@ -109,10 +120,8 @@ fn growth(
         .map(|(id, now)| (id, now, mark.sites.get(&id).copied().unwrap_or_default()));
     let mut grown: Vec<_> = changes.filter(|(_, now, then)| now.bytes > then.bytes).collect();
     grown.sort_by_key(|(_, now, then)| Reverse(now.bytes - then.bytes));
-    let rows = grown.iter().take(most).filter_map(|(id, now, then)| {
-        Some(Growth::new(Origin::new(recording, recording.tables.sites.get(id)?, stacks), *now, *then))
-    });
-    let rows: Vec<_> = rows.collect();
+    let row = |&(id, now, then): &_| Some(Growth::new(Origin::of_site(recording, id, stacks)?, now, then));
+    let rows: Vec<_> = grown.iter().take(most).filter_map(row).collect();
     let unlisted = (grown.len() - rows.len()) as u64;
     (rows, unlisted)
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::page::{Block, Page};
+use super::{Block, Page};
 use crate::report::{Series, Subject, Unit};
 
 /// One for each colour. Those with the highest values stay.

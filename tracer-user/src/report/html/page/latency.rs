@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::page::{Block, Page};
+use super::{Block, Page};
 use crate::{
     model::{Interval, Latency, Merge},
     report::{Call, HOST_TIME},

@@ -66,7 +66,7 @@ fn width_of_all(columns: &[Column]) -> usize {
 
 /// A heading that starts with `<` is of a column of text, which is aligned left. A column with nothing under its heading
 /// is left out. A table that is too wide is written in several parts, each with the column that names the rows.
-pub(super) fn write(
+pub(super) fn write_table(
     out: &mut Lines,
     headings: impl IntoIterator<Item = impl Into<String>>,
     rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
@@ -141,7 +141,7 @@ mod tests {
     #[test]
     fn a_table_that_is_too_wide_goes_on_below_with_its_names() {
         let row = ["n".repeat(30), "1".repeat(20), "2".repeat(20)];
-        let table = written(MIN_WIDTH, |out| write(out, ["<name", "one", "two"], [row.clone()]));
+        let table = written(MIN_WIDTH, |out| write_table(out, ["<name", "one", "two"], [row.clone()]));
         let cells: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
         assert_eq!(cells, [&["name", "one"][..], &[&row[0], &row[1]], &[], &["name", "two"], &[&row[0], &row[2]]]);
     }
@@ -157,7 +157,7 @@ mod tests {
         ) {
             let ([name, kind], [one, two, three]) = (names, numbers.map(|number| number.to_string()));
             let row = [one.clone(), kind, two.clone(), three.clone(), name.clone()];
-            let text = written(width, |out| write(out, ["a", "<b", "c", "d", "<e"], [row]).and_then(|()| out.line(&name)));
+            let text = written(width, |out| write_table(out, ["a", "<b", "c", "d", "<e"], [row]).and_then(|()| out.line(&name)));
             prop_assert!(text.lines().all(|line| line.width() <= width), "{text}");
             prop_assert!([one, two, three].iter().all(|number| text.split_whitespace().any(|word| word == number)), "{text}");
         }

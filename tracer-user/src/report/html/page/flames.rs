@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::page::{Block, Page};
+use super::{Block, Page};
 use crate::{
     probes::api::Space,
     report::{Flame, FrameKind, Measure, SEGMENTS, Unit},
