@@ -14,7 +14,7 @@ use crate::{
         devices::rows::{gpus, ordinals::cuda_devices, reconciliation::reconciliation},
         failures::rows::{bad_frees, out_of_memory, retries_note},
         handles::rows::handles,
-        kernels::rows::{graphs::graphs, kernels},
+        kernels::rows::{graphs::graphs, kernels, totals::kernel_totals},
         memory::rows::{
             by_place::{address_duplicates, join_duplicates, tensors_and_rows},
             churn::{churn, peak},
@@ -107,6 +107,7 @@ impl Report {
         let cuda_devices = cuda_devices(recording);
         let (tensors, by_place) = tensors_and_rows(recording, &mut leaks, &cuda_devices, stacks);
         let (handles, suppressed_handles) = handles(recording, stacks);
+        let kernels = kernels(recording, stacks);
         let mut report = Self {
             schema: SCHEMA,
             run: Run::new(recording),
@@ -119,7 +120,8 @@ impl Report {
             calls,
             copies,
             transfers: transfers(recording, stacks),
-            kernels: kernels(recording, stacks),
+            kernel_totals: kernel_totals(&kernels),
+            kernels,
             stream_captures: StreamCaptures::new(recording),
             graphs: graphs(recording),
             gpu_timing: GpuTiming::new(recording, stacks),

@@ -15,7 +15,7 @@ use crate::{
     probes::api::{self, Layer, Space},
     target::{Pid, ProcessId},
     text,
-    topics::processes::rows::shares::Share,
+    topics::{kernels::rows::totals::KernelTotal, processes::rows::shares::Share},
 };
 
 /// The version of the JSON. It is raised when a name in the JSON goes, or changes its meaning.
@@ -38,6 +38,8 @@ pub struct Report {
     pub transfers: Vec<Transfer>,
     /// Sorted by launches, with the most first.
     pub kernels: Vec<Kernel>,
+    /// The same launches over all the shapes of each kernel.
+    pub(crate) kernel_totals: Vec<KernelTotal>,
     pub stream_captures: StreamCaptures,
     /// Sorted by replays, with the most first.
     pub graphs: Vec<Graph>,

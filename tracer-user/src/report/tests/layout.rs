@@ -20,6 +20,8 @@ fn kernels_are_ranked_by_their_total_and_have_their_shapes_beneath() {
         let key = LaunchKey { process: PROCESS, kernel: KernelId(id), shape, stream: None };
         recording.total.launches.insert(key, Launches { count, failed: 0, replayed: 0 });
     }
+    let totals = json!([{"name": "often", "count": 4 + 3, "shapes": 2}, {"name": "once", "count": 5, "shapes": 1}]);
+    assert_eq!(json(&recording)["kernel_totals"], totals);
     let text = written(&recording, Format::Text);
     let rows: Vec<_> = section(&text, "Kernels").iter().map(|words| words.join(" ")).collect();
     let starts = ["kernel launches", "often 7 2 shapes", "in this shape 4 2 ", "in this shape 3 3 ", "once 5 1 "];

@@ -3,6 +3,7 @@
 pub mod graphs;
 pub mod resources;
 pub mod short_names;
+pub mod totals;
 
 use std::{
     cmp::Reverse,

@@ -1,7 +1,6 @@
 //! The tables of kernels, their resources, those without a name, and graphs.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     io,
 };
@@ -40,13 +39,9 @@ pub struct KernelRow {
 }
 
 impl KernelRow {
-    /// The kernel with the most launches in all comes first.
     fn all(report: &Report) -> Vec<Self> {
-        let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        report.kernels.iter().for_each(|kernel| by_name.entry(&kernel.name).or_default().push(kernel));
-        let mut kernels: Vec<_> = by_name.into_values().map(|shapes| Self::of_shapes(&shapes)).collect();
-        kernels.sort_by_key(|rows| Reverse(rows[0].kernel.count));
-        kernels.into_iter().flatten().collect()
+        let shapes = |rows: &[usize]| rows.iter().filter_map(|row| report.kernels.get(*row)).collect::<Vec<_>>();
+        report.kernel_totals.iter().flat_map(|total| Self::of_shapes(&shapes(&total.rows))).collect()
     }
 
     fn of_shapes(shapes: &[&Kernel]) -> Vec<Self> {
