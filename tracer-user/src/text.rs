@@ -116,6 +116,33 @@ pub fn elide(text: &str, width: usize) -> Cow<'_, str> {
     }
 }
 
+/// Cuts names to a width. Those that differ, but would then read alike, lose a part of what they have in common instead.
+pub(crate) fn elide_apart(names: &[&str], width: usize) -> Vec<String> {
+    /// Names that are cut to fewer columns than this would say nothing.
+    const MIN_WIDTH: usize = 12;
+    let mut short: Vec<String> = names.iter().map(|name| elide(name, width).into()).collect();
+    let mut alike = std::collections::BTreeMap::<String, Vec<usize>>::new();
+    short.iter().enumerate().for_each(|(index, name)| alike.entry(name.clone()).or_default().push(index));
+    for group in alike.into_values() {
+        let first = names[group[0]];
+        if width < MIN_WIDTH || group.iter().all(|index| names[*index] == first) {
+            continue;
+        }
+        let is_common = |end: &usize| group.iter().all(|index| names[*index].get(..*end) == Some(&first[..*end]));
+        let common = first.char_indices().map(|(end, _)| end).take_while(is_common).last().unwrap_or(0);
+        // The rest begins with the whole word in which they differ, unless that is long too.
+        let word = first[..common].trim_end_matches(|it: char| it.is_alphanumeric() || it == '_').len();
+        let start = if common - word <= width / 3 { word } else { common };
+        let rests: Vec<_> = group.iter().map(|index| &names[*index][start..]).collect();
+        let longest = rests.iter().map(|rest| rest.width()).max().unwrap_or(0);
+        let head = elide(&first[..start], width.saturating_sub(longest).max(width / 3));
+        for (index, rest) in group.iter().zip(elide_apart(&rests, width - head.width().max(1))) {
+            short[*index] = format!("{head}{rest}");
+        }
+    }
+    short
+}
+
 /// Breaks `text` into lines of at most `width` columns, at spaces where there are any.
 pub fn wrap(mut text: &str, width: usize) -> Vec<&str> {
     let mut lines = Vec::new();
@@ -171,6 +198,16 @@ mod tests {
     #[test]
     fn a_small_share_is_not_zero() {
         assert_eq!([0.0, 0.001, 0.25, 2.5, 71.0].map(percent), ["0%", "<0.01%", "0.25%", "2.5%", "71%"]);
+    }
+
+    #[test]
+    fn names_that_differ_still_do_when_they_are_cut() {
+        let names =
+            ["elementwise_kernel<Fill>", "elementwise_kernel<Add>", "elementwise_kernel<Add>", "a_name_like_no_other"];
+        assert_eq!(
+            elide_apart(&names, 16),
+            ["elementwis…Fill>", "elementwis…Add>", "elementwis…Add>", "a_name_like_no_…"]
+        );
     }
 
     #[test]

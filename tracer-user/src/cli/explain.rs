@@ -17,8 +17,10 @@ const SUGGESTIONS: usize = 5;
 
 /// An empty `word` lists the terms.
 pub fn explain(word: &str) -> Result<()> {
-    let page: String =
-        glossary::lookup(word).map(entry).into_iter().chain(in_tables(word)).collect::<Vec<_>>().join("\n");
+    // A title such as `Peak: device` has the name of its group after the table's.
+    let word = word.split(':').next().unwrap_or(word);
+    let [tables, columns] = in_tables(word);
+    let page = [tables, Vec::from_iter(glossary::lookup(word).map(entry)), columns].concat().join("\n");
     if page.is_empty() && !word.trim().is_empty() {
         let near: Vec<_> = glossary::similar(word).take(SUGGESTIONS).map(Term::name).collect();
         let hint = if near.is_empty() { String::new() } else { format!("Did you mean {}? ", near.join(", ")) };
@@ -27,8 +29,8 @@ pub fn explain(word: &str) -> Result<()> {
     Ok(ignore_closed_pipe(io::stdout().write_all(if page.is_empty() { index() } else { page }.as_bytes()))?)
 }
 
-/// What a column of this name means in the tables that say so themselves, and then each table of this name.
-fn in_tables(word: &str) -> Vec<String> {
+/// Each table of this name, and what a column of this name means in the tables that say so themselves.
+fn in_tables(word: &str) -> [Vec<String>; 2] {
     let is_it = |name: &str| !name.is_empty() && glossary::is_same_word(name, word);
     let (mut columns, mut tables) = (Vec::new(), Vec::new());
     for table in TABLES {
@@ -45,7 +47,7 @@ fn in_tables(word: &str) -> Vec<String> {
             tables.push(format!("The table {title}{caption}\n{}", helps.collect::<Vec<_>>().join("\n")));
         }
     }
-    [columns, tables].concat()
+    [tables, columns]
 }
 
 fn paragraph(text: &str) -> String {

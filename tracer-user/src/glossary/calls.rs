@@ -16,8 +16,9 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["count", "calls", "times", "CUDA calls"],
-        "How many there were. The count of calls stays exact when events are lost.",
-        "It does not include calls from before the attach.",
+        "How many there were.",
+        "It does not include calls from before the attach. When events are lost, the counts by function stay exact, and \
+         those of copies, regions and tasks fall short.",
     ),
     term(
         &["lost"],
@@ -90,7 +91,7 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["kernel"],
-        "The kernel's demangled name. A row is one kernel in one shape.",
+        "The kernel's demangled name. Its row is the total, and if it ran in several shapes they follow.",
         "The rows do not say how long kernels ran, unless GPU timing was on.",
     ),
     term(

@@ -151,7 +151,7 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["slow calls", "sample_offset"],
-        "The slowest call of each function, if it took 1 ms or more, beside the mean of the device's samples during \
+        "The ten slowest calls of 1 ms or more, at most three of a function, beside the mean of the device's samples during \
          it, or else the nearest sample and its distance in time.",
         "The state is not the cause: it is the whole device's, and NVML averages over up to a second.",
     ),

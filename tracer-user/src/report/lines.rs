@@ -88,12 +88,15 @@ pub(super) fn write_table(
         if at > 0 {
             out.line("")?;
         }
-        for cells in &lines {
+        let cut = |column: &Column| {
+            text::elide_apart(&lines.iter().map(|cells| &*cells[column.index]).collect::<Vec<_>>(), column.width)
+        };
+        let cells: Vec<_> = part.iter().map(cut).collect();
+        for row in 0..lines.len() {
             let mut line = String::new();
-            for column in &part {
-                let cell = text::elide(&cells[column.index], column.width);
+            for (column, cell) in part.iter().zip(cells.iter().map(|cells| &*cells[row])) {
                 let padding = " ".repeat(column.width - cell.width());
-                line.extend(if column.is_text { [GAP, &cell, &padding] } else { [GAP, &padding, &cell] });
+                line.extend(if column.is_text { [GAP, cell, &padding] } else { [GAP, &padding, cell] });
             }
             out.line(&line)?;
         }
@@ -114,7 +117,7 @@ fn fit(mut columns: Vec<Column>, width: usize) -> Vec<Vec<Column>> {
         return vec![columns];
     }
     let mut name = columns.remove(name);
-    name.width = name.width.min(width - MIN_WIDTH / 3);
+    name.width = name.width.min(MIN_TEXT.max(width / 2));
     let mut parts = vec![vec![name]];
     for column in columns {
         match parts.last_mut().filter(|part| part.len() == 1 || width_of_all(part) + width_of_all(&[column]) <= width) {

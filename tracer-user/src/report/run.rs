@@ -46,7 +46,9 @@ impl Run {
 
     /// What the report has been narrowed to. Each filter's note goes on to say what it leaves whole.
     pub(crate) fn filter_texts(&self) -> impl Iterator<Item = String> {
-        self.filters.iter().filter_map(|note| note.split(". ").next()).map(|filter| filter.trim_end_matches('.').into())
+        self.filters.iter().filter_map(|note| note.split(". ").next()).map(|filter| {
+            format!("{}. The notes on quality say which figures stay whole.", filter.trim_end_matches('.'))
+        })
     }
 
     /// Whether it has anything to trace in a process without CUDA.

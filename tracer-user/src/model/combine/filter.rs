@@ -236,7 +236,8 @@ impl Recording {
         self.edit(Edit::KeepThreads(threads));
         self.note_filter(format!(
             "the calls of thread {}. The capture does not hold the rest by thread: memory, leaks, handles, copies, kernels, \
-             waits and the task tree are those of all threads.",
+             waits and the task tree are those of all threads. A slow call is there only if no other thread's was slower in \
+             its interval.",
             listed(threads)
         ));
     }

@@ -10,7 +10,7 @@ use crate::{
 
 impl Recording {
     pub(super) fn recount_calls(&mut self) {
-        let mut intervals: Vec<_> = self.intervals.iter().map(|interval| (**interval).clone()).collect();
+        let mut intervals: Vec<_> = self.intervals.drain(..).map(Arc::unwrap_or_clone).collect();
         let mut buckets = BTreeMap::<_, BTreeMap<u64, u64>>::new();
         // A call that the whole run does not count is one that gputrace probes for its own sake.
         let (counted, by_stack) = (&self.total.calls, &self.total.call_stacks);

@@ -91,6 +91,6 @@ mod tests {
         };
         let (few, many) = (page(600), page(1800));
         assert!(many.len() < few.len() * 11 / 10, "{} against {}", many.len(), few.len());
-        assert!(many.contains("the first 500 of 1,800 rows") && many.contains("Not drawn, but counted"));
+        assert!(many.contains("These are 500 of 1,800 rows") && many.contains("Not drawn, but counted"));
     }
 }

@@ -58,8 +58,8 @@ impl Table {
             Column { heading: heading.text, kind, help: heading.help(), bar: heading.is_main }
         });
         let [kept, all] = [part.rows.len(), part.rows.len() + part.omitted.len()].map(|rows| text::count(rows as u64));
-        let cut =
-            (kept != all).then(|| format!("These are the first {kept} of {all} rows. --format csv has them all."));
+        let cut = (kept != all)
+            .then(|| format!("These are {kept} of {all} rows, those that matter most. --format csv has them all."));
         Self {
             caption: list.about().caption,
             columns: columns.collect(),

@@ -54,11 +54,11 @@ impl Page<'_, '_> {
     }
 
     /// Says that rows are left out, with their `totals`, and where to see them.
-    fn more(&mut self, omitted: usize, mut totals: Vec<String>) -> io::Result<()> {
+    fn more(&mut self, (omitted, noun): (usize, &str), mut totals: Vec<String>) -> io::Result<()> {
         totals.push(if self.is_summary { "see `gputrace report`" } else { "--format json lists them all" }.into());
         match omitted {
             0 => Ok(()),
-            more => self.out.line(&format!("  … and {} more: {}", text::count(more as u64), totals.join("; "))),
+            more => self.out.line(&format!("  … and {} {noun}: {}", text::count(more as u64), totals.join("; "))),
         }
     }
 

@@ -44,7 +44,7 @@ impl Page<'_, '_> {
             let state = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
             self.paragraph(&format!("  GPU {}: ", gpu.index), if state.is_empty() { UNKNOWN } else { &state })?;
         }
-        self.more(gpus.len().saturating_sub(SUMMARY_GPUS), Vec::new())
+        self.more((gpus.len().saturating_sub(SUMMARY_GPUS), "more"), Vec::new())
     }
 
     pub(super) fn processes(&mut self) -> io::Result<()> {

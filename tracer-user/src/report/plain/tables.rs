@@ -52,7 +52,7 @@ impl Page<'_, '_> {
                 Layout::Columns => self.columns(list, part)?,
                 Layout::Paragraphs => self.paragraphs(list, &part.rows, opened)?,
             }
-            self.more(part.omitted.len(), list.totals_of(&part.omitted))?;
+            self.more((part.omitted.len(), about.omitted), list.totals_of(&part.omitted))?;
             let details = part.rows.iter().filter(|_| about.layout == Layout::Columns).map(|row| list.detail(*row));
             for detail in details.filter(|detail| !detail.traces.is_empty()).take(opened) {
                 self.out.line("")?;
@@ -81,7 +81,7 @@ impl Page<'_, '_> {
         lines::write_table(self.out, titles, rows)
     }
 
-    /// The first `opened` rows have all their facts and their whole stacks.
+    /// The first `opened` rows, unless they are minor, have all their facts and their whole stacks.
     fn paragraphs(&mut self, list: &dyn List, rows: &[usize], opened: usize) -> io::Result<()> {
         for (at, detail) in rows.iter().map(|row| list.detail(*row)).enumerate() {
             if (1..=opened).contains(&at) {
@@ -89,7 +89,7 @@ impl Page<'_, '_> {
             }
             let lead = if self.is_summary { "  ".into() } else { format!("  {:4}", format!("#{}", at + 1)) };
             self.paragraph(&lead, if detail.headline.is_empty() { &detail.title } else { &detail.headline })?;
-            if at < opened {
+            if at < opened && !detail.is_minor {
                 self.opened(&detail)?;
                 continue;
             }
@@ -101,7 +101,10 @@ impl Page<'_, '_> {
                     .place_and_callers()
                     .take(SHORT_STACK)
                     .try_for_each(|frame| self.out.line(&format!("{INDENT}{}", frame.brief())))?,
-                None => self.stack(None)?,
+                None => self.paragraph(
+                    INDENT,
+                    &format!("{}: no stack was recorded.", detail.title.trim_end_matches(" (no stack)")),
+                )?,
             }
         }
         Ok(())

@@ -20,14 +20,15 @@ pub(crate) struct StackLine<'a> {
 impl Stack {
     /// Returns every frame, innermost first, with a [`Shown::Folded`] before each run that starts out hidden.
     ///
-    /// A stack without a frame of the user's has only the framework's to show, so there only the interpreter is folded.
+    /// A stack with neither a frame of the user's nor an autograd node has only the framework's to show, so there only
+    /// the interpreter is folded.
     pub(crate) fn outline(&self) -> Vec<StackLine<'_>> {
         let has_python = self.has_python();
         let is_users = |frame: &Arc<Frame>| match has_python {
             true => frame.is_users_line(),
             false => frame.framework().is_none() && frame.owner.as_ref().is_some_and(|owner| owner.is_application()),
         };
-        let has_users = self.frames.iter().any(is_users);
+        let has_users = self.is_backward() || self.frames.iter().any(is_users);
         let folds =
             |frame: &Frame| if has_users { frame.framework().is_some() } else { has_python && frame.interpreter };
         let hidden: Vec<_> =
@@ -54,7 +55,7 @@ impl Stack {
     }
 }
 
-/// Returns text such as `… 14 frames in torch, libtorch_cpu.so`. The interpreter is named only if the run has no more.
+/// Returns text such as `… 14 frames in torch, libtorch_cpu.so`. The interpreter is named last, as `Python`.
 fn folded_text(frames: &[Arc<Frame>]) -> String {
     let mut libraries = Vec::<&str>::new();
     for library in frames.iter().filter(|frame| !frame.interpreter).filter_map(|frame| frame.framework()) {
@@ -63,6 +64,7 @@ fn folded_text(frames: &[Arc<Frame>]) -> String {
             libraries.push(library);
         }
     }
+    libraries.extend((!libraries.is_empty() && frames.iter().any(|frame| frame.interpreter)).then_some("Python"));
     let (count, named) = (frames.len() as u64, libraries[..libraries.len().min(NAMED_LIBRARIES)].join(", "));
     match libraries.len() {
         0 => format!("… {}", counted(count, "interpreter frame")),
@@ -99,12 +101,28 @@ mod tests {
         let (step, main) = ("[python]|step|/src/train.py|14", "[python]|main|/src/train.py|40");
         assert_eq!(
             lines(&[ADD, EVAL, TORCH, TORCH, step, TORCH, main, EVAL, EVAL]),
-            ["… 4 frames in libtorch_cpu.so, torch", ">step", "Module._call_impl", "main", "… 2 interpreter frames"]
+            [
+                "… 4 frames in libtorch_cpu.so, torch, Python",
+                ">step",
+                "Module._call_impl",
+                "main",
+                "… 2 interpreter frames"
+            ]
         );
         let native = ["libv.so|std::vector<int>::resize", "libv.so|std::__fill", "libv.so|v_open", "app|main"];
         assert_eq!(
             lines(&[&native[..], &["libc.so.6", "libc.so.6|__libc_start_main", "app|_start"]].concat()),
             ["… 2 frames in std", ">v_open", "main", "… 3 frames in libc.so.6"]
+        );
+    }
+
+    #[test]
+    fn a_stack_of_the_backward_pass_is_folded_around_its_node() {
+        let node = "libtorch_cpu.so|torch::autograd::generated::MulBackward0::apply";
+        let folded = "… 2 frames in libtorch_cpu.so";
+        assert_eq!(
+            lines(&[ADD, ADD, node, ADD, ADD]),
+            [folded, ">torch::autograd::generated::MulBackward0::apply", folded]
         );
     }
 

@@ -69,6 +69,8 @@ pub struct About {
     /// Sentences that go below the table.
     pub notes: fn(&Report) -> Vec<String>,
     pub has_notes_in_summary: bool,
+    /// What text calls the rows that it has no room for, after their number.
+    pub omitted: &'static str,
     pub layout: Layout,
     /// The most rows that the text report shows, of each group if there are groups.
     pub text_rows: usize,
@@ -92,6 +94,7 @@ impl About {
         why_no_stack: "",
         notes: |_| Vec::new(),
         has_notes_in_summary: false,
+        omitted: "more",
         layout: Layout::Columns,
         text_rows: 20,
         opened_rows: 0,

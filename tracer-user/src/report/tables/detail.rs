@@ -19,6 +19,8 @@ pub struct Detail {
     /// How many more stacks there are.
     pub omitted: usize,
     pub why_no_stack: &'static str,
+    /// Nothing is wrong with the row, so text does not write its stacks out.
+    pub is_minor: bool,
 }
 
 pub struct Trace {

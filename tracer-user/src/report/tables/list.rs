@@ -1,5 +1,7 @@
 //! A table together with the rows of one report, as a renderer sees it. Rows and columns are given by their number.
 
+use rustc_hash::FxHashSet;
+
 use super::{About, Cell, Detail, Heading, Unit, column};
 use crate::{report::Stack, text};
 
@@ -59,7 +61,8 @@ impl dyn List + '_ {
         let parts = groups.into_iter().map(|(name, mut omitted)| {
             let mut rows = omitted.clone();
             self.choose(&mut rows, most);
-            omitted.retain(|row| !rows.contains(row));
+            let shown: FxHashSet<_> = rows.iter().collect();
+            omitted.retain(|row| !shown.contains(row));
             let is_wanted =
                 |at: &usize| Some(*at) != group && (!is_summary || headings[*at].priority <= column::IN_SUMMARY);
             let has_content = |at: &usize| rows.iter().any(|row| !self.cell(*row, *at).is_blank());
@@ -76,8 +79,10 @@ impl dyn List + '_ {
 
     /// What a reader would miss in the rows that are left out, such as `6 B together` and `3 errors`.
     pub fn totals_of(&self, rows: &[usize]) -> Vec<String> {
-        let totals = self.headings().iter().enumerate().filter(|_| !self.is_tree()).filter_map(|(at, heading)| {
-            let sum = || rows.iter().filter_map(|row| self.cell(*row, at).number()).sum::<f64>() as u64;
+        // In a tree, a parent's figures include those of its children.
+        let leaves = || rows.iter().filter(|row| self.depth(*row + 1) <= self.depth(**row));
+        let totals = self.headings().iter().enumerate().filter_map(|(at, heading)| {
+            let sum = || leaves().filter_map(|row| self.cell(*row, at).number()).sum::<f64>() as u64;
             match heading.unit {
                 Unit::Bytes if heading.is_main => Some(format!("{} together", text::bytes(sum()))),
                 Unit::Trouble => {

@@ -24,7 +24,7 @@ fn kernels_are_ranked_by_their_total_and_have_their_shapes_beneath() {
     assert_eq!(json(&recording)["kernel_totals"], totals);
     let text = written(&recording, Format::Text);
     let rows: Vec<_> = section(&text, "Kernels").iter().map(|words| words.join(" ")).collect();
-    let starts = ["kernel launches", "often 7 2 shapes", "in this shape 4 2 ", "in this shape 3 3 ", "once 5 1 "];
+    let starts = ["kernel launches", "often 7 2 shapes", "<<<2, 256>>> 4 2 ", "<<<3, 256>>> 3 3 ", "once 5 1 "];
     assert!(rows.len() >= starts.len() && rows.iter().zip(starts).all(|(row, start)| row.starts_with(start)), "{text}");
 }
 
@@ -49,4 +49,18 @@ fn a_filtered_report_says_so_before_its_findings() {
     let text = written(&later, Format::Text);
     let header = text.split("\n\n").next().unwrap();
     assert!(header.contains("\nFiltered to the time from 10.0 s to 20.0 s"), "{header}");
+}
+
+#[test]
+fn a_kernel_with_many_shapes_leaves_room_for_the_next_and_says_what_is_left_out() {
+    let mut recording = waiting();
+    for (id, name, blocks) in (1..=50).map(|blocks| (0, "varied", blocks)).chain([(1, "rare", 1)]) {
+        recording.tables.kernels.insert(KernelId(id), name.into());
+        let shape = Some(crate::collect::event::Shape { grid: [blocks, 1, 1], ..SHAPE });
+        let key = LaunchKey { process: PROCESS, kernel: KernelId(id), shape, stream: None };
+        recording.total.launches.insert(key, Launches { count: 1, failed: 1, replayed: 0 });
+    }
+    let text = written(&recording, Format::Text);
+    assert!(text.contains("\n  rare ") && text.contains("and 45 more shapes or kernels: failed: 45;"), "{text}");
+    assert_eq!(written(&recording, Format::Html).matches(", 256>>>").count(), 50);
 }

@@ -7,7 +7,8 @@ use serde_json::json;
 use crate::{
     probes::api::{self, Layer},
     report::{
-        Call, CallStack, Event, Frame, InFlight, Report, SlowCall, Stack, Wait, metric_label, metric_text, or_unknown,
+        Call, CallStack, DeviceState, Event, Frame, InFlight, Report, SlowCall, Stack, Wait, metric_label, metric_text,
+        or_unknown,
         tables::{column::*, *},
     },
     samplers::Metric,
@@ -16,6 +17,8 @@ use crate::{
 
 pub const ONLY_ALLOCATIONS: &str =
     "By default only allocations record their stack. Trace with --stacks all for the rest.";
+
+const ONE_CALL: &str = "Time on the host from this call's entry to its return. It is not GPU time.";
 
 /// Blank without a stack.
 pub fn place_of<'a>(stack: Option<&Stack>) -> Value<'a> {
@@ -201,8 +204,11 @@ pub static SLOW_CALLS: Table<SlowCall> = Table {
         tab: Tab::Calls,
         why_no_stack: ONLY_ALLOCATIONS,
         notes: |report| {
-            let note = "Where a call may have waited for several GPUs, each figure is the highest among them.";
-            Vec::from_iter(report.slow_calls.iter().any(|call| call.gpus.len() > 1).then(|| note.into()))
+            let note =
+                "Where a call may have waited for several GPUs, the row has the most throttled, or else the busiest.";
+            let several = report.slow_calls.iter().any(|call| call.gpus.len() > 1).then_some(note);
+            let lineless = report.slow_calls.iter().any(|call| call.stack.is_none()).then_some(ONLY_ALLOCATIONS);
+            several.into_iter().chain(lineless).map(String::from).collect()
         },
         ..About::DEFAULT
     },
@@ -212,14 +218,15 @@ pub static SLOW_CALLS: Table<SlowCall> = Table {
         (place("called at", 3), |call| place_of(call.stack.as_deref())),
         (pid(7), |call| call.pid.into()),
         (time("at", 4), |call| call.start_ns.into()),
-        (time("took", 1).main(), |call| call.duration_ns.into()),
+        (time("took", 1).main().means(ONE_CALL), |call| call.duration_ns.into()),
         (time("p50", 5), |call| call.p50_ns.into()),
-        (percent("utilization", 2), |call| highest(call, Metric::UtilizationPercent)),
-        (count("SM clock", 7), |call| highest(call, Metric::SmClockMhz)),
-        (bytes("memory used", 8), |call| highest(call, Metric::MemoryUsedBytes)),
-        (percent("throttled", 6), |call| highest(call, Metric::ThrottledPercent)),
+        (id("GPU", 3).when(|report, _| report.gpus.len() > 1), |call| likeliest(call).map(|gpu| gpu.index).into()),
+        (percent("utilization", 2).when(has_gpus), |call| state(call, Metric::UtilizationPercent)),
+        (count("SM clock", 7).when(has_gpus), |call| state(call, Metric::SmClockMhz)),
+        (bytes("memory used", 8).when(has_gpus), |call| state(call, Metric::MemoryUsedBytes)),
+        (percent("throttled", 6).when(has_gpus), |call| state(call, Metric::ThrottledPercent)),
         (time("sample offset", 9).unless_zero(), |call| {
-            Value::or_blank(call.gpus.iter().map(|gpu| gpu.sample_offset_ns).max())
+            Value::or_blank(likeliest(call).map(|gpu| gpu.sample_offset_ns))
         }),
     ],
     csv: Csv::Rows(write_slow_calls),
@@ -241,9 +248,21 @@ pub static SLOW_CALLS: Table<SlowCall> = Table {
     ..Table::DEFAULT
 };
 
-fn highest<'a>(call: &SlowCall, metric: Metric) -> Value<'a> {
-    let highest = call.gpus.iter().filter_map(|gpu| *gpu.metrics.get(&metric)?).reduce(f64::max);
-    Value::spelled(or_unknown(highest, |value| metric_text(metric, value)), highest).only_if(!call.gpus.is_empty())
+fn has_gpus(report: &Report, _: Medium) -> bool {
+    !report.gpus.is_empty()
+}
+
+/// The GPU that was the most throttled during a call, or else the busiest.
+fn likeliest(call: &SlowCall) -> Option<&DeviceState> {
+    let percent = |gpu: &DeviceState, metric| gpu.metrics.get(&metric).copied().flatten().map(|share| share as u64);
+    call.gpus
+        .iter()
+        .max_by_key(|gpu| (percent(gpu, Metric::ThrottledPercent), percent(gpu, Metric::UtilizationPercent)))
+}
+
+fn state<'a>(call: &SlowCall, metric: Metric) -> Value<'a> {
+    let value = likeliest(call).and_then(|gpu| *gpu.metrics.get(&metric)?);
+    Value::spelled(or_unknown(value, |value| metric_text(metric, value)), value)
 }
 
 fn write_slow_calls(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
@@ -279,7 +298,10 @@ pub static CALL_STACKS: Table<CallStack> = Table {
     rows: |report| report.call_stack_rows().into(),
     columns: &[
         (code("function", 2), |caller| (&caller.name).into()),
-        (place("called at", NAME), |caller| place_of(caller.stack.as_deref())),
+        (place("called at", NAME), |caller| match place_of(caller.stack.as_deref()) {
+            Value::Blank => Value::toned("(no stack)", Tone::Dim),
+            place => place,
+        }),
         (pid(5), |caller| caller.pid.into()),
         (count("count", 3), |caller| caller.count.into()),
         (time("total", 1).main(), |caller| caller.total_ns.into()),
@@ -325,8 +347,8 @@ pub static LAST_CALLS: Table<Event> = Table {
             Value::spelled(format!("{:.6} s", event.start_ns as f64 / 1e9), Some(event.start_ns as f64))
         }),
         (bytes("bytes", 3), |event| Value::or_blank(event.bytes)),
-        (time("took", 2), |event| event.returned.map(|(ns, _)| ns).into()),
-        (status("status", 2), |event| {
+        (time("took", 2).means(ONE_CALL), |event| event.returned.map(|(ns, _)| ns).into()),
+        (status("status", 2).means("What the call returned. An error can be that of an earlier kernel."), |event| {
             let name = |code| api::error_name(event.function.as_ref()?.layer, code);
             let words =
                 |code| if code == 0 { "ok".into() } else { name(code).unwrap_or_else(|| format!("error {code}")) };

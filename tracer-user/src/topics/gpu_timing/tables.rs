@@ -45,15 +45,17 @@ pub static GPU_TIME: Table<GpuRow> = Table {
     columns: &[
         (code("work", NAME).long(), work_text),
         (pid(8), |row| row.pid.into()),
-        (id("device", 8), |row| Value::or_blank(row.device)),
+        (id("device", 8), |row| row.device.into()),
         (count("count", 2).means("How often this work ran on the GPU."), |row| row.count.into()),
         (count("timed", 4), |row| Value::from(row.timed).only_if(row.timed != row.count)),
         (time("total", 1).main().means(ON_THE_GPU), |row| row.total_ns.into()),
         (time("mean", 3).means(ON_THE_GPU), |row| row.mean_ns.into()),
         (time("max", 9).means(ON_THE_GPU), |row| row.max_ns.into()),
         (bytes("bytes", 6), |row| Value::or_blank(row.bytes)),
-        (rate("bandwidth", 5).means("Bytes over the time on the GPU."), |row| Value::or_blank(row.bytes_per_second)),
-        (code("launched by", 7), |row| Value::or_blank(row.launched_by.as_ref())),
+        (rate("bandwidth", 5).means("Bytes over the time on the GPU."), |row| {
+            Value::from(row.bytes_per_second).only_if(row.bytes.is_some())
+        }),
+        (code("launched by", 7), |row| row.launched_by.as_ref().into()),
     ],
     csv: Csv::Members(|row| members(row, json!({"grid": extent_cell(row.grid), "block": extent_cell(row.block)}))),
     stack: |row| row.stack.as_ref(),

@@ -15,7 +15,7 @@ pub static HANDLES: Table<Handles> = Table {
         why_no_stack: "No stack was recorded.",
         layout: Layout::Paragraphs,
         text_rows: 10,
-        opened_rows: 5,
+        opened_rows: 10,
         summary_rows: 3,
         ..About::DEFAULT
     },
@@ -40,7 +40,10 @@ pub static HANDLES: Table<Handles> = Table {
     }),
     detail: |detail, row| {
         let headline = format!("{} from {}: {}", row.count_text(), row.place_text(), row.status_text());
-        detail.headline(headline).facts([row.site_text(), row.origin_text()], Tone::Dim)
+        Detail { is_minor: !row.leaking && !row.grows(), ..detail }
+            .headline(headline)
+            .fact(row.origin_text())
+            .facts([row.site_text()], Tone::Dim)
     },
     is_in_summary: |row| row.leaking,
     ..Table::DEFAULT

@@ -17,8 +17,8 @@ use crate::{
     topics::calls::tables::made_by,
 };
 
-/// The shapes of one kernel that text and HTML show.
-const SHAPES: usize = 5;
+/// A view that has room for this many kernels has room for one shape of each.
+const KERNELS_PER_SHAPE: usize = 8;
 /// The streams that a kernel's detail names.
 const STREAMS: usize = 16;
 
@@ -90,17 +90,21 @@ pub static KERNELS: Table<KernelRow> = Table {
                 .into()
         },
         notes: notes_on_resources,
+        omitted: "more shapes or kernels",
         text_rows: 40,
         ..About::DEFAULT
     },
     rows: |report| KernelRow::all(report).into(),
     columns: &[
         (code("kernel", NAME), |row| match row.level {
-            Level::Shape => Value::toned("in this shape", Tone::Dim),
+            Level::Shape => Value::toned(format!("<<<{}>>>", row.kernel.shape_text().join(", ")), Tone::Dim),
             _ => row.kernel.short_name().into(),
         }),
         (count("launches", 1).main(), |row| row.kernel.count.into()),
-        (count("in graphs", 8).unless_zero(), |row| row.kernel.replayed.into()),
+        (
+            count("in graphs", 8).means("How many of the launches were made by replays of graphs.").unless_zero(),
+            |row| row.kernel.replayed.into(),
+        ),
         (trouble("failed", 2), |row| row.kernel.failed.into()),
         (count("grid", 3), |row| match row.level {
             Level::Total => Value::toned(counted(row.shapes as u64, "shape"), Tone::Dim),
@@ -108,7 +112,7 @@ pub static KERNELS: Table<KernelRow> = Table {
         }),
         (count("block", 4), |row| row.of_shape(extent(&row.kernel, 1))),
         (bytes("shared", 7), |row| row.of_shape(row.kernel.dynamic_shared_bytes)),
-        (percent("occupancy", 5), |row| row.of_shape(Value::or_blank(row.kernel.occupancy.map(|it| it.percent)))),
+        (percent("occupancy", 5), |row| row.of_shape(row.kernel.occupancy.map(|it| it.percent))),
         (time("GPU time", 2), |row| Value::from(row.kernel.gpu_total_ns).only_if(row.kernel.gpu_timed.is_some())),
         (status("stream", 9), |row| row.of_shape(row.kernel.streams_text())),
     ],
@@ -126,8 +130,9 @@ pub static KERNELS: Table<KernelRow> = Table {
         let (mut kernels, mut shapes) = (0, 0);
         rows.retain(|row| {
             (kernels, shapes) = if all[*row].level == Level::Shape { (kernels, shapes + 1) } else { (kernels + 1, 0) };
-            kernels <= most && shapes <= SHAPES
+            kernels <= most && shapes <= most / KERNELS_PER_SHAPE
         });
+        rows.truncate(4 * most);
     },
     ..Table::DEFAULT
 };
@@ -275,6 +280,9 @@ pub static GRAPHS: Table<Graph> = Table {
         (count("copies", 4), |graph| at_least(graph, graph.copies, text::count)),
         (bytes("copied", 8), |graph| at_least(graph, graph.copy_bytes, text::bytes)),
         (count("memsets", 6), |graph| at_least(graph, graph.memsets, text::count)),
+        (bytes("set", 10).means("The bytes that the memsets of all replays wrote."), |graph| {
+            at_least(graph, graph.memset_bytes, text::bytes)
+        }),
         (count("allocs", 7), |graph| at_least(graph, graph.allocs, text::count)),
         (count("frees", 9), |graph| at_least(graph, graph.frees, text::count)),
     ],

@@ -199,7 +199,9 @@ pub static COUNTERS: Table<ProcessCounters> = Table {
         (percent("CPU", 1).main(), |row| row.activity.cpu_percent.into()),
         (time("user", 2), |row| row.activity.user_ns.into()),
         (time("system", 2), |row| row.activity.system_ns.into()),
-        (count("threads", 3), |row| row.threads.map(|threads| threads.max).into()),
+        (count("threads", 3).means("The most threads that the process had in any sample."), |row| {
+            row.threads.map(|threads| threads.max).into()
+        }),
         (bytes("VmRSS", 1), |row| resident_bytes(row).into()),
         (count("minor faults", 4), |row| row.activity.minor_faults.into()),
         (count("major faults", 4), |row| row.activity.major_faults.into()),

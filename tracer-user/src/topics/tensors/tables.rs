@@ -73,7 +73,10 @@ pub static TENSORS: Table<Leak> = Table {
             id("device", 5).when(|report, _| allocators(report).windows(2).any(|it| it[0].device != it[1].device)),
             |row| row.device.into(),
         ),
-        (bytes("bytes", 1).main(), |row| row.bytes.into()),
+        (
+            bytes("bytes", 1).main().means("What the line's tensors still hold, as PyTorch's allocator rounds it up."),
+            |row| row.bytes.into(),
+        ),
         (count("blocks", 3), |row| row.blocks.into()),
         (time("age", 4), |row| row.age_ns.into()),
         (trend(2), |row| Value::spelled(row.trend_text(), row.bytes_per_second)),

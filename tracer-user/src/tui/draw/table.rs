@@ -8,7 +8,7 @@ use ratatui::{
 use super::{canvas::Canvas, chrome};
 use crate::{
     report::tables::{Cell, List, column::NAME},
-    text::count,
+    text::{count, elide_apart},
     tui::{
         action::Action,
         cursor::Cursor,
@@ -39,6 +39,20 @@ struct Column {
     width: usize,
     /// The heading, and then a cell for each row.
     cells: Vec<Span<'static>>,
+    /// In the names of a tree, what goes before each row's cell.
+    branches: Vec<String>,
+}
+
+impl Column {
+    /// Cuts the names to the column's width so that they still differ, and puts the branches before them.
+    fn cut_names(&mut self) {
+        let indent = self.branches.iter().map(|branch| branch.chars().count()).min().unwrap_or(0);
+        let names: Vec<_> = self.cells[1..].iter().map(|cell| &*cell.content).collect();
+        let names = elide_apart(&names, self.width.saturating_sub(indent));
+        for (at, name) in names.into_iter().enumerate() {
+            self.cells[at + 1].content = (self.branches.get(at).cloned().unwrap_or_default() + &name).into();
+        }
+    }
 }
 
 /// The current page's table.
@@ -68,6 +82,7 @@ fn body(canvas: &mut Canvas, (area, inner): (Rect, Rect), state: &mut State, pag
     let gap = if inner.width >= WIDE { 2 } else { 1 };
     let mut columns = columns(list, cursor, rows);
     let meter = fit(&mut columns, inner.width.into(), gap, cursor.heaviest > 0);
+    columns.iter_mut().filter(|column| column.is_name).for_each(Column::cut_names);
 
     let mut x = inner.x + 1;
     for column in columns.iter().filter(|_| has_keys) {
@@ -108,7 +123,7 @@ pub fn filter_badge(canvas: &mut Canvas, area: Rect, cursor: &Cursor, rows: usiz
 
 /// A column with nothing in these rows is left out, unless the table is sorted by it.
 fn columns(list: &dyn List, cursor: &Cursor, rows: &[usize]) -> Vec<Column> {
-    let mut columns = Vec::new();
+    let (mut columns, is_tree) = (Vec::new(), list.is_tree());
     for (number, heading) in list.headings().iter().enumerate() {
         let values: Vec<_> = rows.iter().map(|row| list.cell(*row, number)).collect();
         let (is_name, sort) = (heading.priority == NAME, cursor.sort.filter(|sort| sort.column == number));
@@ -120,14 +135,15 @@ fn columns(list: &dyn List, cursor: &Cursor, rows: &[usize]) -> Vec<Column> {
             Some(sort) => span(format!("{}{}", heading.text, if sort.reversed == is_text { '▼' } else { '▲' }), ACCENT),
             None => span(heading.text, DIM),
         }];
-        cells.extend(values.iter().zip(rows).map(|(value, row)| match span(value.text(), toned(value.tone())) {
-            cell if is_name && list.is_tree() => span(branch(list, cursor, *row) + &cell.content, cell.style),
-            cell => cell,
-        }));
-        let width = cells.iter().map(Span::width).max().unwrap_or(0);
+        cells.extend(values.iter().map(|value| span(value.text(), toned(value.tone()))));
+        let branches: Vec<_> =
+            rows.iter().filter(|_| is_name && is_tree).map(|row| branch(list, cursor, *row)).collect();
+        let indents =
+            [0].into_iter().chain(branches.iter().map(|branch| branch.chars().count())).chain(std::iter::repeat(0));
+        let width = cells.iter().zip(indents).map(|(cell, indent)| indent + cell.width()).max().unwrap_or(0);
         let width = if is_text && !is_name { width.min(TEXT_WIDTH) } else { width };
         let rank = if sort.is_some() { heading.priority.min(1) } else { heading.priority + u8::from(!is_name) };
-        columns.push(Column { number, is_name, is_text, rank, width, cells });
+        columns.push(Column { number, is_name, is_text, rank, width, cells, branches });
     }
     columns
 }

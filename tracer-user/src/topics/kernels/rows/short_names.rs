@@ -10,8 +10,6 @@ use crate::{report::without_parameters, text};
 
 /// The columns that a name may take.
 const WIDTH: usize = 72;
-/// Names that are cut to fewer columns than this would say nothing.
-const MIN_WIDTH: usize = 12;
 
 /// Returns the short form of each name that is too long.
 pub(crate) fn of<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, String> {
@@ -20,7 +18,7 @@ pub(crate) fn of<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, 
     long.values().for_each(|simple| *uses.entry(simple).or_default() += 1);
     let distinct: Vec<&str> =
         long.iter().map(|(name, simple)| if uses[&**simple] == 1 { &**simple } else { name }).collect();
-    long.keys().copied().zip(cut(&distinct, WIDTH)).collect()
+    long.keys().copied().zip(text::elide_apart(&distinct, WIDTH)).collect()
 }
 
 /// Returns the name without its return type, its parameters, and the scope of each identifier.
@@ -32,27 +30,6 @@ fn simplified(name: &str) -> String {
         _ => part,
     });
     parts.collect()
-}
-
-/// Cuts distinct names to a width. Those that would then read alike lose a part of what they have in common instead.
-fn cut(names: &[&str], width: usize) -> Vec<String> {
-    let mut short: Vec<String> = names.iter().map(|name| text::elide(name, width).into()).collect();
-    let mut alike = BTreeMap::<String, Vec<usize>>::new();
-    short.iter().enumerate().for_each(|(index, name)| alike.entry(name.clone()).or_default().push(index));
-    for group in alike.into_values().filter(|group| group.len() > 1 && width >= MIN_WIDTH) {
-        let first = names[group[0]];
-        let is_common = |end: &usize| group.iter().all(|index| names[*index].get(..*end) == Some(&first[..*end]));
-        let common = first.char_indices().map(|(end, _)| end).take_while(is_common).last().unwrap_or(0);
-        // The rest begins with the whole word in which they differ, unless that is long too.
-        let word = first[..common].trim_end_matches(|it: char| it.is_alphanumeric() || it == '_').len();
-        let start = if common - word <= width / 3 { word } else { common };
-        let head = text::elide(&first[..start], width / 3);
-        let rests: Vec<_> = group.iter().map(|index| &names[*index][start..]).collect();
-        for (index, rest) in group.iter().zip(cut(&rests, width - head.width().max(1))) {
-            short[*index] = format!("{head}{rest}");
-        }
-    }
-    short
 }
 
 #[cfg(test)]

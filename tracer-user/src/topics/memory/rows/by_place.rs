@@ -16,6 +16,7 @@ use crate::{
 /// What all the sites of each place have done, those that hold nothing now included.
 #[derive(Default)]
 struct Activity {
+    sites: usize,
     totals: Totals,
     /// A lower bound: the most that one of its sites has held, or that all held at the peak of their space.
     peak_bytes: u64,
@@ -25,6 +26,7 @@ struct Activity {
 impl Activity {
     fn add(&mut self, recording: &Recording, site: &Site) {
         let space_peak = recording.tables.spaces.get(&site.ledger.space).map_or(0, |space| space.peak_bytes);
+        self.sites += 1;
         self.totals.add(&site.totals);
         self.at_peak_bytes.absorb(&site.live_at_peak(space_peak).bytes);
         self.peak_bytes = self.peak_bytes.max(site.totals.peak_bytes).max(self.at_peak_bytes);
@@ -148,6 +150,7 @@ fn join(recording: &Recording, stacks: &[&Leak], activity: &Activity) -> Leak {
         bytes_per_second: trend.map(|(_, rate)| rate),
         age_ns: stacks.iter().filter_map(|row| row.age_ns).max(),
         peak_bytes: activity.peak_bytes.max(bytes),
+        is_peak_a_bound: activity.sites > 1 && activity.peak_bytes.max(bytes) < activity.totals.allocated.bytes,
         allocs: activity.totals.allocated.blocks,
         frees: activity.totals.freed.blocks,
         bytes_allocated: activity.totals.allocated.bytes,
@@ -209,6 +212,16 @@ mod tests {
         assert_eq!(Vec::from_iter(report.call_stack_rows().iter().map(|row| row.count)), [3, 1]);
         let Report { leaks, peak, churn, call_stacks, marks, .. } = &report;
         assert_eq!([leaks.len(), peak.len(), churn.len(), call_stacks.len(), marks[0].grew.len()], [4; 5]);
+    }
+
+    #[test]
+    fn the_peak_of_a_joined_row_is_marked_where_it_is_a_lower_bound() {
+        let mut recording = sites(&["app|step|/a.c|7", "app|step|/a.c|7"]);
+        assert_eq!(Report::new(&recording).leak_rows()[0].peak_text(), "24.0 MiB");
+        for site in recording.tables.sites.values_mut() {
+            (site.totals.freed, site.at_peak) = (amount(2, 2 * MIB), (u64::MAX, amount(0, 0)));
+        }
+        assert_eq!(Report::new(&recording).leak_rows()[0].peak_text(), "≥20.0 MiB");
     }
 
     #[test]

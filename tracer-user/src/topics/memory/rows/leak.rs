@@ -54,6 +54,9 @@ pub struct Leak {
     pub age_ns: Option<u64>,
     /// This and the next four count the whole site, and not only this row.
     pub peak_bytes: u64,
+    /// The row joins sites that may together have held more than `peak_bytes`.
+    #[serde(skip)]
+    pub(crate) is_peak_a_bound: bool,
     pub allocs: u64,
     pub frees: u64,
     pub bytes_allocated: u64,
@@ -180,8 +183,12 @@ impl Leak {
             text::bytes(self.bytes_allocated),
             text::counted(self.frees, "free"),
             text::bytes(self.bytes_freed),
-            text::bytes(self.peak_bytes),
+            self.peak_text(),
         )
+    }
+
+    pub(crate) fn peak_text(&self) -> String {
+        format!("{}{}", if self.is_peak_a_bound { "≥" } else { "" }, text::bytes(self.peak_bytes))
     }
 
     /// Returns text such as `device memory from cudaMalloc, pid 4242, device 0`.

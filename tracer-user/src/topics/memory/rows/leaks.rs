@@ -75,6 +75,7 @@ pub(crate) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
                 harmless_rise: None,
                 age_ns: oldest_ns.filter(|_| cause.is_none()).map(|oldest| now_ns.saturating_sub(oldest)),
                 peak_bytes: site.totals.peak_bytes,
+                is_peak_a_bound: false,
                 allocs: site.totals.allocated.blocks,
                 frees: site.totals.freed.blocks,
                 bytes_allocated: site.totals.allocated.bytes,

@@ -40,7 +40,7 @@ pub static LEAKS: Table<Leak> = Table {
         (pid(7), |leak| leak.pid.into()),
         (bytes("bytes", 1).main(), |leak| leak.bytes.into()),
         (count("blocks", 4), |leak| leak.blocks.into()),
-        (bytes("peak", 6), |leak| leak.peak_bytes.into()),
+        (bytes("peak", 6), |leak| Value::spelled(leak.peak_text(), Some(leak.peak_bytes as f64))),
         (time("age", 5), |leak| leak.age_ns.into()),
         (status("class", 1), class),
         (trend(2), short_trend),
@@ -104,6 +104,7 @@ pub fn leak_detail(detail: Detail, leak: &Leak) -> Detail {
         Some(verdict) => format!("{verdict}: {space} memory, {status}"),
         None => format!("{} of {space} memory: {status}", held_text(leak)),
     };
+    let whose = if leak.stacks.len() < 2 { "this site" } else { "all stacks of this line" };
     let caption = |site: &Leak| match leak.stacks.len() < 2 {
         true => String::new(),
         false => format!("{}: {}", held_text(site), site.trend_text()),
@@ -111,7 +112,7 @@ pub fn leak_detail(detail: Detail, leak: &Leak) -> Detail {
     detail
         .headline(headline)
         .facts(leak.owner_text(), Tone::Plain)
-        .facts([leak.origin_text(), format!("this site: {}", leak.site_text())], Tone::Dim)
+        .facts([leak.origin_text(), format!("{whose}: {}", leak.site_text())], Tone::Dim)
         .stacks(leak.sites(), |site| (site.stack.as_ref(), site.pid), caption)
 }
 

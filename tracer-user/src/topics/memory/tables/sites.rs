@@ -102,7 +102,7 @@ pub static CHURN: Table<Churn> = Table {
         (bytes("freed", 6), |row| row.bytes_freed.into()),
         (count("repeats", 5).unless_zero(), |row| row.repeats.into()),
         (bytes("usual size", 8), |row| commonest(&row.sizes, text::bytes)),
-        (time("usual lifetime", 9), |row| commonest(&row.lifetimes_ns, duration)),
+        (time("usual lifetime", 9), |row| commonest(&row.lifetimes_ns, duration).only_if(row.frees > 0)),
     ],
     csv: Csv::Rows(|report, sheet| report.churn.iter().try_for_each(|row| write_churn(sheet, "churn", row))),
     stack: |row| row.origin.stack.as_ref(),
@@ -124,7 +124,7 @@ pub static CHURN: Table<Churn> = Table {
 /// The range that most values are in.
 fn commonest<'a>(buckets: &[Bucket], show: fn(u64) -> String) -> Value<'a> {
     let bucket = buckets.iter().max_by_key(|bucket| bucket.count);
-    Value::or_blank(bucket.map(|bucket| Value::spelled(bucket.range_text(show), Some(bucket.min as f64))))
+    bucket.map(|bucket| Value::spelled(bucket.range_text(show), Some(bucket.min as f64))).into()
 }
 
 /// Tensors are left out, since repeating a size is what their cache is for.

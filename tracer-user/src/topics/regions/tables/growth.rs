@@ -44,7 +44,8 @@ pub static GROWTH: Table<GrowthRow> = Table {
         why_empty: |report| match (report.marks.is_empty(), report.is_live) {
             (true, true) => "Press m to set a mark. The sites that grow from then on appear here.".into(),
             (true, false) => "No mark was set. While tracing, m or SIGUSR1 sets one.".into(),
-            (false, _) => "No site has grown.".into(),
+            (false, true) => "No site has grown.".into(),
+            (false, false) => "No site grew up to a mark.".into(),
         },
         why_no_stack: "No stack was recorded.",
         notes: notes_on_marks,
@@ -73,6 +74,8 @@ pub static GROWTH: Table<GrowthRow> = Table {
     stack: |row| row.growth.origin.stack.as_ref(),
     identity: Some(|row| identity_of((row.from, origin_identity(&row.growth.origin)))),
     detail: |detail, row| origin_detail(detail, &row.growth.origin),
+    // The time since the last mark is for the UI. JSON and CSV do not have it.
+    is_reported: |row| row.to.is_some(),
     ..Table::DEFAULT
 };
 
