@@ -14,6 +14,7 @@ mod copied_code;
 mod correlation;
 mod debug_data;
 mod debuggers;
+mod dump;
 mod environment;
 mod every_call;
 mod exports;

@@ -4,6 +4,7 @@ mod allocators;
 mod exports;
 mod gpt2;
 mod handles;
+mod hangs;
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
 mod leaks;

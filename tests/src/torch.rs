@@ -207,6 +207,14 @@ pub fn torchrun() -> Result<Program> {
     Ok(Release::current()?.python()?.args(launcher).arg(source("torch_ranks.py")))
 }
 
+/// The real torchrun, with three ranks on gloo, of which one goes its own way. See `torch_hangs.py` for the cases.
+pub fn hanging(case: &str) -> Result<Program> {
+    let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let launcher = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--master-addr=127.0.0.1"];
+    let python = Release::current()?.python()?.env("GLOO_SOCKET_IFNAME", "lo");
+    Ok(python.args(launcher).arg(format!("--master-port={port}")).arg(source("torch_hangs.py")).arg(case))
+}
+
 fn with_transformers(program: Program) -> Result<Program> {
     let packages = Interpreter::find()?.packages("transformers", include_str!("../pins/transformers.txt"))?;
     importing_first(program, &packages)

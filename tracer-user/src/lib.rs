@@ -1,7 +1,7 @@
 //! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
 //!
 //! ```text
-//! arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, capture, report,
+//! arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, dump, capture, report,
 //! export, tui, serve, session, selftest, cli
 //! ```
 //!
@@ -18,6 +18,7 @@ pub mod capture;
 pub mod cli;
 pub mod collect;
 mod deprecated;
+mod dump;
 pub mod export;
 #[cfg(test)]
 mod fuzz;

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each test target uses a part")]
 
+mod dump;
 mod process;
 mod report;
 mod selftest;
@@ -17,6 +18,7 @@ use std::{env, thread};
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
+pub use self::dump::{dump, dump_command};
 pub use self::process::{Output, Running, output, send};
 pub use self::report::{Report, assert_fields, assert_same_entries, entries, frames, functions, number, rows, text};
 pub use self::selftest::Selftest;

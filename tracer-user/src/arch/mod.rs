@@ -42,6 +42,10 @@ pub trait Arch {
     const URETPROBE_FUNCTIONS: &[&str];
     /// The system calls that a ptrace stop fails with `EINTR`, and that not every processor has.
     const LEGACY_WAITS: &[c_long];
+    /// The system calls that a thread can sleep in, and that not every processor has.
+    const LEGACY_SLEEPS: &[(c_long, &str)];
+    /// Where glibc and musl keep a thread's id, from its `pthread_t`.
+    const PTHREAD_ID_OFFSETS: [u64; 2];
     /// The member of the kernel's `thread_struct` that holds the thread pointer.
     const THREAD_POINTER_MEMBER: &str;
     /// The line of `/proc/PID/status` that shows a shadow stack, and the word that it then contains.

@@ -48,6 +48,8 @@ pub enum Command {
         #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Show what running processes are doing now, without a probe; needs only the right to read them
+    Dump(super::dump::Arguments),
     /// Report on a saved run; needs neither root nor a GPU
     Report(super::saved::ReportArguments),
     /// Export a saved run for another tool

@@ -14,7 +14,7 @@ use crate::sys::fork::OneThread;
 
 pub fn attach(one_thread: OneThread, choice: &Choice, trace: &Trace, allow_ui: bool) -> Result<()> {
     live::start_holder(one_thread)?;
-    let chosen = choice.processes()?;
+    let chosen = choice.processes(crate::target::require_tracing_rights)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // From here on a signal is kept until the session looks at it.
     let signals = runtime.block_on(async {

@@ -1,4 +1,4 @@
-//! Chooses the processes that `attach` traces: those named by its options, or else those that the user picks from a
+//! Chooses the processes that `attach` traces or `dump` reads: those named by its options, or else those that the user picks from a
 //! list.
 
 use std::{
@@ -44,8 +44,8 @@ pub struct Chosen {
 }
 
 impl Choice {
-    /// Returns at least one process, or fails.
-    pub fn processes(&self) -> Result<Vec<Chosen>> {
+    /// Returns at least one process, or fails. `require_rights` is called before any search.
+    pub fn processes(&self, require_rights: fn() -> Result<()>) -> Result<Vec<Chosen>> {
         target::require_own_proc()?;
         let mut required = Vec::new();
         for pid in &self.pid {
@@ -56,9 +56,9 @@ impl Choice {
         }
         // Without rights, a search would pass over other users' processes in silence.
         if !self.name.is_empty() || !self.cgroup.is_empty() {
-            target::require_tracing_rights()?;
+            require_rights()?;
         } else if required.is_empty() {
-            required = pick()?;
+            required = pick(require_rights)?;
         }
         let searches = self.name.iter().map(find::by_name).chain(self.cgroup.iter().map(|path| find::in_cgroup(path)));
         let found = searches.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(|process| (process, false));
@@ -72,7 +72,7 @@ impl Choice {
     }
 }
 
-fn pick() -> Result<Vec<Process>> {
+fn pick(require_rights: fn() -> Result<()>) -> Result<Vec<Process>> {
     let (candidates, mut out) = (find::using_cuda(), io::stderr());
     if candidates.is_empty() {
         writeln!(out, "No process that this user can inspect has loaded CUDA.")?;
@@ -85,7 +85,7 @@ fn pick() -> Result<Vec<Process>> {
         writeln!(out, "{number:>4}  {:>7}  {rank:>4}  {command}", process.pid())?;
     }
     ensure!(io::stdin().is_terminal() && out.is_terminal(), NoChoice);
-    target::require_tracing_rights()?;
+    require_rights()?;
     loop {
         write!(out, "Trace which? Give numbers from the first column, `all`, or `q` to quit: ")?;
         let answer = io::stdin().lines().next().context(NoChoice)??;

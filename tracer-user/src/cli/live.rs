@@ -44,9 +44,7 @@ pub fn start<T>(
 ) -> Result<(Session, Capture, T)> {
     let suppressions = trace.suppress.load()?;
     target::require_tracing_rights()?;
-    // Tracing needs a descriptor for each mapped file, and on perf links one for each probe.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    raise_file_limit();
 
     let path = capture_path(trace.output.as_deref(), pid, rank);
     let writer = Writer::create(&path, trace.force, Invoker::from_sudo().map(|user| (user.uid, user.gid)))?;
@@ -74,7 +72,13 @@ pub struct Capture {
     pub writer: Writer,
 }
 
-fn capture_path(pattern: Option<&Path>, pid: Pid, rank: Option<u32>) -> PathBuf {
+/// Each mapped file takes a descriptor, and on perf links so does each probe.
+pub fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+}
+
+pub fn capture_path(pattern: Option<&Path>, pid: Pid, rank: Option<u32>) -> PathBuf {
     let Some(pattern) = pattern else {
         return format!("gputrace-{pid}-{}.gtrace", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into();
     };

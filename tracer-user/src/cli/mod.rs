@@ -5,6 +5,7 @@ mod attach;
 mod choose;
 mod diff;
 mod doctor;
+mod dump;
 mod explain;
 mod extras;
 mod gate;
@@ -54,6 +55,7 @@ pub unsafe fn main() -> ExitCode {
     let status = match command {
         Command::Attach { choice, trace } => attach::attach(one_thread, &choice, &trace, !debug).map(|()| 0),
         Command::Run { trace, inject, command } => run::run(one_thread, &trace, &inject, &command),
+        Command::Dump(arguments) => dump::dump(arguments).map(|()| 0),
         Command::Report(arguments) => saved::report(arguments),
         Command::Export(arguments) => saved::export(arguments).map(|()| 0),
         Command::Diff(arguments) => diff::diff(&arguments).map(|()| 0),

@@ -4,8 +4,6 @@
 //! The BPF programs keep each thread's open call in a map. A call from before the attach is found by unwinding the
 //! thread from outside.
 
-mod walk;
-
 use std::time::{Duration, Instant};
 
 use gputrace_ebpf::{
@@ -24,7 +22,7 @@ use super::{
 };
 use crate::{
     probes::api::{self, Row},
-    symbols::StackId,
+    symbols::{StackId, outside::Unwinder},
     target::{Memory, ProcessId, Sampler, ThreadRegisters},
 };
 
@@ -200,6 +198,20 @@ impl<S: Sink> Inspector<'_, S> {
         // If the call returns to the kernel's trampoline, it was entered after the attach.
         callers.first().filter(|caller| !is_trampoline(caller.pc + 1))?;
         Some((row, callers, end))
+    }
+
+    /// Unwinds from `top`. `may_guess` says that the frame pointer is unknown, so where a frame of CUDA's needs it, the
+    /// stack is searched for the frame's base.
+    fn walk(&mut self, top: Registers, sampled: &[u8], may_guess: bool) -> (Vec<Registers>, End) {
+        let (space, tracer) = (&self.context.tracee.space, &mut *self.context.tracer);
+        let mut unwinder = Unwinder { space, live: |address| self.memory.word(address), top, sampled };
+        let (mut frames, end) = unwinder.walk();
+        let pc = frames[frames.len() - 1].pc;
+        let is_cuda_code = space.find(pc).filter(|_| may_guess && end == End::Unreadable).is_some_and(|module| {
+            tracer.survey(&module.elf).cuda_code.as_ref().is_some_and(|code| module.in_memory(code).contains(&pc))
+        });
+        let is_found = is_cuda_code && unwinder.search_for_base(&mut frames, end);
+        (frames, if is_found { End::Complete } else { end })
     }
 
     fn row_at(&mut self, pc: u64) -> Option<&'static Row> {

@@ -234,7 +234,7 @@ fn finish(
     }
 }
 
-fn cut_for(end: End) -> Option<Cut> {
+pub fn cut_for(end: End) -> Option<Cut> {
     match end {
         End::Complete => None,
         End::DepthLimit => Some(Cut::DepthLimit),

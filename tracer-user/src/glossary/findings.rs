@@ -87,6 +87,11 @@ pub const TERMS: &[Term] = &[
         "It does not say what the host was doing; a CPU profiler does.",
     ),
     term(
+        &["stuck_rank"],
+        "In a dump, the main thread of every rank waits, and they are not all at the same line.",
+        "It is not proof of a hang: a step that is slower than the watch looks the same.",
+    ),
+    term(
         &["throttling"],
         "Power or heat held down the clocks of a GPU that the traced processes use.",
         "It is not raised by idle clocks, or by clocks that someone set.",

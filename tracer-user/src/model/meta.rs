@@ -88,7 +88,7 @@ impl Meta {
     /// Returns the processes that have probes, which leaves out workers. Several workers may share a number, and a
     /// worker that execs is listed again under the same PID.
     pub(crate) fn probed_processes(&self) -> impl DoubleEndedIterator<Item = (&ProcessId, &Process)> {
-        self.processes.iter().filter(|(_, process)| !process.worker)
+        self.processes.iter().filter(|(_, process)| !process.worker && !process.is_dumped)
     }
 }
 
@@ -114,6 +114,9 @@ pub struct Run {
     /// How many single calls to keep, if the user said.
     #[serde(default)]
     pub keep_calls: Option<u64>,
+    /// It is of `gputrace dump`. A merged recording is a dump only if all of its parts are.
+    #[serde(default)]
+    pub is_dump: bool,
     pub tracer_version: String,
     pub kernel_release: String,
     /// How the probes were attached: `uprobe_multi` or `perf`.
@@ -130,8 +133,9 @@ impl Run {
         merge_fields!(self, other:
             host merged_by highest, host_copies_min merged_by highest, no_launches merged_by highest,
             gpu_timing merged_by highest;
-            except ending, probe_cost, started_unix_ns, label, layers, keep_calls, tracer_version, kernel_release, links
+            except is_dump, ending, probe_cost, started_unix_ns, label, layers, keep_calls, tracer_version, kernel_release, links
         );
+        self.is_dump &= other.is_dump;
         self.ending = self.ending.take().and(other.ending.clone());
         self.probe_cost = self.probe_cost.filter(|_| other.probe_cost.is_some());
     }

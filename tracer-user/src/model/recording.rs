@@ -12,7 +12,8 @@ use crate::{
     collect::event::KernelId,
     probes::api::Space,
     symbols::{Location, LocationId, Stack, StackId},
-    topics::{calls::saved::single_calls::Quota, gpu_timing::saved::keep_spans},
+    target::ProcessId,
+    topics::{calls::saved::single_calls::Quota, gpu_timing::saved::keep_spans, threads::saved::Threads},
 };
 
 /// Past this many intervals, or this much weight in them, old ones are merged.
@@ -62,14 +63,18 @@ pub struct Tables {
     pub spaces: BTreeMap<Space, Totals>,
     #[serde(default)]
     pub regions: RegionTables,
+    /// What a dump found of each process's threads.
+    #[serde(default)]
+    pub(crate) threads: BTreeMap<ProcessId, Threads>,
 }
 
-saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } }
+saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads } }
 
 impl Tables {
     /// Adds the entries of `later`, or replaces those that have the same key.
     pub(super) fn extend(&mut self, later: Self) {
-        let Self { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions } = later;
+        let Self { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads } =
+            later;
         self.locations.extend(locations);
         self.stacks.extend(stacks);
         self.kernels.extend(kernels);
@@ -79,6 +84,7 @@ impl Tables {
         self.ledgers.extend(ledgers);
         self.spaces.extend(spaces);
         self.regions.extend(regions);
+        self.threads.extend(threads);
     }
 }
 

@@ -35,6 +35,7 @@ use crate::{
             waits::{in_flight, waits},
         },
         tensors::rows::{are_untraced, ledgers::tensor_ledgers},
+        threads::rows::threads,
     },
 };
 
@@ -151,6 +152,7 @@ impl Report {
             regions: regions(recording),
             waits: waits(recording),
             in_flight: in_flight(recording, stacks),
+            threads: threads(recording, stacks),
             marks: marks(recording, stacks),
             gpus: gpus(recording),
             nvml_absent: recording.meta.nvml_absent.clone(),

@@ -15,7 +15,7 @@ use crate::{
     probes::api::{self, Layer, Space},
     target::{Pid, ProcessId},
     text,
-    topics::{kernels::rows::totals::KernelTotal, processes::rows::shares::Share},
+    topics::{kernels::rows::totals::KernelTotal, processes::rows::shares::Share, threads::rows::Thread},
 };
 
 /// The version of the JSON. It is raised when a name in the JSON goes, or changes its meaning.
@@ -85,6 +85,8 @@ pub struct Report {
     pub waits: Vec<Wait>,
     /// The oldest comes first.
     pub in_flight: Vec<InFlight>,
+    /// Every thread of a dump.
+    pub(crate) threads: Vec<Thread>,
     pub marks: Vec<Mark>,
     pub gpus: Vec<Gpu>,
     pub nvml_absent: Option<String>,
@@ -172,13 +174,15 @@ impl Report {
 
     /// Says whether there is nothing to trace until a CUDA library is mapped.
     pub fn is_waiting(&self) -> bool {
-        !self.has_cuda() && !self.run.traces_host()
+        !self.has_cuda() && !self.run.traces_host() && !self.run.dump
     }
 
     /// Says why the table of leaks is empty, if it is.
     pub fn why_no_leaks(&self) -> &'static str {
         let usages = || self.memory.spaces().filter_map(|(_, usage)| usage);
-        if usages().next().is_none() {
+        if self.run.dump {
+            "Unknown: a dump sees no allocations."
+        } else if usages().next().is_none() {
             "Unknown: without return probes, allocations cannot be matched with frees."
         } else if !self.suppressed.is_empty() {
             "None but those that are suppressed."

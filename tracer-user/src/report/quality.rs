@@ -8,7 +8,7 @@ use super::{Call, Copies, Leak, children, counter_notes, run::NO_LAUNCHES};
 use crate::{
     model::{self, Recording},
     text::counted,
-    topics::{kernels::rows::graphs, memory::rows::leaks::unverified_note, regions, tensors},
+    topics::{kernels::rows::graphs, memory::rows::leaks::unverified_note, regions, tensors, threads},
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -39,6 +39,7 @@ impl Quality {
         notes.extend(meta.run.no_launches.then(|| NO_LAUNCHES.into()));
         notes.extend(entry_only_note(recording));
         notes.extend(regions::rows::notes(recording));
+        notes.extend(threads::rows::notes(recording));
         notes.extend(graphs::notes(recording));
         notes.extend(unverified_note(leaks));
 

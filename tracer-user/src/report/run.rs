@@ -18,6 +18,8 @@ pub struct Run {
     pub untraced_ns: u64,
     pub label: Option<String>,
     pub ending: Option<String>,
+    /// Whether it is of `gputrace dump`, which sees no calls.
+    pub dump: bool,
     /// Whether the heap and anonymous mappings were traced.
     pub host: bool,
     /// If `memcpy` and `memmove` were traced, the smallest size that was recorded.
@@ -41,7 +43,11 @@ impl Run {
     pub(crate) fn span_text(&self) -> String {
         let started = self.started.as_ref().map(|time| format!(" from {time}")).unwrap_or_default();
         let ending = self.ending.as_ref().map(|ending| format!("; {ending}")).unwrap_or_default();
-        format!("Traced for {}{started}{ending}", crate::text::duration(self.elapsed_ns))
+        format!(
+            "{} {}{started}{ending}",
+            if self.dump { "Dumped in" } else { "Traced for" },
+            crate::text::duration(self.elapsed_ns)
+        )
     }
 
     /// What the report has been narrowed to. Each filter's note goes on to say what it leaves whole.
@@ -66,6 +72,7 @@ impl Run {
             untraced_ns: recording.total.untraced_ns,
             label: run.label.clone(),
             ending: run.ending.clone(),
+            dump: run.is_dump,
             host: run.host,
             host_copies_min: run.host_copies_min,
             no_launches: run.no_launches,
@@ -84,7 +91,7 @@ pub(crate) fn pid(recording: &Recording, process: ProcessId) -> Option<Pid> {
 }
 
 pub(crate) fn is_entry_only(recording: &Recording, process: ProcessId) -> bool {
-    recording.meta.processes.get(&process).is_some_and(|process| process.entry_only)
+    recording.meta.processes.get(&process).is_some_and(|process| process.entry_only || process.is_dumped)
 }
 
 /// Says whether the probes' share of a call was measured. Without it, no call's own time is known.

@@ -9,10 +9,10 @@ mod failure;
 mod heuristics;
 mod index;
 mod memory;
-mod pages;
+pub(crate) mod pages;
 mod pointers;
 mod ranges;
-mod regions;
+pub(crate) mod regions;
 mod remote;
 mod roots;
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, io, path::Path, thread, time::Duration};
 
+use gputrace_ebpf::unwind::Registers;
+
 use super::{Deadline, Failure};
 use crate::arch::{Arch, Native};
 use crate::target::{
@@ -20,6 +22,7 @@ pub struct Thread {
     /// The lowest address in use on its stack.
     pub stack_floor: u64,
     pub thread_pointer: u64,
+    pub(crate) top: Registers,
     pub registers: Vec<u64>,
     /// For the thread that called `_exit`, the address of that system call.
     pub exiting_at: Option<u64>,
@@ -191,5 +194,6 @@ fn describe(id: Tid) -> io::Result<Thread> {
         registers.extend(id.vector_registers()?);
         stack_floor = all.sp().saturating_sub(Native::RED_ZONE);
     }
-    Ok(Thread { id, stack_floor, thread_pointer: all.thread_pointer(), registers, exiting_at })
+    let top = Registers { pc: all.pc(), sp: all.sp(), bp: all.bp() };
+    Ok(Thread { id, top, stack_floor, thread_pointer: all.thread_pointer(), registers, exiting_at })
 }

@@ -8,6 +8,7 @@ mod elf;
 mod frame;
 pub(crate) mod jit;
 mod names;
+pub(crate) mod outside;
 pub mod python;
 mod rules;
 mod symbolizer;

@@ -16,10 +16,10 @@ mod rank;
 mod sampler;
 pub mod search;
 pub mod signals;
+mod thread_status;
 mod threads;
 mod user;
 
-pub(crate) use self::ptracer::Ptracer;
 pub use self::{
     ids::{Pid, ProcessId},
     process::{Confinement, Mapping, Memory, Process, path_of, require_own_proc},
@@ -27,6 +27,7 @@ pub use self::{
     threads::ThreadRegisters,
     user::{Invoker, require_tracing_rights},
 };
+pub(crate) use self::{ptracer::Ptracer, thread_status::ThreadStatus};
 pub use crate::{deprecated::target::*, sys::ptrace};
 
 pub fn hostname() -> String {

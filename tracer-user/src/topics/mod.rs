@@ -20,6 +20,7 @@ pub mod pools;
 pub mod processes;
 pub mod regions;
 pub mod tensors;
+pub mod threads;
 
 use crate::report::{FINDINGS, tables::AnyTable};
 
@@ -58,6 +59,7 @@ pub static TABLES: &[&dyn AnyTable] = &[
     &kernels::tables::GRAPHS,
     &gpu_timing::tables::GPU_TIME,
     &gpu_timing::tables::DELAYS,
+    &threads::tables::THREADS,
     &regions::tables::TASKS,
     &regions::tables::REGIONS,
     &regions::tables::REGION_MEMORY,

@@ -3,7 +3,7 @@
 pub use crate::report::tables::Tab;
 use crate::{
     report::{FINDINGS, tables::AnyTable},
-    topics::{TABLES, calls, copies, devices, failures, memory, processes, regions},
+    topics::{TABLES, calls, copies, devices, failures, memory, processes, regions, threads},
 };
 
 impl Tab {
@@ -47,6 +47,7 @@ impl Page {
     pub const OUT_OF_MEMORY: Self = Self(failures::tables::OUT_OF_MEMORY.about.key);
     pub const BAD_FREES: Self = Self(failures::tables::BAD_FREES.about.key);
     pub const COPIES: Self = Self(copies::tables::TRANSFERS.about.key);
+    pub const THREADS: Self = Self(threads::tables::THREADS.about.key);
     pub const GPUS: Self = Self(devices::tables::GPUS.about.key);
     pub const PROCESSES: Self = Self(processes::tables::PROCESSES.about.key);
 

@@ -66,10 +66,10 @@ impl State {
     pub fn new(view: View, appearance: Appearance) -> Self {
         Self {
             scope: view.request.scope,
+            page: if view.report.run.dump && view.report.findings.is_empty() { Page::THREADS } else { Page::OVERVIEW },
             view,
             paused: false,
             appearance,
-            page: Page::OVERVIEW,
             left_on: Default::default(),
             zoomed: false,
             cursors: Cursors::default(),
@@ -114,6 +114,7 @@ impl State {
     /// The page whose list the keys act on.
     pub fn listed(&self) -> Page {
         match self.page {
+            Page::OVERVIEW if self.view.report.findings.is_empty() && self.view.report.run.dump => Page::THREADS,
             Page::OVERVIEW if self.view.report.findings.is_empty() => Page::LEAKS,
             Page::FLAME => Page::LEAKS,
             page => page,

@@ -103,7 +103,7 @@ pub struct View {
     pub refusal: Option<FilterError>,
     /// What the scope could not narrow.
     pub caveats: Vec<String>,
-    /// Those that there is something to say on, in order. Every tab has at least one.
+    /// Those that there is something to say on, in order. Except in a dump, every tab has at least one.
     pub pages: Vec<Page>,
     /// The rows that the report does not have as they are shown.
     derived: BTreeMap<Page, Derived>,
@@ -134,7 +134,7 @@ impl View {
         let report = if request.every_site { report.with_every_site(&part, stacks) } else { report };
         let (mut pages, mut derived) = (Vec::new(), BTreeMap::new());
         for table in TABLES {
-            let (page, presence) = (Page::of(*table), (table.about().presence)(&report, Medium::Ui));
+            let (page, presence) = (Page::of(*table), table.about().presence_in(&report, Medium::Ui));
             if presence == Presence::Never {
                 continue;
             }

@@ -32,6 +32,13 @@ impl Arch for X86_64 {
     const SYS_URETPROBE: c_long = 335;
     const URETPROBE_FUNCTIONS: &[&str] = &["__x64_sys_uretprobe", "__do_sys_uretprobe"];
     const LEGACY_WAITS: &[c_long] = &[libc::SYS_epoll_wait];
+    const LEGACY_SLEEPS: &[(c_long, &str)] = &[
+        (libc::SYS_poll, "poll"),
+        (libc::SYS_select, "select"),
+        (libc::SYS_epoll_wait, "epoll_wait"),
+        (libc::SYS_pause, "pause"),
+    ];
+    const PTHREAD_ID_OFFSETS: [u64; 2] = [720, 48];
     const THREAD_POINTER_MEMBER: &str = "fsbase";
     const SHADOW_STACK_STATUS: (&str, &str) = ("x86_Thread_features", "shstk");
     const PERF_BP_SP_PC: u64 = 1 << 6 | 1 << 7 | 1 << 8;

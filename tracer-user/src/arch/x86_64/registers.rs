@@ -20,6 +20,10 @@ impl Stopped {
         self.0.rsp
     }
 
+    pub fn bp(&self) -> u64 {
+        self.0.rbp
+    }
+
     pub fn thread_pointer(&self) -> u64 {
         self.0.fs_base
     }

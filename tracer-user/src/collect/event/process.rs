@@ -57,6 +57,9 @@ pub struct Process {
     /// It has mapped a file with CUDA functions that was left without probes, since its code may be copied.
     #[serde(default)]
     pub has_unprobed_cuda: bool,
+    /// It was read by `gputrace dump` and never probed, so its calls and allocations are unknown.
+    #[serde(default)]
+    pub is_dumped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,8 +11,12 @@ use gputrace_ebpf::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::{interleave::Step, packages::Packages};
-use self::{interpreter::Interpreter, records::Records};
+use self::records::Records;
+pub use self::{
+    interleave::{Step, interleave},
+    interpreter::Interpreter,
+    packages::Packages,
+};
 use crate::{
     probes::Links,
     symbols::{FileId, Frame},

@@ -30,6 +30,7 @@ pub enum FindingKind {
     Fragmentation,
     GrowingHandles,
     FailingCalls,
+    StuckRank,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -12,7 +12,9 @@ const MAX_PICTURES: usize = 16;
 /// The part above the tables.
 pub fn top(page: &mut Page<'_>) {
     let report = page.report;
-    page.add(Block::Tiles { tiles: tiles(report) });
+    if !report.run.dump {
+        page.add(Block::Tiles { tiles: tiles(report) });
+    }
     let findings = report.findings.iter().map(|finding| Finding {
         message: finding.message.clone(),
         details: vec![finding.evidence.clone(), finding.advice.clone()],

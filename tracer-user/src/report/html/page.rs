@@ -136,7 +136,7 @@ impl<'a> Page<'a> {
 
     fn table(&mut self, table: &'static dyn AnyTable, is_summary: bool) {
         let (about, report) = (table.about(), self.report);
-        let presence = (about.presence)(report, Medium::Html);
+        let presence = about.presence_in(report, Medium::Html);
         if presence == Presence::Never {
             return;
         }

@@ -21,7 +21,9 @@ pub(super) fn write(report: &Report, out: &mut Lines) -> io::Result<()> {
     page.findings()?;
     page.quality()?;
     page.tables()?;
-    page.overhead()?;
+    if !report.run.dump {
+        page.overhead()?;
+    }
     page.processes()
 }
 

@@ -48,12 +48,13 @@ impl Page<'_, '_> {
     }
 
     pub(super) fn processes(&mut self) -> io::Result<()> {
-        self.out.heading("Processes, and their probed libraries")?;
+        self.out.heading(if self.report.run.dump { "Processes" } else { "Processes, and their probed libraries" })?;
         let has_machines = has_machines(self.report);
         for process in self.report.processes.iter().filter(|process| !process.worker) {
             let mut remarks = process.remarks();
             remarks.extend(process.hostname.iter().filter(|_| has_machines).map(|name| format!("on {name}")));
             remarks.push(match process.gap_ns {
+                _ if process.dumped => "dumped".into(),
                 Some(gap_ns) => format!("from {} after its fork", duration(gap_ns)),
                 None if process.is_late(&self.report.run) => "attached while running".into(),
                 None => "from its start".into(),
@@ -86,6 +87,11 @@ impl Page<'_, '_> {
 
     pub(super) fn quality(&mut self) -> io::Result<()> {
         let quality = &self.report.quality;
+        if self.report.run.dump {
+            return quality.notes.iter().enumerate().try_for_each(|(at, note)| {
+                if at == 0 { self.out.heading("Notes") } else { Ok(()) }.and_then(|()| self.paragraph("  - ", note))
+            });
+        }
         let verdict = if quality.complete { "complete" } else { "INCOMPLETE, calls were or may have been missed" };
         self.out.heading(&format!("Quality: {verdict}; {} lost", counted(quality.counters.lost_events, "event")))?;
         quality.notes.iter().try_for_each(|note| self.paragraph("  - ", note))

@@ -27,7 +27,7 @@ impl Page<'_, '_> {
         for table in tables {
             let (about, report) = (table.about(), self.report);
             let most = if self.is_summary { about.summary_rows } else { about.text_rows };
-            let presence = (about.presence)(report, Medium::Text);
+            let presence = about.presence_in(report, Medium::Text);
             if most > 0 && presence != Presence::Never {
                 self.table(&*table.list(report, Medium::Text, None), most, presence)?;
             }

@@ -81,6 +81,14 @@ pub struct About {
 }
 
 impl About {
+    /// A dump sees no calls, so it leaves out the tables that would only say that they have no rows.
+    pub fn presence_in(&self, report: &Report, medium: Medium) -> Presence {
+        match (self.presence)(report, medium) {
+            Presence::Always if report.run.dump && self.tab != Tab::Overview => Presence::IfRows,
+            presence => presence,
+        }
+    }
+
     pub const DEFAULT: Self = Self {
         key: "",
         title: "",

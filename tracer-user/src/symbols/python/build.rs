@@ -22,16 +22,19 @@ const PUBLISHED_THREADS: u64 = 72;
 const RELEASE_CANDIDATE: u8 = 0xc;
 
 /// A CPython whose frames can be read. Addresses are the file's.
+#[derive(Clone)]
 pub struct Build {
     pub layout: Layout,
     pub runtime: u64,
+    /// The type of code objects.
+    pub(crate) code_type: u64,
     /// The function that frees a code object.
     pub code_destructor: u64,
     /// The parts of `_PyEval_EvalFrameDefault`.
     evaluator: Vec<Range<u64>>,
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unsupported {
     #[error("PyPy")]
     PyPy,
@@ -68,9 +71,9 @@ impl Build {
         let (runtime, code_type) = (address("_PyRuntime")?, address("PyCode_Type")?);
         let is_free_threaded = minor >= 13 && word(elf, runtime.checked_add(PUBLISHED_FREE_THREADED)?)? == 1;
         let mut layout = layouts().find(|it| (it.minor, it.header_extra != 0) == (minor.into(), is_free_threaded))?;
-        let code_type = code_type.checked_add(layout.header_extra.into())?;
+        let type_fields = code_type.checked_add(layout.header_extra.into())?;
         // Builds that trace references have longer object headers still, which move this field.
-        if word(elf, code_type.checked_add(TYPE_BASIC_SIZE)?)? != u64::from(layout.code_size) {
+        if word(elf, type_fields.checked_add(TYPE_BASIC_SIZE)?)? != u64::from(layout.code_size) {
             return None;
         }
         if minor >= 13 {
@@ -80,9 +83,15 @@ impl Build {
             layout.interpreter_next = published(PUBLISHED_NEXT)?;
             layout.interpreter_threads = published(PUBLISHED_THREADS)?;
         }
-        let code_destructor = pointer(elf, code_type.checked_add(TYPE_DESTRUCTOR)?)?;
+        let code_destructor = pointer(elf, type_fields.checked_add(TYPE_DESTRUCTOR)?)?;
         let evaluator = evaluator::parts(elf, address("_PyEval_EvalFrameDefault")?);
-        elf.code_range()?.contains(&code_destructor).then_some(Self { layout, runtime, code_destructor, evaluator })
+        elf.code_range()?.contains(&code_destructor).then_some(Self {
+            layout,
+            runtime,
+            code_type,
+            code_destructor,
+            evaluator,
+        })
     }
 
     /// Whether a native frame at this address is one that runs Python frames.

@@ -61,7 +61,7 @@ pub struct Memory {
 impl Memory {
     pub(crate) fn new(recording: &Recording) -> Self {
         let processes = &recording.meta.processes;
-        let traced = processes.is_empty() || processes.values().any(|it| !it.entry_only && !it.worker);
+        let traced = processes.is_empty() || processes.values().any(|it| !it.entry_only && !it.worker && !it.is_dumped);
         let [device, managed, pinned, heap, mapped] = Space::ALL.map(|space| {
             let traced = traced && (recording.meta.run.host || !space.is_host());
             traced.then(|| recording.tables.spaces.get(&space).copied().unwrap_or_default().into())

@@ -36,6 +36,8 @@ pub struct Process {
     pub allocators: Vec<String>,
     /// Whether it is a fork of a process that had used CUDA. Such a process has no probes, and is only sampled.
     pub worker: bool,
+    /// It was read by `gputrace dump`, and never probed.
+    pub dumped: bool,
     /// The workers that had this row before it. Their samples are among its own.
     pub earlier_workers: u64,
     /// Whether it was probed before any of its code ran.
@@ -61,6 +63,7 @@ impl Process {
             command: process.command,
             rank: process.rank,
             entry_only: process.entry_only,
+            dumped: process.is_dumped,
             from_start: process.from_start,
             gap_ns: process.gap_ns,
             libraries: process.libraries,

@@ -55,7 +55,7 @@ saved! {
     Process {
         pid, namespace_pid, host_pid, parent, rank, visible_devices, hostname, gap_ns, late_libraries,
         seen_until_ns as optional_time, command, held, from_start, entry_only, libraries, allocators, pytorch, worker,
-        earlier_workers, has_unprobed_cuda,
+        earlier_workers, has_unprobed_cuda, is_dumped,
     }
 }
 plain!(Children, LateLibrary, Library, PyTorch);

@@ -42,7 +42,7 @@ impl ProcessRow {
 
     /// Only a return probe can tell such a figure.
     fn returned<'a>(&self, figure: u64) -> Value<'a> {
-        (!self.process.entry_only).then_some(figure).into()
+        (!self.process.entry_only && !self.process.dumped).then_some(figure).into()
     }
 
     fn held<'a>(&self, space: Space) -> Value<'a> {
@@ -72,12 +72,13 @@ pub static PROCESSES: Table<ProcessRow> = Table {
         (
             status("traced", 10).means("Since when the process was traced. Earlier calls and blocks were not seen."),
             |row| match row.is_late {
+                _ if row.process.dumped => "not probed, only dumped".into(),
                 _ if row.process.worker => "forked worker, only sampled".into(),
                 true => "attached while running".into(),
                 false => "from its start".into(),
             },
         ),
-        (count("calls", 4), |row| row.share.calls.into()),
+        (count("calls", 4), |row| (!row.process.dumped).then_some(row.share.calls).into()),
         (trouble("errors", 4), |row| row.returned(row.share.errors)),
         (time("time in calls", 5), |row| row.returned(row.share.total_ns)),
         (percent("CPU", 5), |row| Value::or_blank(row.counters.as_ref().map(|it| it.activity.cpu_percent))),

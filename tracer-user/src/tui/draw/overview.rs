@@ -45,6 +45,11 @@ pub fn overview(canvas: &mut Canvas, area: Rect, state: &mut State) {
         return;
     }
     let area = Rect { y: area.y + taken, height: area.height - taken, ..area };
+    if state.view.report.run.dump {
+        let [threads, stack] = rows(area, [Fill(1), Fill(1)]);
+        table::beside(canvas, threads, state, Page::THREADS, "Threads");
+        return stack::preview(canvas, stack, state);
+    }
     let (report, selected) = (&state.view.report, state.cursors.selection(Page::OVERVIEW, &state.view));
     let below = picture::top(canvas, area, report, selected.and_then(|(row, _)| report.findings[row].pid), None);
     canvas.targets.push((Rect { height: area.height - below.height, ..area }, Action::Page(Page::LEDGERS)));

@@ -81,6 +81,7 @@ impl State {
                     DIM,
                 );
             }
+            Action::Tab(tab) if self.view.pages_of(tab).is_empty() => self.say("A dump has nothing for this tab.", DIM),
             Action::Tab(tab) if tab == self.page.tab() && self.drill.is_none() => {
                 self.turn_among(&self.view.pages_of(tab), Side::Forward);
             }

@@ -20,7 +20,9 @@ pub static TOTALS: Table<(Space, Option<Usage>)> = Table {
         key: "memory",
         title: "Memory",
         caption: "allocated while tracing",
-        presence: |report, medium| Presence::only_if(medium == Medium::Text && !report.is_waiting()),
+        presence: |report, medium| {
+            Presence::only_if(medium == Medium::Text && !report.is_waiting() && !report.run.dump)
+        },
         summary_rows: usize::MAX,
         ..About::DEFAULT
     },

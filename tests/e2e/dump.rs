@@ -1,0 +1,151 @@
+//! The threads of a dump, compared with what Python's own `faulthandler` writes.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use gputrace::symbols::PYTHON_MODULE;
+use gputrace_testkit::{CPython, workloads};
+use serde_json::{Value, json};
+
+use crate::harness::{self, NOBODY, Report, Running, dump, dump_command, entries, frames, functions, rows};
+
+/// Starts `python_threads.py`, and returns it with what it printed.
+fn start(python: &CPython, option: &str) -> Result<(Running, Value)> {
+    let program = python.program.clone().arg(workloads::source("python_threads.py")).arg(option);
+    let mut running = Running::spawn(&mut program.command())?;
+    let printed = serde_json::from_str(&running.wait_stdout("{")?)?;
+    let main = format!("/proc/{}/syscall", running.pid());
+    harness::wait_until("it to read its input", || Ok(fs::read_to_string(&main)?.starts_with("0 0x0 ")))?;
+    Ok((running, printed))
+}
+
+fn thread<'a>(report: &'a Report, id: &str) -> Result<&'a Value> {
+    rows(&report["threads"]).iter().find(|thread| thread["tid"].to_string() == id).context("a thread is missing")
+}
+
+fn assert_waiting_threads(report: &Report, printed: &Value) -> Result<()> {
+    assert_eq!(entries(&printed["stacks"]).len(), 5);
+    for (id, expected) in entries(&printed["stacks"]) {
+        let thread = thread(report, id)?;
+        let python = frames(thread).iter().filter(|frame| frame["module"] == PYTHON_MODULE);
+        // faulthandler leaves out the class of a method.
+        let name =
+            |frame: &Value| frame["function"].as_str().and_then(|name| name.rsplit('.').next()).map(String::from);
+        let python: Vec<_> = python.map(|frame| json!([name(frame), frame["file"], frame["line"]])).collect();
+        assert_eq!(&json!(python), expected);
+        let call = if expected[0][0] == "on_a_pipe" { "read" } else { "futex" };
+        harness::assert_fields(
+            thread,
+            &json!({"state": "sleeping", "blocked_in": call, "moved": false, "stack_end": null}),
+        );
+    }
+    Ok(())
+}
+
+fn holders_of_the_gil(report: &Report) -> Vec<&Value> {
+    rows(&report["threads"]).iter().filter(|thread| thread["holds_gil"] == true).map(|thread| &thread["name"]).collect()
+}
+
+#[test]
+fn stacks_and_the_gil_are_right_in_every_version() -> Result<()> {
+    let others = [CPython::shared(), CPython::get(12)?.stripped()];
+    for python in (9..=15).map(CPython::get).chain(others) {
+        let python = python?;
+        let (running, printed) = start(&python, "--hold-gil")?;
+        let report = dump(running.pid(), &[])?;
+        assert_waiting_threads(&report, &printed)?;
+        assert_eq!(holders_of_the_gil(&report), ["main"], "{python:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn without_a_gil_nobody_is_said_to_hold_it_or_not() -> Result<()> {
+    for minor in [13, 14] {
+        let (running, printed) = start(&CPython::without_gil(minor)?, "--hold-gil")?;
+        let report = dump(running.pid(), &[])?;
+        assert_waiting_threads(&report, &printed)?;
+        assert!(rows(&report["threads"]).iter().all(|thread| thread["holds_gil"].is_null()));
+    }
+    Ok(())
+}
+
+#[test]
+fn native_frames_lie_between_the_python_ones_and_a_loop_is_seen_to_move() -> Result<()> {
+    let (running, printed) = start(&CPython::get(12)?, "--ticking")?;
+    let report = dump(running.pid(), &[])?;
+    let sorting =
+        rows(&report["threads"]).iter().map(functions).find(|names| names.contains(&"through_c")).context("no sort")?;
+    let at = |name: &str| sorting.iter().position(|function| function.contains(name)).expect(name);
+    assert!(at("sort_key") < at("builtin_sorted") && at("builtin_sorted") < at("Thread.run"), "{sorting:#?}");
+    assert_eq!(thread(&report, &printed["moving"].to_string())?["moved"], true);
+    assert_eq!([&report["findings"], &report["memory"]["device"]], [&json!([]), &Value::Null]);
+    Ok(())
+}
+
+#[test]
+fn the_target_is_stopped_only_with_pause_and_then_goes_on() -> Result<()> {
+    let (running, printed) = start(&CPython::get(11)?, "--busy")?;
+    let sleeps = || -> Result<String> {
+        let status = fs::read_to_string(format!("/proc/{}/status", running.pid()))?;
+        Ok(status.lines().find(|line| line.starts_with("voluntary")).context("no switches")?.into())
+    };
+    let before = sleeps()?;
+    assert_waiting_threads(&dump(running.pid(), &[])?, &printed)?;
+    assert_eq!(sleeps()?, before, "a stop would have woken the main thread");
+    let paused = dump(running.pid(), &["--pause"])?;
+    assert_ne!(sleeps()?, before);
+    assert_waiting_threads(&paused, &printed)?;
+    let busy = thread(&paused, &printed["moving"].to_string())?;
+    assert!(
+        functions(busy).contains(&"computing") && busy["stack_end"].is_null() && busy["moved"] != false,
+        "{busy:#}"
+    );
+    assert_eq!(paused["quality"]["notes"].to_string().matches("--pause").count(), 0);
+    running.wait()?.success().map(drop)
+}
+
+#[test]
+fn saved_dumps_merge_and_every_format_has_their_threads() -> Result<()> {
+    let (dir, python) = (harness::scratch()?, CPython::get(12)?);
+    let jobs = [start(&python, "--hold-gil")?, start(&python, "--hold-gil")?];
+    let captures = jobs.each_ref().map(|(running, _)| dir.path().join(format!("{}.gtrace", running.pid())));
+    for (running, _) in &jobs {
+        harness::output(dump_command(running.pid(), &["--save"]).arg(dir.path().join("%p.gtrace")))?.success()?;
+    }
+    let again = harness::output(dump_command(jobs[0].0.pid(), &["--save"]).arg(&captures[0]))?;
+    assert!(again.status.code() == Some(1) && again.stderr.contains("--force"), "{again:?}");
+    let merged =
+        |format| harness::output(harness::gputrace().args(["report", "--format", format]).args(&captures))?.success();
+    let report = Report(serde_json::from_str(&merged("json")?.stdout)?);
+    jobs.iter().try_for_each(|(_, printed)| assert_waiting_threads(&report, printed))?;
+    assert_eq!(merged("csv")?.stdout.matches("\nthreads,").count(), rows(&report["threads"]).len());
+    for format in ["text", "html"] {
+        assert_eq!(
+            merged(format)?.stdout.matches(", 4 threads such as").count(),
+            if format == "text" { 1 } else { 2 },
+            "{format}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn an_ordinary_user_can_dump_their_own_process_and_is_told_why_not_another() -> Result<()> {
+    // Yama lets a process read only its descendants, unless the target says otherwise.
+    const ALLOW_ANY_READER: &str = "import ctypes, sys; ctypes.CDLL(None).prctl(0x59616d61, ctypes.c_long(-1), 0, 0, 0); \
+                                    print('ready', flush=True); sys.stdin.read()";
+    let dir = harness::scratch()?;
+    let mut own =
+        Running::spawn(Command::new("/usr/bin/python3").args(["-c", ALLOW_ANY_READER]).uid(NOBODY).gid(NOBODY))?;
+    own.wait_stdout("ready")?;
+    let as_nobody =
+        |pid: u32| harness::output(harness::gputrace_as_nobody(dir.path())?.args(["dump", &format!("--pid={pid}")]));
+    let printed = as_nobody(own.pid())?.success()?.stdout;
+    assert!(printed.contains("<module> (<string>:1)") && printed.contains("sleeping in read"), "{printed}");
+    let refused = as_nobody(std::process::id())?;
+    assert!(refused.status.code() == Some(1) && refused.stderr.contains("CAP_SYS_PTRACE"), "{refused:?}");
+    Ok(())
+}

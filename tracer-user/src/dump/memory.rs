@@ -1,0 +1,112 @@
+//! Reads the memory of a process that goes on running, without changing anything about it.
+//!
+//! Reading a page that is not resident would have the kernel fetch or allocate it, and reading a device's mapping could
+//! have effects. So neither is read.
+
+use std::{fs::File, io, ops::Range};
+
+use procfs::process::MemoryMaps;
+use rustc_hash::FxHashMap;
+
+use crate::{
+    scan::{
+        pages::{PAGE, Pagemap},
+        regions::{Backing, Region},
+    },
+    sys::memory::read_words,
+    target::{Pid, proc_file},
+};
+
+/// The most pages that are kept, which is 16 MiB.
+const CACHED_PAGES: usize = 4096;
+
+/// Memory that can be garbage, or change from one read to the next. Tests put made-up bytes in the place of a process.
+pub trait Peek {
+    /// Fills `bytes` from `address`, or returns `None` if any of them cannot be read.
+    fn fill(&mut self, address: u64, bytes: &mut [u8]) -> Option<()>;
+
+    fn read<T: bytemuck::Pod>(&mut self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        self.fill(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+    }
+
+    /// Reads the word at `offset` in a struct. A null pointer has no fields.
+    fn field(&mut self, pointer: u64, offset: u16) -> Option<u64> {
+        self.read(pointer.checked_add(offset.into()).filter(|_| pointer != 0)?)
+    }
+}
+
+pub struct LiveMemory {
+    pid: Pid,
+    pub pagemap: Pagemap,
+    /// In order of address.
+    pub regions: Vec<Region>,
+    /// `None` stands for a page that must not, or cannot, be read.
+    pages: FxHashMap<u64, Option<Vec<u64>>>,
+}
+
+impl LiveMemory {
+    pub fn open(pid: Pid) -> io::Result<Self> {
+        // The kernel lets only those open `mem` who may attach a debugger, which is also what reading takes.
+        File::open(format!("/proc/{pid}/mem"))?;
+        let process = procfs::process::Process::new(pid.0 as i32).map_err(io::Error::other)?;
+        let maps: MemoryMaps = proc_file::parse(&process, "maps").map_err(io::Error::other)?;
+        let pagemap = Pagemap(File::open(format!("/proc/{pid}/pagemap"))?);
+        Ok(Self { pid, pagemap, regions: maps.into_iter().map(Region::from).collect(), pages: FxHashMap::default() })
+    }
+
+    /// Forgets what has been read, so that the next reads see the process as it is then.
+    pub fn refresh(&mut self) {
+        self.pages.clear();
+    }
+
+    fn is_ordinary(&self, address: u64) -> bool {
+        let holding = |range: &Range<u64>| range.contains(&address);
+        let region = self.regions.get(self.regions.partition_point(|region| region.range.end <= address));
+        region.is_some_and(|it| {
+            holding(&it.range) && it.readable && !matches!(it.backing, Backing::Device | Backing::Kernel)
+        })
+    }
+
+    fn page(&mut self, start: u64) -> Option<&[u8]> {
+        if !self.pages.contains_key(&start) {
+            if self.pages.len() == CACHED_PAGES {
+                self.refresh();
+            }
+            let mut words = vec![0; PAGE as usize / 8];
+            let is_read = self.is_ordinary(start)
+                && self.pagemap.is_present(start)
+                && read_words(self.pid.0 as i32, start, &mut words).is_ok_and(|read| read == words.len());
+            self.pages.insert(start, is_read.then_some(words));
+        }
+        self.pages[&start].as_deref().map(bytemuck::cast_slice)
+    }
+}
+
+impl Peek for LiveMemory {
+    fn fill(&mut self, mut address: u64, mut bytes: &mut [u8]) -> Option<()> {
+        while !bytes.is_empty() {
+            let rest = &self.page(address - address % PAGE)?[(address % PAGE) as usize..];
+            let (now, later) = bytes.split_at_mut(rest.len().min(bytes.len()));
+            now.copy_from_slice(&rest[..now.len()]);
+            (address, bytes) = (address.checked_add(now.len() as u64)?, later);
+        }
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_that_is_not_resident_is_neither_read_nor_brought_in() {
+        let mut map = memmap2::MmapMut::map_anon(3 * PAGE as usize).unwrap();
+        let _ = map.advise(memmap2::Advice::NoHugePage);
+        map[PAGE as usize - 1..][..2].copy_from_slice(&[1, 2]);
+        let (start, mut memory) = (map.as_ptr().addr() as u64, LiveMemory::open(Pid(std::process::id())).unwrap());
+        assert_eq!(memory.read::<[u8; 2]>(start + PAGE - 1), Some([1, 2]));
+        assert_eq!(memory.read::<[u8; 2]>(start + 2 * PAGE - 1), None);
+        assert!(!memory.pagemap.is_present(start + 2 * PAGE));
+    }
+}

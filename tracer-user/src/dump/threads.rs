@@ -1,0 +1,161 @@
+//! Takes the last look at each thread of a process, and reads its whole stack.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use gputrace_ebpf::unwind::{End, Registers};
+use rustc_hash::FxHashMap;
+
+use super::{
+    memory::Peek,
+    python::PythonThread,
+    stacks::Stacks,
+    target::Target,
+    watch::{Look, MAX_THREADS, Watch},
+};
+use crate::{
+    collect::python::{interleave, marker},
+    symbols::{Frame, StackId, outside::Unwinder, python::Code},
+    target::{Sampler, ThreadRegisters},
+    text::counted,
+    topics::threads::saved::{Thread, Threads},
+};
+
+/// How long the running threads of a process get to be sampled.
+const SAMPLE_TIMEOUT: Duration = Duration::from_millis(30);
+
+/// What the threads were doing just before their stacks are read. A pause would hide that.
+pub struct LastLook {
+    looks: BTreeMap<u32, Look>,
+    watch: Watch,
+    watched_ns: u64,
+}
+
+impl LastLook {
+    pub fn take(target: &mut Target, mut watch: Watch, watched: Duration) -> Self {
+        let (pid, threads) = (target.process.pid(), target.process.thread_ids());
+        if threads.len() > MAX_THREADS {
+            target.notes.push(format!("PID {pid} has {} threads, of which {MAX_THREADS} are dumped.", threads.len()));
+        }
+        let looks = target.look(threads.into_iter().take(MAX_THREADS));
+        watch.finish(&looks);
+        Self { looks, watch, watched_ns: watched.as_nanos() as u64 }
+    }
+
+    /// `paused` has the registers of each thread, if the process has been stopped.
+    pub fn read(
+        mut self,
+        target: &mut Target,
+        paused: Option<BTreeMap<u32, Registers>>,
+        stacks: &mut Stacks,
+    ) -> Threads {
+        let mut registers = match &paused {
+            Some(paused) => paused
+                .iter()
+                .map(|(id, it)| (*id, ThreadRegisters { pc: it.pc, sp: it.sp, bp: Some(it.bp), stack: Vec::new() }))
+                .collect(),
+            None => sample(target, self.looks.keys().copied()),
+        };
+        target.add_python(&mut self.looks);
+        let (pid, mut reader) =
+            (target.process.pid(), Reader { target, stacks, code: FxHashMap::default(), searched: 0 });
+        let (mut threads, mut unsampled) = (Vec::new(), 0);
+        for (id, Look { status, python }) in self.looks {
+            let registers = registers.remove(&id);
+            unsampled += u64::from(registers.is_none());
+            threads.push(Thread {
+                id,
+                name: if id == pid.0 { "main".into() } else { status.name },
+                state: status.state.into(),
+                system_call: status.system_call,
+                holds_gil: python.as_ref().and_then(|python| python.holds_gil),
+                is_still: self.watch.still.contains(&id),
+                cpu_ns: status.cpu_ns.saturating_sub(self.watch.first.get(&id).map_or(0, |first| first.status.cpu_ns)),
+                stack: reader.stack(registers, python),
+            });
+        }
+        let notes = [
+            (unsampled, "could not be sampled while running, so their native frames are missing"),
+            (
+                reader.searched,
+                "needed a frame pointer that the kernel does not give, so their outer native frames come from a search of the stack",
+            ),
+        ];
+        for (number, what) in notes.into_iter().filter(|(number, _)| *number > 0) {
+            target
+                .notes
+                .push(format!("In PID {pid}, {} {what}. --pause gives exact stacks.", counted(number, "thread")));
+        }
+        let world_size = target.process.variable("WORLD_SIZE").and_then(|size| size.to_str()?.parse().ok());
+        Threads { watched_ns: self.watched_ns, was_paused: paused.is_some(), world_size, threads }
+    }
+}
+
+/// Returns the registers of the threads that are asleep, and of those running ones that can be sampled.
+fn sample(target: &Target, threads: impl Iterator<Item = u32>) -> BTreeMap<u32, ThreadRegisters> {
+    let asleep = |id| target.process.registers_if_asleep(id);
+    let begun: Vec<_> = threads.map(|id| (id, asleep(id).ok_or_else(|| Sampler::start(id)))).collect();
+    let deadline = Instant::now() + SAMPLE_TIMEOUT;
+    let finish = |id, sampler: Option<Sampler>| {
+        sampler.and_then(|it| it.sample(deadline.saturating_duration_since(Instant::now()))).or_else(|| asleep(id))
+    };
+    begun
+        .into_iter()
+        .filter_map(|(id, begun)| Some((id, begun.map_or_else(|sampler| finish(id, sampler), Some)?)))
+        .collect()
+}
+
+struct Reader<'a> {
+    target: &'a mut Target,
+    stacks: &'a mut Stacks,
+    code: FxHashMap<u64, Option<Code>>,
+    /// How many stacks are whole only thanks to [`Unwinder::search_for_base`].
+    searched: u64,
+}
+
+impl Reader<'_> {
+    fn stack(&mut self, registers: Option<ThreadRegisters>, python: Option<PythonThread>) -> StackId {
+        let (native, end) = registers.map_or((Vec::new(), End::Unreadable), |registers| self.native(&registers));
+        let (groups, cut) = python.map_or((Vec::new(), None), |python| self.python(&python));
+        let evaluates = |pc| self.target.python.as_ref().is_some_and(|python| python.evaluates_at(pc));
+        let unread = (groups.is_empty() && native.iter().any(|pc| evaluates(*pc)))
+            .then_some("[Python frames that were not read]");
+        let steps = interleave(&native, evaluates, end == End::Complete, groups, cut.or(unread).map(marker));
+        self.stacks.add(self.target, steps, end)
+    }
+
+    fn native(&mut self, registers: &ThreadRegisters) -> (Vec<u64>, End) {
+        let Target { space, memory, .. } = &mut *self.target;
+        let top = Registers { pc: registers.pc, sp: registers.sp, bp: registers.bp.unwrap_or(0) };
+        let mut unwinder = Unwinder { space, live: |address| memory.read(address), top, sampled: &registers.stack };
+        let (mut frames, mut end) = unwinder.walk();
+        if registers.bp.is_none() && unwinder.search_for_base(&mut frames, end) {
+            (end, self.searched) = (End::Complete, self.searched + 1);
+        }
+        (frames.iter().map(|frame| frame.pc).collect(), end)
+    }
+
+    /// Returns the frames, grouped by the call of the evaluator that runs them, and what stands for any that are missing.
+    fn python(&mut self, thread: &PythonThread) -> (Vec<Vec<Frame>>, Option<&'static str>) {
+        let groups = thread.frames.split_inclusive(|(_, frame)| frame.entry != 0);
+        let groups =
+            groups.map(|group| group.iter().filter_map(|(_, frame)| self.line(frame.code, frame.position)).collect());
+        let cut = match thread.end {
+            End::Complete => None,
+            End::DepthLimit => Some("[more Python frames: the stack is deeper than 256]"),
+            _ => Some("[more Python frames, which could not be read]"),
+        };
+        (groups.collect(), cut)
+    }
+
+    fn line(&mut self, address: u64, position: u32) -> Option<Frame> {
+        let runtime = self.target.runtime().filter(|_| address != 0)?;
+        let Target { space, memory, .. } = &mut *self.target;
+        match self.code.entry(address).or_insert_with(|| runtime.code(memory, address, |at| space.constant_at(at))) {
+            Some(code) => code.frame_at(position),
+            None => Some(marker("[unreadable Python function]")),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Looks at a process's threads again and again, to tell those that stand still from those that are only slow.
+
+use std::collections::BTreeMap;
+
+use super::{
+    python::{PythonThread, Runtime},
+    target::Target,
+};
+use crate::target::ThreadStatus;
+
+/// The most threads of one process that are dumped.
+pub const MAX_THREADS: usize = 4096;
+
+/// One look at a thread.
+#[derive(Clone)]
+pub struct Look {
+    pub status: ThreadStatus,
+    pub python: Option<PythonThread>,
+}
+
+impl Target {
+    pub fn runtime(&self) -> Option<Runtime> {
+        let python = self.python.as_ref()?;
+        let [address, code_type] =
+            [python.build.runtime, python.build.code_type].map(|it| it.wrapping_add(python.module.bias));
+        Some(Runtime { layout: python.build.layout, address, code_type })
+    }
+
+    /// Takes one look at each of `threads` that has not ended.
+    pub fn look(&mut self, threads: impl IntoIterator<Item = u32>) -> BTreeMap<u32, Look> {
+        let statuses = threads.into_iter().filter_map(|id| Some((id, self.process.thread_status(id)?)));
+        let mut looks: BTreeMap<_, _> = statuses.map(|(id, status)| (id, Look { status, python: None })).collect();
+        self.add_python(&mut looks);
+        looks
+    }
+
+    /// Reads the Python frames of the threads afresh.
+    pub fn add_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
+        self.memory.refresh();
+        let mut states = self.runtime().map(|runtime| runtime.threads(&mut self.memory)).unwrap_or_default();
+        // A thread has a state in each interpreter that it has used, and one that is made for a new thread bears its
+        // maker's id at first. The one that runs code is meant.
+        states.sort_by_key(|state| state.frames.is_empty());
+        for look in looks.values_mut() {
+            look.python = states.iter().find(|state| state.ids.contains(&look.status.own_id)).cloned();
+        }
+    }
+}
+
+/// The first look at each thread of a process, and which of them have not moved since.
+pub struct Watch {
+    pub first: BTreeMap<u32, Look>,
+    pub still: Vec<u32>,
+}
+
+impl Watch {
+    pub fn start(target: &mut Target) -> Self {
+        let first = target.look(target.process.thread_ids().into_iter().take(MAX_THREADS));
+        Self { still: first.keys().copied().collect(), first }
+    }
+
+    /// Looks at the Python frames alone, which is quick. A loop can come back to one line, but is rarely seen there
+    /// every time.
+    pub fn glance(&mut self, target: &mut Target) {
+        let has_python = |look: &Look| look.python.as_ref().is_some_and(|it| !it.frames.is_empty());
+        let still = self.still.iter().map(|id| (*id, &self.first[id])).filter(|(_, look)| has_python(look));
+        let mut looks: BTreeMap<_, _> = still.map(|(id, look)| (id, look.clone())).collect();
+        if !looks.is_empty() {
+            target.add_python(&mut looks);
+        }
+        self.still.retain(|id| looks.get(id).is_none_or(|now| has_same_frames(&self.first[id], now)));
+    }
+
+    /// A thread that has woken and gone back to sleep has moved, even if it is at the same line.
+    pub fn finish(&mut self, last: &BTreeMap<u32, Look>) {
+        let has_stayed =
+            |first: &Look, last: &Look| first.status.sleeps == last.status.sleeps && has_same_frames(first, last);
+        self.still.retain(|id| last.get(id).is_some_and(|last| has_stayed(&self.first[id], last)));
+    }
+}
+
+fn has_same_frames(one: &Look, other: &Look) -> bool {
+    one.python.as_ref().map(|it| &it.frames) == other.python.as_ref().map(|it| &it.frames)
+}

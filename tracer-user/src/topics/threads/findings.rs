@@ -1,0 +1,78 @@
+//! The rank that waits somewhere else than the others, in a job that stands still.
+
+use std::collections::BTreeSet;
+
+use super::rows::{Thread, listed};
+use crate::{
+    report::{Case, Finding, FindingKind, Stake, groups},
+    text::duration,
+};
+
+/// The system calls that return by themselves after a time.
+const TIMED_SLEEPS: [&str; 5] = ["nanosleep", "clock_nanosleep", "select", "pselect6", "restart_syscall"];
+/// A thread that runs inside these libraries is waiting for a GPU, by spinning.
+const SPINNING_LIBRARIES: [&str; 2] = ["libcuda.", "libcudart"];
+/// A rank whose threads and children have more than this part of a core is still working.
+const WORKING_SHARE: u64 = 10;
+/// The places that the message names.
+const NAMED_PLACES: usize = 3;
+
+fn spins_on_gpu(thread: &Thread) -> bool {
+    let mut modules = thread.frames().filter_map(|frame| frame.module.as_deref());
+    thread.moved.is_none() && modules.any(|module| SPINNING_LIBRARIES.iter().any(|name| module.starts_with(name)))
+}
+
+fn is_waiting(thread: &Thread) -> bool {
+    let is_timed = thread.blocked_in.as_deref().is_some_and(|call| TIMED_SLEEPS.contains(&call));
+    let will_wake = thread.state != "stopped" && (is_timed || thread.state == "uninterruptible");
+    (thread.moved == Some(false) && !will_wake) || spins_on_gpu(thread)
+}
+
+/// Whether some thread of the rank, or of a child such as a data loader's worker, is still computing.
+fn is_working(leader: &Thread, all: &[Thread]) -> bool {
+    // NCCL's proxy threads spin for as long as a collective is unfinished.
+    let is_proxy = |thread: &Thread| {
+        thread.frames().any(|frame| frame.module.as_deref().is_some_and(|it| it.starts_with("libnccl")))
+    };
+    let own = all.iter().filter(|it| it.rank == leader.rank && !spins_on_gpu(it) && !is_proxy(it));
+    own.map(|it| it.cpu_ns).fold(0, u64::saturating_add) > leader.watched_ns / WORKING_SHARE
+}
+
+/// Raised when the main thread of every rank waits, they are not all at one line, and no odd one is still working.
+pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
+    let all = &case.report.threads;
+    let leaders: Vec<_> = all.iter().filter(|thread| thread.leads_rank).collect();
+    // A rank that is there twice is of another job, or of another dump of this one.
+    let is_one_job = BTreeSet::from_iter(leaders.iter().map(|it| it.rank)).len() == leaders.len();
+    if !is_one_job || !leaders.iter().all(|it| is_waiting(it)) {
+        return None;
+    }
+    let lines = |thread: &&Thread| {
+        let frames = thread.frames().filter(|frame| frame.is_python() || !thread.has_python() && !frame.is_plumbing());
+        Some(frames.map(|it| (it.function.clone(), it.line)).collect::<Vec<_>>())
+    };
+    let mut places = groups(leaders, lines);
+    places.sort_by_key(Vec::len);
+    let [odd, next, ..] = &places[..] else { return None };
+    let most = places.last()?.len();
+    let is_suspect = |place: &&Vec<&Thread>| place.len() < most || odd.len() == most;
+    if places.iter().filter(is_suspect).flatten().any(|leader| is_working(leader, all)) {
+        return None;
+    }
+    let whose = |place: &[&Thread]| listed("rank", place.iter().filter_map(|it| it.rank));
+    let named = places.iter().take(NAMED_PLACES - 1).chain(places.get(NAMED_PLACES - 1..).and_then(<[_]>::last));
+    let named: Vec<_> = named.map(|place| format!("{} at {}", whose(place), place[0].place_text())).collect();
+    let others = if places.len() > NAMED_PLACES { "; and others elsewhere" } else { "" };
+    let message = format!("The ranks wait in different places: {}{others}.", named.join("; "));
+    // With no majority, nothing says which side is the odd one.
+    let blamed = Some(odd[0]).filter(|_| odd.len() < next.len());
+    let watched = duration(places.iter().flatten().map(|it| it.watched_ns).min()?);
+    let state =
+        blamed.map(|it| format!(" The main thread of {} is {}.", whose(odd), it.state_text())).unwrap_or_default();
+    let evidence = format!("No rank's main thread moved in {watched}.{state}");
+    let advice = "Every rank must make the same collective calls in the same order, so look for a branch, a lock or an \
+                  input that only some have. A step that is slower than the watch looks the same: to be sure, dump again \
+                  with a longer --duration.";
+    let finding = Finding::new(FindingKind::StuckRank, Stake::Fault, message, evidence, advice);
+    Some(finding.at(blamed.map(|it| it.pid), blamed.and_then(|it| it.stack.clone())))
+}

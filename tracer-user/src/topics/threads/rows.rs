@@ -1,0 +1,176 @@
+//! The threads of a dump, one by one and grouped by what they are doing.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::Serialize;
+
+use crate::{
+    model::Recording,
+    report::{Frame, Place, Stack, StackCache, groups},
+    symbols::Cut,
+    target::{Pid, ProcessId},
+    text,
+};
+
+/// The most ranges that a list of ranks or PIDs names.
+const MAX_RANGES: usize = 12;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Thread {
+    #[serde(skip)]
+    pub process: ProcessId,
+    pub pid: Pid,
+    pub rank: Option<u32>,
+    pub tid: u32,
+    pub name: String,
+    pub state: String,
+    pub blocked_in: Option<String>,
+    pub holds_gil: Option<bool>,
+    /// Whether it moved while it was watched. `None` if it ran throughout, and no change was seen.
+    pub moved: Option<bool>,
+    pub cpu_ns: u64,
+    pub watched_ns: u64,
+    pub place: Option<Arc<Place>>,
+    pub stack: Option<Arc<Stack>>,
+    pub stack_end: Option<Cut>,
+    /// It is the first thread of a rank's own process, and not of a child that has inherited the rank.
+    #[serde(skip)]
+    pub leads_rank: bool,
+}
+
+impl Thread {
+    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+        self.stack.iter().flat_map(|stack| &stack.frames).map(Arc::as_ref)
+    }
+
+    pub fn has_python(&self) -> bool {
+        self.frames().any(Frame::is_python)
+    }
+
+    /// Such as `all_reduce, from step (train.py:88)`.
+    pub fn place_text(&self) -> String {
+        let Some(place) = self.stack.as_deref().and_then(Stack::place) else { return "an unknown place".into() };
+        let callee =
+            self.frames().find(|frame| frame.is_python()).filter(|it| place.is_python() && !std::ptr::eq(*it, place));
+        callee.map_or_else(|| place.brief(), |callee| format!("{}, from {}", callee.name(), place.brief()))
+    }
+
+    /// Such as `sleeping in futex, holds the GIL`.
+    pub fn state_text(&self) -> String {
+        let call = self.blocked_in.as_ref().map(|call| format!(" in {call}")).unwrap_or_default();
+        format!("{}{call}{}", self.state, if self.holds_gil == Some(true) { ", holds the GIL" } else { "" })
+    }
+
+    pub fn motion_text(&self) -> &'static str {
+        self.moved.map_or("busy or spinning", |moved| if moved { "moving" } else { "did not move" })
+    }
+}
+
+/// The main threads of ranks come first, then those that run Python.
+pub fn threads(recording: &Recording, stacks: &mut StackCache) -> Vec<Thread> {
+    let processes = &recording.meta.processes;
+    let ranks: BTreeMap<_, _> = processes.values().map(|it| ((&it.hostname, it.pid), it.rank)).collect();
+    let mut rows = Vec::new();
+    for (id, dumped) in &recording.tables.threads {
+        let Some(process) = processes.get(id) else { continue };
+        let inherited = process.parent.and_then(|parent| *ranks.get(&(&process.hostname, parent))?);
+        rows.extend(dumped.threads.iter().map(|thread| {
+            let stack = stacks.of(recording, Some(thread.stack));
+            Thread {
+                process: *id,
+                pid: process.pid,
+                rank: process.rank,
+                tid: thread.id,
+                name: thread.name.clone(),
+                state: thread.state.clone(),
+                blocked_in: thread.system_call.clone(),
+                holds_gil: thread.holds_gil,
+                moved: (!thread.is_still || thread.state != "running").then_some(!thread.is_still),
+                cpu_ns: thread.cpu_ns,
+                watched_ns: dumped.watched_ns,
+                place: stack.as_ref().and_then(|stack| stack.place.clone()),
+                stack_end: stack.as_ref().and_then(|stack| stack.cut),
+                stack,
+                leads_rank: thread.id == process.pid.0 && process.rank.is_some() && process.rank != inherited,
+            }
+        }));
+    }
+    rows.sort_by_cached_key(|row| Reverse((row.leads_rank, row.has_python(), row.tid == row.pid.0)));
+    rows
+}
+
+/// Threads that have one stack and one state.
+#[derive(Clone)]
+pub struct ThreadGroup {
+    pub first: Thread,
+    pub count: usize,
+    /// Such as `ranks 0, 2-63`.
+    pub whose: String,
+}
+
+pub fn thread_groups(threads: &[Thread]) -> Vec<ThreadGroup> {
+    let key = |it: &&Thread| {
+        Some((it.stack.as_ref()?.lines_hash, it.state_text(), it.moved, it.leads_rank, it.tid == it.pid.0))
+    };
+    let groups = groups(threads, key).into_iter().map(|group| {
+        let ranks: Option<BTreeSet<_>> =
+            group.iter().map(|it| it.rank.filter(|_| it.leads_rank || it.tid != it.pid.0)).collect();
+        let whose = ranks.map_or_else(|| listed("pid", group.iter().map(|it| it.pid.0)), |ranks| listed("rank", ranks));
+        ThreadGroup { first: group[0].clone(), count: group.len(), whose }
+    });
+    groups.collect()
+}
+
+/// Such as `rank 1`, or `ranks 0, 2-63`.
+pub fn listed(noun: &str, numbers: impl IntoIterator<Item = u32>) -> String {
+    let numbers = Vec::from_iter(BTreeSet::from_iter(numbers));
+    let ranges: Vec<_> = numbers.chunk_by(|one, next| one + 1 == *next).collect();
+    let mut names: Vec<_> = ranges
+        .iter()
+        .take(MAX_RANGES)
+        .map(|range| match range {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => range[0].to_string(),
+        })
+        .collect();
+    let more = ranges.iter().skip(MAX_RANGES).map(|range| range.len() as u64).sum();
+    names.extend((more > 0).then(|| format!("and {} more", text::count(more))));
+    format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, names.join(", "))
+}
+
+pub fn notes(recording: &Recording) -> Vec<String> {
+    /// A capture can claim any size.
+    const MAX_RANKS: u32 = 1 << 20;
+    let dumped = &recording.tables.threads;
+    let ranks: BTreeSet<_> = dumped.keys().filter_map(|id| recording.meta.processes.get(id)?.rank).collect();
+    let size =
+        dumped.values().filter_map(|it| it.world_size).max().filter(|_| recording.meta.combined.filters.is_empty());
+    let missing: Vec<_> = (0..size.unwrap_or(0).min(MAX_RANKS)).filter(|rank| !ranks.contains(rank)).collect();
+    let missing = (!missing.is_empty()).then(|| {
+        format!(
+            "The dump lacks {} of the job. They have exited, or run on another machine, or were not chosen.",
+            listed("rank", missing)
+        )
+    });
+    let has_moved =
+        dumped.values().any(|it| !it.was_paused && it.threads.iter().any(|it| !it.is_still && it.state == "running"));
+    let torn = "Running threads were read while they moved, so the parts of such a stack can be of different moments. \
+                --pause stops the process for a consistent picture.";
+    missing.into_iter().chain(has_moved.then(|| torn.into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_listed_in_ranges() {
+        assert_eq!(listed("rank", [1]), "rank 1");
+        assert_eq!(listed("rank", (2..64).chain([0, 0, u32::MAX])), "ranks 0, 2-63, 4294967295");
+        assert!(listed("pid", (0..100).step_by(2)).ends_with("20, 22, and 38 more"));
+    }
+}

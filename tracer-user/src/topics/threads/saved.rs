@@ -1,0 +1,36 @@
+//! What a dump keeps of a process's threads.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{edit::thread, saved},
+    symbols::StackId,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Threads {
+    /// How long they were watched.
+    pub watched_ns: u64,
+    pub was_paused: bool,
+    /// How many ranks the process's job has, if its launcher says.
+    pub world_size: Option<u32>,
+    pub threads: Vec<Thread>,
+}
+saved! { Threads { watched_ns, was_paused, world_size, threads } }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub id: u32,
+    pub name: String,
+    pub state: String,
+    /// The system call that it sleeps in.
+    pub system_call: Option<String>,
+    /// `None` if the thread has never run Python, or the interpreter has no GIL.
+    pub holds_gil: Option<bool>,
+    /// While it was watched, it did not go to sleep anew, and its Python frames did not change.
+    pub is_still: bool,
+    /// Its time on a CPU while it was watched.
+    pub cpu_ns: u64,
+    pub stack: StackId,
+}
+saved! { Thread { id as thread, name, state, system_call, holds_gil, is_still, cpu_ns, stack } }
