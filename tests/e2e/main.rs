@@ -41,6 +41,7 @@ mod loaders;
 mod loss;
 mod manual;
 mod memory;
+mod nccl;
 mod nvml;
 mod nvtx_helper;
 mod opencl;

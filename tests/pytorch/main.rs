@@ -8,6 +8,7 @@ mod hangs;
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
 mod leaks;
+mod nccl;
 mod out_of_memory;
 mod phases;
 mod python;

@@ -29,6 +29,7 @@ pub fn prepare() -> Result<()> {
     crate::memory::prepare()?;
     crate::kernels::prepare()?;
     crate::handles::prepare()?;
+    crate::nccl::prepare()?;
     crate::hazards::prepare()?;
     crate::copied_code::prepare()?;
     crate::devices::prepare()?;

@@ -53,6 +53,9 @@ pub trait Decode {
     /// The constants that a function loads, and those that it passes to its calls.
     fn constants(function: &[u8], address: u64) -> Constants;
 
+    /// The memory that a function reads or writes through pointers, found by reading it from top to bottom.
+    fn fields(function: &[u8]) -> Vec<Field>;
+
     /// Finds the length of a short function that has no unwind information. It ends at the first return that none of
     /// its own jumps passes over.
     fn extent(code: &[u8], address: u64) -> Option<u64> {
@@ -103,6 +106,14 @@ pub enum Step {
     JumpThrough(u64),
     /// Any other indirect jump, or bytes that do not decode.
     Unknown,
+}
+
+/// An access to memory at a constant offset from a pointer.
+pub struct Field {
+    pub offset: u64,
+    pub bytes: usize,
+    /// It is to an element of an array that starts at the offset.
+    pub is_indexed: bool,
 }
 
 /// The constants in a function, found by reading it from top to bottom.

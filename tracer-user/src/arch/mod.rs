@@ -13,7 +13,7 @@ mod x86_64;
 use gimli::Register;
 use libc::c_long;
 
-pub use self::decode::{Constants, Decode, Obstacle, Step};
+pub use self::decode::{Constants, Decode, Field, Obstacle, Step};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::x86_64::{Stopped, X86_64 as Native, assembly};
 

@@ -46,7 +46,7 @@ impl<'a> Contents<'a> {
             (piece.meta, filled) = (Some(meta.clone()), encoded_bytes(meta)?);
         }
         // These are taken apart field by field, so that a new table does not compile until it is saved.
-        let Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads } =
+        let Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads, communicators } =
             self.tables;
         let RegionTables { paths, sites: region_sites, spans, underway, marks } = regions;
         share! {
@@ -64,6 +64,7 @@ impl<'a> Contents<'a> {
             spans => tables.regions.spans, pair;
             underway => tables.regions.underway, pair;
             threads => tables.threads, pair;
+            communicators => tables.communicators, pair;
             self.intervals.iter().copied() => intervals, Interval::clone;
             self.calls => calls, CallRun::clone;
             self.gpu_spans => gpu_spans, GpuSpan::clone;

@@ -1,6 +1,7 @@
 //! `gputrace dump`: reads what processes are doing from outside, with no probe, and makes a recording of that.
 
 mod memory;
+mod nccl;
 mod pause;
 mod python;
 mod stacks;
@@ -17,6 +18,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use self::{
+    nccl::Communicators,
     pause::paused_if,
     stacks::Stacks,
     target::{Files, Target},
@@ -48,10 +50,12 @@ pub fn take(chosen: Vec<(Process, bool)>, options: &Options) -> Result<Recording
     let pids: BTreeSet<_> = targets.iter().map(|target| target.process.pid()).collect();
     let processes = targets.iter().map(|target| (target.id, describe(&target.process, &pids))).collect();
     let mut meta = Meta { processes, ..Meta::default() };
-    let has_ranks = meta.processes.values().any(|process| process.rank.is_some());
+    let communicators = Communicators::first_look(&mut targets, began);
+    let has_ranks = !communicators.is_empty() || meta.processes.values().any(|process| process.rank.is_some());
     let looks = watch(&mut targets, options.watch.unwrap_or(if has_ranks { WATCH_OF_RANKS } else { WATCH }));
 
     let (mut tables, mut stacks) = (Tables::default(), Stacks::start().context("cannot start a thread")?);
+    tables.communicators = communicators.last_look(&mut targets);
     for (target, look) in targets.iter_mut().zip(looks) {
         let threads = paused_if(options.pause, target, |target, registers| look.read(target, registers, &mut stacks));
         tables.threads.insert(target.id, threads);

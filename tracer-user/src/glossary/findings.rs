@@ -88,7 +88,7 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["stuck_rank"],
-        "In a dump, the main thread of every rank waits, and they are not all at the same line.",
+        "In a dump, the main thread of every rank waits, and they are not all at the same line, or have not launched the same NCCL collectives.",
         "It is not proof of a hang: a step that is slower than the watch looks the same.",
     ),
     term(

@@ -13,7 +13,7 @@ use crate::{
     probes::api::Space,
     symbols::{Location, LocationId, Stack, StackId},
     target::ProcessId,
-    topics::{calls::saved::single_calls::Quota, gpu_timing::saved::keep_spans, threads::saved::Threads},
+    topics::{calls::saved::single_calls::Quota, communicators::saved::Member, gpu_timing::saved::keep_spans, threads::saved::Threads},
 };
 
 /// Past this many intervals, or this much weight in them, old ones are merged.
@@ -66,14 +66,17 @@ pub struct Tables {
     /// What a dump found of each process's threads.
     #[serde(default)]
     pub(crate) threads: BTreeMap<ProcessId, Threads>,
+    /// The NCCL communicators that a dump found in each process.
+    #[serde(default)]
+    pub(crate) communicators: BTreeMap<ProcessId, Vec<Member>>,
 }
 
-saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads } }
+saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads, communicators } }
 
 impl Tables {
     /// Adds the entries of `later`, or replaces those that have the same key.
     pub(super) fn extend(&mut self, later: Self) {
-        let Self { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads } =
+        let Self { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads, communicators } =
             later;
         self.locations.extend(locations);
         self.stacks.extend(stacks);
@@ -85,6 +88,7 @@ impl Tables {
         self.spaces.extend(spaces);
         self.regions.extend(regions);
         self.threads.extend(threads);
+        self.communicators.extend(communicators);
     }
 }
 

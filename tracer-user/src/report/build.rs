@@ -36,6 +36,7 @@ use crate::{
         },
         tensors::rows::{are_untraced, ledgers::tensor_ledgers},
         threads::rows::threads,
+        communicators::rows::communicators,
     },
 };
 
@@ -153,6 +154,7 @@ impl Report {
             waits: waits(recording),
             in_flight: in_flight(recording, stacks),
             threads: threads(recording, stacks),
+            communicators: communicators(recording),
             marks: marks(recording, stacks),
             gpus: gpus(recording),
             nvml_absent: recording.meta.nvml_absent.clone(),

@@ -85,6 +85,13 @@ impl Pagemap {
         let mut entry = [0; 8];
         self.0.read_exact_at(&mut entry, address / PAGE * 8).is_ok() && u64::from_ne_bytes(entry) & PRESENT != 0
     }
+
+    /// Whether the page is neither in memory nor in swap. Anonymous memory then holds zeros.
+    pub fn is_untouched(&self, address: u64) -> bool {
+        let mut entry = [0; 8];
+        self.0.read_exact_at(&mut entry, address / PAGE * 8).is_ok()
+            && u64::from_ne_bytes(entry) & (PRESENT | SWAPPED) == 0
+    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@
 //! | `tables` | The columns that every view shows | `report` |
 
 pub mod calls;
+pub mod communicators;
 pub mod copies;
 pub mod devices;
 pub mod failures;
@@ -59,6 +60,7 @@ pub static TABLES: &[&dyn AnyTable] = &[
     &kernels::tables::GRAPHS,
     &gpu_timing::tables::GPU_TIME,
     &gpu_timing::tables::DELAYS,
+    &communicators::tables::COMMUNICATORS,
     &threads::tables::THREADS,
     &regions::tables::TASKS,
     &regions::tables::REGIONS,

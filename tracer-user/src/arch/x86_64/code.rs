@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
-use super::{ARGUMENT_REGISTERS, X86_64, constants, decode, writes};
-use crate::arch::{Constants, Decode, Obstacle, Step};
+use super::{ARGUMENT_REGISTERS, X86_64, constants, decode, fields, writes};
+use crate::arch::{Constants, Decode, Field, Obstacle, Step};
 
 /// How far into a function a probe may move.
 const MAX_PROLOGUE_BYTES: usize = 64;
@@ -200,6 +200,10 @@ impl Decode for X86_64 {
 
     fn constants(function: &[u8], address: u64) -> Constants {
         constants::find(function, address)
+    }
+
+    fn fields(function: &[u8]) -> Vec<Field> {
+        fields::find(function)
     }
 }
 

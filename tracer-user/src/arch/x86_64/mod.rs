@@ -2,6 +2,7 @@
 
 mod code;
 mod constants;
+mod fields;
 mod registers;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpAccess, Register};

@@ -12,7 +12,7 @@ use super::{Case, Finding, Report, StackCache};
 use crate::{
     model::Recording,
     samplers::Metric,
-    topics::{calls, copies, devices, failures, handles, memory, pools, regions, threads},
+    topics::{calls, communicators, copies, devices, failures, handles, memory, pools, regions, threads},
 };
 
 const MAX_FINDINGS: usize = 5;
@@ -42,8 +42,8 @@ pub(crate) fn findings(recording: &Recording, report: &Report, stacks: &mut Stac
     let sizes = report.gpus.iter().filter_map(|gpu| gpu.reading(Metric::MemoryTotalBytes)).map(|total| total.max);
     let device_bytes = sizes.filter(|bytes| *bytes > 0.0).reduce(f64::max).unwrap_or(NOMINAL_BYTES);
     // Nothing matters more than a job that stands still.
-    let stuck = threads::findings::stuck_rank(case);
-    stuck.into_iter().chain(choose(found, device_bytes, report.run.elapsed_ns)).take(MAX_FINDINGS).collect()
+    let stuck = threads::findings::stuck_rank(case).into_iter().chain(communicators::findings::rank_behind(case));
+    stuck.chain(choose(found, device_bytes, report.run.elapsed_ns)).take(MAX_FINDINGS).collect()
 }
 
 /// Ranks the findings, and keeps the first few. Bytes count as a share of a device, and time as a share of the run. The

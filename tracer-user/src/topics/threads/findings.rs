@@ -22,14 +22,14 @@ fn spins_on_gpu(thread: &Thread) -> bool {
     thread.moved.is_none() && modules.any(|module| SPINNING_LIBRARIES.iter().any(|name| module.starts_with(name)))
 }
 
-fn is_waiting(thread: &Thread) -> bool {
+pub(crate) fn is_waiting(thread: &Thread) -> bool {
     let is_timed = thread.blocked_in.as_deref().is_some_and(|call| TIMED_SLEEPS.contains(&call));
     let will_wake = thread.state != "stopped" && (is_timed || thread.state == "uninterruptible");
     (thread.moved == Some(false) && !will_wake) || spins_on_gpu(thread)
 }
 
 /// Whether some thread of the rank, or of a child such as a data loader's worker, is still computing.
-fn is_working(leader: &Thread, all: &[Thread]) -> bool {
+pub(crate) fn is_working(leader: &Thread, all: &[Thread]) -> bool {
     // NCCL's proxy threads spin for as long as a collective is unfinished.
     let is_proxy = |thread: &Thread| {
         thread.frames().any(|frame| frame.module.as_deref().is_some_and(|it| it.starts_with("libnccl")))

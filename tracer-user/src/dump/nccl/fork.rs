@@ -1,0 +1,21 @@
+//! Recognises a forked child, such as a data loader's worker, that has only a stale copy of its parent's communicators.
+
+use gputrace_ebpf::unwind::Registers;
+
+use crate::{
+    dump::{memory::Peek, target::Target, watch::MAX_THREADS},
+    symbols::{Module, outside::Unwinder},
+};
+
+/// A process that has made a communicator has NCCL's service threads, which sleep nearly always. A fork does not
+/// inherit them.
+pub fn has_only_copies(target: &mut Target, nccl: &Module) -> bool {
+    let Target { process, space, memory, .. } = target;
+    let is_in_nccl = |id| {
+        let Some(registers) = process.registers_if_asleep(id) else { return false };
+        let top = Registers { pc: registers.pc, sp: registers.sp, bp: registers.bp.unwrap_or(0) };
+        let mut unwinder = Unwinder { space, live: |address| memory.read(address), top, sampled: &registers.stack };
+        unwinder.walk().0.iter().any(|frame| space.find(frame.pc).is_some_and(|it| it.elf.id == nccl.elf.id))
+    };
+    process.is_plain_fork() && !process.thread_ids().into_iter().take(MAX_THREADS).any(is_in_nccl)
+}
