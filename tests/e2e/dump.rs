@@ -22,7 +22,8 @@ fn start(python: &CPython, option: &str) -> Result<(Running, Value)> {
 }
 
 fn thread<'a>(report: &'a Report, id: &str) -> Result<&'a Value> {
-    rows(&report["threads"]).iter().find(|thread| thread["tid"].to_string() == id).context("a thread is missing")
+    let id: u32 = id.parse()?;
+    rows(&report["threads"]).iter().find(|thread| thread["tid"] == id).context("a thread is missing")
 }
 
 fn assert_waiting_threads(report: &Report, printed: &Value) -> Result<()> {

@@ -10,9 +10,9 @@ use clap::Args;
 
 use super::{
     choose::Choice,
-    live::{capture_path, raise_file_limit},
     output::{deliver, width},
     say,
+    start::{capture_path, raise_file_limit},
     values::duration,
 };
 use crate::{

@@ -1,20 +1,19 @@
-//! What `attach` and `run` have in common: naming the capture, starting the session, and the messages at the start and
+//! What `attach` and `run` have in common: starting the session, and the messages at the start and
 //! the end.
 
 use std::{
-    ffi::OsString,
     io::Write,
-    os::{
-        fd::AsFd,
-        unix::ffi::{OsStrExt, OsStringExt},
-    },
+    os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{arguments::Trace, say};
+use super::{
+    arguments::Trace,
+    say,
+    start::{capture_path, raise_file_limit},
+};
 use crate::{
     capture::Writer,
     collect::event::Process,
@@ -70,35 +69,6 @@ pub fn start<T>(
 pub struct Capture {
     pub path: PathBuf,
     pub writer: Writer,
-}
-
-/// Each mapped file takes a descriptor, and on perf links so does each probe.
-pub fn raise_file_limit() {
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-}
-
-pub fn capture_path(pattern: Option<&Path>, pid: Pid, rank: Option<u32>) -> PathBuf {
-    let Some(pattern) = pattern else {
-        return format!("gputrace-{pid}-{}.gtrace", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into();
-    };
-    let (mut path, mut rest) = (Vec::new(), pattern.as_os_str().as_bytes());
-    while let Some((byte, after)) = rest.split_first() {
-        let value = match rest {
-            [b'%', b'p', ..] => pid.to_string(),
-            [b'%', b'r', ..] => rank.map_or("none".into(), |rank| rank.to_string()),
-            [b'%', b'h', ..] => target::hostname().replace('/', "_"),
-            [b'%', b'%', ..] => "%".into(),
-            _ => {
-                path.push(*byte);
-                rest = after;
-                continue;
-            }
-        };
-        path.extend_from_slice(value.as_bytes());
-        rest = &after[1..];
-    }
-    OsString::from_vec(path).into()
 }
 
 /// Says that tracing has begun. Scripts wait for the line that begins "gputrace: tracing". `children` counts those that

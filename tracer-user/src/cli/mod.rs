@@ -16,6 +16,7 @@ mod run;
 mod saved;
 mod selftest;
 mod source;
+mod start;
 mod values;
 mod view;
 

@@ -120,7 +120,9 @@ impl Runtime {
     ) -> Option<Code> {
         let (layout, mut code) = (&self.layout, python::Code { address, ..Zeroable::zeroed() });
         let words = &mut bytemuck::bytes_of_mut(&mut code.words)[..layout.code_size.into()];
-        memory.fill(address, words).or_else(|| Some(words.copy_from_slice(built_in(address)?.get(..words.len())?)))?;
+        if memory.fill(address, words).is_none() {
+            words.copy_from_slice(built_in(address)?.get(..words.len())?);
+        }
         if field(&code.words, layout.header_extra + 8) != self.code_type {
             return None;
         }

@@ -52,8 +52,9 @@ impl Process {
         // After the name comes the state. The times in user space and in the kernel are 11 and 12 fields further on.
         let ticks: u64 = fields.split(' ').skip(11).take(2).filter_map(|ticks| ticks.parse::<u64>().ok()).sum();
         let last_number = |name| proc_file::field(&status, name)?.split_whitespace().next_back()?.parse::<u64>().ok();
-        let number =
-            file("syscall").and_then(|line| line.split(' ').next()?.parse().ok()).filter(|number| *number >= 0);
+        let number = file("syscall")
+            .and_then(|line| line.split(' ').next()?.parse::<libc::c_long>().ok())
+            .filter(|number| *number >= 0);
         let system_call =
             number.map(|number| match SLEEPS.iter().chain(Native::LEGACY_SLEEPS).find(|it| it.0 == number) {
                 Some((_, name)) => (*name).into(),

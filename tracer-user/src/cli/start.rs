@@ -1,0 +1,40 @@
+//! What every command that reads running processes does first: it names its capture, and makes room for their files.
+
+use std::{
+    ffi::OsString,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::target::{self, Pid};
+
+/// Each mapped file takes a descriptor, and on perf links so does each probe.
+pub fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+}
+
+pub fn capture_path(pattern: Option<&Path>, pid: Pid, rank: Option<u32>) -> PathBuf {
+    let Some(pattern) = pattern else {
+        return format!("gputrace-{pid}-{}.gtrace", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into();
+    };
+    let (mut path, mut rest) = (Vec::new(), pattern.as_os_str().as_bytes());
+    while let Some((byte, after)) = rest.split_first() {
+        let value = match rest {
+            [b'%', b'p', ..] => pid.to_string(),
+            [b'%', b'r', ..] => rank.map_or("none".into(), |rank| rank.to_string()),
+            [b'%', b'h', ..] => target::hostname().replace('/', "_"),
+            [b'%', b'%', ..] => "%".into(),
+            _ => {
+                path.push(*byte);
+                rest = after;
+                continue;
+            }
+        };
+        path.extend_from_slice(value.as_bytes());
+        rest = &after[1..];
+    }
+    OsString::from_vec(path).into()
+}
