@@ -47,7 +47,10 @@ fn the_rank_that_is_behind_is_named_with_or_without_dwarf() -> Result<()> {
         let ranks = start(nccl, &["0 6 1200 3 wait", "1 6 1199 3 wait", "3 6 1200 3 wait"])?;
         let report = json_of(&mut command(&ranks, "300ms"))?;
         let [world, first, second] = rows(&report["communicators"]) else { panic!("{}", report["communicators"]) };
-        assert_fields(world, &json!({"hash": "0xa11", "size": 6, "state": "behind", "behind": [1], "missing": [[2, 2], [4, 5]]}));
+        assert_fields(
+            world,
+            &json!({"hash": "0xa11", "size": 6, "state": "behind", "behind": [1], "missing": [[2, 2], [4, 5]]}),
+        );
         assert_eq!(of_ranks(world, "collectives"), json!([1203, 1202, 1203]));
         assert_fields(
             &world["ranks"][1],
@@ -107,7 +110,9 @@ fn what_cannot_be_read_is_unknown_and_a_note_says_why() -> Result<()> {
 fn merged_dumps_are_compared_only_if_they_were_taken_together() -> Result<()> {
     let (dir, ranks) = (harness::scratch()?, start(Nccl::Whole, &["0 3 9 0 wait", "1 3 8 0 wait"])?);
     let [first, second, later] = ["first", "second", "later"].map(|name| dir.path().join(name));
-    let save = |rank: usize, duration, path: &Path| Running::spawn(command(&ranks[rank..=rank], duration).arg("--save").arg(path));
+    let save = |rank: usize, duration, path: &Path| {
+        Running::spawn(command(&ranks[rank..=rank], duration).arg("--save").arg(path))
+    };
     for running in [save(0, "3s", &first)?, save(1, "3s", &second)?] {
         running.wait()?.success()?;
     }

@@ -19,9 +19,12 @@ fn ask_gdb(library: &Path) -> Result<Map<String, Value>> {
         ("ncclKernelPlan", &["comm", "collTaskQueue"]),
         ("ncclTaskColl", &["func"]),
     ];
-    let members = members.iter().flat_map(|(of, names)| names.iter().map(move |it| (*it, format!("&(({of} *) 0)->{it}"))));
-    let symbols = ["ncclGetVersion", "ncclProfilerStartTaskEvents", "ncclComms", "nNcclComms"].map(|it| (it, format!("&{it}")));
-    let kinds = ["ncclFuncBroadcast", "ncclFuncReduce", "ncclFuncAllGather", "ncclFuncReduceScatter", "ncclFuncAllReduce"];
+    let members =
+        members.iter().flat_map(|(of, names)| names.iter().map(move |it| (*it, format!("&(({of} *) 0)->{it}"))));
+    let symbols =
+        ["ncclGetVersion", "ncclProfilerStartTaskEvents", "ncclComms", "nNcclComms"].map(|it| (it, format!("&{it}")));
+    let kinds =
+        ["ncclFuncBroadcast", "ncclFuncReduce", "ncclFuncAllGather", "ncclFuncReduceScatter", "ncclFuncAllReduce"];
     let mut gdb = Command::new("gdb");
     gdb.args(["-batch", "-nx", "-iex", "set debuginfod enabled off", "-ex", "set language c++"]);
     for (name, expression) in symbols.into_iter().chain(members).chain(kinds.map(|it| (it, it.into()))) {
@@ -63,7 +66,10 @@ fn a_communicator_is_read_as_gdb_lays_it_out_with_or_without_dwarf() -> Result<(
         let report = dump(&library, &offsets.clone().into())?;
         let [communicator] = rows(&report["communicators"]) else { panic!("{layout}: {}", report["quality"]) };
         assert_fields(communicator, &json!({"hash": "0x1122334455667788", "size": 12, "missing": [[0, 4], [6, 11]]}));
-        assert_fields(&communicator["ranks"][0], &json!({"rank": 5, "collectives": 15, "by_kind": by_kind, "layout": layout}));
+        assert_fields(
+            &communicator["ranks"][0],
+            &json!({"rank": 5, "collectives": 15, "by_kind": by_kind, "layout": layout}),
+        );
     }
     Ok(())
 }

@@ -13,7 +13,10 @@ use crate::{
     probes::api::Space,
     symbols::{Location, LocationId, Stack, StackId},
     target::ProcessId,
-    topics::{calls::saved::single_calls::Quota, communicators::saved::Member, gpu_timing::saved::keep_spans, threads::saved::Threads},
+    topics::{
+        calls::saved::single_calls::Quota, communicators::saved::Member, gpu_timing::saved::keep_spans,
+        threads::saved::Threads,
+    },
 };
 
 /// Past this many intervals, or this much weight in them, old ones are merged.
@@ -76,8 +79,19 @@ saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, le
 impl Tables {
     /// Adds the entries of `later`, or replaces those that have the same key.
     pub(super) fn extend(&mut self, later: Self) {
-        let Self { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads, communicators } =
-            later;
+        let Self {
+            locations,
+            stacks,
+            kernels,
+            kernel_facts,
+            functions,
+            sites,
+            ledgers,
+            spaces,
+            regions,
+            threads,
+            communicators,
+        } = later;
         self.locations.extend(locations);
         self.stacks.extend(stacks);
         self.kernels.extend(kernels);

@@ -10,6 +10,7 @@ use crate::{
     model::Recording,
     topics::{
         calls::rows::{call_stacks, call_stacks_by_line, calls, slow::slow_calls},
+        communicators::rows::communicators,
         copies::rows::{copies, transfers},
         devices::rows::{gpus, ordinals::cuda_devices, reconciliation::reconciliation},
         failures::rows::{bad_frees, out_of_memory, retries_note},
@@ -36,7 +37,6 @@ use crate::{
         },
         tensors::rows::{are_untraced, ledgers::tensor_ledgers},
         threads::rows::threads,
-        communicators::rows::communicators,
     },
 };
 

@@ -15,7 +15,10 @@ use crate::{
     probes::api::{self, Layer, Space},
     target::{Pid, ProcessId},
     text,
-    topics::{communicators::rows::Communicator, kernels::rows::totals::KernelTotal, processes::rows::shares::Share, threads::rows::Thread},
+    topics::{
+        communicators::rows::Communicator, kernels::rows::totals::KernelTotal, processes::rows::shares::Share,
+        threads::rows::Thread,
+    },
 };
 
 /// The version of the JSON. It is raised when a name in the JSON goes, or changes its meaning.

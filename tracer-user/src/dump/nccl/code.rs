@@ -46,8 +46,14 @@ impl Functions<'_> {
         let (rank, size) = (only(&of_rank - &of_size)?, only(&of_size - &of_rank)?);
         let hash = rank - 8;
         let counts = only(offsets(self.count, 8, true)).filter(|counts| *counts > size);
-        (size == rank + 4 && offsets(self.compare, 8, false).contains(&hash))
-            .then_some(Layout { hash, rank, size, counts, end: None, is_from_code: true })
+        (size == rank + 4 && offsets(self.compare, 8, false).contains(&hash)).then_some(Layout {
+            hash,
+            rank,
+            size,
+            counts,
+            end: None,
+            is_from_code: true,
+        })
     }
 }
 

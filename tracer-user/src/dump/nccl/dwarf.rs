@@ -45,7 +45,8 @@ fn definition(unit: UnitRef<Reader>) -> Option<UnitOffset> {
     let mut children = tree.root().ok()?.children();
     while let Some(child) = children.next().ok()? {
         let entry = child.entry();
-        if entry.tag() == gimli::DW_TAG_structure_type && entry.has_children() && name(unit, entry) == Some(b"ncclComm") {
+        if entry.tag() == gimli::DW_TAG_structure_type && entry.has_children() && name(unit, entry) == Some(b"ncclComm")
+        {
             return Some(entry.offset());
         }
     }
@@ -106,7 +107,9 @@ mod tests {
 
     fn of(bytes: &[u8]) -> Option<Layout> {
         let (abbreviations, unit) = bytes.split_at(ABBREVIATIONS.len());
-        layout(|name| [(".debug_abbrev", abbreviations), (".debug_info", unit)].iter().find(|it| it.0 == name).map(|it| it.1))
+        layout(|name| {
+            [(".debug_abbrev", abbreviations), (".debug_info", unit)].iter().find(|it| it.0 == name).map(|it| it.1)
+        })
     }
 
     #[test]

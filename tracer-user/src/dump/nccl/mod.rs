@@ -39,14 +39,21 @@ impl Communicators {
     pub fn first_look(targets: &mut [Target], began: Instant) -> Self {
         let (mut libraries, mut watched) = (FxHashMap::default(), Vec::new());
         for (index, target) in targets.iter_mut().enumerate() {
-            let is_nccl = |module: &&Module| ["libnccl.so", "libnccl-"].iter().any(|it| module.elf.file_name().starts_with(it));
+            let is_nccl =
+                |module: &&Module| ["libnccl.so", "libnccl-"].iter().any(|it| module.elf.file_name().starts_with(it));
             for module in target.space.modules().filter(is_nccl).cloned().collect::<Vec<_>>() {
                 let library = libraries.entry(module.elf.id).or_insert_with(|| Library::open(&module.elf));
                 match first_look(target, &module, library) {
-                    Ok(found) => watched.extend(found.map(|(list, layout, first)| {
-                        Watched { target: index, list, layout, first, first_ns: began.elapsed().as_nanos() as u64 }
+                    Ok(found) => watched.extend(found.map(|(list, layout, first)| Watched {
+                        target: index,
+                        list,
+                        layout,
+                        first,
+                        first_ns: began.elapsed().as_nanos() as u64,
                     })),
-                    Err(why) => target.notes.push(format!("The communicators of {} are unknown: {why}.", library.name())),
+                    Err(why) => {
+                        target.notes.push(format!("The communicators of {} are unknown: {why}.", library.name()))
+                    }
                 }
             }
         }
@@ -64,14 +71,20 @@ impl Communicators {
                 (&mut targets[target], self.began.elapsed().as_nanos() as u64);
             memory.refresh();
             let Some(addresses) = read::listed(memory, list) else {
-                notes.push(format!("The communicators of PID {} are unknown: their list became unreadable.", process.pid()));
+                notes.push(format!(
+                    "The communicators of PID {} are unknown: their list became unreadable.",
+                    process.pid()
+                ));
                 continue;
             };
             let last = read::readings(memory, &addresses, &layout);
             let uncounted = last.values().filter(|it| it.counts.is_none() && layout.counts.is_some()).count();
             for (number, what) in [(addresses.len() - last.len(), "is left out"), (uncounted, "has no count")] {
                 let whose = format!("{} of PID {}", counted(number as u64, "NCCL communicator"), process.pid());
-                notes.extend((number > 0).then(|| format!("The memory of {whose} is unreadable or makes no sense, so each {what}.")));
+                notes.extend(
+                    (number > 0)
+                        .then(|| format!("The memory of {whose} is unreadable or makes no sense, so each {what}.")),
+                );
             }
             found.entry(*id).or_default().extend(last.iter().map(|(address, now)| Member {
                 hash: now.hash,
@@ -98,7 +111,9 @@ fn first_look(target: &mut Target, module: &Module, library: &Library) -> Result
     // A variable that has never been written is still zero, and its page need not exist.
     let addresses = match target.memory.pagemap.is_untouched(list.length) {
         true => Default::default(),
-        false => read::listed(&mut target.memory, list).ok_or_else(|| format!("their list in PID {pid} is unreadable"))?,
+        false => {
+            read::listed(&mut target.memory, list).ok_or_else(|| format!("their list in PID {pid} is unreadable"))?
+        }
     };
     if addresses.is_empty() {
         let is_off = target.process.variable("NCCL_RAS_ENABLE").is_some_and(|value| value == "0");

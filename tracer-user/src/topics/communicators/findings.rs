@@ -41,8 +41,10 @@ pub(crate) fn rank_behind(case: &Case) -> Option<Finding> {
     /// Each suspect costs a pass over all threads.
     const CHECKED: usize = 1024;
     let (all, threads) = (&case.report.communicators, &case.report.threads);
-    let main_threads: BTreeMap<_, _> = threads.iter().filter(|it| it.tid == it.pid.0).map(|it| (it.process, it)).collect();
-    let waits = |rank: &Rank| rank.moved != Some(true) && main_threads.get(&rank.process).is_some_and(|it| is_waiting(it));
+    let main_threads: BTreeMap<_, _> =
+        threads.iter().filter(|it| it.tid == it.pid.0).map(|it| (it.process, it)).collect();
+    let waits =
+        |rank: &Rank| rank.moved != Some(true) && main_threads.get(&rank.process).is_some_and(|it| is_waiting(it));
     if !all.iter().flat_map(|it| &it.ranks).all(waits) {
         return None;
     }
