@@ -13,7 +13,9 @@ use crate::harness::{self, Report, Running, assert_fields, functions, rows, text
 /// Starts a rank for each line of arguments: see `nccl_rank.c`.
 fn start(nccl: Nccl, ranks: &[&str]) -> Result<Vec<Running>> {
     let start = |arguments: &&str| {
-        let mut rank = Running::spawn(nccl.rank()?.args(arguments.split(' ')).command().env("RANK", &arguments[..1]))?;
+        let words: Vec<_> = arguments.split(' ').collect();
+        let program = nccl.rank()?.args(&words).env("RANK", words[0]).env("WORLD_SIZE", words[1]);
+        let mut rank = Running::spawn(&mut program.command())?;
         rank.wait_stdout("ready")?;
         let main = format!("/proc/{}/syscall", rank.pid());
         let is_busy = arguments.ends_with("run") || arguments.ends_with("compute");
