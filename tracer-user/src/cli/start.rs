@@ -38,3 +38,16 @@ pub fn capture_path(pattern: Option<&Path>, pid: Pid, rank: Option<u32>) -> Path
     }
     OsString::from_vec(path).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pid_and_rank_are_put_into_the_name() {
+        assert_eq!(capture_path(Some(Path::new("%p/50%-%r%%p%")), Pid(42), Some(3)), Path::new("42/50%-3%p%"));
+        assert_eq!(capture_path(Some(Path::new("%r")), Pid(42), None), Path::new("none"));
+        let default = capture_path(None, Pid(42), None).display().to_string();
+        assert!(default.starts_with("gputrace-42-2") && default.ends_with("Z.gtrace"), "{default}");
+    }
+}

@@ -63,7 +63,7 @@ impl LastLook {
             (target.process.pid(), Reader { target, stacks, code: FxHashMap::default(), searched: 0 });
         let (mut threads, mut unsampled) = (Vec::new(), 0);
         for (id, Look { status, python }) in self.looks {
-            let registers = registers.remove(&id);
+            let (registers, first) = (registers.remove(&id), self.watch.first.get(&id).map(|first| &first.status));
             unsampled += u64::from(registers.is_none());
             threads.push(Thread {
                 id,
@@ -71,8 +71,9 @@ impl LastLook {
                 state: status.state.into(),
                 system_call: status.system_call,
                 holds_gil: python.as_ref().and_then(|python| python.holds_gil),
-                is_still: self.watch.still.contains(&id),
-                cpu_ns: status.cpu_ns.saturating_sub(self.watch.first.get(&id).map_or(0, |first| first.status.cpu_ns)),
+                kept_its_frames: self.watch.still.contains(&id),
+                wakeups: status.sleeps.saturating_sub(first.map_or(0, |first| first.sleeps)),
+                cpu_ns: status.cpu_ns.saturating_sub(first.map_or(0, |first| first.cpu_ns)),
                 stack: reader.stack(registers, python),
             });
         }

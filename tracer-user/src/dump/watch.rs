@@ -47,7 +47,7 @@ impl Target {
     }
 }
 
-/// The first look at each thread of a process, and which of them have not moved since.
+/// The first look at each thread of a process, and those whose Python frames have not changed since.
 pub struct Watch {
     pub first: BTreeMap<u32, Look>,
     pub still: Vec<u32>,
@@ -71,11 +71,8 @@ impl Watch {
         self.still.retain(|id| looks.get(id).is_none_or(|now| has_same_frames(&self.first[id], now)));
     }
 
-    /// A thread that has woken and gone back to sleep has moved, even if it is at the same line.
     pub fn finish(&mut self, last: &BTreeMap<u32, Look>) {
-        let has_stayed =
-            |first: &Look, last: &Look| first.status.sleeps == last.status.sleeps && has_same_frames(first, last);
-        self.still.retain(|id| last.get(id).is_some_and(|last| has_stayed(&self.first[id], last)));
+        self.still.retain(|id| last.get(id).is_some_and(|last| has_same_frames(&self.first[id], last)));
     }
 }
 

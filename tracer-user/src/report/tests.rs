@@ -1,6 +1,7 @@
 mod host;
 mod layout;
 mod places;
+mod ranks;
 
 use std::sync::Arc;
 

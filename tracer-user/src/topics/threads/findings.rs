@@ -25,7 +25,9 @@ fn spins_on_gpu(thread: &Thread) -> bool {
 fn is_waiting(thread: &Thread) -> bool {
     let is_timed = thread.blocked_in.as_deref().is_some_and(|call| TIMED_SLEEPS.contains(&call));
     let will_wake = thread.state != "stopped" && (is_timed || thread.state == "uninterruptible");
-    (thread.moved == Some(false) && !will_wake) || spins_on_gpu(thread)
+    // A data loader looks every five seconds whether its workers are alive.
+    let has_stayed = thread.moved == Some(false) || (thread.polled_once && thread.has_python());
+    (has_stayed && !will_wake) || spins_on_gpu(thread)
 }
 
 /// Whether some thread of the rank, or of a child such as a data loader's worker, is still computing.
@@ -69,7 +71,7 @@ pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
     let watched = duration(places.iter().flatten().map(|it| it.watched_ns).min()?);
     let state =
         blamed.map(|it| format!(" The main thread of {} is {}.", whose(odd), it.state_text())).unwrap_or_default();
-    let evidence = format!("No rank's main thread moved in {watched}.{state}");
+    let evidence = format!("No rank's main thread left its line in {watched}.{state}");
     let advice = "Every rank must make the same collective calls in the same order, so look for a branch, a lock or an \
                   input that only some have. A step that is slower than the watch looks the same: to be sure, dump again \
                   with a longer --duration.";

@@ -32,6 +32,9 @@ pub struct Thread {
     pub holds_gil: Option<bool>,
     /// Whether it moved while it was watched. `None` if it ran throughout, and no change was seen.
     pub moved: Option<bool>,
+    /// It woke once, and went back to sleep at the same Python frames, as a wait with a long timeout does.
+    #[serde(skip)]
+    pub polled_once: bool,
     pub cpu_ns: u64,
     pub watched_ns: u64,
     pub place: Option<Arc<Place>>,
@@ -89,7 +92,8 @@ pub fn threads(recording: &Recording, stacks: &mut StackCache) -> Vec<Thread> {
                 state: thread.state.clone(),
                 blocked_in: thread.system_call.clone(),
                 holds_gil: thread.holds_gil,
-                moved: (!thread.is_still || thread.state != "running").then_some(!thread.is_still),
+                moved: (thread.has_moved() || thread.state != "running").then_some(thread.has_moved()),
+                polled_once: thread.kept_its_frames && thread.wakeups == 1 && thread.state == "sleeping",
                 cpu_ns: thread.cpu_ns,
                 watched_ns: dumped.watched_ns,
                 place: stack.as_ref().and_then(|stack| stack.place.clone()),
@@ -157,7 +161,7 @@ pub fn notes(recording: &Recording) -> Vec<String> {
         )
     });
     let has_moved =
-        dumped.values().any(|it| !it.was_paused && it.threads.iter().any(|it| !it.is_still && it.state == "running"));
+        dumped.values().any(|it| !it.was_paused && it.threads.iter().any(|it| it.has_moved() && it.state == "running"));
     let torn = "Running threads were read while they moved, so the parts of such a stack can be of different moments. \
                 --pause stops the process for a consistent picture.";
     missing.into_iter().chain(has_moved.then(|| torn.into())).collect()

@@ -27,10 +27,18 @@ pub struct Thread {
     pub system_call: Option<String>,
     /// `None` if the thread has never run Python, or the interpreter has no GIL.
     pub holds_gil: Option<bool>,
-    /// While it was watched, it did not go to sleep anew, and its Python frames did not change.
-    pub is_still: bool,
+    /// Its Python frames, if it has any, were the same at every look.
+    pub kept_its_frames: bool,
+    /// How often it woke and went to sleep again while it was watched.
+    pub wakeups: u64,
     /// Its time on a CPU while it was watched.
     pub cpu_ns: u64,
     pub stack: StackId,
 }
-saved! { Thread { id as thread, name, state, system_call, holds_gil, is_still, cpu_ns, stack } }
+saved! { Thread { id as thread, name, state, system_call, holds_gil, kept_its_frames, wakeups, cpu_ns, stack } }
+
+impl Thread {
+    pub fn has_moved(&self) -> bool {
+        !self.kept_its_frames || self.wakeups > 0
+    }
+}
