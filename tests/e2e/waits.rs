@@ -1,7 +1,7 @@
 //! Calls in flight, and the time that waits spend on the CPU and asleep.
 
 use anyhow::Result;
-use gputrace_testkit::{Cuda, regions};
+use gputrace_testkit::{CPython, Cuda, regions};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -61,6 +61,22 @@ fn a_call_from_before_the_attach_is_found_and_goes_when_it_returns() -> Result<(
         harness::work(&mut workload)?;
         assert!(workload.finish()?.success());
         assert_eq!(tracer.finish()?.report["in_flight"], json!([]));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_call_in_flight_has_its_line_of_python() -> Result<()> {
+    for (minor, is_early) in [(9, true), (12, false), (14, true)] {
+        let mut workload = CPython::get(minor)?.hang()?.args(is_early.then_some("--early")).spawn()?;
+        let tracer = Tracer::attach(&[workload.pid()], &[])?;
+        harness::work(&mut workload)?;
+        tracer.wait_saved("the hang", |report| !rows(&report["in_flight"]).is_empty())?;
+        let (report, totals): (_, Value) = (tracer.stop()?.report, workload.totals()?);
+        let [call] = rows(&report["in_flight"]) else { panic!("{:#}", report["in_flight"]) };
+        assert_fields(call, &json!({"name": "cuCtxSynchronize", "before_attach": is_early}));
+        let innermost = harness::frames(call).iter().find(|frame| frame["module"] == gputrace::symbols::PYTHON_MODULE);
+        assert_fields(innermost.unwrap_or(&Value::Null), &json!({"function": "wait_for_gpu", "line": totals["line"]}));
     }
     Ok(())
 }

@@ -59,6 +59,11 @@ impl CPython {
         on_standin_driver(self.program.clone().arg(source("python_frames.py")))
     }
 
+    /// Leaves a thread inside `cuCtxSynchronize`.
+    pub fn hang(&self) -> Result<Program> {
+        on_standin_driver(self.program.clone().arg(source("python_hang.py")))
+    }
+
     /// Times allocations under Python frames, in the driver library named by its arguments.
     pub fn bench(&self) -> Program {
         self.program.clone().arg(source("bench_python.py"))

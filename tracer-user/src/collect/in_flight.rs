@@ -17,6 +17,7 @@ use super::{
     context::Context,
     event::{Event, Flight, ThreadId},
     now_ns,
+    python::Groups,
     regions::MAIN_THREAD,
     stacks::Stacks,
 };
@@ -150,9 +151,10 @@ impl<S: Sink> Inspector<'_, S> {
         let recorded = (last.0 == watch.start_ns).then_some(last.1).flatten().or(self.stacks.recorded(watch.stack));
         let caller = recorded.is_none().then(|| self.context.tracer.programs.caller_of(watch)).flatten();
         let walked = caller.map(|pc| self.walk(Registers { pc: pc - 1, sp: watch.sp + 8, bp: watch.bp }, &[], false));
+        let python = walked.as_ref().and_then(|_| self.python_frames(watch.visible_id));
         // What was read is of this call only if it is still open.
         self.context.tracer.maps.threads.watch(thread).filter(|again| again == watch)?;
-        let walked = walked.map(|(frames, end)| self.stacks.of_frames(&frames, end, &mut self.context));
+        let walked = walked.map(|(frames, end)| self.stacks.of_frames(&frames, end, python, &mut self.context));
         *last = (watch.start_ns, recorded.or(walked));
         let (thread, row) = (ThreadId(thread), api::row(watch.row)?);
         Some(Flight { thread, row, start_ns: watch.start_ns, seen_ns, before_attach: None, running, stack: last.1 })
@@ -162,6 +164,9 @@ impl<S: Sink> Inspector<'_, S> {
         let (row, frames, end) = self.call_around(registers)?;
         let process = self.context.tracee.process.clone();
         let name = if thread == process.pid().0 { Some(MAIN_THREAD.into()) } else { process.thread_name(thread) };
+        // The Python frames are this call's only if the thread has not returned from it meanwhile.
+        let python =
+            self.python_frames(thread).filter(|_| self.memory.word(frames[0].sp - 8) == Some(frames[0].pc + 1));
         let flight = Flight {
             thread: ThreadId(thread),
             row,
@@ -169,7 +174,7 @@ impl<S: Sink> Inspector<'_, S> {
             seen_ns: now_ns(),
             before_attach: Some(name?),
             running: None,
-            stack: Some(self.stacks.of_frames(&frames, end, &mut self.context)),
+            stack: Some(self.stacks.of_frames(&frames, end, python, &mut self.context)),
         };
         Some(EarlyCall { flight, caller: frames[0], sampler: None })
     }
@@ -198,6 +203,12 @@ impl<S: Sink> Inspector<'_, S> {
         // If the call returns to the kernel's trampoline, it was entered after the attach.
         callers.first().filter(|caller| !is_trampoline(caller.pc + 1))?;
         Some((row, callers, end))
+    }
+
+    fn python_frames(&mut self, thread: u32) -> Option<Groups> {
+        let tracee = &self.context.tracee;
+        tracee.python.interpreter()?;
+        tracee.python.read_from_outside(&mut self.memory, &tracee.space, tracee.process.thread_status(thread)?.own_id)
     }
 
     /// Unwinds from `top`. `may_guess` says that the frame pointer is unknown, so where a frame of CUDA's needs it, the

@@ -13,7 +13,7 @@ use super::{
     Sink,
     context::Context,
     event::Event,
-    python::{Packages, Step, marker},
+    python::{Groups, Packages, Step, marker, weave},
     tracee::Tracee,
 };
 use crate::{
@@ -93,12 +93,7 @@ impl Stacks {
             };
         }
         let steps = context.tracee.python.interleave(&head, &frames, end);
-        let locate = |step| match step {
-            Step::Native(pc) => self.location(pc, context),
-            Step::Python(frame) => self.python_line(&context.tracee.process, frame, context.sink),
-        };
-        let locations = steps.into_iter().map(locate).collect();
-        let id = self.number(Stack { locations, cut: cut_for(end) }, context.sink);
+        let id = self.of_steps(steps, end, context);
         if self.sent.len() < MAX_SENT && head.header.flags & StackHead::COPIED == 0 {
             self.sent.insert(head.id, id);
         } else {
@@ -126,8 +121,23 @@ impl Stacks {
     }
 
     /// Gives an id to a stack that was unwound in user space.
-    pub fn of_frames(&mut self, frames: &[Registers], end: End, context: &mut Context<impl Sink>) -> StackId {
-        let locations = frames.iter().map(|frame| self.location(frame.pc, context)).collect();
+    pub fn of_frames(
+        &mut self,
+        frames: &[Registers],
+        end: End,
+        python: Option<Groups>,
+        context: &mut Context<impl Sink>,
+    ) -> StackId {
+        let native: Vec<_> = frames.iter().map(|frame| frame.pc).collect();
+        self.of_steps(weave(context.tracee.python.interpreter(), &native, end, python), end, context)
+    }
+
+    fn of_steps(&mut self, steps: Vec<Step<Frame>>, end: End, context: &mut Context<impl Sink>) -> StackId {
+        let locate = |step| match step {
+            Step::Native(pc) => self.location(pc, context),
+            Step::Python(frame) => self.python_line(&context.tracee.process, frame, context.sink),
+        };
+        let locations = steps.into_iter().map(locate).collect();
         self.number(Stack { locations, cut: cut_for(end) }, context.sink)
     }
 

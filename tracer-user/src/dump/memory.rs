@@ -14,27 +14,11 @@ use crate::{
         regions::{Backing, Region},
     },
     sys::memory::read_words,
-    target::{Pid, proc_file},
+    target::{Peek, Pid, proc_file},
 };
 
 /// The most pages that are kept, which is 16 MiB.
 const CACHED_PAGES: usize = 4096;
-
-/// Memory that can be garbage, or change from one read to the next. Tests put made-up bytes in the place of a process.
-pub trait Peek {
-    /// Fills `bytes` from `address`, or returns `None` if any of them cannot be read.
-    fn fill(&mut self, address: u64, bytes: &mut [u8]) -> Option<()>;
-
-    fn read<T: bytemuck::Pod>(&mut self, address: u64) -> Option<T> {
-        let mut value = T::zeroed();
-        self.fill(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
-    }
-
-    /// Reads the word at `offset` in a struct. A null pointer has no fields.
-    fn field(&mut self, pointer: u64, offset: u16) -> Option<u64> {
-        self.read(pointer.checked_add(offset.into()).filter(|_| pointer != 0)?)
-    }
-}
 
 pub struct LiveMemory {
     pid: Pid,

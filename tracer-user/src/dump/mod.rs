@@ -2,7 +2,6 @@
 
 mod memory;
 mod pause;
-mod python;
 mod stacks;
 mod target;
 mod threads;
@@ -75,7 +74,7 @@ pub fn take(chosen: Vec<(Process, bool)>, options: &Options) -> Result<Recording
         is_dump: true,
         tracer_version: env!("CARGO_PKG_VERSION").into(),
         kernel_release: probes::kernel::release(),
-        ending: Some("nothing was probed".into()),
+        ending: Some("every process had been read".into()),
         ..Run::default()
     };
     let mut recording = Recording::default();

@@ -9,16 +9,18 @@ use gputrace_ebpf::unwind::{End, Registers};
 use rustc_hash::FxHashMap;
 
 use super::{
-    memory::Peek,
-    python::PythonThread,
     stacks::Stacks,
     target::Target,
     watch::{Look, MAX_THREADS, Watch},
 };
 use crate::{
-    collect::python::{interleave, marker},
-    symbols::{Frame, StackId, outside::Unwinder, python::Code},
-    target::{Sampler, ThreadRegisters},
+    collect::python::weave,
+    symbols::{
+        StackId,
+        outside::Unwinder,
+        python::{Code, threads::PythonThread},
+    },
+    target::{Peek, Sampler, ThreadRegisters},
     text::counted,
     topics::threads::saved::{Thread, Threads},
 };
@@ -119,11 +121,11 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn stack(&mut self, registers: Option<ThreadRegisters>, python: Option<PythonThread>) -> StackId {
         let (native, end) = registers.map_or((Vec::new(), End::Unreadable), |registers| self.native(&registers));
-        let (groups, cut) = python.map_or((Vec::new(), None), |python| self.python(&python));
-        let evaluates = |pc| self.target.python.as_ref().is_some_and(|python| python.evaluates_at(pc));
-        let unread = (groups.is_empty() && native.iter().any(|pc| evaluates(*pc)))
-            .then_some("[Python frames that were not read]");
-        let steps = interleave(&native, evaluates, end == End::Complete, groups, cut.or(unread).map(marker));
+        let Target { space, memory, python: interpreter, .. } = &mut *self.target;
+        let groups = interpreter.as_ref().zip(python).map(|(interpreter, thread)| {
+            (interpreter.runtime().groups(memory, space, &thread, &mut self.code), thread.end)
+        });
+        let steps = weave(interpreter.as_ref(), &native, end, groups);
         self.stacks.add(self.target, steps, end)
     }
 
@@ -136,27 +138,5 @@ impl Reader<'_> {
             (end, self.searched) = (End::Complete, self.searched + 1);
         }
         (frames.iter().map(|frame| frame.pc).collect(), end)
-    }
-
-    /// Returns the frames, grouped by the call of the evaluator that runs them, and what stands for any that are missing.
-    fn python(&mut self, thread: &PythonThread) -> (Vec<Vec<Frame>>, Option<&'static str>) {
-        let groups = thread.frames.split_inclusive(|(_, frame)| frame.entry != 0);
-        let groups =
-            groups.map(|group| group.iter().filter_map(|(_, frame)| self.line(frame.code, frame.position)).collect());
-        let cut = match thread.end {
-            End::Complete => None,
-            End::DepthLimit => Some("[more Python frames: the stack is deeper than 256]"),
-            _ => Some("[more Python frames, which could not be read]"),
-        };
-        (groups.collect(), cut)
-    }
-
-    fn line(&mut self, address: u64, position: u32) -> Option<Frame> {
-        let runtime = self.target.runtime().filter(|_| address != 0)?;
-        let Target { space, memory, .. } = &mut *self.target;
-        match self.code.entry(address).or_insert_with(|| runtime.code(memory, address, |at| space.constant_at(at))) {
-            Some(code) => code.frame_at(position),
-            None => Some(marker("[unreadable Python function]")),
-        }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    python::{PythonThread, Runtime},
-    target::Target,
+use super::target::Target;
+use crate::{
+    collect::python::Interpreter,
+    symbols::python::threads::{PythonThread, Runtime, state_of},
+    target::ThreadStatus,
 };
-use crate::target::ThreadStatus;
 
 /// The most threads of one process that are dumped.
 pub const MAX_THREADS: usize = 4096;
@@ -20,10 +21,7 @@ pub struct Look {
 
 impl Target {
     pub fn runtime(&self) -> Option<Runtime> {
-        let python = self.python.as_ref()?;
-        let [address, code_type] =
-            [python.build.runtime, python.build.code_type].map(|it| it.wrapping_add(python.module.bias));
-        Some(Runtime { layout: python.build.layout, address, code_type })
+        self.python.as_ref().map(Interpreter::runtime)
     }
 
     /// Takes one look at each of `threads` that has not ended.
@@ -37,13 +35,8 @@ impl Target {
     /// Reads the Python frames of the threads afresh.
     pub fn add_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
         self.memory.refresh();
-        let mut states = self.runtime().map(|runtime| runtime.threads(&mut self.memory)).unwrap_or_default();
-        // A thread has a state in each interpreter that it has used, and one that is made for a new thread bears its
-        // maker's id at first. The one that runs code is meant.
-        states.sort_by_key(|state| state.frames.is_empty());
-        for look in looks.values_mut() {
-            look.python = states.iter().find(|state| state.ids.contains(&look.status.own_id)).cloned();
-        }
+        let states = self.runtime().map(|runtime| runtime.threads(&mut self.memory)).unwrap_or_default();
+        looks.values_mut().for_each(|look| look.python = state_of(&states, look.status.own_id).cloned());
     }
 }
 

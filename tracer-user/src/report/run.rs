@@ -42,7 +42,8 @@ impl Run {
     /// Such as `Traced for 20.0 s from 2026-01-02T03:04:05Z; the target exited`.
     pub(crate) fn span_text(&self) -> String {
         let started = self.started.as_ref().map(|time| format!(" from {time}")).unwrap_or_default();
-        let ending = self.ending.as_ref().map(|ending| format!("; {ending}")).unwrap_or_default();
+        let ending =
+            self.ending.as_ref().filter(|_| !self.dump).map(|ending| format!("; {ending}")).unwrap_or_default();
         format!(
             "{} {}{started}{ending}",
             if self.dump { "Dumped in" } else { "Traced for" },

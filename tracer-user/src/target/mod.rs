@@ -8,6 +8,7 @@ pub mod helpers;
 mod ids;
 pub mod launch;
 mod loader_cache;
+mod peek;
 pub mod proc_file;
 mod process;
 mod ptracer;
@@ -27,7 +28,7 @@ pub use self::{
     threads::ThreadRegisters,
     user::{Invoker, require_tracing_rights},
 };
-pub(crate) use self::{ptracer::Ptracer, thread_status::ThreadStatus};
+pub(crate) use self::{peek::Peek, ptracer::Ptracer, thread_status::ThreadStatus};
 pub use crate::{deprecated::target::*, sys::ptrace};
 
 pub fn hostname() -> String {

@@ -9,7 +9,10 @@ use super::Python;
 use crate::{
     collect::{Notes, Sink},
     probes::{Program, Tracer},
-    symbols::{AddressSpace, Module, python::Build},
+    symbols::{
+        AddressSpace, Module,
+        python::{Build, threads::Runtime},
+    },
     target::{Process, ProcessId},
 };
 
@@ -19,6 +22,12 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
+    pub fn runtime(&self) -> Runtime {
+        let [address, code_type] =
+            [self.build.runtime, self.build.code_type].map(|it| it.wrapping_add(self.module.bias));
+        Runtime { layout: self.build.layout, address, code_type }
+    }
+
     pub fn evaluates_at(&self, pc: u64) -> bool {
         self.build.evaluates_at(pc.wrapping_sub(self.module.bias))
     }

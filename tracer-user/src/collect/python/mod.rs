@@ -12,14 +12,11 @@ use gputrace_ebpf::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::records::Records;
-pub use self::{
-    interleave::{Step, interleave},
-    interpreter::Interpreter,
-    packages::Packages,
-};
+pub use self::{interleave::Step, interpreter::Interpreter, packages::Packages};
 use crate::{
     probes::Links,
-    symbols::{FileId, Frame},
+    symbols::{AddressSpace, FileId, Frame, python::threads::state_of},
+    target::Memory,
 };
 
 #[derive(Default)]
@@ -51,20 +48,41 @@ impl Python {
     /// Builds the whole stack from its native frames, the reason why they end, and the Python frames that came before
     /// them.
     pub fn interleave(&mut self, head: &StackHead, native: &[u64], end: End) -> Vec<Step<Frame>> {
-        let evaluates = |pc| self.interpreter.as_ref().is_some_and(|interpreter| interpreter.evaluates_at(pc));
-        let (groups, python_end) = self.records.take_groups(head).unwrap_or((Vec::new(), End::Miss));
-        let reason = match python_end {
-            End::Complete => None,
-            End::DepthLimit => Some("[more Python frames: the stack is deeper than 256]"),
-            End::Miss => native.iter().any(|pc| evaluates(*pc)).then_some("[Python frames that were not read]"),
-            _ => Some("[more Python frames, which could not be read]"),
-        };
-        interleave::interleave(native, evaluates, end == End::Complete, groups, reason.map(marker))
+        weave(self.interpreter.as_ref(), native, end, self.records.take_groups(head))
+    }
+
+    /// Reads the Python frames of the thread that knows itself by `own_id` from outside. They must not change
+    /// meanwhile, as they do not while it is inside a call.
+    pub fn read_from_outside(&self, memory: &mut Memory, space: &AddressSpace, own_id: u32) -> Option<Groups> {
+        let runtime = self.interpreter.as_ref()?.runtime();
+        let states = runtime.threads(memory);
+        let thread = state_of(&states, own_id)?;
+        Some((runtime.groups(memory, space, thread, &mut FxHashMap::default()), thread.end))
+    }
+
+    pub fn interpreter(&self) -> Option<&Interpreter> {
+        self.interpreter.as_ref()
     }
 
     pub fn take_links(&mut self) -> Links {
         self.links.drain().map(|(_, links)| links).collect()
     }
+}
+
+/// A thread's Python frames, grouped by the call of the evaluator that runs them, and the reason why they end.
+pub type Groups = (Vec<Vec<Frame>>, End);
+
+/// Builds a whole stack from its native frames, the reason why they end, and its Python frames if they were read.
+pub fn weave(interpreter: Option<&Interpreter>, native: &[u64], end: End, python: Option<Groups>) -> Vec<Step<Frame>> {
+    let evaluates = |pc| interpreter.is_some_and(|interpreter| interpreter.evaluates_at(pc));
+    let (groups, python_end) = python.unwrap_or((Vec::new(), End::Miss));
+    let reason = match python_end {
+        End::Complete => None,
+        End::DepthLimit => Some("[more Python frames: the stack is deeper than 256]"),
+        End::Miss => native.iter().any(|pc| evaluates(*pc)).then_some("[Python frames that were not read]"),
+        _ => Some("[more Python frames, which could not be read]"),
+    };
+    interleave::interleave(native, evaluates, end == End::Complete, groups, reason.map(marker))
 }
 
 /// Makes a frame that says what is missing in its place.

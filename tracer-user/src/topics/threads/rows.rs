@@ -164,7 +164,8 @@ pub fn notes(recording: &Recording) -> Vec<String> {
         dumped.values().any(|it| !it.was_paused && it.threads.iter().any(|it| it.has_moved() && it.state == "running"));
     let torn = "Running threads were read while they moved, so the parts of such a stack can be of different moments. \
                 --pause stops the process for a consistent picture.";
-    missing.into_iter().chain(has_moved.then(|| torn.into())).collect()
+    let unseen = (!dumped.is_empty()).then(|| "A dump sees no calls or allocations, so those are unknown.".into());
+    missing.into_iter().chain(has_moved.then(|| torn.into())).chain(unseen).collect()
 }
 
 #[cfg(test)]

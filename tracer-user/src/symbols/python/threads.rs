@@ -5,11 +5,13 @@ use gputrace_ebpf::{
     python::{self, FRAME_WORDS, Layout, MAX_FRAMES, ObjectHead, Part, field},
     unwind::End,
 };
+use rustc_hash::FxHashMap;
 
-use super::memory::Peek;
+use super::Code;
 use crate::{
     arch::{Arch, Native},
-    symbols::python::Code,
+    symbols::{AddressSpace, Frame},
+    target::Peek,
 };
 
 /// The most thread states and interpreters that are followed. Garbage can link them in a ring.
@@ -34,6 +36,14 @@ pub struct PythonThread {
     /// Each with its own address, innermost first.
     pub frames: Vec<(u64, python::Frame)>,
     pub end: End,
+}
+
+/// Picks the state of the thread that knows itself by `own_id`.
+///
+/// A thread has a state in each interpreter that it has used, and one that is made for a new thread bears its maker's id
+/// at first. The one that runs code is meant.
+pub fn state_of(states: &[PythonThread], own_id: u32) -> Option<&PythonThread> {
+    states.iter().filter(|state| state.ids.contains(&own_id)).min_by_key(|state| state.frames.is_empty())
 }
 
 impl Runtime {
@@ -108,6 +118,28 @@ impl Runtime {
         let start = memory.field(copies.wrapping_add(8 * u64::from(copy)), 8)?;
         let first = (frame.code as u32).wrapping_add(self.layout.code_size.into());
         Some(first.wrapping_add(frame.position.wrapping_sub(start as u32)))
+    }
+
+    /// Names a thread's frames, grouped by the call of the evaluator that runs them. `known` keeps the code objects
+    /// that have been read.
+    pub fn groups(
+        &self,
+        memory: &mut impl Peek,
+        space: &AddressSpace,
+        thread: &PythonThread,
+        known: &mut FxHashMap<u64, Option<Code>>,
+    ) -> Vec<Vec<Frame>> {
+        let mut line = |frame: python::Frame| match known
+            .entry(frame.code)
+            .or_insert_with(|| self.code(memory, frame.code, |at| space.constant_at(at)))
+        {
+            Some(code) => code.frame_at(frame.position),
+            None => Some(Frame { function: Some("[unreadable Python function]".into()), ..Frame::default() }),
+        };
+        let groups = thread.frames.split_inclusive(|(_, frame)| frame.entry != 0);
+        groups
+            .map(|group| group.iter().filter(|(_, it)| it.code != 0).filter_map(|(_, it)| line(*it)).collect())
+            .collect()
     }
 
     /// Returns `None` unless a code object lies at the address. `built_in` gives the bytes of the interpreter's own file,
