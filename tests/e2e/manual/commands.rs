@@ -84,7 +84,7 @@ impl<'a> Reader<'a> {
             let is_ours = chosen.count() == 1 && line.contains(&format!("--pid {EXAMPLE_PID}"));
             ensure!(is_ours, "it could reach a process that the test did not start: use --pid {EXAMPLE_PID}");
         }
-        if is(line, "attach") || (is(line, "doctor") && self.target.is_none()) {
+        if is(line, "attach") || ((is(line, "doctor") || is(line, "dump")) && self.target.is_none()) {
             self.target.insert(self.program.spawn()?).go()?;
         }
         let line = self.substituted(line);
