@@ -3,8 +3,9 @@
 use gputrace_ebpf::unwind::Registers;
 
 use crate::{
-    dump::{memory::Peek, target::Target, watch::MAX_THREADS},
+    dump::{target::Target, watch::MAX_THREADS},
     symbols::{Module, outside::Unwinder},
+    target::Peek,
 };
 
 /// A process that has made a communicator has NCCL's service threads, which sleep nearly always. A fork does not

@@ -6,7 +6,7 @@ use super::{
     layout::{KINDS, Layout},
     library::List,
 };
-use crate::dump::memory::Peek;
+use crate::target::Peek;
 
 /// `NCCL_MAGIC` is the first and the last word of a communicator, until it is destroyed.
 const MAGIC: u64 = 0x0280_0280_0280_0280;
