@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 
-class Silent(torch.utils.data.Dataset[int]):
+class Silent(torch.utils.data.Dataset):  # type: ignore[misc]
     def __len__(self) -> int:
         return 1
 
