@@ -5,6 +5,7 @@
 mod api_table;
 mod bystanders;
 mod captures;
+mod census;
 mod children;
 mod choosing;
 mod commands;

@@ -1,6 +1,7 @@
 //! The real PyTorch on the stand-ins, attached while it runs. It needs root, and downloads 3 GB the first time.
 
 mod allocators;
+mod census;
 mod exports;
 mod gpt2;
 mod handles;

@@ -71,17 +71,22 @@ impl CPython {
 
     /// Prints the struct offsets that its headers give.
     pub fn layout(&self) -> Result<Program> {
-        self.layout_with(&[])
+        self.layout_with("python_layout", &[])
     }
 
     /// As [`Self::layout`], for a build of the same version without the GIL.
     pub fn free_threaded_layout(&self) -> Result<Program> {
-        self.layout_with(&["-DPy_GIL_DISABLED=1"])
+        self.layout_with("python_layout", &["-DPy_GIL_DISABLED=1"])
     }
 
-    fn layout_with(&self, flags: &[&str]) -> Result<Program> {
-        let mut build = Build::new("python_layout");
-        let main = build.input("workloads/python_layout.c")?;
+    /// Prints the offsets in objects that the census reads.
+    pub fn object_layout(&self) -> Result<Program> {
+        self.layout_with("python_object_layout", &[])
+    }
+
+    fn layout_with(&self, name: &str, flags: &[&str]) -> Result<Program> {
+        let mut build = Build::new(name);
+        let main = build.input(format!("workloads/{name}.c"))?;
         let gcc = build.step("gcc").args(["-o", "layout"]).args(flags).arg(main);
         gcc.arg("-isystem").arg(self.include.join("internal/mimalloc"));
         gcc.arg("-isystem").arg(&self.include).arg("-isystem").arg(self.include.join("internal"));

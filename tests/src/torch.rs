@@ -139,6 +139,11 @@ pub fn generate() -> Result<Program> {
     with_transformers(script("torch_generate.py")?)
 }
 
+/// Holds tensors and numpy arrays in many ways.
+pub fn holders() -> Result<Program> {
+    with_transformers(script("torch_holders.py")?)
+}
+
 /// Keeps tensors on each visible device, with whichever allocator the environment chooses.
 pub fn allocators() -> Result<Program> {
     script("torch_allocators.py")

@@ -46,8 +46,19 @@ impl<'a> Contents<'a> {
             (piece.meta, filled) = (Some(meta.clone()), encoded_bytes(meta)?);
         }
         // These are taken apart field by field, so that a new table does not compile until it is saved.
-        let Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads } =
-            self.tables;
+        let Tables {
+            locations,
+            stacks,
+            kernels,
+            kernel_facts,
+            functions,
+            sites,
+            ledgers,
+            spaces,
+            regions,
+            census,
+            threads,
+        } = self.tables;
         let RegionTables { paths, sites: region_sites, spans, underway, marks } = regions;
         share! {
             locations => tables.locations, pair;
@@ -63,6 +74,7 @@ impl<'a> Contents<'a> {
             marks => tables.regions.marks, pair;
             spans => tables.regions.spans, pair;
             underway => tables.regions.underway, pair;
+            census => tables.census, pair;
             threads => tables.threads, pair;
             self.intervals.iter().copied() => intervals, Interval::clone;
             self.calls => calls, CallRun::clone;

@@ -36,6 +36,12 @@ pub struct Arguments {
     /// Stop each process while it is read, for a consistent picture
     #[arg(long)]
     pause: bool,
+    /// Take stacks alone, without the census of tensors and Python objects
+    #[arg(long)]
+    no_census: bool,
+    /// Give the census of each process at most this long, and report what it has found by then
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "20s", conflicts_with = "no_census")]
+    census_timeout: Duration,
     #[arg(long, value_enum, default_value = "text")]
     format: report::Format,
     /// In text, show every frame of a stack instead of folding those of frameworks
@@ -62,7 +68,9 @@ pub fn dump(arguments: Arguments) -> Result<()> {
     let writer = capture.as_ref().map(|path| Writer::create(path, arguments.force, owner)).transpose()?;
 
     let progress = Progress::start("dumping");
-    let options = Options { watch: arguments.duration, pause: arguments.pause, children: !arguments.no_children };
+    let census = (!arguments.no_census).then_some(arguments.census_timeout);
+    let options =
+        Options { census, watch: arguments.duration, pause: arguments.pause, children: !arguments.no_children };
     let recording = match dump::take(chosen, &options) {
         Ok(recording) => recording,
         Err(error) => {

@@ -44,6 +44,13 @@ impl LiveMemory {
         self.pages.clear();
     }
 
+    /// Lists the mappings anew. If that fails, the old list stays.
+    pub fn remap(&mut self) {
+        if let Ok(again) = Self::open(self.pid) {
+            *self = again;
+        }
+    }
+
     fn is_ordinary(&self, address: u64) -> bool {
         let holding = |range: &Range<u64>| range.contains(&address);
         let region = self.regions.get(self.regions.partition_point(|region| region.range.end <= address));

@@ -1,5 +1,6 @@
 //! `gputrace dump`: reads what processes are doing from outside, with no probe, and makes a recording of that.
 
+mod census;
 mod memory;
 mod pause;
 mod stacks;
@@ -38,6 +39,8 @@ pub struct Options {
     pub watch: Option<Duration>,
     pub pause: bool,
     pub children: bool,
+    /// How long the census of one process may take. Without it, none is taken.
+    pub census: Option<Duration>,
 }
 
 /// Each of the `chosen` comes with whether a failure to read it fails the dump.
@@ -54,6 +57,10 @@ pub fn take(chosen: Vec<(Process, bool)>, options: &Options) -> Result<Recording
     for (target, look) in targets.iter_mut().zip(looks) {
         let threads = paused_if(options.pause, target, |target, registers| look.read(target, registers, &mut stacks));
         tables.threads.insert(target.id, threads);
+    }
+
+    if let Some(timeout) = options.census {
+        tables.census = census::take(&mut targets, options.pause, timeout);
     }
 
     let end_ns = began.elapsed().as_nanos() as u64;

@@ -13,7 +13,10 @@ use crate::{
     probes::api::Space,
     symbols::{Location, LocationId, Stack, StackId},
     target::ProcessId,
-    topics::{calls::saved::single_calls::Quota, gpu_timing::saved::keep_spans, threads::saved::Threads},
+    topics::{
+        calls::saved::single_calls::Quota, census::saved::Census, gpu_timing::saved::keep_spans,
+        threads::saved::Threads,
+    },
 };
 
 /// Past this many intervals, or this much weight in them, old ones are merged.
@@ -63,18 +66,32 @@ pub struct Tables {
     pub spaces: BTreeMap<Space, Totals>,
     #[serde(default)]
     pub regions: RegionTables,
+    /// What a dump found of each process's tensors and Python objects.
+    #[serde(default)]
+    pub(crate) census: BTreeMap<ProcessId, Census>,
     /// What a dump found of each process's threads.
     #[serde(default)]
     pub(crate) threads: BTreeMap<ProcessId, Threads>,
 }
 
-saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads } }
+saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, census, threads } }
 
 impl Tables {
     /// Adds the entries of `later`, or replaces those that have the same key.
     pub(super) fn extend(&mut self, later: Self) {
-        let Self { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads } =
-            later;
+        let Self {
+            locations,
+            stacks,
+            kernels,
+            kernel_facts,
+            functions,
+            sites,
+            ledgers,
+            spaces,
+            regions,
+            census,
+            threads,
+        } = later;
         self.locations.extend(locations);
         self.stacks.extend(stacks);
         self.kernels.extend(kernels);
@@ -84,6 +101,7 @@ impl Tables {
         self.ledgers.extend(ledgers);
         self.spaces.extend(spaces);
         self.regions.extend(regions);
+        self.census.extend(census);
         self.threads.extend(threads);
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     model::Recording,
     topics::{
         calls::rows::{call_stacks, call_stacks_by_line, calls, slow::slow_calls},
+        census::rows::census,
         copies::rows::{copies, transfers},
         devices::rows::{gpus, ordinals::cuda_devices, reconciliation::reconciliation},
         failures::rows::{bad_frees, out_of_memory, retries_note},
@@ -153,6 +154,7 @@ impl Report {
             waits: waits(recording),
             in_flight: in_flight(recording, stacks),
             threads: threads(recording, stacks),
+            census: census(recording),
             marks: marks(recording, stacks),
             gpus: gpus(recording),
             nvml_absent: recording.meta.nvml_absent.clone(),

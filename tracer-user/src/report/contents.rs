@@ -15,7 +15,9 @@ use crate::{
     probes::api::{self, Layer, Space},
     target::{Pid, ProcessId},
     text,
-    topics::{kernels::rows::totals::KernelTotal, processes::rows::shares::Share, threads::rows::Thread},
+    topics::{
+        census::rows::Census, kernels::rows::totals::KernelTotal, processes::rows::shares::Share, threads::rows::Thread,
+    },
 };
 
 /// The version of the JSON. It is raised when a name in the JSON goes, or changes its meaning.
@@ -87,6 +89,8 @@ pub struct Report {
     pub in_flight: Vec<InFlight>,
     /// Every thread of a dump.
     pub(crate) threads: Vec<Thread>,
+    /// The tensors and Python objects of a dump.
+    pub(crate) census: Option<Census>,
     pub marks: Vec<Mark>,
     pub gpus: Vec<Gpu>,
     pub nvml_absent: Option<String>,

@@ -9,6 +9,7 @@
 //! | `tables` | The columns that every view shows | `report` |
 
 pub mod calls;
+pub mod census;
 pub mod copies;
 pub mod devices;
 pub mod failures;
@@ -35,6 +36,9 @@ pub static TABLES: &[&dyn AnyTable] = &[
     &tensors::tables::GPU_MEMORY,
     &tensors::tables::TENSORS,
     &tensors::tables::ALLOCATORS,
+    &census::tables::TENSORS,
+    &census::tables::DEVICES,
+    &census::tables::OBJECTS,
     &memory::tables::TOTALS,
     &memory::tables::LEAKS,
     &memory::tables::CLASSES,

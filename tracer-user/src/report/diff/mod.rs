@@ -1,5 +1,6 @@
 //! Compares two reports: their leak sites, call counts and percentiles.
 
+mod census;
 mod coverage;
 mod handles;
 mod plain;
@@ -37,6 +38,8 @@ pub struct Diff {
     pub tensors: Vec<SiteChange>,
     /// The sites whose number of streams, events, modules or the like changed.
     pub handles: Vec<HandleChange>,
+    /// What changed between two dumps.
+    pub(crate) census: Option<census::CensusChanges>,
     /// The functions that both sides counted alike, the largest change of time first.
     pub calls: Vec<CallChange>,
     /// Why other functions are left out.
@@ -108,6 +111,7 @@ impl Diff {
             leaks,
             tensors: tensors(reports),
             handles: handles::changes(reports),
+            census: census::changes(reports),
             calls,
             notes: mismatches.into_iter().map(Mismatch::note).collect(),
         }

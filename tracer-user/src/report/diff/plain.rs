@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{CallChange, Diff, SiteChange, handles::HandleChange};
+use super::{CallChange, Diff, SiteChange, census::CensusChanges, handles::HandleChange};
 use crate::{
     model::Amount,
     report::{
@@ -24,6 +24,12 @@ pub(super) fn write(diff: &Diff, out: &mut Lines) -> io::Result<()> {
             out.line(&format!("        - {}", note))?;
         }
     }
+    if let Some(changes) = &diff.census {
+        census(changes, out)?;
+        if diff.leaks.is_empty() && diff.tensors.is_empty() && diff.handles.is_empty() && diff.calls.is_empty() {
+            return Ok(());
+        }
+    }
     let folding = &mut Folding { all_frames: false, hint: Some("(--format json has the folded frames.)") };
     if !diff.tensors.is_empty() {
         sites("Tensors, matched by their lines; they lie inside device memory", &diff.tensors, folding, out)?;
@@ -38,6 +44,30 @@ pub(super) fn write(diff: &Diff, out: &mut Lines) -> io::Result<()> {
         ["<function", "count", "change", "errors", "p50", "p99", "total"],
         diff.calls.iter().map(cells),
     )
+}
+
+fn census(changes: &CensusChanges, out: &mut Lines) -> io::Result<()> {
+    if changes.partial {
+        out.line("A census is partial, so a group may only seem to have changed.")?;
+    }
+    for (heading, rows) in [("Tensors by holder", &changes.tensors), ("Python objects by holder", &changes.objects)] {
+        out.heading(heading)?;
+        if rows.is_empty() {
+            out.line("  No group changed.")?;
+        }
+        for row in rows.iter().take(MAX_SITES) {
+            let [before, after] =
+                [row.before, row.after].map(|it| format!("{} in {}", bytes(it.bytes), count(it.count)));
+            out.line(&format!(
+                "  {}  {} at {}: {before} -> {after}",
+                signed(row.change_bytes, bytes),
+                row.what,
+                row.held_by
+            ))?;
+        }
+        unlisted(rows.len(), out)?;
+    }
+    Ok(())
 }
 
 fn sites(heading: &str, sites: &[SiteChange], folding: &mut Folding, out: &mut Lines) -> io::Result<()> {

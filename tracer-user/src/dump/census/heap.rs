@@ -1,0 +1,227 @@
+//! Reads millions of scattered words of a process quickly, and stops reading at a deadline.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    dump::target::Target,
+    scan::{
+        Deadline,
+        pages::{PAGE, Pages},
+        regions::{Backing, Region},
+    },
+    sys::memory::read_words,
+    target::Peek,
+};
+
+const WORDS: usize = PAGE as usize / 8;
+/// How many pages are kept, which is 128 MiB. A page's number decides its slot.
+const SLOTS: usize = 1 << 15;
+/// The clock is looked at once in this many reads.
+const READS_PER_CHECK: u32 = 1 << 12;
+
+type Page = Box<[u64; WORDS]>;
+/// Fills words from an address, and returns how many it could read.
+type Load<'a> = Box<dyn Fn(u64, &mut [u64]) -> usize + 'a>;
+
+pub struct Heap<'a> {
+    load: Load<'a>,
+    /// The resident memory in which an allocator can have placed an object.
+    anonymous: Vec<Range<u64>>,
+    code: Vec<Range<u64>>,
+    /// The number of the page in each slot, and its words if they could be read.
+    slots: Box<[(u64, Option<Page>)]>,
+    deadline: Deadline,
+    reads: u32,
+    /// The deadline has passed, and every read fails.
+    pub is_late: bool,
+}
+
+impl<'a> Heap<'a> {
+    /// Returns `None` if the process has exited, or its resident pages cannot be listed before the deadline.
+    pub fn of(target: &'a Target, deadline: Deadline) -> Option<Self> {
+        let (pagemap, regions) = (&target.memory.pagemap, &target.memory.regions);
+        let (can_search, mut resident, mut anonymous) = (pagemap.can_search(), Vec::new(), Vec::new());
+        for region in
+            regions.iter().filter(|it| it.readable && !matches!(it.backing, Backing::Device | Backing::Kernel))
+        {
+            let (range, mut pages) = (region.range.clone(), Pages::default());
+            match can_search {
+                true => pagemap.search(range, &mut pages, deadline).ok()?,
+                false => pagemap.walk(range, u64::MAX, &mut pages, deadline).ok()?,
+            }
+            if region.writable && matches!(region.backing, Backing::Anonymous | Backing::Heap) {
+                anonymous.extend(pages.present.iter().cloned());
+            }
+            resident.append(&mut pages.present);
+        }
+        let pid = target.process.pid().0 as i32;
+        let load = move |address: u64, words: &mut [u64]| {
+            if contains(&resident, address) {
+                return read_words(pid, address, words).unwrap_or(0);
+            }
+            // Names and built-in objects can lie on pages of a file that the process has never touched.
+            let region = regions.get(regions.partition_point(|region| region.range.end <= address));
+            let is_file = region.is_some_and(|it| it.range.contains(&address) && it.is_file());
+            let Some(constant) = is_file.then(|| target.space.constant_at(address)).flatten() else { return 0 };
+            let (count, bytes) = (words.len(), bytemuck::cast_slice_mut::<_, u8>(words));
+            let length = constant.len().min(bytes.len());
+            bytes[..length].copy_from_slice(&constant[..length]);
+            bytes[length..].fill(0);
+            count
+        };
+        let code = regions.iter().filter(|it| it.executable).map(|it: &Region| it.range.clone()).collect();
+        Some(Self::new(Box::new(load), anonymous, code, deadline))
+    }
+
+    fn new(load: Load<'a>, anonymous: Vec<Range<u64>>, code: Vec<Range<u64>>, deadline: Deadline) -> Self {
+        let slots = vec![(u64::MAX, None); SLOTS].into();
+        Self { load, anonymous, code, slots, deadline, reads: 0, is_late: false }
+    }
+
+    /// A heap that has `words` from address 0 on, all of which passes for code too.
+    #[cfg(test)]
+    pub fn made_up(words: &'a [u64], deadline: Deadline) -> Self {
+        let load = |address: u64, out: &mut [u64]| {
+            let found = words.get(address as usize / 8..).unwrap_or_default();
+            out.iter_mut().zip(found).map(|(out, word)| *out = *word).count()
+        };
+        let all = Vec::from_iter(std::iter::once(0..size_of_val(words) as u64));
+        Self::new(Box::new(load), all.clone(), all, deadline)
+    }
+
+    /// Sets a new deadline, and returns whether the old one had cut the reading short.
+    pub fn allow(&mut self, deadline: Deadline) -> bool {
+        self.deadline = deadline;
+        std::mem::take(&mut self.is_late)
+    }
+
+    /// Forgets what has been read, so that the next reads see the process as it is then.
+    pub fn refresh(&mut self) {
+        self.slots.iter_mut().for_each(|(number, _)| *number = u64::MAX);
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        contains(&self.code, address)
+    }
+
+    /// Reads the aligned word at `offset` in a struct. A null pointer has no fields.
+    pub fn word(&mut self, pointer: u64, offset: u64) -> Option<u64> {
+        self.reads += 1;
+        if self.reads == READS_PER_CHECK {
+            (self.reads, self.is_late) = (0, self.deadline.check().is_err());
+        }
+        let address = pointer.wrapping_add(offset);
+        if self.is_late || pointer == 0 || address & 7 != 0 {
+            return None;
+        }
+        let number = address / PAGE;
+        let slot = &mut self.slots[number as usize % SLOTS];
+        if slot.0 != number {
+            let mut page = slot.1.take().unwrap_or_else(|| Box::new([0; WORDS]));
+            *slot = (number, ((self.load)(number * PAGE, &mut page[..]) == WORDS).then_some(page));
+        }
+        Some(slot.1.as_ref()?[(address % PAGE / 8) as usize])
+    }
+
+    pub fn words<const N: usize>(&mut self, pointer: u64) -> Option<[u64; N]> {
+        let mut words = [0; N];
+        for (at, word) in words.iter_mut().enumerate() {
+            *word = self.word(pointer, 8 * at as u64)?;
+        }
+        Some(words)
+    }
+
+    pub fn byte(&mut self, pointer: u64, offset: u64) -> Option<u8> {
+        let address = pointer.wrapping_add(offset);
+        Some((self.word(address & !7, 0)? >> (address % 8 * 8)) as u8)
+    }
+
+    /// Reads a name of printable characters that ends with a zero byte.
+    pub fn c_string(&mut self, pointer: u64) -> Option<String> {
+        let mut bytes = Vec::new();
+        while bytes.len() < 200 {
+            match self.byte(pointer, bytes.len() as u64)? {
+                0 => break,
+                1..b' ' => return None,
+                byte => bytes.push(byte),
+            }
+        }
+        String::from_utf8(bytes).ok()
+    }
+
+    /// Calls `found` with the index in `wanted` and the address of each word of anonymous memory that is one of them.
+    pub fn search(&mut self, wanted: &[u64], mut found: impl FnMut(&mut Self, usize, u64)) {
+        const STEP: u64 = 256 << 10;
+        let needles: Vec<_> = wanted.iter().map(|word| word.to_ne_bytes()).collect();
+        let finders: Vec<_> = needles.iter().map(memchr::memmem::Finder::new).collect();
+        let mut words = vec![0; STEP as usize / 8];
+        for range in self.anonymous.clone() {
+            for start in range.clone().step_by(STEP as usize) {
+                self.is_late = self.deadline.check().is_err();
+                if self.is_late {
+                    return;
+                }
+                let read = (self.load)(start, &mut words[..STEP.min(range.end - start) as usize / 8]);
+                for (index, finder) in finders.iter().enumerate() {
+                    for at in finder.find_iter(bytemuck::cast_slice(&words[..read])).filter(|at| at % 8 == 0) {
+                        found(self, index, start + at as u64);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Peek for Heap<'_> {
+    fn fill(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        bytes.iter_mut().zip(0..).try_for_each(|(byte, at)| self.byte(address, at).map(|read| *byte = read))
+    }
+}
+
+fn contains(sorted: &[Range<u64>], address: u64) -> bool {
+    sorted.get(sorted.partition_point(|range| range.end <= address)).is_some_and(|range| range.start <= address)
+}
+
+/// A set of aligned addresses, with one bit for each word of the pages that hold any.
+pub struct Addresses {
+    pages: FxHashMap<u64, usize>,
+    /// The latest answers of `pages`.
+    recent: Box<[(u64, usize)]>,
+    bits: Vec<u64>,
+}
+
+impl Default for Addresses {
+    fn default() -> Self {
+        Self { pages: FxHashMap::default(), recent: vec![(u64::MAX, 0); SLOTS].into(), bits: Vec::new() }
+    }
+}
+
+impl Addresses {
+    /// Returns whether the address is new.
+    pub fn insert(&mut self, address: u64) -> bool {
+        let (word, bit) = self.place(address);
+        let is_new = *word & bit == 0;
+        *word |= bit;
+        is_new
+    }
+
+    pub fn contains(&mut self, address: u64) -> bool {
+        let (word, bit) = self.place(address);
+        *word & bit != 0
+    }
+
+    fn place(&mut self, address: u64) -> (&mut u64, u64) {
+        let (number, index) = (address / PAGE, (address % PAGE / 8) as usize);
+        let recent = &mut self.recent[number as usize % SLOTS];
+        if recent.0 != number {
+            let end = self.bits.len();
+            *recent = (number, *self.pages.entry(number).or_insert(end));
+            if recent.1 == end {
+                self.bits.extend([0; WORDS / 64]);
+            }
+        }
+        (&mut self.bits[recent.1 + index / 64], 1 << (index % 64))
+    }
+}

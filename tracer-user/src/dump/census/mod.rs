@@ -1,0 +1,155 @@
+//! The census of a dump: the tensors and Python objects that a process has, and what holds them.
+
+mod groups;
+mod heap;
+mod nvml;
+mod paths;
+mod python;
+#[cfg(test)]
+mod tests;
+mod torch;
+mod walk;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use self::{
+    heap::Heap,
+    python::{layouts::LAYOUTS, objects::Objects},
+    torch::{Exports, allocator, tensors::Found},
+    walk::Walk,
+};
+use super::{pause::paused_if, target::Target};
+use crate::{
+    scan::Deadline,
+    symbols::python::threads::Runtime,
+    target::{Pid, ProcessId},
+    text::{counted, duration},
+    topics::census::saved::Census,
+};
+
+/// How long the names of what was found may take to read, after the time limit.
+const NAMING: Duration = Duration::from_secs(2);
+/// The flag in `/proc/PID/stat` of a process that has forked and not called `exec`.
+const FORKED_WITHOUT_EXEC: u32 = 0x40;
+
+/// Takes the census of each process that has Python or PyTorch, for at most about `timeout` each.
+pub fn take(targets: &mut [Target], pause: bool, timeout: Duration) -> BTreeMap<ProcessId, Census> {
+    let mut all = BTreeMap::new();
+    for target in targets.iter_mut() {
+        let exports = Exports::find(&target.space);
+        if exports.is_some() || target.python.is_some() {
+            all.extend(
+                paused_if(pause, target, |target, _| of_process(target, exports, timeout)).map(|it| (target.id, it)),
+            );
+        }
+    }
+    drop_inherited(targets, &mut all);
+    if all.values().any(|census| !census.devices.is_empty()) {
+        let used = nvml::process_memory().unwrap_or_default();
+        for target in targets.iter() {
+            all.entry(target.id).and_modify(|it| it.nvml_bytes = used.get(&target.process.pid()).copied().flatten());
+        }
+    }
+    all
+}
+
+fn of_process(target: &mut Target, exports: Option<Exports>, timeout: Duration) -> Option<Census> {
+    let (pid, deadline) = (target.process.pid(), Deadline::after(timeout));
+    target.memory.remap();
+    let heap = Heap::of(target, deadline).filter(|_| !target.process.has_exited());
+    let Some((census, notes)) = heap.map(|heap| read(heap, exports, target.runtime(), deadline)) else {
+        target
+            .notes
+            .push(format!("PID {pid} has no census: it has exited, or listing its pages outlasted --census-timeout."));
+        return None;
+    };
+    target.notes.extend(notes.into_iter().map(|note| format!("The census of PID {pid} {note}.")));
+    Some(census)
+}
+
+/// Returns the census, and what must be said of it, in words that follow "The census".
+fn read(
+    mut heap: Heap,
+    exports: Option<Exports>,
+    runtime: Option<Runtime>,
+    deadline: Deadline,
+) -> (Census, Vec<String>) {
+    let (mut census, mut notes) = (Census::default(), Vec::new());
+    let limit = format!("{}, which --census-timeout sets", duration(deadline.timeout.as_nanos() as u64));
+    let pointer = exports.and_then(|it| it.allocator).unwrap_or(0);
+    let (totals, sizes) = (allocator::totals(&mut heap, pointer), allocator::blocks(&mut heap, pointer));
+    // The search leaves time for the holders of what it has found.
+    heap.allow(Deadline::after(deadline.left() * 2 / 3));
+    let mut found = exports.map(|exports| Found::search(&mut heap, exports)).unwrap_or_default();
+    let lacks_tensors = heap.allow(deadline);
+    found.find_gradients(&mut heap);
+
+    let layout = runtime.filter(|it| it.layout.header_extra == 0);
+    let layout = layout.and_then(|runtime| LAYOUTS.into_iter().find(|it| it.minor == runtime.layout.minor));
+    let (mut holders, mut gaps) = (Vec::new(), Vec::new());
+    if let Some((runtime, layout)) = runtime.zip(layout) {
+        let mut objects = Objects::new(heap, runtime, layout);
+        let mut walk = Walk::run(&mut objects, &found);
+        let is_late = objects.heap.allow(Deadline::after(NAMING));
+        holders = groups::holders(&mut walk, &mut objects);
+        census.objects = groups::objects(&walk, &mut objects);
+        let torn = format!("{} changed meanwhile, or could not be read", counted(walk.torn, "object"));
+        gaps = vec![
+            (is_late, format!("the walk of Python's objects stopped after {limit}")),
+            (!is_late && !walk.has_modules, "Python's modules were not found".into()),
+            (!is_late && walk.torn > 0, torn),
+            (walk.is_full, "there are too many objects to follow them all".into()),
+        ];
+        heap = objects.heap;
+    } else if runtime.is_some() {
+        notes.push("has no holders and no Python objects: gputrace cannot read those of a free-threaded build".into());
+    } else if !found.storages.is_empty() {
+        notes.push("has no holders: gputrace found no Python that it can read".into());
+    }
+    gaps.extend([
+        (lacks_tensors, format!("the search for tensors used up its share of {limit}")),
+        (found.is_full, "there are too many tensors to count them all".into()),
+        (found.is_strange, "the storages of this PyTorch have a layout that gputrace does not know".into()),
+    ]);
+    for (_, gap) in gaps.into_iter().filter(|(applies, _)| *applies) {
+        census.is_partial = true;
+        notes.push(format!("is partial: {gap}"));
+    }
+
+    (census.tensors, census.devices) = groups::tensors(&found, holders, &totals, &sizes);
+    heap.refresh();
+    heap.allow(Deadline::after(NAMING));
+    let has_changed = allocator::totals(&mut heap, pointer) != totals;
+    if has_changed {
+        notes.push("is approximate: tensors were allocated or freed meanwhile. --pause gives an exact one".into());
+    }
+    if has_changed || lacks_tensors || found.is_full || found.is_strange {
+        census.devices.iter_mut().for_each(|device| device.unaccounted_bytes = None);
+    }
+    (census, notes)
+}
+
+/// A forked child, such as a data loader's worker, has copies of the objects that describe its parent's device memory.
+fn drop_inherited(targets: &mut [Target], all: &mut BTreeMap<ProcessId, Census>) {
+    let has_devices = |target: &Target| all.get(&target.id).map(|census| !census.devices.is_empty());
+    let users: BTreeMap<Pid, bool> =
+        targets.iter().filter_map(|it| Some((it.process.pid(), has_devices(it)?))).collect();
+    for target in targets {
+        let Some(census) = all.get_mut(&target.id).filter(|census| !census.devices.is_empty()) else { continue };
+        let pid = target.process.pid();
+        let stat = procfs::process::Process::new(pid.0 as i32).and_then(|process| process.stat());
+        if !stat.is_ok_and(|stat| stat.flags & FORKED_WITHOUT_EXEC != 0) {
+            continue;
+        }
+        match target.process.parent().and_then(|parent| users.get(&parent)) {
+            Some(true) => {
+                census.devices.clear();
+                census.tensors.retain(|group| group.device.is_none());
+            }
+            Some(false) => {}
+            None => target.notes.push(format!(
+                "PID {pid} was forked from a process that is not in the dump, so its tensors on devices may be that one's."
+            )),
+        }
+    }
+}
