@@ -28,9 +28,9 @@ fn dump(case: &str, has_arrived: impl Fn(&Report) -> bool) -> Result<Report> {
     let mut job = Job(Running::spawn(&mut torch::hanging(case)?.command())?);
     harness::wait_until("every rank", || Ok(job.0.is_alive()? && job.0.stdout()?.matches("is ready").count() == 3))?;
     harness::wait_until("the ranks to arrive", || {
-        Ok(has_arrived(&harness::dump(job.0.pid(), &["--duration=300ms"])?))
+        Ok(has_arrived(&harness::dump(job.0.pid(), &["--duration=300ms", "--no-census"])?))
     })?;
-    harness::dump(job.0.pid(), &[])
+    harness::dump(job.0.pid(), &["--no-census"])
 }
 
 fn is_waiting_in(report: &Report, rank: u32, function: &str) -> bool {

@@ -56,6 +56,7 @@ impl<'a> Contents<'a> {
             ledgers,
             spaces,
             regions,
+            census,
             threads,
             communicators,
         } = self.tables;
@@ -74,6 +75,7 @@ impl<'a> Contents<'a> {
             marks => tables.regions.marks, pair;
             spans => tables.regions.spans, pair;
             underway => tables.regions.underway, pair;
+            census => tables.census, pair;
             threads => tables.threads, pair;
             communicators => tables.communicators, pair;
             self.intervals.iter().copied() => intervals, Interval::clone;

@@ -14,8 +14,8 @@ use crate::{
     symbols::{Location, LocationId, Stack, StackId},
     target::ProcessId,
     topics::{
-        calls::saved::single_calls::Quota, communicators::saved::Member, gpu_timing::saved::keep_spans,
-        threads::saved::Threads,
+        calls::saved::single_calls::Quota, census::saved::Census, communicators::saved::Member,
+        gpu_timing::saved::keep_spans, threads::saved::Threads,
     },
 };
 
@@ -66,6 +66,9 @@ pub struct Tables {
     pub spaces: BTreeMap<Space, Totals>,
     #[serde(default)]
     pub regions: RegionTables,
+    /// What a dump found of each process's tensors and Python objects.
+    #[serde(default)]
+    pub(crate) census: BTreeMap<ProcessId, Census>,
     /// What a dump found of each process's threads.
     #[serde(default)]
     pub(crate) threads: BTreeMap<ProcessId, Threads>,
@@ -74,7 +77,12 @@ pub struct Tables {
     pub(crate) communicators: BTreeMap<ProcessId, Vec<Member>>,
 }
 
-saved! { Tables { locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, threads, communicators } }
+saved! {
+    Tables {
+        locations, stacks, kernels, kernel_facts, functions, sites, ledgers, spaces, regions, census, threads,
+        communicators
+    }
+}
 
 impl Tables {
     /// Adds the entries of `later`, or replaces those that have the same key.
@@ -89,6 +97,7 @@ impl Tables {
             ledgers,
             spaces,
             regions,
+            census,
             threads,
             communicators,
         } = later;
@@ -101,6 +110,7 @@ impl Tables {
         self.ledgers.extend(ledgers);
         self.spaces.extend(spaces);
         self.regions.extend(regions);
+        self.census.extend(census);
         self.threads.extend(threads);
         self.communicators.extend(communicators);
     }

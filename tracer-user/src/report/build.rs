@@ -10,6 +10,7 @@ use crate::{
     model::Recording,
     topics::{
         calls::rows::{call_stacks, call_stacks_by_line, calls, slow::slow_calls},
+        census::rows::census,
         communicators::rows::communicators,
         copies::rows::{copies, transfers},
         devices::rows::{gpus, ordinals::cuda_devices, reconciliation::reconciliation},
@@ -155,6 +156,7 @@ impl Report {
             in_flight: in_flight(recording, stacks),
             threads: threads(recording, stacks),
             communicators: communicators(recording),
+            census: census(recording),
             marks: marks(recording, stacks),
             gpus: gpus(recording),
             nvml_absent: recording.meta.nvml_absent.clone(),

@@ -16,8 +16,8 @@ use crate::{
     target::{Pid, ProcessId},
     text,
     topics::{
-        communicators::rows::Communicator, kernels::rows::totals::KernelTotal, processes::rows::shares::Share,
-        threads::rows::Thread,
+        census::rows::Census, communicators::rows::Communicator, kernels::rows::totals::KernelTotal,
+        processes::rows::shares::Share, threads::rows::Thread,
     },
 };
 
@@ -92,6 +92,8 @@ pub struct Report {
     pub(crate) threads: Vec<Thread>,
     /// The NCCL communicators of a dump.
     pub(crate) communicators: Vec<Communicator>,
+    /// The tensors and Python objects of a dump.
+    pub(crate) census: Option<Census>,
     pub marks: Vec<Mark>,
     pub gpus: Vec<Gpu>,
     pub nvml_absent: Option<String>,
