@@ -134,6 +134,22 @@ fn saved_dumps_merge_and_every_format_has_their_threads() -> Result<()> {
 }
 
 #[test]
+fn what_a_dump_cannot_answer_is_refused() -> Result<()> {
+    let (dir, (running, _)) = (harness::scratch()?, start(&CPython::get(12)?, "--hold-gil")?);
+    let capture = dir.path().join("stacks.gtrace");
+    harness::output(dump_command(running.pid(), &["--no-census", "--save"]).arg(&capture))?.success()?;
+    for (arguments, reason) in [
+        (&["report", "--fail-on-leak=0"][..], "a dump sees no allocations"),
+        (&["export", "--format=calls", "--output=-"], "a dump has no calls"),
+        (&["diff", capture.to_str().context("the path is not text")?], "without --no-census"),
+    ] {
+        let refused = harness::output(harness::gputrace().args(arguments).arg(&capture))?;
+        assert!(refused.status.code() == Some(1) && refused.stderr.contains(reason), "{refused:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn an_ordinary_user_can_dump_their_own_process_and_is_told_why_not_another() -> Result<()> {
     // Yama lets a process read only its descendants, unless the target says otherwise.
     const ALLOW_ANY_READER: &str = "import ctypes, sys; ctypes.CDLL(None).prctl(0x59616d61, ctypes.c_long(-1), 0, 0, 0); \

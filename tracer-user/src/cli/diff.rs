@@ -57,6 +57,11 @@ pub fn diff(arguments: &Arguments) -> Result<()> {
     let report = |recording: &Recording| comparable(Report::suppressing(recording, &suppressions), has_mark);
     let [earlier, later] = [&arguments.before, &arguments.after].map(|path| path.display().to_string());
     let reports = [report(&before), report(&after)];
+    ensure!(
+        !reports.iter().any(|it| it.run.dump) || reports.iter().all(|it| it.census.is_some()),
+        "a dump is compared by its census, and one side has none. Give two dumps of Python or PyTorch processes, \
+         taken without --no-census"
+    );
     let diff = Diff::new([(earlier, &reports[0]), (later, &reports[1])], between.as_ref().map(report).as_ref());
     deliver(&arguments.output, &[first.0, second.0], "comparing", |out, _| {
         Ok(diff.write_fitted(arguments.format, super::output::width(&arguments.output), out)?)

@@ -30,7 +30,7 @@ pub struct Arguments {
     /// Leave out the descendants of the chosen processes
     #[arg(long)]
     no_children: bool,
-    /// Watch the threads for this long, to tell stuck from slow [default: 200ms, or 2s for ranks]
+    /// Watch the threads for this long, to tell stuck from slow [default: 200ms, or 2s for ranks and NCCL]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
     /// Stop each process while it is read, for a consistent picture

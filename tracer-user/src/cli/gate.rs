@@ -70,6 +70,7 @@ impl Gate {
         let has_uncertain_handles = report.handles.iter().any(|row| !row.leaking && row.may_be_leaking());
         let is_unverified = self.rests_on_unverified(report);
         let obstacles = [
+            (report.processes.iter().any(|process| process.dumped), "a dump sees no allocations"),
             (!report.quality.complete, "the capture is incomplete"),
             (report.processes.iter().any(|process| process.entry_only), "a process had no return probes"),
             (has_uncertain_blocks, "the fate of some blocks is uncertain"),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{
@@ -68,6 +68,10 @@ pub fn report(ReportArguments { format, all_frames, gate, suppress, output, sour
 pub fn export(ExportArguments { format, output, choice, suppress, source }: ExportArguments) -> Result<()> {
     refuse_terminal(format, &output)?;
     let (suppressions, recording) = (suppress.load()?, source.load()?);
+    ensure!(
+        !recording.meta.run.is_dump,
+        "a dump has no calls or allocations to export. `gputrace report` gives its tables as JSON or CSV"
+    );
     let mut notices = Vec::new();
     deliver(&output, &source.captures, "exporting", |out, progress| {
         let options = export::Options { choice, suppressions, progress: Some(progress) };
