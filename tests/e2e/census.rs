@@ -117,3 +117,29 @@ fn a_process_without_python_has_no_census_and_no_note_on_it() -> Result<()> {
     assert!(report["census"].is_null() && !report.notes("census"), "{}", report["quality"]);
     Ok(())
 }
+
+#[test]
+fn reading_a_fork_leaves_its_pages_shared() -> Result<()> {
+    const SHARED_KIB: u64 = 64 << 10;
+    let script = format!(
+        "import os, select, sys; kept = [bytes(1000) for _ in range({SHARED_KIB})]; more = []; child = os.fork()\n\
+         child and print('child', child, flush=True)\n\
+         while not select.select([sys.stdin], [], [], 0.1)[0]: more.append(bytearray(1000))"
+    );
+    let mut running = Running::spawn(Command::new("/usr/bin/python3").args(["-c", &script]))?;
+    let child: u32 = running.wait_stdout("child ")?.trim_start_matches("child ").trim().parse()?;
+    let private_kib = || -> Result<u64> {
+        let totals = fs::read_to_string(format!("/proc/{child}/smaps_rollup"))?;
+        let line = totals.lines().find_map(|line| line.strip_prefix("Private_Dirty:")).context("no Private_Dirty")?;
+        Ok(line.trim_end_matches("kB").trim().parse()?)
+    };
+    let report = dump(child, &[BRIEFLY])?;
+    let kept = rows(&report["census"]["objects"]).iter().find(|row| row["held_by"] == "__main__.kept[*]");
+    assert_eq!(kept.map(|row| number(&row["count"])), Some(SHARED_KIB));
+    assert!(private_kib()? < SHARED_KIB / 8, "the dump left {} KiB private", private_kib()?);
+    let attach = ["attach", &format!("--pid={child}"), "--host", "--scan", "--duration=1s", "--no-tui", "--output"];
+    let dir = harness::scratch()?;
+    harness::output(harness::gputrace().args(attach).arg(dir.path().join("fork.gtrace")))?.success()?;
+    assert!(private_kib()? < SHARED_KIB / 8, "the scan left {} KiB private", private_kib()?);
+    Ok(())
+}

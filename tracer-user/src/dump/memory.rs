@@ -1,7 +1,7 @@
 //! Reads the memory of a process that goes on running, without changing anything about it.
 //!
 //! Reading a page that is not resident would have the kernel fetch or allocate it, and reading a device's mapping could
-//! have effects. So neither is read.
+//! have effects. So neither is read. Pages that a fork has left shared stay shared.
 
 use std::{fs::File, io, ops::Range};
 
@@ -13,7 +13,7 @@ use crate::{
         pages::{PAGE, Pagemap},
         regions::{Backing, Region},
     },
-    sys::memory::read_words,
+    sys::memory::read_shared_words,
     target::{Peek, Pid, proc_file},
 };
 
@@ -22,6 +22,7 @@ const CACHED_PAGES: usize = 4096;
 
 pub struct LiveMemory {
     pid: Pid,
+    mem: File,
     pub pagemap: Pagemap,
     /// In order of address.
     pub regions: Vec<Region>,
@@ -32,11 +33,17 @@ pub struct LiveMemory {
 impl LiveMemory {
     pub fn open(pid: Pid) -> io::Result<Self> {
         // The kernel lets only those open `mem` who may attach a debugger, which is also what reading takes.
-        File::open(format!("/proc/{pid}/mem"))?;
+        let mem = File::open(format!("/proc/{pid}/mem"))?;
         let process = procfs::process::Process::new(pid.0 as i32).map_err(io::Error::other)?;
         let maps: MemoryMaps = proc_file::parse(&process, "maps").map_err(io::Error::other)?;
         let pagemap = Pagemap(File::open(format!("/proc/{pid}/pagemap"))?);
-        Ok(Self { pid, pagemap, regions: maps.into_iter().map(Region::from).collect(), pages: FxHashMap::default() })
+        Ok(Self {
+            pid,
+            mem,
+            pagemap,
+            regions: maps.into_iter().map(Region::from).collect(),
+            pages: FxHashMap::default(),
+        })
     }
 
     /// Forgets what has been read, so that the next reads see the process as it is then.
@@ -59,15 +66,20 @@ impl LiveMemory {
         })
     }
 
+    /// Fills words up to the first page that is not resident now, and returns how many. The kernel does not list the
+    /// pages of a device's own memory as resident, so this also keeps off a device that was mapped a moment ago.
+    pub fn load(&self, address: u64, words: &mut [u64]) -> usize {
+        let bytes = self.pagemap.present_bytes(address..address.saturating_add(size_of_val(words) as u64));
+        read_shared_words(&self.mem, address, &mut words[..bytes as usize / 8]).unwrap_or(0)
+    }
+
     fn page(&mut self, start: u64) -> Option<&[u8]> {
         if !self.pages.contains_key(&start) {
             if self.pages.len() == CACHED_PAGES {
                 self.refresh();
             }
             let mut words = vec![0; PAGE as usize / 8];
-            let is_read = self.is_ordinary(start)
-                && self.pagemap.is_present(start)
-                && read_words(self.pid.0 as i32, start, &mut words).is_ok_and(|read| read == words.len());
+            let is_read = self.is_ordinary(start) && self.load(start, &mut words) == words.len();
             self.pages.insert(start, is_read.then_some(words));
         }
         self.pages[&start].as_deref().map(bytemuck::cast_slice)

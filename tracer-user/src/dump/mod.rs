@@ -29,6 +29,7 @@ use crate::{
     model::{self, Delta, Interval, Meta, Note, Recording, Run, Tables},
     probes,
     target::{Pid, Process, ProcessId, find, hostname},
+    topics::threads::saved::Threads,
 };
 
 /// How long threads are watched, unless the user says. Ranks get longer, since a finding can rest on their stillness.
@@ -54,13 +55,16 @@ pub fn take(chosen: Vec<(Process, bool)>, options: &Options) -> Result<Recording
     let mut meta = Meta { processes, ..Meta::default() };
     let communicators = Communicators::first_look(&mut targets, began);
     let has_ranks = !communicators.is_empty() || meta.processes.values().any(|process| process.rank.is_some());
+    let children = children_of(&targets);
     let looks = watch(&mut targets, options.watch.unwrap_or(if has_ranks { WATCH_OF_RANKS } else { WATCH }));
 
+    let children_changed = children_of(&targets).into_iter().zip(children).map(|(now, before)| now != before);
+    targets.iter_mut().for_each(|target| target.memory.remap());
     let (mut tables, mut stacks) = (Tables::default(), Stacks::start().context("cannot start a thread")?);
     tables.communicators = communicators.last_look(&mut targets);
-    for (target, look) in targets.iter_mut().zip(looks) {
+    for ((target, look), children_changed) in targets.iter_mut().zip(looks).zip(children_changed) {
         let threads = paused_if(options.pause, target, |target, registers| look.read(target, registers, &mut stacks));
-        tables.threads.insert(target.id, threads);
+        tables.threads.insert(target.id, Threads { children_changed, ..threads });
     }
 
     if let Some(timeout) = options.census {
@@ -140,6 +144,13 @@ fn describe(process: &Process, dumped: &BTreeSet<Pid>) -> model::Process {
         is_dumped: true,
         ..model::Process::default()
     }
+}
+
+/// The children that each process has, and the CPU time of those that it had. A change shows work that no thread does.
+fn children_of(targets: &[Target]) -> Vec<(BTreeSet<Pid>, i64)> {
+    let family = find::with_parents();
+    let children = |pid| family.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child).collect();
+    targets.iter().map(|it| (children(it.process.pid()), it.process.reaped_ticks())).collect()
 }
 
 /// Watches all the processes side by side, for about `length`.

@@ -92,7 +92,13 @@ impl LastLook {
                 .push(format!("In PID {pid}, {} {what}. --pause gives exact stacks.", counted(number, "thread")));
         }
         let world_size = target.process.variable("WORLD_SIZE").and_then(|size| size.to_str()?.parse().ok());
-        Threads { watched_ns: self.watched_ns, was_paused: paused.is_some(), world_size, threads }
+        Threads {
+            watched_ns: self.watched_ns,
+            was_paused: paused.is_some(),
+            children_changed: false,
+            world_size,
+            threads,
+        }
     }
 }
 

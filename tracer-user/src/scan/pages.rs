@@ -86,6 +86,17 @@ impl Pagemap {
         self.0.read_exact_at(&mut entry, address / PAGE * 8).is_ok() && u64::from_ne_bytes(entry) & PRESENT != 0
     }
 
+    /// Returns how many bytes at the start of a short range are on pages that are present now.
+    pub fn present_bytes(&self, range: Range<u64>) -> u64 {
+        let first = range.start / PAGE;
+        let mut entries = vec![0u64; (range.end.div_ceil(PAGE) - first) as usize];
+        if self.0.read_exact_at(bytemuck::cast_slice_mut(&mut entries), first * 8).is_err() {
+            return 0;
+        }
+        let present = entries.iter().take_while(|entry| *entry & PRESENT != 0).count() as u64;
+        ((first + present) * PAGE).clamp(range.start, range.end) - range.start
+    }
+
     /// Whether the page is neither in memory nor in swap. Anonymous memory then holds zeros.
     pub fn is_untouched(&self, address: u64) -> bool {
         let mut entry = [0; 8];

@@ -1,5 +1,7 @@
 //! Reads the memory of a paused process.
 
+use std::{fs::File, io};
+
 use procfs::process::{MemoryMaps, Status};
 use rustc_hash::FxHashMap;
 
@@ -11,7 +13,7 @@ use super::{
     regions::Region,
 };
 use crate::{
-    sys::memory::read_words,
+    sys::memory::{read_shared_words, read_words},
     target::{proc_file, ptrace::Tid},
 };
 
@@ -22,6 +24,8 @@ pub struct Remote {
     thread: Tid,
     deadline: Deadline,
     pagemap: Pagemap,
+    /// The process's `mem`, if it shares anonymous pages with a parent or a child.
+    shared: Option<File>,
     pub regions: Vec<Region>,
     has_swap: bool,
     files: Ranges,
@@ -43,6 +47,7 @@ impl Remote {
             thread,
             deadline,
             pagemap,
+            shared: may_share_pages(thread).then(|| process.open_relative("mem")).transpose()?,
             has_swap: proc_file::parse::<Status>(&process, "status").map_or(true, |status| status.vmswap != Some(0)),
             files: files().map(|region| region.range.clone()).collect(),
             code: files().filter(|region| region.executable).map(|region| region.range.clone()).collect(),
@@ -71,6 +76,13 @@ impl Remote {
         Ok(pages)
     }
 
+    fn load(&self, address: u64, words: &mut [u64]) -> io::Result<usize> {
+        match &self.shared {
+            Some(mem) => read_shared_words(mem, address, words),
+            None => read_words(self.thread.0, address, words),
+        }
+    }
+
     fn has_vtable_at(&self, address: u64) -> bool {
         let mut entries = [0; VTABLE_ENTRIES as usize];
         let next_page = (address + 1).next_multiple_of(PAGE);
@@ -80,17 +92,24 @@ impl Remote {
             VTABLE_ENTRIES.min((next_page - address) / WORD)
         };
         self.pagemap.is_present(address)
-            && read_words(self.thread.0, address, &mut entries[..room as usize]).is_ok()
+            && self.load(address, &mut entries[..room as usize]).is_ok()
             && entries.iter().filter(|entry| **entry != 0).take(2).filter(|entry| self.code.contains(**entry)).count()
                 == 2
     }
+}
+
+/// A process's proportional share of its anonymous memory is all of it only if no page is shared.
+fn may_share_pages(thread: Tid) -> bool {
+    let totals = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", thread.0)).unwrap_or_default();
+    let [own, all] = ["Pss_Anon", "Anonymous"].map(|name| proc_file::field(&totals, name));
+    own.is_none() || own != all
 }
 
 impl Memory for Remote {
     fn read(&mut self, mut address: u64, mut words: &mut [u64]) -> Result<(), Failure> {
         while !words.is_empty() {
             self.deadline.check()?;
-            let done = match read_words(self.thread.0, address, words) {
+            let done = match self.load(address, words) {
                 Ok(read @ 1..) => {
                     self.bytes_read += read as u64 * WORD;
                     read

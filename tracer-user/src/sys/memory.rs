@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io,
     ops::{Deref, Range},
-    os::fd::AsRawFd,
+    os::{fd::AsRawFd, unix::fs::FileExt},
     ptr,
     sync::atomic::AtomicU64,
 };
@@ -52,7 +52,19 @@ pub fn scan_pagemap(pagemap: &File, range: Range<u64>, found: &mut [[u64; 3]]) -
     usize::try_from(count).map_err(|_| io::Error::last_os_error())
 }
 
-/// Copies words from a thread's address space, and returns how many could be read.
+/// Copies words from `/proc/PID/mem`, and returns how many could be read. It is slower than [`read_words`], but pages
+/// that a fork has left shared stay shared.
+pub fn read_shared_words(mem: &File, address: u64, words: &mut [u64]) -> io::Result<usize> {
+    match mem.read_at(bytemuck::cast_slice_mut(words), address) {
+        Ok(0) if !words.is_empty() => Err(io::Error::from_raw_os_error(libc::ESRCH)),
+        Err(error) if error.raw_os_error() == Some(libc::EIO) => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+        read => Ok(read? / size_of::<u64>()),
+    }
+}
+
+/// Copies words from a thread's address space, and returns how many could be read. It pins the pages, for which the
+/// kernel gives the target its own copy of each anonymous one that is shared. See `gup_must_unshare` in
+/// <https://github.com/torvalds/linux/blob/v6.12/mm/internal.h>.
 pub fn read_words(tid: libc::pid_t, address: u64, words: &mut [u64]) -> io::Result<usize> {
     let local = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(words) };
     let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: local.iov_len };

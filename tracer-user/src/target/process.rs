@@ -168,6 +168,15 @@ impl Process {
         Some(Pid(*status(&self.proc).ok()?.nspid?.get(1..)?.last()? as u32))
     }
 
+    pub(crate) fn has_swapped_memory(&self) -> bool {
+        status(&self.proc).is_ok_and(|status| status.vmswap > Some(0))
+    }
+
+    /// The clock ticks of CPU time of the children that it has waited for.
+    pub(crate) fn reaped_ticks(&self) -> i64 {
+        self.proc.stat().map_or(0, |stat| stat.cutime + stat.cstime)
+    }
+
     pub fn rank(&self) -> Option<u32> {
         rank::rank(&self.environment())
     }

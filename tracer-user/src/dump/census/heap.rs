@@ -11,7 +11,6 @@ use crate::{
         pages::{PAGE, Pages},
         regions::{Backing, Region},
     },
-    sys::memory::read_words,
     target::Peek,
 };
 
@@ -56,10 +55,9 @@ impl<'a> Heap<'a> {
             }
             resident.append(&mut pages.present);
         }
-        let pid = target.process.pid().0 as i32;
         let load = move |address: u64, words: &mut [u64]| {
             if contains(&resident, address) {
-                return read_words(pid, address, words).unwrap_or(0);
+                return target.memory.load(address, words);
             }
             // Names and built-in objects can lie on pages of a file that the process has never touched.
             let region = regions.get(regions.partition_point(|region| region.range.end <= address));
@@ -158,17 +156,21 @@ impl<'a> Heap<'a> {
         let finders: Vec<_> = needles.iter().map(memchr::memmem::Finder::new).collect();
         let mut words = vec![0; STEP as usize / 8];
         for range in self.anonymous.clone() {
-            for start in range.clone().step_by(STEP as usize) {
+            let mut start = range.start;
+            while start < range.end {
                 self.is_late = self.deadline.check().is_err();
                 if self.is_late {
                     return;
                 }
-                let read = (self.load)(start, &mut words[..STEP.min(range.end - start) as usize / 8]);
+                let wanted = STEP.min(range.end - start) as usize / 8;
+                let read = (self.load)(start, &mut words[..wanted]);
                 for (index, finder) in finders.iter().enumerate() {
                     for at in finder.find_iter(bytemuck::cast_slice(&words[..read])).filter(|at| at % 8 == 0) {
                         found(self, index, start + at as u64);
                     }
                 }
+                // A page that has been given back since it was listed holds nothing.
+                start += 8 * read as u64 + if read < wanted { PAGE } else { 0 };
             }
         }
     }

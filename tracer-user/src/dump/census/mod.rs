@@ -22,15 +22,13 @@ use super::{pause::paused_if, target::Target};
 use crate::{
     scan::Deadline,
     symbols::python::threads::Runtime,
-    target::{Pid, ProcessId},
+    target::ProcessId,
     text::{counted, duration},
     topics::census::saved::Census,
 };
 
 /// How long the names of what was found may take to read, after the time limit.
 const NAMING: Duration = Duration::from_secs(2);
-/// The flag in `/proc/PID/stat` of a process that has forked and not called `exec`.
-const FORKED_WITHOUT_EXEC: u32 = 0x40;
 
 /// Takes the census of each process that has Python or PyTorch, for at most about `timeout` each.
 pub fn take(targets: &mut [Target], pause: bool, timeout: Duration) -> BTreeMap<ProcessId, Census> {
@@ -57,12 +55,17 @@ fn of_process(target: &mut Target, exports: Option<Exports>, timeout: Duration) 
     let (pid, deadline) = (target.process.pid(), Deadline::after(timeout));
     target.memory.remap();
     let heap = Heap::of(target, deadline).filter(|_| !target.process.has_exited());
-    let Some((census, notes)) = heap.map(|heap| read(heap, exports, target.runtime(), deadline)) else {
+    let Some((mut census, mut notes)) = heap.map(|heap| read(heap, exports, target.runtime(), deadline)) else {
         target
             .notes
             .push(format!("PID {pid} has no census: it has exited, or listing its pages outlasted --census-timeout."));
         return None;
     };
+    if target.process.has_swapped_memory() {
+        census.is_partial = true;
+        census.devices.iter_mut().for_each(|device| device.unaccounted_bytes = None);
+        notes.push("is partial: some of its memory is swapped out".into());
+    }
     target.notes.extend(notes.into_iter().map(|note| format!("The census of PID {pid} {note}.")));
     Some(census)
 }
@@ -131,25 +134,20 @@ fn read(
 
 /// A forked child, such as a data loader's worker, has copies of the objects that describe its parent's device memory.
 fn drop_inherited(targets: &mut [Target], all: &mut BTreeMap<ProcessId, Census>) {
-    let has_devices = |target: &Target| all.get(&target.id).map(|census| !census.devices.is_empty());
-    let users: BTreeMap<Pid, bool> =
-        targets.iter().filter_map(|it| Some((it.process.pid(), has_devices(it)?))).collect();
-    for target in targets {
-        let Some(census) = all.get_mut(&target.id).filter(|census| !census.devices.is_empty()) else { continue };
-        let pid = target.process.pid();
-        let stat = procfs::process::Process::new(pid.0 as i32).and_then(|process| process.stat());
-        if !stat.is_ok_and(|stat| stat.flags & FORKED_WITHOUT_EXEC != 0) {
+    for at in 0..targets.len() {
+        let Target { id, process, .. } = &targets[at];
+        let lacks_devices = |id| all.get(id).is_some_and(|census| census.devices.is_empty());
+        let parent = process.parent().and_then(|pid| targets.iter().find(|it| it.process.pid() == pid));
+        if !process.is_plain_fork() || lacks_devices(id) || parent.is_some_and(|it| lacks_devices(&it.id)) {
             continue;
         }
-        match target.process.parent().and_then(|parent| users.get(&parent)) {
-            Some(true) => {
-                census.devices.clear();
-                census.tensors.retain(|group| group.device.is_none());
-            }
-            Some(false) => {}
-            None => target.notes.push(format!(
-                "PID {pid} was forked from a process that is not in the dump, so its tensors on devices may be that one's."
-            )),
+        let Some(census) = all.get_mut(id) else { continue };
+        if parent.is_some_and(|parent| process.inherited_driver_from(&parent.process)) {
+            census.devices.clear();
+            census.tensors.retain(|group| group.device.is_none());
+        } else {
+            let note = format!("PID {} is a fork, so its tensors on devices may be its parent's.", process.pid());
+            targets[at].notes.push(note);
         }
     }
 }

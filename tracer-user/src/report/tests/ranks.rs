@@ -4,13 +4,16 @@ use super::*;
 use crate::{
     model::Process,
     target::Pid,
-    topics::threads::saved::{Thread, Threads},
+    topics::{
+        communicators::saved::{KINDS, Member},
+        threads::saved::{Thread, Threads},
+    },
 };
 
 const WATCHED_NS: u64 = 2_000_000_000;
 
 /// A rank for each line of `train.py`, asleep there. `change` gets each rank's main thread.
-fn finding(lines: &[u32], change: impl Fn(u32, &mut Thread)) -> Option<(String, Option<Pid>)> {
+fn job(lines: &[u32], change: impl Fn(u32, &mut Thread)) -> Recording {
     let mut recording = Recording::default();
     for (rank, line) in (0u32..).zip(lines) {
         let (id, pid) = (ProcessId(rank as u16), Pid(100 + rank));
@@ -27,10 +30,60 @@ fn finding(lines: &[u32], change: impl Fn(u32, &mut Thread)) -> Option<(String, 
             stack: add_stack(&mut recording, &[&format!("[python]|step|/src/train.py|{line}")], None),
         };
         change(rank, &mut thread);
-        let threads = Threads { watched_ns: WATCHED_NS, was_paused: false, world_size: None, threads: vec![thread] };
+        let threads = Threads {
+            watched_ns: WATCHED_NS,
+            was_paused: false,
+            children_changed: false,
+            world_size: None,
+            threads: vec![thread],
+        };
         recording.tables.threads.insert(id, threads);
     }
-    Report::new(&recording).findings.first().map(|finding| (finding.message.clone(), finding.pid))
+    recording
+}
+
+fn first_finding(recording: &Recording) -> Option<(String, Option<Pid>)> {
+    Report::new(recording).findings.first().map(|finding| (finding.message.clone(), finding.pid))
+}
+
+fn finding(lines: &[u32], change: impl Fn(u32, &mut Thread)) -> Option<(String, Option<Pid>)> {
+    first_finding(&job(lines, change))
+}
+
+#[test]
+fn a_rank_whose_children_come_and_go_is_working() {
+    let mut recording = job(&[88, 85, 88], |_, _| ());
+    recording.tables.threads.get_mut(&ProcessId(1)).unwrap().children_changed = true;
+    assert_eq!(first_finding(&recording), None);
+}
+
+#[test]
+fn launchers_and_workers_that_have_a_rank_in_their_environment_are_no_ranks() {
+    // srun starts a shell, which starts torchrun, which starts three ranks. The first of those has a worker.
+    let mut recording = job(&[1, 2, 88, 85, 88, 3], |_, _| ());
+    let family = [(0, None), (0, Some(100)), (0, Some(101)), (1, Some(101)), (2, Some(101)), (0, Some(102))];
+    for (process, (rank, parent)) in recording.meta.processes.values_mut().zip(family) {
+        (process.rank, process.parent) = (Some(rank), parent.map(Pid));
+    }
+    let (message, pid) = first_finding(&recording).unwrap();
+    assert!(message.ends_with("rank 1 at step (train.py:85); ranks 0, 2 at step (train.py:88)."), "{message}");
+    assert_eq!(pid, Some(Pid(103)));
+}
+
+#[test]
+fn a_rank_that_is_behind_because_it_waits_for_another_is_not_blamed() {
+    for [first, second] in [[1, 2], [2, 1]] {
+        // Process 0 waits for process 1 in the first communicator, and so is behind process 2 in the second.
+        let mut recording = job(&[88, 88, 88], |_, _| ());
+        for (process, hash, rank, count) in [(0, first, 0, 8), (1, first, 1, 7), (0, second, 0, 7), (2, second, 1, 8)] {
+            let counts = Some(vec![count; KINDS.len()]);
+            let (is_still, is_from_code) = (true, false);
+            let member =
+                Member { hash, size: 2, rank, counts, is_still, first_ns: 0, last_ns: WATCHED_NS, is_from_code };
+            recording.tables.communicators.entry(ProcessId(process)).or_default().push(member);
+        }
+        assert_eq!(first_finding(&recording).unwrap().1, Some(Pid(101)));
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::rows::{Communicator, Rank, State};
 use crate::{
     report::{Case, Finding, FindingKind, Stake, groups},
+    target::ProcessId,
     text::{self, counted, duration},
     topics::threads::{
         findings::{is_waiting, is_working},
@@ -22,6 +23,12 @@ fn suspects(communicator: &Communicator) -> Vec<&Rank> {
     let most = alike.iter().map(Vec::len).max();
     let is_tie = alike.iter().filter(|group| Some(group.len()) == most).count() > 1;
     alike.into_iter().filter(|group| is_tie || Some(group.len()) != most).flatten().collect()
+}
+
+/// The processes of the ranks that are no suspects.
+fn ahead(communicator: &Communicator) -> impl Iterator<Item = ProcessId> {
+    let odd: BTreeSet<_> = suspects(communicator).iter().map(|it| it.process).collect();
+    communicator.ranks.iter().map(|it| it.process).filter(move |process| !odd.contains(process))
 }
 
 /// Such as `1 broadcast, 7 all_reduce`.
@@ -54,7 +61,11 @@ pub(crate) fn rank_behind(case: &Case) -> Option<Finding> {
     if processes.iter().take(CHECKED).any(|process| is_working(main_threads[process], threads)) {
         return None;
     }
-    let (communicator, odd) = uneven.iter().map(|it| (it, suspects(it))).min_by_key(|(_, odd)| odd.len())?;
+    // One that is ahead in some communicator waits there for another, and is a victim.
+    let victims: BTreeSet<_> = uneven.iter().flat_map(|it| ahead(it)).collect();
+    let has_victim = |odd: &[&Rank]| odd.iter().any(|it| victims.contains(&it.process));
+    let (communicator, odd) =
+        uneven.iter().map(|it| (it, suspects(it))).min_by_key(|(_, odd)| (has_victim(odd), odd.len()))?;
     let first = *odd.first()?;
     let others = communicator.ranks.iter().filter(|it| it.by_kind != first.by_kind);
     let other = others.max_by_key(|it| it.collectives)?;
@@ -82,7 +93,7 @@ pub(crate) fn rank_behind(case: &Case) -> Option<Finding> {
     let advice = "Every rank must launch the same collectives in the same order. The stack of a rank that is behind shows \
                   what it waits for instead, which can be another communicator. A step that is slower than the watch \
                   looks the same: to be sure, dump again with a longer --duration.";
-    let blamed = main_threads.get(&first.process).filter(|_| odd.len() == 1);
+    let blamed = main_threads.get(&first.process).filter(|_| odd.len() == 1 && !has_victim(&odd));
     let finding = Finding::new(FindingKind::StuckRank, Stake::Fault, message, evidence, advice);
     Some(finding.at(blamed.map(|it| it.pid), blamed.and_then(|it| it.stack.clone())))
 }

@@ -30,17 +30,19 @@ pub(crate) fn is_waiting(thread: &Thread) -> bool {
     (has_stayed && !will_wake) || spins_on_gpu(thread)
 }
 
-/// Whether some thread of the rank, or of a child such as a data loader's worker, is still computing.
+/// Whether some thread of the rank, or of a child such as a data loader's worker, is still computing. Children that come
+/// and go, as a compiler's do, count as that.
 pub(crate) fn is_working(leader: &Thread, all: &[Thread]) -> bool {
     // NCCL's proxy threads spin for as long as a collective is unfinished.
     let is_proxy = |thread: &Thread| {
         thread.frames().any(|frame| frame.module.as_deref().is_some_and(|it| it.starts_with("libnccl")))
     };
     let own = all.iter().filter(|it| it.rank == leader.rank && !spins_on_gpu(it) && !is_proxy(it));
-    own.map(|it| it.cpu_ns).fold(0, u64::saturating_add) > leader.watched_ns / WORKING_SHARE
+    own.clone().any(|it| it.children_changed)
+        || own.map(|it| it.cpu_ns).fold(0, u64::saturating_add) > leader.watched_ns / WORKING_SHARE
 }
 
-/// Raised when the main thread of every rank waits, they are not all at one line, and no odd one is still working.
+/// Raised when the main thread of every rank waits, they are not all at one stack, and no odd one is still working.
 pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
     let all = &case.report.threads;
     let leaders: Vec<_> = all.iter().filter(|thread| thread.leads_rank).collect();
@@ -65,7 +67,8 @@ pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
     let named = places.iter().take(NAMED_PLACES - 1).chain(places.get(NAMED_PLACES - 1..).and_then(<[_]>::last));
     let named: Vec<_> = named.map(|place| format!("{} at {}", whose(place), place[0].place_text())).collect();
     let others = if places.len() > NAMED_PLACES { "; and others elsewhere" } else { "" };
-    let message = format!("The ranks wait in different places: {}{others}.", named.join("; "));
+    let callers = if odd[0].place_text() == places.last()?[0].place_text() { " Their callers differ." } else { "" };
+    let message = format!("The ranks wait in different places: {}{others}.{callers}", named.join("; "));
     // With no majority, nothing says which side is the odd one.
     let blamed = Some(odd[0]).filter(|_| odd.len() < next.len());
     let watched = duration(places.iter().flatten().map(|it| it.watched_ns).min()?);

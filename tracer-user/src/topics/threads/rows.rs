@@ -35,6 +35,9 @@ pub struct Thread {
     /// It woke once, and went back to sleep at the same Python frames, as a wait with a long timeout does.
     #[serde(skip)]
     pub polled_once: bool,
+    /// A child of its process started or ended while it was watched.
+    #[serde(skip)]
+    pub children_changed: bool,
     pub cpu_ns: u64,
     pub watched_ns: u64,
     pub place: Option<Arc<Place>>,
@@ -73,14 +76,31 @@ impl Thread {
     }
 }
 
+/// The processes that are ranks. A child inherits its parent's rank, and is none itself. Nor is a launcher, such as
+/// torchrun under srun, which has a rank of its own and gives its children others; or what started that launcher.
+fn leaders(recording: &Recording) -> BTreeSet<ProcessId> {
+    let processes = &recording.meta.processes;
+    let ids: BTreeMap<_, _> = processes.iter().map(|(id, it)| ((&it.hostname, it.pid), *id)).collect();
+    let parent = |id: &ProcessId| ids.get(&(&processes[id].hostname, processes[id].parent?)).copied();
+    let ranked = || processes.iter().filter(|(_, it)| it.rank.is_some());
+    let mut launchers = BTreeSet::new();
+    for (id, process) in ranked() {
+        let mut above = parent(id).filter(|parent| processes[parent].rank != process.rank);
+        while let Some(launcher) = above.filter(|it| launchers.insert(*it)) {
+            above = parent(&launcher);
+        }
+    }
+    let leads = |id: &ProcessId| !launchers.contains(id) && parent(id).is_none_or(|it| launchers.contains(&it));
+    ranked().map(|(id, _)| *id).filter(leads).collect()
+}
+
 /// The main threads of ranks come first, then those that run Python.
 pub fn threads(recording: &Recording, stacks: &mut StackCache) -> Vec<Thread> {
     let processes = &recording.meta.processes;
-    let ranks: BTreeMap<_, _> = processes.values().map(|it| ((&it.hostname, it.pid), it.rank)).collect();
+    let leaders = leaders(recording);
     let mut rows = Vec::new();
     for (id, dumped) in &recording.tables.threads {
         let Some(process) = processes.get(id) else { continue };
-        let inherited = process.parent.and_then(|parent| *ranks.get(&(&process.hostname, parent))?);
         rows.extend(dumped.threads.iter().map(|thread| {
             let stack = stacks.of(recording, Some(thread.stack));
             Thread {
@@ -94,12 +114,13 @@ pub fn threads(recording: &Recording, stacks: &mut StackCache) -> Vec<Thread> {
                 holds_gil: thread.holds_gil,
                 moved: (thread.has_moved() || thread.state != "running").then_some(thread.has_moved()),
                 polled_once: thread.kept_its_frames && thread.wakeups == 1 && thread.state == "sleeping",
+                children_changed: dumped.children_changed,
                 cpu_ns: thread.cpu_ns,
                 watched_ns: dumped.watched_ns,
                 place: stack.as_ref().and_then(|stack| stack.place.clone()),
                 stack_end: stack.as_ref().and_then(|stack| stack.cut),
                 stack,
-                leads_rank: thread.id == process.pid.0 && process.rank.is_some() && process.rank != inherited,
+                leads_rank: thread.id == process.pid.0 && leaders.contains(id),
             }
         }));
     }

@@ -12,11 +12,13 @@ pub struct Threads {
     /// How long they were watched.
     pub watched_ns: u64,
     pub was_paused: bool,
+    /// A child started or ended while they were watched.
+    pub children_changed: bool,
     /// How many ranks the process's job has, if its launcher says.
     pub world_size: Option<u32>,
     pub threads: Vec<Thread>,
 }
-saved! { Threads { watched_ns, was_paused, world_size, threads } }
+saved! { Threads { watched_ns, was_paused, children_changed, world_size, threads } }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
