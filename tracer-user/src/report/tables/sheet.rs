@@ -37,7 +37,8 @@ const RELEASED_COLUMNS: &str = "
     devices gpus tensor_bytes tensor_before_attach_bytes cache_free_bytes outside_bytes
     cause culprit culprit_bytes expandable_segments
     function per_second leaking images uncertain destroyed_in_shutdown created peak answers polling
-    unverified earlier_destroyed partial behind_work";
+    unverified earlier_destroyed partial behind_work
+    shapes dumped";
 
 pub struct Sheet<'a> {
     writer: csv::Writer<&'a mut dyn Write>,

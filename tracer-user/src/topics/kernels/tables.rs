@@ -196,6 +196,7 @@ fn write_kernels(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
         });
         sheet.row("kernels", kernel, texts)?;
     }
+    report.kernel_totals.iter().try_for_each(|total| sheet.row("kernel_totals", total, json!({})))?;
     let captures = Some(&report.stream_captures).filter(|captures| !captures.is_empty());
     captures.into_iter().try_for_each(|it| sheet.row("stream_captures", it.recorded, json!({"count": it.count})))
 }
