@@ -144,6 +144,11 @@ pub const TERMS: &[Term] = &[
         "It is theoretical, not measured, and higher is not always faster.",
     ),
     term(
+        &["shapes"],
+        "How many combinations of grid, block and shared memory a kernel was launched with.",
+        "Its total counts the same launches as the rows of its shapes, so do not add the two.",
+    ),
+    term(
         &["graph", "replays", "replayed", "in graphs"],
         "A CUDA graph, how often it was launched, and how many of a kernel's launches came from such replays.",
         "Capturing a graph is not running it.",

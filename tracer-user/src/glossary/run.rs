@@ -72,5 +72,10 @@ pub const TERMS: &[Term] = &[
         "Whether the process's CUDA calls were seen from the first, and whether it had no return probes.",
         "Without return probes, its latency, errors and memory are unknown, not zero.",
     ),
+    term(
+        &["dumped"],
+        "Whether the process was only read by `gputrace dump`.",
+        "Its calls and allocations are unknown.",
+    ),
     term(&["change"], "The later run's figure less the earlier one's.", "It is not corrected for the runs' lengths."),
 ];

@@ -247,6 +247,7 @@ fn csv_is_one_table_that_carries_its_caveats() {
             "churn",
             "ledgers",
             "kernels",
+            "kernel_totals",
             "copies",
             "gpus",
             "cuda_devices",
