@@ -7,9 +7,10 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use gputrace::symbols::PYTHON_MODULE;
 use gputrace_testkit::{CPython, workloads};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{self, NOBODY, Report, Running, dump, dump_command, entries, frames, functions, rows};
+use crate::harness::{self, NOBODY, Report, Running, Tracer, dump, dump_command, entries, frames, functions, rows};
 
 /// Starts `python_threads.py`, and returns it with what it printed.
 fn start(python: &CPython, option: &str) -> Result<(Running, Value)> {
@@ -58,6 +59,8 @@ fn stacks_and_the_gil_are_right_in_every_version() -> Result<()> {
         let report = dump(running.pid(), &[])?;
         assert_waiting_threads(&report, &printed)?;
         assert_eq!(holders_of_the_gil(&report), ["main"], "{python:?}");
+        let on_a_pipe = rows(&report["threads"]).iter().find(|thread| thread["name"] == "doing on_a_pipe");
+        assert_eq!(on_a_pipe.map(|thread| &thread["blocked_in"]), Some(&json!("read")), "{python:?}");
     }
     Ok(())
 }
@@ -164,5 +167,65 @@ fn an_ordinary_user_can_dump_their_own_process_and_is_told_why_not_another() -> 
     assert!(printed.contains("<module> (<string>:1)") && printed.contains("sleeping in read"), "{printed}");
     let refused = as_nobody(std::process::id())?;
     assert!(refused.status.code() == Some(1) && refused.stderr.contains("CAP_SYS_PTRACE"), "{refused:?}");
+    Ok(())
+}
+
+#[test]
+fn ctrl_z_during_a_pause_stops_gputrace_only_once_the_target_goes_on() -> Result<()> {
+    let script = "import sys; kept = [str(n) for n in range(3_000_000)]; print('ready', flush=True); sys.stdin.read()";
+    let mut target = Running::spawn(Command::new("/usr/bin/python3").args(["-c", script]))?;
+    target.wait_stdout("ready")?;
+    let state = |pid: u32| -> Result<String> {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+        Ok(stat.rsplit_once(") ").context("no state")?.1[..1].into())
+    };
+    // A group of its own, beside its parent's, is not orphaned, so the kernel lets a terminal's signals stop it.
+    let dump = Running::spawn(dump_command(target.pid(), &["--pause"]).process_group(0))?;
+    harness::wait_until("a pause", || Ok(state(target.pid())? == "t"))?;
+    harness::send(dump.pid(), Signal::TSTP)?;
+    harness::wait_until("gputrace to stop", || Ok(state(dump.pid())? == "T"))?;
+    assert!(fs::read_to_string(format!("/proc/{}/status", target.pid()))?.contains("TracerPid:\t0\n"));
+    harness::send(dump.pid(), Signal::CONT)?;
+    dump.wait()?.success().map(drop)
+}
+
+#[test]
+fn one_dump_given_twice_is_refused() -> Result<()> {
+    let ((running, _), dir) = (start(&CPython::get(12)?, "--hold-gil")?, harness::scratch()?);
+    let [one, copy] = ["one", "copy"].map(|name| dir.path().join(name).display().to_string());
+    dump(running.pid(), &["--no-census", "--save", &one])?;
+    fs::copy(&one, &copy)?;
+    let output = harness::output(harness::gputrace().args(["report", &one, &copy]))?;
+    assert!(!output.status.success() && output.stderr.contains("would count twice"), "{}", output.stderr);
+    Ok(())
+}
+
+#[test]
+fn a_trace_dumps_a_silent_job_with_the_callers_that_its_return_probe_hides() -> Result<()> {
+    let mut workload = CPython::get(12)?.hang()?.spawn()?;
+    let tracer = Tracer::attach(&[workload.pid()], &[])?;
+    let manual = Tracer::attach(&[workload.pid()], &["--no-auto-dump"])?;
+    harness::work(&mut workload)?;
+    tracer.wait_saved("a dump", |report| !rows(&report["threads"]).is_empty())?;
+    let (report, totals) = (tracer.stop()?.report, workload.totals::<Value>()?);
+    let thread = thread(&report, &report["in_flight"][0]["thread"].to_string())?;
+    let place = json!({"function": "wait_for_gpu", "line": totals["line"]});
+    harness::assert_fields(thread, &json!({"name": "Thread-1 (wait_for_gpu)", "place": place, "stack_end": null}));
+    let at = |name: &str| functions(thread).iter().position(|function| function.contains(name)).expect(name);
+    assert!(at("pause") < at("cuCtxSynchronize") && at("cuCtxSynchronize") < at("wait_for_gpu"));
+    assert!(harness::number(&thread["at_ns"]) >= 3_000_000_000 && !report.notes("A dump sees no calls"));
+    report.assert_complete();
+    assert_eq!(manual.stop()?.report["threads"], json!([]));
+    Ok(())
+}
+
+#[test]
+fn the_dump_of_a_silence_is_withdrawn_when_the_job_goes_on() -> Result<()> {
+    let mut workload = workloads::deep_stack()?.spawn()?;
+    let tracer = Tracer::attach(&[workload.pid()], &[])?;
+    tracer.wait_saved("a dump", |report| !rows(&report["threads"]).is_empty())?;
+    harness::work(&mut workload)?;
+    let report = tracer.stop()?.report;
+    assert!(report["threads"] == json!([]) && !report.notes("dump"), "{}", report["quality"]);
     Ok(())
 }

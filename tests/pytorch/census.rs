@@ -42,6 +42,13 @@ fn the_census_adds_up_to_memory_allocated_and_names_each_holder() -> Result<()> 
         ("__main__.trainer.recent[*]", json!({"bytes": 2 * KIB, "dtype": "bfloat16", "shape": [8, 128]})),
         ("__main__.output", json!({"bytes": 16 * KIB, "only_in_cycle": false})),
         ("__main__.output.grad_fn", json!({"bytes": 48 * KIB, "count": 3, "role": "saved_for_backward"})),
+        ("__main__.trainer.model.parameters()[*].main_grad", json!({"bytes": 5 * KIB, "role": null})),
+        ("__main__.of_leaf", json!({"bytes": 512})),
+        ("__main__.of_leaf.grad_fn", json!({"bytes": 6 * KIB})),
+        ("__main__.of_function", json!({"bytes": 512})),
+        ("__main__.of_function.grad_fn", json!({"bytes": 12 * KIB, "count": 2})),
+        ("__main__.of_slice", json!({"bytes": 512})),
+        ("__main__.of_slice.grad_fn", json!({"bytes": 14 * KIB, "count": 2})),
         ("__main__.views[*]", json!({"bytes": 64 * KIB, "count": 1})),
         ("__main__.corner", json!({"bytes": 100 * KIB, "shape": [2]})),
         ("__main__.storage", json!({"bytes": 9 * KIB, "dtype": null})),
@@ -76,5 +83,17 @@ fn with_another_allocator_its_totals_are_unknown() -> Result<()> {
     let unknown = json!({"tensor_bytes": printed["bytes"], "allocated_bytes": null, "unaccounted_bytes": null});
     assert_fields(&report["census"]["devices"][0], &unknown);
     assert_eq!(report["census"]["tensors"][0]["held_by"], "__main__.kept");
+    Ok(())
+}
+
+#[test]
+fn the_allocators_totals_are_read_before_any_free_after_a_reset_and_with_expandable_segments() -> Result<()> {
+    for (expandable, flags) in [("False", &[][..]), ("True", &[]), ("False", &["--reset"]), ("True", &["--reset"])] {
+        let program = torch::script("torch_one_tensor.py")?.args(flags);
+        let (report, _, printed) =
+            dump(program.env("PYTORCH_CUDA_ALLOC_CONF", format!("expandable_segments:{expandable}")))?;
+        let expected = json!({"allocated_bytes": printed["allocated"], "reserved_bytes": printed["reserved"], "unaccounted_bytes": 0});
+        assert_fields(&report["census"]["devices"][0], &expected);
+    }
     Ok(())
 }

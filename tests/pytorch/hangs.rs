@@ -7,7 +7,7 @@ use gputrace_testkit::{torch, workloads};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{self, Report, Running, functions, rows, text};
+use crate::harness::{self, Report, Running, Tracer, functions, rows, text};
 
 /// torchrun ends its ranks when it is told to end, and not when it is killed.
 struct Job(Running);
@@ -23,14 +23,18 @@ fn leader(report: &Report, rank: u32) -> Option<&Value> {
     rows(&report["threads"]).iter().find(|thread| thread["rank"] == rank && thread["tid"] == thread["pid"])
 }
 
-/// Dumps the job once its ranks have come as far as `has_arrived` says.
-fn dump(case: &str, has_arrived: impl Fn(&Report) -> bool) -> Result<Report> {
+/// Returns the job once its ranks have come as far as `has_arrived` says.
+fn start(case: &str, has_arrived: impl Fn(&Report) -> bool) -> Result<Job> {
     let mut job = Job(Running::spawn(&mut torch::hanging(case)?.command())?);
     harness::wait_until("every rank", || Ok(job.0.is_alive()? && job.0.stdout()?.matches("is ready").count() == 3))?;
     harness::wait_until("the ranks to arrive", || {
         Ok(has_arrived(&harness::dump(job.0.pid(), &["--duration=300ms", "--no-census"])?))
     })?;
-    harness::dump(job.0.pid(), &["--no-census"])
+    Ok(job)
+}
+
+fn dump(case: &str, has_arrived: impl Fn(&Report) -> bool) -> Result<Report> {
+    harness::dump(start(case, has_arrived)?.0.pid(), &["--no-census"])
 }
 
 fn is_waiting_in(report: &Report, rank: u32, function: &str) -> bool {
@@ -71,6 +75,21 @@ fn a_rank_on_a_lock_is_the_first_finding() -> Result<()> {
 #[test]
 fn a_rank_whose_loader_never_answers_is_the_first_finding() -> Result<()> {
     assert_rank_one_is_blamed("loader", "")
+}
+
+#[test]
+fn attach_finds_the_odd_rank_of_a_job_that_hung_before_it() -> Result<()> {
+    let job = start("branch", |report| others_wait(report) && is_waiting_in(report, 1, "go_astray"))?;
+    let tracer = Tracer::attach(&[job.0.pid()], &[])?;
+    tracer.wait_saved("a finding", |report| !rows(&report["findings"]).is_empty())?;
+    let report = tracer.stop()?.report;
+    let pid = &leader(&report, 1).context("no rank 1")?["pid"];
+    harness::assert_fields(
+        &report["findings"][0],
+        &json!({"kind": "stuck_rank", "pid": pid, "place": {"function": "go_astray"}}),
+    );
+    assert!(report["census"]["objects"][0]["at_ns"].is_u64());
+    Ok(())
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::support::{assert_silent, gate, is_at, only_finding, tensors_at};
 /// More than any twin holds, and less than any leak comes to.
 const ALLOWED: &str = "32MiB";
 
-fn assert_named_and_its_twin_not(kind: &str) -> Result<()> {
+fn assert_named_and_its_twin_not(kind: &str, holder: Option<&str>) -> Result<()> {
     let leaking = harness::attach(&torch::leak(kind)?, &[])?;
     let Trace { report, totals, .. } = &leaking;
     report.assert_complete();
@@ -20,6 +20,7 @@ fn assert_named_and_its_twin_not(kind: &str) -> Result<()> {
         Some(node) => assert_eq!(finding["place"], json!({"function": node, "file": null, "line": null})),
         None => assert!(is_at(&finding["place"], "torch_leaks.py", &totals["line"]), "{}", finding["message"]),
     }
+    assert_eq!(finding["held_by"], json!(holder), "{}", finding["evidence"]);
     let row = &report["tensors"]["sites"][0];
     assert_fields(row, &json!({"place": finding["place"], "trend": "growing", "bytes": totals["leaked_bytes"]}));
     let expected_rate = number(&totals["leaked_bytes"]) as f64 / totals["seconds"].as_f64().unwrap_or(0.0);
@@ -35,10 +36,10 @@ fn assert_named_and_its_twin_not(kind: &str) -> Result<()> {
 }
 
 macro_rules! kinds {
-    ($($kind:ident),+) => {
+    ($($kind:ident: $holder:expr),+ $(,)?) => {
         $(#[test]
         fn $kind() -> Result<()> {
-            assert_named_and_its_twin_not(stringify!($kind))
+            assert_named_and_its_twin_not(stringify!($kind), $holder.into())
         })+
 
         #[test]
@@ -48,7 +49,20 @@ macro_rules! kinds {
     };
 }
 
-kinds!(outputs, loss, hook, gradients, cache, concatenation, exceptions, cycles, view, thread, scratch);
+kinds! {
+    outputs: "main.<locals>.case.predictions[*]",
+    loss: "main.<locals>.case.total.grad_fn",
+    hook: "main.<locals>.case.activations[*][*]",
+    gradients: "main.<locals>.case.history[*]",
+    cache: "main.<locals>.case.mask.<field>[*]",
+    // Its one block is always new.
+    concatenation: None,
+    exceptions: "main.<locals>.case.errors[*].__traceback__.tb_next.tb_frame.<locals>.residual",
+    cycles: "<unreachable dict>[*]",
+    view: "main.<locals>.case.samples[*]",
+    thread: "main.<locals>.case.batches.queue[*]",
+    scratch: "main.<locals>.case.results[*]",
+}
 
 #[test]
 fn a_kept_graph_in_a_large_cache_is_one_finding_at_the_call_of_the_model() -> Result<()> {

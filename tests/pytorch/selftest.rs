@@ -18,8 +18,11 @@ fn tensors_agree_with_memory_stats() -> Result<()> {
 /// NCCL has the real runtime linked in, which does not run on the stand-in driver.
 #[test]
 fn a_library_that_fails_untraced_is_not_checked() -> Result<()> {
-    let selftest = Selftest::run(with_pytorch(Selftest::of("pytorch-expandable,nccl")?, Release::current()?)?)?;
-    selftest.assert_passed("pytorch-expandable", &["nccl: all of it"]);
+    let selftest = Selftest::run(with_pytorch(
+        Selftest::of("pytorch-expandable,nccl,census,communicators")?,
+        Release::current()?,
+    )?)?;
+    selftest.assert_passed("pytorch-expandable,census", &["nccl: all of it", "communicators: all of it"]);
     assert!(text(selftest.found("all of it")).contains("even untraced"));
     Ok(())
 }

@@ -51,7 +51,7 @@ pub use prepare::prepare;
 pub use process::Workload;
 pub use program::Program;
 pub use prometheus::prometheus;
-pub use python::{consumers, memray, mypy, python};
+pub use python::{consumers, memray, mypy, py_spy, python};
 pub use standins::{Standins, padded_standins, standins};
 pub use store::{build_dir, cache_dir, cached};
 pub use workloads::Linkage;

@@ -27,6 +27,12 @@ pub fn memray() -> Result<Program> {
     with_packages("memray", include_str!("../pins/memray.txt"))
 }
 
+/// The profiler py-spy.
+pub fn py_spy() -> Result<Program> {
+    let packages = Interpreter::find()?.packages("py-spy", include_str!("../pins/py-spy.txt"))?;
+    Ok(Program::new(packages.join("bin/py-spy")))
+}
+
 /// A Python that can run `-m mypy`.
 pub fn mypy() -> Result<Program> {
     with_packages("mypy", include_str!("../pins/mypy.txt"))

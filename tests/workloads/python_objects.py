@@ -6,7 +6,9 @@ those. After that it grows, and waits for the end of its input.
 
 from __future__ import annotations
 
+import array
 import collections
+import contextvars
 import functools
 import gc
 import json
@@ -163,6 +165,7 @@ class Corpus:
     numbers = [7**n for n in range(20, 500)]
     tables = [{n: None for n in range(size)} for size in range(1, 200, 9)]
     sets = [set(range(size)) for size in range(1, 200, 9)]
+    arrays = [array.array(code, range(100)) * 9 for code in "bhid"]
     rows = [(None,) * size for size in range(1, 99)]
 
 
@@ -174,7 +177,21 @@ def cached(size: int) -> bytes:
 
 def group(path: str, items: list[Any], **more: object) -> dict[str, object]:
     total = sum(map(sys.getsizeof, items))
-    return {"held_by": path, "type": type(items[0]).__name__, "count": len(items), "bytes": total, **more}
+    name = "array.array" if isinstance(items[0], array.array) else type(items[0]).__name__
+    return {"held_by": path, "type": name, "count": len(items), "bytes": total, **more}
+
+
+class Pair(tuple):  # type: ignore[type-arg]
+    """Its instances have a `__dict__` behind their items."""
+
+
+variable: contextvars.ContextVar[bytearray] = contextvars.ContextVar("variable")
+pair = attributes(Pair((1, 2, 3)), bytes(40_000), None)
+far: Any = [[[bytearray(50_000)], bytearray(60_000)]]
+# Each of these keeps a pointer that it has only borrowed, and is nearer than the real holder.
+contextvars.Context().run(variable.set, far[0][0][0])
+with memoryview(far[0][1]) as released:
+    pass
 
 
 def lose_a_cycle() -> dict[str, object]:
@@ -190,6 +207,8 @@ def main() -> None:
     batch = bytes(90_000)
     groups = [group(f"__main__.Corpus.{name}[*]", getattr(Corpus, name)) for name in vars(Corpus) if name[0] != "_"]
     groups += [group("main.<locals>.batch", [batch]), lose_a_cycle()]
+    groups += [group("__main__.pair.link_a", [pair.link_a]), group("__main__.far[*][*]", [far[0][1]])]
+    groups += [group("__main__.far[*][*][*]", far[0][0])]
     cached_bytes = sys.getsizeof(cached(80_000))
     print(json.dumps({"groups": groups, "cached_bytes": cached_bytes}), flush=True)
     verdict = judge(json.loads(sys.stdin.readline()))

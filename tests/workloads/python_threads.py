@@ -57,7 +57,7 @@ def computing() -> None:
 
 
 def start(work: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=work, daemon=True)
+    thread = threading.Thread(target=work, name=f"doing {work.__name__}", daemon=True)
     thread.start()
     return thread
 

@@ -1,10 +1,11 @@
-"""Holds tensors in many ways, and prints what a census must find. A forked child has copies of them all."""
+"""Holds tensors in many ways, and prints what a census must find. A forked child and its child have copies of them all."""
 
 import collections
 import gc
 import json
 import os
 import sys
+from typing import Any
 
 import numpy
 import torch
@@ -30,12 +31,31 @@ class Node:
         self.itself, self.payload = self, floats(33)
 
 
+class Keeping(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, value: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(floats(11))
+        return value.sum()
+
+
+def changed_in_place() -> torch.Tensor:
+    """The result's graph has the factor, under the node that copies a slice."""
+    whole = floats(1).requires_grad_().clone()
+    whole[0].mul_(floats(13)[0])
+    return whole.sum()
+
+
 trainer = Trainer()
 optimizer = torch.optim.SGD(trainer.model.parameters(), lr=0.1, momentum=0.9)
 trainer.model(floats(2)).backward(floats(2))
 optimizer.step()
 # Each layer saves its input, and nothing else refers to those.
 output = trainer.model(floats(16))
+trainer.model[0].weight.main_grad = floats(5)
+# Each graph also keeps its leaf.
+of_leaf = (floats(6).requires_grad_() + 1).sum()
+of_function = Keeping.apply(floats(1).requires_grad_())
+of_slice = changed_in_place()
 views = list(floats(64).split(8))
 corner = floats(100)[0, :2]
 storage = floats(9).untyped_storage()
@@ -59,6 +79,7 @@ def main() -> None:
     in_storages = torch.cuda.memory_allocated()
     torch.cuda.caching_allocator_alloc(3 * KIB)
     if os.fork() == 0:
+        os.fork()
         sys.stdin.read()
         os._exit(0)
     blocks = [block for segment in torch.cuda.memory_snapshot() for block in segment["blocks"]]

@@ -164,7 +164,7 @@ fn run_all(artifacts: &[Artifact], options: &Options, variables: &[(&str, &str)]
 }
 
 fn needs_root(suite: &Artifact) -> bool {
-    suite.manifest_path == cargo::root().join("tests/Cargo.toml")
+    suite.manifest_path == cargo::root().join("tests/Cargo.toml") && suite.target.kind != ["lib"]
 }
 
 /// Gives a suite the user's tools and folders, and the same view under sudo as in a root shell.

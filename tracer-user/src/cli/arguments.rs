@@ -139,6 +139,9 @@ pub struct Trace {
     /// Probe a program even if it looks as if it moves its own code, as to huge pages. If it does, it dies of SIGTRAP
     #[arg(long)]
     pub probe_copied_code: bool,
+    /// Do not read the threads of a job that has fallen silent, nor what holds its growing tensors
+    #[arg(long)]
+    pub no_auto_dump: bool,
     /// Do not trace child processes
     #[arg(long)]
     no_children: bool,

@@ -2,6 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -39,9 +40,9 @@ pub struct Arguments {
     /// Take stacks alone, without the census of tensors and Python objects
     #[arg(long)]
     no_census: bool,
-    /// Give the census of each process at most this long, and report what it has found by then
-    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "20s", conflicts_with = "no_census")]
-    census_timeout: Duration,
+    /// Give the census of each process at most this long, and report what it has found by then [default: 20s]
+    #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "no_census")]
+    census_timeout: Option<Duration>,
     #[arg(long, value_enum, default_value = "text")]
     format: report::Format,
     /// In text, show every frame of a stack instead of folding those of frameworks
@@ -61,16 +62,21 @@ pub struct Arguments {
 pub fn dump(arguments: Arguments) -> Result<()> {
     raise_file_limit();
     let chosen: Vec<_> =
-        arguments.choice.processes(|| Ok(()))?.into_iter().map(|it| (it.process, it.is_required)).collect();
+        arguments.choice.processes(|| Ok(()))?.into_iter().map(|it| (Arc::new(it.process), it.is_required)).collect();
     let first = &chosen[0].0;
     let capture = arguments.save.as_deref().map(|pattern| capture_path(Some(pattern), first.pid(), first.rank()));
     let owner = Invoker::from_sudo().map(|user| (user.uid, user.gid));
     let writer = capture.as_ref().map(|path| Writer::create(path, arguments.force, owner)).transpose()?;
 
     let progress = Progress::start("dumping");
-    let census = (!arguments.no_census).then_some(arguments.census_timeout);
-    let options =
-        Options { census, watch: arguments.duration, pause: arguments.pause, children: !arguments.no_children };
+    let census = (!arguments.no_census).then_some(arguments.census_timeout.unwrap_or(dump::CENSUS_TIMEOUT));
+    let options = Options {
+        threads: true,
+        census,
+        watch: arguments.duration,
+        pause: arguments.pause,
+        children: !arguments.no_children,
+    };
     let recording = match dump::take(chosen, &options) {
         Ok(recording) => recording,
         Err(error) => {

@@ -50,6 +50,9 @@ pub fn start<T>(
     let started = Session::prepare(trace.settings(suppressions)).and_then(|mut session| {
         session.tracer().traces_tensors = !trace.no_tensors;
         session.tracer().probes_copied_code = trace.probe_copied_code;
+        if trace.no_auto_dump {
+            session.forgo_automatic_dumps();
+        }
         Ok((attach(&mut session)?, session))
     });
     match started {

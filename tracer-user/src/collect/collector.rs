@@ -29,6 +29,7 @@ use super::{
 };
 use crate::{
     probes::{Links, Tracer},
+    symbols::{Cut, Location, StackId},
     target::{Pid, Process, ProcessId},
 };
 
@@ -89,6 +90,18 @@ impl Collector {
     /// Takes the workers that have been listed since the last call, each with the id of its row.
     pub(crate) fn new_workers(&mut self) -> impl Iterator<Item = (ProcessId, Arc<Process>)> {
         self.children.workers.unsampled.drain(..)
+    }
+
+    /// Gives an id to a stack that a dump has read and named.
+    pub(crate) fn import_stack(&mut self, locations: Vec<Location>, cut: Option<Cut>, sink: &mut impl Sink) -> StackId {
+        self.decoder.stacks.import(locations, cut, sink)
+    }
+
+    /// Tells the model of the ranks that have loaded CUDA and made no call yet, as those that wait for the others to start.
+    pub(crate) fn introduce_ranks(&mut self, sink: &mut impl Sink) {
+        let is_rank = |it: &event::Process| it.rank.is_some() && !it.libraries.is_empty();
+        let ranks = self.roster.tracees.iter_mut().filter(|it| !it.is_retired && is_rank(&it.description));
+        ranks.for_each(|tracee| tracee.introduce(sink));
     }
 
     pub(crate) fn tracer(&mut self) -> &mut Tracer {

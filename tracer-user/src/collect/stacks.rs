@@ -49,6 +49,8 @@ pub struct Stacks {
     /// Locations in generated code. The key has a checksum of the function's symbol, since other code can come to lie
     /// at the address.
     generated: FxHashMap<(ProcessId, u64, u32), LocationId>,
+    /// The locations of dumps, which come with their names.
+    imported: FxHashMap<Location, LocationId>,
     descriptors: Descriptors,
     packages: Packages,
     /// The copies of stack memory that are still arriving, by thread.
@@ -132,6 +134,19 @@ impl Stacks {
         self.of_steps(weave(context.tracee.python.interpreter(), &native, end, python), end, context)
     }
 
+    /// Gives an id to a stack that a dump has read and named.
+    pub fn import(&mut self, locations: Vec<Location>, cut: Option<Cut>, sink: &mut impl Sink) -> StackId {
+        let locate = |location| {
+            let next = self.next_location();
+            *self.imported.entry(location).or_insert_with_key(|location| {
+                sink(Event::Location(next, location.clone()));
+                next
+            })
+        };
+        let locations = locations.into_iter().map(locate).collect();
+        self.number(Stack { locations, cut }, sink)
+    }
+
     fn of_steps(&mut self, steps: Vec<Step<Frame>>, end: End, context: &mut Context<impl Sink>) -> StackId {
         let locate = |step| match step {
             Step::Native(pc) => self.location(pc, context),
@@ -154,7 +169,7 @@ impl Stacks {
     }
 
     fn next_location(&self) -> LocationId {
-        LocationId((self.locations.len() + self.python_lines.len() + self.generated.len()) as u32)
+        LocationId((self.locations.len() + self.python_lines.len() + self.generated.len() + self.imported.len()) as u32)
     }
 
     fn python_line(&mut self, process: &Process, mut frame: Frame, sink: &mut impl Sink) -> LocationId {

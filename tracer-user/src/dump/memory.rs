@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     scan::{
-        pages::{PAGE, Pagemap},
+        Deadline,
+        pages::{PAGE, Pagemap, Pages},
         regions::{Backing, Region},
     },
     sys::memory::read_shared_words,
@@ -58,12 +59,25 @@ impl LiveMemory {
         }
     }
 
-    fn is_ordinary(&self, address: u64) -> bool {
-        let holding = |range: &Range<u64>| range.contains(&address);
-        let region = self.regions.get(self.regions.partition_point(|region| region.range.end <= address));
-        region.is_some_and(|it| {
-            holding(&it.range) && it.readable && !matches!(it.backing, Backing::Device | Backing::Kernel)
-        })
+    /// Returns the mapping at an address, unless it must not be read.
+    pub fn ordinary_region(&self, address: u64) -> Option<&Region> {
+        let region = self.regions.get(self.regions.partition_point(|region| region.range.end <= address))?;
+        let is_ordinary = region.readable && !matches!(region.backing, Backing::Device | Backing::Kernel);
+        (is_ordinary && region.range.contains(&address)).then_some(region)
+    }
+
+    /// Lists the resident memory in which an allocator can have placed an object. Returns `None` if the process has
+    /// exited, or the deadline has passed.
+    pub fn anonymous(&self, deadline: Deadline) -> Option<Vec<Range<u64>>> {
+        let (can_search, mut pages) = (self.pagemap.can_search(), Pages::default());
+        let is_anonymous = |it: &&Region| matches!(it.backing, Backing::Anonymous | Backing::Heap);
+        for region in self.regions.iter().filter(is_anonymous).filter(|it| it.readable && it.writable) {
+            match can_search {
+                true => self.pagemap.search(region.range.clone(), &mut pages, deadline).ok()?,
+                false => self.pagemap.walk(region.range.clone(), u64::MAX, &mut pages, deadline).ok()?,
+            }
+        }
+        Some(pages.present)
     }
 
     /// Fills words up to the first page that is not resident now, and returns how many. The kernel does not list the
@@ -79,7 +93,7 @@ impl LiveMemory {
                 self.refresh();
             }
             let mut words = vec![0; PAGE as usize / 8];
-            let is_read = self.is_ordinary(start) && self.load(start, &mut words) == words.len();
+            let is_read = self.ordinary_region(start).is_some() && self.load(start, &mut words) == words.len();
             self.pages.insert(start, is_read.then_some(words));
         }
         self.pages[&start].as_deref().map(bytemuck::cast_slice)

@@ -11,12 +11,16 @@ mod watch;
 
 use std::{
     collections::BTreeSet,
+    mem,
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 
+#[cfg(test)]
+pub use self::{census::samples as census_samples, nccl::samples as nccl_samples};
 use self::{
     nccl::Communicators,
     pause::paused_if,
@@ -35,10 +39,14 @@ use crate::{
 /// How long threads are watched, unless the user says. Ranks get longer, since a finding can rest on their stillness.
 const WATCH: Duration = Duration::from_millis(200);
 const WATCH_OF_RANKS: Duration = Duration::from_secs(2);
+/// How long the census of one process may take, unless the user says.
+pub const CENSUS_TIMEOUT: Duration = Duration::from_secs(20);
 /// How often Python frames are looked at in that time.
 const GLANCES: u32 = 20;
 
 pub struct Options {
+    /// Whether threads and communicators are read.
+    pub threads: bool,
     pub watch: Option<Duration>,
     pub pause: bool,
     pub children: bool,
@@ -47,26 +55,29 @@ pub struct Options {
 }
 
 /// Each of the `chosen` comes with whether a failure to read it fails the dump.
-pub fn take(chosen: Vec<(Process, bool)>, options: &Options) -> Result<Recording> {
+pub fn take(chosen: Vec<(Arc<Process>, bool)>, options: &Options) -> Result<Recording> {
     let (started_unix_ns, began) = (jiff::Timestamp::now().as_nanosecond() as i64, Instant::now());
     let (mut targets, mut notes) = open(chosen, options.children)?;
     let pids: BTreeSet<_> = targets.iter().map(|target| target.process.pid()).collect();
     let processes = targets.iter().map(|target| (target.id, describe(&target.process, &pids))).collect();
-    let mut meta = Meta { processes, ..Meta::default() };
-    let communicators = Communicators::first_look(&mut targets, began);
-    let has_ranks = !communicators.is_empty() || meta.processes.values().any(|process| process.rank.is_some());
-    let children = children_of(&targets);
-    let looks = watch(&mut targets, options.watch.unwrap_or(if has_ranks { WATCH_OF_RANKS } else { WATCH }));
-
-    let children_changed = children_of(&targets).into_iter().zip(children).map(|(now, before)| now != before);
-    targets.iter_mut().for_each(|target| target.memory.remap());
-    let (mut tables, mut stacks) = (Tables::default(), Stacks::start().context("cannot start a thread")?);
-    tables.communicators = communicators.last_look(&mut targets);
-    for ((target, look), children_changed) in targets.iter_mut().zip(looks).zip(children_changed) {
-        let threads = paused_if(options.pause, target, |target, registers| look.read(target, registers, &mut stacks));
-        tables.threads.insert(target.id, Threads { children_changed, ..threads });
+    let (mut meta, mut tables) = (Meta { processes, ..Meta::default() }, Tables::default());
+    let mut stacks = Stacks::start().context("cannot start a thread")?;
+    if options.threads {
+        let communicators = Communicators::first_look(&mut targets, began);
+        let has_ranks = !communicators.is_empty() || meta.processes.values().any(|process| process.rank.is_some());
+        let children = children_of(&targets);
+        let looks = watch(&mut targets, options.watch.unwrap_or(if has_ranks { WATCH_OF_RANKS } else { WATCH }));
+        let children_changed = children_of(&targets).into_iter().zip(children).map(|(now, before)| now != before);
+        targets.iter_mut().for_each(|target| target.memory.remap());
+        tables.communicators = communicators.last_look(&mut targets);
+        for ((target, look), children_changed) in targets.iter_mut().zip(looks).zip(children_changed) {
+            let read = |target: &mut Target, registers| look.read(target, registers, &mut stacks);
+            let threads = paused_if(options.pause, target, read);
+            // The model leaves out a process without threads, so the notes of one stay with the whole dump.
+            let notes = if threads.threads.is_empty() { Vec::new() } else { mem::take(&mut target.notes) };
+            tables.threads.insert(target.id, Threads { children_changed, notes, ..threads });
+        }
     }
-
     if let Some(timeout) = options.census {
         tables.census = census::take(&mut targets, options.pause, timeout);
     }
@@ -103,7 +114,7 @@ pub fn take(chosen: Vec<(Process, bool)>, options: &Options) -> Result<Recording
 }
 
 /// Opens the chosen processes, and with `children` their descendants. Returns notes on those that are left out.
-fn open(mut wanted: Vec<(Process, bool)>, children: bool) -> Result<(Vec<Target>, Vec<String>)> {
+fn open(mut wanted: Vec<(Arc<Process>, bool)>, children: bool) -> Result<(Vec<Target>, Vec<String>)> {
     let (mut family, mut notes) = (if children { find::with_parents() } else { Vec::new() }, Vec::new());
     let mut pids: Vec<_> = wanted.iter().map(|(process, _)| process.pid()).collect();
     family.retain(|(pid, _)| !pids.contains(pid));
@@ -111,7 +122,7 @@ fn open(mut wanted: Vec<(Process, bool)>, children: bool) -> Result<(Vec<Target>
         for (pid, _) in family.extract_if(.., |(_, of)| *of == parent) {
             pids.push(pid);
             match Process::open(pid) {
-                Ok(child) => wanted.push((child, false)),
+                Ok(child) => wanted.push((child.into(), false)),
                 Err(error) => notes.push(format!("A child of PID {parent} is left out: {error:#}.")),
             }
         }

@@ -33,7 +33,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn open(id: ProcessId, process: Process, files: &mut Files) -> Result<Self> {
+    pub fn open(id: ProcessId, process: Arc<Process>, files: &mut Files) -> Result<Self> {
         let pid = process.pid();
         let memory = LiveMemory::open(pid).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => anyhow!(
@@ -48,7 +48,7 @@ impl Target {
         let notes = failures.map(|(mapping, error)| {
             format!("Stacks end at {}, which cannot be opened: {error}.", mapping.path.display())
         });
-        let mut target = Self { id, process: process.into(), space, memory, python: None, notes: notes.collect() };
+        let mut target = Self { id, process, space, memory, python: None, notes: notes.collect() };
         target.find_python(files);
         Ok(target)
     }

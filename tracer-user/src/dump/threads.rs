@@ -9,6 +9,7 @@ use gputrace_ebpf::unwind::{End, Registers};
 use rustc_hash::FxHashMap;
 
 use super::{
+    census,
     stacks::Stacks,
     target::Target,
     watch::{Look, MAX_THREADS, Watch},
@@ -61,6 +62,8 @@ impl LastLook {
             None => sample(target, self.looks.keys().copied()),
         };
         target.add_python(&mut self.looks);
+        let is_named = |(id, look): (&u32, &Look)| *id != target.process.pid().0 && look.python.is_some();
+        let mut names = if self.looks.iter().any(is_named) { census::thread_names(target) } else { BTreeMap::new() };
         let (pid, mut reader) =
             (target.process.pid(), Reader { target, stacks, code: FxHashMap::default(), searched: 0 });
         let (mut threads, mut unsampled) = (Vec::new(), 0);
@@ -69,7 +72,7 @@ impl LastLook {
             unsampled += u64::from(registers.is_none());
             threads.push(Thread {
                 id,
-                name: if id == pid.0 { "main".into() } else { status.name },
+                name: if id == pid.0 { "main".into() } else { names.remove(&status.own_id).unwrap_or(status.name) },
                 state: status.state.into(),
                 system_call: status.system_call,
                 holds_gil: python.as_ref().and_then(|python| python.holds_gil),
@@ -77,6 +80,7 @@ impl LastLook {
                 wakeups: status.sleeps.saturating_sub(first.map_or(0, |first| first.sleeps)),
                 cpu_ns: status.cpu_ns.saturating_sub(first.map_or(0, |first| first.cpu_ns)),
                 stack: reader.stack(registers, python),
+                callers: None,
             });
         }
         let notes = [
@@ -89,16 +93,10 @@ impl LastLook {
         for (number, what) in notes.into_iter().filter(|(number, _)| *number > 0) {
             target
                 .notes
-                .push(format!("In PID {pid}, {} {what}. --pause gives exact stacks.", counted(number, "thread")));
+                .push(format!("In PID {pid}, {} {what}. dump --pause gives exact stacks.", counted(number, "thread")));
         }
         let world_size = target.process.variable("WORLD_SIZE").and_then(|size| size.to_str()?.parse().ok());
-        Threads {
-            watched_ns: self.watched_ns,
-            was_paused: paused.is_some(),
-            children_changed: false,
-            world_size,
-            threads,
-        }
+        Threads { watched_ns: self.watched_ns, was_paused: paused.is_some(), world_size, threads, ..Threads::default() }
     }
 }
 

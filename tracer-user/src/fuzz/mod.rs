@@ -8,7 +8,8 @@ mod targets;
 use std::{
     env,
     io::{self, Write},
-    panic, process,
+    panic::{self, RefUnwindSafe},
+    process,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
@@ -20,7 +21,13 @@ use self::mutate::{Mutation, Random};
 const CASE_LIMIT: Duration = Duration::from_secs(60);
 
 /// Runs `parse` on each sample as it is, and then on mutations. `parse` returns whether it could use its input.
-fn fuzz(name: &str, quick_cases: u64, samples: &[Vec<u8>], mutate: Mutation, parse: fn(&[u8]) -> bool) {
+fn fuzz(
+    name: &str,
+    quick_cases: u64,
+    samples: &[Vec<u8>],
+    mutate: Mutation,
+    parse: impl Fn(&[u8]) -> bool + RefUnwindSafe,
+) {
     assert!(samples.iter().all(|sample| parse(sample)), "a sample of {name} is refused, so its mutations test little");
     let setting = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let (first, seconds) = (setting("GPUTRACE_FUZZ_FIRST").unwrap_or(0), setting("GPUTRACE_FUZZ_SECONDS"));

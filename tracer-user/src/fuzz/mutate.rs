@@ -51,6 +51,19 @@ pub fn bytes(sample: &[u8], random: &mut Random) -> Vec<u8> {
     bytes
 }
 
+/// Damages an image of memory as a race would: besides changing bytes, it puts words in the place of others, which makes
+/// rings and pointers to the wrong type.
+pub fn words(sample: &[u8], random: &mut Random) -> Vec<u8> {
+    let mut image = bytes(sample, random);
+    image.resize(sample.len(), 0);
+    let words = sample.len() / 8;
+    for _ in 0..(words >> (5 + random.below(10))) {
+        let [from, to] = [(); 2].map(|()| 8 * random.below(words));
+        image.copy_within(from..from + 8, to);
+    }
+    image
+}
+
 /// Mostly changes only the unsigned numbers of a MessagePack value, so that it still decodes.
 pub fn message_pack(sample: &[u8], random: &mut Random) -> Vec<u8> {
     if random.below(4) == 0 {

@@ -15,6 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::{fuzz, mutate};
 use crate::{
     capture::{self, block::Block},
+    dump::{census_samples, nccl_samples},
     export,
     probes::{self, ProbePlan},
     report::{self, Report, Suppressions, fixture},
@@ -151,4 +152,23 @@ fn capture() {
         }
         true
     });
+}
+
+/// The sample is the memory of a real interpreter, with threads and objects of many kinds.
+#[test]
+fn python_heap() {
+    let image = census_samples::PythonImage::take();
+    fuzz("python_heap", 60, std::slice::from_ref(&image.bytes), mutate::words, |bytes| image.read(bytes));
+}
+
+/// The sample has a tensor with its storage and its autograd node, and the caching allocator.
+#[test]
+fn tensors() {
+    fuzz("tensors", 1000, &[census_samples::tensors()], mutate::words, census_samples::read_tensors);
+}
+
+/// The sample has the DWARF of a communicator, and a list with one of them.
+#[test]
+fn nccl() {
+    fuzz("nccl", 2000, &[nccl_samples::communicator()], mutate::bytes, nccl_samples::read_communicator);
 }

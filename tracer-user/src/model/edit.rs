@@ -77,6 +77,11 @@ pub(crate) fn optional_time(ns: &mut Option<u64>, edit: &mut Edit) -> bool {
     ns.as_mut().is_none_or(|ns| time(ns, edit))
 }
 
+/// The role of the time at which something was seen once. A filter by time drops what was seen outside it.
+pub(crate) fn optional_moment(ns: &mut Option<u64>, edit: &mut Edit) -> bool {
+    ns.as_mut().is_none_or(|ns| time(ns, edit) && edit.keeps_span(*ns, 0))
+}
+
 /// The role of NVML's index of a GPU.
 pub(crate) fn gpu(index: &mut u32, edit: &mut Edit) -> bool {
     if let Edit::Remap(ids) = edit {

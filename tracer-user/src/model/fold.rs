@@ -1,5 +1,6 @@
 //! Routes each event to the topics' folds, and gathers their results into a [`Delta`] when an interval ends.
 
+mod dumps;
 mod graphs;
 mod marks;
 mod shed;
@@ -50,6 +51,7 @@ pub struct Fold {
     sites: Sites,
     tasks: Tasks,
     marks: marks::Marks,
+    dumped: dumps::Dumped,
     sampled: Sampled,
     gpu_timing: Option<Box<GpuFold>>,
     remember_frees: bool,
@@ -78,6 +80,7 @@ impl Fold {
             sites: Sites::default(),
             tasks: Tasks::default(),
             marks: marks::Marks::default(),
+            dumped: dumps::Dumped::default(),
             sampled: Sampled::default(),
             gpu_timing: None,
             remember_frees: false,
@@ -282,6 +285,7 @@ impl Fold {
         self.sites.checkpoint(self.origin_ns, &mut interval, &mut tables);
         self.tasks.close(self.origin_ns, &mut interval, &mut tables.regions);
         let calls = self.calls.close(&mut interval, &mut tables);
+        self.dumped.close(&interval, &mut tables);
         let gpu = self.gpu_timing.as_mut().map(|gpu| gpu.close(self.origin_ns, now_ns, settle_ns == u64::MAX));
         let gpu_spans;
         (interval.gpu_timing, gpu_spans) = gpu.unwrap_or_default();

@@ -13,7 +13,7 @@ use super::{
     saved,
 };
 use crate::{
-    probes::api::{Direction, Space},
+    probes::api::{Direction, GraphOp, Kind, Layer, Row, Space, row_named},
     samplers::Metric,
     symbols::{Cut, StackId},
     target::ProcessId,
@@ -87,6 +87,17 @@ saved! {
 }
 
 impl Interval {
+    /// Whether any process gave a GPU something to do, or took or gave back its memory. Polls do not count, since a
+    /// watchdog goes on with them in a job that has hung.
+    pub(crate) fn has_work(&self) -> bool {
+        let is_work = |row: &Row| {
+            let feeds = matches!(row.kind, Kind::Launch | Kind::Copy(_) | Kind::Fill(_) | Kind::Graph(GraphOp::Launch));
+            row.layer != Layer::Host && (feeds || row.allocates() || row.releases().is_some() || row.synchronises())
+        };
+        self.allocators.values().any(|stats| stats.allocs != 0 || stats.frees != 0)
+            || self.calls.keys().filter_map(|(_, function)| row_named(&function.name)).any(is_work)
+    }
+
     pub fn duration_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
     }

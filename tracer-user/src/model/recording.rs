@@ -159,7 +159,12 @@ impl Recording {
         if let Some(meta) = meta {
             self.meta = meta;
         }
+        let has_dump = !tables.threads.is_empty();
         self.tables.extend(tables);
+        if has_dump {
+            self.tables.threads.retain(|_, dumped| !dumped.threads.is_empty());
+            self.tables.communicators.retain(|_, members| !members.is_empty());
+        }
         for interval in intervals {
             self.total.absorb(&interval);
             self.intervals.push(Arc::new(interval));

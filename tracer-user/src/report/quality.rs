@@ -40,6 +40,7 @@ impl Quality {
         notes.extend(entry_only_note(recording));
         notes.extend(regions::rows::notes(recording));
         notes.extend(threads::rows::notes(recording));
+        notes.extend(recording.tables.census.values().flat_map(|census| &census.notes).cloned());
         notes.extend(graphs::notes(recording));
         notes.extend(unverified_note(leaks));
 

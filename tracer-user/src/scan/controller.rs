@@ -7,7 +7,7 @@
 use std::{
     io,
     path::Path,
-    sync::{Arc, Mutex, mpsc as blocking},
+    sync::{Arc, Mutex, OnceLock, mpsc as blocking},
     thread,
     time::Duration,
 };
@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     mutex::lock,
+    sys::job_control::DeferredStops,
     target::{
         Pid,
         launch::{Hold, Started, Waiting},
@@ -42,6 +43,8 @@ pub struct PtraceController {
     /// A pause at the exit that was over before it was asked for.
     missed: Arc<Mutex<Option<Unpaused>>>,
     thread: Option<thread::JoinHandle<rustix::thread::Pid>>,
+    /// From the first pause on. If Ctrl-Z stopped gputrace, nothing would end the pause on time.
+    deferred_stops: OnceLock<DeferredStops>,
 }
 
 /// Every thread is stopped until this is dropped, or the deadline passes.
@@ -90,7 +93,7 @@ impl PtraceController {
             runtime.block_on(state.run());
             rustix::thread::gettid()
         })?;
-        Ok(Self { commands: Some(send), missed, thread: Some(thread) })
+        Ok(Self { commands: Some(send), missed, thread: Some(thread), deferred_stops: OnceLock::new() })
     }
 
     /// Calls [`Waiting::start`] on the controller's thread, which can then go on to [`Self::follow`] the command.
@@ -108,6 +111,7 @@ impl PtraceController {
 
     /// Stops every thread of the process. A controller that does not follow its process can pause it only once.
     pub async fn pause(&self) -> Result<Pause, Unpaused> {
+        self.deferred_stops.get_or_init(DeferredStops::begin);
         let (reply, pause) = oneshot::channel();
         self.send(Command::Pause(reply));
         pause.await.unwrap_or_else(|_| Err(lock(&self.missed).take().unwrap_or(Failure::Exited.into())))

@@ -81,27 +81,26 @@ impl Pagemap {
         Ok(())
     }
 
+    /// Returns the entries of the pages that a short range touches, or none if they cannot be read.
+    fn entries(&self, range: Range<u64>) -> Vec<u64> {
+        let first = range.start / PAGE;
+        let mut entries = vec![0; (range.end.div_ceil(PAGE) - first) as usize];
+        self.0.read_exact_at(bytemuck::cast_slice_mut(&mut entries), first * 8).map_or(Vec::new(), |()| entries)
+    }
+
     pub fn is_present(&self, address: u64) -> bool {
-        let mut entry = [0; 8];
-        self.0.read_exact_at(&mut entry, address / PAGE * 8).is_ok() && u64::from_ne_bytes(entry) & PRESENT != 0
+        self.present_bytes(address..address.saturating_add(1)) != 0
     }
 
     /// Returns how many bytes at the start of a short range are on pages that are present now.
     pub fn present_bytes(&self, range: Range<u64>) -> u64 {
-        let first = range.start / PAGE;
-        let mut entries = vec![0u64; (range.end.div_ceil(PAGE) - first) as usize];
-        if self.0.read_exact_at(bytemuck::cast_slice_mut(&mut entries), first * 8).is_err() {
-            return 0;
-        }
-        let present = entries.iter().take_while(|entry| *entry & PRESENT != 0).count() as u64;
-        ((first + present) * PAGE).clamp(range.start, range.end) - range.start
+        let present = self.entries(range.clone()).into_iter().take_while(|entry| entry & PRESENT != 0).count() as u64;
+        (range.start / PAGE + present).saturating_mul(PAGE).clamp(range.start, range.end) - range.start
     }
 
     /// Whether the page is neither in memory nor in swap. Anonymous memory then holds zeros.
     pub fn is_untouched(&self, address: u64) -> bool {
-        let mut entry = [0; 8];
-        self.0.read_exact_at(&mut entry, address / PAGE * 8).is_ok()
-            && u64::from_ne_bytes(entry) & (PRESENT | SWAPPED) == 0
+        self.entries(address..address.saturating_add(1)).first().is_some_and(|entry| entry & (PRESENT | SWAPPED) == 0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io};
 
-use procfs::process::{MemoryMaps, Status};
+use procfs::process::MemoryMaps;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -48,7 +48,7 @@ impl Remote {
             deadline,
             pagemap,
             shared: may_share_pages(thread).then(|| process.open_relative("mem")).transpose()?,
-            has_swap: proc_file::parse::<Status>(&process, "status").map_or(true, |status| status.vmswap != Some(0)),
+            has_swap: proc_file::may_have_swapped_memory(&process),
             files: files().map(|region| region.range.clone()).collect(),
             code: files().filter(|region| region.executable).map(|region| region.range.clone()).collect(),
             regions,

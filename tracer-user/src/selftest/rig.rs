@@ -203,6 +203,22 @@ impl<'a> Rig<'a> {
         self.attach(workload)
     }
 
+    /// Returns the report of `gputrace dump` on a workload.
+    pub fn dump(&self, workload: &Job) -> Result<Value> {
+        let dump =
+            Program::new(&self.gputrace).args(["dump", "--format", "json", "--pid", &workload.pid().to_string()]);
+        self.json_of("gputrace dump", &dump).or_else(|error| match format!("{error:#}") {
+            text if text.contains("no permission") => absent(text),
+            _ => Err(error),
+        })
+    }
+
+    fn json_of(&self, name: &'static str, program: &Program) -> Result<Value> {
+        let mut job = self.spawn(name, program)?;
+        job.finish()?;
+        serde_json::from_str(&job.stdout()).context("the report is not JSON")
+    }
+
     /// Starts `report --fail-on-leak`.
     pub fn gate(&self, trace: &Trace, allowed_bytes: u64) -> Result<Job> {
         let report = Program::new(&self.gputrace).args(["report", "--fail-on-leak", &allowed_bytes.to_string()]);
@@ -276,8 +292,6 @@ impl Tracing<'_> {
 
     fn report(&self) -> Result<Value> {
         let report = Program::new(&self.rig.gputrace).args(["report", "--format", "json"]).args([&self.capture]);
-        let mut job = self.rig.spawn("gputrace report", &report)?;
-        job.finish()?;
-        serde_json::from_str(&job.stdout()).context("the report is not JSON")
+        self.rig.json_of("gputrace report", &report)
     }
 }

@@ -2,6 +2,7 @@
 //! 500 ms.
 
 mod capture_writer;
+mod dumps;
 mod marks;
 mod scans;
 mod sources;
@@ -19,6 +20,7 @@ use tokio::sync::mpsc;
 
 use self::{
     capture_writer::CaptureWriter,
+    dumps::Dumps,
     scans::{ScanKind, Scans},
     sources::{Nvml, Sources},
 };
@@ -73,6 +75,7 @@ enum Input {
     Exited,
     Scan,
     Mark,
+    Dump,
     Stop(String),
 }
 
@@ -99,6 +102,7 @@ pub struct Session {
     /// Whether this is `run`, which ends with its command, whatever becomes of that command's children.
     launched: bool,
     scans: Scans,
+    dumps: Dumps,
     sources: Sources,
     listener: Option<TcpListener>,
     send: mpsc::UnboundedSender<Input>,
@@ -172,6 +176,7 @@ impl Session {
             chosen: 0,
             launched: false,
             scans: Scans::default(),
+            dumps: Dumps::default(),
             listener,
             send,
             inputs,
@@ -181,6 +186,11 @@ impl Session {
     /// Gives access to the switches that [`Settings`] lacks. They must be set before any process is attached.
     pub(crate) fn tracer(&mut self) -> &mut Tracer {
         self.collector.tracer()
+    }
+
+    /// Has the session take no dump but those that the user asks for.
+    pub(crate) fn forgo_automatic_dumps(&mut self) {
+        self.dumps.are_manual = true;
     }
 
     /// Starts tracing a process, and returns once every probe is live. `held` says that none of its code has run yet.
@@ -227,7 +237,9 @@ impl Session {
             let (suppressions, look) = (self.settings.suppressions.clone(), self.settings.look);
             let (on_scan, on_mark) = (self.settings.scan.map(|_| hook(|| Input::Scan)), Some(hook(|| Input::Mark)));
             let options = tui::Options { suppressions, look, on_scan, on_mark };
-            Tui::start(capture.recording(), options, move || stopper.stop("the UI was closed"))
+            Tui::start_with_dumps(capture.recording(), options, hook(|| Input::Dump), move || {
+                stopper.stop("the UI was closed")
+            })
         });
         let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
 
@@ -243,6 +255,8 @@ impl Session {
         while let Some(batch) = self.reader.next().await {
             self.fold_batch(&batch);
         }
+        self.poll_collector();
+        self.finish_dumps();
 
         let Self { mut collector, mut fold, mut links, sources, .. } = self;
         sources.finish(&mut fold).await;
@@ -298,6 +312,7 @@ impl Session {
                     }
                     if batch.until_ns >= next_tick_ns {
                         self.poll_collector();
+                        self.tend_dumps();
                         capture.failure().into_iter().for_each(|note| self.note(note));
                         capture.add(self.fold.tick(batch.until_ns));
                         next_tick_ns = batch.until_ns + TICK_NS;
@@ -308,6 +323,7 @@ impl Session {
                     self.drain_nvml();
                     match input {
                         Input::Mark => self.mark(capture, is_headless).await,
+                        Input::Dump => self.dumps.is_wanted = true,
                         Input::Scan => self.scan(None, ScanKind::Requested).await,
                         Input::Exiting(pid) => self.scan(Some(pid), ScanKind::Last).await,
                         Input::Exited => {

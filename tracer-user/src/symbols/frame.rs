@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub const PYTHON_MODULE: &str = "[python]";
 
 /// A place in the code that stacks pass through.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
     /// The file's path as the target knows it; `None` for code outside any file.
     pub module: Option<Arc<str>>,

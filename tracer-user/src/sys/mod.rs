@@ -8,6 +8,7 @@ pub mod asm;
 pub mod bpf;
 pub mod fd;
 pub mod fork;
+pub mod job_control;
 pub mod mapped;
 pub mod memory;
 pub mod nvml;

@@ -19,6 +19,11 @@ pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
+/// Returns `false` only if the process's status says that none of its memory is in swap.
+pub fn may_have_swapped_memory(process: &procfs::process::Process) -> bool {
+    parse::<procfs::process::Status>(process, "status").map_or(true, |status| status.vmswap != Some(0))
+}
+
 #[cfg(test)]
 mod tests {
     use crate::target::{Pid, Process};

@@ -168,8 +168,8 @@ impl Process {
         Some(Pid(*status(&self.proc).ok()?.nspid?.get(1..)?.last()? as u32))
     }
 
-    pub(crate) fn has_swapped_memory(&self) -> bool {
-        status(&self.proc).is_ok_and(|status| status.vmswap > Some(0))
+    pub(crate) fn may_have_swapped_memory(&self) -> bool {
+        proc_file::may_have_swapped_memory(&self.proc)
     }
 
     /// The clock ticks of CPU time of the children that it has waited for.

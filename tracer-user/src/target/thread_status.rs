@@ -4,7 +4,7 @@ use super::{Process, proc_file};
 use crate::arch::{Arch, Native};
 
 /// The system calls that threads usually sleep in.
-const SLEEPS: [(libc::c_long, &str); 22] = [
+const SLEEPS: [(libc::c_long, &str); 23] = [
     (libc::SYS_futex, "futex"),
     (libc::SYS_read, "read"),
     (libc::SYS_write, "write"),
@@ -18,6 +18,7 @@ const SLEEPS: [(libc::c_long, &str); 22] = [
     (libc::SYS_accept4, "accept4"),
     (libc::SYS_connect, "connect"),
     (libc::SYS_wait4, "wait4"),
+    (libc::SYS_waitid, "waitid"),
     (libc::SYS_nanosleep, "nanosleep"),
     (libc::SYS_clock_nanosleep, "clock_nanosleep"),
     (libc::SYS_ppoll, "ppoll"),

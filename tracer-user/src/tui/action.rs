@@ -9,7 +9,7 @@ use super::{
 use crate::target::ProcessId;
 
 /// What `?` shows.
-pub const HELP: [(&str, &str); 21] = [
+pub const HELP: [(&str, &str); 22] = [
     ("1-8", "go to a tab; again, to its next page"),
     ("Tab, Shift-Tab", "next or previous page"),
     ("→ ←, l h", "the same; in a flame graph or among stacks, move sideways"),
@@ -23,6 +23,7 @@ pub const HELP: [(&str, &str); 21] = [
     ("/, n N", "search for a text; next or previous match"),
     ("p", "pause the screen; tracing goes on"),
     ("m", "set a mark, to see what grows from here on"),
+    ("d", "dump: read every thread's stack, and what holds the memory"),
     ("w", "choose the whole run or a recent window"),
     ("P, D", "choose a process; choose a device"),
     ("e", "export what is chosen, now, into the working folder"),
@@ -42,6 +43,7 @@ pub enum Action {
     Redraw,
     Scan,
     Mark,
+    Dump,
     Pause,
     Theme,
     Mouse,
@@ -127,6 +129,7 @@ pub fn action(key: Key) -> Option<Action> {
         Key::Control(b'l') => Action::Redraw,
         Key::Char('s') => Action::Scan,
         Key::Char('m') => Action::Mark,
+        Key::Char('d') => Action::Dump,
         Key::Char('p') => Action::Pause,
         Key::Char('t') => Action::Theme,
         Key::Char('M') => Action::Mouse,

@@ -66,12 +66,22 @@ impl Tui {
         options: Options,
         on_quit: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
-        Self::start_on(Terminal::of_process()?, recording, Origin::Live, options, on_quit)
+        Self::start_on(Terminal::of_process()?, recording, Origin::Live, options, None, on_quit)
+    }
+
+    /// [`Self::start`] for a session that can take dumps.
+    pub(crate) fn start_with_dumps(
+        recording: Arc<Mutex<Recording>>,
+        options: Options,
+        on_dump: Hook,
+        on_quit: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Self> {
+        Self::start_on(Terminal::of_process()?, recording, Origin::Live, options, Some(on_dump), on_quit)
     }
 
     /// [`Self::start`] on a run that is over.
     pub fn view(recording: Recording, options: Options, on_quit: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        Self::start_on(Terminal::of_process()?, Arc::new(recording.into()), Origin::Saved, options, on_quit)
+        Self::start_on(Terminal::of_process()?, Arc::new(recording.into()), Origin::Saved, options, None, on_quit)
     }
 
     fn start_on(
@@ -79,6 +89,7 @@ impl Tui {
         recording: Arc<Mutex<Recording>>,
         origin: Origin,
         options: Options,
+        on_dump: Option<Hook>,
         on_quit: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
         let (running, ended) = mpsc::channel();
@@ -87,7 +98,7 @@ impl Tui {
             let _running: mpsc::Sender<()> = running;
             let ending = Ending { terminal, on_quit: Some(on_quit) };
             // An error means that the terminal is gone, and with it the place to say so.
-            let _ = run::run(&ending.terminal, recording, origin, &options);
+            let _ = run::run(&ending.terminal, recording, origin, &options, on_dump.as_ref());
         })?;
         Ok(tui)
     }

@@ -9,7 +9,7 @@ use std::{
 use ratatui::buffer::Buffer;
 
 use super::{
-    Options, draw,
+    Hook, Options, draw,
     errand::Errand,
     export,
     feed::Feed,
@@ -26,7 +26,13 @@ pub const TICK: Duration = Duration::from_millis(250);
 /// The same, while the rest of a key, a source file or a flame graph is awaited.
 const HASTY_TICK: Duration = Duration::from_millis(100);
 
-pub fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, origin: Origin, options: &Options) -> io::Result<()> {
+pub fn run(
+    terminal: &Terminal,
+    recording: Arc<Mutex<Recording>>,
+    origin: Origin,
+    options: &Options,
+    on_dump: Option<&Hook>,
+) -> io::Result<()> {
     let mut feed = Feed::new(recording, origin, options.suppressions.clone());
     let mut state = State::new(feed.view(Request::default()), options.look.here());
     let (mut keys, mut shown, mut stale) = (Keys::default(), Buffer::default(), true);
@@ -83,6 +89,13 @@ pub fn run(terminal: &Terminal, recording: Arc<Mutex<Recording>>, origin: Origin
                         state.say("Marking. What grows from here on is under Memory, on the page Growth.", GREEN);
                     }
                     None => state.say("A mark can be set only while tracing.", MAGENTA),
+                },
+                Some(Effect::Dump) => match on_dump {
+                    Some(dump) => {
+                        dump();
+                        state.say("Dumping. Threads will appear under Tasks, and holders under Memory.", GREEN);
+                    }
+                    None => state.say("A dump can be taken only while tracing.", MAGENTA),
                 },
                 Some(Effect::Export(_)) if exporting.is_some() => state.say("The last export is not done.", MAGENTA),
                 Some(Effect::Export(format)) => match feed.copy(state.scope) {

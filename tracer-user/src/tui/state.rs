@@ -28,6 +28,7 @@ pub enum Effect {
     Redraw,
     Scan,
     Mark,
+    Dump,
     Export(Format),
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use gputrace_testkit::{Cuda, standins, workloads};
 
 use super::results::{Results, number};
+use super::usage::peak_bytes;
 use super::{Bench, watchers};
 
 const CALLS: u64 = 10_000_000;
@@ -82,16 +83,4 @@ fn cost(bench: &Bench, verb: &str, format: &str) -> Result<Cost> {
         fs::remove_file(&output)?;
     }
     Ok(best)
-}
-
-/// Runs a command, and returns the peak of its resident set.
-fn peak_bytes(command: &mut Command) -> Result<i64> {
-    let (pid, mut status) = (command.spawn()?.id().try_into()?, 0);
-    // SAFETY: `rusage` is all integers, and both pointers are to locals.
-    let (reaped, usage) = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::wait4(pid, &raw mut status, 0, &raw mut usage), usage)
-    };
-    ensure!(reaped == pid && status == 0, "{command:?} failed");
-    Ok(usage.ru_maxrss * 1024)
 }

@@ -4,6 +4,7 @@ mod aliases;
 mod collector;
 mod contest;
 mod costs;
+mod dump;
 mod exports;
 mod footprint;
 mod forks;
@@ -63,6 +64,8 @@ const CASES: &[(&str, Case)] = &[
     ("registrations", launches::registrations),
     ("live-blocks", footprint::live_blocks),
     ("scan", scan::pause),
+    ("pytorch-dump", dump::stacks),
+    ("pytorch-census", dump::census),
     ("exports", exports::kept_calls),
     ("many-stacks", many_stacks::ending),
     ("idle", footprint::idle),
@@ -124,12 +127,15 @@ fn build_and_raise(pytorch: bool) -> Result<()> {
         system::PEERS,
     ])?;
     let packages = ["--package", "gputrace", "--package", "gputrace-testkit"];
-    let artifacts = cargo::build(&[&packages[..], &["--release", "--bins", "--example", "floor"]].concat())?;
+    let artifacts = cargo::build(
+        &[&packages[..], &["--release", "--bins", "--example", "floor", "--example", "copy_ranks"]].concat(),
+    )?;
     let gputrace = cargo::gputrace_in(&artifacts)?;
     let floor =
         artifacts.iter().find(|artifact| artifact.executable.ends_with("floor")).context("cargo built no floor")?;
     gputrace_testkit::prepare()?;
     gputrace_testkit::memray()?;
+    gputrace_testkit::py_spy()?;
     if pytorch {
         gputrace_testkit::torch::gpt2()?;
     }

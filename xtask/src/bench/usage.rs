@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// The number after `name:` in a file of `/proc`.
 fn field(text: &str, name: &str) -> Option<u64> {
@@ -38,4 +39,16 @@ pub fn threads_cpu_ns(pid: u32, is_wanted: fn(&str) -> bool) -> Result<u64> {
 pub fn family(pid: u32) -> Vec<u32> {
     let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
     children.split_whitespace().flat_map(str::parse).flat_map(family).chain([pid]).collect()
+}
+
+/// Runs a command, and returns the peak of its resident set.
+pub fn peak_bytes(command: &mut Command) -> Result<i64> {
+    let (pid, mut status) = (command.spawn()?.id().try_into()?, 0);
+    // SAFETY: `rusage` is all integers, and both pointers are to locals.
+    let (reaped, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(pid, &raw mut status, 0, &raw mut usage), usage)
+    };
+    ensure!(reaped == pid && status == 0, "{command:?} failed");
+    Ok(usage.ru_maxrss * 1024)
 }

@@ -30,7 +30,7 @@ use crate::{
 
 pub(super) struct Decoder {
     symbolizer: Symbolizer,
-    stacks: Stacks,
+    pub stacks: Stacks,
     kernels: Kernels,
     regions: Regions,
     in_flight: InFlightCalls,

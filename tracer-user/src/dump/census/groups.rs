@@ -1,6 +1,6 @@
 //! Adds up the storages and the objects that were found, into the groups that a dump keeps.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ use super::{
     },
     walk::Walk,
 };
-use crate::topics::census::saved::{Device, ObjectGroup, Role, TensorGroup};
+use crate::topics::census::saved::{Census, Device, HeldBlock, ObjectGroup, Role, TensorGroup};
 
 /// The most groups of tensors, and of objects, that keep their holders.
 const MAX_GROUPS: usize = 1000;
@@ -25,7 +25,7 @@ const MAX_TYPES: usize = 100;
 /// Who holds a tensor or a storage.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Holder {
-    path: Option<std::rc::Rc<str>>,
+    path: Option<Arc<str>>,
     role: Option<Role>,
     is_garbage: bool,
 }
@@ -56,6 +56,7 @@ pub fn holders(walk: &mut Walk, objects: &mut Objects) -> Vec<(u64, Holder)> {
 /// Memory that one storage, or several that overlap, keep alive.
 struct Block<'a> {
     device: Option<u32>,
+    start: u64,
     end: u64,
     bytes: u64,
     /// The allocator has a block at its address.
@@ -70,7 +71,7 @@ pub fn tensors(
     holders: Vec<(u64, Holder)>,
     totals: &BTreeMap<u32, Totals>,
     sizes: &FxHashMap<u64, u64>,
-) -> (Vec<TensorGroup>, Vec<Device>) {
+) -> Census {
     let mut storages: Vec<_> = found.storages.iter().collect();
     storages.sort_by_key(|(address, it)| (it.device, it.data, Reverse(it.bytes), **address));
     let (mut blocks, mut block_of) = (Vec::<Block>::new(), FxHashMap::default());
@@ -80,7 +81,15 @@ pub fn tensors(
         let end = storage.data + bytes;
         match blocks.last_mut().filter(|last| last.device == device && storage.data < last.end) {
             Some(last) => (last.bytes, last.end) = (last.bytes + end.saturating_sub(last.end), last.end.max(end)),
-            None => blocks.push(Block { device, end, bytes, is_allocators: size.is_some(), holder: None, form: None }),
+            None => blocks.push(Block {
+                device,
+                start: storage.data,
+                end,
+                bytes,
+                is_allocators: size.is_some(),
+                holder: None,
+                form: None,
+            }),
         }
         block_of.insert(*address, blocks.len() - 1);
     }
@@ -98,7 +107,13 @@ pub fn tensors(
         block.holder.get_or_insert(holder);
         block.form = block.form.or(tensor.and_then(|tensor| tensor.form.as_ref()));
     }
-    (group(&blocks), devices(&blocks, totals, !sizes.is_empty()))
+    let held = blocks.iter().filter(|block| block.device.is_some()).map(|block| HeldBlock {
+        address: block.start,
+        bytes: block.bytes,
+        held_by: block.holder.as_ref().and_then(|holder| holder.path.clone()),
+    });
+    let (tensors, devices) = (group(&blocks), devices(&blocks, totals, !sizes.is_empty()));
+    Census { tensors, devices, blocks: held.collect(), ..Census::default() }
 }
 
 fn group(blocks: &[Block]) -> Vec<TensorGroup> {

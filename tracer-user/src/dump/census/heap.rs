@@ -6,11 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     dump::target::Target,
-    scan::{
-        Deadline,
-        pages::{PAGE, Pages},
-        regions::{Backing, Region},
-    },
+    scan::{Deadline, pages::PAGE, regions::Region},
     target::Peek,
 };
 
@@ -22,12 +18,10 @@ const READS_PER_CHECK: u32 = 1 << 12;
 
 type Page = Box<[u64; WORDS]>;
 /// Fills words from an address, and returns how many it could read.
-type Load<'a> = Box<dyn Fn(u64, &mut [u64]) -> usize + 'a>;
+pub type Load<'a> = Box<dyn Fn(u64, &mut [u64]) -> usize + 'a>;
 
 pub struct Heap<'a> {
-    load: Load<'a>,
-    /// The resident memory in which an allocator can have placed an object.
-    anonymous: Vec<Range<u64>>,
+    pub load: Load<'a>,
     code: Vec<Range<u64>>,
     /// The number of the page in each slot, and its words if they could be read.
     slots: Box<[(u64, Option<Page>)]>,
@@ -38,31 +32,16 @@ pub struct Heap<'a> {
 }
 
 impl<'a> Heap<'a> {
-    /// Returns `None` if the process has exited, or its resident pages cannot be listed before the deadline.
-    pub fn of(target: &'a Target, deadline: Deadline) -> Option<Self> {
-        let (pagemap, regions) = (&target.memory.pagemap, &target.memory.regions);
-        let (can_search, mut resident, mut anonymous) = (pagemap.can_search(), Vec::new(), Vec::new());
-        for region in
-            regions.iter().filter(|it| it.readable && !matches!(it.backing, Backing::Device | Backing::Kernel))
-        {
-            let (range, mut pages) = (region.range.clone(), Pages::default());
-            match can_search {
-                true => pagemap.search(range, &mut pages, deadline).ok()?,
-                false => pagemap.walk(range, u64::MAX, &mut pages, deadline).ok()?,
-            }
-            if region.writable && matches!(region.backing, Backing::Anonymous | Backing::Heap) {
-                anonymous.extend(pages.present.iter().cloned());
-            }
-            resident.append(&mut pages.present);
-        }
+    pub fn of(target: &'a Target, deadline: Deadline) -> Self {
+        let regions = &target.memory.regions;
         let load = move |address: u64, words: &mut [u64]| {
-            if contains(&resident, address) {
-                return target.memory.load(address, words);
-            }
+            let Some(region) = target.memory.ordinary_region(address) else { return 0 };
+            let loaded = target.memory.load(address, words);
             // Names and built-in objects can lie on pages of a file that the process has never touched.
-            let region = regions.get(regions.partition_point(|region| region.range.end <= address));
-            let is_file = region.is_some_and(|it| it.range.contains(&address) && it.is_file());
-            let Some(constant) = is_file.then(|| target.space.constant_at(address)).flatten() else { return 0 };
+            let is_untouched = loaded == 0 && region.is_file();
+            let Some(constant) = is_untouched.then(|| target.space.constant_at(address)).flatten() else {
+                return loaded;
+            };
             let (count, bytes) = (words.len(), bytemuck::cast_slice_mut::<_, u8>(words));
             let length = constant.len().min(bytes.len());
             bytes[..length].copy_from_slice(&constant[..length]);
@@ -70,12 +49,12 @@ impl<'a> Heap<'a> {
             count
         };
         let code = regions.iter().filter(|it| it.executable).map(|it: &Region| it.range.clone()).collect();
-        Some(Self::new(Box::new(load), anonymous, code, deadline))
+        Self::new(Box::new(load), code, deadline)
     }
 
-    fn new(load: Load<'a>, anonymous: Vec<Range<u64>>, code: Vec<Range<u64>>, deadline: Deadline) -> Self {
+    pub fn new(load: Load<'a>, code: Vec<Range<u64>>, deadline: Deadline) -> Self {
         let slots = vec![(u64::MAX, None); SLOTS].into();
-        Self { load, anonymous, code, slots, deadline, reads: 0, is_late: false }
+        Self { load, code, slots, deadline, reads: 0, is_late: false }
     }
 
     /// A heap that has `words` from address 0 on, all of which passes for code too.
@@ -85,8 +64,7 @@ impl<'a> Heap<'a> {
             let found = words.get(address as usize / 8..).unwrap_or_default();
             out.iter_mut().zip(found).map(|(out, word)| *out = *word).count()
         };
-        let all = Vec::from_iter(std::iter::once(0..size_of_val(words) as u64));
-        Self::new(Box::new(load), all.clone(), all, deadline)
+        Self::new(Box::new(load), Vec::from_iter(std::iter::once(0..size_of_val(words) as u64)), deadline)
     }
 
     /// Sets a new deadline, and returns whether the old one had cut the reading short.
@@ -98,6 +76,11 @@ impl<'a> Heap<'a> {
     /// Forgets what has been read, so that the next reads see the process as it is then.
     pub fn refresh(&mut self) {
         self.slots.iter_mut().for_each(|(number, _)| *number = u64::MAX);
+    }
+
+    /// Forgets the page that has an address.
+    pub fn forget(&mut self, address: u64) {
+        self.slots[(address / PAGE) as usize % SLOTS].0 = u64::MAX;
     }
 
     pub fn is_code(&self, address: u64) -> bool {
@@ -149,13 +132,13 @@ impl<'a> Heap<'a> {
         String::from_utf8(bytes).ok()
     }
 
-    /// Calls `found` with the index in `wanted` and the address of each word of anonymous memory that is one of them.
-    pub fn search(&mut self, wanted: &[u64], mut found: impl FnMut(&mut Self, usize, u64)) {
+    /// Calls `found` with the index in `wanted` and the address of each word in `ranges` that is one of them.
+    pub fn search(&mut self, ranges: &[Range<u64>], wanted: &[u64], mut found: impl FnMut(&mut Self, usize, u64)) {
         const STEP: u64 = 256 << 10;
         let needles: Vec<_> = wanted.iter().map(|word| word.to_ne_bytes()).collect();
         let finders: Vec<_> = needles.iter().map(memchr::memmem::Finder::new).collect();
         let mut words = vec![0; STEP as usize / 8];
-        for range in self.anonymous.clone() {
+        for range in ranges {
             let mut start = range.start;
             while start < range.end {
                 self.is_late = self.deadline.check().is_err();

@@ -21,6 +21,8 @@ pub enum Step {
     /// With the address of a C string.
     Member(u64),
     Text(&'static str),
+    /// Through a word of a native object that looks like a reference. It may be borrowed, and even dangle.
+    Field,
     Item,
     Key,
     /// To the dict whose keys are the object's attributes.
@@ -38,7 +40,7 @@ pub struct Path {
     depth: u8,
     /// It can lead to several objects.
     is_shared: bool,
-    /// What the tensors at its end, and beyond, are for.
+    /// What the tensors at its end are for.
     pub role: Option<Role>,
     /// It begins at an object that only a reference cycle keeps.
     pub is_garbage: bool,
@@ -90,7 +92,9 @@ impl Paths {
         let is_shared = from.is_shared || !matches!(step, Step::Attribute(_) | Step::Member(_));
         let id = if is_shared { *self.children.entry((parent, step)).or_insert(next) } else { next };
         if id == next {
-            self.all.push(Path { parent, step, depth: from.depth + 1, is_shared, ..from });
+            // An optimizer's state is all that lies below it. What is attached to a parameter is no parameter.
+            let role = from.role.filter(|role| *role == Role::OptimizerState);
+            self.all.push(Path { parent, step, depth: from.depth + 1, is_shared, role, ..from });
         }
         if let Step::Item = step {
             self.last_item = Some((parent, id));
@@ -108,6 +112,7 @@ impl Paths {
             }
             Step::Variable(_) => format!(".<locals>.{}", name(path.step).as_deref().unwrap_or("*")),
             Step::Text(text) => text.into(),
+            Step::Field => ".<field>".into(),
             Step::Item => "[*]".into(),
             Step::Key => ".keys()[*]".into(),
             Step::Namespace => ".__dict__".into(),

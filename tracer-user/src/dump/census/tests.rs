@@ -1,6 +1,6 @@
 //! Runs the readers on memory that is garbage.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use proptest::prelude::*;
 
@@ -8,7 +8,8 @@ use super::{
     heap::Heap,
     python::{layouts::LAYOUTS, objects::Objects},
     read,
-    torch::{Exports, autograd::Graphs, tensors::Found},
+    samples::EXPORTS,
+    torch::{autograd::Graphs, tensors::Found},
 };
 use crate::{
     scan::Deadline,
@@ -16,13 +17,11 @@ use crate::{
 };
 
 const WORDS: usize = 4096;
-const STORAGE_TABLE: u64 = 0x10_0010;
-const EXPORTS: Exports =
-    Exports { storage_tables: [Some(STORAGE_TABLE), None, None, None], tensor_table: 0x10_0020, allocator: Some(16) };
 const NAMES: [&str; 12] =
     ["str", "int", "list", "tuple", "dict", "set", "module", "type", "frame", "generator", "cell", "bytearray"];
 /// Where the made-up types lie. They follow the garbage.
 const TYPES: u64 = 8 * WORDS as u64;
+const ALL: Range<u64> = 0..TYPES;
 const TYPE_BYTES: u64 = 512;
 
 /// Garbage that is full of pointers into itself and to types, of small numbers, and of what the search looks for.
@@ -31,7 +30,7 @@ fn garbage() -> impl Strategy<Value = Vec<u64>> {
         8 => (0..WORDS as u64).prop_map(|at| at * 8),
         4 => (0..16u64).prop_map(|at| TYPES + at * TYPE_BYTES),
         4 => 0..8u64,
-        2 => prop::sample::select(vec![STORAGE_TABLE, EXPORTS.tensor_table, 1 << 32 | 1, u64::MAX, 0x3f << 56]),
+        2 => prop::sample::select(vec![EXPORTS.storage_tables[0].unwrap(), EXPORTS.tensor_table, 1 << 32 | 1, u64::MAX, 0x3f << 56]),
         1 => any::<u64>(),
     ];
     prop::collection::vec(word, WORDS).prop_map(|mut words| {
@@ -56,7 +55,7 @@ proptest! {
     #[test]
     fn a_census_of_garbage_ends_and_says_that_it_is_partial(words in garbage(), minor in 9..=15u16) {
         let deadline = Deadline::after(Duration::from_millis(200));
-        let (census, notes) = read(Heap::made_up(&words, deadline), Some(EXPORTS), Some(runtime(minor)), deadline);
+        let (census, notes) = read(Heap::made_up(&words, deadline), &[ALL], Some(EXPORTS), Some(runtime(minor)), deadline);
         prop_assert!(census.is_partial && notes.iter().any(|note| note.starts_with("is partial")));
         prop_assert!(deadline.elapsed() < Duration::from_secs(20));
     }
@@ -65,7 +64,7 @@ proptest! {
     fn any_address_can_be_read_as_an_object_or_a_node(words in garbage(), layout in prop::sample::select(&LAYOUTS)) {
         let heap = Heap::made_up(&words, Deadline::after(Duration::from_secs(20)));
         let (mut objects, mut graphs, mut read) = (Objects::new(heap, runtime(layout.minor), layout), Graphs::default(), 0);
-        let found = Found::search(&mut objects.heap, EXPORTS);
+        let found = Found::search(&mut objects.heap, &[ALL], EXPORTS);
         for address in (0..TYPES).step_by(8) {
             objects.heap.allow(Deadline::after(Duration::from_millis(5)));
             prop_assert!(graphs.saved(&mut objects.heap, &found, address).iter().all(|it| found.tensors.contains_key(it)));

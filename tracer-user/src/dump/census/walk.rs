@@ -45,6 +45,8 @@ pub struct Walk<'f> {
     waiting: VecDeque<(u64, PathId)>,
     /// Optimizers wait for everything else, so that parameters are found in their model.
     optimizers: Vec<(u64, PathId)>,
+    /// Where words lead that may not be references, with the path to the object that has each. They go after all else.
+    guesses: Vec<(u64, PathId)>,
     /// For each path, the objects of the first type that it led to.
     first: Vec<Option<Tally>>,
     others: FxHashMap<(PathId, u64), Tally>,
@@ -71,6 +73,7 @@ impl<'f> Walk<'f> {
             seen,
             waiting,
             optimizers,
+            guesses: Vec::new(),
             first,
             others,
             claims,
@@ -107,11 +110,20 @@ impl<'f> Walk<'f> {
         first.chain(self.others.iter().map(|((path, _), tally)| (*path, tally)))
     }
 
+    fn backlog(&self) -> usize {
+        self.waiting.len() + self.optimizers.len() + self.guesses.len()
+    }
+
     /// Looks into all that waits, and then into the autograd graphs of the tensors that were found.
     fn finish(&mut self, objects: &mut Objects) {
-        while self.waiting.len() + self.optimizers.len() > 0 && !objects.heap.is_late {
+        while self.backlog() > 0 && !objects.heap.is_late {
             if self.waiting.is_empty() {
                 self.waiting.extend(self.optimizers.drain(..));
+            }
+            if self.waiting.is_empty() {
+                for (target, path) in std::mem::take(&mut self.guesses) {
+                    self.reach(objects, target, |walk| walk.paths.child(path, Step::Field));
+                }
             }
             self.look_into_next(objects);
         }
@@ -167,6 +179,15 @@ impl<'f> Walk<'f> {
     /// Follows a reference of the object at the end of `path`, which is of `family`.
     fn follow(&mut self, objects: &mut Objects, path: PathId, family: Option<Family>, step: Step, target: u64) {
         match (family, step) {
+            (_, Step::Field) if objects.type_of(target).is_none() || self.seen.contains(target) => return,
+            (_, Step::Field) if self.backlog() < MAX_WAITING => return self.guesses.push((target, path)),
+            // A `DTensor` has no storage of its own, and passes its role on to the tensor that it wraps.
+            (_, Step::Member(name))
+                if let Some(role) = self.paths.get(path).role
+                    && objects.heap.c_string(name).is_some_and(|name| name == "_local_tensor") =>
+            {
+                return self.reach(objects, target, |walk| walk.with_role(path, step, role));
+            }
             (_, Step::Namespace) if objects.is(target, Kind::Dict) => {
                 self.count(objects, target, |walk| walk.paths.child(path, step));
                 let read = objects.entries(target, &mut |objects, key, value| {
@@ -229,7 +250,7 @@ impl<'f> Walk<'f> {
         }
         match class.family {
             _ if class.is_leaf => {}
-            _ if self.waiting.len() + self.optimizers.len() >= MAX_WAITING => self.is_full = true,
+            _ if self.backlog() >= MAX_WAITING => self.is_full = true,
             Some(Family::Optimizer) => self.optimizers.push((object, path)),
             _ => self.waiting.push_back((object, path)),
         }

@@ -97,20 +97,7 @@ mod tests {
     use proptest::{collection::vec, prelude::*, sample::Index};
 
     use super::*;
-
-    /// The abbreviations of a unit, a base type with its size, a named struct, and a member with its name, type and offset.
-    const ABBREVIATIONS: &[u8] =
-        b"\x01\x11\x01\0\0\x02\x24\0\x0b\x0b\0\0\x03\x13\x01\x03\x08\0\0\x04\x0d\0\x03\x08\x49\x11\x38\x0b\0\0\0";
-    /// A unit of DWARF 4, with types of 4 and 8 bytes at offsets 12 and 14. Its `seqNumber` is no array.
-    const UNIT: &[u8] = b"\x43\0\0\0\x04\0\0\0\0\0\x08\x01\x02\x04\x02\x08\x03ncclComm\0\x04commHash\0\x0e\x10\
-                          \x04rank\0\x0c\x18\x04nRanks\0\x0c\x1c\x04seqNumber\0\x0e\x20\0\0";
-
-    fn of(bytes: &[u8]) -> Option<Layout> {
-        let (abbreviations, unit) = bytes.split_at(ABBREVIATIONS.len());
-        layout(|name| {
-            [(".debug_abbrev", abbreviations), (".debug_info", unit)].iter().find(|it| it.0 == name).map(|it| it.1)
-        })
-    }
+    use crate::dump::nccl::samples::{ABBREVIATIONS, UNIT, layout_in as of};
 
     #[test]
     fn a_member_of_another_size_is_not_taken() {

@@ -6,6 +6,8 @@ mod fork;
 mod layout;
 mod library;
 mod read;
+#[cfg(test)]
+pub mod samples;
 
 use std::{collections::BTreeMap, time::Instant};
 

@@ -9,7 +9,7 @@ use super::{
 use crate::target::Peek;
 
 /// `NCCL_MAGIC` is the first and the last word of a communicator, until it is destroyed.
-const MAGIC: u64 = 0x0280_0280_0280_0280;
+pub const MAGIC: u64 = 0x0280_0280_0280_0280;
 /// Each communicator takes megabytes of a GPU, so a longer list is garbage.
 const MAX_LISTED: u32 = 1 << 14;
 const MAX_RANKS: u32 = 1 << 24;
@@ -60,16 +60,7 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
-
-    struct Words(Vec<u64>);
-
-    impl Peek for Words {
-        fn fill(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-            let all: &[u8] = bytemuck::cast_slice(&self.0);
-            bytes.copy_from_slice(all.get(address as usize..)?.get(..bytes.len())?);
-            Some(())
-        }
-    }
+    use crate::dump::nccl::samples::Words;
 
     const LIST: List = List { pointer: 0, length: 8 };
     const LAYOUT: Layout = Layout { hash: 8, rank: 16, size: 20, counts: Some(24), end: Some(64), is_from_code: false };

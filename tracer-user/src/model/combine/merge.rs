@@ -20,9 +20,7 @@ const NAMED_PIDS: usize = 8;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MergeError {
-    #[error(
-        "two of the captures hold PID {0} at the same time, and its calls would count twice. Give only one of them"
-    )]
+    #[error("two of the captures hold PID {0} at the same time, and it would count twice. Give only one of them")]
     Twice(Pid),
     #[error("the captures together hold more than 65,535 {0}. Merge fewer at a time")]
     TooMany(&'static str),
@@ -186,8 +184,10 @@ fn refuse_repeats(parts: &[Recording]) -> Result<(), MergeError> {
     for part in parts {
         let start = part.meta.run.started_unix_ns;
         let end = start.saturating_add_unsigned(part.elapsed_ns());
-        let processes = part.meta.probed_processes().map(|(_, process)| process);
-        for key in processes.map(|it| (&it.hostname, it.host_pid.unwrap_or(it.pid))).collect::<BTreeSet<_>>() {
+        let processes = part.meta.processes.values().filter(|process| !process.worker);
+        for key in
+            processes.map(|it| (&it.hostname, it.host_pid.unwrap_or(it.pid), it.is_dumped)).collect::<BTreeSet<_>>()
+        {
             let times = seen.entry(key).or_default();
             if times.iter().any(|(from, to)| *from <= end && start <= *to) {
                 return Err(MergeError::Twice(key.1));

@@ -49,6 +49,8 @@ pub struct Finding {
     pub place: Option<Arc<Place>>,
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
+    /// For growing tensors, the path that a census found to most of them.
+    pub held_by: Option<Arc<str>>,
     #[serde(skip)]
     pub(crate) is_fault: bool,
 }
@@ -87,6 +89,7 @@ impl Finding {
             place: None,
             stack: None,
             stack_end: None,
+            held_by: None,
             is_fault,
         }
     }

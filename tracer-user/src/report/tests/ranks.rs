@@ -28,15 +28,10 @@ fn job(lines: &[u32], change: impl Fn(u32, &mut Thread)) -> Recording {
             wakeups: 0,
             cpu_ns: 0,
             stack: add_stack(&mut recording, &[&format!("[python]|step|/src/train.py|{line}")], None),
+            callers: None,
         };
         change(rank, &mut thread);
-        let threads = Threads {
-            watched_ns: WATCHED_NS,
-            was_paused: false,
-            children_changed: false,
-            world_size: None,
-            threads: vec![thread],
-        };
+        let threads = Threads { watched_ns: WATCHED_NS, threads: vec![thread], ..Threads::default() };
         recording.tables.threads.insert(id, threads);
     }
     recording
@@ -111,4 +106,56 @@ fn a_rank_that_polls_once_is_stuck_and_one_that_gets_on_is_not() {
     assert_eq!(with_odd(|thread| thread.state = "running".into()), None);
     assert_eq!(with_odd(|thread| thread.cpu_ns = WATCHED_NS / 2), None);
     assert_eq!(with_odd(|thread| thread.system_call = Some("clock_nanosleep".into())), None);
+}
+
+#[test]
+fn an_idle_rank_is_not_blamed_while_the_others_work() {
+    assert_eq!(finding(&[88, 85, 88], |rank, thread| thread.cpu_ns = if rank == 1 { 0 } else { WATCHED_NS / 4 }), None);
+}
+
+#[test]
+fn a_longer_watch_allows_for_more_polls() {
+    let mut recording = job(&[88, 85, 88], |_, thread| thread.wakeups = 3);
+    assert_eq!(first_finding(&recording), None);
+    recording.tables.threads.values_mut().for_each(|dumped| dumped.watched_ns = 11_000_000_000);
+    assert!(first_finding(&recording).is_some());
+}
+
+#[test]
+fn a_wait_that_a_debugger_has_interrupted_is_judged_by_its_caller() {
+    for (function, is_stuck) in [("__futex_abstimed_wait_common", true), ("clock_nanosleep", false)] {
+        let mut recording = job(&[88, 85, 88], |_, thread| thread.system_call = Some("restart_syscall".into()));
+        let stack =
+            add_stack(&mut recording, &[&format!("libc.so.6|{function}"), "[python]|step|/src/train.py|85"], None);
+        recording.tables.threads.get_mut(&ProcessId(1)).unwrap().threads[0].stack = stack;
+        assert_eq!(first_finding(&recording).is_some(), is_stuck, "{function}");
+    }
+}
+
+#[test]
+fn ranks_that_were_dumped_at_different_times_or_have_resumed_are_not_compared() {
+    let changes: [fn(&mut Threads); 2] = [|it| it.at_ns = Some(WATCHED_NS + 1), |it| it.has_resumed = true];
+    for (change, has_note) in changes.into_iter().zip([true, false]) {
+        let mut recording = job(&[88, 85, 88], |_, _| ());
+        change(recording.tables.threads.get_mut(&ProcessId(1)).unwrap());
+        assert_eq!(first_finding(&recording), None);
+        assert_eq!(Report::new(&recording).quality.notes.iter().any(|it| it.contains("different times")), has_note);
+    }
+}
+
+#[test]
+fn a_shell_or_a_torchrun_with_the_rank_of_its_only_child_is_no_rank() {
+    let agent = "[python]|_invoke_run|/lib/site-packages/torch/distributed/elastic/agent/server/api.py|882";
+    for (frame, call) in [("bash|wait_for", "wait4"), (agent, "clock_nanosleep")] {
+        let mut recording = job(&[88, 85, 88, 1, 1, 1], |_, _| ());
+        let stack = add_stack(&mut recording, &[frame], None);
+        for rank in 0..3 {
+            let (own, launcher) = (ProcessId(rank), ProcessId(rank + 3));
+            recording.meta.processes.get_mut(&own).unwrap().parent = Some(Pid(103 + u32::from(rank)));
+            recording.meta.processes.get_mut(&launcher).unwrap().rank = Some(rank.into());
+            let thread = &mut recording.tables.threads.get_mut(&launcher).unwrap().threads[0];
+            (thread.stack, thread.system_call) = (stack, Some(call.into()));
+        }
+        assert_eq!(first_finding(&recording).unwrap().1, Some(Pid(101)), "{call}");
+    }
 }

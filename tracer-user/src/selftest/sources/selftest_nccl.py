@@ -23,7 +23,15 @@ def reduce() -> None:
 def work() -> dict[str, object]:
     for _ in range(REPEATS):
         reduce()
-    return {"kernel": "nccl" if len(tensors) > 1 else "oneRankReduce", "launches": REPEATS * len(tensors)}
+    ranks = len(tensors)
+    return {
+        "kernel": "nccl" if ranks > 1 else "oneRankReduce",
+        "launches": REPEATS * ranks,
+        "ranks": ranks,
+        # NCCL does not count the collectives of a rank that is alone.
+        "counted": [REPEATS if ranks > 1 else 0] * ranks,
+        "is_listed": torch.cuda.nccl.version()[:2] >= (2, 26),
+    }
 
 
 reduce()

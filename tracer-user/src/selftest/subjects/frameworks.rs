@@ -3,12 +3,6 @@
 use super::*;
 use crate::selftest::job::Job;
 
-macro_rules! script {
-    ($rig:expr, $packages:expr, $name:literal) => {
-        $rig.toolkit.script($rig, &$packages, $name, include_str!(concat!("../sources/", $name)))
-    };
-}
-
 fn check_script(table: &mut Table, rig: &Rig, program: &Program) -> Result<()> {
     let job = warm_up(table, rig, program)?;
     trace(table, rig, job).map(drop)
@@ -72,7 +66,7 @@ pub fn check_expandable(table: &mut Table, rig: &Rig) -> Result<()> {
     check_tensors(table, rig, "expandable_segments:True").map(drop)
 }
 
-pub fn check_nccl(table: &mut Table, rig: &Rig) -> Result<()> {
+pub fn nccl_program(rig: &Rig) -> Result<Program> {
     // These keep NCCL's buffers small, and its own connections on this machine.
     let settings = [
         ("NCCL_MAX_NCHANNELS", "1"),
@@ -83,7 +77,11 @@ pub fn check_nccl(table: &mut Table, rig: &Rig) -> Result<()> {
         ("NCCL_IB_DISABLE", "1"),
     ];
     let program = script!(rig, ["torch"], "selftest_nccl.py")?;
-    check_script(table, rig, &settings.into_iter().fold(program, |program, (name, value)| program.env(name, value)))
+    Ok(settings.into_iter().fold(program, |program, (name, value)| program.env(name, value)))
+}
+
+pub fn check_nccl(table: &mut Table, rig: &Rig) -> Result<()> {
+    check_script(table, rig, &nccl_program(rig)?)
 }
 
 pub fn check_triton(table: &mut Table, rig: &Rig) -> Result<()> {

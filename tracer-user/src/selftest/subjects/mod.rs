@@ -1,8 +1,16 @@
 //! The subjects of the selftest. Each file has a workload, and the checks that compare its own account with gputrace's
 //! report. They share the imports of this module.
 
+/// Returns the command that runs one of the embedded scripts, if the machine's Python has these packages.
+macro_rules! script {
+    ($rig:expr, $packages:expr, $name:literal) => {
+        $rig.toolkit.script($rig, &$packages, $name, include_str!(concat!("../sources/", $name)))
+    };
+}
+
 mod assumptions;
 mod devices;
+mod dump;
 mod frameworks;
 mod launches;
 pub mod machine;
@@ -74,6 +82,8 @@ pub const SUBJECTS: &[Subject] = &[
     traced("pytorch", None, frameworks::check_pytorch),
     traced("pytorch-expandable", None, frameworks::check_expandable),
     traced("nccl", None, frameworks::check_nccl),
+    untraced("census", None, dump::check_census),
+    untraced("communicators", None, dump::check_communicators),
     traced("triton", None, frameworks::check_triton),
     traced("jax", None, frameworks::check_jax),
     traced("cupy", None, frameworks::check_cupy),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::saved::{self, Device, ObjectGroup, Role, TensorGroup};
-use crate::{model::Recording, target::Pid};
+use crate::{model::Recording, target::Pid, text};
 
 /// Each list has its largest row first.
 #[derive(Clone, Debug, Serialize)]
@@ -22,6 +22,8 @@ pub struct Census {
 pub struct Row<T> {
     pub pid: Pid,
     pub rank: Option<u32>,
+    /// When the census began, if it was taken during a trace.
+    pub at_ns: Option<u64>,
     #[serde(flatten)]
     pub of: T,
 }
@@ -70,6 +72,16 @@ impl ObjectGroup {
     }
 }
 
+/// Says when the rows were read, if that was during a trace.
+pub fn time_notes<T>(rows: &[Row<T>]) -> Vec<String> {
+    let times = || rows.iter().filter_map(|row| row.at_ns);
+    let span = times().min().zip(times().max()).map(|(first, last)| match [first, last].map(text::duration) {
+        [first, last] if first == last => format!("This is how things stood {first} into the run."),
+        [first, last] => format!("This is how things stood between {first} and {last} into the run."),
+    });
+    Vec::from_iter(span)
+}
+
 /// Returns `None` if no process has a census.
 pub fn census(recording: &Recording) -> Option<Census> {
     let all = &recording.tables.census;
@@ -92,7 +104,12 @@ fn rows<T>(recording: &Recording, list: impl Fn(&saved::Census) -> Vec<T>, bytes
     let mut rows = Vec::new();
     for (id, census) in &recording.tables.census {
         let Some(process) = recording.meta.processes.get(id) else { continue };
-        rows.extend(list(census).into_iter().map(|of| Row { pid: process.pid, rank: process.rank, of }));
+        rows.extend(list(census).into_iter().map(|of| Row {
+            pid: process.pid,
+            rank: process.rank,
+            at_ns: census.at_ns,
+            of,
+        }));
     }
     rows.sort_by_cached_key(|row| Reverse(bytes(&row.of)));
     rows

@@ -1,8 +1,14 @@
 //! What a dump keeps of a process's tensors and objects: names, types and sizes, and no values.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::{edit::device, plain, saved};
+use crate::model::{
+    SiteId,
+    edit::{device, optional_moment},
+    plain, saved,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Census {
@@ -13,8 +19,39 @@ pub struct Census {
     pub nvml_bytes: Option<u64>,
     /// Something was left out. A note says what.
     pub is_partial: bool,
+    /// Sentences on what is missing or uncertain.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// When it began, if it was taken during a trace.
+    #[serde(default)]
+    pub at_ns: Option<u64>,
+    /// During a trace, what held the older blocks of each site that was growing.
+    #[serde(default)]
+    pub sites: Vec<SiteHolder>,
+    /// Each block of device memory. Addresses are not saved, so a trace joins these to its sites at once.
+    #[serde(skip)]
+    pub blocks: Vec<HeldBlock>,
 }
-saved! { Census { tensors, objects, devices, nvml_bytes, is_partial } }
+saved! { Census { tensors, objects, devices, nvml_bytes, is_partial, notes, at_ns as optional_moment, sites, blocks } }
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HeldBlock {
+    pub address: u64,
+    pub bytes: u64,
+    /// `None` if no path was found.
+    pub held_by: Option<Arc<str>>,
+}
+plain!(HeldBlock);
+
+/// The bytes that one site allocated and one holder keeps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteHolder {
+    pub site: SiteId,
+    /// `None` for the blocks that the census did not find, or found no path to.
+    pub held_by: Option<Arc<str>>,
+    pub bytes: u64,
+}
+saved! { SiteHolder { site, held_by, bytes } }
 
 /// What a tensor is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

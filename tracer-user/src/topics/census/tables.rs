@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    rows::{Balance, Row},
+    rows::{Balance, Row, time_notes},
     saved::{ObjectGroup, TensorGroup},
 };
 use crate::report::tables::{column::*, *};
@@ -19,6 +19,7 @@ pub static DEVICES: Table<Row<Balance>> = Table {
         title: "Tensors against the allocator",
         short_title: Some("Allocator"),
         caption: "n/a is what could not be read",
+        notes: |report| report.census.iter().flat_map(|census| time_notes(&census.devices)).collect(),
         text_rows: 64,
         ..About::DEFAULT
     },
@@ -55,6 +56,8 @@ pub static TENSORS: Table<Row<TensorGroup>> = Table {
         title: "Tensors by holder",
         short_title: Some("Holders"),
         caption: "a shared storage is counted once",
+        notes: |report| report.census.iter().flat_map(|census| time_notes(&census.tensors)).collect(),
+        has_notes_in_summary: true,
         summary_rows: 5,
         ..About::DEFAULT
     },
@@ -86,6 +89,7 @@ pub static OBJECTS: Table<Row<ObjectGroup>> = Table {
         title: "Python objects by holder",
         short_title: Some("Objects"),
         caption: "with numpy's buffers, and without the storages of tensors",
+        notes: |report| report.census.iter().flat_map(|census| time_notes(&census.objects)).collect(),
         text_rows: 10,
         ..About::DEFAULT
     },

@@ -8,7 +8,7 @@ use crate::{
     target::ProcessId,
     text::{self, counted, duration},
     topics::threads::{
-        findings::{is_waiting, is_working},
+        findings::{is_waiting, silence_text, working_ranks},
         rows::listed,
     },
 };
@@ -45,8 +45,6 @@ pub fn kinds_text(rank: &Rank) -> String {
 /// Raised when no count in the dump moved, those of one communicator differ, and every rank waits. One that computes,
 /// or sleeps for a set time, is only late.
 pub(crate) fn rank_behind(case: &Case) -> Option<Finding> {
-    /// Each suspect costs a pass over all threads.
-    const CHECKED: usize = 1024;
     let (all, threads) = (&case.report.communicators, &case.report.threads);
     let main_threads: BTreeMap<_, _> =
         threads.iter().filter(|it| it.tid == it.pid.0).map(|it| (it.process, it)).collect();
@@ -58,7 +56,8 @@ pub(crate) fn rank_behind(case: &Case) -> Option<Finding> {
     let uneven: Vec<_> = all.iter().filter(|it| matches!(it.state, State::Behind | State::Mismatched)).collect();
     // A rank that waits for a late one in one communicator is itself behind in the next, so none of them may be working.
     let processes: BTreeSet<_> = uneven.iter().flat_map(|it| suspects(it)).map(|it| it.process).collect();
-    if processes.iter().take(CHECKED).any(|process| is_working(main_threads[process], threads)) {
+    let working = working_ranks(threads);
+    if processes.iter().any(|process| working.contains(&main_threads[process].rank)) {
         return None;
     }
     // One that is ahead in some communicator waits there for another, and is a victim.
@@ -82,13 +81,14 @@ pub(crate) fn rank_behind(case: &Case) -> Option<Finding> {
     );
     let job_rank = first.job_rank.map(|rank| format!(", rank {rank} of the job")).unwrap_or_default();
     let evidence = format!(
-        "Rank {} (PID {}{job_rank}) has launched {}; rank {} has launched {}. No count moved in {}.",
+        "Rank {} (PID {}{job_rank}) has launched {}; rank {} has launched {}. No count moved in {}.{}",
         first.rank,
         first.pid,
         kinds_text(first),
         other.rank,
         kinds_text(other),
-        duration(communicator.watched_ns)
+        duration(communicator.watched_ns),
+        silence_text(main_threads[&first.process])
     );
     let advice = "Every rank must launch the same collectives in the same order. The stack of a rank that is behind shows \
                   what it waits for instead, which can be another communicator. A step that is slower than the watch \

@@ -15,6 +15,7 @@ use crate::{
     },
     samplers::Metric,
     text::{self, bytes, count, counted},
+    topics::census::findings::Holders,
 };
 
 /// The most findings that each rule raises.
@@ -168,9 +169,12 @@ fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
     let forecast = Forecast::of(case, row.ledger, held.bytes, culprit.bytes_per_second());
     let place = place_text(&row.allocator, culprit.stack.as_deref()) + &case.in_pid(row.pid);
     let (size, blocks, growing) = (bytes(held.bytes), counted(held.blocks, "block"), &forecast.text);
+    let sites = culprit.sites.iter().map(|site| site.site).collect();
+    let holders = Holders::of(case.recording, row.ledger.process, &sites, held.bytes).unwrap_or_default();
     let (kind, message, advice) = if row.space == Space::Tensor {
-        let verb = if culprit.is_caller { "under" } else { "by" };
-        let message = format!("Tensors allocated {verb} {place} are kept: {size} in {blocks}, growing{growing}.");
+        let (verb, holder) = (if culprit.is_caller { "under" } else { "by" }, holders.message());
+        let message =
+            format!("Tensors allocated {verb} {place} are kept: {size} in {blocks}, growing{growing}.{holder}");
         // Without a cache they have always been plain leaks of device memory.
         let is_uncached = row.ledger.space == Space::Device && !is_stream_ordered(&row.allocator);
         let kind = if is_uncached { FindingKind::GrowingLeak } else { FindingKind::GrowingTensors };
@@ -183,8 +187,9 @@ fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
         1 => format!("The floor of its bytes keeps rising: {}.{}", site_text(row, culprit), made_in(culprit)),
         sites => format!("The floors of {sites} stacks keep rising. {}", places_text(culprit)),
     };
-    Finding::new(kind, forecast.stake, message, evidence + &forecast.evidence, advice)
-        .at(row.pid, culprit.stack.clone())
+    let evidence = evidence + &holders.evidence + &forecast.evidence;
+    let finding = Finding::new(kind, forecast.stake, message, evidence, advice).at(row.pid, culprit.stack.clone());
+    Finding { held_by: holders.main, ..finding }
 }
 
 fn site_text(row: &Leak, culprit: &Culprit) -> String {

@@ -22,6 +22,7 @@ use crate::{
         Span, Underway, Waited, collections::SpanBuffer,
     },
     probes::api::{Kind, Layer, Row, RowId},
+    symbols::StackId,
     target::ProcessId,
 };
 
@@ -224,6 +225,12 @@ impl Tasks {
         };
         let calls = in_flight.into_iter().map(open).collect();
         self.in_flight.insert(process, calls);
+    }
+
+    /// Returns the stack of the call with a return probe that a thread has been inside since `since_ns`.
+    pub fn callers_since(&self, process: ProcessId, thread: u32, since_ns: u64) -> Option<StackId> {
+        let mut calls = self.in_flight.get(&process)?.iter();
+        calls.find(|(start_ns, call)| call.thread == thread && *start_ns <= since_ns && !call.before_attach)?.1.stack
     }
 
     /// Moves the interval's figures into `interval` and `tables`. `origin_ns` is the run's time 0 on the events' clock.

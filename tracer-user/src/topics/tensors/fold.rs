@@ -128,6 +128,10 @@ impl Tensors {
         by_site
     }
 
+    pub fn has_reported(&self) -> bool {
+        !self.devices.is_empty()
+    }
+
     pub fn exec(&mut self, sites: &mut Sites) {
         self.ledger.release("exec", sites, |_| Survival::Goes);
         for device in self.devices.values_mut() {

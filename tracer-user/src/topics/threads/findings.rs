@@ -2,18 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::rows::{Thread, listed};
+use super::{
+    rows::{Thread, have_common_time, listed},
+    saved::WORKING_SHARE,
+};
 use crate::{
     report::{Case, Finding, FindingKind, Stake, groups},
     text::duration,
 };
 
 /// The system calls that return by themselves after a time.
-const TIMED_SLEEPS: [&str; 5] = ["nanosleep", "clock_nanosleep", "select", "pselect6", "restart_syscall"];
+const TIMED_SLEEPS: [&str; 4] = ["nanosleep", "clock_nanosleep", "select", "pselect6"];
+/// The function that sleeps is among this many innermost frames.
+const SLEEP_FRAMES: usize = 4;
 /// A thread that runs inside these libraries is waiting for a GPU, by spinning.
 const SPINNING_LIBRARIES: [&str; 2] = ["libcuda.", "libcudart"];
-/// A rank whose threads and children have more than this part of a core is still working.
-const WORKING_SHARE: u64 = 10;
 /// The places that the message names.
 const NAMED_PLACES: usize = 3;
 
@@ -23,32 +26,46 @@ fn spins_on_gpu(thread: &Thread) -> bool {
 }
 
 pub(crate) fn is_waiting(thread: &Thread) -> bool {
-    let is_timed = thread.blocked_in.as_deref().is_some_and(|call| TIMED_SLEEPS.contains(&call));
+    let is_timed = match thread.blocked_in.as_deref() {
+        // Once a debugger has stopped the thread, this stands for any wait with a timeout. Only its caller tells which.
+        Some("restart_syscall") => thread.frames().take(SLEEP_FRAMES).any(|frame| frame.name().contains("nanosleep")),
+        call => call.is_some_and(|call| TIMED_SLEEPS.contains(&call)),
+    };
     let will_wake = thread.state != "stopped" && (is_timed || thread.state == "uninterruptible");
-    // A data loader looks every five seconds whether its workers are alive.
-    let has_stayed = thread.moved == Some(false) || (thread.polled_once && thread.has_python());
-    (has_stayed && !will_wake) || spins_on_gpu(thread)
+    let has_stayed = thread.moved == Some(false) || (thread.only_polled && thread.has_python());
+    !thread.has_resumed && ((has_stayed && !will_wake) || spins_on_gpu(thread))
 }
 
-/// Whether some thread of the rank, or of a child such as a data loader's worker, is still computing. Children that come
-/// and go, as a compiler's do, count as that.
-pub(crate) fn is_working(leader: &Thread, all: &[Thread]) -> bool {
+/// For a dump during a trace, a sentence that begins with a space and says when it was.
+pub(crate) fn silence_text(thread: &Thread) -> String {
+    let text = |at_ns| format!(" That was {} into the run, and no process has used a GPU since.", duration(at_ns));
+    thread.at_ns.map(text).unwrap_or_default()
+}
+
+/// The ranks of which some thread, or a child such as a data loader's worker, is still computing. Children that come and
+/// go, as a compiler's do, count as that.
+pub(crate) fn working_ranks(all: &[Thread]) -> BTreeSet<Option<u32>> {
     // NCCL's proxy threads spin for as long as a collective is unfinished.
     let is_proxy = |thread: &Thread| {
         thread.frames().any(|frame| frame.module.as_deref().is_some_and(|it| it.starts_with("libnccl")))
     };
-    let own = all.iter().filter(|it| it.rank == leader.rank && !spins_on_gpu(it) && !is_proxy(it));
-    own.clone().any(|it| it.children_changed)
-        || own.map(|it| it.cpu_ns).fold(0, u64::saturating_add) > leader.watched_ns / WORKING_SHARE
+    let ranks = groups(all.iter().filter(|it| !spins_on_gpu(it) && !is_proxy(it)), |it| Some(it.rank));
+    let is_working = |own: &Vec<&Thread>| {
+        own.iter().any(|it| it.children_changed)
+            || own.iter().map(|it| it.cpu_ns).fold(0, u64::saturating_add) > own[0].watched_ns / WORKING_SHARE
+    };
+    ranks.into_iter().filter(is_working).map(|own| own[0].rank).collect()
 }
 
-/// Raised when the main thread of every rank waits, they are not all at one stack, and no odd one is still working.
+/// Raised when the main thread of every rank waits, they are not all at one stack, and none is still working.
 pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
     let all = &case.report.threads;
     let leaders: Vec<_> = all.iter().filter(|thread| thread.leads_rank).collect();
     // A rank that is there twice is of another job, or of another dump of this one.
     let is_one_job = BTreeSet::from_iter(leaders.iter().map(|it| it.rank)).len() == leaders.len();
-    if !is_one_job || !leaders.iter().all(|it| is_waiting(it)) {
+    let working = working_ranks(all);
+    let is_still = |leader: &&Thread| is_waiting(leader) && !working.contains(&leader.rank);
+    if !is_one_job || !have_common_time(case.recording) || !leaders.iter().all(is_still) {
         return None;
     }
     let lines = |thread: &&Thread| {
@@ -58,11 +75,6 @@ pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
     let mut places = groups(leaders, lines);
     places.sort_by_key(Vec::len);
     let [odd, next, ..] = &places[..] else { return None };
-    let most = places.last()?.len();
-    let is_suspect = |place: &&Vec<&Thread>| place.len() < most || odd.len() == most;
-    if places.iter().filter(is_suspect).flatten().any(|leader| is_working(leader, all)) {
-        return None;
-    }
     let whose = |place: &[&Thread]| listed("rank", place.iter().filter_map(|it| it.rank));
     let named = places.iter().take(NAMED_PLACES - 1).chain(places.get(NAMED_PLACES - 1..).and_then(<[_]>::last));
     let named: Vec<_> = named.map(|place| format!("{} at {}", whose(place), place[0].place_text())).collect();
@@ -74,7 +86,7 @@ pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
     let watched = duration(places.iter().flatten().map(|it| it.watched_ns).min()?);
     let state =
         blamed.map(|it| format!(" The main thread of {} is {}.", whose(odd), it.state_text())).unwrap_or_default();
-    let evidence = format!("No rank's main thread left its line in {watched}.{state}");
+    let evidence = format!("No rank's main thread left its line in {watched}.{}{state}", silence_text(odd[0]));
     let advice = "Every rank must make the same collective calls in the same order, so look for a branch, a lock or an \
                   input that only some have. A step that is slower than the watch looks the same: to be sure, dump again \
                   with a longer --duration.";

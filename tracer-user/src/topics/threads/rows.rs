@@ -18,6 +18,8 @@ use crate::{
 
 /// The most ranges that a list of ranks or PIDs names.
 const MAX_RANGES: usize = 12;
+/// A thread that wakes no more often than this only polls. A data loader looks at its workers every five seconds.
+const POLL_NS: u64 = 4_000_000_000;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Thread {
@@ -32,14 +34,19 @@ pub struct Thread {
     pub holds_gil: Option<bool>,
     /// Whether it moved while it was watched. `None` if it ran throughout, and no change was seen.
     pub moved: Option<bool>,
-    /// It woke once, and went back to sleep at the same Python frames, as a wait with a long timeout does.
+    /// It woke rarely, and went back to sleep at the same Python frames, as a wait with a long timeout does.
     #[serde(skip)]
-    pub polled_once: bool,
+    pub only_polled: bool,
     /// A child of its process started or ended while it was watched.
     #[serde(skip)]
     pub children_changed: bool,
     pub cpu_ns: u64,
     pub watched_ns: u64,
+    /// When the watch began, if it was during a trace.
+    pub at_ns: Option<u64>,
+    /// The trace has seen work since.
+    #[serde(skip)]
+    pub has_resumed: bool,
     pub place: Option<Arc<Place>>,
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
@@ -76,16 +83,28 @@ impl Thread {
     }
 }
 
+/// Whether a process only looks after its children: torchrun's agent, or a shell that waits for its command.
+fn is_launcher(recording: &Recording, id: ProcessId, stacks: &mut StackCache) -> bool {
+    let (pid, dumped) = (recording.meta.processes[&id].pid, recording.tables.threads.get(&id));
+    let Some(main) = dumped.and_then(|it| it.threads.iter().find(|thread| thread.id == pid.0)) else { return false };
+    let stack = stacks.of(recording, Some(main.stack));
+    let mut python = stack.iter().flat_map(|stack| &stack.frames).filter(|frame| frame.is_python()).peekable();
+    let is_shell = python.peek().is_none() && matches!(main.system_call.as_deref(), Some("wait4" | "waitid"));
+    is_shell
+        || python.any(|frame| frame.file.as_ref().is_some_and(|it| it.contains("torch/distributed/elastic/agent/")))
+}
+
 /// The processes that are ranks. A child inherits its parent's rank, and is none itself. Nor is a launcher, such as
-/// torchrun under srun, which has a rank of its own and gives its children others; or what started that launcher.
-fn leaders(recording: &Recording) -> BTreeSet<ProcessId> {
+/// torchrun under srun, which has a rank of its own and gives its children theirs; or what started that launcher.
+fn leaders(recording: &Recording, stacks: &mut StackCache) -> BTreeSet<ProcessId> {
     let processes = &recording.meta.processes;
     let ids: BTreeMap<_, _> = processes.iter().map(|(id, it)| ((&it.hostname, it.pid), *id)).collect();
     let parent = |id: &ProcessId| ids.get(&(&processes[id].hostname, processes[id].parent?)).copied();
     let ranked = || processes.iter().filter(|(_, it)| it.rank.is_some());
     let mut launchers = BTreeSet::new();
     for (id, process) in ranked() {
-        let mut above = parent(id).filter(|parent| processes[parent].rank != process.rank);
+        let mut above = parent(id)
+            .filter(|parent| processes[parent].rank != process.rank || is_launcher(recording, *parent, stacks));
         while let Some(launcher) = above.filter(|it| launchers.insert(*it)) {
             above = parent(&launcher);
         }
@@ -94,15 +113,24 @@ fn leaders(recording: &Recording) -> BTreeSet<ProcessId> {
     ranked().map(|(id, _)| *id).filter(leads).collect()
 }
 
+/// Goes on with `callers` from the frame at which a return probe has put the kernel's trampoline, which is in no file.
+fn whole_stack(stack: Option<Arc<Stack>>, callers: Option<Arc<Stack>>) -> Option<Arc<Stack>> {
+    let Some((inner, callers)) = stack.as_deref().filter(|it| it.cut == Some(Cut::UnknownCode)).zip(callers) else {
+        return stack;
+    };
+    let frames = inner.frames.iter().take_while(|frame| frame.module.is_some()).chain(&callers.frames);
+    Some(Arc::new(Stack::new(frames.cloned().collect(), callers.cut)))
+}
+
 /// The main threads of ranks come first, then those that run Python.
 pub fn threads(recording: &Recording, stacks: &mut StackCache) -> Vec<Thread> {
     let processes = &recording.meta.processes;
-    let leaders = leaders(recording);
+    let leaders = leaders(recording, stacks);
     let mut rows = Vec::new();
     for (id, dumped) in &recording.tables.threads {
         let Some(process) = processes.get(id) else { continue };
         rows.extend(dumped.threads.iter().map(|thread| {
-            let stack = stacks.of(recording, Some(thread.stack));
+            let stack = whole_stack(stacks.of(recording, Some(thread.stack)), stacks.of(recording, thread.callers));
             Thread {
                 process: *id,
                 pid: process.pid,
@@ -113,10 +141,14 @@ pub fn threads(recording: &Recording, stacks: &mut StackCache) -> Vec<Thread> {
                 blocked_in: thread.system_call.clone(),
                 holds_gil: thread.holds_gil,
                 moved: (thread.has_moved() || thread.state != "running").then_some(thread.has_moved()),
-                polled_once: thread.kept_its_frames && thread.wakeups == 1 && thread.state == "sleeping",
+                only_polled: thread.kept_its_frames
+                    && thread.wakeups <= 1 + dumped.watched_ns / POLL_NS
+                    && thread.state == "sleeping",
                 children_changed: dumped.children_changed,
                 cpu_ns: thread.cpu_ns,
                 watched_ns: dumped.watched_ns,
+                at_ns: dumped.at_ns,
+                has_resumed: dumped.has_resumed,
                 place: stack.as_ref().and_then(|stack| stack.place.clone()),
                 stack_end: stack.as_ref().and_then(|stack| stack.cut),
                 stack,
@@ -167,6 +199,16 @@ pub fn listed(noun: &str, numbers: impl IntoIterator<Item = u32>) -> String {
     format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, names.join(", "))
 }
 
+/// Whether there was a moment at which every process was being watched, as there need not be if dumps were merged.
+pub fn have_common_time(recording: &Recording) -> bool {
+    let watches = recording.tables.threads.iter().map(|(id, dumped)| {
+        let start_ns = dumped.at_ns.unwrap_or_else(|| recording.meta.start_ns_of(*id));
+        (start_ns, start_ns.saturating_add(dumped.watched_ns))
+    });
+    let (from, until) = watches.fold((0, u64::MAX), |(from, until), it| (it.0.max(from), it.1.min(until)));
+    from <= until
+}
+
 pub fn notes(recording: &Recording) -> Vec<String> {
     /// A capture can claim any size.
     const MAX_RANKS: u32 = 1 << 20;
@@ -184,9 +226,16 @@ pub fn notes(recording: &Recording) -> Vec<String> {
     let has_moved =
         dumped.values().any(|it| !it.was_paused && it.threads.iter().any(|it| it.has_moved() && it.state == "running"));
     let torn = "Running threads were read while they moved, so the parts of such a stack can be of different moments. \
-                --pause stops the process for a consistent picture.";
-    let unseen = (!dumped.is_empty()).then(|| "A dump sees no calls or allocations, so those are unknown.".into());
-    missing.into_iter().chain(has_moved.then(|| torn.into())).chain(unseen).collect()
+                dump --pause stops the process for a consistent picture.";
+    let is_untraced = recording.meta.processes.values().any(|process| process.is_dumped);
+    let unseen = is_untraced.then(|| "A dump sees no calls or allocations, so those are unknown.".into());
+    // The processes of a job share their files, and so the notes on those.
+    let mut seen = BTreeSet::new();
+    let own = dumped.values().flat_map(|it| &it.notes).filter(|note| seen.insert(*note)).cloned();
+    let apart = "The dumps were taken at different times, so the stacks of their ranks are not compared. Start them \
+                 together, with a longer --duration.";
+    let apart = (!ranks.is_empty() && !have_common_time(recording)).then(|| apart.into());
+    own.chain(apart).chain(missing).chain(has_moved.then(|| torn.into())).chain(unseen).collect()
 }
 
 #[cfg(test)]

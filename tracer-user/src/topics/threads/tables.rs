@@ -27,7 +27,7 @@ pub static THREADS: Table<ThreadGroup> = Table {
             group.first.place_text().into()
         }),
         (label("whose", 1).means("The ranks, or else the processes, that the threads belong to."), |group| group.whose.as_str().into()),
-        (label("name", 4).means("The name that the kernel has for the first of the threads."), |group| group.first.name.as_str().into()),
+        (label("name", 4).means("The name that Python, or else the kernel, has for the first of the threads."), |group| group.first.name.as_str().into()),
         (count("threads", 5).means("How many threads have this stack and this state."), |group| (group.count as u64).into()),
         (status("state", 3).means("What the kernel says of the threads, and the system call that they sleep in."), |group| {
             group.first.state_text().into()
@@ -55,7 +55,9 @@ pub static THREADS: Table<ThreadGroup> = Table {
             1 => format!(", thread {} ({})", first.tid, first.name),
             _ => format!(", {} such as {}", counted(*count as u64, "thread"), first.name),
         };
-        let fact = format!("{}; {}, watched for {}", first.state_text(), first.motion_text(), text::duration(first.watched_ns));
+        let when = first.at_ns.map(|at_ns| format!(" from {} into the run", text::duration(at_ns))).unwrap_or_default();
+        let watched = text::duration(first.watched_ns);
+        let fact = format!("{}; {}, watched for {watched}{when}", first.state_text(), first.motion_text());
         // Libraries keep many idle threads, whose whole stacks would crowd out the program's own.
         let is_minor = first.tid != first.pid.0 && first.state == "sleeping" && !first.has_python();
         Detail { is_minor, ..detail }

@@ -146,6 +146,7 @@ fn hints(state: &State) -> Vec<(&'static str, &'static str, Action)> {
             .extend([("m", "mark", Action::Mark), ("p", if state.paused { "resume" } else { "pause" }, Action::Pause)]);
     }
     hints.extend([("w", "window", Action::Menu(Topic::Window)), ("/", "search", Action::Prompt(Purpose::Search))]);
+    hints.extend((state.view.origin == Origin::Live).then_some(("d", "dump", Action::Dump)));
     hints
 }
 

@@ -44,7 +44,7 @@ impl Session {
         let slave = open_pty_slave(&master);
         let terminal = Terminal::new(slave.try_clone().unwrap(), slave.try_clone().unwrap()).unwrap();
         let (recording, (on_quit, quit)) = (Arc::new(Mutex::new(waiting())), mpsc::channel());
-        let tui = Tui::start_on(terminal, recording.clone(), Origin::Live, Options::default(), move || {
+        let tui = Tui::start_on(terminal, recording.clone(), Origin::Live, Options::default(), None, move || {
             on_quit.send(()).unwrap()
         })
         .unwrap();

@@ -3,4 +3,5 @@
 pub mod layouts;
 pub mod objects;
 pub mod roots;
+pub mod threads;
 pub mod types;

@@ -81,7 +81,13 @@ impl<'a> Objects<'a> {
                 heap.word(object, 16)?.checked_add(1)?.checked_mul(state >> 2 & 7)?.checked_add(head)
             }
             Kind::Int if self.layout.minor >= 12 => Some((heap.word(object, 16)? >> 3).max(1) * 4),
-            Kind::ByteArray => heap.word(object, 24),
+            // From 3.15 its buffer is a `bytes`, with that type's header.
+            Kind::ByteArray => heap.word(object, 24)?.checked_add(if self.layout.minor >= 15 { 33 } else { 0 }),
+            Kind::PlainArray => {
+                // The description of its type has the size of an item after the type's code.
+                let [_, _, _, _, allocated, description] = heap.words(object)?;
+                allocated.checked_mul(heap.word(description, 0)? >> 32)
+            }
             Kind::List => heap.word(object, 32)?.checked_mul(8),
             Kind::Set => heap.word(object, 32).filter(|mask| *mask > 7)?.checked_add(1)?.checked_mul(16),
             Kind::Deque => (heap.word(object, 16)? / DEQUE_BLOCK + 1).checked_mul(8 * (DEQUE_BLOCK + 2)),
@@ -112,13 +118,21 @@ impl<'a> Objects<'a> {
         Some(bytes)
     }
 
-    /// Reads a short string of ASCII. With `is_name` it must be interned, as the names in a program are, and its data is not.
-    pub fn text(&mut self, string: u64, is_name: bool) -> Option<String> {
+    /// Reads a short string of printable ASCII.
+    pub fn ascii(&mut self, string: u64) -> Option<String> {
         let [_, _, length, _, state] = self.heap.words(string)?;
-        if !self.is(string, Kind::Str) || length > MAX_NAME || state >> 5 & 3 != 3 || (is_name && state & 3 == 0) {
+        if !self.is(string, Kind::Str) || length > MAX_NAME || state >> 5 & 3 != 3 {
             return None;
         }
-        let text = self.heap.c_string(string.wrapping_add(self.runtime.layout.ascii_size.into()))?;
+        self.heap.c_string(string.wrapping_add(self.runtime.layout.ascii_size.into()))
+    }
+
+    /// Reads a short word. With `is_name` it must be interned, as the names in a program are, and its data is not.
+    pub fn text(&mut self, string: u64, is_name: bool) -> Option<String> {
+        if is_name && self.heap.word(string, 32)? & 3 == 0 {
+            return None;
+        }
+        let text = self.ascii(string)?;
         let is_word = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
         (is_word && !text.is_empty()).then_some(text)
     }
@@ -130,6 +144,10 @@ impl<'a> Objects<'a> {
         }
         if self.layout.minor >= 11 && class.flags & MANAGED_DICT != 0 {
             self.managed_attributes(object, class, visit)?;
+        }
+        if class.ends_with_dict {
+            let end = class.basic_size + self.variable_size(object, class).filter(|bytes| *bytes < MAX_BYTES)?;
+            self.field(object, end.next_multiple_of(8) - 8, Step::Namespace, visit)?;
         }
         match class.kind {
             Kind::List => {

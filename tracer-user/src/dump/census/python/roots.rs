@@ -3,16 +3,21 @@
 //! An interpreter's state is a large private struct that patch releases change, so what is wanted in it is recognised
 //! by its contents.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 
 use super::{objects::Objects, types::Kind};
-use crate::dump::census::heap::Addresses;
+use crate::dump::census::heap::{Addresses, Heap};
 
 /// How far into an interpreter's state its fields are looked for.
 const STATE_BYTES: u64 = 12 << 10;
 const MAX_INTERPRETERS: usize = 64;
 /// The most objects without a path that are examined.
 const MAX_ORPHANS: usize = 4_000_000;
+/// How many links of a generation are remembered, to go back to, and how often one is read again.
+const TRAIL: usize = 256;
+const MAX_RETRIES: u32 = 10_000;
 
 fn interpreters(objects: &mut Objects) -> Vec<u64> {
     let layout = objects.runtime.layout;
@@ -67,26 +72,47 @@ pub struct Orphan {
     pub is_holder: bool,
 }
 
+/// Visits the links of one of the collector's generations, if one begins at `head`, for as long as `visit` agrees.
+///
+/// A generation is a ring of the two words before its objects. The second points back, and has flags. A running program
+/// unlinks objects meanwhile, so where two links disagree they are read again, from an earlier link if need be.
+fn follow_ring(heap: &mut Heap, head: u64, mut visit: impl FnMut(u64) -> bool) {
+    let (mut trail, mut retries, mut is_retracing) = (VecDeque::from([head]), 0, false);
+    while let Some(&link) = trail.back() {
+        let next = heap.word(link, 0).unwrap_or(0) & !3;
+        if next == head {
+            return;
+        }
+        if heap.word(next, 8).map(|back| back & !3) == Some(link) {
+            if !visit(next) {
+                return;
+            }
+            trail.drain(..usize::from(trail.len() == TRAIL));
+            trail.push_back(next);
+            is_retracing = false;
+        } else if link == head || retries == MAX_RETRIES {
+            return;
+        } else {
+            // The link itself has gone if it fails even when it is read afresh.
+            let gone = if std::mem::replace(&mut is_retracing, true) { trail.pop_back() } else { None };
+            [link, next].into_iter().chain(gone.and(trail.back().copied())).for_each(|address| heap.forget(address));
+            retries += 1;
+        }
+    }
+}
+
 /// Counts the references among the objects that are not in `seen`, as the collector does to find its garbage. Returns
 /// `None` if they cannot all be listed.
 pub fn orphans(objects: &mut Objects, seen: &mut Addresses) -> Option<Vec<Orphan>> {
     let (mut addresses, mut listed) = (Vec::new(), Addresses::default());
     for state in interpreters(objects) {
         for head in (0..STATE_BYTES).step_by(8).map(|offset| state.wrapping_add(offset)) {
-            // Each generation is a ring of the two words before its objects. The second points back, and has flags.
-            let mut link = head;
-            while let Some(next) = objects.heap.word(link, 0).map(|next| next & !3) {
-                if next == head
-                    || objects.heap.word(next, 8).map(|back| back & !3) != Some(link)
-                    || !listed.insert(next)
-                {
-                    break;
-                }
-                link = next;
-                if !seen.contains(link.wrapping_add(16)) {
-                    (addresses.len() < MAX_ORPHANS).then(|| addresses.push(link.wrapping_add(16)))?;
-                }
-            }
+            follow_ring(&mut objects.heap, head, |link| {
+                let (is_new, object) = (listed.insert(link), link.wrapping_add(16));
+                addresses.extend((is_new && !seen.contains(object)).then_some(object));
+                is_new && addresses.len() <= MAX_ORPHANS
+            });
+            (addresses.len() <= MAX_ORPHANS).then_some(())?;
         }
     }
     let mut inner: FxHashMap<u64, u32> = addresses.iter().map(|address| (*address, 0)).collect();

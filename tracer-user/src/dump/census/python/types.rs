@@ -31,6 +31,10 @@ pub enum Kind {
     Str,
     Int,
     ByteArray,
+    /// An `array.array`.
+    PlainArray,
+    /// Only its known fields are followed, since another is borrowed and outlives what it points to.
+    Borrower,
     List,
     Tuple,
     Dict,
@@ -65,6 +69,8 @@ pub struct Type {
     pub header_size: u64,
     /// The offsets at which an instance may refer to an object.
     pub fields: Box<[(u64, Step)]>,
+    /// An instance has the pointer to its `__dict__` after its items, as one of a subclass of `tuple` does before 3.12.
+    pub ends_with_dict: bool,
     /// Its instances refer to nothing that is followed.
     pub is_leaf: bool,
     /// A `class` statement made it.
@@ -144,12 +150,13 @@ fn read(heap: &mut Heap, layout: &Layout, address: u64) -> Option<Type> {
     }
     // A type that the collector knows has references, whether or not it names them.
     if flags & HAS_GC != 0 {
-        fields.extend(unnamed.step_by(8).take(MAX_FIELDS as usize).map(|offset| (offset, Step::Text(".<field>"))));
+        fields.extend(unnamed.step_by(8).take(MAX_FIELDS as usize).map(|offset| (offset, Step::Field)));
     }
     fields.retain(|(offset, _)| (16..basic_size).contains(offset) && *offset != weak_references);
     fields.sort_by_key(|(offset, _)| *offset);
     fields.dedup_by_key(|(offset, _)| *offset);
     let is_managed = layout.minor >= 11 && flags & (MANAGED_DICT | MANAGED_WEAKREF) != 0;
+    let ends_with_dict = dict.cast_signed() == -8 && !is_managed;
     let is_plain = matches!(kind, Kind::Other | Kind::Opaque | Kind::Str | Kind::Int | Kind::ByteArray);
     Some(Type {
         address,
@@ -160,7 +167,8 @@ fn read(heap: &mut Heap, layout: &Layout, address: u64) -> Option<Type> {
         basic_size,
         item_size,
         header_size: 16 * (u64::from(flags & HAS_GC != 0) + u64::from(is_managed)),
-        is_leaf: is_plain && fields.is_empty() && !is_managed,
+        is_leaf: is_plain && fields.is_empty() && !is_managed && !ends_with_dict,
+        ends_with_dict,
         is_pythons,
         fields: fields.into(),
     })
@@ -179,6 +187,8 @@ fn members(heap: &mut Heap, class: u64) -> Vec<(u64, Step)> {
 fn known_fields(layout: &Layout, name: &str) -> Vec<(u64, Step)> {
     let fields: &[(u64, &str)] = match name {
         "cell" => &[(16, ".cell_contents")],
+        "memoryview" => &[(24, ".<buffer>")],
+        "_contextvars.ContextVar" | "ContextVar" => &[(24, ".<default>")],
         "traceback" => &[(16, ".tb_next")],
         "function" => {
             &[(layout.function_defaults, ".__defaults__"), (layout.function_keyword_defaults, ".__kwdefaults__")]
@@ -202,6 +212,8 @@ fn kind_of(name: &str) -> Option<Kind> {
         "str" => Kind::Str,
         "int" => Kind::Int,
         "bytearray" => Kind::ByteArray,
+        "array.array" => Kind::PlainArray,
+        "memoryview" | "_contextvars.ContextVar" | "ContextVar" => Kind::Borrower,
         "list" => Kind::List,
         "tuple" => Kind::Tuple,
         "dict" => Kind::Dict,

@@ -31,7 +31,10 @@ pub fn totals(heap: &mut Heap, pointer: u64) -> BTreeMap<u32, Totals> {
         (begin < end && end <= capacity && capacity - begin <= 8 * MAX_DEVICES).then_some(())?;
         let devices = (0..(end - begin) / 8).filter_map(|device| {
             let own = heap.word(begin, 8 * device)?;
-            Some((device as u32, (0..32).find_map(|word| statistics(heap, own.wrapping_add(8 * word)))?))
+            // Until a block has been freed, a window that begins a word early adds up too, with zeros as its values.
+            let windows = (0..32).filter_map(|word| statistics(heap, own.wrapping_add(8 * word)));
+            let (totals, _) = windows.min_by_key(|(totals, is_whole)| (totals.reserved_bytes == 0, !is_whole))?;
+            Some((device as u32, totals))
         });
         Some(devices.collect::<BTreeMap<_, _>>())
     });
@@ -40,17 +43,22 @@ pub fn totals(heap: &mut Heap, pointer: u64) -> BTreeMap<u32, Totals> {
 
 /// Reads a `DeviceStats`. It begins with six figures, each for all blocks, the small ones and the large ones, and each
 /// of those as its current value, its peak, and the sums of its rises and of its falls.
-fn statistics(heap: &mut Heap, address: u64) -> Option<Totals> {
+///
+/// It also returns whether the sums come to the current values, as they do until `reset_accumulated_memory_stats()`.
+fn statistics(heap: &mut Heap, address: u64) -> Option<(Totals, bool)> {
     let figures: [[[u64; 4]; 3]; 6] = bytemuck::cast(heap.words::<72>(address)?);
     let adds_up = |[all, small, large]: &[[u64; 4]; 3]| all[0] == small[0].wrapping_add(large[0]) && all[0] <= all[1];
-    let [[blocks, ..], [segments, ..], _, _, [allocated, ..], [reserved, ..]] = figures;
+    let balances = |[now, _, rises, falls]: &[u64; 4]| *now == rises.wrapping_sub(*falls);
+    let [[blocks, ..], _, [active, ..], _, [allocated, ..], [reserved, ..]] = figures;
     let is_sensible = figures.iter().all(adds_up)
-        && (1..1 << 32).contains(&segments[1])
+        && blocks[0] <= active[0]
+        && (blocks[0] == 0) == (allocated[0] == 0)
         && (1..1 << 44).contains(&reserved[1])
         && blocks[0] <= allocated[0] / GRAIN
         && allocated[0] <= reserved[0]
         && (allocated[0] | reserved[0]).is_multiple_of(GRAIN);
-    is_sensible.then_some(Totals { allocated_bytes: allocated[0], reserved_bytes: reserved[0], allocs: blocks[2] })
+    let totals = Totals { allocated_bytes: allocated[0], reserved_bytes: reserved[0], allocs: blocks[2] };
+    is_sensible.then(|| (totals, figures.as_flattened().iter().all(balances)))
 }
 
 /// The size of each live block by its address, from the allocator's hash tables. A block is often larger than what was

@@ -11,41 +11,85 @@ use crate::dump::census::heap::Heap;
 const NODE_CLASS: &str = "N5torch8autograd4NodeE";
 const MAX_NODE_BYTES: u64 = 4096;
 const MAX_VECTOR_BYTES: u64 = 1 << 20;
+/// How many bases a class may have, in C++ or in Python.
+const MAX_BASES: usize = 8;
+
+/// The classes of node that keep something besides saved tensors and edges.
+#[derive(Clone, Copy)]
+enum Class {
+    Other,
+    /// It has the leaf whose gradient it adds up.
+    AccumulateGrad,
+    /// It has the node of an operation that changed a view in place.
+    CopySlices,
+    /// It has the context of a `torch.autograd.Function`, which has the saved tensors.
+    Python,
+}
 
 #[derive(Default)]
 pub struct Graphs {
-    /// Whether each virtual table is that of a node.
-    tables: FxHashMap<u64, bool>,
+    /// The class of each virtual table, if that is a node's.
+    tables: FxHashMap<u64, Option<Class>>,
     visited: FxHashSet<u64>,
+    waiting: Vec<(u64, Class)>,
 }
 
 impl Graphs {
     /// Returns the tensors that are saved by the nodes from `root` on, leaving out the nodes of earlier calls.
     pub fn saved(&mut self, heap: &mut Heap, found: &Found, root: u64) -> Vec<u64> {
-        let (mut saved, mut nodes) = (Vec::new(), Vec::new());
-        self.visit(heap, root, &mut nodes);
-        while let Some(node) = nodes.pop() {
-            for address in (0..block_bytes(heap, node).unwrap_or(0)).step_by(8).map(|at| node.wrapping_add(at)) {
-                saved.extend(saved_tensor(heap, found, address));
-                let Some([begin, end, capacity]) = heap.words(address) else { break };
-                if begin < end && end <= capacity && capacity - begin <= MAX_VECTOR_BYTES {
-                    for element in (begin..end).step_by(8) {
-                        let Some(word) = heap.word(element, 0) else { break };
-                        saved.extend(saved_tensor(heap, found, element));
-                        self.visit(heap, word, &mut nodes);
+        let mut saved = Vec::new();
+        self.visit(heap, root);
+        while let Some((node, class)) = self.waiting.pop() {
+            for address in words_of(node, block_bytes(heap, node)) {
+                let Some(word) = heap.word(address, 0) else { break };
+                match class {
+                    Class::AccumulateGrad => saved.extend(found.tensors.contains_key(&word).then_some(word)),
+                    Class::CopySlices => self.visit(heap, word),
+                    Class::Python => {
+                        for field in words_of(word, context_bytes(heap, word)) {
+                            saved.extend(elements(heap, field).filter_map(|it| saved_tensor(heap, found, it)));
+                        }
                     }
+                    Class::Other => saved.extend(saved_tensor(heap, found, address)),
+                }
+                for element in elements(heap, address) {
+                    let Some(word) = heap.word(element, 0) else { break };
+                    saved.extend(saved_tensor(heap, found, element));
+                    self.visit(heap, word);
                 }
             }
         }
         saved
     }
 
-    fn visit(&mut self, heap: &mut Heap, address: u64, nodes: &mut Vec<u64>) {
+    fn visit(&mut self, heap: &mut Heap, address: u64) {
         let Some(table) = heap.word(address, 0) else { return };
-        if *self.tables.entry(table).or_insert_with(|| is_node(heap, table).is_some()) && self.visited.insert(address) {
-            nodes.push(address);
-        }
+        let class = *self.tables.entry(table).or_insert_with(|| class_of(heap, table));
+        self.waiting.extend(class.filter(|_| self.visited.insert(address)).map(|class| (address, class)));
     }
+}
+
+fn words_of(address: u64, bytes: Option<u64>) -> impl Iterator<Item = u64> + use<> {
+    (0..bytes.unwrap_or(0)).step_by(8).map(move |offset| address.wrapping_add(offset))
+}
+
+/// The address of each word in a `std::vector`, if one seems to lie at `address`.
+fn elements(heap: &mut Heap, address: u64) -> impl Iterator<Item = u64> + use<> {
+    let [begin, end, capacity] = heap.words(address).unwrap_or_default();
+    words_of(begin, (begin < end && end <= capacity && capacity - begin <= MAX_VECTOR_BYTES).then(|| end - begin))
+}
+
+/// The size of the native part of a Python object, if that is the context of a `torch.autograd.Function`.
+fn context_bytes(heap: &mut Heap, object: u64) -> Option<u64> {
+    let mut class = heap.word(object, 8)?;
+    for _ in 0..MAX_BASES {
+        let [_, _, _, name, basic_size] = heap.words(class)?;
+        if heap.c_string(name)? == "torch._C._FunctionBase" {
+            return Some(basic_size.min(MAX_NODE_BYTES));
+        }
+        class = heap.word(class, 256)?;
+    }
+    None
 }
 
 /// A `SavedVariable` begins with its tensor and a `shared_ptr` that only forward-mode differentiation sets.
@@ -55,14 +99,18 @@ fn saved_tensor(heap: &mut Heap, found: &Found, address: u64) -> Option<u64> {
 }
 
 /// Follows a class's `type_info` up through its single bases.
-fn is_node(heap: &mut Heap, table: u64) -> Option<()> {
-    let mut class = heap.word(table.wrapping_sub(8), 0)?;
-    for _ in 0..8 {
-        let [_, name, base] = heap.words(class)?;
-        if heap.c_string(name)? == NODE_CLASS {
-            return Some(());
-        }
-        class = base;
+fn class_of(heap: &mut Heap, table: u64) -> Option<Class> {
+    let (mut info, mut class) = (heap.word(table.wrapping_sub(8), 0)?, Class::Other);
+    for _ in 0..MAX_BASES {
+        let [_, name, base] = heap.words(info)?;
+        class = match heap.c_string(name)?.as_str() {
+            NODE_CLASS => return Some(class),
+            "N5torch8autograd14AccumulateGradE" => Class::AccumulateGrad,
+            "N5torch8autograd10CopySlicesE" => Class::CopySlices,
+            "N5torch8autograd6PyNodeE" => Class::Python,
+            _ => class,
+        };
+        info = base;
     }
     None
 }

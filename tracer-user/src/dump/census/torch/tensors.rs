@@ -1,5 +1,7 @@
 //! Finds every live storage and tensor, by searching the heap for pointers to their virtual tables.
 
+use std::ops::Range;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Exports;
@@ -60,11 +62,11 @@ pub struct Found {
 }
 
 impl Found {
-    pub fn search(heap: &mut Heap, exports: Exports) -> Self {
+    pub fn search(heap: &mut Heap, ranges: &[Range<u64>], exports: Exports) -> Self {
         let (mut found, mut sensible, mut senseless) = (Self::default(), 0u64, 0u64);
         let tables: Vec<_> =
             [exports.tensor_table].into_iter().chain(exports.storage_tables.into_iter().flatten()).collect();
-        heap.search(&tables, |heap, which, address| {
+        heap.search(ranges, &tables, |heap, which, address| {
             // A freed object may keep its table, and a stack may hold a copy of that.
             let Some(counts) = heap.word(address, 8).filter(|counts| (1..1 << 24).contains(&(*counts as u32))) else {
                 return;
@@ -85,6 +87,17 @@ impl Found {
         let has_storage = |tensor: &Tensor| tensor.form.is_some();
         found.is_strange = sensible == 0 && (senseless > 0 || found.tensors.values().any(has_storage));
         found
+    }
+
+    /// Forgets the storages that have been freed since the search, unless they or their tensors are among those `held`.
+    /// They would pass for ones that nothing known holds.
+    pub fn drop_freed(&mut self, heap: &mut Heap, held: impl Iterator<Item = u64>) {
+        let held: FxHashSet<_> =
+            held.map(|address| self.tensors.get(&address).map_or(address, |it| it.storage)).collect();
+        self.storages.retain(|address, storage| {
+            let is_same = |[_, counts, data]: [u64; 3]| counts as u32 != 0 && data == storage.data;
+            held.contains(address) || heap.words(*address).map_or(heap.is_late, is_same)
+        });
     }
 
     pub fn find_gradients(&mut self, heap: &mut Heap) {

@@ -1,0 +1,133 @@
+//! Folds the dumps that are taken during a trace.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    collect::event::{BlockId, TensorTracing},
+    model::{Fold, Interval, LedgerKey, SiteId, Tables},
+    probes::api::Space,
+    target::{Pid, ProcessId},
+    topics::{
+        census::{fold::site_holders, saved::Census},
+        communicators::saved::Member,
+        threads::saved::Threads,
+    },
+};
+
+/// The threads of the latest dump, until the job is seen to go on.
+#[derive(Default)]
+pub(super) struct Dumped {
+    threads: BTreeMap<ProcessId, Threads>,
+    /// The processes that the recording has threads of.
+    listed: BTreeSet<ProcessId>,
+    /// The user asked for it, so it stays when the job goes on.
+    is_wanted: bool,
+    /// When the latest interval with work in it ended.
+    worked_ns: Option<u64>,
+    /// The processes of which a census has named the holder of a growing site.
+    named: BTreeSet<ProcessId>,
+}
+
+impl Dumped {
+    pub fn close(&mut self, interval: &Interval, tables: &mut Tables) {
+        if interval.has_work() {
+            self.worked_ns = Some(interval.end_ns);
+        }
+        if self.threads.values().next().is_none_or(|dumped| self.worked_ns <= dumped.at_ns) {
+            return;
+        }
+        let threads = std::mem::take(&mut self.threads).into_iter();
+        if self.is_wanted {
+            tables.threads.extend(threads.map(|(id, threads)| (id, Threads { has_resumed: true, ..threads })));
+        } else {
+            self.withdraw(tables);
+        }
+    }
+
+    fn withdraw(&mut self, tables: &mut Tables) {
+        for process in std::mem::take(&mut self.listed) {
+            tables.threads.insert(process, Threads::default());
+            tables.communicators.insert(process, Vec::new());
+        }
+    }
+}
+
+impl Fold {
+    /// Returns the run's time of a moment on the events' clock.
+    pub(crate) fn run_ns(&self, ns: u64) -> u64 {
+        ns.saturating_sub(self.origin_ns)
+    }
+
+    /// Returns when the latest interval with [work](Interval::has_work) in it ended.
+    pub(crate) fn worked_ns(&self) -> Option<u64> {
+        self.dumped.worked_ns
+    }
+
+    /// Returns the latest process to have had this PID, workers included.
+    pub(crate) fn listed_process(&self, pid: Pid) -> Option<ProcessId> {
+        let worker = || self.meta.processes.iter().find(|(_, process)| process.pid == pid).map(|(id, _)| *id);
+        self.process_of(pid).or_else(worker)
+    }
+
+    /// Replaces the threads and the communicators of any earlier dump. This one began at `began_ns`, on the events' clock.
+    pub(crate) fn add_threads(
+        &mut self,
+        mut threads: BTreeMap<ProcessId, Threads>,
+        communicators: BTreeMap<ProcessId, Vec<Member>>,
+        began_ns: u64,
+        is_wanted: bool,
+    ) {
+        for (process, dumped) in &mut threads {
+            dumped.at_ns = Some(self.run_ns(began_ns));
+            for thread in &mut dumped.threads {
+                thread.callers = self.tasks.callers_since(*process, thread.id, began_ns);
+            }
+        }
+        self.dumped.withdraw(&mut self.tables);
+        self.tables.threads.extend(threads.clone());
+        self.tables.communicators.extend(communicators);
+        self.dumped.listed = threads.keys().copied().collect();
+        (self.dumped.threads, self.dumped.is_wanted) = (threads, is_wanted);
+    }
+
+    /// Replaces any earlier census of the process. Returns the live bytes of each growing site that it names a
+    /// holder of.
+    pub(crate) fn add_census(
+        &mut self,
+        process: ProcessId,
+        mut census: Census,
+        began_ns: u64,
+    ) -> BTreeMap<SiteId, u64> {
+        let (blocks, growing) = (std::mem::take(&mut census.blocks), self.growing_tensors(process));
+        if let Some(state) = self.processes.get(&process) {
+            let tensors = state.tensors.ledger.blocks.iter().map(|(address, entry)| (*address, entry));
+            let uncached = state.ledger.blocks.0.iter().filter_map(|(id, block)| match id {
+                BlockId::Address(address) => Some((*address, &block.entry)),
+                _ => None,
+            });
+            census.sites = site_holders(&blocks, tensors.chain(uncached), &growing.keys().copied().collect(), began_ns);
+        }
+        let joined: BTreeSet<_> = census.sites.iter().filter(|it| it.held_by.is_some()).map(|it| it.site).collect();
+        let names_any = !joined.is_empty();
+        // One that ran out of time before it came to the holders says less than an earlier one that did not.
+        if names_any || growing.is_empty() || !census.is_partial || !self.dumped.named.contains(&process) {
+            self.tables.census.insert(process, Census { at_ns: Some(self.run_ns(began_ns)), ..census });
+        }
+        self.dumped.named.extend(names_any.then_some(process));
+        growing.into_iter().filter(|(site, _)| joined.contains(site)).collect()
+    }
+
+    /// Returns the live bytes of each site of a process whose tensors were growing when the latest interval ended.
+    pub(crate) fn growing_tensors(&self, process: ProcessId) -> BTreeMap<SiteId, u64> {
+        let pytorch = self.meta.processes.get(&process).and_then(|process| process.pytorch.as_ref());
+        if pytorch.is_none_or(|pytorch| pytorch.tensors == TensorTracing::NotWanted) {
+            return BTreeMap::new();
+        }
+        // Without PyTorch's cache, each tensor is a block of CUDA's own.
+        let is_cached = self.processes.get(&process).is_some_and(|state| state.tensors.has_reported());
+        let space = if is_cached { Space::Tensor } else { Space::Device };
+        let (_, held) = self.sites.holders(|ledger: LedgerKey| (ledger.process, ledger.space) == (process, space));
+        let growing = held.into_iter().filter(|(site, _)| self.sites.growth(*site, self.interval.start_ns).is_some());
+        growing.map(|(site, held)| (site, held.bytes)).collect()
+    }
+}
