@@ -14,7 +14,7 @@ use crate::{
         pages::{PAGE, Pagemap, Pages},
         regions::{Backing, Region},
     },
-    sys::memory::read_shared_words,
+    sys::memory::{read_shared_words, read_words},
     target::{Peek, Pid, proc_file},
 };
 
@@ -83,8 +83,12 @@ impl LiveMemory {
     /// Fills words up to the first page that is not resident now, and returns how many. The kernel does not list the
     /// pages of a device's own memory as resident, so this also keeps off a device that was mapped a moment ago.
     pub fn load(&self, address: u64, words: &mut [u64]) -> usize {
-        let bytes = self.pagemap.present_bytes(address..address.saturating_add(size_of_val(words) as u64));
-        read_shared_words(&self.mem, address, &mut words[..bytes as usize / 8]).unwrap_or(0)
+        let (bytes, is_own) = self.pagemap.present_bytes(address..address.saturating_add(size_of_val(words) as u64));
+        let words = &mut words[..bytes as usize / 8];
+        // This way copies once and not twice, but it would give the process its own copy of a page that it shares.
+        let direct =
+            (is_own && !words.is_empty()).then(|| read_words(self.pid.0 as i32, address, words).ok()).flatten();
+        direct.or_else(|| read_shared_words(&self.mem, address, words).ok()).unwrap_or(0)
     }
 
     fn page(&mut self, start: u64) -> Option<&[u8]> {

@@ -65,6 +65,8 @@ pub fn take(chosen: Vec<(Arc<Process>, bool)>, options: &Options) -> Result<Reco
     if options.threads {
         let communicators = Communicators::first_look(&mut targets, began);
         let has_ranks = !communicators.is_empty() || meta.processes.values().any(|process| process.rank.is_some());
+        // The processes of a job have the same files, except that a launcher has fewer.
+        targets.iter_mut().take(2).for_each(|target| threads::prepare_names(target, &mut stacks));
         let children = children_of(&targets);
         let looks = watch(&mut targets, options.watch.unwrap_or(if has_ranks { WATCH_OF_RANKS } else { WATCH }));
         let children_changed = children_of(&targets).into_iter().zip(children).map(|(now, before)| now != before);

@@ -43,7 +43,7 @@ impl Stacks {
         *self.stacks.entry(Stack { locations, cut: cut_for(end) }).or_insert(next)
     }
 
-    fn location(&mut self, target: &Target, step: Step<Frame>) -> LocationId {
+    pub fn location(&mut self, target: &Target, step: Step<Frame>) -> LocationId {
         let (module, place) = match step {
             Step::Python(frame) => (None, Place::Python(frame)),
             Step::Native(pc) => {

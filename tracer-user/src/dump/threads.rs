@@ -15,7 +15,7 @@ use super::{
     watch::{Look, MAX_THREADS, Watch},
 };
 use crate::{
-    collect::python::weave,
+    collect::python::{Step, weave},
     symbols::{
         StackId,
         outside::Unwinder,
@@ -97,6 +97,18 @@ impl LastLook {
         }
         let world_size = target.process.variable("WORLD_SIZE").and_then(|size| size.to_str()?.parse().ok());
         Threads { watched_ns: self.watched_ns, was_paused: paused.is_some(), world_size, threads, ..Threads::default() }
+    }
+}
+
+/// Asks for the names in the stacks of the threads that are asleep, so that their files are read during the watch.
+pub fn prepare_names(target: &mut Target, stacks: &mut Stacks) {
+    let process = target.process.clone();
+    let asleep = process.thread_ids().into_iter().take(MAX_THREADS).filter_map(|id| process.registers_if_asleep(id));
+    let mut reader = Reader { target, stacks, code: FxHashMap::default(), searched: 0 };
+    for registers in asleep {
+        for pc in reader.native(&registers).0 {
+            reader.stacks.location(reader.target, Step::Native(pc));
+        }
     }
 }
 

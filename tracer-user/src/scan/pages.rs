@@ -89,13 +89,16 @@ impl Pagemap {
     }
 
     pub fn is_present(&self, address: u64) -> bool {
-        self.present_bytes(address..address.saturating_add(1)) != 0
+        self.present_bytes(address..address.saturating_add(1)).0 != 0
     }
 
-    /// Returns how many bytes at the start of a short range are on pages that are present now.
-    pub fn present_bytes(&self, range: Range<u64>) -> u64 {
-        let present = self.entries(range.clone()).into_iter().take_while(|entry| entry & PRESENT != 0).count() as u64;
-        (range.start / PAGE + present).saturating_mul(PAGE).clamp(range.start, range.end) - range.start
+    /// Returns how many bytes at the start of a short range are on pages that are present now, and whether no other process
+    /// has any of those.
+    pub fn present_bytes(&self, range: Range<u64>) -> (u64, bool) {
+        let entries = self.entries(range.clone());
+        let present = &entries[..entries.iter().take_while(|entry| *entry & PRESENT != 0).count()];
+        let end = (range.start / PAGE + present.len() as u64).saturating_mul(PAGE).clamp(range.start, range.end);
+        (end - range.start, present.iter().all(|entry| entry & EXCLUSIVE != 0))
     }
 
     /// Whether the page is neither in memory nor in swap. Anonymous memory then holds zeros.

@@ -16,7 +16,7 @@ const PROCESSES: usize = 64;
 const RANKS: usize = 1024;
 const OBJECTS: u64 = 5_000_000;
 /// With this payload, those objects and PyTorch come to 2 GiB.
-const PAYLOAD_BYTES: u64 = 1600;
+const PAYLOAD_BYTES: u64 = 1350;
 
 #[derive(Default)]
 struct Cost {

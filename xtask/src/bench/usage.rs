@@ -43,6 +43,10 @@ pub fn family(pid: u32) -> Vec<u32> {
 
 /// Runs a command, and returns the peak of its resident set.
 pub fn peak_bytes(command: &mut Command) -> Result<i64> {
+    // A child begins with the peak of the process that started it, so that is brought down first.
+    // SAFETY: it only gives free memory back to the kernel.
+    unsafe { libc::malloc_trim(0) };
+    fs::write("/proc/self/clear_refs", "5")?;
     let (pid, mut status) = (command.spawn()?.id().try_into()?, 0);
     // SAFETY: `rusage` is all integers, and both pointers are to locals.
     let (reaped, usage) = unsafe {

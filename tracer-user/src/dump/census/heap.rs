@@ -13,18 +13,20 @@ use crate::{
 const WORDS: usize = PAGE as usize / 8;
 /// How many pages are kept, which is 128 MiB. A page's number decides its slot.
 const SLOTS: usize = 1 << 15;
+const READ_AHEAD: u64 = 16;
 /// The clock is looked at once in this many reads.
 const READS_PER_CHECK: u32 = 1 << 12;
 
-type Page = Box<[u64; WORDS]>;
 /// Fills words from an address, and returns how many it could read.
 pub type Load<'a> = Box<dyn Fn(u64, &mut [u64]) -> usize + 'a>;
 
 pub struct Heap<'a> {
     pub load: Load<'a>,
     code: Vec<Range<u64>>,
-    /// The number of the page in each slot, and its words if they could be read.
-    slots: Box<[(u64, Option<Page>)]>,
+    /// The number of the page in each slot, and whether it could be read.
+    slots: Box<[(u64, bool)]>,
+    /// The words of all slots. Those that are never used take no memory.
+    pages: Vec<u64>,
     deadline: Deadline,
     reads: u32,
     /// The deadline has passed, and every read fails.
@@ -36,25 +38,27 @@ impl<'a> Heap<'a> {
         let regions = &target.memory.regions;
         let load = move |address: u64, words: &mut [u64]| {
             let Some(region) = target.memory.ordinary_region(address) else { return 0 };
-            let loaded = target.memory.load(address, words);
+            let room = words.len().min((region.range.end - address) as usize / 8);
+            let loaded = target.memory.load(address, &mut words[..room]);
             // Names and built-in objects can lie on pages of a file that the process has never touched.
             let is_untouched = loaded == 0 && region.is_file();
             let Some(constant) = is_untouched.then(|| target.space.constant_at(address)).flatten() else {
                 return loaded;
             };
-            let (count, bytes) = (words.len(), bytemuck::cast_slice_mut::<_, u8>(words));
+            // The next page may have been written to, and so differ from the file.
+            let bytes = bytemuck::cast_slice_mut::<_, u8>(&mut words[..WORDS]);
             let length = constant.len().min(bytes.len());
             bytes[..length].copy_from_slice(&constant[..length]);
             bytes[length..].fill(0);
-            count
+            WORDS
         };
         let code = regions.iter().filter(|it| it.executable).map(|it: &Region| it.range.clone()).collect();
         Self::new(Box::new(load), code, deadline)
     }
 
     pub fn new(load: Load<'a>, code: Vec<Range<u64>>, deadline: Deadline) -> Self {
-        let slots = vec![(u64::MAX, None); SLOTS].into();
-        Self { load, code, slots, deadline, reads: 0, is_late: false }
+        let slots = vec![(u64::MAX, false); SLOTS].into();
+        Self { load, code, slots, pages: vec![0; SLOTS * WORDS], deadline, reads: 0, is_late: false }
     }
 
     /// A heap that has `words` from address 0 on, all of which passes for code too.
@@ -88,6 +92,7 @@ impl<'a> Heap<'a> {
     }
 
     /// Reads the aligned word at `offset` in a struct. A null pointer has no fields.
+    #[inline]
     pub fn word(&mut self, pointer: u64, offset: u64) -> Option<u64> {
         self.reads += 1;
         if self.reads == READS_PER_CHECK {
@@ -98,12 +103,27 @@ impl<'a> Heap<'a> {
             return None;
         }
         let number = address / PAGE;
-        let slot = &mut self.slots[number as usize % SLOTS];
-        if slot.0 != number {
-            let mut page = slot.1.take().unwrap_or_else(|| Box::new([0; WORDS]));
-            *slot = (number, ((self.load)(number * PAGE, &mut page[..]) == WORDS).then_some(page));
+        if !self.has(number) {
+            self.fetch(number);
         }
-        Some(slot.1.as_ref()?[(address % PAGE / 8) as usize])
+        self.slots[number as usize % SLOTS].1.then(|| self.pages[address as usize / 8 % (SLOTS * WORDS)])
+    }
+
+    fn has(&self, number: u64) -> bool {
+        self.slots[number as usize % SLOTS].0 == number
+    }
+
+    /// Reads a page. If the pages before it are here, the reading is going through memory in order, so it reads on.
+    #[cold]
+    fn fetch(&mut self, number: u64) {
+        let is_in_order = (1..=3).all(|back| self.has(number.wrapping_sub(back)));
+        let ahead = (number..number + if is_in_order { READ_AHEAD } else { 1 }).take_while(|next| !self.has(*next));
+        let (first, count) = (number as usize % SLOTS, ahead.count().min(SLOTS - number as usize % SLOTS));
+        let loaded = (self.load)(number * PAGE, &mut self.pages[first * WORDS..][..count * WORDS]) / WORDS;
+        for (at, slot) in self.slots[first..][..count].iter_mut().enumerate() {
+            // Nothing is known of the pages after one that could not be read.
+            *slot = (if at == 0 || at < loaded { number + at as u64 } else { u64::MAX }, at < loaded);
+        }
     }
 
     pub fn words<const N: usize>(&mut self, pointer: u64) -> Option<[u64; N]> {
@@ -153,7 +173,7 @@ impl<'a> Heap<'a> {
                     }
                 }
                 // A page that has been given back since it was listed holds nothing.
-                start += 8 * read as u64 + if read < wanted { PAGE } else { 0 };
+                start += PAGE.max(8 * read as u64);
             }
         }
     }

@@ -64,6 +64,7 @@ impl PythonImage {
         let (live, runtime) = (Heap::of(&target, soon()), target.runtime().unwrap());
         let image = RefCell::new(Self { bytes: Vec::new(), offsets: BTreeMap::new(), runtime });
         let record = |address, words: &mut [u64]| {
+            let words = &mut words[..PAGE as usize / 8];
             let (loaded, Self { bytes, offsets, .. }) = ((live.load)(address, words), &mut *image.borrow_mut());
             if loaded == words.len() {
                 offsets.insert(address, bytes.len());
@@ -80,6 +81,7 @@ impl PythonImage {
     pub fn read(&self, bytes: &[u8]) -> bool {
         let load = |address, words: &mut [u64]| {
             let Some(offset) = self.offsets.get(&address) else { return 0 };
+            let words = &mut words[..PAGE as usize / 8];
             bytemuck::cast_slice_mut(words).copy_from_slice(&bytes[*offset..][..PAGE as usize]);
             words.len()
         };

@@ -17,7 +17,7 @@ use super::{
 use crate::topics::census::saved::Role;
 
 /// The most objects that wait to be looked into.
-const MAX_WAITING: usize = 1 << 23;
+const MAX_WAITING: usize = 1 << 25;
 /// The most pairs of a path and a type, besides each path's first.
 const MAX_TALLIES: usize = 1 << 20;
 const SUBMODULES: Step = Step::Text(".modules()[*]");

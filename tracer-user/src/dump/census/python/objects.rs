@@ -14,6 +14,9 @@ use crate::{
 /// No container has more items than this, and no object more bytes than the next.
 const MAX_ITEMS: u64 = 1 << 32;
 const MAX_BYTES: u64 = 1 << 44;
+/// A container with this many items has them visited in order of address, up to the next number at a time.
+const MANY_ITEMS: u64 = 1 << 12;
+const SORTED_ITEMS: usize = 1 << 24;
 const MAX_NAME: u64 = 100;
 /// The items in one block of a deque, which lie between its two links.
 const DEQUE_BLOCK: u64 = 64;
@@ -127,6 +130,10 @@ impl<'a> Objects<'a> {
         self.heap.c_string(string.wrapping_add(self.runtime.layout.ascii_size.into()))
     }
 
+    pub fn is_text(&mut self, string: u64, text: &str) -> bool {
+        self.heap.word(string, 16) == Some(text.len() as u64) && self.ascii(string).is_some_and(|own| own == text)
+    }
+
     /// Reads a short word. With `is_name` it must be interned, as the names in a program are, and its data is not.
     pub fn text(&mut self, string: u64, is_name: bool) -> Option<String> {
         if is_name && self.heap.word(string, 32)? & 3 == 0 {
@@ -201,7 +208,19 @@ impl<'a> Objects<'a> {
 
     fn items(&mut self, first: u64, count: u64, stride: u64, visit: Visit<'_, 'a>) -> Option<()> {
         (count < MAX_ITEMS).then_some(())?;
-        (0..count).try_for_each(|at| self.field(first, at * stride, Step::Item, visit))
+        if count < MANY_ITEMS {
+            return (0..count).try_for_each(|at| self.field(first, at * stride, Step::Item, visit));
+        }
+        // Items share a path, so their order is free. In order of address, each of their pages is read once.
+        for start in (0..count).step_by(SORTED_ITEMS) {
+            let places = (start..count).take(SORTED_ITEMS);
+            let mut targets: Vec<_> = places.clone().map_while(|at| self.heap.word(first, at * stride)).collect();
+            let is_whole = targets.len() == places.count();
+            targets.sort_unstable();
+            targets.into_iter().filter(|target| *target != 0).for_each(|target| visit(self, Step::Item, target));
+            is_whole.then_some(())?;
+        }
+        Some(())
     }
 
     fn deque(&mut self, deque: u64, visit: Visit<'_, 'a>) -> Option<()> {

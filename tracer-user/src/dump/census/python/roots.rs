@@ -48,6 +48,23 @@ pub fn modules(objects: &mut Objects) -> Vec<(String, u64)> {
     all
 }
 
+/// The address of one module in each interpreter that has it. This is quicker than listing all.
+pub fn module(objects: &mut Objects, name: &str) -> Vec<u64> {
+    let states = interpreters(objects);
+    let in_interpreter = |state| {
+        (0..STATE_BYTES).step_by(8).find_map(|offset| {
+            let (dict, mut found) = (objects.heap.word(state, offset).filter(|it| objects.is(*it, Kind::Dict))?, None);
+            objects.entries(dict, &mut |objects, key, value| {
+                if found.is_none() && objects.is_text(key, name) && objects.is(value, Kind::Module) {
+                    found = Some(value);
+                }
+            });
+            found
+        })
+    };
+    states.into_iter().filter_map(in_interpreter).collect()
+}
+
 /// The function and address of each running frame, the outermost of a thread first.
 pub fn frames(objects: &mut Objects) -> Vec<(String, u64)> {
     let (runtime, mut names) = (objects.runtime, FxHashMap::default());

@@ -8,7 +8,7 @@ use crate::dump::census::paths::Step;
 /// Returns each name by the id that its thread knows itself by. A name that is not short and ASCII is left out.
 pub fn names(objects: &mut Objects) -> BTreeMap<u32, String> {
     let mut names = BTreeMap::new();
-    for (_, module) in roots::modules(objects).into_iter().filter(|(name, _)| name == "threading") {
+    for module in roots::module(objects, "threading") {
         let Some(active) = attribute(objects, module, "_active").filter(|it| objects.is(*it, Kind::Dict)) else {
             continue;
         };
@@ -27,7 +27,7 @@ fn id_and_name(objects: &mut Objects, thread: u64) -> Option<(u32, String)> {
 fn attribute(objects: &mut Objects, object: u64, name: &str) -> Option<u64> {
     let (class, mut found) = (objects.type_of(object)?, None);
     let mut check = |objects: &mut Objects, key, value| {
-        if found.is_none() && objects.text(key, true).is_some_and(|key| key == name) {
+        if found.is_none() && objects.is_text(key, name) {
             found = Some(value);
         }
     };
