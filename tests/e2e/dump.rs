@@ -229,3 +229,14 @@ fn the_dump_of_a_silence_is_withdrawn_when_the_job_goes_on() -> Result<()> {
     assert!(report["threads"] == json!([]) && !report.notes("dump"), "{}", report["quality"]);
     Ok(())
 }
+
+#[test]
+fn the_dump_of_a_silence_outlasts_a_failed_command_but_not_one_that_ends_well() -> Result<()> {
+    let script = "import sys; sys.stdin.readline(); sys.exit(int(sys.argv[1]))";
+    let start = |status| Tracer::start("run", |command| _ = command.args(["/usr/bin/python3", "-c", script, status]));
+    for (tracer, has_threads) in [(start("0")?, false), (start("3")?, true)] {
+        tracer.wait_saved("a dump", |report| !rows(&report["threads"]).is_empty())?;
+        assert_eq!(!rows(&tracer.wait()?.report["threads"]).is_empty(), has_threads);
+    }
+    Ok(())
+}

@@ -71,6 +71,7 @@ pub fn dump(arguments: Arguments) -> Result<()> {
     let progress = Progress::start("dumping");
     let census = (!arguments.no_census).then_some(arguments.census_timeout.unwrap_or(dump::CENSUS_TIMEOUT));
     let options = Options {
+        is_frugal: false,
         threads: true,
         census,
         watch: arguments.duration,

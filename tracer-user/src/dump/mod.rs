@@ -52,6 +52,8 @@ pub struct Options {
     pub children: bool,
     /// How long the census of one process may take. Without it, none is taken.
     pub census: Option<Duration>,
+    /// Nobody asked for it, and it may share the job's limit on memory. So its census keeps to less.
+    pub is_frugal: bool,
 }
 
 /// Each of the `chosen` comes with whether a failure to read it fails the dump.
@@ -81,7 +83,7 @@ pub fn take(chosen: Vec<(Arc<Process>, bool)>, options: &Options) -> Result<Reco
         }
     }
     if let Some(timeout) = options.census {
-        tables.census = census::take(&mut targets, options.pause, timeout);
+        tables.census = census::take(&mut targets, options.pause, options.is_frugal, timeout);
     }
 
     let end_ns = began.elapsed().as_nanos() as u64;

@@ -87,14 +87,14 @@ saved! {
 }
 
 impl Interval {
-    /// Whether any process gave a GPU something to do, or took or gave back its memory. Polls do not count, since a
-    /// watchdog goes on with them in a job that has hung.
+    /// Whether any process gave a GPU something to do, or took its memory. Frees and waits that return do not count,
+    /// since a hung job that is interrupted makes those as it exits. Nor do polls, with which its watchdog goes on.
     pub(crate) fn has_work(&self) -> bool {
         let is_work = |row: &Row| {
             let feeds = matches!(row.kind, Kind::Launch | Kind::Copy(_) | Kind::Fill(_) | Kind::Graph(GraphOp::Launch));
-            row.layer != Layer::Host && (feeds || row.allocates() || row.releases().is_some() || row.synchronises())
+            row.layer != Layer::Host && (feeds || row.allocates())
         };
-        self.allocators.values().any(|stats| stats.allocs != 0 || stats.frees != 0)
+        self.allocators.values().any(|stats| stats.allocs != 0)
             || self.calls.keys().filter_map(|(_, function)| row_named(&function.name)).any(is_work)
     }
 

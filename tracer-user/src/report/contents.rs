@@ -166,6 +166,7 @@ impl Report {
             Some(_) if self.suppressed.iter().any(|row| row.space == Space::Tensor) => {
                 "None but those that are suppressed."
             }
+            Some(it) if it.allocators.is_empty() && self.census.is_some() => "No tensor was allocated or freed.",
             Some(it) if it.allocators.is_empty() => {
                 "No tensor was allocated or freed, so PyTorch's totals are unknown too."
             }

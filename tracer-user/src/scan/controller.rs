@@ -43,8 +43,9 @@ pub struct PtraceController {
     /// A pause at the exit that was over before it was asked for.
     missed: Arc<Mutex<Option<Unpaused>>>,
     thread: Option<thread::JoinHandle<rustix::thread::Pid>>,
-    /// From the first pause on. If Ctrl-Z stopped gputrace, nothing would end the pause on time.
-    deferred_stops: OnceLock<DeferredStops>,
+    /// If Ctrl-Z stopped gputrace, nothing would end a pause on time. A controller that follows its process outlives
+    /// its pauses, so this is then `None`, and its thread defers the stops for each pause.
+    deferred_stops: OnceLock<Option<DeferredStops>>,
 }
 
 /// Every thread is stopped until this is dropped, or the deadline passes.
@@ -106,12 +107,13 @@ impl PtraceController {
     /// Lets the command run. Just before it exits it is held for [`Self::pause`], and `on_exit` is called.
     pub fn follow(&self, hold: Hold, on_exit: impl FnOnce() + Send + 'static) {
         hold.stay_seized();
+        self.deferred_stops.get_or_init(|| None);
         self.send(Command::Follow(Box::new(on_exit)));
     }
 
     /// Stops every thread of the process. A controller that does not follow its process can pause it only once.
     pub async fn pause(&self) -> Result<Pause, Unpaused> {
-        self.deferred_stops.get_or_init(DeferredStops::begin);
+        self.deferred_stops.get_or_init(|| Some(DeferredStops::begin()));
         let (reply, pause) = oneshot::channel();
         self.send(Command::Pause(reply));
         pause.await.unwrap_or_else(|_| Err(lock(&self.missed).take().unwrap_or(Failure::Exited.into())))
@@ -156,7 +158,7 @@ impl ControllerThread {
                         on_exit = Some(notify);
                     }
                     Some(Command::Pause(reply)) => {
-                        let deadline = Deadline::after(self.timeout);
+                        let (_stops, deadline) = (DeferredStops::begin(), Deadline::after(self.timeout));
                         let paused = self.threads.pause(deadline, false).map(Option::unwrap_or_default);
                         self.hold(paused, deadline, reply).await;
                         if on_exit.is_none() {
@@ -172,7 +174,7 @@ impl ControllerThread {
                 if !self.threads.are_exiting() {
                     break;
                 }
-                let deadline = Deadline::after(self.timeout);
+                let (_stops, deadline) = (DeferredStops::begin(), Deadline::after(self.timeout));
                 if let Some(paused) = self.threads.pause(deadline, true).transpose() {
                     on_exit.take().into_iter().for_each(|notify| notify());
                     return self.hold_at_exit(paused, deadline).await;

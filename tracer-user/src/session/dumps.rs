@@ -90,6 +90,9 @@ impl Session {
         if self.dumps.running.is_some() {
             self.note_on_dump("A dump had not finished when the run ended, and is left out.".into());
         }
+        if self.launched && self.collector.processes().next().is_some_and(|(_, command)| command.has_succeeded()) {
+            self.fold.job_succeeded();
+        }
     }
 
     fn start_dump(&mut self, reason: Reason, census: Option<Duration>) {
@@ -105,8 +108,10 @@ impl Session {
         }
         let chosen = processes.iter().map(|(_, process)| (process.clone(), false)).collect();
         let children = threads && self.settings.probes.children;
-        let (options, (send, result)) =
-            (Options { threads, watch: None, pause: false, children, census }, mpsc::channel());
+        let (options, (send, result)) = (
+            Options { threads, watch: None, pause: false, children, census, is_frugal: reason != Reason::Key },
+            mpsc::channel(),
+        );
         let began_ns = now_ns();
         match thread::Builder::new().name("dump".into()).spawn(move || drop(send.send(dump::take(chosen, &options)))) {
             Ok(_) => self.dumps.running = Some(Running { reason, began_ns, processes, result }),

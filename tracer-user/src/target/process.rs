@@ -118,6 +118,13 @@ impl Process {
         rustix::event::poll(&mut fds, Some(&Default::default())).is_ok_and(|ready| ready != 0)
     }
 
+    /// Whether it is a child of gputrace's that has exited with status 0. It is not reaped.
+    pub(crate) fn has_succeeded(&self) -> bool {
+        use rustix::process::{WaitId, WaitIdOptions, waitid};
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::PidFd(self.exit_fd()), options).ok().flatten().is_some_and(|it| it.exit_status() == Some(0))
+    }
+
     /// Its command line, or `None` once it has exited.
     pub fn command(&self) -> Option<String> {
         let line = self.command_line()?;

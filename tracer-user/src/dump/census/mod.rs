@@ -46,17 +46,17 @@ const NAMING: Duration = Duration::from_secs(2);
 const MAX_SIDE_BY_SIDE: usize = 4;
 
 /// Takes the census of each process that has Python or PyTorch, for at most about `timeout` each.
-pub fn take(targets: &mut [Target], pause: bool, timeout: Duration) -> BTreeMap<ProcessId, Census> {
+pub fn take(targets: &mut [Target], pause: bool, is_frugal: bool, timeout: Duration) -> BTreeMap<ProcessId, Census> {
     // Half of the cores stay with the job, and only one of its processes is stopped at a time.
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let helpers = if pause { 0 } else { (cores / 2).clamp(1, MAX_SIDE_BY_SIDE) - 1 };
+    let helpers = if pause || is_frugal { 0 } else { (cores / 2).clamp(1, MAX_SIDE_BY_SIDE) - 1 };
     let (waiting, all) = (Mutex::new(targets.iter_mut()), Mutex::new(BTreeMap::new()));
     let next = || lock(&waiting).next();
     let work = || {
         while let Some(target) = next() {
             let exports = Exports::find(&target.space);
             if exports.is_some() || target.python.is_some() {
-                let census = paused_if(pause, target, |target, _| of_process(target, exports, timeout));
+                let census = paused_if(pause, target, |target, _| of_process(target, exports, is_frugal, timeout));
                 lock(&all).insert(target.id, census);
             }
         }
@@ -77,14 +77,15 @@ pub fn take(targets: &mut [Target], pause: bool, timeout: Duration) -> BTreeMap<
     all
 }
 
-fn of_process(target: &mut Target, exports: Option<Exports>, timeout: Duration) -> Census {
+fn of_process(target: &mut Target, exports: Option<Exports>, is_frugal: bool, timeout: Duration) -> Census {
     let (pid, deadline) = (target.process.pid(), Deadline::after(timeout));
     target.memory.remap();
     let Some(anonymous) = target.memory.anonymous(deadline).filter(|_| !target.process.has_exited()) else {
         let note = format!("PID {pid} has no census: it has exited, or listing its pages outlasted --census-timeout.");
         return Census { is_partial: true, notes: vec![note], ..Census::default() };
     };
-    let (mut census, mut notes) = read(Heap::of(target, deadline), &anonymous, exports, target.runtime(), deadline);
+    let (mut census, mut notes) =
+        read(Heap::of(target, deadline), &anonymous, exports, target.runtime(), is_frugal, deadline);
     if target.process.may_have_swapped_memory() {
         census.is_partial = true;
         census.devices.iter_mut().for_each(|device| device.unaccounted_bytes = None);
@@ -100,6 +101,7 @@ fn read(
     anonymous: &[Range<u64>],
     exports: Option<Exports>,
     runtime: Option<Runtime>,
+    is_frugal: bool,
     deadline: Deadline,
 ) -> (Census, Vec<String>) {
     let (mut census, mut notes) = (Census::default(), Vec::new());
@@ -116,7 +118,7 @@ fn read(
     let (mut holders, mut gaps) = (Vec::new(), Vec::new());
     if let Some((runtime, layout)) = runtime.zip(layout) {
         let mut objects = Objects::new(heap, runtime, layout);
-        let mut walk = Walk::run(&mut objects, &found);
+        let mut walk = Walk::run(&mut objects, &found, is_frugal);
         let is_late = objects.heap.allow(Deadline::after(NAMING));
         holders = groups::holders(&mut walk, &mut objects);
         census.objects = groups::objects(&walk, &mut objects);
@@ -145,9 +147,10 @@ fn read(
 
     heap.refresh();
     heap.allow(Deadline::after(NAMING));
-    let has_changed = allocator::totals(&mut heap, pointer) != totals;
+    let storages = found.storages.len();
+    found.drop_freed(&mut heap, holders.iter().map(|(address, _)| *address));
+    let has_changed = allocator::totals(&mut heap, pointer) != totals || found.storages.len() != storages;
     if has_changed {
-        found.drop_freed(&mut heap, holders.iter().map(|(address, _)| *address));
         notes.push("is approximate: tensors were allocated or freed meanwhile. dump --pause gives an exact one".into());
     }
     let Census { objects, is_partial, .. } = census;

@@ -72,7 +72,7 @@ impl PythonImage {
             }
             loaded
         };
-        read(Heap::new(Box::new(record), Vec::new(), soon()), &[], None, Some(runtime), soon());
+        read(Heap::new(Box::new(record), Vec::new(), soon()), &[], None, Some(runtime), false, soon());
         child.wait().unwrap();
         image.into_inner()
     }
@@ -86,7 +86,7 @@ impl PythonImage {
             words.len()
         };
         let heap = || Heap::new(Box::new(load), Vec::new(), soon());
-        let (census, _) = read(heap(), &[], None, Some(self.runtime), soon());
+        let (census, _) = read(heap(), &[], None, Some(self.runtime), false, soon());
         let names = threads::names(&mut Objects::new(heap(), self.runtime, layout_of(self.runtime).unwrap()));
         census.objects.iter().any(|group| group.held_by.as_deref() == Some("__main__.kept[*][*]") && group.bytes > 9000)
             && names.values().any(|name| name == "waiter")
@@ -133,7 +133,7 @@ pub fn read_tensors(bytes: &[u8]) -> bool {
     let (ranges, mut heap) = (std::slice::from_ref(&all), Heap::made_up(&words, soon()));
     let found = Found::search(&mut heap, ranges, EXPORTS);
     let saved = Graphs::default().saved(&mut heap, &found, NODE);
-    let (census, _) = read(heap, ranges, Some(EXPORTS), None, soon());
+    let (census, _) = read(heap, ranges, Some(EXPORTS), None, false, soon());
     saved == [0x200]
         && census.tensors.iter().any(|group| (group.bytes, group.shape.as_deref()) == (1024, Some(&[250])))
         && census.devices.iter().any(|device| device.unaccounted_bytes == Some(0))

@@ -55,7 +55,7 @@ proptest! {
     #[test]
     fn a_census_of_garbage_ends_and_says_that_it_is_partial(words in garbage(), minor in 9..=15u16) {
         let deadline = Deadline::after(Duration::from_millis(200));
-        let (census, notes) = read(Heap::made_up(&words, deadline), &[ALL], Some(EXPORTS), Some(runtime(minor)), deadline);
+        let (census, notes) = read(Heap::made_up(&words, deadline), &[ALL], Some(EXPORTS), Some(runtime(minor)), false, deadline);
         prop_assert!(census.is_partial && notes.iter().any(|note| note.starts_with("is partial")));
         prop_assert!(deadline.elapsed() < Duration::from_secs(20));
     }

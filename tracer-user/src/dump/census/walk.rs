@@ -16,8 +16,9 @@ use super::{
 };
 use crate::topics::census::saved::Role;
 
-/// The most objects that wait to be looked into.
+/// The most objects that wait to be looked into, at 16 bytes each, and the most in a frugal walk.
 const MAX_WAITING: usize = 1 << 25;
+const MAX_WAITING_IF_FRUGAL: usize = 1 << 22;
 /// The most pairs of a path and a type, besides each path's first.
 const MAX_TALLIES: usize = 1 << 20;
 const SUBMODULES: Step = Step::Text(".modules()[*]");
@@ -61,10 +62,11 @@ pub struct Walk<'f> {
     /// Some objects were left out, to bound the memory of the walk.
     pub is_full: bool,
     pub has_modules: bool,
+    max_waiting: usize,
 }
 
 impl<'f> Walk<'f> {
-    pub fn run(objects: &mut Objects, found: &'f Found) -> Self {
+    pub fn run(objects: &mut Objects, found: &'f Found, is_frugal: bool) -> Self {
         let (paths, seen, waiting, optimizers, first, others, claims, claimed, graphs) = Default::default();
         let (followed, torn, is_full, has_modules) = Default::default();
         let mut walk = Self {
@@ -83,6 +85,7 @@ impl<'f> Walk<'f> {
             torn,
             is_full,
             has_modules,
+            max_waiting: if is_frugal { MAX_WAITING_IF_FRUGAL } else { MAX_WAITING },
         };
         for (name, module) in roots::modules(objects) {
             let path = walk.paths.root(name, false);
@@ -141,7 +144,7 @@ impl<'f> Walk<'f> {
     /// Begins paths at the objects that none has led to: first at those that something unknown holds, and then at the
     /// rest, which only reference cycles keep.
     fn adopt_orphans(&mut self, objects: &mut Objects) {
-        let Some(orphans) = roots::orphans(objects, &mut self.seen) else {
+        let Some(orphans) = roots::orphans(objects, &mut self.seen, &mut self.torn) else {
             self.is_full |= !objects.heap.is_late;
             return;
         };
@@ -180,7 +183,7 @@ impl<'f> Walk<'f> {
     fn follow(&mut self, objects: &mut Objects, path: PathId, family: Option<Family>, step: Step, target: u64) {
         match (family, step) {
             (_, Step::Field) if objects.type_of(target).is_none() || self.seen.contains(target) => return,
-            (_, Step::Field) if self.backlog() < MAX_WAITING => return self.guesses.push((target, path)),
+            (_, Step::Field) if self.backlog() < self.max_waiting => return self.guesses.push((target, path)),
             // A `DTensor` has no storage of its own, and passes its role on to the tensor that it wraps.
             (_, Step::Member(name))
                 if let Some(role) = self.paths.get(path).role
@@ -250,7 +253,7 @@ impl<'f> Walk<'f> {
         }
         match class.family {
             _ if class.is_leaf => {}
-            _ if self.backlog() >= MAX_WAITING => self.is_full = true,
+            _ if self.backlog() >= self.max_waiting => self.is_full = true,
             Some(Family::Optimizer) => self.optimizers.push((object, path)),
             _ => self.waiting.push_back((object, path)),
         }

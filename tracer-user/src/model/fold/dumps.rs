@@ -14,18 +14,25 @@ use crate::{
     },
 };
 
-/// The threads of the latest dump, until the job is seen to go on.
+/// The threads and the communicators of one dump.
+#[derive(Clone, Default)]
+struct Picture {
+    threads: BTreeMap<ProcessId, Threads>,
+    communicators: BTreeMap<ProcessId, Vec<Member>>,
+}
+
 #[derive(Default)]
 pub(super) struct Dumped {
-    threads: BTreeMap<ProcessId, Threads>,
+    /// When the latest dump began, until the job is seen to go on.
+    pending_ns: Option<u64>,
     /// The processes that the recording has threads of.
     listed: BTreeSet<ProcessId>,
-    /// The user asked for it, so it stays when the job goes on.
-    is_wanted: bool,
+    /// The latest dump that the user asked for. It stays, or comes back, when the job goes on.
+    wanted: Picture,
     /// When the latest interval with work in it ended.
     worked_ns: Option<u64>,
-    /// The processes of which a census has named the holder of a growing site.
-    named: BTreeSet<ProcessId>,
+    /// The processes whose census is whole, or has named the holder of a growing site.
+    served: BTreeSet<ProcessId>,
 }
 
 impl Dumped {
@@ -33,22 +40,25 @@ impl Dumped {
         if interval.has_work() {
             self.worked_ns = Some(interval.end_ns);
         }
-        if self.threads.values().next().is_none_or(|dumped| self.worked_ns <= dumped.at_ns) {
-            return;
-        }
-        let threads = std::mem::take(&mut self.threads).into_iter();
-        if self.is_wanted {
-            tables.threads.extend(threads.map(|(id, threads)| (id, Threads { has_resumed: true, ..threads })));
-        } else {
-            self.withdraw(tables);
+        if self.worked_ns > self.pending_ns {
+            self.resume(tables);
         }
     }
 
-    fn withdraw(&mut self, tables: &mut Tables) {
-        for process in std::mem::take(&mut self.listed) {
+    fn resume(&mut self, tables: &mut Tables) {
+        if self.pending_ns.take().is_some() {
+            self.wanted.threads.values_mut().for_each(|threads| threads.has_resumed = true);
+            self.show(self.wanted.clone(), tables);
+        }
+    }
+
+    fn show(&mut self, Picture { threads, communicators }: Picture, tables: &mut Tables) {
+        for process in std::mem::replace(&mut self.listed, threads.keys().copied().collect()) {
             tables.threads.insert(process, Threads::default());
             tables.communicators.insert(process, Vec::new());
         }
+        tables.threads.extend(threads);
+        tables.communicators.extend(communicators);
     }
 }
 
@@ -83,11 +93,17 @@ impl Fold {
                 thread.callers = self.tasks.callers_since(*process, thread.id, began_ns);
             }
         }
-        self.dumped.withdraw(&mut self.tables);
-        self.tables.threads.extend(threads.clone());
-        self.tables.communicators.extend(communicators);
-        self.dumped.listed = threads.keys().copied().collect();
-        (self.dumped.threads, self.dumped.is_wanted) = (threads, is_wanted);
+        let picture = Picture { threads, communicators };
+        if is_wanted {
+            self.dumped.wanted = picture.clone();
+        }
+        self.dumped.pending_ns = Some(self.run_ns(began_ns));
+        self.dumped.show(picture, &mut self.tables);
+    }
+
+    /// Notes that the job has ended well, so that it was not stuck at the latest dump.
+    pub(crate) fn job_succeeded(&mut self) {
+        self.dumped.resume(&mut self.tables);
     }
 
     /// Replaces any earlier census of the process. Returns the live bytes of each growing site that it names a
@@ -110,10 +126,11 @@ impl Fold {
         let joined: BTreeSet<_> = census.sites.iter().filter(|it| it.held_by.is_some()).map(|it| it.site).collect();
         let names_any = !joined.is_empty();
         // One that ran out of time before it came to the holders says less than an earlier one that did not.
-        if names_any || growing.is_empty() || !census.is_partial || !self.dumped.named.contains(&process) {
+        let serves = names_any || !census.is_partial;
+        if serves || !self.dumped.served.contains(&process) {
             self.tables.census.insert(process, Census { at_ns: Some(self.run_ns(began_ns)), ..census });
         }
-        self.dumped.named.extend(names_any.then_some(process));
+        self.dumped.served.extend(serves.then_some(process));
         growing.into_iter().filter(|(site, _)| joined.contains(site)).collect()
     }
 

@@ -85,7 +85,7 @@ impl Stack {
         self.is_unread_python.then(Frame::unread_python).or_else(|| self.frames.get(self.place_index).map(Arc::as_ref))
     }
 
-    pub(super) fn has_python(&self) -> bool {
+    pub(crate) fn has_python(&self) -> bool {
         self.frames.iter().any(|frame| frame.is_python())
     }
 

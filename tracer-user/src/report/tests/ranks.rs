@@ -159,3 +159,25 @@ fn a_shell_or_a_torchrun_with_the_rank_of_its_only_child_is_no_rank() {
         assert_eq!(first_finding(&recording).unwrap().1, Some(Pid(101)), "{call}");
     }
 }
+
+#[test]
+fn a_tee_beside_a_rank_is_no_rank() {
+    let mut recording = job(&[88, 85, 88, 1], |_, _| ());
+    recording.meta.processes.get_mut(&ProcessId(3)).unwrap().rank = Some(0);
+    let stack = add_stack(&mut recording, &["libc.so.6|read", "tee|main"], None);
+    recording.tables.threads.get_mut(&ProcessId(3)).unwrap().threads[0].stack = stack;
+    assert_eq!(first_finding(&recording).unwrap().1, Some(Pid(101)));
+}
+
+#[test]
+fn one_sample_of_native_ranks_inside_cuda_is_a_hang_only_if_a_trace_saw_no_work() {
+    for at_ns in [None, Some(0)] {
+        let mut recording = job(&[1, 2], |_, thread| (thread.state, thread.cpu_ns) = ("running".into(), WATCHED_NS));
+        for (rank, caller) in [(0, "app|copy|/src/app.c|9"), (1, "app|wait|/src/app.c|20")] {
+            let stack = add_stack(&mut recording, &["libcuda.so.1|spin", caller], None);
+            let dumped = recording.tables.threads.get_mut(&ProcessId(rank)).unwrap();
+            (dumped.threads[0].stack, dumped.at_ns) = (stack, at_ns);
+        }
+        assert_eq!(first_finding(&recording).is_some(), at_ns.is_some());
+    }
+}

@@ -64,8 +64,15 @@ pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
     // A rank that is there twice is of another job, or of another dump of this one.
     let is_one_job = BTreeSet::from_iter(leaders.iter().map(|it| it.rank)).len() == leaders.len();
     let working = working_ranks(all);
-    let is_still = |leader: &&Thread| is_waiting(leader) && !working.contains(&leader.rank);
-    if !is_one_job || !have_common_time(case.recording) || !leaders.iter().all(is_still) {
+    let members = || case.report.communicators.iter().flat_map(|it| &it.ranks);
+    // One sample of a spinning thread does not show that it stayed. Its Python frames, a trace or NCCL's counts must.
+    let was_seen_to_stay = |it: &Thread| {
+        let counts_stood = members().any(|rank| rank.process == it.process && rank.moved == Some(false));
+        it.moved.is_some() || it.has_python() || it.at_ns.is_some() || counts_stood
+    };
+    let is_still = |it: &&Thread| is_waiting(it) && was_seen_to_stay(it) && !working.contains(&it.rank);
+    let has_moved = members().any(|rank| rank.moved == Some(true));
+    if !is_one_job || has_moved || !have_common_time(case.recording) || !leaders.iter().all(is_still) {
         return None;
     }
     let lines = |thread: &&Thread| {
@@ -87,9 +94,11 @@ pub(crate) fn stuck_rank(case: &Case) -> Option<Finding> {
     let state =
         blamed.map(|it| format!(" The main thread of {} is {}.", whose(odd), it.state_text())).unwrap_or_default();
     let evidence = format!("No rank's main thread left its line in {watched}.{}{state}", silence_text(odd[0]));
-    let advice = "Every rank must make the same collective calls in the same order, so look for a branch, a lock or an \
-                  input that only some have. A step that is slower than the watch looks the same: to be sure, dump again \
-                  with a longer --duration.";
+    let advice = format!(
+        "Every rank must make the same collective calls in the same order, so look for a branch, a lock or an input that \
+         only some have. A step that is slower than the watch looks the same: to be sure, {}.",
+        if odd[0].at_ns.is_some() { "trace for longer" } else { "dump again with a longer --duration" }
+    );
     let finding = Finding::new(FindingKind::StuckRank, Stake::Fault, message, evidence, advice);
     Some(finding.at(blamed.map(|it| it.pid), blamed.and_then(|it| it.stack.clone())))
 }

@@ -89,7 +89,9 @@ fn is_launcher(recording: &Recording, id: ProcessId, stacks: &mut StackCache) ->
     let Some(main) = dumped.and_then(|it| it.threads.iter().find(|thread| thread.id == pid.0)) else { return false };
     let stack = stacks.of(recording, Some(main.stack));
     let mut python = stack.iter().flat_map(|stack| &stack.frames).filter(|frame| frame.is_python()).peekable();
-    let is_shell = python.peek().is_none() && matches!(main.system_call.as_deref(), Some("wait4" | "waitid"));
+    // A process that uses CUDA has the driver's threads, so one that has called `system` is not taken for a shell.
+    let is_plain = python.peek().is_none() && dumped.is_some_and(|it| it.threads.len() == 1);
+    let is_shell = is_plain && matches!(main.system_call.as_deref(), Some("wait4" | "waitid"));
     is_shell
         || python.any(|frame| frame.file.as_ref().is_some_and(|it| it.contains("torch/distributed/elastic/agent/")))
 }
@@ -110,7 +112,15 @@ fn leaders(recording: &Recording, stacks: &mut StackCache) -> BTreeSet<ProcessId
         }
     }
     let leads = |id: &ProcessId| !launchers.contains(id) && parent(id).is_none_or(|it| launchers.contains(&it));
-    ranked().map(|(id, _)| *id).filter(leads).collect()
+    // A shell's other children, such as `tee`, inherit the rank too.
+    let may_be_job = |id: &ProcessId| {
+        let threads = recording.tables.threads.get(id).map_or(&[][..], |it| &it.threads);
+        threads.len() > 1
+            || threads.iter().any(|it| stacks.of(recording, Some(it.stack)).is_some_and(|it| it.has_python()))
+    };
+    let (jobs, others): (Vec<_>, Vec<_>) = ranked().map(|(id, _)| *id).filter(leads).partition(may_be_job);
+    let taken: BTreeSet<_> = jobs.iter().map(|id| processes[id].rank).collect();
+    others.into_iter().filter(|id| !taken.contains(&processes[id].rank)).chain(jobs).collect()
 }
 
 /// Goes on with `callers` from the frame at which a return probe has put the kernel's trampoline, which is in no file.

@@ -93,22 +93,23 @@ pub struct Orphan {
 ///
 /// A generation is a ring of the two words before its objects. The second points back, and has flags. A running program
 /// unlinks objects meanwhile, so where two links disagree they are read again, from an earlier link if need be.
-fn follow_ring(heap: &mut Heap, head: u64, mut visit: impl FnMut(u64) -> bool) {
+/// Returns `false` if the ring was lost on the way.
+fn follow_ring(heap: &mut Heap, head: u64, mut visit: impl FnMut(u64) -> bool) -> bool {
     let (mut trail, mut retries, mut is_retracing) = (VecDeque::from([head]), 0, false);
     while let Some(&link) = trail.back() {
         let next = heap.word(link, 0).unwrap_or(0) & !3;
         if next == head {
-            return;
+            return true;
         }
         if heap.word(next, 8).map(|back| back & !3) == Some(link) {
             if !visit(next) {
-                return;
+                return true;
             }
             trail.drain(..usize::from(trail.len() == TRAIL));
             trail.push_back(next);
             is_retracing = false;
         } else if link == head || retries == MAX_RETRIES {
-            return;
+            return retries == 0;
         } else {
             // The link itself has gone if it fails even when it is read afresh.
             let gone = if std::mem::replace(&mut is_retracing, true) { trail.pop_back() } else { None };
@@ -116,19 +117,24 @@ fn follow_ring(heap: &mut Heap, head: u64, mut visit: impl FnMut(u64) -> bool) {
             retries += 1;
         }
     }
+    false
 }
 
 /// Counts the references among the objects that are not in `seen`, as the collector does to find its garbage. Returns
-/// `None` if they cannot all be listed.
-pub fn orphans(objects: &mut Objects, seen: &mut Addresses) -> Option<Vec<Orphan>> {
+/// `None` if there are too many, or no time is left. Each generation that could not be followed is added to `torn`.
+pub fn orphans(objects: &mut Objects, seen: &mut Addresses, torn: &mut u64) -> Option<Vec<Orphan>> {
+    objects.heap.refresh();
     let (mut addresses, mut listed) = (Vec::new(), Addresses::default());
     for state in interpreters(objects) {
         for head in (0..STATE_BYTES).step_by(8).map(|offset| state.wrapping_add(offset)) {
-            follow_ring(&mut objects.heap, head, |link| {
+            // A collection may have moved the head while an earlier generation was followed.
+            objects.heap.forget(head);
+            let is_whole = follow_ring(&mut objects.heap, head, |link| {
                 let (is_new, object) = (listed.insert(link), link.wrapping_add(16));
                 addresses.extend((is_new && !seen.contains(object)).then_some(object));
                 is_new && addresses.len() <= MAX_ORPHANS
             });
+            *torn += u64::from(!is_whole);
             (addresses.len() <= MAX_ORPHANS).then_some(())?;
         }
     }
