@@ -16,6 +16,7 @@ const SLOTS: usize = 1 << 15;
 const READ_AHEAD: u64 = 16;
 /// The clock is looked at once in this many reads.
 const READS_PER_CHECK: u32 = 1 << 12;
+const MAX_RENEWALS: u32 = 30_000;
 
 /// Fills words from an address, and returns how many it could read.
 pub type Load<'a> = Box<dyn Fn(u64, &mut [u64]) -> usize + 'a>;
@@ -29,6 +30,8 @@ pub struct Heap<'a> {
     pages: Vec<u64>,
     deadline: Deadline,
     reads: u32,
+    /// How many more containers [`Heap::renew`] reads afresh.
+    renewals: u32,
     /// The deadline has passed, and every read fails.
     pub is_late: bool,
 }
@@ -58,7 +61,16 @@ impl<'a> Heap<'a> {
 
     pub fn new(load: Load<'a>, code: Vec<Range<u64>>, deadline: Deadline) -> Self {
         let slots = vec![(u64::MAX, false); SLOTS].into();
-        Self { load, code, slots, pages: vec![0; SLOTS * WORDS], deadline, reads: 0, is_late: false }
+        Self {
+            load,
+            code,
+            slots,
+            pages: vec![0; SLOTS * WORDS],
+            deadline,
+            reads: 0,
+            renewals: MAX_RENEWALS,
+            is_late: false,
+        }
     }
 
     /// A heap that has `words` from address 0 on, all of which passes for code too.
@@ -85,6 +97,17 @@ impl<'a> Heap<'a> {
     /// Forgets the page that has an address.
     pub fn forget(&mut self, address: u64) {
         self.slots[(address / PAGE) as usize % SLOTS].0 = u64::MAX;
+    }
+
+    /// Has a container, and the start of the array that it points to at `offset`, read afresh. One that grows moves its
+    /// array, so pages of different ages would not fit together. Only the first containers, which are the nearest to a
+    /// name, are worth the time.
+    pub fn renew(&mut self, container: u64, offset: u64) {
+        if let Some(left) = self.renewals.checked_sub(1) {
+            self.renewals = left;
+            self.forget(container.wrapping_add(offset));
+            self.word(container, offset).into_iter().for_each(|array| self.forget(array));
+        }
     }
 
     pub fn is_code(&self, address: u64) -> bool {

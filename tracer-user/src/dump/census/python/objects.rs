@@ -158,6 +158,7 @@ impl<'a> Objects<'a> {
         }
         match class.kind {
             Kind::List => {
+                self.heap.renew(object, 24);
                 let [_, _, count, items] = self.heap.words(object)?;
                 self.items(items, count, 8, visit)
             }
@@ -166,6 +167,7 @@ impl<'a> Objects<'a> {
                 self.items(object.wrapping_add(self.layout.tuple_items), count, 8, visit)
             }
             Kind::Set => {
+                self.heap.renew(object, 40);
                 let [_, _, _, _, mask, table] = self.heap.words(object)?;
                 self.items(table, mask.checked_add(1)?, 16, visit)
             }
@@ -224,6 +226,7 @@ impl<'a> Objects<'a> {
     }
 
     fn deque(&mut self, deque: u64, visit: Visit<'_, 'a>) -> Option<()> {
+        self.heap.renew(deque, 24);
         let [_, _, mut left, mut block, _, mut index] = self.heap.words(deque)?;
         (left < MAX_ITEMS && index < DEQUE_BLOCK).then_some(())?;
         while left > 0 {
