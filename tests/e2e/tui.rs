@@ -245,10 +245,9 @@ fn under_sudo_sources_are_read_and_exports_written_as_the_user() -> Result<()> {
 }
 
 #[test]
-fn the_key_d_takes_a_dump_that_the_capture_keeps() -> Result<()> {
+fn the_key_d_takes_a_dump_that_the_capture_keeps_even_if_the_run_ends_at_once() -> Result<()> {
     let terminal = Terminal::open_with(&["--no-auto-dump"])?;
     terminal.after(&["d"], &["Dumping"])?;
-    terminal.after(&["5"], &["Threads"])?;
     terminal.after(&["q"], &["ended with 0"])?;
     let report = Report::of(&terminal.dir.path().join("capture"))?;
     harness::assert_fields(&report["threads"][0], &serde_json::json!({"name": "main", "blocked_in": "read"}));

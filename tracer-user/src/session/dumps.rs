@@ -74,7 +74,7 @@ impl Session {
         }
     }
 
-    /// Waits a little for the dump that is running, and then for a census of what has grown since.
+    /// Waits a little for the dump that is running or was asked for, and then for a census of what has grown since.
     pub(super) fn finish_dumps(&mut self) {
         let (mut progress, deadline) = (None, Deadline::after(LAST_WAIT));
         let mut wait = |session: &mut Self| {
@@ -83,6 +83,10 @@ impl Session {
             session.collect_dump(deadline.left());
         };
         wait(self);
+        if self.dumps.running.is_none() && std::mem::take(&mut self.dumps.is_wanted) {
+            self.start_dump(Reason::Key, Some(deadline.left() / 2));
+            wait(self);
+        }
         if self.dumps.running.is_none() && !self.dumps.are_manual && deadline.left() > LAST_WAIT / 2 {
             self.start_dump(Reason::Growth, Some(deadline.left() * 2 / 3));
             wait(self);
