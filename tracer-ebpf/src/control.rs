@@ -109,6 +109,10 @@ impl Cookie {
     pub const FIRST_STACK: u64 = 1 << 44;
     /// A thread that runs Python throughout records its stack without the native frames.
     pub const PYTHON_ALONE: u64 = 1 << 49;
+    /// An outermost call ends a gap, and its return may begin one.
+    pub const PACED: u64 = 1 << 50;
+    /// The call gives the GPU work, or waits for it. Only threads that make such calls have gaps.
+    pub const FEEDS: u64 = 1 << 51;
 
     pub const fn call(process: u16, row: u16, flags: u64) -> Self {
         Self(process as u64 | (row as u64) << 16 | flags)

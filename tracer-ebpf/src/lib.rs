@@ -6,6 +6,7 @@
 
 pub mod control;
 pub mod meter;
+pub mod pace;
 pub mod plan;
 pub mod python;
 pub mod record;

@@ -170,6 +170,8 @@ pub mod family {
     pub const NEW: u8 = 16;
     /// PyTorch's report of a block, which is never nested.
     pub const TENSOR: u8 = 32;
+    /// NCCL has a family of its own, so that the CUDA calls which it makes stay outermost ones.
+    pub const NCCL: u8 = 64;
     /// An NVTX function may pass its call on to a tool's, and calls itself again after its first use.
     pub const NVTX: u8 = 128;
 }

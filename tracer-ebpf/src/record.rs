@@ -67,6 +67,11 @@ pub mod kind {
     pub const PYTHON_PIECE: u8 = 32;
     pub const PYTHON_CODE: u8 = 33;
     pub const PYTHON_STACK: u8 = 34;
+
+    /// This and the next two are in [`pace`](crate::pace).
+    pub const GAP: u8 = 40;
+    pub const WAKE: u8 = 41;
+    pub const FAULT: u8 = 42;
 }
 
 #[repr(C)]

@@ -53,6 +53,13 @@ pub struct Watch {
     pub sleeps: u32,
     pub off_cpu_ns: u64,
     pub queued_ns: u64,
+    /// When its latest outermost CUDA call returned. It stays 0 if gaps are not traced.
+    pub returned_ns: u64,
+    /// Nonzero once it has fed the GPU.
+    pub feeds: u32,
+    /// Its page faults since the last that was sampled, and how many make the next sample.
+    pub faults: u16,
+    pub fault_stride: u16,
 }
 
 #[repr(C)]

@@ -1,8 +1,8 @@
 //! gputrace as a library. Data goes one way through the modules, in this order, and none imports a later one:
 //!
 //! ```text
-//! arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, dump, capture,
-//! report, export, tui, serve, session, selftest, cli
+//! arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, dump, profiler,
+//! capture, report, export, tui, serve, session, selftest, cli
 //! ```
 //!
 //! `topics` has a folder for each subject, such as calls or memory, and spans two stages. A topic's `saved` and `fold`
@@ -26,6 +26,7 @@ pub mod glossary;
 pub mod model;
 mod mutex;
 pub mod probes;
+mod profiler;
 pub mod progress;
 pub mod report;
 pub mod samplers;

@@ -3,13 +3,16 @@
 use core::mem::offset_of;
 
 use aya_ebpf::{EbpfContext, bindings::pt_regs};
-use gputrace_ebpf::unwind::Registers;
+use gputrace_ebpf::{pace::Fault, unwind::Registers};
 
 use crate::kernel;
 
+pub const WRITE: u64 = 1;
 pub const MMAP: u64 = 9;
 pub const MUNMAP: u64 = 11;
+pub const WRITEV: u64 = 20;
 pub const MREMAP: u64 = 25;
+pub const FUTEX: u64 = 202;
 /// What a call pushes, and a return pops.
 pub const RETURN_ADDRESS_BYTES: u64 = 8;
 
@@ -50,7 +53,7 @@ impl Probed for pt_regs {
     }
 }
 
-/// The kernel's address of the registers with which a system call was made.
+/// The kernel's address of the registers with which a system call was made, or a fault was taken.
 #[derive(Clone, Copy)]
 pub struct SystemCall(pub u64);
 
@@ -83,11 +86,26 @@ impl SystemCall {
         self.register(offset_of!(pt_regs, rsp))
     }
 
+    /// The frame at the instruction that faulted.
     #[inline(always)]
-    pub fn frame(self) -> Option<Registers> {
-        let pc = self.register(offset_of!(pt_regs, rip))?.wrapping_sub(1);
+    pub fn interrupted(self) -> Option<Registers> {
+        let pc = self.register(offset_of!(pt_regs, rip))?;
         Some(Registers { pc, sp: self.sp()?, bp: self.register(offset_of!(pt_regs, rbp))? })
     }
+
+    /// The frame at the instruction that made the system call.
+    #[inline(always)]
+    pub fn frame(self) -> Option<Registers> {
+        self.interrupted().map(|next| Registers { pc: next.pc.wrapping_sub(1), ..next })
+    }
+}
+
+/// Turns the processor's error code for a page fault into the flags of a [`Fault`]. See `x86_pf_error_code` in
+/// <https://github.com/gregkh/linux/blob/v6.12.122/arch/x86/include/asm/trap_pf.h>.
+#[inline(always)]
+pub fn fault_flags(code: u64) -> u8 {
+    let flag = |bit: u32, flag: u8| (code >> bit & 1) as u8 * flag;
+    flag(0, Fault::PRESENT) | flag(1, Fault::WRITE) | flag(4, Fault::EXECUTE)
 }
 
 /// On entry to `longjmp`, the stack pointer that it will restore.

@@ -13,7 +13,7 @@ use gputrace_ebpf::{
 
 use crate::{
     arch::{self, Probed},
-    arguments, kernel, launches,
+    arguments, gaps, kernel, launches,
     maps::{self, PLANS, PROCESSES, config},
     meter,
     once::once,
@@ -122,6 +122,9 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     call.end_ns = call.start_ns;
     if is_watched {
         (thread.watch.depth, thread.watch.start_ns) = (depth as u8, call.start_ns);
+        if cookie.has(Cookie::PACED) {
+            gaps::enter(&mut thread.watch, cookie, call.start_ns);
+        }
     }
     if cookie.has(Cookie::ENTRY_ONLY) {
         arguments::on_finish(plan, call, &mut thread.window);
@@ -154,6 +157,9 @@ pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     call.header.flags |= Call::RETURNED;
     call.end_ns = end_ns;
     take_result(plan, call, registers.result());
+    if cookie.has(Cookie::PACED) && !call.has(Call::NESTED) {
+        gaps::leave(&mut thread.watch, cookie, end_ns);
+    }
     if cookie.has(Cookie::WAITS) && !call.has(Call::NESTED) {
         watch::send_wait(&mut thread.watch, call);
     } else if plan.family == family::NVTX {
@@ -294,11 +300,16 @@ fn drop_each(thread: &mut Thread, alive: u64) {
 #[inline(always)]
 fn drop_top(thread: &mut Thread) {
     let Some(open) = top(thread) else { return };
+    let is_paced = open.cookie.has(Cookie::PACED);
     if let Some(plan) = PLANS.get(open.cookie.row().into()) {
         open.record.header.flags |= Call::ABANDONED;
         open.record.present &= !plan.deferred;
         output::send_call(&open.record, plan);
         maps::count_moving(plan, open.cookie.process(), -1);
+    }
+    // When it was left is unknown, so no gap may reach back into it.
+    if is_paced {
+        thread.watch.returned_ns = kernel::now();
     }
     thread.depth -= 1;
     watch::close(&mut thread.watch, thread.depth);

@@ -94,6 +94,13 @@ pub fn current_task() -> u64 {
     unsafe { raw::bpf_get_current_task() }
 }
 
+/// The kernel's address of the registers with which the current thread left user space.
+#[inline(always)]
+pub fn user_registers() -> u64 {
+    // SAFETY: the second helper takes what the first returns.
+    unsafe { raw::bpf_task_pt_regs(raw::bpf_get_current_task_btf()) as u64 }
+}
+
 #[inline(always)]
 pub fn group_leader(task: u64) -> Option<u64> {
     read_kernel(task, config!(kernel.task_group_leader))

@@ -13,7 +13,7 @@ use gputrace_ebpf::{
 
 use crate::{
     calls, kernel,
-    maps::{self, NEWBORN, PIDS, config},
+    maps::{self, NEWBORN, PIDS, PROCESSES, config},
     meter,
     output::{self, QUIETLY},
     python, regions, thread,
@@ -27,9 +27,11 @@ fn watched() -> Option<(u32, u16)> {
     unsafe { PIDS.get(pid) }.map(|process| (pid, *process as u16))
 }
 
+/// The number of the current process, if its probes are recording.
 #[inline(always)]
-pub fn traced_process() -> Option<u16> {
-    watched().map(|(_, process)| process).filter(|process| *process != UNPROBED)
+pub fn live_process() -> Option<u16> {
+    let is_live = |process: &u16| PROCESSES.get((*process).into()).is_some_and(|process| process.live != 0);
+    watched().map(|(_, process)| process).filter(is_live)
 }
 
 #[inline(always)]

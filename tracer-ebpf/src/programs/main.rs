@@ -11,6 +11,8 @@
 mod arch;
 mod arguments;
 mod calls;
+mod faults;
+mod gaps;
 mod kernel;
 mod launches;
 mod lifecycle;
@@ -133,6 +135,18 @@ fn map_entry(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn map_return(context: RawTracePointContext) -> u32 {
     mappings::leave(&context);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_waking")]
+fn thread_waking(context: RawTracePointContext) -> u32 {
+    gaps::waking(&context);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "page_fault_user")]
+fn page_fault(context: RawTracePointContext) -> u32 {
+    faults::sample(&context);
     0
 }
 

@@ -15,19 +15,14 @@ use gputrace_ebpf::{
 
 use crate::{
     arch::{MMAP, MREMAP, MUNMAP, SystemCall},
-    arguments, calls, kernel, lifecycle,
-    maps::{PLANS, PROCESSES, config},
+    arguments, calls, kernel,
+    lifecycle::live_process,
+    maps::{PLANS, config},
     meter, output, stack, thread,
 };
 
 const MAP_FIXED: u64 = 0x10;
 const MAP_ANONYMOUS: u64 = 0x20;
-
-#[inline(always)]
-fn live_process() -> Option<u16> {
-    lifecycle::traced_process()
-        .filter(|process| PROCESSES.get((*process).into()).is_some_and(|process| process.live != 0))
-}
 
 /// Notes when the call began. Another thread can be given the addresses before this call returns, so an unmapping is
 /// ordered by its start.

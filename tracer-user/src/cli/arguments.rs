@@ -121,6 +121,12 @@ pub struct Trace {
     /// The longest that a scan may pause the target; past it, the blocks stay unscanned
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "10s", requires = "scan")]
     scan_timeout: Duration,
+    /// Sample the stack of every traced thread 100 times a second, on a CPU or not. The target is never stopped
+    #[arg(long)]
+    pub profile: bool,
+    /// Sample page faults, with their stacks and what they touch. Every page fault on the machine then costs a little more
+    #[arg(long)]
+    pub page_faults: bool,
     /// Make each call of this function a region, as an NVTX range is; give it again for more
     #[arg(long, value_name = "FUNCTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     region: Vec<String>,
@@ -142,6 +148,9 @@ pub struct Trace {
     /// Do not read the threads of a job that has fallen silent, nor what holds its growing tensors
     #[arg(long)]
     pub no_auto_dump: bool,
+    /// Do not look at threads between their CUDA calls. Gaps, steps and hidden waits are then unknown
+    #[arg(long)]
+    pub no_gaps: bool,
     /// Do not trace child processes
     #[arg(long)]
     no_children: bool,

@@ -50,6 +50,13 @@ pub fn start<T>(
     let started = Session::prepare(trace.settings(suppressions)).and_then(|mut session| {
         session.tracer().traces_tensors = !trace.no_tensors;
         session.tracer().probes_copied_code = trace.probe_copied_code;
+        session.tracer().wants_gaps = !trace.no_gaps;
+        if trace.page_faults {
+            session.tracer().sample_page_faults()?;
+        }
+        if trace.profile {
+            session.profile();
+        }
         if trace.no_auto_dump {
             session.forgo_automatic_dumps();
         }

@@ -5,7 +5,7 @@ use gputrace_ebpf::{
     record::Call,
 };
 
-use super::event::{Action, Alloc, BlockId, Copy, Ends, GraphCall, Home, Mapped, Place, Queue, Remap, Shape};
+use super::event::{Action, Alloc, BlockId, Copy, Ends, GraphCall, Home, Mapped, NcclCall, Place, Queue, Remap, Shape};
 use crate::probes::api::{Destination, Direction, GraphOp, Kind, Layer, Route, Row, Space, slots};
 
 /// A call's record, with the row that says which slots it should have.
@@ -85,6 +85,12 @@ impl Slots<'_> {
             }
             Kind::Graph(op) => {
                 Action::Graph(GraphCall { op, handle, source: self.get(slot::SOURCE_GRAPH), external: false })
+            }
+            Kind::Nccl(_) => {
+                let [datatype, reduction, root] =
+                    [slots::DATATYPE, slots::REDUCTION, slots::ROOT].map(|slot| Some(self.get(slot)? as u32));
+                let count = self.get(slot::WIDTH).unwrap_or(0);
+                Action::Nccl(NcclCall { communicator: handle.unwrap_or(0), count, datatype, reduction, root })
             }
             Kind::OpenClKernel(_) | Kind::Region(_) => return None,
             Kind::LoadImage | Kind::Find(_) | Kind::Handle(..) | Kind::Poll | Kind::Node(..) => return None,

@@ -12,24 +12,34 @@ mod decoder;
 mod worker_rows;
 mod workers;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
-use gputrace_ebpf::record::{self, kind};
+use gputrace_ebpf::{
+    record::{self, kind},
+    unwind::End,
+};
+use rustc_hash::FxHasher;
 
 use self::{children::Children, decoder::Decoder};
 use super::{
-    Batch, Budget, Sink,
+    Batch, Budget, PaceRecord, Sink, Subject,
+    context::Context,
     event::{self, Event},
     losses::Losses,
     now_ns,
+    python::Step,
     reader::Record,
     roster::Roster,
     tracee::Arrival,
 };
 use crate::{
     probes::{Links, Tracer},
-    symbols::{Cut, Location, StackId},
+    symbols::{Cut, Frame, Location, StackId},
     target::{Pid, Process, ProcessId},
 };
 
@@ -95,6 +105,54 @@ impl Collector {
     /// Gives an id to a stack that a dump has read and named.
     pub(crate) fn import_stack(&mut self, locations: Vec<Location>, cut: Option<Cut>, sink: &mut impl Sink) -> StackId {
         self.decoder.stacks.import(locations, cut, sink)
+    }
+
+    /// Gives an id to a sample of a thread, whose native frames lie in the files of `owner`. Returns `None` if those
+    /// have been given up.
+    pub(crate) fn import_sample(
+        &mut self,
+        owner: ProcessId,
+        steps: Vec<Step<Frame>>,
+        end: End,
+        sink: &mut impl Sink,
+    ) -> Option<StackId> {
+        let (Roster { tracer, tracees, .. }, Decoder { stacks, symbolizer, .. }) =
+            (&mut self.roster, &mut self.decoder);
+        let tracee = tracees.get_mut(usize::from(owner.0)).filter(|tracee| !tracee.is_retired)?;
+        Some(stacks.of_sample(steps, end, &mut Context { tracee, tracer, symbolizer, sink }))
+    }
+
+    /// Takes the records of gaps and wake-ups that the batches have had since the last call.
+    pub(crate) fn take_pace_records(&mut self) -> Vec<PaceRecord> {
+        std::mem::take(&mut self.decoder.pace)
+    }
+
+    /// Lists the processes that still run, workers included, unless `version` says that the caller has that list.
+    pub(crate) fn subjects(&self, version: &mut u64) -> Option<Vec<Subject>> {
+        let tracees = || self.roster.tracees.iter().filter(|tracee| tracee.ended_ns.is_none());
+        let mut hasher = FxHasher::default();
+        for tracee in tracees() {
+            let files = (tracee.space.modules().count(), tracee.generation, tracee.python.interpreter().is_some());
+            (tracee.process.pid(), tracee.introduced, files).hash(&mut hasher);
+        }
+        self.children.workers.opened().for_each(|(_, row, worker)| (row, worker.pid()).hash(&mut hasher));
+        if std::mem::replace(version, hasher.finish()) == *version {
+            return None;
+        }
+        let probed = tracees().map(|tracee| Subject {
+            process: tracee.process.clone(),
+            row: tracee.introduced.then_some(tracee.id),
+            owner: tracee.id,
+            parent: tracee.description.parent,
+            space: Arc::new(tracee.space.clone()),
+            python: tracee.python.interpreter().cloned().map(Arc::new),
+        });
+        let probed: Vec<_> = probed.collect();
+        let workers = self.children.workers.opened().filter_map(|(worker, row, process)| {
+            let ancestor = probed.iter().find(|it| it.owner == worker.ancestor.id)?;
+            Some(Subject { process: process.clone(), row, parent: Some(worker.parent), ..ancestor.clone() })
+        });
+        Some(workers.chain(probed.iter().cloned()).collect())
     }
 
     /// Tells the model of the ranks that have loaded CUDA and made no call yet, as those that wait for the others to start.

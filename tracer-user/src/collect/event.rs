@@ -1,6 +1,7 @@
 //! The typed events that the collector hands to the model. Times are nanoseconds on `CLOCK_MONOTONIC`.
 
 mod memory;
+mod pace;
 pub(super) mod process;
 mod task;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     memory::{Home, MemoryAction, MemoryLocation, PoolAction, TensorAction, TensorChange},
+    pace::{NcclCall, PageFault},
     process::{Children, LateLibrary, Library, Pids, Process, PyTorch, TensorTracing},
     task::{Flight, Opener, RegionEvent, TaskEvent},
 };
@@ -32,6 +34,9 @@ pub enum Event<'a> {
     Call(Call<'a>),
     /// What a call does to a handle. It comes before the call's own event.
     Handle(HandleCall),
+    /// The stack of a call that may hide a wait. The call's own event comes next.
+    WaitStack(StackId),
+    PageFault(PageFault<'a>),
     Task(TaskEvent<'a>),
     /// The process's in-flight calls, which replace the earlier list. `None` says that it has exited.
     InFlight(ProcessId, Option<Vec<Flight>>),
@@ -210,6 +215,7 @@ pub enum Action<'a> {
     },
     Map(Remap),
     Tensor(TensorAction),
+    Nccl(NcclCall),
     Graph(GraphCall),
     Node(&'a NodeCall),
     SetDevice(u32),

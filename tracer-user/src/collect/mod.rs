@@ -7,6 +7,7 @@ mod collector;
 mod context;
 mod detacher;
 pub mod event;
+mod faults;
 mod in_flight;
 mod kernels;
 mod losses;
@@ -18,10 +19,12 @@ mod reader;
 mod regions;
 mod roster;
 pub(crate) mod stacks;
+mod subject;
 mod tensors;
 mod tracee;
 mod unseen;
 
+pub(crate) use self::subject::{PaceRecord, Subject};
 pub use self::{
     budget::Budget,
     collector::Collector,

@@ -26,6 +26,9 @@ use crate::{
 
 /// The most distinct stacks that are kept. At 30 frames each, these take about 200 MB.
 const MAX_STACKS: usize = 500_000;
+/// How many of those may be samples of threads: with all their frames, and in all.
+const MAX_WHOLE_SAMPLES: usize = 100_000;
+const MAX_SAMPLES: usize = 150_000;
 /// The most distinct lines of Python that are kept. A program that generates code has no end of them.
 const MAX_PYTHON_LINES: usize = 500_000;
 /// The most distinct addresses in generated code that get names.
@@ -44,6 +47,8 @@ pub struct Stacks {
     /// Every stack, by a keyed hash of its frames, so that only the recording holds the frames themselves.
     ids: FxHashMap<u64, StackId>,
     hasher: RandomState,
+    /// How many of the stacks are samples of threads.
+    samples: usize,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
     /// Locations in generated code. The key has a checksum of the function's symbol, since other code can come to lie
@@ -113,8 +118,16 @@ impl Stacks {
         if call.stack == 0 && !call.has(Call::STACK_LOST) {
             return None;
         }
-        let sent = self.sent.get(&call.stack).copied().or_else(|| self.once.remove(&call.stack));
-        Some(sent.unwrap_or_else(|| self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)))
+        Some(
+            self.take_recorded(call.stack)
+                .unwrap_or_else(|| self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)),
+        )
+    }
+
+    /// Returns the stack that a record refers to, if the stack's own record has come. One that serves a single record is forgotten.
+    #[inline]
+    pub fn take_recorded(&mut self, id: u64) -> Option<StackId> {
+        self.sent.get(&id).copied().or_else(|| self.once.remove(&id))
     }
 
     /// Returns the stack of a call that is still open, if the stack's record has come.
@@ -134,6 +147,20 @@ impl Stacks {
         self.of_steps(weave(context.tracee.python.interpreter(), &native, end, python), end, context)
     }
 
+    /// Gives an id to a sample of a thread. Samples of a running thread hardly repeat, so they have a limit of their own,
+    /// and leave room for the stacks of allocations. Near it they keep only their Python frames.
+    pub fn of_sample(&mut self, mut steps: Vec<Step<Frame>>, end: End, context: &mut Context<impl Sink>) -> StackId {
+        let mut cut = cut_for(end);
+        if self.samples >= MAX_WHOLE_SAMPLES {
+            steps.retain(|step| matches!(step, Step::Python(_)) && self.samples < MAX_SAMPLES);
+            cut = Some(Cut::TooManyStacks);
+        }
+        let (before, locations) = (self.ids.len(), self.locate(steps, context));
+        let id = self.number(Stack { locations, cut }, context.sink);
+        self.samples += self.ids.len() - before;
+        id
+    }
+
     /// Gives an id to a stack that a dump has read and named.
     pub fn import(&mut self, locations: Vec<Location>, cut: Option<Cut>, sink: &mut impl Sink) -> StackId {
         let locate = |location| {
@@ -148,12 +175,16 @@ impl Stacks {
     }
 
     fn of_steps(&mut self, steps: Vec<Step<Frame>>, end: End, context: &mut Context<impl Sink>) -> StackId {
+        let locations = self.locate(steps, context);
+        self.number(Stack { locations, cut: cut_for(end) }, context.sink)
+    }
+
+    fn locate(&mut self, steps: Vec<Step<Frame>>, context: &mut Context<impl Sink>) -> Vec<LocationId> {
         let locate = |step| match step {
             Step::Native(pc) => self.location(pc, context),
             Step::Python(frame) => self.python_line(&context.tracee.process, frame, context.sink),
         };
-        let locations = steps.into_iter().map(locate).collect();
-        self.number(Stack { locations, cut: cut_for(end) }, context.sink)
+        steps.into_iter().map(locate).collect()
     }
 
     fn number(&mut self, mut stack: Stack, sink: &mut impl Sink) -> StackId {

@@ -99,7 +99,7 @@ pub struct Tracee {
     old_links: Links,
     /// The generation that the records have reached, where each unload or exec starts a new one. The process itself may
     /// be further on.
-    generation: u32,
+    pub generation: u32,
     /// Whether something has been unloaded that `space` still has.
     stale: bool,
     /// The libraries that the probe in the dynamic loader has listed since the last load or unload was completed.

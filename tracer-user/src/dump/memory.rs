@@ -27,24 +27,26 @@ pub struct LiveMemory {
     pub pagemap: Pagemap,
     /// In order of address.
     pub regions: Vec<Region>,
+    /// The mappings are not listed, so residency alone decides what is read.
+    is_unlisted: bool,
     /// `None` stands for a page that must not, or cannot, be read.
     pages: FxHashMap<u64, Option<Vec<u64>>>,
 }
 
 impl LiveMemory {
     pub fn open(pid: Pid) -> io::Result<Self> {
-        // The kernel lets only those open `mem` who may attach a debugger, which is also what reading takes.
-        let mem = File::open(format!("/proc/{pid}/mem"))?;
+        let unlisted = Self::open_unlisted(pid)?;
         let process = procfs::process::Process::new(pid.0 as i32).map_err(io::Error::other)?;
         let maps: MemoryMaps = proc_file::parse(&process, "maps").map_err(io::Error::other)?;
+        Ok(Self { regions: maps.into_iter().map(Region::from).collect(), is_unlisted: false, ..unlisted })
+    }
+
+    /// Serves a reader that stays while mappings come and go, and follows only the pointers of stacks.
+    pub fn open_unlisted(pid: Pid) -> io::Result<Self> {
+        // The kernel lets only those open `mem` who may attach a debugger, which is also what reading takes.
+        let mem = File::open(format!("/proc/{pid}/mem"))?;
         let pagemap = Pagemap(File::open(format!("/proc/{pid}/pagemap"))?);
-        Ok(Self {
-            pid,
-            mem,
-            pagemap,
-            regions: maps.into_iter().map(Region::from).collect(),
-            pages: FxHashMap::default(),
-        })
+        Ok(Self { pid, mem, pagemap, regions: Vec::new(), is_unlisted: true, pages: FxHashMap::default() })
     }
 
     /// Forgets what has been read, so that the next reads see the process as it is then.
@@ -97,7 +99,8 @@ impl LiveMemory {
                 self.refresh();
             }
             let mut words = vec![0; PAGE as usize / 8];
-            let is_read = self.ordinary_region(start).is_some() && self.load(start, &mut words) == words.len();
+            let is_allowed = self.is_unlisted || self.ordinary_region(start).is_some();
+            let is_read = is_allowed && self.load(start, &mut words) == words.len();
             self.pages.insert(start, is_read.then_some(words));
         }
         self.pages[&start].as_deref().map(bytemuck::cast_slice)

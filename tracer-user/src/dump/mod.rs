@@ -1,8 +1,8 @@
 //! `gputrace dump`: reads what processes are doing from outside, with no probe, and makes a recording of that.
 
 mod census;
-mod memory;
-mod nccl;
+pub mod memory;
+pub mod nccl;
 mod pause;
 mod stacks;
 mod target;

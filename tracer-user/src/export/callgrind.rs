@@ -11,7 +11,7 @@ use super::{
     Error, Input,
     places::{Place, Places},
 };
-use crate::{model::Merge, report::Measure, text};
+use crate::{model::Merge, text};
 
 /// The index of a place, and how often its function is in the stack so far, from the root.
 type Node = (usize, u32);
@@ -36,7 +36,7 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     caveats.iter().chain([&counts]).try_for_each(|caveat| writeln!(output, "desc: Note: {caveat}"))?;
     // KCachegrind shows an event's long name, and no note.
     let incomplete = if report.quality.complete { "" } else { " (incomplete)" };
-    let event = if measure == Measure::Time { "Nanoseconds" } else { "Bytes" };
+    let event = if measure.is_time() { "Nanoseconds" } else { "Bytes" };
     writeln!(output, "positions: line\nevent: {event} : {}{incomplete}\nevents: {event}", measure.title())?;
     writeln!(output, "summary: {}", samples.iter().map(|sample| sample.value).fold(0, u64::saturating_add))?;
     let mut names = Names::default();

@@ -3,11 +3,11 @@
 use std::io::Write;
 
 use super::{Error, Input};
-use crate::report::{Flame, Measure};
+use crate::report::Flame;
 
 pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Error> {
     let (measure, samples, caveats) = input.measured()?;
-    let unit = if measure == Measure::Time { "nanoseconds" } else { "bytes" };
+    let unit = if measure.is_time() { "nanoseconds" } else { "bytes" };
     writeln!(output, "# gputrace: {}, in {unit}, of {}.", measure.title(), input.report().subject_text())?;
     for caveat in caveats {
         // flamegraph.pl and speedscope know no comments, and skip a line unless it ends in a number.

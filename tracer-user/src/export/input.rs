@@ -119,15 +119,19 @@ impl<'a> Input<'a> {
     pub fn measured(&self) -> Result<(Measure, Vec<Sample<'_>>, Vec<String>), Error> {
         let (measure, space, report) = (self.choice.measure.unwrap_or_default(), self.space()?, self.report());
         if !measure.is_known(report) {
-            return Err(Error::NoReturns);
+            return Err(match measure {
+                Measure::Cpu | Measure::OffCpu => Error::NoProfile,
+                Measure::Gaps => Error::NoGaps,
+                _ => Error::NoReturns,
+            });
         }
-        if measure == Measure::Time && space.is_some() {
+        if measure.is_time() && space.is_some() {
             return Err(Error::SpaceOfTime);
         }
         let own = measure.caveats(report).into_iter().map(|caveat| text::printable(&caveat).into_owned());
         let samples = measure.samples(report, space);
         let is_empty = samples.iter().all(|sample| sample.value == 0);
-        let of_space = if measure == Measure::Time { Vec::new() } else { self.space_caveats(is_empty) };
+        let of_space = if measure.is_time() { Vec::new() } else { self.space_caveats(is_empty) };
         // A clean run has nothing outstanding, so this is said only in the file. A space that was asked for has a notice.
         let blank = (is_empty && space.is_none()).then(|| "No stack has any of this measure.".to_owned());
         Ok((measure, samples, of_space.into_iter().chain(blank).chain(self.caveats()).chain(own).collect()))

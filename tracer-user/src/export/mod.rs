@@ -112,6 +112,13 @@ pub enum Error {
          --entry-only, and see the notes of `gputrace report`"
     )]
     NoReturns,
+    #[error("the capture has no samples of threads; record again with --profile")]
+    NoProfile,
+    #[error(
+        "the capture has no gaps: no thread paused between its CUDA calls, or it was recorded with --no-gaps, \
+         --no-launches or --entry-only"
+    )]
+    NoGaps,
     #[error("{0} memory was not traced; record again with --host")]
     UntracedSpace(&'static str),
     #[error(

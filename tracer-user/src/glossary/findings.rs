@@ -84,12 +84,37 @@ pub const TERMS: &[Term] = &[
     term(
         &["idle_gpu"],
         "The GPU had little to do while a host thread was busy outside CUDA's waits.",
-        "It does not say what the host was doing; a CPU profiler does.",
+        "It does not say what the host was doing. The gaps, the steps and --profile do.",
     ),
     term(
         &["stuck_rank"],
         "In a dump, the main thread of every rank waits, and they are not all at the same line, or have not launched the same NCCL collectives.",
         "It is not proof of a hang: a step that is slower than the watch looks the same.",
+    ),
+    term(
+        &["host_stall"],
+        "No thread feeds the GPU for a good share of the run, or in long spikes, for one cause and at one line.",
+        "It is not raised for a job that waits for requests or sleeps by choice, nor for gaps that the GPU works through.",
+    ),
+    term(
+        &["blocking_sync"],
+        "A line such as .item() or .cpu() keeps emptying the GPU's queue, and the GPU then has nothing to do.",
+        "A long wait alone is no fault: a job that its GPU holds back must wait somewhere.",
+    ),
+    term(
+        &["slow_rank"],
+        "One rank reaches the collectives after the others, which wait for it.",
+        "It sees the host only, and so not a rank whose GPU or network is slow.",
+    ),
+    term(
+        &["mismatched_collectives"],
+        "The ranks of a communicator gave one collective different functions, counts, types, reductions or roots.",
+        "Its absence proves little: only a sample of the collectives, and the latest, are compared.",
+    ),
+    term(
+        &["growing_host_memory"],
+        "A process's resident anonymous memory has risen throughout the time since the job's first launch.",
+        "It is not known to be a leak: a cache that is still filling looks the same.",
     ),
     term(
         &["throttling"],

@@ -2,6 +2,10 @@
 
 use std::collections::VecDeque;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::target::ProcessId;
+
 /// The spans that are kept from the end of each interval, once the run's first ones are in.
 const LATEST_PER_INTERVAL: usize = 2000;
 
@@ -50,5 +54,20 @@ impl<T, const FIRST: usize> SpanBuffer<T, FIRST> {
     /// Takes out the spans of the interval that ends.
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
         self.first.drain(..).chain(self.latest.drain(..))
+    }
+}
+
+/// Lets the first threads of each process have totals of their own. A server may start one for every request.
+#[derive(Default)]
+pub struct NamedThreads(FxHashMap<ProcessId, FxHashSet<u32>>);
+
+impl NamedThreads {
+    pub const MOST: usize = 256;
+
+    /// Returns `None` for a thread that shares its totals with the others that came late.
+    pub fn name(&mut self, process: ProcessId, thread: u32) -> Option<u32> {
+        let named = self.0.entry(process).or_default();
+        named.extend((named.len() < Self::MOST).then_some(thread));
+        named.get(&thread).copied()
     }
 }

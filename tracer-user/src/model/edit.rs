@@ -101,6 +101,11 @@ pub(crate) fn thread(id: &mut u32, edit: &mut Edit) -> bool {
     !matches!(edit, Edit::KeepThreads(kept) if !kept.contains(id))
 }
 
+/// The role of a thread id that is unknown for some entries. A filter by thread drops those.
+pub(crate) fn optional_thread(id: &mut Option<u32>, edit: &mut Edit) -> bool {
+    id.as_mut().map_or(!matches!(edit, Edit::KeepThreads(_)), |id| thread(id, edit))
+}
+
 /// The role of a minimum and a maximum. Validation forgets them if they are the wrong way round.
 pub(crate) fn extremes(range: &mut Option<(u64, u64)>, edit: &mut Edit) -> bool {
     range.take_if(|(min, max)| !edit.accepts(min <= max));

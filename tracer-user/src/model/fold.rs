@@ -3,6 +3,7 @@
 mod dumps;
 mod graphs;
 mod marks;
+mod pace;
 mod shed;
 mod tensors;
 
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     collect::event::{Action, Call, Event, Mapped, Note, Outcome, Remap},
-    probes::api::{GraphOp, Kind, Space},
+    probes::api::{Direction, GraphOp, Kind, Layer, Space},
     samplers::{GpuEvent, ProcEvent},
     symbols::Cut,
     target::ProcessId,
@@ -52,6 +53,7 @@ pub struct Fold {
     tasks: Tasks,
     marks: marks::Marks,
     dumped: dumps::Dumped,
+    pace: pace::Pace,
     sampled: Sampled,
     gpu_timing: Option<Box<GpuFold>>,
     remember_frees: bool,
@@ -81,6 +83,7 @@ impl Fold {
             tasks: Tasks::default(),
             marks: marks::Marks::default(),
             dumped: dumps::Dumped::default(),
+            pace: pace::Pace::default(),
             sampled: Sampled::default(),
             gpu_timing: None,
             remember_frees: false,
@@ -108,7 +111,10 @@ impl Fold {
                     state.handle_ledger.apply(&call, state.devices.current(call.thread));
                 }
             }
+            Event::WaitStack(stack) => self.pace.wait_stack = Some(stack),
+            Event::PageFault(fault) => self.page_fault(&fault),
             Event::Task(event) => {
+                self.pace.task(&event);
                 self.calls.charge_edge(&event);
                 self.tasks.event(event);
             }
@@ -117,12 +123,14 @@ impl Fold {
                 self.interval.quality.lost_events += calls.count;
                 self.calls.count_lost(process, row, nested, &calls);
                 self.tasks.lose(process, row, &calls);
+                self.pace.lose(process, row);
                 if let Some(state) = self.processes.get_mut(&process) {
                     state.lose(row, nested, calls.last_ns, &mut self.sites);
                 }
             }
             Event::LostUnknown { count, until_ns } => {
                 self.interval.quality.lost_events += count;
+                self.processes.keys().for_each(|process| self.pace.lose_unknown(*process));
                 self.processes.values_mut().for_each(|state| state.lose_unknown(until_ns, &mut self.sites));
             }
             Event::Stack(id, stack) => {
@@ -158,6 +166,7 @@ impl Fold {
             }
             Event::Exec(process) => {
                 self.tasks.exec(process);
+                self.pace.communicators.end(process);
                 if let Some(state) = self.processes.get_mut(&process) {
                     state.exec(&mut self.sites);
                 }
@@ -165,6 +174,7 @@ impl Fold {
             Event::Exit(process) if self.processes.contains_key(&process) => {
                 self.shut_down(process);
                 self.sites.exit(process);
+                self.pace.communicators.end(process);
                 self.processes.get_mut(&process).into_iter().for_each(|state| state.handle_ledger.exit());
                 self.gpu_timing.iter_mut().for_each(|gpu| gpu.exit(process));
             }
@@ -286,6 +296,7 @@ impl Fold {
         self.tasks.close(self.origin_ns, &mut interval, &mut tables.regions);
         let calls = self.calls.close(&mut interval, &mut tables);
         self.dumped.close(&interval, &mut tables);
+        self.close_pace(now_ns, settle_ns == u64::MAX, &mut interval);
         let gpu = self.gpu_timing.as_mut().map(|gpu| gpu.close(self.origin_ns, now_ns, settle_ns == u64::MAX));
         let gpu_spans;
         (interval.gpu_timing, gpu_spans) = gpu.unwrap_or_default();
@@ -320,6 +331,17 @@ impl Fold {
     }
 
     fn call(&mut self, call: &Call) {
+        if call.nested || !self.pace.is_on || matches!(call.row.layer, Layer::Host | Layer::Nccl) {
+            self.pace.large_blocks.iter_mut().for_each(|blocks| blocks.call(call));
+            return self.count_call(call);
+        }
+        let own_ns = if matches!(call.action, Action::Launch { .. }) { 0 } else { self.calls.own_ns(call) };
+        self.copies.latest = None;
+        self.count_call(call);
+        self.pace.call(call, own_ns, self.copies.latest.unwrap_or(Direction::Unknown));
+    }
+
+    fn count_call(&mut self, call: &Call) {
         self.sampled.call(call, &self.meta, &self.sites, &mut self.interval);
         self.calls.region = self.tasks.call(call);
         self.sites.regions.enter(self.calls.region);
@@ -367,6 +389,12 @@ impl Fold {
                     self.note(Note { text: text.into(), missed_calls: false });
                 }
                 None
+            }
+            Action::Nccl(arguments) => {
+                if let Kind::Nccl(op) = call.row.kind {
+                    self.pace.communicators.call(call, op, &arguments);
+                }
+                call.row.has_size().then(|| arguments.bytes().into())
             }
             Action::Launch { kernel, shape } => {
                 let key = LaunchKey { process: call.process, kernel, shape, stream: call.queue.stream() };

@@ -13,11 +13,20 @@ use super::{
     saved,
 };
 use crate::{
-    probes::api::{Direction, GraphOp, Kind, Layer, Row, Space, row_named},
+    probes::api::{Direction, Layer, Row, Space, row_named},
     samplers::Metric,
     symbols::{Cut, StackId},
     target::ProcessId,
-    topics::{devices::saved::by_gpu_and_metric, tensors::saved::by_device},
+    topics::{
+        collectives::saved::Collectives,
+        devices::saved::by_gpu_and_metric,
+        faults::saved::Faults,
+        gaps::saved::Gaps,
+        hidden_waits::saved::{WaitKey, WaitTotals},
+        profile::saved::Profile,
+        steps::saved::{Marker, Steps},
+        tensors::saved::by_device,
+    },
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -72,6 +81,19 @@ pub struct Interval {
     /// In a merged recording, the time in it that no capture covers. A gap is an interval of its own.
     #[serde(skip)]
     pub untraced_ns: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) gaps: Gaps,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) hidden_waits: BTreeMap<WaitKey, WaitTotals>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) steps: BTreeMap<(ProcessId, Marker), Steps>,
+    /// NCCL's calls, by a number that tells a process's communicators apart.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) collectives: BTreeMap<(ProcessId, u32), Collectives>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) profile: Profile,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) faults: Faults,
     pub quality: Quality,
     pub overhead: Overhead,
 }
@@ -81,19 +103,21 @@ saved! {
         start_ns as time merged_by unchanged, end_ns as time merged_by highest, calls, call_stacks, copies, transfers,
         holdings carried_by Holdings::clone, incidents, handles carried_by HandleStats::carried_over, launches, graphs,
         memory, allocators as by_device, gpus as by_gpu_and_metric, gpu_timing, tasks, waits, region_counts, residency,
-        slow_calls, counters, load, machine_loads, untraced_ns, quality, overhead,
+        slow_calls, counters, load, machine_loads, untraced_ns, gaps, hidden_waits, steps, collectives, profile, faults,
+        quality, overhead,
     }
     keep = Self::put_in_order;
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Interval {
     /// Whether any process gave a GPU something to do, or took its memory. Frees and waits that return do not count,
     /// since a hung job that is interrupted makes those as it exits. Nor do polls, with which its watchdog goes on.
     pub(crate) fn has_work(&self) -> bool {
-        let is_work = |row: &Row| {
-            let feeds = matches!(row.kind, Kind::Launch | Kind::Copy(_) | Kind::Fill(_) | Kind::Graph(GraphOp::Launch));
-            row.layer != Layer::Host && (feeds || row.allocates())
-        };
+        let is_work = |row: &Row| row.layer != Layer::Host && (row.queues_work() || row.allocates());
         self.allocators.values().any(|stats| stats.allocs != 0)
             || self.calls.keys().filter_map(|(_, function)| row_named(&function.name)).any(is_work)
     }

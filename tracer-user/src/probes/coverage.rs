@@ -163,7 +163,9 @@ impl Coverage {
 
     fn point(&self, tracer: &Tracer, site: &Site) -> Option<Point> {
         let row = site.row;
+        let is_paced = tracer.traces_gaps() && !self.is_entry_only(tracer) && row.plan.family == family::CUDA;
         let stack = match tracer.options.stacks {
+            StackPolicy::Alloc if is_paced && row.may_hide_a_wait() => true,
             StackPolicy::Alloc | StackPolicy::All if row.reports_tensors() => true,
             StackPolicy::Alloc => row.allocates() || (row.creates_handle() && !self.is_entry_only(tracer)),
             StackPolicy::All => !row.is_internal() && row.kind != Kind::HeapFree,
@@ -172,16 +174,18 @@ impl Coverage {
         let first_stack = tracer.options.stacks == StackPolicy::Alloc
             && (row.kind, row.destination) == (Kind::Launch, Some(Destination::Stream));
         let entry_only = self.is_entry_only(tracer) || !row.needs_return();
-        // The return address is needed to name a kernel, to recognise a nested call, or to unwind a host call through
-        // an open CUDA call, whose return address on the stack is the kernel's trampoline.
+        // The return address is needed to name a kernel, to recognise a nested call, or to unwind through an open call,
+        // whose return address on the stack is the kernel's trampoline.
+        let looks_inside = tracer.options.traces_host() || tracer.samples_page_faults;
         let caller = match (row.layer, entry_only) {
             (Layer::Host, true) => false,
             (_, true) => true,
-            (layer, false) => tracer.options.traces_host() || (layer, row.kind) == (Layer::Runtime, Kind::Launch),
+            (Layer::Nccl, false) => true,
+            (layer, false) => looks_inside || (layer, row.kind) == (Layer::Runtime, Kind::Launch),
         };
         // PyTorch creates events all the time. With host probes, the caller is needed to see past the trampoline.
-        let is_frequent = row.reports_tensors()
-            || (row.kind == Kind::Handle(HandleKind::Event, HandleOp::Create) && !tracer.options.traces_host());
+        let is_frequent =
+            row.reports_tensors() || (row.kind == Kind::Handle(HandleKind::Event, HandleOp::Create) && !looks_inside);
         let flags = [
             (Cookie::ENTRY_ONLY, entry_only),
             (Cookie::BY_EXITS, row.is_followed_by_exits() && !entry_only),
@@ -191,6 +195,8 @@ impl Coverage {
             // A training step allocates hundreds of tensors, each under a hundred native frames that name no line.
             (Cookie::PYTHON_ALONE, is_frequent && tracer.options.stacks == StackPolicy::Alloc),
             (Cookie::CALLER, caller),
+            (Cookie::PACED, is_paced && !entry_only),
+            (Cookie::FEEDS, row.queues_work() || row.synchronises()),
             (Cookie::WAITS, row.synchronises() && tracer.kernel.scheduler.is_some()),
         ];
         let flags = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum();

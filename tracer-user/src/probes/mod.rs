@@ -14,6 +14,7 @@ mod maps;
 mod multi;
 mod optional;
 mod options;
+mod pace;
 mod plan;
 mod programs;
 mod returns;
@@ -21,6 +22,7 @@ mod sites;
 mod threads;
 mod tracer;
 
+pub(crate) use self::pace::Pace;
 pub use self::{
     calibrate::{CALIBRATION, ProbeCost, calibrate},
     coverage::Coverage,

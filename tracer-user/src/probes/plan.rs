@@ -88,7 +88,9 @@ impl ProbePlan {
                 None => is_libc |= symbol.name_starts_with(b"__libc_start_main\0"),
             }
             let is_internal = || RUNTIME_INTERNALS.iter().any(|name| symbol.name_starts_with(name));
-            if symbol.is_function() && row.map_or_else(is_internal, |row| row.layer != Layer::Host) {
+            if symbol.is_function()
+                && row.map_or_else(is_internal, |row| !matches!(row.layer, Layer::Host | Layer::Nccl))
+            {
                 let (start, end) = (symbol.address(), symbol.address().saturating_add(symbol.size()));
                 plan.cuda_code =
                     Some(plan.cuda_code.map_or(start..end, |span| span.start.min(start)..span.end.max(end)));

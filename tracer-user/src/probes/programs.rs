@@ -2,14 +2,14 @@
 
 use std::{
     num::NonZeroU32,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
 use anyhow::{Context, Result};
 use aya::{
     Ebpf,
     programs::{
-        ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun, UProbe,
+        ProgramError, RawTracePoint, UProbe,
         uprobe::{UProbeAttachPoint, UProbeScope},
     },
 };
@@ -36,7 +36,9 @@ const SYSTEM_CALLS: [(&str, &str); 2] = [("map_entry", "sys_enter"), ("map_retur
 
 /// These programs are attached to nothing. User space runs them with `BPF_PROG_TEST_RUN`, to read the kernel's state.
 const HAS_TRAPPED: &str = "has_trapped";
-const CALLER_OF: &str = "caller_of";
+pub(super) const CALLER_OF: &str = "caller_of";
+/// This is attached only at times, by [`Pace`](super::Pace).
+pub(super) const WAKING: &str = "thread_waking";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum LinkPolicy {
@@ -138,33 +140,49 @@ impl Programs {
     /// Starts following execs, forks and thread exits, and with `mappings` every system call, until this is dropped.
     pub fn attach_tracepoints(&mut self, mappings: bool) -> Result<()> {
         for (name, tracepoint) in LIFECYCLE.into_iter().chain(SYSTEM_CALLS.into_iter().filter(|_| mappings)) {
-            let program: &mut RawTracePoint = self.ebpf.program_mut(name).context(name)?.try_into()?;
-            program.load().map_err(|error| without_log(name, error))?;
-            program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
+            self.attach_tracepoint(name, tracepoint)?;
         }
-        for name in [HAS_TRAPPED, CALLER_OF] {
-            let program: &mut RawTracePoint = self.ebpf.program_mut(name).context(name)?.try_into()?;
-            program.load().map_err(|error| without_log(name, error))?;
+        for name in [HAS_TRAPPED, CALLER_OF, WAKING] {
+            self.load_tracepoint(name)?;
         }
         Ok(())
     }
 
+    /// Starts sampling page faults, until this is dropped.
+    pub(crate) fn attach_page_faults(&mut self) -> Result<()> {
+        self.attach_tracepoint("page_fault", "page_fault_user")
+    }
+
+    fn load_tracepoint(&mut self, name: &'static str) -> Result<&mut RawTracePoint> {
+        let program: &mut RawTracePoint = self.ebpf.program_mut(name).context(name)?.try_into()?;
+        program.load().map_err(|error| without_log(name, error))?;
+        Ok(program)
+    }
+
+    fn attach_tracepoint(&mut self, name: &'static str, tracepoint: &str) -> Result<()> {
+        self.load_tracepoint(name)?
+            .attach(tracepoint)
+            .map(drop)
+            .with_context(|| format!("cannot attach to {tracepoint}"))
+    }
+
+    fn loaded(&self, name: &str) -> Option<BorrowedFd<'_>> {
+        Some(self.ebpf.program(name)?.fd().ok()?.as_fd())
+    }
+
+    /// Returns a descriptor of its own for a loaded program.
+    pub(super) fn descriptor(&self, name: &str) -> Option<OwnedFd> {
+        self.loaded(name)?.try_clone_to_owned().ok()
+    }
+
     /// Whether a new child has run into any breakpoint so far, if that can be told.
     pub fn has_trapped(&self, child: Pid) -> Option<bool> {
-        Kin::trapped(self.ask(HAS_TRAPPED, &[child.0.into()])? as u8)
+        Kin::trapped(bpf::run_program(self.loaded(HAS_TRAPPED)?, &[child.0.into()])? as u8)
     }
 
     /// The return address of a thread's open call, which the kernel has taken off its stack.
     pub fn caller_of(&self, watch: &Watch) -> Option<u64> {
-        let half = |shift| Some(u64::from(self.ask(CALLER_OF, &[watch.task, watch.sp, shift])?) << shift);
-        Some(half(0)? | half(32)?).filter(|address| *address != 0)
-    }
-
-    fn ask(&self, name: &str, arguments: &[u64]) -> Option<u32> {
-        let program: &RawTracePoint = self.ebpf.program(name)?.try_into().ok()?;
-        let mut options = RawTracePointRunOptions::new();
-        options.args[..arguments.len()].copy_from_slice(arguments);
-        Some(program.test_run(options).ok()?.return_value)
+        caller_of(self.loaded(CALLER_OF)?, watch)
     }
 
     /// Stops following system calls.
@@ -181,7 +199,7 @@ impl Programs {
     /// See `__bpf_trace_run` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
     pub fn skipped_runs(&self) -> u64 {
         let skipped = |(name, _): (&str, &str)| {
-            let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
+            let fd = self.loaded(name)?.as_raw_fd();
             let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
             proc_file::field(&info, "recursion_misses")?.parse::<u64>().ok()
         };
@@ -219,6 +237,11 @@ impl Programs {
     fn uprobe(&mut self, program: Program) -> Result<&mut UProbe> {
         Ok(self.ebpf.program_mut(program.name()).context(program.name())?.try_into()?)
     }
+}
+
+pub(super) fn caller_of(program: BorrowedFd, watch: &Watch) -> Option<u64> {
+    let half = |shift| Some(u64::from(bpf::run_program(program, &[watch.task, watch.sp, shift])?) << shift);
+    Some(half(0)? | half(32)?).filter(|address| *address != 0)
 }
 
 fn explain_refusal(error: ProgramError) -> anyhow::Error {

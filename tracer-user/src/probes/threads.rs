@@ -1,7 +1,12 @@
 //! Reads the state that the BPF programs keep for each thread, while the threads run.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
-use aya::{Ebpf, maps::Map};
+use aya::{
+    Ebpf,
+    maps::{Array, Map, MapData},
+};
 use bytemuck::{Pod, Zeroable};
 use gputrace_ebpf::{
     control::SEATS,
@@ -9,24 +14,31 @@ use gputrace_ebpf::{
     regions::{MAX_THREAD_BYTES, Watch},
 };
 
-use crate::sys::bpf::RawMap;
+use crate::{sys::bpf::RawMap, target::ProcessId};
 
 /// The array and the hash table that hold threads' state. Only the start of a value has a type here, so aya's typed
 /// maps cannot be used.
+#[derive(Clone)]
 pub struct Threads {
-    slots: RawMap<MAX_THREAD_BYTES>,
-    others: RawMap<MAX_THREAD_BYTES>,
+    slots: Arc<RawMap<MAX_THREAD_BYTES>>,
+    others: Arc<RawMap<MAX_THREAD_BYTES>>,
+    fed: Arc<Array<MapData, u64>>,
 }
 
 impl Threads {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        let fed = Arc::new(ebpf.take_map("FED").context("the map FED is missing")?.try_into()?);
         let mut take = |name| {
             let Some(Map::Array(map) | Map::HashMap(map)) = ebpf.take_map(name) else {
                 bail!("the map {name} is missing")
             };
-            RawMap::new(map)?.with_context(|| format!("{name} has another layout"))
+            RawMap::new(map)?.map(Arc::new).with_context(|| format!("{name} has another layout"))
         };
-        Ok(Self { slots: take("THREAD_SLOTS")?, others: take("THREADS")? })
+        Ok(Self { slots: take("THREAD_SLOTS")?, others: take("THREADS")?, fed })
+    }
+
+    pub(super) fn fed_ns(&self, process: ProcessId) -> u64 {
+        self.fed.get(&process.0.into(), 0).unwrap_or(0)
     }
 
     /// Reads a thread's open call. If the thread enters or leaves a call meanwhile, the result can mix two calls.

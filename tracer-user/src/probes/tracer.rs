@@ -35,6 +35,10 @@ pub struct Tracer {
     pub(crate) traces_tensors: bool,
     /// It is true with `--probe-copied-code`.
     pub(crate) probes_copied_code: bool,
+    /// It is false with `--no-gaps`.
+    pub(crate) wants_gaps: bool,
+    /// Whether [`Self::sample_page_faults`] has been called.
+    pub(crate) samples_page_faults: bool,
     /// The ELF files that are open. Processes that map the same file share one.
     pub(crate) files: ElfCache,
     plans: FxHashMap<FileId, Arc<ProbePlan>>,
@@ -93,6 +97,8 @@ impl Tracer {
             region_functions: Vec::new(),
             traces_tensors: true,
             probes_copied_code: false,
+            wants_gaps: true,
+            samples_page_faults: false,
             files: ElfCache::default(),
             plans: FxHashMap::default(),
             moves_text: FxHashMap::default(),
@@ -101,6 +107,17 @@ impl Tracer {
             log,
         };
         Ok((tracer, ring))
+    }
+
+    /// Whether gaps are traced. Without the probes on launches or returns, the time between two calls would be no gap.
+    pub(crate) fn traces_gaps(&self) -> bool {
+        self.wants_gaps && !self.options.no_launches && !self.options.entry_only
+    }
+
+    /// Starts sampling page faults. It must be called before any process is probed.
+    pub(crate) fn sample_page_faults(&mut self) -> Result<()> {
+        self.samples_page_faults = true;
+        self.programs.attach_page_faults().context("this kernel cannot sample page faults. Leave out --page-faults")
     }
 
     /// Returns the probe plan of a file. It is made once, however many processes map the file.

@@ -11,11 +11,15 @@ use crate::{
     topics::{
         calls::rows::{call_stacks, call_stacks_by_line, calls, slow::slow_calls},
         census::rows::census,
+        collectives::rows::collectives,
         communicators::rows::communicators,
         copies::rows::{copies, transfers},
         devices::rows::{gpus, ordinals::cuda_devices, reconciliation::reconciliation},
         failures::rows::{bad_frees, out_of_memory, retries_note},
+        faults::rows::page_faults,
+        gaps::rows::{gaps, longest_gaps, single_gaps},
         handles::rows::handles,
+        hidden_waits::rows::hidden_waits,
         kernels::rows::{graphs::graphs, kernels, totals::kernel_totals},
         memory::rows::{
             by_place::{address_duplicates, join_duplicates, tensors_and_rows},
@@ -29,6 +33,7 @@ use crate::{
             counters::{load_average, process_counters},
             shares::shares,
         },
+        profile::rows::{gap_stacks, profile},
         regions::rows::{
             holders_by_region,
             marks::{grown_since_mark, marks},
@@ -36,6 +41,7 @@ use crate::{
             tree::tree,
             waits::{in_flight, waits},
         },
+        steps::rows::steps,
         tensors::rows::{are_untraced, ledgers::tensor_ledgers},
         threads::rows::threads,
     },
@@ -90,7 +96,10 @@ impl Report {
         self.tensors.iter_mut().for_each(|tensors| tensors.take_from(&mut churn, &mut peak));
         let (since_mark, region_holders) = (grown_since_mark(recording, stacks), holders_by_region(recording, stacks));
         let call_stacks = call_stacks(recording, stacks);
+        let profile = profile(recording, stacks);
         Self {
+            gap_stacks: gap_stacks(recording, &profile, stacks),
+            profile,
             churn,
             peak,
             calls_by_line: call_stacks_by_line(&call_stacks),
@@ -111,6 +120,7 @@ impl Report {
         let (tensors, by_place) = tensors_and_rows(recording, &mut leaks, &cuda_devices, stacks);
         let (handles, suppressed_handles) = handles(recording, stacks);
         let kernels = kernels(recording, stacks);
+        let single_gaps = single_gaps(recording, stacks);
         let mut report = Self {
             schema: SCHEMA,
             run: Run::new(recording),
@@ -157,6 +167,15 @@ impl Report {
             threads: threads(recording, stacks),
             communicators: communicators(recording),
             census: census(recording),
+            gaps: gaps(recording, stacks),
+            longest_gaps: longest_gaps(&single_gaps),
+            hidden_waits: hidden_waits(recording, stacks),
+            steps: steps(recording, &single_gaps),
+            collectives: collectives(recording),
+            profile: Vec::new(),
+            gap_stacks: Vec::new(),
+            has_profile: !recording.total.profile.totals.is_empty(),
+            page_faults: page_faults(recording, stacks),
             marks: marks(recording, stacks),
             gpus: gpus(recording),
             nvml_absent: recording.meta.nvml_absent.clone(),

@@ -16,8 +16,17 @@ use crate::{
     target::{Pid, ProcessId},
     text,
     topics::{
-        census::rows::Census, communicators::rows::Communicator, kernels::rows::totals::KernelTotal,
-        processes::rows::shares::Share, threads::rows::Thread,
+        census::rows::Census,
+        collectives::rows::Collectives,
+        communicators::rows::Communicator,
+        faults::rows::PageFaults,
+        gaps::rows::{Gap, LongGap},
+        hidden_waits::rows::HiddenWait,
+        kernels::rows::totals::KernelTotal,
+        processes::rows::shares::Share,
+        profile::rows::Sampled,
+        steps::rows::Steps,
+        threads::rows::Thread,
     },
 };
 
@@ -94,6 +103,21 @@ pub struct Report {
     pub(crate) communicators: Vec<Communicator>,
     /// The tensors and Python objects of a dump.
     pub(crate) census: Option<Census>,
+    /// These three are sorted by time, with the most first.
+    pub(crate) gaps: Vec<Gap>,
+    pub(crate) longest_gaps: Vec<LongGap>,
+    pub(crate) hidden_waits: Vec<HiddenWait>,
+    pub(crate) steps: Vec<Steps>,
+    /// NCCL's calls, by communicator.
+    pub(crate) collectives: Vec<Collectives>,
+    /// The samples of `--profile`. This and `gap_stacks` are empty in a live report.
+    pub(crate) profile: Vec<Sampled>,
+    #[serde(skip)]
+    pub(crate) gap_stacks: Vec<Sampled>,
+    #[serde(skip)]
+    pub(crate) has_profile: bool,
+    /// This is `None` without `--page-faults`.
+    pub(crate) page_faults: Option<PageFaults>,
     pub marks: Vec<Mark>,
     pub gpus: Vec<Gpu>,
     pub nvml_absent: Option<String>,

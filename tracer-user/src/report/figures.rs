@@ -117,6 +117,13 @@ pub(crate) fn joined<T, K: Eq + Hash>(
     sums
 }
 
+/// Returns the middle value, the lower of two, or 0 of none.
+pub(crate) fn median(values: impl IntoIterator<Item = u64>) -> u64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_unstable();
+    values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or(0)
+}
+
 /// Spells a PID, a rank or a device's number, or else [`UNKNOWN`].
 pub(crate) fn number_text(number: Option<impl ToString>) -> String {
     or_unknown(number, |number| number.to_string())

@@ -42,7 +42,7 @@ pub use self::{
     tables::inert,
 };
 pub(crate) use self::{
-    figures::{counter_notes, groups, joined, known_bytes, number_text, size_text},
+    figures::{counter_notes, groups, joined, known_bytes, median, number_text, size_text},
     findings::case::{Case, LEAST_NS, SETTLED_NS, costliest_stack, with_hint},
     findings::{finding::Stake, table::FINDINGS},
     run::{is_entry_only, is_from_start, knows_own_times, pid},

@@ -5,7 +5,7 @@ pub mod flame;
 use std::collections::BTreeMap;
 
 use super::{Class, HOST_TIME, Leak, Origin, Report, Stack, Tensors};
-use crate::{probes::api::Space, target::Pid, text};
+use crate::{probes::api::Space, target::Pid, text, topics::profile::rows::Sampled};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Measure {
@@ -20,6 +20,12 @@ pub enum Measure {
     Allocated,
     /// Nanoseconds in calls, on the host
     Time,
+    /// Nanoseconds on a CPU, by the samples of --profile
+    Cpu,
+    /// Nanoseconds asleep or preempted, by the samples of --profile
+    OffCpu,
+    /// Nanoseconds in the gaps between CUDA calls
+    Gaps,
 }
 
 /// What one stack's calls of one function add to a measure.
@@ -46,22 +52,42 @@ impl Measure {
             Self::Peak => "Bytes at the peak",
             Self::Allocated => "Bytes allocated",
             Self::Time => "Time in calls",
+            Self::Cpu => "Time on a CPU",
+            Self::OffCpu => "Time off the CPU",
+            Self::Gaps => "Time in gaps",
         }
     }
 
+    /// Whether it is in nanoseconds, and not in bytes.
+    pub(crate) fn is_time(self) -> bool {
+        matches!(self, Self::Time | Self::Cpu | Self::OffCpu | Self::Gaps)
+    }
+
+    /// Returns the rows behind the samples of a measure that comes from looks at threads, in the same order.
+    pub(crate) fn sampled(self, report: &Report) -> impl Iterator<Item = &Sampled> {
+        let rows = if self == Self::Gaps { &report.gap_stacks } else { &report.profile };
+        rows.iter().filter(move |row| self == Self::Gaps || row.on_cpu == (self == Self::Cpu))
+    }
+
     pub fn value_text(self, value: u64) -> String {
-        if self == Self::Time { text::duration(value) } else { text::bytes(value) }
+        if self.is_time() { text::duration(value) } else { text::bytes(value) }
     }
 
     /// Returns what [`Sample::count`] counts.
     pub fn noun(self) -> &'static str {
-        if self == Self::Time { "call" } else { "block" }
+        match self {
+            Self::Time => "call",
+            Self::Cpu | Self::OffCpu | Self::Gaps => "sample",
+            _ => "block",
+        }
     }
 
     /// Says whether the report has this measure. Without return probes there is neither a ledger nor a latency.
     pub fn is_known(self, report: &Report) -> bool {
         match self {
             Self::Time => report.calls.is_empty() || report.calls.iter().any(|call| call.total_ns.is_some()),
+            Self::Cpu | Self::OffCpu => report.has_profile,
+            Self::Gaps => !report.gaps.is_empty(),
             _ => report.memory.spaces().any(|(_, usage)| usage.is_some()),
         }
     }
@@ -84,6 +110,7 @@ impl Measure {
                 rows.map(|row| of_site(&row.origin, row.bytes_allocated, row.allocs)).collect()
             }
             Self::Time => time(report),
+            Self::Cpu | Self::OffCpu | Self::Gaps => self.sampled(report).map(Sample::from).collect(),
         };
         samples.retain(|sample| space.is_none() || sample.space.is_none() || sample.space == space);
         samples
@@ -108,6 +135,13 @@ impl Measure {
             }
             Self::Peak => caveats.push("Each space has its own peak, so their sum may never have been held.".into()),
             Self::Allocated => {}
+            Self::Gaps if !report.has_profile => caveats.push(
+                "Each gap has one stack for each of its causes and lines, which counts as one sample. --profile has them all."
+                    .into(),
+            ),
+            Self::Cpu | Self::OffCpu | Self::Gaps => {
+                caveats.push("Sampled times are estimates, and those of all threads are added up.".into())
+            }
             Self::Time => {
                 caveats.push(HOST_TIME.into());
                 if time(report).iter().any(|sample| sample.stack.is_none() && sample.count > 0) {
@@ -118,7 +152,7 @@ impl Measure {
                 }
             }
         }
-        if self != Self::Time && report.processes.iter().any(|process| process.is_late(&report.run)) {
+        if !self.is_time() && report.processes.iter().any(|process| process.is_late(&report.run)) {
             caveats.push("Blocks from before the attach are not known.".into());
         }
         caveats
@@ -137,6 +171,13 @@ impl<'a> From<&'a Leak> for Sample<'a> {
             value: leak.bytes,
             count: leak.blocks,
         }
+    }
+}
+
+impl<'a> From<&'a Sampled> for Sample<'a> {
+    fn from(row: &'a Sampled) -> Self {
+        let (function, stack) = (row.cause.frame_name(), row.stack.as_deref());
+        Self { pid: row.pid, function, stack, value: row.total_ns, count: row.count, ..Self::default() }
     }
 }
 

@@ -2,8 +2,10 @@
 //! 500 ms.
 
 mod capture_writer;
+mod communicators;
 mod dumps;
 mod marks;
+mod pace;
 mod scans;
 mod sources;
 
@@ -20,7 +22,9 @@ use tokio::sync::mpsc;
 
 use self::{
     capture_writer::CaptureWriter,
+    communicators::Communicators,
     dumps::Dumps,
+    pace::Pacing,
     scans::{ScanKind, Scans},
     sources::{Nvml, Sources},
 };
@@ -103,6 +107,8 @@ pub struct Session {
     launched: bool,
     scans: Scans,
     dumps: Dumps,
+    pacing: Pacing,
+    communicators: Communicators,
     sources: Sources,
     listener: Option<TcpListener>,
     send: mpsc::UnboundedSender<Input>,
@@ -177,6 +183,8 @@ impl Session {
             launched: false,
             scans: Scans::default(),
             dumps: Dumps::default(),
+            pacing: Pacing::default(),
+            communicators: Communicators::default(),
             listener,
             send,
             inputs,
@@ -191,6 +199,11 @@ impl Session {
     /// Has the session take no dump but those that the user asks for.
     pub(crate) fn forgo_automatic_dumps(&mut self) {
         self.dumps.are_manual = true;
+    }
+
+    /// Has the session sample the stacks of every traced thread.
+    pub(crate) fn profile(&mut self) {
+        self.pacing.profiles = true;
     }
 
     /// Starts tracing a process, and returns once every probe is live. `held` says that none of its code has run yet.
@@ -225,6 +238,7 @@ impl Session {
         let capture = CaptureWriter::start(writer)?;
         capture.add(self.fold.tick(now_ns()));
         self.sources.nvml = Some(Nvml::start(&self.settings));
+        self.start_profiler();
         let serve = |listener| Server::start(listener, capture.recording(), self.settings.suppressions.clone());
         let _server = self.listener.take().map(serve).transpose().context("cannot serve metrics")?;
         self.watch_for_the_end()?;
@@ -246,6 +260,7 @@ impl Session {
         let ending = self.follow(&capture, !show_ui).await;
         self.drain_nvml();
         let end_ns = now_ns();
+        self.stop_profiler();
         self.collector.budget = None;
         self.scan(None, ScanKind::Last).await;
         self.collector.stop(None);
@@ -255,6 +270,7 @@ impl Session {
         while let Some(batch) = self.reader.next().await {
             self.fold_batch(&batch);
         }
+        self.explain_open_gaps();
         self.poll_collector();
         self.finish_dumps();
 
@@ -313,6 +329,7 @@ impl Session {
                     if batch.until_ns >= next_tick_ns {
                         self.poll_collector();
                         self.tend_dumps();
+                        self.tidy_pace(batch.complete_to_ns);
                         capture.failure().into_iter().for_each(|note| self.note(note));
                         capture.add(self.fold.tick(batch.until_ns));
                         next_tick_ns = batch.until_ns + TICK_NS;

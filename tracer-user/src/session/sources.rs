@@ -116,6 +116,8 @@ impl Session {
     pub(super) fn fold_batch(&mut self, batch: &Batch) {
         self.sources.merge.release(batch.until_ns, &mut self.fold);
         self.collector.batch(batch, &mut |event: Event| self.fold.event(event));
+        self.follow_pace();
+        self.identify_communicators(batch.until_ns);
     }
 
     /// Folds what the collector knows and no record reports: lost calls, open calls and names.

@@ -1,4 +1,5 @@
-//! The `bpf` commands that aya 0.14 lacks: those for `uprobe_multi` links, and a look-up of untyped bytes.
+//! The `bpf` commands that aya 0.14 lacks: those for `uprobe_multi` links, a look-up of untyped bytes, and those that
+//! use a tracepoint's program by its descriptor alone, as another thread must.
 
 use std::{
     ffi::{CStr, CString},
@@ -109,6 +110,26 @@ pub fn link_uprobes(
         attr.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
         attr.link_create.__bindgen_anon_3.uprobe_multi.flags = if on_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
     })
+}
+
+/// Attaches a loaded program to a raw tracepoint, until the result is dropped.
+pub fn link_tracepoint(program: BorrowedFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
+    create(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attr| {
+        attr.raw_tracepoint.name = tracepoint.as_ptr() as u64;
+        attr.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
+    })
+}
+
+/// Runs the program of a raw tracepoint once with these arguments, and returns its result.
+pub fn run_program(program: BorrowedFd, arguments: &[u64]) -> Option<u32> {
+    // SAFETY: the struct is plain integers. The arguments are given with their true length, and outlive the call.
+    unsafe {
+        let mut attr: bpf_attr = mem::zeroed();
+        attr.test.prog_fd = program.as_raw_fd() as u32;
+        (attr.test.ctx_in, attr.test.ctx_size_in) = (arguments.as_ptr() as u64, size_of_val(arguments) as u32);
+        let command = bpf_cmd::BPF_PROG_TEST_RUN as u32;
+        (libc::syscall(libc::SYS_bpf, command, &raw mut attr, size_of::<bpf_attr>()) == 0).then_some(attr.test.retval)
+    }
 }
 
 /// Issues a command that returns a descriptor. The pointers that `fill` stores must outlive this call.

@@ -18,6 +18,7 @@ pub mod seccomp;
 pub mod signals;
 #[cfg(test)]
 pub mod testing;
+pub mod time;
 pub mod user;
 
 /// Turns the -1 with which a C library function fails into the error in `errno`.

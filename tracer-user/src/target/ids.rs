@@ -15,5 +15,5 @@ impl fmt::Display for Pid {
 }
 
 /// A traced process's number within one run. Unlike a PID, it is reused only after a child that made no traced call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId(pub u16);

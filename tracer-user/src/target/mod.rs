@@ -28,7 +28,7 @@ pub use self::{
     threads::ThreadRegisters,
     user::{Invoker, require_tracing_rights},
 };
-pub(crate) use self::{peek::Peek, ptracer::Ptracer, thread_status::ThreadStatus};
+pub(crate) use self::{peek::Peek, ptracer::Ptracer, thread_status::ThreadStatus, threads::Blocked};
 pub use crate::{deprecated::target::*, sys::ptrace};
 
 pub fn hostname() -> String {

@@ -211,6 +211,18 @@ impl Process {
         any.then(|| code.collect())
     }
 
+    /// Lists every mapping in order of address, with its file or a name such as `[heap]`. Returns `None` once the
+    /// process has exited.
+    pub(crate) fn named_mappings(&self) -> Option<Vec<(Range<u64>, String)>> {
+        let named = |line: &str| {
+            let mut fields = line.splitn(6, ' ');
+            let (start, end) = fields.next()?.split_once('-')?;
+            let name = Some(fields.nth(4)?.trim_start()).filter(|name| !name.is_empty()).unwrap_or("[anonymous]");
+            Some((u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?, name.into()))
+        };
+        Some(self.proc_text("maps").filter(|text| !text.is_empty())?.lines().filter_map(named).collect())
+    }
+
     /// The ranges of its code in which the kernel sets no breakpoint, because they are shared, anonymous or on
     /// hugetlbfs. See `valid_vma` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
     pub fn unprobeable_code(&self) -> Vec<Range<u64>> {

@@ -4,7 +4,7 @@ use super::{Process, proc_file};
 use crate::arch::{Arch, Native};
 
 /// The system calls that threads usually sleep in.
-const SLEEPS: [(libc::c_long, &str); 23] = [
+const SLEEPS: [(libc::c_long, &str); 25] = [
     (libc::SYS_futex, "futex"),
     (libc::SYS_read, "read"),
     (libc::SYS_write, "write"),
@@ -15,6 +15,7 @@ const SLEEPS: [(libc::c_long, &str); 23] = [
     (libc::SYS_recvmsg, "recvmsg"),
     (libc::SYS_sendto, "sendto"),
     (libc::SYS_sendmsg, "sendmsg"),
+    (libc::SYS_accept, "accept"),
     (libc::SYS_accept4, "accept4"),
     (libc::SYS_connect, "connect"),
     (libc::SYS_wait4, "wait4"),
@@ -26,6 +27,7 @@ const SLEEPS: [(libc::c_long, &str); 23] = [
     (libc::SYS_epoll_pwait, "epoll_pwait"),
     (libc::SYS_ioctl, "ioctl"),
     (libc::SYS_flock, "flock"),
+    (libc::SYS_fcntl, "fcntl"),
     (libc::SYS_fsync, "fsync"),
     (libc::SYS_restart_syscall, "restart_syscall"),
 ];

@@ -1,5 +1,7 @@
 //! Reads a thread's name, state and registers from `/proc`, without stopping it.
 
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
+
 use super::Process;
 
 /// A thread's registers at one moment.
@@ -11,6 +13,15 @@ pub struct ThreadRegisters {
     pub bp: Option<u64>,
     /// For a running thread, a copy of its stack from `sp` on. It is empty for one that is asleep.
     pub stack: Vec<u8>,
+}
+
+/// The system call that a thread sleeps in, with the registers that the kernel gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Blocked {
+    /// They are 0 if it sleeps outside any system call, as in a page fault.
+    pub arguments: [u64; 6],
+    pub sp: u64,
+    pub pc: u64,
 }
 
 impl Process {
@@ -34,8 +45,26 @@ impl Process {
     /// Reads a sleeping thread's registers, and returns `None` for a running one. See `proc_pid_syscall` in
     /// <https://github.com/gregkh/linux/blob/v6.12.122/fs/proc/base.c>.
     pub fn registers_if_asleep(&self, thread: u32) -> Option<ThreadRegisters> {
+        self.blocked(thread).map(|Blocked { sp, pc, .. }| ThreadRegisters { pc, sp, bp: None, stack: Vec::new() })
+    }
+
+    /// Returns `None` for a thread that runs, or has ended.
+    pub(crate) fn blocked(&self, thread: u32) -> Option<Blocked> {
         let line = self.thread_file(thread, "syscall")?;
-        let mut words = line.rsplit(' ').map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-        Some(ThreadRegisters { pc: words.next()??, sp: words.next()??, bp: None, stack: Vec::new() })
+        let words = line.split(' ').skip(1).map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        let [ref arguments @ .., sp, pc] = words.collect::<Option<Vec<_>>>()?[..] else { return None };
+        Some(Blocked { arguments: arguments.try_into().unwrap_or_default(), sp, pc })
+    }
+
+    /// Returns text that changes whenever the thread runs, unless the kernel does not count that.
+    pub(crate) fn progress(&self, thread: u32) -> Option<String> {
+        self.thread_file(thread, "schedstat").filter(|counts| !counts.ends_with(" 0"))
+    }
+
+    /// Whether a descriptor is of a regular file. No file server is asked, since it may be the one that is slow.
+    pub(crate) fn is_file(&self, descriptor: u64) -> bool {
+        let path = format!("/proc/{}/fd/{descriptor}", self.pid());
+        statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE)
+            .is_ok_and(|it| FileType::from_raw_mode(it.stx_mode.into()) == FileType::RegularFile)
     }
 }

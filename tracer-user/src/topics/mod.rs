@@ -10,17 +10,23 @@
 
 pub mod calls;
 pub mod census;
+pub mod collectives;
 pub mod communicators;
 pub mod copies;
 pub mod devices;
 pub mod failures;
+pub mod faults;
+pub mod gaps;
 pub mod gpu_timing;
 pub mod handles;
+pub mod hidden_waits;
 pub mod kernels;
 pub mod memory;
 pub mod pools;
 pub mod processes;
+pub mod profile;
 pub mod regions;
+pub mod steps;
 pub mod tensors;
 pub mod threads;
 
@@ -32,6 +38,7 @@ pub static TABLES: &[&dyn AnyTable] = &[
     &calls::tables::CALLS,
     &calls::tables::IN_FLIGHT,
     &calls::tables::WAITS,
+    &hidden_waits::tables::HIDDEN_WAITS,
     &calls::tables::SLOW_CALLS,
     &calls::tables::CALL_STACKS,
     &tensors::tables::GPU_MEMORY,
@@ -55,6 +62,7 @@ pub static TABLES: &[&dyn AnyTable] = &[
     &pools::tables::VIRTUAL,
     &handles::tables::HANDLES,
     &handles::tables::SUPPRESSED,
+    &faults::tables::PAGE_FAULTS,
     &kernels::tables::KERNELS,
     &kernels::tables::RESOURCES,
     &kernels::tables::UNNAMED,
@@ -69,6 +77,14 @@ pub static TABLES: &[&dyn AnyTable] = &[
     &regions::tables::TASKS,
     &regions::tables::REGIONS,
     &regions::tables::REGION_MEMORY,
+    &steps::tables::STEPS,
+    &steps::tables::HISTOGRAM,
+    &steps::tables::SLOWEST,
+    &gaps::tables::GAPS,
+    &gaps::tables::LONGEST,
+    &profile::tables::PROFILE,
+    &collectives::tables::COLLECTIVES,
+    &collectives::tables::ARRIVALS,
     &devices::tables::GPUS,
     &devices::tables::READINGS,
     &devices::tables::CUDA_DEVICES,
@@ -76,5 +92,6 @@ pub static TABLES: &[&dyn AnyTable] = &[
     &processes::tables::RANKS,
     &processes::tables::COUNTERS,
     &processes::tables::STATUS_LINES,
+    &faults::tables::THREAD_COUNTS,
     &calls::tables::LAST_CALLS,
 ];

@@ -1,6 +1,6 @@
-//! The flame graph of outstanding bytes: when it is built, and which frame is selected and zoomed.
+//! The flame graph of outstanding bytes, or of sampled time: when it is built, and which frame is selected and zoomed.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use super::{
     action::{Motion, Side},
@@ -10,10 +10,12 @@ use super::{
 };
 use crate::{
     probes::api::Space,
-    report::{self, FrameKind, Label, Leak, Report, Sample},
+    report::tables::Detail,
+    report::{self, FrameKind, Label, Leak, Measure, Report, Sample},
     target::clock::thread_cpu_ns,
+    text::duration,
+    topics::{memory::tables::held_under, profile::rows::Sampled},
 };
-use crate::{report::tables::Detail, topics::memory::tables::held_under};
 
 /// How long a frame waits for a graph before it is drawn without.
 const PATIENCE: Duration = Duration::from_millis(8);
@@ -23,6 +25,7 @@ const PATIENCE: Duration = Duration::from_millis(8);
 #[derive(Default)]
 pub struct Flame {
     pub graph: Option<Graph>,
+    measure: Measure,
     /// There is one at a time, so that typing a filter starts no crowd of them.
     building: Option<Errand<Graph>>,
     /// The latest one to be started is of the present leaks.
@@ -36,7 +39,7 @@ pub struct Flame {
 pub struct Graph {
     pub tree: report::Flame,
     report: Arc<Report>,
-    /// Each sample's row in [`Report::leak_rows`], and which of that row's sites it is.
+    /// For bytes, each sample's row in [`Report::leak_rows`], and which of that row's sites it is.
     sites: Vec<(usize, usize)>,
     /// CPU time.
     pub cost: Duration,
@@ -61,6 +64,13 @@ impl Graph {
         // Processes lie on top of each other, since the user can choose one.
         let samples: Vec<_> = sites.iter().map(|at| Sample { pid: None, ..Sample::from(site(&report, *at)) }).collect();
         let tree = report::Flame::by_function(&samples);
+        Self { tree, report, sites, cost: Duration::from_nanos(thread_cpu_ns() - start_ns), selected: 0, zoomed: 0 }
+    }
+
+    fn of_time(report: Arc<Report>, measure: Measure) -> Self {
+        let start_ns = thread_cpu_ns();
+        let samples: Vec<_> = measure.sampled(&report).map(|row| Sample { pid: None, ..Sample::from(row) }).collect();
+        let (tree, sites) = (report::Flame::by_function(&samples), Vec::new());
         Self { tree, report, sites, cost: Duration::from_nanos(thread_cpu_ns() - start_ns), selected: 0, zoomed: 0 }
     }
 
@@ -100,11 +110,16 @@ impl Flame {
         (self.graph, self.building, self.is_arranged) = (None, None, false);
     }
 
-    /// Of the `rows` of the leaks, less those that are no longer held.
-    pub fn arrange(&mut self, report: &Arc<Report>, rows: &[usize]) {
+    /// A graph of bytes is of the `rows` of the leaks, less those that are no longer held.
+    pub fn arrange(&mut self, report: &Arc<Report>, measure: Measure, rows: &[usize]) {
+        if self.measure != measure {
+            *self = Self { measure, ..Self::default() };
+        }
         if self.building.is_none() && !std::mem::replace(&mut self.is_arranged, true) {
             let (report, rows) = (report.clone(), rows.to_vec());
-            self.building = Some(Errand::start(move || Ok(Graph::new(report, rows))));
+            self.building = Some(Errand::start(move || {
+                Ok(if measure.is_time() { Graph::of_time(report, measure) } else { Graph::new(report, rows) })
+            }));
             self.poll(PATIENCE);
         }
     }
@@ -125,9 +140,20 @@ impl Flame {
         true
     }
 
-    /// What is held under the selected frame.
+    /// What is held, or was sampled, under the selected frame.
     pub fn detail(&self) -> Option<Detail> {
         let Graph { tree, report, sites, selected, .. } = self.graph.as_ref().filter(|graph| graph.tree.total() > 0)?;
+        if self.measure.is_time() {
+            let all: Vec<_> = self.measure.sampled(report).collect();
+            let mut rows: Vec<_> = tree.samples(*selected).iter().map(|sample| all[*sample]).collect();
+            rows.sort_by_key(|row| Reverse(row.total_ns));
+            let caption = |row: &Sampled| format!("{} {}", duration(row.total_ns), row.cause.frame_name());
+            return Some(Detail::new(&*tree.label(*selected).text).stacks(
+                rows,
+                |row| (row.stack.as_ref(), row.pid),
+                caption,
+            ));
+        }
         let leaks = tree.samples(*selected).iter().map(|sample| site(report, sites[*sample]));
         Some(held_under(&tree.label(*selected).text, leaks))
     }

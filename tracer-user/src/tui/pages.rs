@@ -2,8 +2,8 @@
 
 pub use crate::report::tables::Tab;
 use crate::{
-    report::{FINDINGS, tables::AnyTable},
-    topics::{TABLES, calls, copies, devices, failures, memory, processes, regions, threads},
+    report::{FINDINGS, Measure, tables::AnyTable},
+    topics::{TABLES, calls, copies, devices, failures, gaps, memory, processes, profile, regions, threads},
 };
 
 impl Tab {
@@ -28,13 +28,20 @@ impl Tab {
     }
 }
 
-/// The key of a table, or a name for one of the two pages that are not tables.
+/// The key of a table, or a name for one of the pages that are not tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Page(&'static str);
 
 impl Page {
     pub const FLAME: Self = Self("flame");
     pub const NOTES: Self = Self("notes");
+    /// Each flame graph, with the page that it follows, its name, and what it measures.
+    const FLAMES: [(Self, Self, &'static str, Measure); 4] = [
+        (Self::FLAME, Self::LEAKS, "Flame", Measure::Outstanding),
+        (Self("gap flame"), Self(gaps::tables::GAPS.about.key), "Gap flame", Measure::Gaps),
+        (Self("CPU flame"), Self(profile::tables::PROFILE.about.key), "CPU flame", Measure::Cpu),
+        (Self("off-CPU flame"), Self(profile::tables::PROFILE.about.key), "Off-CPU flame", Measure::OffCpu),
+    ];
     // These have more than their table on the screen, or are reached from another page.
     pub const OVERVIEW: Self = Self(FINDINGS.about.key);
     pub const CALLS: Self = Self(calls::tables::CALLS.about.key);
@@ -55,10 +62,27 @@ impl Page {
         Self(table.about().key)
     }
 
-    /// The flame graph is drawn from the table of leaks.
+    /// Returns what the page measures, if it is a flame graph.
+    pub fn measure(self) -> Option<Measure> {
+        Self::FLAMES.iter().find(|flame| flame.0 == self).map(|flame| flame.3)
+    }
+
+    pub fn is_flame(self) -> bool {
+        self.measure().is_some()
+    }
+
+    /// Lists the flame graphs that follow this page.
+    pub fn flames(self) -> impl Iterator<Item = Self> {
+        Self::FLAMES.into_iter().filter(move |flame| flame.1 == self).map(|flame| flame.0)
+    }
+
+    /// Returns the page that a flame graph follows, or else the page itself.
+    pub fn listed(self) -> Self {
+        Self::FLAMES.iter().find(|flame| flame.0 == self).map_or(self, |flame| flame.1)
+    }
+
     pub fn table(self) -> Option<&'static dyn AnyTable> {
-        let page = if self == Self::FLAME { Self::LEAKS } else { self };
-        TABLES.iter().copied().find(|table| Self::of(*table) == page)
+        TABLES.iter().copied().find(|table| Self::of(*table) == self.listed())
     }
 
     pub fn tab(self) -> Tab {
@@ -66,14 +90,12 @@ impl Page {
     }
 
     pub fn name(self) -> &'static str {
-        match self.table().map(AnyTable::about) {
-            Some(_) if self == Self::FLAME => "Flame",
-            Some(about) => about.short_title.unwrap_or(about.title),
-            None => "Notes",
-        }
+        let of_flame = Self::FLAMES.iter().find(|flame| flame.0 == self).map(|flame| flame.2);
+        let of_table = || self.table().map(AnyTable::about).map(|about| about.short_title.unwrap_or(about.title));
+        of_flame.or_else(of_table).unwrap_or("Notes")
     }
 
     pub fn needs_every_site(self) -> bool {
-        self.table().is_some_and(|table| table.about().needs_every_site)
+        self.measure().is_some_and(Measure::is_time) || self.table().is_some_and(|table| table.about().needs_every_site)
     }
 }

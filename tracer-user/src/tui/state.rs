@@ -19,6 +19,7 @@ use super::{
     style::{DIM, MAGENTA},
     view::{Request, Scope, View},
 };
+use crate::report::Measure;
 use crate::report::tables::List;
 
 /// What the state cannot do by itself.
@@ -117,21 +118,25 @@ impl State {
         match self.page {
             Page::OVERVIEW if self.view.report.findings.is_empty() && self.view.report.run.dump => Page::THREADS,
             Page::OVERVIEW if self.view.report.findings.is_empty() => Page::LEAKS,
-            Page::FLAME => Page::LEAKS,
-            page => page,
+            page => page.listed(),
         }
     }
 
-    /// The flame graph, of the leaks that the filter keeps.
+    /// The page's flame graph. That of the leaks has only those that the filter keeps.
     pub fn flame(&mut self) -> &mut Flame {
-        if let Some((_, cursor)) = self.cursors.of(Page::LEAKS, &self.view) {
-            self.flame.arrange(&self.view.report, &cursor.order);
+        match self.page.measure().filter(|measure| measure.is_time()) {
+            Some(measure) => self.flame.arrange(&self.view.report, measure, &[]),
+            None => {
+                if let Some((_, cursor)) = self.cursors.of(Page::LEAKS, &self.view) {
+                    self.flame.arrange(&self.view.report, Measure::Outstanding, &cursor.order);
+                }
+            }
         }
         &mut self.flame
     }
 
     fn disarrange_flame(&mut self) {
-        if self.page == Page::FLAME { self.flame.disarrange() } else { self.flame.discard() }
+        if self.page.is_flame() { self.flame.disarrange() } else { self.flame.discard() }
     }
 
     fn with_cursor<T>(&mut self, change: impl FnOnce(&mut Cursor, &dyn List) -> T) -> Option<T> {

@@ -141,7 +141,7 @@ impl View {
             derived.extend(table.derive(&report).map(|rows| (page, rows)));
             if presence == Presence::Always || table.list(&report, Medium::Ui, derived.get(&page)).len() > 0 {
                 pages.push(page);
-                pages.extend((page == Page::LEAKS).then_some(Page::FLAME));
+                pages.extend(page.flames());
             }
         }
         pages.push(Page::NOTES);

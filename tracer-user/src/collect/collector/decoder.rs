@@ -11,10 +11,11 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     collect::{
-        Budget, Sink,
+        Budget, PaceRecord, Sink,
         actions::Slots,
         context::Context,
         event::{Action, Call, Copy, Event, HandleCall, NodeCall, NodeWork, Note, Outcome, ThreadId},
+        faults::Faults,
         in_flight::InFlightCalls,
         kernels::{Kernels, found, images},
         regions::Regions,
@@ -29,7 +30,9 @@ use crate::{
 };
 
 pub(super) struct Decoder {
-    symbolizer: Symbolizer,
+    pub symbolizer: Symbolizer,
+    pub pace: Vec<PaceRecord>,
+    faults: Faults,
     pub stacks: Stacks,
     kernels: Kernels,
     regions: Regions,
@@ -40,8 +43,8 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn new() -> Result<Self> {
-        let (stacks, kernels, regions, in_flight, batches) = Default::default();
-        Ok(Self { symbolizer: Symbolizer::start()?, stacks, kernels, regions, in_flight, batches })
+        let (pace, faults, stacks, kernels, regions, in_flight, batches) = Default::default();
+        Ok(Self { symbolizer: Symbolizer::start()?, pace, faults, stacks, kernels, regions, in_flight, batches })
     }
 
     /// Turns the record of a call into its events. This is the hot path.
@@ -149,6 +152,10 @@ impl Decoder {
             // stack.
             stack = stack.filter(|_| tracer.options.stacks == StackPolicy::All);
         }
+        if let Some(waited_at) = stack.filter(|_| row.may_hide_a_wait()) {
+            sink(Event::WaitStack(waited_at));
+            stack = stack.filter(|_| tracer.options.stacks == StackPolicy::All);
+        }
         let (stepped, queue) = (call.has(record::Call::STEPPED), slots.queue());
         sink(Event::Call(Call { process, thread, row, start_ns, outcome, nested, stepped, stack, action, queue }));
     }
@@ -158,6 +165,9 @@ impl Decoder {
         let Roster { tracer, tracees, .. } = roster;
         let Some(tracee) = tracees.get_mut(usize::from(header.process)) else { return };
         match header.kind {
+            kind::GAP => self.pace.push(PaceRecord::Gap(record::read(bytes))),
+            kind::WAKE => self.pace.push(PaceRecord::Wake(record::read(bytes))),
+            kind::FAULT => self.faults.record(&record::read(bytes), tracee, &mut self.stacks, sink),
             kind::BATCH_ITEM => {
                 let call: &record::Call = &record::read(bytes);
                 if let Some(row @ api::Row { kind: Kind::Copy(route), .. }) = api::row(call.row) {
@@ -195,6 +205,9 @@ impl Decoder {
     /// Reports the calls that are still open, and the names that have been found.
     pub fn poll(&mut self, Roster { tracer, tracees, .. }: &mut Roster, sink: &mut impl Sink) {
         for tracee in tracees {
+            if tracee.is_retired {
+                self.faults.forget(tracee.id);
+            }
             self.in_flight.poll(&mut self.stacks, Context { tracee, tracer, symbolizer: &mut self.symbolizer, sink });
         }
         self.await_names(Duration::ZERO, sink);

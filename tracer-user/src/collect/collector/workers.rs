@@ -84,6 +84,11 @@ pub(super) struct Workers {
 }
 
 impl Workers {
+    /// Lists the workers whose processes are open, each with its row.
+    pub fn opened(&self) -> impl Iterator<Item = (&Worker, Option<ProcessId>, &Arc<Process>)> {
+        self.live.values().filter_map(|worker| Some((worker, worker.row, worker.process.as_ref()?)))
+    }
+
     /// Returns the worker that a fork has made, if the child is known to be one.
     pub fn made_by(&self, fork: &Kin, roster: &Roster) -> Option<Worker> {
         let (parent, shares_memory) = (Pid(fork.parent), fork.header.flags & Kin::SHARES_MEMORY != 0);

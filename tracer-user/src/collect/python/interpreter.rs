@@ -16,6 +16,7 @@ use crate::{
     target::{Process, ProcessId},
 };
 
+#[derive(Clone)]
 pub struct Interpreter {
     pub module: Module,
     pub build: Build,

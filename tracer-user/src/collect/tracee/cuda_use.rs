@@ -68,6 +68,7 @@ impl Tracee {
     /// Whether a fork of it has something to trace even if it cannot use CUDA.
     pub fn forks_need_probes(&self, tracer: &Tracer) -> bool {
         tracer.options.traces_host()
+            || tracer.samples_page_faults
             || !tracer.region_functions.is_empty()
             || self.has_nvtx_helper
             || self.description.libraries.iter().any(|library| library.layer == Layer::OpenCl)

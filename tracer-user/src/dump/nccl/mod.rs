@@ -18,8 +18,36 @@ use self::{
     library::{Library, List},
     read::Reading,
 };
-use super::target::Target;
-use crate::{symbols::Module, target::ProcessId, text::counted, topics::communicators::saved::Member};
+use super::{memory::LiveMemory, target::Target};
+use crate::{
+    collect::{Subject, now_ns},
+    symbols::{FileId, Module},
+    target::ProcessId,
+    text::counted,
+    topics::communicators::saved::Member,
+};
+
+fn is_nccl(module: &&Module) -> bool {
+    ["libnccl.so", "libnccl-"].iter().any(|name| module.elf.file_name().starts_with(name))
+}
+
+/// Reads single communicators, whose addresses a trace has seen.
+#[derive(Default)]
+pub struct Identifier(FxHashMap<FileId, Library>);
+
+impl Identifier {
+    /// The result's times are on the events' clock, just before and after the read.
+    pub fn read(&mut self, subject: &Subject, address: u64) -> Option<Member> {
+        let mut memory = LiveMemory::open_unlisted(subject.process.pid()).ok()?;
+        // Of two copies of NCCL, nothing says whose communicator it is.
+        let [module] = subject.space.modules().filter(is_nccl).collect::<Vec<_>>()[..] else { return None };
+        let layout = self.0.entry(module.elf.id).or_insert_with(|| Library::open(&module.elf)).layout()?;
+        let first_ns = now_ns();
+        let Reading { hash, rank, size, counts } = read::reading(&mut memory, address, &layout)?;
+        let (counts, is_from_code) = (counts.map(Vec::from), layout.is_from_code);
+        Some(Member { hash, size, rank, counts, is_still: false, first_ns, last_ns: now_ns(), is_from_code })
+    }
+}
 
 /// A library that had communicators at the first look.
 struct Watched {
@@ -41,8 +69,6 @@ impl Communicators {
     pub fn first_look(targets: &mut [Target], began: Instant) -> Self {
         let (mut libraries, mut watched) = (FxHashMap::default(), Vec::new());
         for (index, target) in targets.iter_mut().enumerate() {
-            let is_nccl =
-                |module: &&Module| ["libnccl.so", "libnccl-"].iter().any(|it| module.elf.file_name().starts_with(it));
             for module in target.space.modules().filter(is_nccl).cloned().collect::<Vec<_>>() {
                 let library = libraries.entry(module.elf.id).or_insert_with(|| Library::open(&module.elf));
                 match first_look(target, &module, library) {

@@ -40,7 +40,7 @@ pub fn readings(memory: &mut impl Peek, addresses: &BTreeSet<u64>, layout: &Layo
     addresses.iter().filter_map(|address| Some((*address, reading(memory, *address, layout)?))).collect()
 }
 
-fn reading(memory: &mut impl Peek, address: u64, layout: &Layout) -> Option<Reading> {
+pub fn reading(memory: &mut impl Peek, address: u64, layout: &Layout) -> Option<Reading> {
     let at = |offset| address.checked_add(offset);
     for offset in [0].into_iter().chain(layout.end) {
         memory.read(at(offset)?).filter(|word: &u64| *word == MAGIC)?;

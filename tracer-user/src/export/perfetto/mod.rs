@@ -3,6 +3,7 @@
 
 mod gpu;
 mod regions;
+mod samples;
 mod schema;
 mod threads;
 mod trace;
@@ -37,6 +38,7 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     caveats(input, &mut trace)?;
     counters(input, &mut trace)?;
     regions::write(input.recording, &mut trace, &mut threads)?;
+    samples::write(input.recording, &mut trace, &mut threads)?;
     let launches = gpu::write(input.recording, &mut trace, &mut threads)?;
     calls(input, &mut trace, &mut threads, &launches)?;
     Ok(trace.flush()?)

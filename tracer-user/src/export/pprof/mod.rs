@@ -1,5 +1,5 @@
-//! Exports a pprof profile with the sample types of Go's heap profile, the peak, and call time. The memory space is a
-//! label.
+//! Exports a pprof profile with the sample types of Go's heap profile, the peak, call time, and the times
+//! of sampled threads. The memory space is a label.
 
 mod schema;
 
@@ -21,12 +21,15 @@ use crate::{
 };
 
 /// Each measure's two sample types: of its counts, and of its values with their unit.
-const TYPES: [(Measure, &str, &str, &str); 5] = [
+const TYPES: [(Measure, &str, &str, &str); 8] = [
     (Measure::Outstanding, "inuse_objects", "inuse_space", "bytes"),
     (Measure::Allocated, "alloc_objects", "alloc_space", "bytes"),
     (Measure::Unfreed, "unfreed_objects", "unfreed_space", "bytes"),
     (Measure::Peak, "peak_objects", "peak_space", "bytes"),
     (Measure::Time, "calls", "call_time", "nanoseconds"),
+    (Measure::Cpu, "cpu_samples", "cpu", "nanoseconds"),
+    (Measure::OffCpu, "off_cpu_samples", "off_cpu", "nanoseconds"),
+    (Measure::Gaps, "gap_samples", "gaps", "nanoseconds"),
 ];
 const MAPPING: u64 = 1;
 
@@ -42,7 +45,7 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     builder.profile.duration_nanos = signed(report.run.elapsed_ns);
 
     let own = types.iter().flat_map(|(measure, ..)| measure.caveats(report));
-    let memory = types.iter().filter(|(measure, ..)| *measure != Measure::Time);
+    let memory = types.iter().filter(|(measure, ..)| !measure.is_time());
     let is_empty = space.is_some() && memory.flat_map(|(it, ..)| it.samples(report, space)).all(|it| it.value == 0);
     for caveat in input.space_caveats(is_empty).into_iter().chain(input.caveats()).chain(own) {
         let comment = builder.string(&caveat);

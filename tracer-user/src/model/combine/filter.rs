@@ -226,7 +226,7 @@ impl Recording {
         self.change_intervals(|interval| interval.memory.clear());
         self.note_filter(format!(
             "the calls, tasks and allocations of the region {name}. The capture does not hold the rest by region: \
-             copies, kernels, handles, waits and samples are those of the whole run, a peak is the sum of the sites' own, and \
+             copies, kernels, handles, waits, gaps, steps and samples are those of the whole run, a peak is the sum of the sites' own, and \
              marks are left out."
         ));
         Ok(())
@@ -236,7 +236,7 @@ impl Recording {
         self.edit(Edit::KeepThreads(threads));
         self.note_filter(format!(
             "the calls of thread {}. The capture does not hold the rest by thread: memory, leaks, handles, copies, kernels, \
-             waits and the task tree are those of all threads. A slow call is there only if no other thread's was slower in \
+             waits, steps and the task tree are those of all threads. A slow call is there only if no other thread's was slower in \
              its interval.",
             listed(threads)
         ));

@@ -87,6 +87,20 @@ pub enum Kind {
     Tensor,
     /// PyTorch's caching allocator is about to raise `OutOfMemoryError`.
     TensorFailure,
+    Nccl(NcclOp),
+}
+
+/// What a function of NCCL does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NcclOp {
+    /// One of the five collectives that NCCL itself counts. Every rank makes these in the same order.
+    Collective,
+    /// A send, a receive, or a collective that NCCL makes of those.
+    Exchange,
+    Create,
+    Destroy,
+    GroupStart,
+    GroupEnd,
 }
 
 /// What a function hands its work to.

@@ -9,6 +9,7 @@ mod kind;
 pub mod layouts;
 pub(crate) mod libc;
 mod library;
+mod nccl;
 mod nvtx;
 mod opencl;
 mod plan;
@@ -26,20 +27,22 @@ use self::table::{Function, Table, Trait};
 pub use self::{
     arguments::Argument,
     kind::{
-        Destination, Found, GraphOp, HandleKind, HandleOp, KernelKind, Kind, MemoryKind, NodeParams, RegionOp, Route,
+        Destination, Found, GraphOp, HandleKind, HandleOp, KernelKind, Kind, MemoryKind, NcclOp, NodeParams, RegionOp,
+        Route,
     },
     nvtx::{NVTX_PREFIX, REGION_FUNCTION},
     opencl::LOADER as OPENCL_LOADER,
 };
 pub(crate) use self::{
-    cuda::errors::{DEINITIALIZED, NOT_READY, is_answer},
+    cuda::errors::{DEINITIALIZED, NOT_READY},
     handles::HandleUse,
     library::{Library, Linkage},
+    nccl::{datatype, reduction_name},
 };
 
 /// Every traced library.
 pub(crate) const LIBRARIES: &[Library] =
-    &[cuda::RUNTIME, cuda::DRIVER, opencl::OPENCL, libc::LIBC, nvtx::NVTX, pytorch::PYTORCH];
+    &[cuda::RUNTIME, cuda::DRIVER, opencl::OPENCL, libc::LIBC, nvtx::NVTX, pytorch::PYTORCH, nccl::NCCL];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -50,6 +53,7 @@ pub enum Layer {
     Host,
     #[serde(rename = "opencl")]
     OpenCl,
+    Nccl,
 }
 
 impl Layer {
@@ -59,6 +63,7 @@ impl Layer {
             Self::Driver => "driver",
             Self::Host => "host",
             Self::OpenCl => "opencl",
+            Self::Nccl => "nccl",
         }
     }
 }
@@ -195,6 +200,12 @@ pub fn error_name(layer: Layer, code: i32) -> Option<String> {
     LIBRARIES.iter().filter(|library| library.layer == layer).find_map(|library| library.error_name(code))
 }
 
+/// Whether a status other than 0 says that nothing is wrong.
+#[inline]
+pub(crate) fn is_answer(layer: Layer, status: i32) -> bool {
+    if layer == Layer::Nccl { status == nccl::IN_PROGRESS } else { cuda::errors::is_answer(layer, status) }
+}
+
 /// Whether a function answers a question with this error code, so that healthy programs get it too.
 pub(crate) fn is_expected_error(name: &str, code: i32) -> bool {
     row_named(name)
@@ -260,6 +271,23 @@ impl Row {
         self.has(Trait::Waits) || self.waits_for_events()
     }
 
+    /// Whether it gives the device something to do.
+    pub(crate) fn queues_work(&self) -> bool {
+        matches!(self.kind, Kind::Launch | Kind::Copy(_) | Kind::Fill(_) | Kind::Graph(GraphOp::Launch))
+    }
+
+    /// Whether it waits for one stream. PyTorch does so after the copy of `.item()`, `.cpu()` and their kind.
+    pub(crate) fn waits_for_stream(&self) -> bool {
+        self.has(Trait::Waits) && self.fetches(slot::STREAM)
+    }
+
+    /// Whether a program may wait in it for the device without having asked to.
+    pub(crate) fn may_hide_a_wait(&self) -> bool {
+        let may_read_back =
+            matches!(self.kind, Kind::Copy(route) if !matches!(route, Route::Fixed(to) if to != Direction::DtoH));
+        self.waits_for_stream() || (may_read_back && !self.queues)
+    }
+
     pub(crate) fn waits_for_events(&self) -> bool {
         self.has(Trait::WaitsForEvents)
     }
@@ -318,7 +346,9 @@ impl Row {
 
     /// Whether its calls have a size in bytes.
     pub fn has_size(&self) -> bool {
-        self.allocates() || matches!(self.kind, Kind::Copy(_) | Kind::Fill(_) | Kind::HostCopy)
+        self.allocates()
+            || matches!(self.kind, Kind::Copy(_) | Kind::Fill(_) | Kind::HostCopy)
+            || matches!(self.kind, Kind::Nccl(NcclOp::Collective | NcclOp::Exchange))
     }
 
     pub fn fetches(&self, slot: u8) -> bool {

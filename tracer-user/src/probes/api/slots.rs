@@ -42,3 +42,9 @@ pub const KERNELS: [u8; 8] = [0, 3, 4, 5, 6, 7, 8, 9];
 pub const ROOM: u8 = 1;
 /// The green context that another context is made from.
 pub const GREEN_CONTEXT: u8 = 1;
+
+/// The arguments of an NCCL call. Its communicator is in `HANDLE`, and its count of elements in `WIDTH`.
+pub(crate) const DATATYPE: u8 = 2;
+pub(crate) const REDUCTION: u8 = 3;
+/// The root of a collective, or the peer of a send or a receive.
+pub(crate) const ROOT: u8 = 4;

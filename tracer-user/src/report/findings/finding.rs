@@ -31,6 +31,11 @@ pub enum FindingKind {
     GrowingHandles,
     FailingCalls,
     StuckRank,
+    HostStall,
+    BlockingSync,
+    SlowRank,
+    MismatchedCollectives,
+    GrowingHostMemory,
 }
 
 #[derive(Clone, Debug, Serialize)]

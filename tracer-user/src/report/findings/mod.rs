@@ -8,11 +8,14 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use super::{Case, Finding, Report, StackCache};
+use super::{Case, Finding, FindingKind, Report, StackCache};
 use crate::{
     model::Recording,
     samplers::Metric,
-    topics::{calls, communicators, copies, devices, failures, handles, memory, pools, regions, threads},
+    topics::{
+        calls, collectives, communicators, copies, devices, failures, gaps, handles, hidden_waits, memory, pools,
+        processes, regions, threads,
+    },
 };
 
 const MAX_FINDINGS: usize = 5;
@@ -39,11 +42,23 @@ pub(crate) fn findings(recording: &Recording, report: &Report, stacks: &mut Stac
     found.extend(devices::findings::idle_gpu(case));
     found.extend(devices::findings::throttling(case));
     found.extend(devices::findings::unexplained_memory(case));
+    found.extend(gaps::findings::host_stalls(case));
+    found.extend(hidden_waits::findings::blocking_sync(case));
+    found.extend(collectives::findings::straggler(case).or_else(|| gaps::findings::slow_rank(case)));
+    // With `--host`, a finding that names the line says more.
+    let names_line = |it: &Finding| it.kind == FindingKind::GrowingLeak && report.run.host;
+    let growing = processes::findings::growing_host_memory(case);
+    found.extend(growing.filter(|new| !found.iter().any(|it| names_line(it) && it.pid == new.pid)));
     let sizes = report.gpus.iter().filter_map(|gpu| gpu.reading(Metric::MemoryTotalBytes)).map(|total| total.max);
     let device_bytes = sizes.filter(|bytes| *bytes > 0.0).reduce(f64::max).unwrap_or(NOMINAL_BYTES);
-    // Nothing matters more than a job that stands still.
+    // Nothing matters more than a job that stands still, but the reason why it does.
     let stuck = threads::findings::stuck_rank(case).into_iter().chain(communicators::findings::rank_behind(case));
-    stuck.chain(choose(found, device_bytes, report.run.elapsed_ns)).take(MAX_FINDINGS).collect()
+    collectives::findings::mismatch(case)
+        .into_iter()
+        .chain(stuck)
+        .chain(choose(found, device_bytes, report.run.elapsed_ns))
+        .take(MAX_FINDINGS)
+        .collect()
 }
 
 /// Ranks the findings, and keeps the first few. Bytes count as a share of a device, and time as a share of the run. The

@@ -27,7 +27,7 @@ pub fn fill(page: &mut Page<'_>) {
     page.tab("memory", "Memory", memory);
     page.tab("calls", "Calls", calls);
     page.tab("work", "Kernels and copies", work);
-    page.tab("tasks", "Task tree", |page| page.tables(Tab::Tasks));
+    page.tab("tasks", "Tasks and gaps", tasks);
     page.tab("gpus", "GPUs", gpus);
     page.tab("run", "Processes and quality", run);
 }
@@ -89,6 +89,11 @@ fn work(page: &mut Page<'_>) {
     page.tables(Tab::Kernels);
     let note = "Bytes asked for in each interval, over its length. This is not the speed of a copy.";
     page.chart("Copies over time", Width::Full, note, |series| matches!(series.subject, Subject::Copies(_)));
+}
+
+fn tasks(page: &mut Page<'_>) {
+    page.tables(Tab::Tasks);
+    page.flames(&[Measure::Gaps, Measure::Cpu, Measure::OffCpu]);
 }
 
 fn gpus(page: &mut Page<'_>) {

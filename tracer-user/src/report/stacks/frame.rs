@@ -11,7 +11,10 @@ use super::owner::Owner;
 use crate::{
     probes::api,
     report::Role,
-    symbols::{self, Location},
+    symbols::{
+        self, Location,
+        python::sources::{self, PACKAGE_FOLDERS},
+    },
     text,
 };
 
@@ -28,7 +31,6 @@ const SYSTEM_FUNCTIONS: [&str; 6] =
     ["std::", "__gnu_cxx::", "operator new", "cudart::", "__cudart", "libcudart_static"];
 const STD_HEADERS: &str = "/include/c++/";
 const CUDA_HEADER: &str = "/cuda_runtime.h";
-const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 /// Parts of the file names of the Python code that `torch.compile` and `torch.fx` generate.
 const GENERATED_SOURCES: [&str; 2] = ["/torchinductor_", "<eval_with_key>"];
 
@@ -147,7 +149,7 @@ impl Frame {
             return (!self.is_users_line()).then(|| self.python_package().unwrap_or("Python"));
         }
         let (module, owner) = self.module.as_deref().zip(self.owner.as_ref())?;
-        let is_installed = self.path.as_ref().is_some_and(|path| PACKAGE_FOLDERS.iter().any(|it| path.contains(it)));
+        let is_installed = self.path.as_ref().is_some_and(|path| sources::is_in_package(path));
         let is_from = |source: &str| self.file.as_ref().is_some_and(|file| file.contains(source));
         if is_installed
             || self.runtime
@@ -176,8 +178,7 @@ impl Frame {
     /// Says whether it is in Python's standard library.
     pub(crate) fn is_python_library(&self) -> bool {
         let file = self.file.as_deref().filter(|_| self.is_python()).unwrap_or_default();
-        (file.starts_with("<frozen ") || file.contains("/lib/python3.") || file.contains("/lib64/python3."))
-            && self.python_package().is_none()
+        sources::is_below_library(file) && self.python_package().is_none()
     }
 
     /// Says whether it is in the C or C++ library, the loader or an allocator, which all allocate for their caller.

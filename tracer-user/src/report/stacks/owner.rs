@@ -35,7 +35,10 @@ impl Owner {
     /// Says whose code a function is.
     pub fn of(module: &str, function: &str, python_package: Option<&str>) -> Self {
         let among = |prefixes: &[&str], name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        let is_traced = || api::row_for_symbol(function.as_bytes()).is_some_and(|row| row.layer != api::Layer::OpenCl);
+        let is_traced = || {
+            api::row_for_symbol(function.as_bytes())
+                .is_some_and(|row| !matches!(row.layer, api::Layer::OpenCl | api::Layer::Nccl))
+        };
         let (name, is_cuda) = match CUDA_LIBRARIES.iter().find(|(prefix, _)| module.starts_with(prefix)) {
             Some((_, name)) => (*name, true),
             None if cuda::DRIVER.has_file(module) => ("libcuda", true),

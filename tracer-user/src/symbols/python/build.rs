@@ -18,6 +18,8 @@ const PUBLISHED_FREE_THREADED: u64 = 16;
 const PUBLISHED_INTERPRETERS: u64 = 40;
 const PUBLISHED_NEXT: u64 = 64;
 const PUBLISHED_THREADS: u64 = 72;
+/// For each minor version, those of `interpreter_state.gc` and of `gc.collecting`.
+const PUBLISHED_COLLECTOR: [(u8, u64, u64); 3] = [(13, 80, 576), (14, 88, 656), (15, 88, 760)];
 /// The release level from which a version's structs are settled.
 const RELEASE_CANDIDATE: u8 = 0xc;
 
@@ -26,6 +28,10 @@ const RELEASE_CANDIDATE: u8 = 0xc;
 pub struct Build {
     pub layout: Layout,
     pub runtime: u64,
+    /// The size of `_PyRuntime`, which has the main interpreter's GIL inside it.
+    pub(crate) runtime_bytes: u64,
+    /// From 3.13, where an interpreter's state has the flag that a collection is under way.
+    pub(crate) collecting: Option<u64>,
     /// The type of code objects.
     pub(crate) code_type: u64,
     /// The function that frees a code object.
@@ -83,11 +89,17 @@ impl Build {
             layout.interpreter_next = published(PUBLISHED_NEXT)?;
             layout.interpreter_threads = published(PUBLISHED_THREADS)?;
         }
+        let runtime_bytes = elf.symbols().find(|symbol| symbol.name_starts_with(b"_PyRuntime\0"))?.size();
+        let collecting = PUBLISHED_COLLECTOR.iter().find(|it| it.0 == minor).and_then(|(_, state, flag)| {
+            word(elf, runtime.checked_add(*state)?)?.checked_add(word(elf, runtime.checked_add(*flag)?)?)
+        });
         let code_destructor = pointer(elf, type_fields.checked_add(TYPE_DESTRUCTOR)?)?;
         let evaluator = evaluator::parts(elf, address("_PyEval_EvalFrameDefault")?);
         elf.code_range()?.contains(&code_destructor).then_some(Self {
             layout,
             runtime,
+            runtime_bytes,
+            collecting,
             code_type,
             code_destructor,
             evaluator,

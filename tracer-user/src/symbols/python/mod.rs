@@ -5,6 +5,7 @@ mod code;
 mod evaluator;
 mod layouts;
 mod lines;
+pub(crate) mod sources;
 pub(crate) mod threads;
 
 pub use self::{

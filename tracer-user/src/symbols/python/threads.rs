@@ -88,6 +88,30 @@ impl Runtime {
         }
     }
 
+    /// Finds the main interpreter's flag that a collection is under way. `published` is its offset, if the build says.
+    pub fn collecting_flag(&self, memory: &mut impl Peek, published: Option<u64>) -> Option<u64> {
+        /// Before 3.13, `generation0` points to the three generations that lie just before it.
+        const GENERATIONS_BYTES: u64 = 72;
+        const GENERATION_0_TO_FLAG: u64 = 104;
+        const SEARCHED_BYTES: u64 = 2048;
+        let first = memory.field(self.address, self.layout.runtime_interpreters);
+        let interpreters = std::iter::successors(first, |at| memory.field(*at, self.layout.interpreter_next));
+        // New interpreters go to the front of the list.
+        let main = interpreters.take(MAX_STATES).take_while(|at| *at != 0).last()?;
+        if self.layout.minor >= 13 {
+            return main.checked_add(published?);
+        }
+        let mut words = (GENERATIONS_BYTES..SEARCHED_BYTES).step_by(8).filter_map(|offset| main.checked_add(offset));
+        words.find(|at| memory.read(*at) == Some(at - GENERATIONS_BYTES))?.checked_add(GENERATION_0_TO_FLAG)
+    }
+
+    /// Returns what tells the code object at an address from one that lay there earlier.
+    pub fn fingerprint(&self, memory: &mut impl Peek, code: u64) -> Option<[u64; 4]> {
+        let [name, file, lines] = Part::ALL.map(|part| memory.field(code, self.layout.part(part)));
+        let first_line: u32 = memory.read(code.checked_add(self.layout.code_first_line.into())?)?;
+        Some([name?, file?, lines?, first_line.into()])
+    }
+
     fn frames(&self, memory: &mut impl Peek, mut address: u64) -> (Vec<(u64, python::Frame)>, End) {
         let (layout, mut frames, mut words) = (&self.layout, Vec::new(), [0; FRAME_WORDS]);
         while address != 0 {

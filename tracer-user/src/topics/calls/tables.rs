@@ -7,8 +7,7 @@ use serde_json::json;
 use crate::{
     probes::api::{self, Layer},
     report::{
-        Call, CallStack, DeviceState, Event, Frame, InFlight, Report, SlowCall, Stack, Wait, metric_label, metric_text,
-        or_unknown,
+        Call, CallStack, DeviceState, Event, Frame, InFlight, Report, SlowCall, Stack, Wait, metric_text, or_unknown,
         tables::{column::*, *},
     },
     samplers::Metric,
@@ -233,16 +232,7 @@ pub static SLOW_CALLS: Table<SlowCall> = Table {
     stack: |call| call.stack.as_ref(),
     identity: Some(|call| identity_of((call.pid, call.thread, call.start_ns))),
     detail: |detail, call| {
-        let states = call.gpus.iter().map(|gpu| {
-            let known = gpu.metrics.iter().filter_map(|(metric, value)| {
-                Some(format!("{} {}", metric_label(*metric), metric_text(*metric, (*value)?)))
-            });
-            let when = match gpu.sample_offset_ns {
-                0 => "during the call".into(),
-                ns => format!("within {} of the call", duration(ns)),
-            };
-            format!("GPU {}, sampled {when}: {}", gpu.index, known.collect::<Vec<_>>().join(", "))
-        });
+        let states = call.gpus.iter().map(|gpu| gpu.text("the call"));
         detail.facts(states, Tone::Plain).facts([format!("It was made in thread {}.", call.thread)], Tone::Dim)
     },
     ..Table::DEFAULT

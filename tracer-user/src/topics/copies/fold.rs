@@ -22,6 +22,8 @@ use crate::{
 pub struct Copies {
     traffic: FxHashMap<(ProcessId, Direction), Traffic>,
     transfers: FxHashMap<TransferKey, Transfers>,
+    /// The direction of the latest copy that did not fail.
+    pub latest: Option<Direction>,
 }
 
 impl Copies {
@@ -48,6 +50,7 @@ impl Copies {
                 traffic.absorb(&Traffic { failed: 1, failed_bytes: bytes, ..Traffic::default() });
                 continue;
             }
+            self.latest = Some(kind.direction);
             let unsized_copies = known.is_none().into();
             traffic.absorb(&Traffic { count: 1, bytes, unsized_copies, ..Traffic::default() });
             let sum = self.transfers.entry(TransferKey { process: call.process, kind, stack: call.stack }).or_default();

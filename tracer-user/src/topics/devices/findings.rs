@@ -41,24 +41,35 @@ pub(crate) fn idle_gpu(case: &mut Case) -> Option<Finding> {
     Some(finding.at(case.pid(process), case.stack(stack)))
 }
 
-/// Says whether a process leaves its GPU idle. It is judged from the first launch to the last, which leaves out
-/// start-up.
+/// Returns the intervals from a process's first launch to its last, which leaves out start-up.
+fn working_window<'a>(case: &Case<'a>, process: ProcessId) -> Option<&'a [Arc<Interval>]> {
+    let (intervals, works) = (&case.recording.intervals, |it: &Arc<Interval>| launches(it, process) > 0);
+    Some(&intervals[intervals.iter().position(works)?..=intervals.iter().rposition(works)?])
+}
+
+/// Returns the busiest of a process's GPUs, with its mean utilization while the process worked.
+fn busiest_gpu(case: &Case, process: ProcessId) -> Option<(u32, f64)> {
+    let window = working_window(case, process)?;
+    let utilization = |gpu: u32| {
+        let mut sum: Option<Gauge> = None;
+        window.iter().for_each(|it| sum.absorb(&it.gpus.get(&(gpu, Metric::UtilizationPercent)).copied()));
+        sum.filter(|sum| sum.samples >= LEAST_SAMPLES).map(|sum| (gpu, sum.mean()))
+    };
+    let all: Vec<_> = gpus_of(case, process).into_iter().map(utilization).collect::<Option<_>>()?;
+    all.into_iter().max_by(|one, other| one.1.total_cmp(&other.1))
+}
+
+pub(crate) fn utilization(case: &Case, process: ProcessId) -> Option<f64> {
+    busiest_gpu(case, process).map(|(_, used)| used)
+}
+
+/// Says whether a process leaves its GPU idle.
 fn idle_gpu_of(case: &Case, process: ProcessId) -> Option<Finding> {
     // Without return probes, a busy thread may be a spinning wait.
     case.recording.meta.processes.get(&process).filter(|it| !it.entry_only)?;
-    let gpus = gpus_of(case, process);
-    let (intervals, works) = (&case.recording.intervals, |it: &Arc<Interval>| launches(it, process) > 0);
-    let window = &intervals[intervals.iter().position(works)?..=intervals.iter().rposition(works)?];
+    let window = working_window(case, process)?;
     let window_ns = window.last()?.end_ns.checked_sub(window[0].start_ns).filter(|ns| *ns >= SETTLED_NS)?;
-
-    let utilization = |gpu: &u32| {
-        let mut sum: Option<Gauge> = None;
-        window.iter().for_each(|it| sum.absorb(&it.gpus.get(&(*gpu, Metric::UtilizationPercent)).copied()));
-        sum.filter(|sum| sum.samples >= LEAST_SAMPLES).map(|sum| (*gpu, sum.mean()))
-    };
-    let all: Vec<_> = gpus.iter().map(utilization).collect::<Option<_>>()?;
-    let (gpu, used) =
-        all.into_iter().max_by(|one, other| one.1.total_cmp(&other.1)).filter(|it| it.1 < IDLE_PERCENT)?;
+    let (gpu, used) = busiest_gpu(case, process).filter(|it| it.1 < IDLE_PERCENT)?;
 
     let (mut host, mut waited_ns) = (Counters::default(), 0u64);
     let is_wait = |name: &str| api::row_for_symbol(name.as_bytes()).is_some_and(|row| row.synchronises());
@@ -82,8 +93,8 @@ fn idle_gpu_of(case: &Case, process: ProcessId) -> Option<Finding> {
         percent(busy),
         duration(waited_ns),
     );
-    let advice = "Profile the host with perf or py-spy. Move data loading to other threads, use larger batches, or replay \
-                  many small launches as a CUDA graph.";
+    let advice = "The tables of gaps and steps say where the host's time goes, and --profile shows all of it. Move data \
+                  loading to other threads, use larger batches, or replay many small launches as a CUDA graph.";
     let idle_ns = (window_ns as f64 * (1.0 - used / 100.0)) as u64;
     Some(Finding::new(FindingKind::IdleGpu, Stake::Time(idle_ns), message, evidence, advice))
 }

@@ -7,9 +7,10 @@ mod slow;
 use self::{residency::Reconciler, slow::SlowCalls};
 use crate::{
     collect::event::{Call, Outcome},
-    model::{Counters, Gauge, Interval, Level, Merge, Meta, SLOW_CALL_NS},
+    model::{Counters, Gauge, Interval, Level, Merge, Meta, SLOW_CALL_NS, SlowCall},
     probes::api::Layer,
     samplers::{Gpu, GpuSample, ProcEvent},
+    target::ProcessId,
     topics::memory::fold::Sites,
 };
 
@@ -66,6 +67,11 @@ impl Sampled {
     fn settle(&mut self, now_ns: u64, meta: &Meta, sites: &Sites, interval: &mut Interval) {
         self.reconciler.settle(now_ns, self.ledger_ns, meta, sites, interval);
         self.due_ns = self.reconciler.rounds.due_ns();
+    }
+
+    /// Notes the state of a process's GPUs during something whose time is on the events' clock.
+    pub fn add_state(&self, process: ProcessId, span: &mut SlowCall) {
+        self.slow.add_state(span, self.reconciler.gpus_of(process));
     }
 
     /// Ends the interval, which must have its launches and copies by now.

@@ -132,7 +132,7 @@ fn hints(state: &State) -> Vec<(&'static str, &'static str, Action)> {
         }
         Some(_) => vec![("Esc", "back", Action::Escape)],
         None if state.page == Page::NOTES => Vec::new(),
-        None if state.page == Page::FLAME => vec![("Enter", "open", Action::Open), ("z", "zoom", Action::Zoom)],
+        None if state.page.is_flame() => vec![("Enter", "open", Action::Open), ("z", "zoom", Action::Zoom)],
         None => vec![("Enter", "open", Action::Open), ("f", "filter", Action::Prompt(Purpose::Filter))],
     };
     if state.drill.is_none() && state.view.list(state.page).is_some_and(|list| list.is_tree()) {

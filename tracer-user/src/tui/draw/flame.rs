@@ -1,4 +1,4 @@
-//! The flame graph of outstanding bytes, with its root at the top.
+//! A flame graph, with its root at the top.
 
 use ratatui::{
     layout::{
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     report::FrameKind,
-    text::{bytes, percent},
+    text::percent,
     tui::{
         action::Action,
         flame::Graph,
@@ -26,17 +26,22 @@ use crate::{
 };
 
 pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
-    let inner = chrome::page_frame(canvas, area, state, "outstanding bytes");
-    if let Some((list, cursor)) = state.cursors.of(Page::LEAKS, &state.view) {
+    let measure = state.page.measure().unwrap_or_default();
+    let title = measure.title();
+    let inner = chrome::page_frame(canvas, area, state, &(title[..1].to_lowercase() + &title[1..]));
+    if let Some((list, cursor)) = state.cursors.of(Page::LEAKS, &state.view).filter(|_| !measure.is_time()) {
         table::filter_badge(canvas, area, cursor, list.len());
     }
     let needle = Needle::new(&state.search);
-    let why_empty = if state.view.report.leak_rows().is_empty() {
+    let why_empty = if measure.is_time() {
+        "No such time has been sampled.".into()
+    } else if state.view.report.leak_rows().is_empty() {
         (crate::topics::memory::tables::LEAKS.about.why_empty)(&state.view.report)
     } else {
         "No bytes are held.".into()
     };
-    let scope = state.view.report.has_cached_tensors().then(|| span("device: only outside PyTorch", DIM));
+    let scope = (!measure.is_time() && state.view.report.has_cached_tensors())
+        .then(|| span("device: only outside PyTorch", DIM));
     let flame = state.flame();
     let building = flame.is_building().then(|| span("updating", MAGENTA));
     let Some(&Graph { ref tree, selected, zoomed, .. }) = flame.graph.as_ref().filter(|graph| graph.tree.total() > 0)
@@ -72,7 +77,7 @@ pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
             FrameKind::Native => [ORANGE, RED][label.text.len() % 2],
         };
         let edge = span(if at == selected { "›" } else { "▏" }, reversed(style));
-        let (room, size) = (usize::from(columns) - 1, bytes(node.value));
+        let (room, size) = (usize::from(columns) - 1, measure.value_text(node.value));
         let sized = span(format!("{} {size}", label.text), reversed(style));
         let name = if sized.width() <= room { sized } else { elided(&span(&label.text, reversed(style)), room) };
         let padding = space(room.saturating_sub(name.width())).style(reversed(style));
@@ -80,7 +85,7 @@ pub fn flame(canvas: &mut Canvas, area: Rect, state: &mut State) {
         canvas.line(place, node.depth - window.start, Line::from(vec![edge, name, padding]).reset_style());
         canvas.on_click(place, node.depth - window.start, Action::Frame(at));
     }
-    let (size, share) = (bytes(chosen.value), 100.0 * chosen.value as f64 / tree.total() as f64);
+    let (size, share) = (measure.value_text(chosen.value), 100.0 * chosen.value as f64 / tree.total() as f64);
     let figures = span(format!(" {size}, {} of all: ", percent(share)), PLAIN);
     let name =
         elided(&span(&tree.label(selected).text, BOLD), usize::from(caption.width).saturating_sub(figures.width()));

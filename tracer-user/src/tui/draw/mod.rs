@@ -62,7 +62,7 @@ fn page(canvas: &mut Canvas, area: Rect, state: &mut State) {
         _ if state.drill.is_some() => stack::opened(canvas, area, state),
         Page::OVERVIEW => overview::overview(canvas, area, state),
         Page::NOTES => notes::notes(canvas, area, state),
-        Page::FLAME => flame::flame(canvas, area, state),
+        page if page.is_flame() => flame::flame(canvas, area, state),
         page => match state.cursors.selection(page, &state.view) {
             Some((row, count)) if !state.zoomed => table_and_more(canvas, area, state, row, count),
             _ => table::main(canvas, area, state),

@@ -95,7 +95,7 @@ impl State {
             }
             Action::Row(page, index) => self.click(page, index),
             _ if self.drill.is_some() => self.apply_to_drill(action),
-            _ if self.page == Page::FLAME => self.apply_to_flame(action),
+            _ if self.page.is_flame() => self.apply_to_flame(action),
             _ => self.apply_to_list(action),
         }
         None
@@ -176,7 +176,7 @@ impl State {
         if self.drill.take().is_some() || !std::mem::take(&mut self.search).is_empty() {
             return true;
         }
-        if self.page == Page::FLAME && self.flame().zoom_to(0) {
+        if self.page.is_flame() && self.flame().zoom_to(0) {
             return true;
         }
         std::mem::take(&mut self.zoomed) || !self.set_filter("").is_empty()

@@ -6,7 +6,6 @@ use crate::tui::{
     action::{Purpose, Side},
     cursor::Cursor,
     keys::Key,
-    pages::Page,
     style::{DIM, MAGENTA},
 };
 
@@ -70,7 +69,7 @@ impl State {
     pub(super) fn position(&mut self) -> usize {
         match &self.drill {
             Some(drill) => drill.frame,
-            None if self.page == Page::FLAME => self.flame().place().0,
+            None if self.page.is_flame() => self.flame().place().0,
             None => self.with_cursor(|cursor, _| cursor.index).unwrap_or(0),
         }
     }
@@ -78,7 +77,7 @@ impl State {
     fn length(&mut self) -> usize {
         match &self.drill {
             Some(drill) => drill.lines().len(),
-            None if self.page == Page::FLAME => self.flame().place().1,
+            None if self.page.is_flame() => self.flame().place().1,
             None => self.with_cursor(|cursor, _| cursor.order.len()).unwrap_or(0),
         }
     }
@@ -88,7 +87,7 @@ impl State {
         let found = match &mut self.drill {
             _ if text.is_empty() => return,
             Some(drill) => drill.find(&text, from, side),
-            None if self.page == Page::FLAME => self.flame().find(&text, from, side),
+            None if self.page.is_flame() => self.flame().find(&text, from, side),
             None => self.with_cursor(|cursor, list| cursor.find(&text, from, side, list)) == Some(true),
         };
         if !found {

@@ -22,11 +22,11 @@ pub(crate) const RUNTIME: Library = Library {
     layer: Layer::Runtime,
     // Python wheels add a hash to the names of their own copies.
     files: &["libcudart.", "libcudart-"],
-    // NCCL, NVSHMEM, PyTorch 2.9's binding to NVSHMEM, and five of CuPy 13's modules have a runtime linked in.
+    // NVSHMEM, PyTorch 2.9's binding to it, and five of CuPy 13's modules have a runtime linked in. So has NCCL, which is
+    // probed for its own sake.
     in_packages: &[
         "libcudart.so",
         "libcudart-",
-        "libnccl.so",
         "libnvshmem_host.so",
         "libtorch_nvshmem.so",
         "runtime.cpython-",

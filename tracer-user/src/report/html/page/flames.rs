@@ -36,15 +36,13 @@ impl Page<'_> {
     /// A measure that is 0 is left out. Tensors lie inside device memory, so they have graphs of their own, which lead.
     pub fn flames(&mut self, measures: &[Measure]) {
         let (mut flames, mut known) = (Flames::default(), FxHashMap::default());
-        let of_tensors = measures
-            .iter()
-            .filter(|it| **it != Measure::Time)
-            .filter_map(|it| Some((it, self.report.tensors.as_ref()?)));
+        let of_tensors =
+            measures.iter().filter(|it| !it.is_time()).filter_map(|it| Some((it, self.report.tensors.as_ref()?)));
         for (measure, tensors) in
             of_tensors.map(|(it, tensors)| (it, Some(tensors))).chain(measures.iter().map(|it| (it, None)))
         {
             let flame = Flame::new(&measure.samples(self.report, tensors.map(|_| Space::Tensor)));
-            let has_segments = *measure != Measure::Time && self.report.has_cached_tensors();
+            let has_segments = !measure.is_time() && self.report.has_cached_tensors();
             let (title, caveat) = match tensors {
                 Some(tensors) => (format!("Tensors: {}", measure.title().to_lowercase()), Some(tensors.caveat())),
                 None => (measure.title().into(), has_segments.then(|| SEGMENTS.into())),
@@ -59,7 +57,7 @@ impl Page<'_> {
             });
             let graph = Graph {
                 title,
-                unit: if *measure == Measure::Time { Unit::Nanoseconds } else { Unit::Bytes },
+                unit: if measure.is_time() { Unit::Nanoseconds } else { Unit::Bytes },
                 noun: measure.noun(),
                 nodes: nodes.collect(),
                 notes: caveat

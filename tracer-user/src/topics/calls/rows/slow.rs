@@ -7,10 +7,11 @@ use serde::Serialize;
 use crate::{
     model::{self, Recording, STATE_METRICS},
     probes::api::Layer,
-    report::{Call, Stack, StackCache, pid},
+    report::{Call, Stack, StackCache, metric_label, metric_text, pid},
     samplers::Metric,
     symbols::Cut,
     target::Pid,
+    text::duration,
 };
 
 const SLOW_CALLS: usize = 10;
@@ -43,10 +44,23 @@ pub struct DeviceState {
 }
 
 impl DeviceState {
-    fn new((index, state): (&u32, &model::DeviceState)) -> Self {
+    pub(crate) fn new((index, state): (&u32, &model::DeviceState)) -> Self {
         let value = |metric| state.metrics.get(&metric).copied().filter(|value| value.is_finite());
         let metrics = STATE_METRICS.into_iter().map(|metric| (metric, value(metric))).collect();
         Self { index: *index, sample_offset_ns: state.offset_ns, metrics }
+    }
+
+    /// Spells the readings. `event` is what they were sampled for, such as `the call`.
+    pub(crate) fn text(&self, event: &str) -> String {
+        let reading = |(metric, value): (&Metric, &Option<f64>)| {
+            Some(format!("{} {}", metric_label(*metric), metric_text(*metric, (*value)?)))
+        };
+        let when = match self.sample_offset_ns {
+            0 => "during".into(),
+            ns => format!("within {} of", duration(ns)),
+        };
+        let known: Vec<_> = self.metrics.iter().filter_map(reading).collect();
+        format!("GPU {}, sampled {when} {event}: {}", self.index, known.join(", "))
     }
 }
 

@@ -40,20 +40,26 @@ impl SlowCalls {
         }
     }
 
+    /// Notes the state of `gpus`, or else of all, during something whose time is on the events' clock.
+    pub fn add_state(&self, call: &mut SlowCall, gpus: Option<&BTreeSet<u32>>) {
+        for ((gpu, metric), samples) in
+            self.samples.iter().filter(|((gpu, _), _)| gpus.is_none_or(|it| it.contains(gpu)))
+        {
+            let Some((value, offset_ns)) = during(samples, call.start_ns, call.duration_ns) else { continue };
+            let state = call.gpus.entry(*gpu).or_default();
+            state.metrics.insert(*metric, value);
+            state.offset_ns = state.offset_ns.max(offset_ns);
+        }
+    }
+
     pub fn close<'a>(
         &mut self,
         origin_ns: u64,
         gpus_of: impl Fn(ProcessId) -> Option<&'a BTreeSet<u32>>,
         interval: &mut Interval,
     ) {
-        for ((process, _), (row, mut call)) in self.slowest.drain() {
-            let is_its = |gpu| gpus_of(process).is_none_or(|gpus| gpus.contains(gpu));
-            for ((gpu, metric), samples) in self.samples.iter().filter(|((gpu, _), _)| is_its(gpu)) {
-                let Some((value, offset_ns)) = during(samples, call.start_ns, call.duration_ns) else { continue };
-                let state = call.gpus.entry(*gpu).or_default();
-                state.metrics.insert(*metric, value);
-                state.offset_ns = state.offset_ns.max(offset_ns);
-            }
+        for ((process, _), (row, mut call)) in std::mem::take(&mut self.slowest) {
+            self.add_state(&mut call, gpus_of(process));
             call.start_ns = call.start_ns.saturating_sub(origin_ns);
             interval.slow_calls.absorb(&[((process, Function::of(row)), call)].into());
         }
