@@ -115,8 +115,23 @@ fn a_busy_host_and_a_spinning_wait_are_told_apart_from_each_other_and_from_sleep
     let missing = Habits::start("launch rest sleep_in_waits wait_for_device", &idle)?;
     let report = spinning.misses(&["spinning_wait"])?;
     check(&report, "spinning_wait", "cudaDeviceSynchronize spins", Some("wait_for_device"));
-    check(&busy.raises(&["idle_gpu"])?, "idle_gpu", "GPU 0 is idle 95% of the time", Some("launch"));
+    let report = busy.raises(&["idle_gpu", "host_stall"])?;
+    check(&report, "idle_gpu", "GPU 0 is idle 95% of the time", Some("compute"));
+    let stall = check(&report, "host_stall", "while its thread computes at ", Some("compute"));
+    assert!(stall["place"]["file"].is_string(), "the vDSO is no place: {stall:#}");
     missing.misses(&[]).map(drop)
+}
+
+#[test]
+fn host_memory_that_grows_throughout_is_told_from_a_cache_that_has_filled() -> Result<()> {
+    let [raising, missing] = ["hoard", "fill_host_cache"].map(|it| Habits::start(&format!("launch rest {it}"), &[]));
+    let report = raising?.raises(&["growing_host_memory"])?;
+    let finding = check(&report, "growing_host_memory", "MiB/s", None);
+    assert!(text(&finding["advice"]).contains("gputrace dump") && text(&finding["advice"]).contains("--host"));
+    let elapsed_ns = |report: &Report| number(&report["run"]["elapsed_ns"]);
+    let missed = missing?.until("as long a run", |missed| elapsed_ns(missed) >= elapsed_ns(&report))?;
+    assert!(kinds(&missed).is_empty(), "{:#}", missed["findings"]);
+    Ok(())
 }
 
 #[test]
@@ -126,8 +141,8 @@ fn no_verdict_is_drawn_from_a_refused_metric() -> Result<()> {
         ("STANDIN_NVML_THROTTLE", "power_cap"),
         ("STANDIN_NVML_UNSUPPORTED", "utilization,throttle,process_memory,memory"),
     ];
-    let report = Habits::start("launch compute hide_much leak", &variables)?.misses(&["growing_leak"])?;
-    assert!(!text(&report["findings"][0]["message"]).contains("full"));
+    let report = Habits::start("launch compute hide_much leak", &variables)?.misses(&["growing_leak", "host_stall"])?;
+    assert!(!text(&report.findings("growing_leak")[0]["message"]).contains("full"));
     assert!(report["reconciliation"][0]["unexplained_bytes"].is_null());
     Ok(())
 }

@@ -13,7 +13,8 @@ const MAX_VERIFIER_STEPS: u64 = 250_000;
 #[test]
 fn every_program_loads_with_room_to_spare_by_the_best_links_and_gives_whole_stacks() -> Result<()> {
     let mut workload = workloads::deep_stack()?.args(["--depth", "100"]).spawn()?;
-    let tracer = Tracer::attach(&[workload.pid()], &["--host", "--host-copies", "--max-overhead=100"])?;
+    let tracer =
+        Tracer::attach(&[workload.pid()], &["--host", "--host-copies", "--page-faults", "--max-overhead=100"])?;
     let infos = fs::read_dir(format!("/proc/{}/fdinfo", tracer.process.pid()))?.flatten();
     let infos: String = infos.filter_map(|info| fs::read_to_string(info.path()).ok()).collect();
     let steps = infos.lines().filter_map(|line| line.strip_prefix("verified_insns:")?.trim().parse::<u64>().ok());

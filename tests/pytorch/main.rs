@@ -14,6 +14,7 @@ mod out_of_memory;
 mod phases;
 mod python;
 mod selftest;
+mod stalls;
 mod support;
 
 use anyhow::Result;

@@ -1,4 +1,4 @@
-//! The layout of a communicator in the NCCL that PyTorch installs, or in the one that `GPUTRACE_NCCL` names.
+//! The calls, and the layout of a communicator, in the NCCL that PyTorch installs, or in the one that `GPUTRACE_NCCL` names.
 //!
 //! gdb gives the offsets, a script makes up a communicator with them, and a dump must read it back.
 
@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use gputrace_testkit::{tool, torch};
+use gputrace_testkit::{nccl, tool, torch};
 use serde_json::{Map, Value, json};
 
-use crate::harness::{self, Report, Running, assert_fields, rows};
+use crate::harness::{self, Report, Running, Trace, assert_fields, entries, rows};
 
 /// Returns the value of each name that gdb knows.
 fn ask_gdb(library: &Path) -> Result<Map<String, Value>> {
@@ -70,6 +70,21 @@ fn a_communicator_is_read_as_gdb_lays_it_out_with_or_without_dwarf() -> Result<(
             &communicator["ranks"][0],
             &json!({"rank": 5, "collectives": 15, "by_kind": by_kind, "layout": layout}),
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn calls_made_through_the_real_header_are_read_in_the_real_library() -> Result<()> {
+    let program = nccl::real_job(&torch::Release::current()?.packages()?.join("nvidia/nccl"))?;
+    for sites in ["emulated", "symbol"] {
+        let Trace { report, totals, .. } =
+            harness::attach(&program.clone().arg("--no-communicator"), &["--sites", sites])?;
+        report.assert_complete();
+        for (name, bytes) in entries(&totals["bytes"]) {
+            let codes = json!([{"code": 4, "name": "ncclInvalidArgument", "count": 1}]);
+            assert_fields(report.call(name), &json!({"name": name, "count": 1, "bytes": bytes, "error_codes": codes}));
+        }
     }
     Ok(())
 }

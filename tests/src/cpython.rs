@@ -64,6 +64,11 @@ impl CPython {
         on_standin_driver(self.program.clone().arg(source("python_hang.py")))
     }
 
+    /// Feeds the GPU, and stalls in the ways that its further arguments name.
+    pub fn stalls(&self) -> Result<Program> {
+        on_standin_driver(self.program.clone().arg(source("python_stalls.py")))
+    }
+
     /// Times allocations under Python frames, in the driver library named by its arguments.
     pub fn bench(&self) -> Program {
         self.program.clone().arg(source("bench_python.py"))

@@ -16,6 +16,11 @@ pub fn busy_process() -> Result<Program> {
     program_without_runtime("busy_process", |gcc| gcc)
 }
 
+/// Touches new pages, and has a forked worker write to shared ones.
+pub fn page_faults() -> Result<Program> {
+    c_program("page_faults", Linkage::Shared(Cuda::V13), |gcc| gcc)
+}
+
 /// Habits that raise findings, and near misses. It links the stand-in driver, and runs on whichever the loader finds.
 pub fn habits(linkage: Linkage) -> Result<Program> {
     let driver = standins(Cuda::V13)?.driver;
@@ -25,5 +30,6 @@ pub fn habits(linkage: Linkage) -> Result<Program> {
 pub(crate) fn prepare() -> Result<()> {
     device_memory()?;
     busy_process()?;
+    page_faults()?;
     habits(Linkage::Shared(Cuda::V13)).map(drop)
 }

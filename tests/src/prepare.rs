@@ -51,6 +51,7 @@ pub fn prepare() -> Result<()> {
     crate::symbols::prepare()?;
     CPython::shared()?;
     crate::prometheus()?;
+    crate::py_spy()?;
     crate::cupti::prepare()?;
     crate::regions::prepare()?;
     crate::selftest::on_standins("gputrace".as_ref())?;
@@ -61,6 +62,7 @@ pub fn prepare() -> Result<()> {
         host::wrapped_heap,
         workloads::heap_in_cuda,
         workloads::bench_calls,
+        workloads::bench_gaps,
         workloads::cuda_bindings,
         workloads::deep_stack,
         workloads::escapes,

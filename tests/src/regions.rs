@@ -39,6 +39,11 @@ pub fn numbered_ranges() -> Result<Program> {
     with_interop("numbered_ranges.c", Cuda::V13)
 }
 
+/// Steps of known parts, of which one is slow, with the stand-ins set to take some milliseconds.
+pub fn steps() -> Result<Program> {
+    Ok(with_interop("steps.c", Cuda::V13)?.env("STANDIN_SYNC_US", "15000").env("STANDIN_COPY_BYTES_PER_US", "1000"))
+}
+
 /// Functions that return, recurse, throw, and end in a jump.
 pub fn region_functions(cuda: Cuda) -> Result<Program> {
     program("region_functions.cc", cuda, &[])
@@ -64,6 +69,7 @@ pub(crate) fn prepare() -> Result<()> {
     nvtx_ranges_inlined(Cuda::V13)?;
     region_functions_static()?;
     numbered_ranges()?;
+    steps()?;
     [nvtx_ranges, region_functions, waits, phases].into_iter().try_for_each(|build| build(Cuda::V13).map(drop))
 }
 

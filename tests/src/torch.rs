@@ -214,10 +214,15 @@ pub fn torchrun() -> Result<Program> {
 
 /// The real torchrun, with three ranks on gloo, of which one goes its own way. See `torch_hangs.py` for the cases.
 pub fn hanging(case: &str) -> Result<Program> {
+    Ok(three_ranks("torch_hangs.py")?.arg(case))
+}
+
+/// The real torchrun, with three ranks of a file in `tests/workloads/`.
+pub fn three_ranks(file: &str) -> Result<Program> {
     let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
     let launcher = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--master-addr=127.0.0.1"];
     let python = Release::current()?.python()?.env("GLOO_SOCKET_IFNAME", "lo");
-    Ok(python.args(launcher).arg(format!("--master-port={port}")).arg(source("torch_hangs.py")).arg(case))
+    Ok(python.args(launcher).arg(format!("--master-port={port}")).arg(source(file)))
 }
 
 fn with_transformers(program: Program) -> Result<Program> {

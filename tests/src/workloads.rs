@@ -177,6 +177,11 @@ pub fn awkward_sites() -> Result<Program> {
     program_without_runtime("awkward_sites", |gcc| gcc.arg(library))
 }
 
+/// Makes as many gaps as its argument says, on many threads.
+pub fn bench_gaps() -> Result<Program> {
+    c_program("bench_gaps", Linkage::Shared(Cuda::V13), |gcc| gcc)
+}
+
 /// Times calls into the driver library named by its arguments.
 pub fn bench_calls() -> Result<Program> {
     program_without_runtime("bench_calls", |gcc| gcc)

@@ -98,6 +98,17 @@ static void hide(size_t bytes) {
 static void hide_much(void) { hide(2 * GIB); }
 static void hide_a_context(void) { hide(600 * MIB); }
 
+static void hoard(void) {
+    REQUIRE(block = malloc(256 * KIB));
+    memset(block, 1, 256 * KIB);
+}
+
+static void fill_host_cache(void) {
+    if (step < 40)
+        for (int i = 0; i < 4; i++)
+            hoard();
+}
+
 #define HABIT(name) {#name, name}
 static const struct {
     const char *name;
@@ -111,6 +122,7 @@ static const struct {
     HABIT(compute),        HABIT(rest),            //
     HABIT(hide_much),      HABIT(hide_a_context),  //
     HABIT(spin_in_waits),  HABIT(sleep_in_waits),  //
+    HABIT(hoard),          HABIT(fill_host_cache), //
     HABIT(launch),         HABIT(wait_for_device),
 };
 

@@ -36,6 +36,18 @@ _Static_assert(FRAME_OWNED_BY_INTERPRETER == 3, "entry frames");
 _Static_assert(FRAME_OWNED_BY_CSTACK == 3, "entry frames");
 #endif
 
+#define GENERATION_0 offsetof(struct _gc_runtime_state, generation0)
+#if PY_MINOR_VERSION <= 12
+_Static_assert(GENERATION_0 - offsetof(struct _gc_runtime_state, generations) == 72 &&
+                   offsetof(struct _gc_runtime_state, collecting) - GENERATION_0 == 104,
+               "the collector's flag");
+#else
+_Static_assert(offsetof(_PyRuntimeState, debug_offsets.interpreter_state.gc) == (PY_MINOR_VERSION == 13 ? 80 : 88) &&
+                   offsetof(_PyRuntimeState, debug_offsets.gc.collecting) ==
+                       (PY_MINOR_VERSION == 13 ? 576 : PY_MINOR_VERSION == 14 ? 656 : 760),
+               "the collector's published offsets");
+#endif
+
 static void threads(void) {
     FIELD(runtime_interpreters, _PyRuntimeState, interpreters.head);
     FIELD(interpreter_next, PyInterpreterState, next);

@@ -20,7 +20,9 @@ use tempfile::TempDir;
 
 pub use self::dump::{dump, dump_command};
 pub use self::process::{Output, Running, output, send};
-pub use self::report::{Report, assert_fields, assert_same_entries, entries, frames, functions, number, rows, text};
+pub use self::report::{
+    Report, assert_fields, assert_near, assert_same_entries, entries, frames, functions, number, rows, sum, text,
+};
 pub use self::selftest::Selftest;
 pub use self::tracer::{Trace, Tracer, attach, attach_frozen, attach_to, run, work};
 

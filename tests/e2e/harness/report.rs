@@ -69,6 +69,11 @@ impl Report {
         found[0]
     }
 
+    /// The findings of one kind.
+    pub fn findings(&self, kind: &str) -> Vec<&Value> {
+        rows(&self["findings"]).iter().filter(|finding| finding["kind"] == kind).collect()
+    }
+
     /// Whether a note on quality contains `words`.
     pub fn notes(&self, words: &str) -> bool {
         rows(&self["quality"]["notes"]).iter().any(|note| text(note).contains(words))
@@ -109,6 +114,18 @@ pub fn functions(row: &Value) -> Vec<&str> {
 #[track_caller]
 pub fn entries(value: &Value) -> &Map<String, Value> {
     value.as_object().unwrap_or_else(|| panic!("{value} is not an object"))
+}
+
+/// Asserts that a figure is within a tenth of what the workload or an outside tool has measured.
+#[track_caller]
+pub fn assert_near(what: &str, actual: u64, expected: &Value) {
+    assert!(actual.abs_diff(number(expected)) <= number(expected) / 10, "{what}: {actual}, not {expected}");
+}
+
+/// Adds up one member of some rows.
+#[track_caller]
+pub fn sum<'a>(rows: impl IntoIterator<Item = &'a Value>, member: &str) -> u64 {
+    rows.into_iter().map(|row| number(&row[member])).sum()
 }
 
 /// Asserts that two objects are equal, and shows only the entries that are not.

@@ -42,6 +42,8 @@ impl RawStack {
 pub struct Activity {
     pub pid: Pid,
     pub parent: Option<Pid>,
+    /// The process's row in the recording.
+    pub row: Option<ProcessId>,
     /// The process whose files the native frames lie in.
     pub owner: ProcessId,
     /// The thread's id in the tracer's PID namespace.

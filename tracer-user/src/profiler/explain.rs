@@ -6,12 +6,19 @@ use gputrace_ebpf::pace::{Gap, LEAST_GAP_NS, Wake};
 use rustc_hash::FxHashMap;
 
 use super::activity::{Activity, Look};
-use crate::{model::collections::grow_to, topics::gaps::saved::Cause};
+use crate::{
+    model::collections::{grow_to, push_bounded},
+    topics::gaps::saved::Cause,
+};
 
 /// The most spans that are kept of one thread. Past that, the older ones are thinned out.
 const MAX_SPANS: usize = 256;
+const MAX_WAKES: usize = 64;
 /// A look says nothing of a time that is later by more than this.
 const REACH_NS: u64 = 300_000_000;
+const LOOK_NS: u64 = 2_000_000;
+/// How long a thread may take to start another, and that one to make its first call.
+const HANDOVER_NS: u64 = 50_000_000;
 /// How long looks and wake-ups are kept that no gap has used.
 const KEPT_NS: u64 = 3_000_000_000;
 /// The most threads that one wait is followed through. A data loader with pinned memory takes three.
@@ -58,8 +65,8 @@ impl<'a> Share<'a> {
 #[derive(Default)]
 pub struct Explainer {
     timelines: FxHashMap<u32, VecDeque<Span>>,
-    /// The latest wake-up of each thread from each futex.
-    wakes: FxHashMap<(u32, u64), Wake>,
+    /// The latest wake-ups of each thread from each futex, oldest first.
+    wakes: FxHashMap<(u32, u64), VecDeque<Wake>>,
     /// Up to when the silence of a process has been charged to a cause and line.
     charged_ns: FxHashMap<(u16, Cause, u64), u64>,
 }
@@ -85,19 +92,60 @@ impl Explainer {
     }
 
     pub fn wake(&mut self, wake: Wake) {
-        self.wakes.insert((wake.woken, wake.futex), wake);
+        push_bounded(self.wakes.entry((wake.woken, wake.futex)).or_default(), MAX_WAKES, wake);
     }
 
     /// Forgets what is too old to explain a gap that ends after `now_ns`.
     pub fn tidy(&mut self, now_ns: u64) {
         let is_fresh = |ns: u64| ns + KEPT_NS > now_ns;
         self.timelines.retain(|_, spans| spans.back().is_some_and(|span| is_fresh(span.last_ns)));
-        self.wakes.retain(|_, wake| is_fresh(wake.time_ns));
+        self.wakes.retain(|_, wakes| wakes.back().is_some_and(|wake| is_fresh(wake.time_ns)));
         self.charged_ns.retain(|_, ns| is_fresh(*ns));
     }
 
     /// Returns the parts of a gap. The time in which its thread only left the work to another is in none.
     pub fn explain(&mut self, gap: &Gap) -> Vec<Part> {
+        let mut parts = self.parts(gap);
+        let own_ns = parts.iter().filter(|it| it.cause != Cause::Preempted).map(|it| it.start_ns).min();
+        let key = (gap.header.process, Cause::Unknown, 0);
+        let start_ns = gap.start_ns.max(self.charged_ns.get(&key).copied().unwrap_or(0));
+        let before = Gap { start_ns, end_ns: own_ns.unwrap_or(gap.end_ns), ..*gap };
+        if let Some((thread, cause)) = self.forerunner(&before) {
+            parts.extend(self.parts(&Gap { visible_id: thread, ..before }).into_iter().filter(|it| it.cause == cause));
+            // Neither another new thread nor a gap of the forerunner's own may count this time again.
+            self.charged_ns.insert(key, before.end_ns);
+            if cause != Cause::Io {
+                self.timelines.entry(thread).or_default().retain(|span| span.look.at_ns > before.end_ns);
+            }
+        }
+        parts
+    }
+
+    /// A server may start a thread for each request. Returns the thread that most likely started a new one, and what it
+    /// was waiting for: the GIL or a collection until just before, or else input that has woken it often.
+    fn forerunner(&self, gap: &Gap) -> Option<(u32, Cause)> {
+        (gap.header.flags & Gap::FIRST_CALL != 0).then_some(())?;
+        let is_sibling = |span: &Span| span.look.activity.row.is_some_and(|row| row.0 == gap.header.process);
+        let siblings =
+            self.timelines.iter().filter(|(id, it)| **id != gap.visible_id && it.back().is_some_and(is_sibling));
+        let shares = siblings.flat_map(|(id, _)| self.shares(*id, gap.start_ns..gap.end_ns));
+        let lately =
+            shares.filter(|share| share.0.last().is_some_and(|(_, time)| time.end + HANDOVER_NS >= gap.end_ns));
+        let weighed = lately.filter_map(|share| {
+            let Look { cause, activity, holder, fed_ns, .. } = share.look();
+            let wakings = self.timelines[&activity.thread].len() as u64 - 1;
+            let weight = match cause {
+                // A thread that waits for a collection says more than the one that runs it, since it names that one too.
+                Cause::Gil | Cause::Gc => (true, share.ns() * if holder.is_some() { 2 } else { 1 }),
+                Cause::Io if activity.wait.is_passive && *fed_ns == 0 && wakings > 0 => (false, wakings),
+                _ => return None,
+            };
+            Some((weight, (activity.thread, *cause)))
+        });
+        weighed.max().map(|(_, found)| found)
+    }
+
+    fn parts(&mut self, gap: &Gap) -> Vec<Part> {
         let is_first_call = gap.header.flags & Gap::FIRST_CALL != 0;
         let counts = |look: &Look| {
             let wait = look.activity.wait;
@@ -181,7 +229,7 @@ impl Explainer {
             // A lock's holder is to blame whatever it waits for, unless it was only the next in line.
             let passes_on =
                 if is_passive { own.is_passive || look.cause == Cause::Lock } else { own.futex == wake.futex };
-            match self.wake_of(&share, &time).filter(|_| passes_on) {
+            match self.wake_of(&share, &(time.start..wake.time_ns)).filter(|_| passes_on) {
                 Some(earlier) => wake = earlier,
                 None => break,
             }
@@ -189,12 +237,16 @@ impl Explainer {
         found
     }
 
-    /// Returns the latest wake-up that has ended a wait.
+    /// Returns the wake-up that has ended the longest stretch of a wait. Brief exchanges may follow at the same line, as
+    /// when a data loader fetches a batch's descriptor from another thread of the worker.
     fn wake_of(&self, wait: &Share, time: &Range<u64>) -> Option<Wake> {
-        let waits =
-            wait.0.iter().rev().map(|(look, _)| look).filter(|look| matches!(look.cause, Cause::Lock | Cause::Io));
-        let mut wakes = waits.filter_map(|look| self.wakes.get(&(look.activity.thread, look.activity.wait.futex)));
-        wakes.find(|wake| time.contains(&wake.time_ns)).copied()
+        let waits = wait.0.iter().filter(|(look, _)| matches!(look.cause, Cause::Lock | Cause::Io));
+        let (look, _) = waits.max_by_key(|(_, span)| span.end - span.start)?;
+        let wakes = self.wakes.get(&(look.activity.thread, look.activity.wait.futex))?;
+        // A thread is found asleep a moment before the time of its look.
+        let since_ns = look.at_ns.saturating_sub(LOOK_NS);
+        let ended = |after_ns: u64| wakes.iter().find(|wake| wake.time_ns >= after_ns && time.contains(&wake.time_ns));
+        ended(look.at_ns).or_else(|| ended(since_ns)).copied()
     }
 }
 

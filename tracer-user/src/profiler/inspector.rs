@@ -216,11 +216,12 @@ impl Inspector {
             (State::Ready(cause), _) => Wait { cause: *cause, ..Wait::default() },
             _ => Wait { cause: Cause::Cpu, ..Wait::default() },
         };
-        let Subject { process, owner, parent, .. } = &self.subject;
+        let Subject { process, owner, parent, row, .. } = &self.subject;
         let (line, imported) = (causes::line_of(&stack), OnceLock::new());
         let activity = Arc::new(Activity {
             pid: process.pid(),
             parent: *parent,
+            row: *row,
             owner: *owner,
             thread,
             wait,

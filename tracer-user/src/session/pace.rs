@@ -117,8 +117,8 @@ impl Session {
             };
             let blocker =
                 blocker.map(|(cause, it)| Blocker { pid: it.pid, thread: it.thread, doing: doing(cause, Some(&it)) });
-            let (process, thread, doing) =
-                (ProcessId(gap.header.process), gap.visible_id, doing(cause, activity.as_ref()));
+            let thread = activity.as_ref().map_or(gap.visible_id, |it| it.thread);
+            let (process, doing) = (ProcessId(gap.header.process), doing(cause, activity.as_ref()));
             self.fold.gap(Explained { process, thread, doing, start_ns, ns, silent_ns, blocker });
         }
     }

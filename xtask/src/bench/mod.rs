@@ -8,6 +8,7 @@ mod dump;
 mod exports;
 mod footprint;
 mod forks;
+mod gaps;
 mod launches;
 mod load;
 mod many_stacks;
@@ -44,6 +45,10 @@ const CASES: &[(&str, Case)] = &[
     ("pytorch-step", training::step),
     ("pytorch-step-floor", training::floor),
     ("pytorch-sustained", training::sustained),
+    ("pytorch-gaps", gaps::training_step),
+    ("pytorch-profile", gaps::profile),
+    ("gap-bystander", gaps::bystander),
+    ("many-gaps", gaps::many),
     ("heap", costs::heap_pair),
     ("python-heap", python::heap_pair),
     ("python", python::frames),
@@ -83,7 +88,7 @@ pub struct Options {
     /// How often each tracer takes its turn
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// How long the sustained loads last. Less than the default also shrinks `cycles`, `endurance` and `many-stacks`
+    /// How long the sustained loads last. Less than the default also shrinks `cycles`, `endurance`, `many-gaps` and `many-stacks`
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// The built gputrace and floor, given by the unprivileged half of this task to the other
@@ -135,7 +140,6 @@ fn build_and_raise(pytorch: bool) -> Result<()> {
         artifacts.iter().find(|artifact| artifact.executable.ends_with("floor")).context("cargo built no floor")?;
     gputrace_testkit::prepare()?;
     gputrace_testkit::memray()?;
-    gputrace_testkit::py_spy()?;
     if pytorch {
         gputrace_testkit::torch::gpt2()?;
     }

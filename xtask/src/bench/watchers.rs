@@ -29,7 +29,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    fn start(command: &mut Command, output: PathBuf, ready: &str) -> Result<Self> {
+    pub fn start(command: &mut Command, output: PathBuf, ready: &str) -> Result<Self> {
         let (file, started) = (File::create(&output)?, Instant::now());
         let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
         let mut watcher =
@@ -129,6 +129,14 @@ impl Rig {
         command.envs(variables.iter().cloned());
         command.args(["attach", "--force", "--pid", &pid.to_string(), "-o"]).arg(self.capture()).args(flags);
         Watcher::start(&mut command, self.output(), "gputrace: tracing")
+    }
+
+    /// As [`Self::gputrace`], with files of its own, so that it can run beside another.
+    pub fn second_gputrace(&self, pid: u32, flags: &[&str]) -> Result<Watcher> {
+        let [capture, output] = ["second.gtrace", "second"].map(|name| self.scratch.path().join(name));
+        let mut command = Command::new(&self.gputrace);
+        command.args(["attach", "--force", "--pid", &pid.to_string(), "-o"]).arg(capture).args(flags);
+        Watcher::start(&mut command, output, "gputrace: tracing")
     }
 
     pub fn floor(&self, pid: u32, probes: &Probes) -> Result<Watcher> {

@@ -2,7 +2,10 @@ use gputrace_ebpf::record::Header;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{profiler::activity::Wait, target::Pid};
+use crate::{
+    profiler::activity::Wait,
+    target::{Pid, ProcessId},
+};
 
 const MS: u64 = 1_000_000;
 const HEADER: Header = Header { kind: 0, flags: 0, process: 0, thread: 0 };
@@ -14,7 +17,15 @@ const SLEEP: Wait = Wait { cause: Cause::Sleep, futex: 0, ..LOCK };
 /// Threads below 100 are of the process 1, those below 200 of its child, and the rest of a stranger.
 fn look(thread: u32, wait: Wait, line: u64, [from_ms, at_ms]: [u64; 2]) -> Look {
     let (pid, parent) = (Pid(1 + thread / 100), (thread / 100 == 1).then_some(Pid(1)));
-    let activity = Arc::new(Activity { pid, parent, thread, wait, line, ..Activity::default() });
+    let activity = Arc::new(Activity {
+        pid,
+        parent,
+        row: Some(ProcessId((thread / 100) as u16)),
+        thread,
+        wait,
+        line,
+        ..Activity::default()
+    });
     let (at_ns, from_ns) = (at_ms * MS, from_ms * MS);
     Look { activity, cause: wait.cause, holder: None, at_ns, from_ns, is_silent: true, fed_ns: 0 }
 }
@@ -49,6 +60,29 @@ fn a_thread_that_came_at_the_last_moment_is_not_blamed_for_a_queue() {
     [look(1, QUEUE, 1, [0, 50]), look(2, SLEEP, 1, [95, 97])].into_iter().for_each(|it| explainer.look(it));
     explainer.wake(Wake { header: HEADER, time_ns: 99 * MS, futex: QUEUE.futex, waker: 2, woken: 1 });
     assert!(explainer.explain(&gap(1, 100))[0].blocker.is_none());
+}
+
+#[test]
+fn a_brief_exchange_after_a_long_wait_does_not_take_the_blame() {
+    let mut explainer = Explainer::default();
+    let looks = [(1, PIPE, [0, 50]), (1, PIPE, [97, 98]), (100, SLEEP, [0, 50]), (101, PIPE, [0, 50])];
+    looks.into_iter().for_each(|(thread, wait, ms)| explainer.look(look(thread, wait, 1, ms)));
+    for (ms, waker) in [(96, 100), (99, 101)] {
+        explainer.wake(Wake { header: HEADER, time_ns: ms * MS, futex: 0, waker, woken: 1 });
+    }
+    assert_eq!(explainer.explain(&gap(1, 100))[0].blocker.as_ref().map(|(_, it)| it.thread), Some(100));
+}
+
+#[test]
+fn a_new_threads_first_call_takes_over_a_siblings_wait_for_the_gil_if_that_has_just_ended() {
+    let taken = |thread: u32, until_ms: u64| {
+        let mut explainer = Explainer::default();
+        explainer.look(look(thread, Wait { cause: Cause::Gil, ..LOCK }, 1, [0, 50]));
+        explainer.look(look(thread, PIPE, 1, [until_ms, until_ms]));
+        let first = Gap { header: Header { flags: Gap::FIRST_CALL, ..HEADER }, ..gap(1, 200) };
+        [0, 1].map(|_| explainer.explain(&first).iter().map(|part| part.ns / MS).sum::<u64>())
+    };
+    assert_eq!([taken(2, 190), taken(2, 100), taken(100, 190)], [[190, 0], [0, 0], [0, 0]]);
 }
 
 #[test]

@@ -39,10 +39,15 @@ pub(crate) fn findings(recording: &Recording, report: &Report, stacks: &mut Stac
     found.extend(copies::findings::pageable_copies(case));
     found.extend(copies::findings::tiny_copies(case));
     found.extend(regions::findings::spinning_wait(case));
-    found.extend(devices::findings::idle_gpu(case));
+    let stalls = gaps::findings::host_stalls(case);
+    // The line that launches is not why the GPU is idle, if a stall is.
+    found.extend(devices::findings::idle_gpu(case).map(|idle| match stalls.iter().find(|it| it.pid == idle.pid) {
+        Some(stall) => idle.at(stall.pid, stall.stack.clone()),
+        None => idle,
+    }));
     found.extend(devices::findings::throttling(case));
     found.extend(devices::findings::unexplained_memory(case));
-    found.extend(gaps::findings::host_stalls(case));
+    found.extend(stalls);
     found.extend(hidden_waits::findings::blocking_sync(case));
     found.extend(collectives::findings::straggler(case).or_else(|| gaps::findings::slow_rank(case)));
     // With `--host`, a finding that names the line says more.

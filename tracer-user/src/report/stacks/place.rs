@@ -45,9 +45,14 @@ pub(crate) fn index(frames: &[Arc<Frame>]) -> usize {
     named.unwrap_or_else(|| {
         let hidden = |frame: &Frame| frame.is_plumbing() || (has_python && frame.interpreter);
         // Whatever a pool calls on its way to CUDA is the pool's too.
-        let start = first(|frame| matches!(frame.role, Role::Pool(_))).unwrap_or(0);
+        let start = first(|frame| matches!(frame.role, Role::Pool(_))).unwrap_or(usize::from(is_in_vdso(frames)));
         (start..frames.len()).find(|at| !hidden(&frames[*at])).unwrap_or(0)
     })
+}
+
+/// A sample is often of the kernel's code that reads the clock, which has no file and which only libc calls.
+fn is_in_vdso(frames: &[Arc<Frame>]) -> bool {
+    matches!(frames, [top, caller, ..] if top.module.is_none() && top.function.is_none() && caller.is_language_runtime())
 }
 
 /// Returns the index of the interpreter's frame, if Python code made the call and the stack has no Python frames. The

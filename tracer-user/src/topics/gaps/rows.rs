@@ -99,9 +99,15 @@ impl Blocker {
         if waiter == Some(self.pid) { format!("thread {}", self.tid) } else { format!("pid {}", self.pid) }
     }
 
+    /// A thread of Python's own library that waits for work has only passed something along.
+    fn may_be_guilty(&self) -> bool {
+        let is_helper = |stack: &Stack| stack.has_python() && !stack.place().is_some_and(Frame::is_python);
+        !(self.doing.is_passive && self.doing.stack.as_deref().is_some_and(is_helper))
+    }
+
     /// Adds up those of one cause and line. The one with the most time comes first.
     pub fn ranked(all: impl IntoIterator<Item = Self>) -> Vec<Self> {
-        let mut all = Vec::from_iter(all);
+        let mut all = Vec::from_iter(all.into_iter().filter(Self::may_be_guilty));
         all.sort_by_key(|it| Reverse(it.total_ns));
         let key = |it: &Self| Some((it.doing.cause, it.doing.place.clone()));
         let mut sums = joined(all, key, |sum, other| sum.total_ns.absorb(&other.total_ns));
@@ -290,6 +296,7 @@ pub fn single_gaps(recording: &Recording, stacks: &mut StackCache) -> Vec<LongGa
             doing: Doing::new(recording, it.doing, stacks),
             total_ns: span.duration_ns,
         });
+        let blocker = blocker.filter(Blocker::may_be_guilty);
         LongGap {
             process,
             pid,
