@@ -115,10 +115,16 @@ fn a_busy_host_and_a_spinning_wait_are_told_apart_from_each_other_and_from_sleep
     let missing = Habits::start("launch rest sleep_in_waits wait_for_device", &idle)?;
     let report = spinning.misses(&["spinning_wait"])?;
     check(&report, "spinning_wait", "cudaDeviceSynchronize spins", Some("wait_for_device"));
-    let report = busy.raises(&["idle_gpu", "host_stall"])?;
+    // Beside other tests it may be found preempted too, which has no stack.
+    let has_stall = |report: &Report| report.findings("host_stall").iter().any(|it| it["stack"].is_array());
+    let report = busy.until("a stall", |it| kinds(it) == ["idle_gpu", "host_stall"].into() && has_stall(it))?;
     check(&report, "idle_gpu", "GPU 0 is idle 95% of the time", Some("compute"));
-    let stall = check(&report, "host_stall", "while its thread computes at ", Some("compute"));
-    assert!(stall["place"]["file"].is_string(), "the vDSO is no place: {stall:#}");
+    let mut stalls = report.findings("host_stall").into_iter().filter(|it| it["stack"].is_array());
+    assert!(
+        stalls.all(|it| it["place"]["file"].is_string() && functions(it).contains(&"compute")),
+        "{:#}",
+        report["findings"]
+    );
     missing.misses(&[]).map(drop)
 }
 

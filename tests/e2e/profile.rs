@@ -6,7 +6,7 @@ use anyhow::Result;
 use gputrace_testkit::{CPython, py_spy};
 use rustix::process::Signal;
 
-use crate::harness::{self, Running, Tracer, assert_near, number, rows, sum};
+use crate::harness::{self, Running, Tracer, assert_near, rows, sum};
 
 /// Adds up the lines of folded stacks that have `frame`.
 fn folded(stacks: &str, frame: &str) -> u64 {
@@ -53,9 +53,10 @@ fn the_time_of_each_line_is_that_of_py_spy_and_of_the_workload() -> Result<()> {
         anyhow::Ok(fs::read_to_string(file)?)
     };
     let on_cpu = sum(rows(&trace.report["profile"]).iter().filter(|row| row["on_cpu"] == true), "total_ns");
+    let asleep = sum(rows(&trace.report["profile"]).iter().filter(|row| row["cause"] == "sleep"), "total_ns");
     assert_eq!(folded(&export("folded", "cpu")?, ""), on_cpu);
-    assert_eq!(folded(&export("folded", "off-cpu")?, "time_sleep"), slept);
-    assert_near("in gaps", folded(&export("folded", "gaps")?, "time_sleep"), &number(&totals["ns"]["sleep"]).into());
-    assert!(export("flamegraph", "cpu")?.contains("builtin_sum"));
+    assert_eq!(folded(&export("folded", "off-cpu")?, "[sleep]"), asleep);
+    assert_near("in gaps", folded(&export("folded", "gaps")?, "[sleep]"), &totals["ns"]["sleep"]);
+    assert!(export("flamegraph", "cpu")?.contains("[on CPU]"));
     Ok(())
 }

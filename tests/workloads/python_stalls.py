@@ -86,7 +86,8 @@ def collect() -> None:
 
 def handover() -> None:
     def produce() -> None:
-        time.sleep(0.001)
+        # By then the consumer waits for the queue, and not for the GIL.
+        time.sleep(0.03)
         sum(range(TERMS))  # handover
         items.put(0)
 

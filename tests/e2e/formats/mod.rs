@@ -7,6 +7,7 @@ mod names;
 mod output;
 mod overwriting;
 mod perfetto;
+mod samples;
 mod stacks;
 
 use std::ffi::OsStr;

@@ -18,7 +18,7 @@ pub fn pprof(profile: &Path, flags: &[&str]) -> Result<String> {
 }
 
 /// Each function's cumulative value.
-fn pprof_top(profile: &Path, flags: &[&str]) -> Result<BTreeMap<String, u64>> {
+pub fn pprof_top(profile: &Path, flags: &[&str]) -> Result<BTreeMap<String, u64>> {
     let listing = pprof(profile, &[&["-top", "-nodefraction=0"], flags].concat())?;
     let row = |line: &str| {
         let words: Vec<_> = line.split_whitespace().collect();

@@ -107,6 +107,11 @@ fn no_format_fails_or_lets_a_name_act_on_a_corrupt_or_an_empty_capture() {
                     assert!(matches!(written, Err(Error::NoTensors)), "{written:?}");
                     continue;
                 }
+                let is_sampled = matches!(measure, Some(Measure::Cpu | Measure::OffCpu | Measure::Gaps));
+                if is_sampled && recording.total.profile.totals.is_empty() {
+                    assert!(matches!(written, Err(Error::NoProfile | Error::NoGaps)), "{written:?}");
+                    continue;
+                }
                 assert!(written.is_ok() || recording.total.calls.is_empty(), "{format:?}: {written:?}");
                 texts.extend((!format.is_binary()).then_some(output));
             }

@@ -6,6 +6,7 @@ mod calls;
 mod coverage;
 mod devices;
 mod findings;
+mod gaps;
 mod handles;
 mod memory;
 mod run;
@@ -42,6 +43,7 @@ pub const TOPICS: &[(&str, &[Term])] = &[
     ("Handles", handles::TERMS),
     ("PyTorch", tensors::TERMS),
     ("Regions and waits", tasks::TERMS),
+    ("Between the calls", gaps::TERMS),
     ("Devices and processes", devices::TERMS),
     ("Findings", findings::TERMS),
     ("The run", run::TERMS),

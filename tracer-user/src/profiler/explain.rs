@@ -154,6 +154,7 @@ impl Explainer {
         let (mut parts, mut charges) = (Vec::new(), Vec::new());
         let shares = self.shares(gap.visible_id, gap.start_ns..gap.end_ns);
         let seen_ns: u64 = shares.iter().map(Share::ns).sum();
+        let idle_ns = idle_until(&shares);
         for mut share in shares {
             share.0.retain(|(look, _)| counts(look));
             let Some((_, first)) = share.0.first() else { continue };
@@ -171,7 +172,10 @@ impl Explainer {
                 commonest(holders).map(|it| (if look.cause == Cause::Gc { Cause::Gc } else { it.wait.cause }, it));
             let key = (gap.header.process, look.cause, look.activity.line);
             let charged_ns = self.charged_ns.get(&key).copied().unwrap_or(0);
-            let silent = share.0.iter().filter(|(look, _)| look.is_silent);
+            // A thread that needed the GIL only to go back to waiting has lost nothing.
+            let is_moot =
+                |look: &Look, time: &Range<u64>| look.activity.wait.cause == Cause::Gil && time.end <= idle_ns;
+            let silent = share.0.iter().filter(|(look, time)| look.is_silent && !is_moot(look, time));
             charges.extend(silent.clone().next_back().map(|(_, time)| (key, time.end.max(charged_ns))));
             parts.push(Part {
                 cause: look.cause,
@@ -248,6 +252,19 @@ impl Explainer {
         let ended = |after_ns: u64| wakes.iter().find(|wake| wake.time_ns >= after_ns && time.contains(&wake.time_ns));
         ended(look.at_ns).or_else(|| ended(since_ns)).copied()
     }
+}
+
+/// Returns the latest time after which a thread still waited for work for far longer than a handover takes, or else 0.
+fn idle_until(shares: &[Share]) -> u64 {
+    let mut waits: Vec<_> =
+        shares.iter().flat_map(|it| &it.0).filter(|(look, _)| look.activity.wait.is_passive).collect();
+    waits.sort_by_key(|(_, time)| Reverse(time.start));
+    let mut waited_ns = 0;
+    let found = waits.into_iter().find(|(_, time)| {
+        waited_ns += time.end - time.start;
+        waited_ns > 2 * HANDOVER_NS
+    });
+    found.map_or(0, |(_, time)| time.start)
 }
 
 /// Returns an activity of the thread and line that have the most time.

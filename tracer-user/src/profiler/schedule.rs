@@ -35,7 +35,8 @@ const CHORES_NS: u64 = 500 * MS;
 /// A gap is looked at again after this part of its age, so that the time of each cause in it is right to a few percent.
 const AGE_PARTS: u64 = 16;
 const LONGEST_REST_NS: u64 = 50 * MS;
-/// A gap that is older than this is looked at more rarely. If it waits for work, nobody is sought behind it any more.
+/// A gap that is older than this is looked at more rarely. Nobody is sought behind a wait for work once no thread has
+/// worked for this long.
 const IDLE_NS: u64 = 10_000 * MS;
 const IDLE_REST_NS: u64 = 250 * MS;
 /// How long wake-ups go on being reported after a wait that needed them.
@@ -63,6 +64,8 @@ struct Feeders {
     surveyed_ns: u64,
     /// When one of them was last found to have ended. The next to feed the GPU may then be any thread.
     ended_ns: Option<u64>,
+    /// When the last survey was that saw a thread at work.
+    worked_ns: u64,
 }
 
 pub struct Schedule {
@@ -209,7 +212,8 @@ impl Schedule {
                     continue;
                 };
                 let look = Look { is_silent: silent_ns.is_some(), fed_ns: watch.returned_ns, ..look };
-                let is_idle = look.activity.wait.is_passive && look.at_ns > watch.returned_ns + IDLE_NS;
+                let is_idle =
+                    look.activity.wait.is_passive && look.at_ns > watch.returned_ns.max(feeders.worked_ns) + IDLE_NS;
                 if !is_idle && self.has_blocker(&look) {
                     sought = Some((watch.returned_ns, look.activity.wait.is_passive || sought.is_some_and(|it| it.1)));
                     self.wakes_until_ns = now + WAKES_LINGER_NS;
@@ -223,7 +227,9 @@ impl Schedule {
         if let Some((start_ns, with_children)) = sought.filter(|it| due_ns(it.0, feeders.surveyed_ns) <= now) {
             let surveyed_ns = std::mem::replace(&mut feeders.surveyed_ns, now);
             let others = Others { pid, watches: &watches, with_children, is_silent: silent_ns.is_some() };
-            self.survey(&others, |look| reaching_back(look, start_ns, surveyed_ns));
+            if self.survey(&others, |look| reaching_back(look, start_ns, surveyed_ns)) {
+                feeders.worked_ns = now;
+            }
         }
         let starts =
             watches.iter().map(|(id, it)| (if it.start_ns == 0 { it.returned_ns } else { now }, feeders.looked_ns[id]));
@@ -245,11 +251,12 @@ impl Schedule {
         }
     }
 
-    /// Looks at the threads that a feeder may be waiting for, or that may be the next to feed the GPU.
-    fn survey(&mut self, others: &Others, reach_back: impl Fn(Look) -> Look) {
-        let (now, before_ns) = (now_ns(), thread_cpu_ns());
+    /// Looks at the threads that a feeder may be waiting for, or that may be the next to feed the GPU. Returns whether
+    /// one of them is at work, as a child that sleeps may be too.
+    fn survey(&mut self, others: &Others, reach_back: impl Fn(Look) -> Look) -> bool {
+        let (now, before_ns, mut has_work) = (now_ns(), thread_cpu_ns(), false);
         if !self.for_blockers.is_left(now) {
-            return;
+            return false;
         }
         let is_near =
             |it: &Subject| it.process.pid() == others.pid || (others.with_children && it.parent == Some(others.pid));
@@ -264,10 +271,13 @@ impl Schedule {
                 if look.cause == Cause::Lock && !look.activity.wait.is_passive {
                     self.wakes_until_ns = now + WAKES_LINGER_NS;
                 }
+                has_work |=
+                    !look.activity.wait.is_passive && (look.cause != Cause::Sleep || look.activity.pid != others.pid);
                 let _ = self.send.send(Message::Look(reach_back(Look { is_silent: others.is_silent, fed_ns, ..look })));
             }
         }
         self.for_blockers.charge(before_ns);
+        has_work
     }
 
     /// Samples every thread for `--profile` if that is due, and returns when it will be next.

@@ -1,6 +1,7 @@
 //! Recordings for the tests of the report and of the terminal UI.
 
 mod handles;
+mod pace;
 mod pytorch;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -320,6 +321,7 @@ pub fn corrupt() -> Recording {
     let gpus = [(7, DeviceState { metrics: [(Metric::SmClockMhz, f64::NAN)].into(), offset_ns: MAX })].into();
     let slow = SlowCall { thread: 0, start_ns: MAX, duration_ns: MAX, stack: Some(StackId(u32::MAX)), gpus };
     last.slow_calls.insert((ProcessId(9), function(HOSTILE)), slow);
+    pace::corrupt(&mut last, stack);
     (last.quality.lost_events, last.overhead.busiest_thread_ns) = (MAX, MAX);
     recording.total.absorb(&last);
     recording.intervals.push(Arc::new(last));

@@ -8,7 +8,7 @@ use super::Session;
 use crate::{
     collect::{
         PaceRecord,
-        event::{Event, Note},
+        event::{Event, Note, ThreadId},
     },
     probes::Pace,
     profiler::{Activity, Explainer, Message, Options, Part, Profiler},
@@ -119,7 +119,8 @@ impl Session {
                 blocker.map(|(cause, it)| Blocker { pid: it.pid, thread: it.thread, doing: doing(cause, Some(&it)) });
             let thread = activity.as_ref().map_or(gap.visible_id, |it| it.thread);
             let (process, doing) = (ProcessId(gap.header.process), doing(cause, activity.as_ref()));
-            self.fold.gap(Explained { process, thread, doing, start_ns, ns, silent_ns, blocker });
+            let caller = ThreadId(gap.header.thread);
+            self.fold.gap(Explained { process, thread, caller, doing, start_ns, ns, silent_ns, blocker });
         }
     }
 

@@ -264,7 +264,7 @@ impl Recording {
         self.meta.processes.values_mut().for_each(|process| _ = process.seen_until_ns.get_or_insert(end_ns));
         self.note_filter(format!(
             "the time from {} to {}, the nearest that the capture's intervals allow. It does not hold blocks by time: \
-             memory totals and leaks are those of the whole run. Marks and `gputrace diff` show what grew in a stretch.",
+             memory totals and leaks are those of the whole run. A gap or a step counts whole, where it ends. Marks and `gputrace diff` show what grew in a stretch.",
             text::duration(from_ns),
             text::duration(to_ns)
         ));

@@ -18,7 +18,7 @@ use crate::{
             saved::{ThreadCounts, ThreadKey},
         },
         gaps::{
-            fold::{Effect, Explained, Queue, Silences},
+            fold::{Effect, Explained, Queue, Silences, Suppliers},
             saved::Cause,
         },
         hidden_waits::fold::{HiddenWaits, Loss},
@@ -51,6 +51,7 @@ struct ProcessPace {
     silences: Silences<Loss>,
     waits: HiddenWaits,
     steps: StepFold,
+    suppliers: Suppliers,
 }
 
 impl Pace {
@@ -60,7 +61,7 @@ impl Pace {
         let (Outcome::Returned { end_ns, .. }, row, stack) = (call.outcome, call.row, self.wait_stack.take()) else {
             return;
         };
-        let ProcessPace { silences, waits, steps } = self.processes.entry(call.process).or_default();
+        let ProcessPace { silences, waits, steps, suppliers } = self.processes.entry(call.process).or_default();
         steps.call(call, end_ns);
         if row.queues_work() {
             let is_copy = matches!(row.kind, Kind::Copy(_));
@@ -69,6 +70,9 @@ impl Pace {
                 (true, true) => Effect::MayWait,
                 (true, false) => Effect::Drains,
             };
+            if effect == Effect::Fills {
+                suppliers.queued(call.thread, call.start_ns, is_copy);
+            }
             match (silences.call(call.start_ns, end_ns, effect), waits.queued(call.start_ns)) {
                 (Some(silence), loss) => silence.attached = loss,
                 (None, Some(loss)) => waits.lose(loss),
@@ -156,10 +160,13 @@ impl Fold {
 
     pub(super) fn close_pace(&mut self, now_ns: u64, is_last: bool, interval: &mut Interval) {
         let Pace { processes, unsettled, threads, profile, communicators, .. } = &mut self.pace;
-        unsettled.retain(|gap| {
-            let ProcessPace { silences, waits, .. } = processes.entry(gap.process).or_default();
+        unsettled.retain_mut(|gap| {
+            let ProcessPace { silences, waits, suppliers, .. } = processes.entry(gap.process).or_default();
             if !is_last && !silences.has_settled(gap) && now_ns < gap.start_ns + gap.ns + SETTLE_NS {
                 return true;
+            }
+            if !suppliers.could_starve(gap) {
+                gap.silent_ns = 0;
             }
             let silence = silences.around(gap);
             let queue = silence.as_ref().map_or(Queue::Unknown, |silence| silence.queue);

@@ -74,15 +74,29 @@ fn a_brief_exchange_after_a_long_wait_does_not_take_the_blame() {
 }
 
 #[test]
-fn a_new_threads_first_call_takes_over_a_siblings_wait_for_the_gil_if_that_has_just_ended() {
+fn a_new_threads_first_call_takes_over_the_last_wait_of_a_sibling_once() {
     let taken = |thread: u32, until_ms: u64| {
         let mut explainer = Explainer::default();
         explainer.look(look(thread, Wait { cause: Cause::Gil, ..LOCK }, 1, [0, 50]));
         explainer.look(look(thread, PIPE, 1, [until_ms, until_ms]));
         let first = Gap { header: Header { flags: Gap::FIRST_CALL, ..HEADER }, ..gap(1, 200) };
-        [0, 1].map(|_| explainer.explain(&first).iter().map(|part| part.ns / MS).sum::<u64>())
+        [0, 1].map(|_| explainer.explain(&first).iter().map(|part| (part.cause, part.ns / MS)).collect::<Vec<_>>())
     };
-    assert_eq!([taken(2, 190), taken(2, 100), taken(100, 190)], [[190, 0], [0, 0], [0, 0]]);
+    assert_eq!(taken(2, 190), [vec![(Cause::Gil, 190)], vec![]]);
+    assert_eq!(taken(2, 100), [vec![(Cause::Io, 100)], vec![]]);
+    assert_eq!(taken(100, 190), [vec![], vec![]]);
+}
+
+#[test]
+fn a_wait_for_the_gil_starves_nothing_if_the_thread_then_goes_back_to_its_queue() {
+    let silent_ms = |end_ms| {
+        let mut explainer = Explainer::default();
+        explainer.look(look(1, Wait { cause: Cause::Gil, ..LOCK }, 1, [0, 150]));
+        explainer.look(look(1, QUEUE, 1, [300, 305]));
+        let parts = explainer.explain(&gap(1, end_ms));
+        parts.iter().find(|part| part.cause == Cause::Gil).map(|part| part.silent_ns / MS)
+    };
+    assert_eq!([silent_ms(310), silent_ms(500)], [Some(300), Some(0)]);
 }
 
 #[test]

@@ -41,9 +41,11 @@ pub(crate) fn findings(recording: &Recording, report: &Report, stacks: &mut Stac
     found.extend(regions::findings::spinning_wait(case));
     let stalls = gaps::findings::host_stalls(case);
     // The line that launches is not why the GPU is idle, if a stall is.
-    found.extend(devices::findings::idle_gpu(case).map(|idle| match stalls.iter().find(|it| it.pid == idle.pid) {
-        Some(stall) => idle.at(stall.pid, stall.stack.clone()),
-        None => idle,
+    found.extend(devices::findings::idle_gpu(case).map(|idle| {
+        match stalls.iter().find(|it| it.pid == idle.pid && it.stack.is_some()) {
+            Some(stall) => idle.at(stall.pid, stall.stack.clone()),
+            None => idle,
+        }
     }));
     found.extend(devices::findings::throttling(case));
     found.extend(devices::findings::unexplained_memory(case));

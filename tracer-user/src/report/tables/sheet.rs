@@ -38,7 +38,10 @@ const RELEASED_COLUMNS: &str = "
     cause culprit culprit_bytes expandable_segments
     function per_second leaking images uncertain destroyed_in_shutdown created peak answers polling
     unverified earlier_destroyed partial behind_work
-    shapes dumped";
+    shapes dumped held_by role dtype unaccounted_bytes type
+    tid idle silent_ns blocker_pid blocker_tid blocker_cause blocker_ns operation lost_ns
+    launching_ns waiting_ns copies_ns gaps_ns launches allocations hash size compared clock_error_ns
+    on_cpu in_gap access samples instruction mapping instructions cycles";
 
 pub struct Sheet<'a> {
     writer: csv::Writer<&'a mut dyn Write>,

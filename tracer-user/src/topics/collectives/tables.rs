@@ -46,7 +46,16 @@ pub static COLLECTIVES: Table<(String, Usage)> = Table {
             |(_, it)| it.total_ns.into(),
         ),
     ],
-    csv: Csv::Members(|(hash, usage)| members(usage, json!({"subject": hash}))),
+    csv: Csv::Rows(|report, sheet| {
+        let mut all = report.collectives.iter().flat_map(|row| row.functions.iter().map(move |usage| (row, usage)));
+        all.try_for_each(|(Collectives { hash, size, compared, clock_error_ns, .. }, usage)| {
+            sheet.row(
+                "collectives",
+                usage,
+                json!({"hash": hash, "size": size, "compared": compared, "clock_error_ns": clock_error_ns}),
+            )
+        })
+    }),
     ..Table::DEFAULT
 };
 
@@ -68,10 +77,10 @@ pub static ARRIVALS: Table<Collectives> = Table {
     },
     rows: |report| report.collectives.iter().filter(|row| row.ranks.len() > 1).cloned().collect(),
     columns: &[
-        (code("communicator", NAME).key("subject").means(HASH), |row| row.hash.as_deref().into()),
+        (code("communicator", NAME).key("hash").means(HASH), |row| row.hash.as_deref().into()),
         (count("ranks", 3).means("How many of the communicator's ranks were traced."), |row| (row.ranks.len() as u64).into()),
         (
-            count("compared", 2).key("count").means(
+            count("compared", 2).key("compared").means(
                 "How many collectives were matched across those ranks. After a late attach that needs NCCL 2.26 or later.",
             ),
             |row| row.compared.into(),

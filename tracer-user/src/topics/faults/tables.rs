@@ -41,8 +41,7 @@ pub static PAGE_FAULTS: Table<FaultSite> = Table {
         }),
     ],
     csv: Csv::Members(|site| {
-        let note = json_name(&site.access);
-        members(site, json!({"block": null, "name": site.touched_text(), "note": note, "address": site.addresses.map(|it| it.0)}))
+        members(site, json!({"block": null, "name": site.touched_text(), "address": site.addresses.map(|it| it.0)}))
     }),
     stack: |site| site.stack.as_ref(),
     detail: |detail, site| {

@@ -3,20 +3,25 @@
 use std::collections::VecDeque;
 
 use gputrace_ebpf::pace::LEAST_GAP_NS;
+use rustc_hash::FxHashSet;
 
 use super::saved::{Blocked, Blocker, Doing, GapKey, GapTotals, Gaps, LongGap};
 use crate::{
+    collect::event::ThreadId,
     model::{Merge, SLOW_CALL_NS, SlowCall, collections::push_bounded},
     target::ProcessId,
 };
 
 /// Enough for the gaps of several seconds.
 const MAX_SILENCES: usize = 2048;
+const MAX_SUPPLIERS: usize = 1 << 14;
 
 /// The time of one gap that went to one cause at one line. Its start is on the events' clock.
 pub struct Explained {
     pub process: ProcessId,
     pub thread: u32,
+    /// The thread whose call ended the gap, by the id that its calls have.
+    pub caller: ThreadId,
     pub doing: Doing,
     pub start_ns: u64,
     pub ns: u64,
@@ -102,6 +107,33 @@ impl<T> Silences<T> {
     }
 }
 
+/// The threads of one process that give its GPU work, and do not only read results back.
+#[derive(Default)]
+pub struct Suppliers {
+    threads: FxHashSet<ThreadId>,
+    latest: Option<ThreadId>,
+    /// When the first work was queued that is no copy.
+    began_ns: Option<u64>,
+}
+
+impl Suppliers {
+    #[inline]
+    pub fn queued(&mut self, thread: ThreadId, at_ns: u64, is_copy: bool) {
+        self.began_ns = self.began_ns.or((!is_copy).then_some(at_ns));
+        if self.latest.replace(thread) != Some(thread) {
+            if self.threads.len() == MAX_SUPPLIERS {
+                self.threads.clear();
+            }
+            self.threads.insert(thread);
+        }
+    }
+
+    /// The GPU waits neither for a thread that saves a checkpoint, nor for a model that is still being loaded.
+    pub fn could_starve(&self, gap: &Explained) -> bool {
+        self.threads.contains(&gap.caller) && self.began_ns.is_some_and(|ns| ns <= gap.start_ns)
+    }
+}
+
 impl Gaps {
     /// `thread` is the id that the totals are kept under.
     pub fn add(&mut self, gap: &Explained, thread: Option<u32>, queue: Queue) {
@@ -125,14 +157,37 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
+    fn any_gap() -> Explained {
+        let doing = Doing { cause: Cause::Cpu, is_passive: false, stack: None };
+        Explained {
+            process: ProcessId(0),
+            thread: 1,
+            caller: ThreadId(1),
+            doing,
+            start_ns: 0,
+            ns: 0,
+            silent_ns: 0,
+            blocker: None,
+        }
+    }
+
+    #[test]
+    fn loading_a_model_and_saving_one_starve_no_gpu() {
+        let mut suppliers = Suppliers::default();
+        for (id, ns, is_copy) in [(1, 10, true), (2, 20, false), (2, 40, false)] {
+            suppliers.queued(ThreadId(id), ns, is_copy);
+        }
+        let starves = |id, start_ns| suppliers.could_starve(&Explained { caller: ThreadId(id), start_ns, ..any_gap() });
+        assert_eq!([starves(1, 15), starves(1, 25), starves(2, 25), starves(3, 25)], [false, true, true, false]);
+    }
+
     /// The queue during a silence from 20 to 50 ms. The calls come with their lengths in microseconds.
     fn queue(before: &[Effect], after: &[(Effect, u64)]) -> Option<Queue> {
         let mut silences = Silences::<()>::default();
         before.iter().for_each(|effect| _ = silences.call(19 * MS, 20 * MS, *effect));
         after.iter().for_each(|(effect, us)| _ = silences.call(50 * MS, 50 * MS + us * 1000, *effect));
-        let doing = Doing { cause: Cause::Cpu, is_passive: false, stack: None };
         let (start_ns, ns) = (25 * MS, 20 * MS);
-        let gap = Explained { process: ProcessId(0), thread: 1, doing, start_ns, ns, silent_ns: ns, blocker: None };
+        let gap = Explained { start_ns, ns, ..any_gap() };
         silences.around(&gap).map(|silence| silence.queue)
     }
 

@@ -157,9 +157,9 @@ impl Idle {
     }
 
     /// Returns `None` for a stall.
-    fn of(pid: Option<Pid>, own: &Doing, blocker: Option<&Blocker>) -> Option<Self> {
+    fn of(own: &Doing, blocker: Option<&Blocker>) -> Option<Self> {
         let other = blocker.map(|it| &it.doing);
-        // A queue that is written in C looks like a lock, and a loop that yields the CPU like work.
+        // A queue that is written in C looks like a lock, and a loop that polls like work.
         let is_passive = own.is_passive
             || (own.cause == Cause::Lock && own.has_function(&["SimpleQueue"]))
             || (own.cause == Cause::Lock
@@ -170,9 +170,11 @@ impl Idle {
                 Some(Self::OtherRanks)
             }
             (Cause::Sleep, _) => Some(Self::Timer),
-            (Cause::Cpu, _) if own.has_function(&["sched_yield"]) => Some(Self::Input),
+            (Cause::Cpu, _) if own.has_function(&["sched_yield", "sock_recv", "epoll_wait", "zmq_poll"]) => {
+                Some(Self::Input)
+            }
             _ if !is_passive => None,
-            (_, Some(it)) if it.doing.cause == Cause::Sleep && Some(it.pid) == pid => Some(Self::Timer),
+            (_, Some(it)) if it.doing.cause == Cause::Sleep => Some(Self::Timer),
             (_, Some(it)) if !it.doing.is_passive => None,
             _ => Some(Self::Input),
         }
@@ -254,13 +256,13 @@ pub fn gaps(recording: &Recording, stacks: &mut StackCache) -> Vec<Gap> {
             max_ns,
             silent_ns,
             drained_ns,
-            share_percent: 100.0 * total_ns as f64 / recording.total.traced_ns().max(1) as f64,
+            share_percent: 100.0 * total_ns as f64 / recording.total.traced_ns().max(total_ns).max(1) as f64,
             idle: None,
             columns: BlockerColumns::of(None),
         }
     });
     let mut rows = Gap::totalled(rows, |row| (row.tid, row.line()));
-    rows.iter_mut().for_each(|row| row.idle = Idle::of(row.pid, &row.doing, row.blockers.first()));
+    rows.iter_mut().for_each(|row| row.idle = Idle::of(&row.doing, row.blockers.first()));
     rows
 }
 
@@ -303,7 +305,7 @@ pub fn single_gaps(recording: &Recording, stacks: &mut StackCache) -> Vec<LongGa
             tid: span.thread,
             start_ns: span.start_ns,
             duration_ns: span.duration_ns,
-            idle: Idle::of(pid, &doing, blocker.as_ref()),
+            idle: Idle::of(&doing, blocker.as_ref()),
             gpus: span.gpus.iter().map(DeviceState::new).collect(),
             columns: BlockerColumns::of(blocker.as_ref()),
             doing,

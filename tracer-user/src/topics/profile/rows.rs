@@ -1,6 +1,6 @@
 //! The samples of `--profile` by stack, and by line.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use serde::Serialize;
 
@@ -54,12 +54,11 @@ pub fn profile(recording: &Recording, stacks: &mut StackCache) -> Vec<Sampled> {
     rows
 }
 
-/// Returns the stacks in gaps: those of the profile if there is one, or else the one that each total of gaps keeps.
+/// Returns the stacks in gaps: those of a process's profile if it has one, or else the one that each total of gaps keeps.
 pub fn gap_stacks(recording: &Recording, profile: &[Sampled], stacks: &mut StackCache) -> Vec<Sampled> {
-    if !profile.is_empty() {
-        return profile.iter().filter(|row| row.in_gap).cloned().collect();
-    }
-    let rows = recording.total.gaps.totals.iter().map(|(key, totals)| Sampled {
+    let profiled: BTreeSet<_> = recording.total.profile.totals.keys().map(|key| key.process).collect();
+    let others = recording.total.gaps.totals.iter().filter(|(key, _)| !profiled.contains(&key.process));
+    let rows = others.map(|(key, totals)| Sampled {
         pid: pid(recording, key.process),
         tid: key.thread,
         cause: key.doing.cause,
@@ -71,7 +70,7 @@ pub fn gap_stacks(recording: &Recording, profile: &[Sampled], stacks: &mut Stack
         stack: stacks.of(recording, key.doing.stack),
         stack_end: None,
     });
-    rows.collect()
+    profile.iter().filter(|row| row.in_gap).cloned().chain(rows).collect()
 }
 
 /// The samples of one line, over all threads of a process.

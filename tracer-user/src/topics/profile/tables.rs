@@ -36,8 +36,7 @@ pub static PROFILE: Table<Line> = Table {
     ],
     csv: Csv::Rows(|report, sheet| {
         report.profile.iter().try_for_each(|row| {
-            let note = if row.in_gap { "in a gap" } else { "" };
-            let cells = json!({"thread": row.tid, "running": row.on_cpu, "note": note, "stack": stack_text(row.stack.as_deref())});
+            let cells = json!({"stack": stack_text(row.stack.as_deref())});
             sheet.row("profile", Sampled { stack: None, ..row.clone() }, cells)
         })
     }),

@@ -7,6 +7,7 @@ const LEAST_PASSES: usize = 3;
 const LEAST_REPEATS: usize = 5;
 /// A longer period wins only if this many pairs have it. A log line in every tenth step makes three.
 const LEAST_PAIRS: usize = 4;
+const FOLLOWERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -74,6 +75,12 @@ impl Occurrences {
         let span: u32 = distances.iter().sum();
         (usual != 0 && span >= calls / 2 && regular >= span - span / 5).then_some(usual)
     }
+
+    /// Whether the same calls follow it most times. Among many pairs, some come at even distances by chance.
+    fn repeats(&self, tokens: &[u32]) -> bool {
+        let next = |place: u32| tokens.get(place as usize..place as usize + FOLLOWERS);
+        2 * self.places.windows(2).filter(|pair| next(pair[0]) == next(pair[1])).count() >= self.places.len() - 1
+    }
 }
 
 pub fn is_about(calls: u32, period: u32) -> bool {
@@ -103,7 +110,9 @@ pub fn find(window: &[Mark]) -> Option<Rhythm> {
     }
     let least =
         |boundary: &Boundary| if matches!(boundary, Boundary::Region(_)) { LEAST_PASSES } else { LEAST_REPEATS };
-    let regular: Vec<_> = all.iter().filter_map(|(at, it)| Some((*at, it.period(least(at), calls)?, it))).collect();
+    let tokens: Vec<_> = window.iter().filter(|mark| mark.kind.is_work()).map(|mark| mark.token).collect();
+    let repeating = all.iter().filter(|(at, it)| matches!(at, Boundary::Region(_)) || it.repeats(&tokens));
+    let regular: Vec<_> = repeating.filter_map(|(at, it)| Some((*at, it.period(least(at), calls)?, it))).collect();
     let rank = |(boundary, period, _): &(Boundary, u32, &Occurrences)| {
         let alike = || regular.iter().filter(|(_, other, _)| is_about(*other, *period)).take(LEAST_PAIRS).count();
         if matches!(boundary, Boundary::Region(_)) { (LEAST_PAIRS + 1, *period) } else { (alike(), *period) }
