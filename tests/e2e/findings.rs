@@ -141,6 +141,16 @@ fn host_memory_that_grows_throughout_is_told_from_a_cache_that_has_filled() -> R
 }
 
 #[test]
+fn gaps_at_start_up_are_no_stall() -> Result<()> {
+    let report = Habits::start("load_first launch_many rest", &[])?
+        .until("many launches", |report| report.counts().get("cuLaunchKernel").is_some_and(|count| *count > 20_000))?;
+    let computing = rows(&report["gaps"]).iter().filter(|gap| gap["cause"] == "cpu" || gap["cause"] == "preempted");
+    assert!(harness::sum(computing, "silent_ns") > 1_000_000_000, "{:#}", report["gaps"]);
+    assert!(kinds(&report).is_empty(), "{:#}", report["findings"]);
+    Ok(())
+}
+
+#[test]
 fn no_verdict_is_drawn_from_a_refused_metric() -> Result<()> {
     let variables = [
         ("STANDIN_NVML_UTILIZATION", "5"),

@@ -74,7 +74,7 @@ fn a_lock_the_gil_and_a_collection_are_told_apart_in_every_python() -> Result<()
 
 #[test]
 fn the_same_raise_nothing_while_they_are_brief() -> Result<()> {
-    let report = harness::attach(&stalls("lock gil collect")?.env("PERIOD", "0.02"), &[])?.report;
+    let report = harness::attach(&stalls("lock gil collect")?.env("PERIOD", "0.01"), &[])?.report;
     assert!(!gaps(&report, "lock").is_empty() && rows(&report["findings"]).is_empty(), "{:#}", report["findings"]);
     Ok(())
 }

@@ -77,6 +77,18 @@ static void compute(void) {
     }
 }
 
+static void load_first(void) {
+    for (int shard = 0; shard < 150 && step == 0; shard++) {
+        launch();
+        compute();
+    }
+}
+
+static void launch_many(void) {
+    for (int i = 0; i < 500; i++)
+        launch();
+}
+
 static void rest(void) { sleep_us(50000); }
 
 /* The stand-in runs its hook inside each wait. */
@@ -123,6 +135,7 @@ static const struct {
     HABIT(hide_much),      HABIT(hide_a_context),  //
     HABIT(spin_in_waits),  HABIT(sleep_in_waits),  //
     HABIT(hoard),          HABIT(fill_host_cache), //
+    HABIT(load_first),     HABIT(launch_many),     //
     HABIT(launch),         HABIT(wait_for_device),
 };
 

@@ -70,7 +70,7 @@ def lock() -> None:
 
 def gil() -> None:
     def hog() -> None:
-        time.sleep(0.001)
+        time.sleep(0.03)
         with watch.timing("gil"):
             sum(range(TERMS))  # gil
 

@@ -60,7 +60,11 @@ pub const TERMS: &[Term] = &[
          is the node above.",
         "Two processes in different containers can have the same inner id.",
     ),
-    term(&["gap"], "The time from a child's fork until its probes were live.", "Calls made in it were not seen."),
+    term(
+        &["gap"],
+        "The time from a child's fork until its probes were live.",
+        "Calls made in it were not seen. For the time between CUDA calls, see gaps.",
+    ),
     term(
         &["worker", "earlier_workers"],
         "A fork of a process that had used CUDA, such as a data loader's, and how many of them had its row before. It \

@@ -222,11 +222,11 @@ impl Explainer {
         let origin = &wait.look().activity;
         let (mut found, mut wake) = (None, self.wake_of(wait, &time)?);
         for _ in 0..MAX_HOPS {
-            let share = self.shares(wake.waker, time.start..wake.time_ns).into_iter().next()?;
+            let (share, ns) = main_share(self.shares(wake.waker, time.start..wake.time_ns))?;
             let (look, is_passive) = (share.look(), origin.wait.is_passive);
             let Activity { pid, parent, thread, wait: own, .. } = *look.activity;
             let is_related = pid == origin.pid || parent == Some(origin.pid);
-            if !is_related || thread == origin.thread || (is_passive && share.ns() < wait.ns() / BLAMED_PART) {
+            if !is_related || thread == origin.thread || (is_passive && ns < wait.ns() / BLAMED_PART) {
                 return found.filter(|_| !is_passive);
             }
             found = Some(look);
@@ -252,6 +252,17 @@ impl Explainer {
         let ended = |after_ns: u64| wakes.iter().find(|wake| wake.time_ns >= after_ns && time.contains(&wake.time_ns));
         ended(look.at_ns).or_else(|| ended(since_ns)).copied()
     }
+}
+
+/// Returns what a blocker mostly did, and for how long. Work that was often preempted has that time too, since it has a line.
+fn main_share(shares: Vec<Share>) -> Option<(Share, u64)> {
+    let mut shares = shares.into_iter();
+    let (first, second) = (shares.next()?, shares.next());
+    let ns = first.ns();
+    Some(match second.filter(|second| first.look().cause == Cause::Preempted && second.look().cause == Cause::Cpu) {
+        Some(work) => (work, ns),
+        None => (first, ns),
+    })
 }
 
 /// Returns the latest time after which a thread still waited for work for far longer than a handover takes, or else 0.

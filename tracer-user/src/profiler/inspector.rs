@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gputrace_ebpf::unwind::{End, PAGE_BYTES, Registers, is_trampoline};
+use gputrace_ebpf::{
+    pace::LEAST_GAP_NS,
+    unwind::{End, PAGE_BYTES, Registers, is_trampoline},
+};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -29,6 +32,8 @@ use crate::{
 
 /// A thread that is ready to run, and does not for this long, has been preempted.
 const SAMPLE_TIMEOUT: Duration = Duration::from_millis(1);
+/// A thread that has waited for a processor for this part of the time that it ran is short of one.
+const CONTENDED_PART: u64 = 3;
 /// The pages of a sleeping thread's stack that are read before it is checked to be still asleep.
 const STACK_PAGES: u64 = 4;
 /// The most code objects, and the most threads, that are remembered.
@@ -50,6 +55,8 @@ pub struct Inspector {
     own_ids: FxHashMap<u32, u32>,
     /// The threads that were asleep at their last look, each with its progress then.
     sleepers: FxHashMap<u32, (String, Arc<Activity>)>,
+    /// How long each thread had run, and had waited for a processor, at the start of its last gap.
+    scheduled: FxHashMap<u32, [u64; 2]>,
     /// Opening the machine's only perf event takes the kernel tens of milliseconds, so a spent one is kept for a while.
     spent_sampler: Option<(Instant, Sampler)>,
 }
@@ -64,7 +71,8 @@ struct KnownCode {
 enum State {
     Unchanged(Arc<Activity>),
     Asleep(Blocked, Option<String>),
-    Sampling(Option<Sampler>),
+    /// It has the thread's [`scheduled_times`] from before the sample.
+    Sampling(Option<Sampler>, Option<[u64; 2]>),
     Running(ThreadRegisters),
     /// It is ready to run. It has been preempted, or else nothing may sample it.
     Ready(Cause),
@@ -72,8 +80,8 @@ enum State {
 
 impl Inspector {
     pub fn new(subject: Subject) -> Self {
-        let (code, own_ids, sleepers) = Default::default();
-        Self { subject, memory: None, collecting: None, code, own_ids, sleepers, spent_sampler: None }
+        let (code, own_ids, sleepers, scheduled) = Default::default();
+        Self { subject, memory: None, collecting: None, code, own_ids, sleepers, scheduled, spent_sampler: None }
     }
 
     /// Takes a newer description of the process, which may have exec'd.
@@ -91,19 +99,20 @@ impl Inspector {
     }
 
     /// Looks at some threads, and with `wants_holder` also at the one whose GIL they wait for. A thread that ends or
-    /// wakes meanwhile is left out. The caller fills in what only it knows of a look.
-    pub fn look(&mut self, threads: &[u32], wants_holder: bool, callers: Callers) -> Vec<Look> {
+    /// wakes meanwhile is left out. The caller fills in what only it knows of a look. `fresh` are those of the
+    /// threads whose gap has just begun.
+    pub fn look(&mut self, threads: &[u32], fresh: &[u32], wants_holder: bool, callers: Callers) -> Vec<Look> {
         let Some(mut memory) =
             self.memory.take().or_else(|| LiveMemory::open_unlisted(self.subject.process.pid()).ok())
         else {
             return Vec::new();
         };
-        let (mut looks, holder_ids) = self.look_with(&mut memory, threads, callers);
+        let (mut looks, holder_ids) = self.look_with(&mut memory, threads, fresh, callers);
         if wants_holder
             && looks.iter().any(|look| look.activity.wait.cause == Cause::Gil)
             && let Some(thread) = self.thread_among(&holder_ids)
         {
-            let holder = self.look_with(&mut memory, &[thread], callers).0.pop().map(|look| look.activity);
+            let holder = self.look_with(&mut memory, &[thread], &[], callers).0.pop().map(|look| look.activity);
             // By now it may have passed the GIL on, and be waiting for it.
             let holder = holder.filter(|holder| holder.wait.cause != Cause::Gil);
             let waiters = looks.iter_mut().filter(|look| look.activity.wait.cause == Cause::Gil);
@@ -115,8 +124,14 @@ impl Inspector {
     }
 
     /// Also returns the values that may be the own id of the GIL's holder.
-    fn look_with(&mut self, memory: &mut LiveMemory, threads: &[u32], callers: Callers) -> (Vec<Look>, Vec<u32>) {
-        let states = self.sample(threads);
+    fn look_with(
+        &mut self,
+        memory: &mut LiveMemory,
+        threads: &[u32],
+        fresh: &[u32],
+        callers: Callers,
+    ) -> (Vec<Look>, Vec<u32>) {
+        let states = self.sample(threads, fresh);
         let is_settled = |state: &State| matches!(state, State::Unchanged(it) if it.wait.cause != Cause::Gil);
         let runtime = self.subject.python.as_ref().map(|python| (python.runtime(), python.build.collecting));
         let runtime = runtime.filter(|_| !states.iter().all(|(_, state)| is_settled(state)));
@@ -151,15 +166,21 @@ impl Inspector {
     }
 
     /// Finds out which threads sleep, and interrupts each of the others once.
-    fn sample(&mut self, threads: &[u32]) -> Vec<(u32, State)> {
+    fn sample(&mut self, threads: &[u32], fresh: &[u32]) -> Vec<(u32, State)> {
         let process = &self.subject.process;
         let begin = |&thread: &u32| {
             let progress = process.progress(thread);
+            let times = progress.as_deref().and_then(scheduled_times);
+            let earlier = times
+                .filter(|_| fresh.contains(&thread))
+                .and_then(|it| bounded(&mut self.scheduled).insert(thread, it));
             let state = match self.sleepers.get(&thread).filter(|(before, _)| Some(before) == progress.as_ref()) {
                 Some((_, activity)) => State::Unchanged(activity.clone()),
-                None => match process.blocked(thread) {
-                    Some(blocked) => State::Asleep(blocked, progress),
-                    None => State::Sampling(Sampler::start(thread)),
+                None => match (process.blocked(thread), earlier.zip(times)) {
+                    (Some(blocked), _) => State::Asleep(blocked, progress),
+                    // On a shared processor each time slice of another makes a gap. To sample them all would cost much.
+                    (None, Some((earlier, times))) if is_contended(earlier, times) => State::Ready(Cause::Preempted),
+                    (None, _) => State::Sampling(Sampler::start(thread), times),
                 },
             };
             (thread, state)
@@ -167,9 +188,13 @@ impl Inspector {
         let mut states: Vec<_> = threads.iter().map(begin).collect();
         let deadline = Instant::now() + SAMPLE_TIMEOUT;
         for (thread, state) in &mut states {
-            let State::Sampling(sampler) = state else { continue };
+            let State::Sampling(sampler, before) = state else { continue };
             let sampler = sampler.take();
             let sample = sampler.as_ref().and_then(|it| it.sample(deadline.saturating_duration_since(Instant::now())));
+            // A thread that got its processor back just in time for the sample was not computing.
+            let after = sample.as_ref().and_then(|_| scheduled_times(&process.progress(*thread)?));
+            let was_late = before.zip(after).is_some_and(|(before, after)| after[1] > before[1] + LEAST_GAP_NS / 2);
+            let sample = sample.filter(|_| !was_late);
             let cause = if sampler.is_some() { Cause::Preempted } else { Cause::Cpu };
             let unsampled = || process.blocked(*thread).map_or(State::Ready(cause), |it| State::Asleep(it, None));
             *state = sample.map_or_else(unsampled, State::Running);
@@ -204,7 +229,7 @@ impl Inspector {
             State::Unchanged(activity) => return activity.clone(),
             State::Asleep(Blocked { sp, pc, .. }, _) => Some((Registers { pc: *pc, sp: *sp, bp: 0 }, &[][..])),
             State::Running(it) => Some((Registers { pc: it.pc, sp: it.sp, bp: it.bp.unwrap_or(0) }, &it.stack[..])),
-            State::Sampling(_) | State::Ready(_) => None,
+            State::Sampling(..) | State::Ready(_) => None,
         };
         let interpreter = self.subject.python.clone();
         let python =
@@ -298,6 +323,16 @@ impl Inspector {
             all.into_iter().find(|thread| self.own_id(*thread).is_some_and(|own_id| own_ids.contains(&own_id)))
         })
     }
+}
+
+/// Reads from a thread's `schedstat` how long it has run, and how long it has waited for a processor.
+fn scheduled_times(progress: &str) -> Option<[u64; 2]> {
+    let mut numbers = progress.split(' ').map(|word| word.parse().ok());
+    Some([numbers.next()??, numbers.next()??])
+}
+
+fn is_contended([ran_before, waited_before]: [u64; 2], [ran, waited]: [u64; 2]) -> bool {
+    waited.saturating_sub(waited_before) > ran.saturating_sub(ran_before) / CONTENDED_PART
 }
 
 /// Empties a cache that is full.

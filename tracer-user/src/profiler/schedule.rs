@@ -207,7 +207,9 @@ impl Schedule {
             silent_ns.filter(|_| feeders.ended_ns.is_some_and(|ns| ns + 6 * IDLE_NS > now)).map(|ns| (ns, false));
         if let Some(inspector) = self.inspectors.get_mut(&pid).filter(|_| !due.is_empty()) {
             let threads: Vec<_> = due.iter().map(|(_, watch)| watch.visible_id).collect();
-            for look in inspector.look(&threads, self.for_blockers.is_left(now), &|_| None) {
+            let fresh = due.iter().filter(|(id, watch)| feeders.looked_ns[id] <= watch.returned_ns);
+            let fresh: Vec<_> = fresh.map(|(_, watch)| watch.visible_id).collect();
+            for look in inspector.look(&threads, &fresh, self.for_blockers.is_left(now), &|_| None) {
                 let Some((id, watch)) = due.iter().find(|(_, it)| it.visible_id == look.activity.thread) else {
                     continue;
                 };
@@ -266,7 +268,7 @@ impl Schedule {
             // A feeder that is in a gap has looks of its own.
             threads.retain(|id| feeder(*id).is_none_or(|it| it.start_ns != 0 || it.returned_ns + LEAST_GAP_NS > now));
             threads.truncate(MAX_THREADS);
-            for look in inspector.look(&threads, true, &|thread| caller(&self.pace, others.watches, thread)) {
+            for look in inspector.look(&threads, &[], true, &|thread| caller(&self.pace, others.watches, thread)) {
                 let fed_ns = feeder(look.activity.thread).map_or(0, |watch| watch.returned_ns);
                 if look.cause == Cause::Lock && !look.activity.wait.is_passive {
                     self.wakes_until_ns = now + WAKES_LINGER_NS;
@@ -294,7 +296,7 @@ impl Schedule {
                 let is_silent = silent_since(&self.pace, process, &watches, now).is_some();
                 let mut threads = inspector.subject.process.thread_ids();
                 threads.truncate(MAX_THREADS);
-                for look in inspector.look(&threads, false, &|thread| caller(&self.pace, &watches, thread)) {
+                for look in inspector.look(&threads, &[], false, &|thread| caller(&self.pace, &watches, thread)) {
                     let (wait, thread) = (look.activity.wait, look.activity.thread);
                     let has_paused = |it: &Watch| it.start_ns == 0 && it.returned_ns + LEAST_GAP_NS <= now;
                     let is_in_gap = watches.iter().any(|(_, watch)| watch.visible_id == thread && has_paused(watch))

@@ -21,13 +21,17 @@ const FLAT: f64 = 1.05;
 pub fn training_step(bench: &Bench, results: &mut Results) -> Result<()> {
     let (rig, program) = (&bench.rig, torch::gpt2()?.args(["--seconds", &ROUND_SECONDS.to_string()]));
     let mut ratios = Samples::default();
-    for _ in 0..bench.rounds {
-        let (with, without) = (|pid| rig.gputrace(pid, &[]), |pid| rig.second_gputrace(pid, &["--no-gaps"]));
-        let entrants: [Entrant; 2] = [(&program, &with), (&program, &without)];
-        let [with, without] = watchers::run_together(entrants)?;
-        let report = rig.report()?;
+    let (with, without) = (|pid| rig.gputrace(pid, &[]), |pid| rig.second_gputrace(pid, &["--no-gaps"]));
+    let ratio = |own: usize| {
+        let mut entrants: [Entrant; 2] = [(&program, &without); 2];
+        entrants[own] = (&program, &with);
+        let (runs, report) = (watchers::run_together(entrants)?, rig.report()?);
         ensure!(report["quality"]["complete"] == true && report["steps"][0].is_object(), "{}", report["quality"]);
-        ratios.push(number(&with.totals["ns_per_call"])? / number(&without.totals["ns_per_call"])?);
+        Ok(number(&runs[own].totals["ns_per_call"])? / number(&runs[1 - own].totals["ns_per_call"])?)
+    };
+    for _ in 0..bench.rounds {
+        // Which of the two starts first may matter as much as the difference, so each round has both orders.
+        ratios.push((ratio(0)? * ratio(1)?).sqrt());
     }
     let work = "A GPT-2 step's CPU time, with gaps and steps";
     results.target(

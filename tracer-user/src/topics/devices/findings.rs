@@ -28,7 +28,7 @@ fn gpus_of(case: &Case, process: ProcessId) -> BTreeSet<u32> {
     listed.chain(identified).collect()
 }
 
-fn launches(interval: &Interval, process: ProcessId) -> u64 {
+pub(crate) fn launches(interval: &Interval, process: ProcessId) -> u64 {
     let own = interval.launches.iter().filter(|(key, _)| key.process == process);
     own.map(|(_, launches)| launches.count).fold(0, u64::saturating_add)
 }

@@ -11,7 +11,10 @@ use crate::{
     report::{Case, Finding, FindingKind, Stack, Stake, median},
     target::ProcessId,
     text::{counted, duration, percent},
-    topics::{devices::findings::utilization, threads::rows::listed},
+    topics::{
+        devices::findings::{launches, utilization},
+        threads::rows::listed,
+    },
 };
 
 /// Steady gaps are a stall once all but the longest take this share of the run, and this long.
@@ -25,6 +28,7 @@ const SPIKES_NS: u64 = 250_000_000;
 /// A GPU that is busier than this has not been starved. One that is less busy than the next shows that preemption matters.
 const BUSY_PERCENT: f64 = 85.0;
 const IDLE_PERCENT: f64 = 50.0;
+const START_UP_SHARE: f64 = 0.05;
 const MAX_STALLS: usize = 3;
 /// A line is named as the trigger of collections only if it has this share of their time.
 const TRIGGER_SHARE: f64 = 0.9;
@@ -57,7 +61,14 @@ fn starved_ns(case: &Case, gaps: &Gap) -> Option<u64> {
         Cause::Lock | Cause::Gil | Cause::Gc if !gaps.doing.is_passive => is_steady || has_spikes,
         _ => is_steady,
     };
-    is_stall.then_some(ns)
+    (is_stall && !is_start_up(case, gaps)).then_some(ns)
+}
+
+/// Whether the gaps were over before the process had made more than a few of its launches.
+fn is_start_up(case: &Case, gaps: &Gap) -> bool {
+    let before = case.recording.intervals.iter().take_while(|interval| interval.end_ns < gaps.last_ns);
+    let early = before.map(|interval| launches(interval, gaps.process)).fold(0, u64::saturating_add);
+    (early as f64) < START_UP_SHARE * launches(&case.recording.total, gaps.process) as f64
 }
 
 /// Tells apart the rows that have different culprits. A function's own work is spread over its lines.

@@ -1,6 +1,6 @@
 //! Gaps by thread, cause and line, and the longest single ones. It tells a stall from a job that only idles.
 
-use std::{cmp::Reverse, hash::Hash, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, hash::Hash, sync::Arc};
 
 use serde::Serialize;
 
@@ -198,6 +198,9 @@ pub struct Gap {
     pub silent_ns: u64,
     #[serde(skip)]
     pub drained_ns: u64,
+    /// The end of the last interval that has one of them.
+    #[serde(skip)]
+    pub last_ns: u64,
     pub share_percent: f64,
     pub idle: Option<Idle>,
     /// The one with the most time comes first.
@@ -218,6 +221,7 @@ impl Gap {
             |sum, row| {
                 merge_fields!(sum, row: count, total_ns, silent_ns, drained_ns; ..);
                 (sum.max_ns, sum.tid) = (sum.max_ns.max(row.max_ns), sum.tid.filter(|_| sum.tid == row.tid));
+                sum.last_ns = sum.last_ns.max(row.last_ns);
                 sum.share_percent += row.share_percent;
                 sum.blockers.extend(row.blockers);
             },
@@ -237,6 +241,9 @@ impl Gap {
 }
 
 pub fn gaps(recording: &Recording, stacks: &mut StackCache) -> Vec<Gap> {
+    let ends = recording.intervals.iter().flat_map(|it| it.gaps.totals.keys().map(|key| (key, it.end_ns)));
+    let mut last_ns = BTreeMap::new();
+    last_ns.extend(ends);
     let rows = recording.total.gaps.totals.iter().map(|(key, totals)| {
         let &GapTotals { count, total_ns, max_ns, silent_ns, drained_ns, ref blockers } = totals;
         let blockers = blockers.iter().map(|(doing, it)| Blocker {
@@ -256,6 +263,7 @@ pub fn gaps(recording: &Recording, stacks: &mut StackCache) -> Vec<Gap> {
             max_ns,
             silent_ns,
             drained_ns,
+            last_ns: last_ns.get(key).copied().unwrap_or(u64::MAX),
             share_percent: 100.0 * total_ns as f64 / recording.total.traced_ns().max(total_ns).max(1) as f64,
             idle: None,
             columns: BlockerColumns::of(None),
