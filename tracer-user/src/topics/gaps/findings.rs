@@ -64,11 +64,13 @@ fn starved_ns(case: &Case, gaps: &Gap) -> Option<u64> {
     (is_stall && !is_start_up(case, gaps)).then_some(ns)
 }
 
-/// Whether the gaps were over before the process had made more than a few of its launches.
+/// Whether the gaps were over before the process had made more than a few of its launches. After a late attach, the
+/// first that are seen are not its first.
 fn is_start_up(case: &Case, gaps: &Gap) -> bool {
     let before = case.recording.intervals.iter().take_while(|interval| interval.end_ns < gaps.last_ns);
     let early = before.map(|interval| launches(interval, gaps.process)).fold(0, u64::saturating_add);
-    (early as f64) < START_UP_SHARE * launches(&case.recording.total, gaps.process) as f64
+    let is_from_start = case.recording.meta.processes.get(&gaps.process).is_some_and(|process| process.from_start);
+    is_from_start && (early as f64) < START_UP_SHARE * launches(&case.recording.total, gaps.process) as f64
 }
 
 /// Tells apart the rows that have different culprits. A function's own work is spread over its lines.
