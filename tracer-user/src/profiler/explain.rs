@@ -106,6 +106,9 @@ impl Explainer {
     /// Returns the parts of a gap. The time in which its thread only left the work to another is in none.
     pub fn explain(&mut self, gap: &Gap) -> Vec<Part> {
         let mut parts = self.parts(gap);
+        if gap.header.flags & Gap::FIRST_CALL == 0 {
+            return parts;
+        }
         let own_ns = parts.iter().filter(|it| it.cause != Cause::Preempted).map(|it| it.start_ns).min();
         let key = (gap.header.process, Cause::Unknown, 0);
         let start_ns = gap.start_ns.max(self.charged_ns.get(&key).copied().unwrap_or(0));
@@ -124,7 +127,6 @@ impl Explainer {
     /// A server may start a thread for each request. Returns the thread that most likely started a new one, and what it
     /// was waiting for: the GIL or a collection until just before, or else input that has woken it often.
     fn forerunner(&self, gap: &Gap) -> Option<(u32, Cause)> {
-        (gap.header.flags & Gap::FIRST_CALL != 0).then_some(())?;
         let is_sibling = |span: &Span| span.look.activity.row.is_some_and(|row| row.0 == gap.header.process);
         let siblings =
             self.timelines.iter().filter(|(id, it)| **id != gap.visible_id && it.back().is_some_and(is_sibling));

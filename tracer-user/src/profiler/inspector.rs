@@ -53,10 +53,10 @@ pub struct Inspector {
     code: FxHashMap<u64, KnownCode>,
     /// The ids that threads know themselves by.
     own_ids: FxHashMap<u32, u32>,
-    /// The threads that were asleep at their last look, each with its progress then.
-    sleepers: FxHashMap<u32, (String, Arc<Activity>)>,
+    /// The threads that were asleep at their last look, each with its schedule then, which changes whenever it runs.
+    sleepers: FxHashMap<u32, ([u64; 3], Arc<Activity>)>,
     /// How long each thread had run, and had waited for a processor, at the start of its last gap.
-    scheduled: FxHashMap<u32, [u64; 2]>,
+    scheduled: FxHashMap<u32, [u64; 3]>,
     /// Opening the machine's only perf event takes the kernel tens of milliseconds, so a spent one is kept for a while.
     spent_sampler: Option<(Instant, Sampler)>,
 }
@@ -70,9 +70,9 @@ struct KnownCode {
 
 enum State {
     Unchanged(Arc<Activity>),
-    Asleep(Blocked, Option<String>),
-    /// It has the thread's [`scheduled_times`] from before the sample.
-    Sampling(Option<Sampler>, Option<[u64; 2]>),
+    Asleep(Blocked, Option<[u64; 3]>),
+    /// It has the thread's schedule from before the sample.
+    Sampling(Option<Sampler>, Option<[u64; 3]>),
     Running(ThreadRegisters),
     /// It is ready to run. It has been preempted, or else nothing may sample it.
     Ready(Cause),
@@ -169,15 +169,14 @@ impl Inspector {
     fn sample(&mut self, threads: &[u32], fresh: &[u32]) -> Vec<(u32, State)> {
         let process = &self.subject.process;
         let begin = |&thread: &u32| {
-            let progress = process.progress(thread);
-            let times = progress.as_deref().and_then(scheduled_times);
+            let times = process.schedule(thread);
             let earlier = times
                 .filter(|_| fresh.contains(&thread))
                 .and_then(|it| bounded(&mut self.scheduled).insert(thread, it));
-            let state = match self.sleepers.get(&thread).filter(|(before, _)| Some(before) == progress.as_ref()) {
+            let state = match self.sleepers.get(&thread).filter(|(before, _)| Some(*before) == times) {
                 Some((_, activity)) => State::Unchanged(activity.clone()),
                 None => match (process.blocked(thread), earlier.zip(times)) {
-                    (Some(blocked), _) => State::Asleep(blocked, progress),
+                    (Some(blocked), _) => State::Asleep(blocked, times),
                     // On a shared processor each time slice of another makes a gap. To sample them all would cost much.
                     (None, Some((earlier, times))) if is_contended(earlier, times) => State::Ready(Cause::Preempted),
                     (None, _) => State::Sampling(Sampler::start(thread), times),
@@ -192,7 +191,7 @@ impl Inspector {
             let sampler = sampler.take();
             let sample = sampler.as_ref().and_then(|it| it.sample(deadline.saturating_duration_since(Instant::now())));
             // A thread that got its processor back just in time for the sample was not computing.
-            let after = sample.as_ref().and_then(|_| scheduled_times(&process.progress(*thread)?));
+            let after = sample.as_ref().and_then(|_| process.schedule(*thread));
             let was_late = before.zip(after).is_some_and(|(before, after)| after[1] > before[1] + LEAST_GAP_NS / 2);
             let sample = sample.filter(|_| !was_late);
             let cause = if sampler.is_some() { Cause::Preempted } else { Cause::Cpu };
@@ -255,9 +254,7 @@ impl Inspector {
             imported,
         });
         match state {
-            State::Asleep(_, Some(progress)) => {
-                _ = bounded(&mut self.sleepers).insert(thread, (progress, activity.clone()))
-            }
+            State::Asleep(_, Some(times)) => _ = bounded(&mut self.sleepers).insert(thread, (times, activity.clone())),
             _ => _ = self.sleepers.remove(&thread),
         }
         activity
@@ -325,13 +322,7 @@ impl Inspector {
     }
 }
 
-/// Reads from a thread's `schedstat` how long it has run, and how long it has waited for a processor.
-fn scheduled_times(progress: &str) -> Option<[u64; 2]> {
-    let mut numbers = progress.split(' ').map(|word| word.parse().ok());
-    Some([numbers.next()??, numbers.next()??])
-}
-
-fn is_contended([ran_before, waited_before]: [u64; 2], [ran, waited]: [u64; 2]) -> bool {
+fn is_contended([ran_before, waited_before, _]: [u64; 3], [ran, waited, _]: [u64; 3]) -> bool {
     waited.saturating_sub(waited_before) > ran.saturating_sub(ran_before) / CONTENDED_PART
 }
 

@@ -69,11 +69,7 @@ impl Threads {
 }
 
 fn read(process: &Process, thread: u32, earlier: Option<&Totals>) -> Option<Totals> {
-    let text = process.proc_text(&format!("task/{thread}/schedstat")).unwrap_or_default();
-    let numbers: Vec<_> = text.split_whitespace().map_while(number).collect();
-    // Without scheduler statistics, the file is all zeros. See `proc_pid_schedstat` in
-    // <https://github.com/torvalds/linux/blob/v6.12/fs/proc/base.c>.
-    let schedule = numbers.first_chunk().copied().filter(|numbers| *numbers != [0; 3]);
+    let schedule = process.schedule(thread);
     // A thread that has not run has not been switched, and its status costs the most to read.
     if let Some(earlier) = earlier.filter(|earlier| schedule.is_some() && earlier.schedule == schedule) {
         return Some(*earlier);

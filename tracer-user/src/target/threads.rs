@@ -56,9 +56,13 @@ impl Process {
         Some(Blocked { arguments: arguments.try_into().unwrap_or_default(), sp, pc })
     }
 
-    /// Returns text that changes whenever the thread runs, unless the kernel does not count that.
-    pub(crate) fn progress(&self, thread: u32) -> Option<String> {
-        self.thread_file(thread, "schedstat").filter(|counts| !counts.ends_with(" 0"))
+    /// Returns how long a thread has run, how long it has waited for a processor, and its time slices. Without scheduler
+    /// statistics the file is all zeros, and this is `None`. See `proc_pid_schedstat` in
+    /// <https://github.com/torvalds/linux/blob/v6.12/fs/proc/base.c>.
+    pub(crate) fn schedule(&self, thread: u32) -> Option<[u64; 3]> {
+        let text = self.thread_file(thread, "schedstat")?;
+        let numbers: Vec<_> = text.split_whitespace().map_while(|word| word.parse().ok()).collect();
+        numbers.first_chunk().copied().filter(|numbers| *numbers != [0; 3])
     }
 
     /// Whether a descriptor is of a regular file. No file server is asked, since it may be the one that is slow.
