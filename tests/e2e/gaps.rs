@@ -90,6 +90,12 @@ fn a_wait_for_a_queue_or_a_pipe_names_the_line_at_the_other_end() -> Result<()> 
 }
 
 #[test]
+fn a_new_threads_first_gap_ends_when_it_feeds_the_gpu_and_not_at_an_earlier_call() -> Result<()> {
+    blamed(&harness::attach(&stalls("newcomer")?, &[])?, "newcomer", "cpu", "place");
+    Ok(())
+}
+
+#[test]
 fn a_thread_that_gets_no_processor_is_preempted_and_no_line_is_blamed() -> Result<()> {
     let trace = harness::attach(&stalls("preempted")?.env("PERIOD", "0.01"), &[])?;
     let preempted = gaps(&trace.report, "preempted");

@@ -109,6 +109,19 @@ def pipe() -> None:
         orders.recv()
 
 
+def newcomer() -> None:
+    """A new thread makes calls that give the GPU nothing, and computes before its first one that does."""
+
+    def handle(terms: int) -> None:
+        python_driver.bind(driver)
+        with watch.timing("newcomer"):
+            sum(range(terms))  # newcomer
+        feed()
+
+    beside(lambda: handle(0)).join()
+    beside(lambda: handle(TERMS)).join()
+
+
 def preempted() -> None:
     """Shares a processor with a greedier process. Its time is the scheduler's count of how long this thread waited."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

@@ -88,6 +88,8 @@ answer()
 serve = serve_with_threads if sys.argv[1] == "threads" else lambda: asyncio.run(serve_with_tasks())
 threading.Thread(target=serve, daemon=True).start()
 workload.ready()
+# A tracer spends its first moments reading the files that the first stacks pass through.
+time.sleep(1)
 for _ in range(ROUNDS):
     if HEALTHY:
         time.sleep(3 * STALL)

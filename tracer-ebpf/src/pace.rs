@@ -24,7 +24,7 @@ pub struct Gap {
 }
 
 impl Gap {
-    /// It is the thread's first call, so the gap is that of its process.
+    /// It is the thread's first call that feeds the GPU, so the gap is that of its process.
     pub const FIRST_CALL: u8 = 1;
     /// There is no gap. The thread feeds the GPU for the first time.
     pub const NEW_FEEDER: u8 = 2;

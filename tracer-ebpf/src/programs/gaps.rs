@@ -29,7 +29,9 @@ static FED: Array<u64> = Array::with_max_entries(MAX_PROCESSES, 0);
 /// Notes that an outermost call begins.
 #[inline(always)]
 pub fn enter(watch: &mut Watch, cookie: Cookie, now: u64) {
-    if now.wrapping_sub(watch.returned_ns) >= LEAST_GAP_NS || (watch.feeds == 0 && cookie.has(Cookie::FEEDS)) {
+    let is_due =
+        if watch.feeds == 0 { cookie.has(Cookie::FEEDS) } else { now.wrapping_sub(watch.returned_ns) >= LEAST_GAP_NS };
+    if is_due {
         report_gap(watch, cookie, now);
     }
 }
@@ -39,13 +41,13 @@ once!(fn report_gap(watch: &mut Watch, cookie: Cookie, now: u64) = send_gap);
 #[inline(always)]
 fn send_gap(watch: &mut Watch, cookie: Cookie, now: u64) {
     let Some(fed_ns) = FED.get(cookie.process().into()).copied() else { return };
-    let (start_ns, flags) = if watch.returned_ns == 0 { (fed_ns, Gap::FIRST_CALL) } else { (watch.returned_ns, 0) };
+    let (start_ns, flags) = if watch.feeds == 0 { (fed_ns, Gap::FIRST_CALL) } else { (watch.returned_ns, 0) };
     let header = output::header(kind::GAP, flags, cookie.process());
     let mut gap = Gap { header, start_ns, end_ns: now, fed_ns, visible_id: watch.visible_id, padding: 0 };
-    if start_ns != 0 && start_ns + LEAST_GAP_NS <= now && (watch.feeds != 0 || flags != 0) {
+    if start_ns != 0 && start_ns + LEAST_GAP_NS <= now {
         output::send(&gap, size_of::<Gap>(), QUIETLY);
     }
-    if watch.feeds == 0 && cookie.has(Cookie::FEEDS) {
+    if watch.feeds == 0 {
         gap.header.flags = Gap::NEW_FEEDER;
         // If there is no room, its next such call tries again.
         watch.feeds = output::send(&gap, size_of::<Gap>(), URGENTLY).into();
