@@ -53,6 +53,8 @@ pub struct KernelLayout {
     pub signal_live: u32,
     pub signal_flags: u32,
     pub signal_exec_task: u32,
+    pub signal_exit_code: u32,
+    pub padding: u32,
     pub task_fsbase: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,
@@ -74,6 +76,22 @@ pub struct ProcessControl {
     pub live: u64,
     /// Where CUDA's own code lies. Without return probes, this is how a nested call is recognised.
     pub cuda_code: [[u64; 2]; MAX_CODE_RANGES],
+}
+
+/// What changes for a process while its probes stay. All zeros is the state of exact tracing.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Gate {
+    /// A probe whose cookie has any of these bits records nothing.
+    pub closed: u64,
+    /// These bits of a cookie are ignored.
+    pub masked: u64,
+    /// When the probes on frequent calls were last removed. An earlier call of theirs is never seen to return.
+    pub detached_ns: u64,
+    /// How many calls have found the gate closed. Threads that race on it can lose a count.
+    pub refused: u64,
+    /// With `--preload`, the distance from a thread's pointer to the byte that says it is inside the allocator, or 0.
+    pub heap_flag: i64,
 }
 
 /// A forked child. It is kept from its fork until it exits, or until user space has probed or dismissed it.
@@ -113,6 +131,14 @@ impl Cookie {
     pub const PACED: u64 = 1 << 50;
     /// The call gives the GPU work, or waits for it. Only threads that make such calls have gaps.
     pub const FEEDS: u64 = 1 << 51;
+    /// The call is a frequent one, so with `--sampled` its probes are there only during a window.
+    pub const FREQUENT: u64 = 1 << 52;
+    /// Outermost calls record their stack, only so that hidden waits have a line.
+    pub const WAIT_STACK: u64 = 1 << 53;
+    /// A call from CUDA's own code is nested, although the call around it may have begun before the window did.
+    pub const MAY_BE_INSIDE: u64 = 1 << 54;
+    /// The call is of the heap helper. It wakes the reader, and its arguments say from which frame to walk the stack.
+    pub const HELPER: u64 = 1 << 55;
 
     pub const fn call(process: u16, row: u16, flags: u64) -> Self {
         Self(process as u64 | (row as u64) << 16 | flags)

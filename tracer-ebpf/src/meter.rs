@@ -1,6 +1,8 @@
-//! The counters from which `--max-overhead` estimates what tracing costs each thread.
+//! The counters and timings from which gputrace estimates what tracing costs each thread.
 
 use bytemuck::{Pod, Zeroable};
+
+use crate::record::Header;
 
 /// The bit of the `SHED` map that switches stacks off. The lower bits switch off families of calls.
 pub const STACKS: u64 = 1 << 8;
@@ -16,4 +18,15 @@ pub struct Spent {
     /// Traps of return probes.
     pub returns: u64,
     pub walk_ns: u64,
+}
+
+/// One in this many of a thread's stack walks is timed.
+pub const WALKS_PER_TIMING: u64 = 7;
+
+/// How long one stack walk took.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Walk {
+    pub header: Header,
+    pub ns: u64,
 }

@@ -202,3 +202,14 @@ impl Plan {
     /// A nested call's arguments are not fetched: they repeat those of the call around it.
     pub const OUTER_ONLY: u8 = 128;
 }
+
+/// The arguments of the functions through which the heap helper of `--preload` calls on the BPF programs.
+pub mod helper {
+    /// The slots of the key that the helper has for a stack, of its id for the thread, and of its count of unloads.
+    pub const KEY: u8 = 0;
+    pub const THREAD: u8 = 1;
+    pub const UNLOADS: u8 = 2;
+    /// The words that have the registers of the frame that called the allocator.
+    pub const SP_WORD: u8 = 3;
+    pub const BP_WORD: u8 = 4;
+}

@@ -72,6 +72,8 @@ pub mod kind {
     pub const GAP: u8 = 40;
     pub const WAKE: u8 = 41;
     pub const FAULT: u8 = 42;
+    /// A [`Walk`](crate::meter::Walk).
+    pub const WALK: u8 = 43;
 }
 
 #[repr(C)]
@@ -214,6 +216,7 @@ pub struct Kin {
     pub time_ns: u64,
     pub generation: u32,
     pub pid: u32,
+    /// For an exit, this is the status that `wait` would give.
     pub parent: u32,
     pub padding: u32,
     /// For an exec, the path of the program, or of a script's interpreter.

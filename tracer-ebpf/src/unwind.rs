@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable};
 pub const PAGE_BYTES: u64 = 4096;
 /// The most frames that are kept of one stack.
 pub const MAX_FRAMES: usize = 256;
-/// Buckets in the rule table, which then takes 8 MiB and holds up to 524,288 rules.
-pub const RULE_BUCKETS: u32 = 1 << 17;
+/// Buckets in the rule table, which then takes 4 MiB and holds up to 262,144 rules.
+pub const RULE_BUCKETS: u32 = 1 << 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

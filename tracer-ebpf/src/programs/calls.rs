@@ -6,15 +6,15 @@ use aya_log_ebpf::debug;
 use gputrace_ebpf::{
     control::{Cookie, LostKey, ProcessControl},
     meter::STACKS,
-    plan::{Plan, family, returns, slot, tensor},
+    plan::{Plan, family, helper, returns, slot, tensor},
     record::{Call, Header, OpenCall, kind},
-    unwind::{StackMemory, is_trampoline},
+    unwind::{Registers, StackMemory, is_trampoline},
 };
 
 use crate::{
     arch::{self, Probed},
     arguments, gaps, kernel, launches,
-    maps::{self, PLANS, PROCESSES, config},
+    maps::{self, GATES, PLANS, PROCESSES, config},
     meter,
     once::once,
     output, regions, stack,
@@ -32,6 +32,13 @@ const ENOMEM: i32 = 12;
 pub fn enter(context: &ProbeContext) -> Option<()> {
     let cookie = kernel::cookie(context);
     let process = PROCESSES.get(cookie.process().into()).filter(|process| process.live != 0)?;
+    // SAFETY: a map value, of which only a count is written.
+    let gate = unsafe { &mut *GATES.get_ptr_mut(cookie.process().into())? };
+    if cookie.has(gate.closed) {
+        gate.refused += 1;
+        return None;
+    }
+    let wanted = Cookie(cookie.0 & !gate.masked);
     let plan = PLANS.get(cookie.row().into())?;
     let registers = kernel::registers(context);
     let is_small = plan.family == family::COPY && registers.arguments()[2] < config!(min_copy_bytes);
@@ -70,29 +77,38 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     let frees_tensor = is_tensor && (registers.arguments()[tensor::SIZE_WORD as usize] as i64) < 0;
     let wants_stack = !nested
         && !frees_tensor
-        && (cookie.has(Cookie::STACK)
+        && (wanted.has(Cookie::STACK | Cookie::WAIT_STACK)
             || (cookie.has(Cookie::FIRST_STACK) && launches::is_first(cookie, plan, &registers.arguments())));
     let stack_words = if nested && plan.flags & Plan::OUTER_ONLY != 0 { 0 } else { plan.stack_words };
     let mut is_stack_read = false;
+    // Otherwise the compiler chooses between pointers into the context, which the verifier refuses.
+    let (mut frame, bp) = (registers.caller(0), kernel::opaque(registers.caller(0).bp));
+    frame.bp = bp;
     if wants_stack {
         thread.close_window();
+        if cookie.has(Cookie::HELPER) {
+            let words = registers.arguments();
+            (frame.sp, frame.bp) = (words[helper::SP_WORD as usize], kernel::opaque(words[helper::BP_WORD as usize]));
+        }
         if !cookie.has(Cookie::PYTHON_ALONE) {
             // This read also serves the walk's first frames. After a tail call it gives the real caller, not the
             // trampoline.
-            caller = thread.word(sp).unwrap_or(0);
+            caller = thread.word(frame.sp.wrapping_sub(arch::RETURN_ADDRESS_BYTES)).unwrap_or(0);
         }
-    } else if cookie.has(Cookie::CALLER) {
+    } else if cookie.has(Cookie::CALLER) || (!nested && gate.detached_ns != 0 && cookie.has(Cookie::MAY_BE_INSIDE)) {
         // A read of the target costs more than all else here, so this one serves the arguments too.
         let read = arguments::read_stack(&mut thread.window, sp, stack_words);
         (caller, is_stack_read) = (read.unwrap_or(0), read.is_some());
     } else if plan.family == family::HEAP {
         caller = registers.pc();
     }
-    if nested || (cookie.has(Cookie::ENTRY_ONLY) && plan.family == family::CUDA && is_cuda_code(process, caller)) {
+    let goes_by_caller = (cookie.has(Cookie::ENTRY_ONLY) && plan.family == family::CUDA)
+        || (gate.detached_ns != 0 && cookie.has(Cookie::MAY_BE_INSIDE));
+    if nested || (goes_by_caller && is_cuda_code(process, caller)) {
         flags |= Call::NESTED;
     } else if wants_stack && !meter::is_shed(STACKS) {
         thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process: cookie.process(), thread: id };
-        thread.stack.head.resume = registers.caller(caller);
+        thread.stack.head.resume = Registers { pc: caller.wrapping_sub(1), ..frame };
         flags |= stack::record(thread, cookie);
         stack_id = thread.stack.head.id;
     }
@@ -115,18 +131,20 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     }
     let is_watched = plan.family == family::CUDA && !call.has(Call::NESTED) && !cookie.has(Cookie::ENTRY_ONLY);
     if is_watched {
-        watch::enter(&mut thread.watch, cookie, call, sp, registers.caller(0).bp);
+        watch::enter(&mut thread.watch, cookie, call, sp, bp);
     }
     // The time is taken last, so that the work above is not counted as the call's.
     call.start_ns = kernel::now();
     call.end_ns = call.start_ns;
     if is_watched {
         (thread.watch.depth, thread.watch.start_ns) = (depth as u8, call.start_ns);
-        if cookie.has(Cookie::PACED) {
+        if wanted.has(Cookie::PACED) {
             gaps::enter(&mut thread.watch, cookie, call.start_ns);
         }
     }
-    if cookie.has(Cookie::ENTRY_ONLY) {
+    if cookie.has(Cookie::HELPER) {
+        output::send(call, size_of::<Call>(), output::URGENTLY);
+    } else if cookie.has(Cookie::ENTRY_ONLY) {
         arguments::on_finish(plan, call, &mut thread.window);
         output::send_call(call, plan);
     } else {
@@ -232,11 +250,20 @@ pub fn open_families(thread: &mut Thread, sp: u64, entering: Cookie) -> u8 {
     if thread.depth == 0 {
         return 0;
     }
+    if is_cut_off(&thread.open[0]) {
+        drop_abandoned(thread, u64::MAX, LEAVING);
     // A runtime call that enters the driver comes here, so it is spared a function call.
-    if thread.depth != 1 || thread.is_held != 0 || !is_alive(&thread.open[0], sp, entering) {
+    } else if thread.depth != 1 || thread.is_held != 0 || !is_alive(&thread.open[0], sp, entering) {
         drop_abandoned(thread, sp, entering);
     }
     thread.families.get(kernel::opaque(thread.depth.wrapping_sub(1)) as usize).copied().unwrap_or(0)
+}
+
+/// Whether the call lost its return probe at the end of a window.
+#[inline(always)]
+fn is_cut_off(open: &OpenCall) -> bool {
+    open.cookie.has(Cookie::FREQUENT)
+        && GATES.get(open.cookie.process().into()).is_some_and(|gate| open.record.start_ns < gate.detached_ns)
 }
 
 #[inline(always)]
@@ -302,7 +329,7 @@ fn drop_top(thread: &mut Thread) {
     let Some(open) = top(thread) else { return };
     let is_paced = open.cookie.has(Cookie::PACED);
     if let Some(plan) = PLANS.get(open.cookie.row().into()) {
-        open.record.header.flags |= Call::ABANDONED;
+        open.record.header.flags |= if is_cut_off(open) { 0 } else { Call::ABANDONED };
         open.record.present &= !plan.deferred;
         output::send_call(&open.record, plan);
         maps::count_moving(plan, open.cookie.process(), -1);

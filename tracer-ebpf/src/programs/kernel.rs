@@ -160,6 +160,13 @@ pub fn is_last_thread() -> Option<bool> {
     Some(read_kernel::<u32>(signal, config!(kernel.signal_live))? == 0)
 }
 
+/// The status that `wait` will give for the current process, whose last thread is exiting.
+#[inline(always)]
+pub fn exit_status() -> u32 {
+    let signal = read_kernel::<u64>(current_task(), config!(kernel.task_signal));
+    signal.and_then(|signal| read_kernel(signal, config!(kernel.signal_exit_code))).unwrap_or(0)
+}
+
 /// The nearest known end of a stack above `sp`: a thread's control block, or where the main thread's stack began.
 #[inline(always)]
 pub fn stack_top(sp: u64) -> u64 {

@@ -79,7 +79,7 @@ pub fn exit() {
     if kernel::leaves_others_running() == Some(true) && process != UNPROBED {
         output::notify(output::header(kind::MAIN_THREAD_EXIT, 0, process));
     } else if kernel::is_last_thread() == Some(true) {
-        output::notify_lifecycle(output::header(kind::EXIT, trapped(pid), process), pid, 0, 0);
+        output::notify_lifecycle(output::header(kind::EXIT, trapped(pid), process), pid, kernel::exit_status(), 0);
         // They are removed here, before the PID can be given to another process.
         let _ = PIDS.remove(pid);
         let _ = NEWBORN.remove(pid);

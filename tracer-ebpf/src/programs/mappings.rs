@@ -17,7 +17,7 @@ use crate::{
     arch::{MMAP, MREMAP, MUNMAP, SystemCall},
     arguments, calls, kernel,
     lifecycle::live_process,
-    maps::{PLANS, config},
+    maps::{GATES, PLANS, config},
     meter, output, stack, thread,
 };
 
@@ -61,7 +61,7 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
     let lose = || output::count_lost(&LostKey { process, row, nested: 0 }).and(None);
     let Some(thread) = thread::find_or_add(id) else { return lose() };
 
-    let around = calls::open_families(thread, sp, calls::SYSTEM_CALL);
+    let around = calls::open_families(thread, sp, calls::SYSTEM_CALL) | helper_families(process);
     let (mut flags, mut stack_id) = (Call::RETURNED, 0);
     if around & plan.family != 0 {
         flags |= Call::NESTED | if around & (family::HEAP | family::NEW) != 0 { Call::IN_HEAP } else { 0 };
@@ -86,4 +86,13 @@ pub fn leave(context: &RawTracePointContext) -> Option<()> {
     call.slots[usize::from(slot::HANDLE)] = result;
     output::send_call(call, plan);
     Some(())
+}
+
+/// With `--preload` a heap call has no probe, so the helper says when its thread is inside one.
+#[inline(always)]
+fn helper_families(process: u16) -> u8 {
+    let offset = GATES.get(process.into()).map_or(0, |gate| gate.heap_flag);
+    let is_inside =
+        offset != 0 && kernel::read_user::<u8>(kernel::thread_pointer().wrapping_add_signed(offset)) == Some(1);
+    if is_inside { family::HEAP | family::ALLOCATING } else { 0 }
 }

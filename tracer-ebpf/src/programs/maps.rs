@@ -6,13 +6,13 @@ use aya_ebpf::{
     maps::{Array, HashMap, ProgramArray, RingBuf},
 };
 use gputrace_ebpf::{
-    control::{Config, Counter, LostCalls, LostKey, MAX_PROCESSES, Newborn, ProcessControl},
+    control::{Config, Counter, Gate, LostCalls, LostKey, MAX_PROCESSES, Newborn, ProcessControl},
     plan::{MAX_ROWS, Plan},
     unwind::{RULE_BUCKETS, RuleBucket},
 };
 
 /// The most stacks and libraries that are remembered as sent. Past this, a new one is sent every time.
-const MAX_SENT: u32 = 1 << 18;
+const MAX_SENT: u32 = 1 << 17;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain integers.
@@ -37,6 +37,9 @@ pub static NEXT_WAKE_CHECK: Array<u64> = Array::with_max_entries(1, 0);
 pub static PLANS: Array<Plan> = Array::with_max_entries(MAX_ROWS, 0);
 #[map]
 pub static PROCESSES: Array<ProcessControl> = Array::with_max_entries(MAX_PROCESSES, 0);
+#[map]
+pub static GATES: Array<Gate> = Array::with_max_entries(MAX_PROCESSES, 0);
+
 #[map]
 pub static GENERATIONS: Array<u64> = Array::with_max_entries(MAX_PROCESSES, 0);
 /// The `realloc` calls of each process that have begun and have not been recorded.

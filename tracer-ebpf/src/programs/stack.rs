@@ -4,6 +4,7 @@
 use aya_ebpf::bindings::BPF_ANY;
 use gputrace_ebpf::{
     control::Cookie,
+    meter::{WALKS_PER_TIMING, Walk as Timing},
     record::{CHUNK_BYTES, Call, Header, MAX_COPY_BYTES, OpenCall, StackChunk, StackHead, kind},
     unwind::{End, MAX_FRAMES, PAGE_BYTES, Rule, RuleBucket, StackMemory, mix, space_key},
 };
@@ -34,7 +35,20 @@ pub fn record(thread: &mut Thread, cookie: Cookie) -> u8 {
     meter::walk(|| record_stack(thread, cookie))
 }
 
-once!(fn record_stack(thread: &mut Thread, cookie: Cookie) -> u8 = walk_and_send);
+once!(fn record_stack(thread: &mut Thread, cookie: Cookie) -> u8 = time_at_times);
+
+#[inline(always)]
+fn time_at_times(thread: &mut Thread, cookie: Cookie) -> u8 {
+    thread.walks += 1;
+    thread.walk.ns = if thread.walks.is_multiple_of(WALKS_PER_TIMING) { kernel::now() } else { 0 };
+    let flags = walk_and_send(thread, cookie);
+    if thread.walk.ns != 0 {
+        let header = Header { kind: kind::WALK, ..thread.stack.head.header };
+        thread.walk = Timing { header, ns: kernel::now() - thread.walk.ns };
+        output::send(&thread.walk, size_of_val(&thread.walk), QUIETLY);
+    }
+    flags
+}
 
 #[inline(always)]
 fn walk_native(thread: &mut Thread, space: u64) {

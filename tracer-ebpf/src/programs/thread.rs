@@ -8,6 +8,7 @@ use aya_ebpf::{
 use bytemuck::Zeroable;
 use gputrace_ebpf::{
     control::{MAX_THREADS, SEATS},
+    meter::Walk,
     record::{OpenCall, Stack},
     regions::{MAX_THREAD_BYTES, Watch},
     unwind::PAGE_BYTES,
@@ -32,6 +33,9 @@ pub struct Thread {
     pub map_start_ns: u64,
     /// The id of its latest stack that was found to have been sent.
     pub last_sent: u64,
+    /// How many stacks it has walked.
+    pub walks: u64,
+    pub walk: Walk,
     /// For each open call, its families and those of the calls around it.
     pub families: [u8; MAX_OPEN],
     pub open: [OpenCall; MAX_OPEN],

@@ -157,13 +157,18 @@ pub struct Trace {
     /// No return probes: latency, errors and leaks are then unavailable
     #[arg(long)]
     entry_only: bool,
-    /// Shed host copies, then heap tracing, then stacks, whenever tracing takes more than this share of a thread's time
+    /// Trace frequent calls only in short windows, and estimate the rest, to stay under --max-overhead (1 if not given)
+    #[arg(long, conflicts_with = "scan")]
+    pub sampled: bool,
+    /// The share of a thread's time that tracing may take. Without --sampled, shed host copies, then heap tracing, then
+    /// stacks, whenever it takes more
     #[arg(long, value_name = "PCT", value_parser = percent)]
-    max_overhead: Option<f64>,
+    pub max_overhead: Option<f64>,
     /// Keep return probes in a program that can switch stacks or cancel threads, if it does neither inside a CUDA call
     #[arg(long, conflicts_with = "entry_only", help_heading = ADVANCED)]
     keep_return_probes: bool,
-    /// The size of the event buffer, rounded up to a power of two [default: 16MiB]
+    /// The size of the event buffer, rounded up to a power of two [default: 4MiB, or 16MiB with --host, --host-copies
+    /// or --stacks all]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
     buffer: Option<u32>,
     /// How many single calls the capture keeps for timelines, half from the start and half from the end, or `all`.
@@ -197,16 +202,18 @@ pub struct Trace {
 
 impl Trace {
     pub fn settings(&self, suppressions: report::Suppressions) -> Settings {
+        let records_much = self.host || self.host_copies.is_some() || self.stacks == StackPolicy::All;
+        let buffer_bytes = if records_much { probes::LARGE_BUFFER_BYTES } else { probes::DEFAULT_BUFFER_BYTES };
         Settings {
             probes: probes::Options {
-                buffer_bytes: self.buffer.unwrap_or(probes::DEFAULT_BUFFER_BYTES),
+                buffer_bytes: self.buffer.unwrap_or(buffer_bytes),
                 stacks: self.stacks,
                 python: !self.no_python,
                 entry_only: self.entry_only,
                 layers: self.layers,
                 no_launches: self.no_launches,
                 keep_return_probes: self.keep_return_probes,
-                max_overhead: self.max_overhead,
+                max_overhead: self.max_overhead.filter(|_| !self.sampled),
                 children: !self.no_children,
                 host: self.host,
                 host_copies: self.host_copies,

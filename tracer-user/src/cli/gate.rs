@@ -71,7 +71,8 @@ impl Gate {
         let is_unverified = self.rests_on_unverified(report);
         let obstacles = [
             (report.processes.iter().any(|process| process.dumped), "a dump sees no allocations"),
-            (!report.quality.complete, "the capture is incomplete"),
+            (report.quality.has_missed, "the capture is incomplete"),
+            (!report.quality.complete, "the run was sampled"),
             (report.processes.iter().any(|process| process.entry_only), "a process had no return probes"),
             (has_uncertain_blocks, "the fate of some blocks is uncertain"),
             (is_unverified, "device, managed or pinned blocks may be reachable only from the driver"),

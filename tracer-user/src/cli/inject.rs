@@ -25,7 +25,7 @@ pub struct Inject {
     #[arg(long)]
     nvtx: bool,
     /// Load a small helper into the command, to time kernels and copies on the GPU with CUPTI. Unverified on hardware
-    #[arg(long)]
+    #[arg(long, conflicts_with = "sampled")]
     gpu_timing: bool,
     /// The CUPTI library [default: the one that goes with the command's CUDA runtime]
     #[arg(long, value_name = "PATH", requires = "gpu_timing")]

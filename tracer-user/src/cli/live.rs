@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::{
     arguments::Trace,
@@ -53,6 +53,9 @@ pub fn start<T>(
         session.tracer().wants_gaps = !trace.no_gaps;
         if trace.page_faults {
             session.tracer().sample_page_faults()?;
+        }
+        if trace.sampled {
+            session.sample(trace.max_overhead).map_err(|error| anyhow!("{error}. Leave out --sampled"))?;
         }
         if trace.profile {
             session.profile();

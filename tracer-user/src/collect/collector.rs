@@ -9,6 +9,7 @@
 mod blind_window;
 mod children;
 mod decoder;
+mod windows;
 mod worker_rows;
 mod workers;
 
@@ -25,6 +26,7 @@ use gputrace_ebpf::{
 };
 use rustc_hash::FxHasher;
 
+pub(crate) use self::windows::Opened;
 use self::{children::Children, decoder::Decoder};
 use super::{
     Batch, Budget, PaceRecord, Sink, Subject,
@@ -190,7 +192,7 @@ impl Collector {
         }
         children.report(sink);
         roster.poll(notices_lost, sink);
-        if let Some(budget) = budget {
+        if let Some(budget) = budget.as_mut().filter(|_| !roster.tracer.is_sampled) {
             budget.enforce(roster, sink);
         }
         decoder.poll(roster, sink);

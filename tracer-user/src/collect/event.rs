@@ -36,6 +36,8 @@ pub enum Event<'a> {
     Handle(HandleCall),
     /// The stack of a call that may hide a wait. The call's own event comes next.
     WaitStack(StackId),
+    /// An estimate of the nanoseconds that a thread has spent in stack walks since the last such event.
+    Walked(ProcessId, ThreadId, u64),
     PageFault(PageFault<'a>),
     Task(TaskEvent<'a>),
     /// The process's in-flight calls, which replace the earlier list. `None` says that it has exited.

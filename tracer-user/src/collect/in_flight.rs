@@ -45,6 +45,8 @@ struct Threads {
     /// Threads that were running at the attach, and have not been sampled yet.
     samplers: Vec<(u32, Sampler)>,
     has_searched: bool,
+    /// With `--sampled`, when the latest search was asked for. The calls that it finds began before that.
+    search_ns: Option<u64>,
     has_reported: bool,
 }
 
@@ -62,6 +64,16 @@ impl InFlightCalls {
         self.0.entry(process).or_default().known.insert(thread, (0, None));
     }
 
+    pub fn callers(&self, process: ProcessId) -> Vec<u32> {
+        self.0.get(&process).into_iter().flat_map(|threads| threads.known.keys().copied()).collect()
+    }
+
+    pub fn search_again(&mut self, process: ProcessId, now_ns: u64) {
+        if let Some(threads) = self.0.get_mut(&process).filter(|it| it.early.is_empty() && it.samplers.is_empty()) {
+            (threads.has_searched, threads.search_ns) = (false, Some(now_ns));
+        }
+    }
+
     /// Reports the in-flight calls of one process.
     pub fn poll(&mut self, stacks: &mut Stacks, context: Context<impl Sink>) {
         let tracee = &context.tracee;
@@ -75,7 +87,7 @@ impl InFlightCalls {
             return;
         };
         let threads = self.0.entry(tracee.id).or_default();
-        let mut inspector = Inspector { context, stacks, memory };
+        let mut inspector = Inspector { context, stacks, memory, search_ns: threads.search_ns };
         let is_first = !std::mem::replace(&mut threads.has_searched, true);
         if is_first {
             threads.search(&mut inspector);
@@ -85,7 +97,10 @@ impl InFlightCalls {
         threads.known.retain(|thread, last| {
             let Some(watch) = inspector.context.tracer.maps.threads.watch(*thread) else { return false };
             // A call that began at or above an early one's frame came after it.
-            threads.early.retain(|early| early.flight.thread.0 != watch.visible_id || watch.sp + 8 < early.caller.sp);
+            let is_later = threads.search_ns.is_none_or(|search_ns| watch.start_ns > search_ns);
+            threads.early.retain(|early| {
+                early.flight.thread.0 != watch.visible_id || watch.sp + 8 < early.caller.sp || !is_later
+            });
             if threads.early.iter().all(|early| early.flight.thread.0 != watch.visible_id) {
                 calls.extend(inspector.flight(*thread, &watch, last));
             }
@@ -107,7 +122,10 @@ impl Threads {
     /// from a later one.
     fn search(&mut self, inspector: &mut Inspector<impl Sink>) {
         let description = &inspector.context.tracee.description;
-        if description.from_start || description.entry_only || description.libraries.is_empty() {
+        if (description.from_start && self.search_ns.is_none())
+            || description.entry_only
+            || description.libraries.is_empty()
+        {
             return;
         }
         for thread in inspector.context.tracee.process.thread_ids().into_iter().take(MAX_THREADS) {
@@ -137,6 +155,7 @@ struct Inspector<'a, S> {
     context: Context<'a, S>,
     stacks: &'a mut Stacks,
     memory: Memory,
+    search_ns: Option<u64>,
 }
 
 impl<S: Sink> Inspector<'_, S> {
@@ -147,6 +166,10 @@ impl<S: Sink> Inspector<'_, S> {
         }
         // After a `longjmp` the call stays in the map, but the kernel's return trampoline is soon gone from its frame.
         self.memory.word(watch.sp).filter(|address| is_trampoline(*address))?;
+        // So does a call that returned after its window, and the trampoline may stay too. The kernel then has no record of it.
+        if self.context.tracer.is_sampled && api::row(watch.row)?.is_frequent() {
+            self.context.tracer.programs.caller_of(watch)?;
+        }
         let running = self.context.tracee.process.is_running(watch.visible_id);
         let recorded = (last.0 == watch.start_ns).then_some(last.1).flatten().or(self.stacks.recorded(watch.stack));
         let caller = recorded.is_none().then(|| self.context.tracer.programs.caller_of(watch)).flatten();
@@ -170,7 +193,7 @@ impl<S: Sink> Inspector<'_, S> {
         let flight = Flight {
             thread: ThreadId(thread),
             row,
-            start_ns: self.context.tracee.live_ns,
+            start_ns: self.search_ns.unwrap_or(self.context.tracee.live_ns),
             seen_ns: now_ns(),
             before_attach: Some(name?),
             running: None,

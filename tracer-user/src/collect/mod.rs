@@ -24,12 +24,15 @@ mod tensors;
 mod tracee;
 mod unseen;
 
-pub(crate) use self::subject::{PaceRecord, Subject};
 pub use self::{
     budget::Budget,
     collector::Collector,
     event::process::Shed,
     reader::{Batch, Reader, readable},
+};
+pub(crate) use self::{
+    collector::Opened,
+    subject::{PaceRecord, Subject},
 };
 pub use crate::target::clock::now_ns;
 

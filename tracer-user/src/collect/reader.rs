@@ -16,6 +16,7 @@ use crate::{probes::Ring, sys::asm::prefetch, target::clock::now_ns};
 /// often.
 const POLL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(1);
+const NICENESS: i32 = -10;
 const BATCH_WORDS: usize = (120 << 10) / 8;
 const PREFETCH_BYTES: usize = 1536;
 const CALL_WORDS: usize = size_of::<Call>() / 8;
@@ -126,7 +127,11 @@ impl Reader {
         let ring = runtime.block_on(async { readable(ring) })?;
         let hurry = Arc::new(Notify::new());
         let reading = read(ring, send, hurry.clone(), stopped);
-        thread::Builder::new().name("reader".into()).spawn(move || runtime.block_on(reading))?;
+        thread::Builder::new().name("reader".into()).spawn(move || {
+            // It does little, and the buffer fills while it waits for a processor. Without the right, it waits longer.
+            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+            runtime.block_on(reading);
+        })?;
         Ok(Self { batches, hurry, stop: Some(stop) })
     }
 

@@ -157,6 +157,12 @@ impl Tracee {
     pub fn start(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<()> {
         let pid = self.process.pid();
         tracer.maps.watch(pid, self.id)?;
+        if tracer.is_sampled {
+            drop(self.coverage.window.close());
+            tracer.maps.gates.set_open(self.id, false);
+            tracer.maps.gates.set_sampled(self.id, true);
+            tracer.maps.gates.change(self.id, |gate| gate.detached_ns = now_ns());
+        }
         self.program = self.process.executable();
         if matches!(self.arrival, Arrival::Chosen | Arrival::Found { .. }) {
             self.look_for_cuda_use(tracer);

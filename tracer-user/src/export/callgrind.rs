@@ -35,7 +35,7 @@ pub(super) fn write(input: &Input<'_>, output: &mut dyn Write) -> Result<(), Err
     let counts = format!("A call's count is the number of traced {}s under it.", measure.noun());
     caveats.iter().chain([&counts]).try_for_each(|caveat| writeln!(output, "desc: Note: {caveat}"))?;
     // KCachegrind shows an event's long name, and no note.
-    let incomplete = if report.quality.complete { "" } else { " (incomplete)" };
+    let incomplete = if report.quality.complete { String::new() } else { format!(" ({})", report.quality.word()) };
     let event = if measure.is_time() { "Nanoseconds" } else { "Bytes" };
     writeln!(output, "positions: line\nevent: {event} : {}{incomplete}\nevents: {event}", measure.title())?;
     writeln!(output, "summary: {}", samples.iter().map(|sample| sample.value).fold(0, u64::saturating_add))?;

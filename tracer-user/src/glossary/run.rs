@@ -30,9 +30,15 @@ pub const TERMS: &[Term] = &[
     ),
     term(
         &["overhead"],
-        "The time that the probes added to the target: the number of calls, times the cost of one as measured at \
-         the start.",
-        "It is an estimate, and leaves out stack walks and gputrace's own CPU time.",
+        "The time that the probes added to the target: their traps, at the cost that was measured at the start and more \
+         where the caches were cold, and their stack walks, some of which are timed.",
+        "It is an estimate, and leaves out gputrace's own CPU time.",
+    ),
+    term(
+        &["error", "error_percent", "sampled", "sampling"],
+        "With --sampled, frequent calls are traced only in windows, and the figures of such a row are estimates. The true \
+         count lies within this share of the estimate 95 times in 100.",
+        "It does not cover work that no window met. A row without it is exact.",
     ),
     term(
         &["n/a", "null"],

@@ -4,6 +4,7 @@ mod dumps;
 mod graphs;
 mod marks;
 mod pace;
+mod sampling;
 mod shed;
 mod tensors;
 
@@ -43,6 +44,8 @@ pub struct Fold {
     interval: Interval,
     calls: Calls,
     copies: Copies,
+    /// The copies that graphs replay. They are kept apart, since no window stands for more of them.
+    replayed_copies: Copies,
     incidents: OpenIncidents,
     launches: OpenLaunches,
     /// Why each stack was truncated, indexed by stack id.
@@ -54,6 +57,7 @@ pub struct Fold {
     marks: marks::Marks,
     dumped: dumps::Dumped,
     pace: pace::Pace,
+    sampling: sampling::Sampling,
     sampled: Sampled,
     gpu_timing: Option<Box<GpuFold>>,
     remember_frees: bool,
@@ -74,6 +78,7 @@ impl Fold {
             tables: Tables::default(),
             interval: Interval::default(),
             copies: Copies::default(),
+            replayed_copies: Copies::default(),
             incidents: OpenIncidents::default(),
             launches: OpenLaunches::default(),
             truncations: Vec::new(),
@@ -84,6 +89,7 @@ impl Fold {
             marks: marks::Marks::default(),
             dumped: dumps::Dumped::default(),
             pace: pace::Pace::default(),
+            sampling: sampling::Sampling::default(),
             sampled: Sampled::default(),
             gpu_timing: None,
             remember_frees: false,
@@ -112,6 +118,7 @@ impl Fold {
                 }
             }
             Event::WaitStack(stack) => self.pace.wait_stack = Some(stack),
+            Event::Walked(_, thread, ns) => self.calls.costs.walked(thread, ns),
             Event::PageFault(fault) => self.page_fault(&fault),
             Event::Task(event) => {
                 self.pace.task(&event);
@@ -156,6 +163,9 @@ impl Fold {
             Event::Process(id, process) => {
                 let state = self.processes.entry(id).or_insert_with(|| ProcessState::new(&process));
                 state.knows_every_block &= !process.entry_only && self.sees_driver;
+                if self.sampling.has(id) {
+                    state.sample_until(u64::MAX);
+                }
                 if self.meta.run.no_launches || !self.sees_driver {
                     state.backlog.miss_launches();
                 }
@@ -292,10 +302,12 @@ impl Fold {
         }
         self.sampled.close(self.origin_ns, now_ns, &self.meta, &self.sites, &mut interval);
         let mut tables = std::mem::take(&mut self.tables);
-        self.sites.checkpoint(self.origin_ns, &mut interval, &mut tables);
         self.tasks.close(self.origin_ns, &mut interval, &mut tables.regions);
         let calls = self.calls.close(&mut interval, &mut tables);
-        self.dumped.close(&interval, &mut tables);
+        self.close_sampling(now_ns, &mut interval);
+        self.replayed_copies.close(&mut interval);
+        self.sites.checkpoint(self.origin_ns, &mut interval, &mut tables);
+        self.dumped.close(&interval, self.sampling.may_work(), &mut tables);
         self.close_pace(now_ns, settle_ns == u64::MAX, &mut interval);
         let gpu = self.gpu_timing.as_mut().map(|gpu| gpu.close(self.origin_ns, now_ns, settle_ns == u64::MAX));
         let gpu_spans;

@@ -24,6 +24,7 @@ use crate::{
         gaps::saved::Gaps,
         hidden_waits::saved::{WaitKey, WaitTotals},
         profile::saved::Profile,
+        sampling::saved::Sampling,
         steps::saved::{Marker, Steps},
         tensors::saved::by_device,
     },
@@ -94,6 +95,8 @@ pub struct Interval {
     pub(crate) profile: Profile,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) faults: Faults,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) sampling: BTreeMap<ProcessId, Sampling>,
     pub quality: Quality,
     pub overhead: Overhead,
 }
@@ -104,7 +107,7 @@ saved! {
         holdings carried_by Holdings::clone, incidents, handles carried_by HandleStats::carried_over, launches, graphs,
         memory, allocators as by_device, gpus as by_gpu_and_metric, gpu_timing, tasks, waits, region_counts, residency,
         slow_calls, counters, load, machine_loads, untraced_ns, gaps, hidden_waits, steps, collectives, profile, faults,
-        quality, overhead,
+        sampling, quality, overhead,
     }
     keep = Self::put_in_order;
 }

@@ -117,6 +117,9 @@ pub struct Run {
     /// It is of `gputrace dump`. A merged recording is a dump only if all of its parts are.
     #[serde(default)]
     pub is_dump: bool,
+    /// Frequent calls are traced in windows now, or were at the end.
+    #[serde(default)]
+    pub is_sampled: bool,
     pub tracer_version: String,
     pub kernel_release: String,
     /// How the probes were attached: `uprobe_multi` or `perf`.
@@ -132,7 +135,7 @@ impl Run {
     pub(super) fn add(&mut self, other: &Self) {
         merge_fields!(self, other:
             host merged_by highest, host_copies_min merged_by highest, no_launches merged_by highest,
-            gpu_timing merged_by highest;
+            gpu_timing merged_by highest, is_sampled merged_by highest;
             except is_dump, ending, probe_cost, started_unix_ns, label, layers, keep_calls, tracer_version, kernel_release, links
         );
         self.is_dump &= other.is_dump;

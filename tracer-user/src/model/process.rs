@@ -84,6 +84,13 @@ impl ProcessState {
         self.whole_life = false;
     }
 
+    /// Notes that frequent calls are seen only in windows until a time, which is `u64::MAX` while that goes on.
+    pub fn sample_until(&mut self, until_ns: u64) {
+        (self.tensors.is_sampled, self.whole_life) = (until_ns == u64::MAX, false);
+        self.graphs.rest_until(until_ns);
+        self.backlog.miss_launches();
+    }
+
     pub fn thread_exit(&mut self, thread: ThreadId) {
         self.devices.forget(thread);
         self.last_freed.remove(&thread);

@@ -10,7 +10,7 @@ use gputrace_ebpf::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    Hazard, Links, Optional, ProbePlan, Program, Site, StackPolicy, Tracer,
+    Hazard, Layers, Links, Optional, ProbePlan, Program, Site, StackPolicy, Tracer, Window,
     api::{Destination, HandleKind, HandleOp, Kind, Layer},
     programs::Point,
     returns::Revocable,
@@ -29,8 +29,18 @@ pub struct Coverage {
     /// Each set of links is paired with the optional work that it serves, if `--max-overhead` can drop it.
     links: Vec<(Option<Optional>, Links)>,
     returns: Vec<Revocable>,
+    /// The probes on frequent calls, in the order in which each window attaches them.
+    frequent: Vec<Frequent>,
+    pub(crate) window: Window,
     /// Every address that has a probe, by file.
     points: Vec<(Arc<Elf>, Vec<Point>)>,
+}
+
+struct Frequent {
+    elf: Arc<Elf>,
+    program: Program,
+    part: Option<Optional>,
+    points: Vec<Point>,
 }
 
 impl Coverage {
@@ -42,6 +52,8 @@ impl Coverage {
             files: FxHashMap::default(),
             links: Vec::new(),
             returns: Vec::new(),
+            frequent: Vec::new(),
+            window: Window::opened(),
             points: Vec::new(),
         }
     }
@@ -90,7 +102,8 @@ impl Coverage {
             entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY | Cookie::BY_EXITS)).copied().collect();
         let by_exits = entries.iter().filter(|(_, cookie)| cookie.has(Cookie::BY_EXITS));
         let has_exits: Vec<_> = by_exits.map(|(_, cookie)| Optional::of_probe(*cookie)).collect();
-        let exits = plan.exits.iter().map(|(at, row)| (*at, Cookie::call(self.id.0, row.0, Cookie::BY_EXITS)));
+        let exit = |row: u16| Cookie::call(self.id.0, row, Cookie::BY_EXITS | Cookie::FREQUENT);
+        let exits = plan.exits.iter().map(|(at, row)| (*at, exit(row.0)));
         let exits: Vec<Point> = exits.filter(|(_, cookie)| has_exits.contains(&Optional::of_probe(*cookie))).collect();
         let jumps = plan.long_jumps.iter().filter(|_| !self.is_entry_only(tracer));
         let jumps: Vec<Point> = jumps.map(|address| (*address, Cookie::call(self.id.0, 0, 0))).collect();
@@ -106,8 +119,15 @@ impl Coverage {
         ] {
             for part in [None, Some(Optional::Heap), Some(Optional::HostCopies)] {
                 let points = points.iter().filter(|(_, cookie)| Optional::of_probe(*cookie) == part);
-                let points: Vec<Point> = points.copied().collect();
-                links.push((program, part, tracer.programs.attach(program, elf, self.pid, &points)?));
+                // The loader's cookie has other contents.
+                let (points, always): (Vec<Point>, _) =
+                    points.copied().partition(|(_, cookie)| program != Program::Loader && cookie.has(Cookie::FREQUENT));
+                links.push((program, part, tracer.programs.attach(program, elf, self.pid, &always)?));
+                if !points.is_empty() {
+                    let frequent = Frequent { elf: elf.clone(), program, part, points };
+                    self.attach_frequent(tracer, &frequent)?;
+                    self.frequent.push(frequent);
+                }
             }
         }
         for (program, part, links) in links {
@@ -122,12 +142,29 @@ impl Coverage {
         Ok(())
     }
 
+    /// Attaches some probes on frequent calls, unless the process is between windows.
+    fn attach_frequent(&self, tracer: &mut Tracer, Frequent { elf, program, part, points }: &Frequent) -> Result<()> {
+        self.window.add(*part, || {
+            let links = tracer.programs.attach(*program, elf, self.pid, points)?;
+            let is_revocable = (*program, *part) == (Program::Return, None);
+            Ok(if is_revocable { tracer.returns.keep(links) } else { Revocable::unlisted(links) })
+        })
+    }
+
+    /// Attaches the probes on frequent calls again. The last window must have been closed.
+    pub(crate) fn open_window(&self, tracer: &mut Tracer) -> Result<()> {
+        self.window.reopen();
+        self.frequent.iter().try_for_each(|frequent| self.attach_frequent(tracer, frequent))
+    }
+
     /// Removes the probes that serve one kind of optional work, and returns their links.
     pub fn shed(&mut self, part: Optional) -> Links {
         for (_, points) in &mut self.points {
             points.retain(|(_, cookie)| Optional::of_probe(*cookie) != Some(part));
         }
-        self.links.extract_if(.., |(of, _)| *of == Some(part)).map(|(_, links)| links).collect()
+        self.frequent.retain(|frequent| frequent.part != Some(part));
+        let always = self.links.extract_if(.., |(of, _)| *of == Some(part)).map(|(_, links)| links);
+        always.chain([self.window.take(|of| of == Some(part))]).collect()
     }
 
     /// Attaches an empty program to every probed address. Dropping the result removes the breakpoints that unprobed
@@ -137,7 +174,10 @@ impl Coverage {
     pub fn decoys(&self, tracer: &mut Tracer) -> Links {
         let mut links = Links::default();
         for (elf, points) in &self.points {
-            links.append(tracer.programs.attach(Program::EmptyEntry, elf, self.pid, points).unwrap_or_default());
+            // The end of each window does the same for its own.
+            let always = points.iter().filter(|(_, cookie)| !(tracer.is_sampled && cookie.has(Cookie::FREQUENT)));
+            let points: Vec<_> = always.copied().collect();
+            links.append(tracer.programs.attach(Program::EmptyEntry, elf, self.pid, &points).unwrap_or_default());
         }
         links
     }
@@ -165,7 +205,6 @@ impl Coverage {
         let row = site.row;
         let is_paced = tracer.traces_gaps() && !self.is_entry_only(tracer) && row.plan.family == family::CUDA;
         let stack = match tracer.options.stacks {
-            StackPolicy::Alloc if is_paced && row.may_hide_a_wait() => true,
             StackPolicy::Alloc | StackPolicy::All if row.reports_tensors() => true,
             StackPolicy::Alloc => row.allocates() || (row.creates_handle() && !self.is_entry_only(tracer)),
             StackPolicy::All => !row.is_internal() && row.kind != Kind::HeapFree,
@@ -184,16 +223,22 @@ impl Coverage {
             (layer, false) => looks_inside || (layer, row.kind) == (Layer::Runtime, Kind::Launch),
         };
         // PyTorch creates events all the time. With host probes, the caller is needed to see past the trampoline.
-        let is_frequent =
+        let is_common =
             row.reports_tensors() || (row.kind == Kind::Handle(HandleKind::Event, HandleOp::Create) && !looks_inside);
         let flags = [
             (Cookie::ENTRY_ONLY, entry_only),
             (Cookie::BY_EXITS, row.is_followed_by_exits() && !entry_only),
             (Cookie::STEPPED, site.is_stepped()),
             (Cookie::STACK, stack),
+            (Cookie::WAIT_STACK, tracer.options.stacks == StackPolicy::Alloc && is_paced && row.may_hide_a_wait()),
+            (Cookie::FREQUENT, row.is_frequent()),
+            (
+                Cookie::MAY_BE_INSIDE,
+                row.is_frequent() && row.layer == Layer::Driver && tracer.options.layers == Layers::All,
+            ),
             (Cookie::FIRST_STACK, first_stack),
             // A training step allocates hundreds of tensors, each under a hundred native frames that name no line.
-            (Cookie::PYTHON_ALONE, is_frequent && tracer.options.stacks == StackPolicy::Alloc),
+            (Cookie::PYTHON_ALONE, is_common && tracer.options.stacks == StackPolicy::Alloc),
             (Cookie::CALLER, caller),
             (Cookie::PACED, is_paced && !entry_only),
             (Cookie::FEEDS, row.queues_work() || row.synchronises()),
@@ -218,8 +263,8 @@ impl Coverage {
 
     /// Returns all its links, and forgets which files had probes.
     pub fn take_links(&mut self) -> Links {
-        (self.files, self.points) = Default::default();
+        (self.files, self.points, self.frequent) = Default::default();
         let returns = self.returns.drain(..).map(|returns| returns.take());
-        self.links.drain(..).map(|(_, links)| links).chain(returns).collect()
+        self.links.drain(..).map(|(_, links)| links).chain(returns).chain([self.window.take(|_| true)]).collect()
     }
 }

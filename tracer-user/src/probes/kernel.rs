@@ -55,6 +55,8 @@ impl Btf<'_> {
             task_signal: self.offset("task_struct", "signal")?,
             signal_live: self.offset("signal_struct", "live")?,
             signal_flags: self.offset("signal_struct", "flags")?,
+            signal_exit_code: self.offset("signal_struct", "group_exit_code")?,
+            padding: 0,
             // Before Linux 5.17, and so in RHEL 9, it has the other name.
             signal_exec_task: (self.offset("signal_struct", "group_exec_task"))
                 .or_else(|| self.offset("signal_struct", "group_exit_task"))?,

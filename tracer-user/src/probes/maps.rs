@@ -1,6 +1,9 @@
 //! Reads and writes the BPF maps from user space.
 
-use std::hash::{BuildHasher, RandomState};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, Mutex},
+};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -15,7 +18,7 @@ use gputrace_ebpf::{
     unwind::{Rule, RuleBucket, space_key},
 };
 
-use super::{api, threads::Threads};
+use super::{Gates, api, threads::Threads};
 use crate::{
     sys::bpf::Shared,
     target::{Pid, ProcessId},
@@ -24,6 +27,7 @@ use crate::{
 pub struct Maps {
     seed: u64,
     pub threads: Threads,
+    pub(crate) gates: Gates,
     processes: Array<MapData, Shared<ProcessControl>>,
     generations: Array<MapData, u64>,
     moving: Array<MapData, u64>,
@@ -56,6 +60,7 @@ impl Maps {
         Ok(Self {
             seed,
             threads: Threads::take(ebpf)?,
+            gates: Gates(Arc::new(Mutex::new(take(ebpf, "GATES")?))),
             processes: take(ebpf, "PROCESSES")?,
             generations: take(ebpf, "GENERATIONS")?,
             moving: take(ebpf, "MOVING")?,
@@ -103,6 +108,7 @@ impl Maps {
         let generation = self.generation(process) + 1;
         let _ = self.generations.set(process.0.into(), u64::from(generation), 0);
         let _ = self.host_pids.set(process.0.into(), 0, 0);
+        self.gates.change(process, |gate| *gate = Default::default());
         self.forget_interpreter(process);
         self.generation(process)
     }

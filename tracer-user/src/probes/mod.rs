@@ -21,8 +21,9 @@ mod returns;
 mod sites;
 mod threads;
 mod tracer;
+mod window;
 
-pub(crate) use self::pace::Pace;
+pub(crate) use self::options::LARGE_BUFFER_BYTES;
 pub use self::{
     calibrate::{CALIBRATION, ProbeCost, calibrate},
     coverage::Coverage,
@@ -36,6 +37,11 @@ pub use self::{
     programs::{LinkKind, LinkPolicy, Point, Program, Programs},
     sites::{Placement, Site, SitePolicy, choose_offsets},
     tracer::{Ring, Tracer},
+};
+pub(crate) use self::{
+    pace::Pace,
+    threads::Threads,
+    window::{Gates, Window},
 };
 pub use crate::arch::Obstacle;
 pub use crate::deprecated::probes::*;

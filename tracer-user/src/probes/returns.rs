@@ -14,6 +14,11 @@ use crate::mutex::lock;
 pub(super) struct Revocable(Arc<Mutex<Links>>);
 
 impl Revocable {
+    /// Holds links that [`Returns::give_up`] leaves alone.
+    pub fn unlisted(links: Links) -> Self {
+        Self(Arc::new(Mutex::new(links)))
+    }
+
     pub fn take(&self) -> Links {
         std::mem::take(&mut lock(&self.0))
     }

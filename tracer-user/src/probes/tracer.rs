@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     symbols::{Elf, ElfCache, FileId},
-    sys::bpf::Shared,
+    sys::{bpf::Shared, memory},
     target::{self, Process},
 };
 
@@ -37,6 +37,8 @@ pub struct Tracer {
     pub(crate) probes_copied_code: bool,
     /// It is false with `--no-gaps`.
     pub(crate) wants_gaps: bool,
+    /// Whether a process that is added now starts without probes on its frequent calls.
+    pub(crate) is_sampled: bool,
     /// Whether [`Self::sample_page_faults`] has been called.
     pub(crate) samples_page_faults: bool,
     /// The ELF files that are open. Processes that map the same file share one.
@@ -86,6 +88,8 @@ impl Tracer {
             .load(OBJECT)?;
         let mut programs = Programs::load(ebpf, options.links, options.traces_host())?;
         programs.attach_tracepoints(options.host)?;
+        // aya has parsed all of the kernel's types, which takes more memory than a small run does.
+        memory::trim_heap();
         let ebpf = programs.ebpf();
         let (maps, ring) = (Maps::take(ebpf, config.seed)?, maps::take(ebpf, "EVENTS")?);
         let log = debug.then(|| EbpfLogger::init(ebpf)).transpose()?;
@@ -98,6 +102,7 @@ impl Tracer {
             traces_tensors: true,
             probes_copied_code: false,
             wants_gaps: true,
+            is_sampled: false,
             samples_page_faults: false,
             files: ElfCache::default(),
             plans: FxHashMap::default(),

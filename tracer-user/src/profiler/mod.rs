@@ -48,6 +48,11 @@ impl Profiler {
         let _ = self.commands.send(Command::Feeder(process, thread));
     }
 
+    /// Has it stop watching for gaps, or go on.
+    pub fn pause_gaps(&self, is_paused: bool) {
+        let _ = self.commands.send(Command::PauseGaps(is_paused));
+    }
+
     /// Takes the messages that have come, without waiting for more.
     pub fn drain(&self) -> Vec<Message> {
         self.messages.try_iter().collect()

@@ -53,6 +53,7 @@ pub struct Options {
 pub enum Command {
     Subjects(Vec<Subject>),
     Feeder(ProcessId, u32),
+    PauseGaps(bool),
 }
 
 /// The threads of one process that feed its GPU.
@@ -82,6 +83,7 @@ pub struct Schedule {
     wakes_until_ns: u64,
     profiled_ns: u64,
     chores_ns: u64,
+    is_paused: bool,
 }
 
 /// Returns the time from one look at a gap to the next.
@@ -125,6 +127,7 @@ impl Schedule {
             wakes_until_ns,
             profiled_ns,
             chores_ns,
+            is_paused: false,
         }
     }
 
@@ -146,6 +149,7 @@ impl Schedule {
             Command::Feeder(process, thread) => {
                 _ = self.feeders.entry(process).or_default().1.looked_ns.insert(thread, 0)
             }
+            Command::PauseGaps(is_paused) => self.is_paused = is_paused,
             Command::Subjects(subjects) => {
                 let mut before = std::mem::take(&mut self.inspectors);
                 for subject in subjects {
@@ -184,6 +188,9 @@ impl Schedule {
 
     /// Looks at the gaps that are due, and returns when the next will be.
     fn watch_gaps(&mut self) -> u64 {
+        if self.is_paused {
+            return u64::MAX;
+        }
         let mut all = std::mem::take(&mut self.feeders);
         let each =
             all.iter_mut().filter_map(|(process, (pid, feeders))| Some(self.watch_process(*process, (*pid)?, feeders)));
@@ -299,7 +306,8 @@ impl Schedule {
                 for look in inspector.look(&threads, &[], false, &|thread| caller(&self.pace, &watches, thread)) {
                     let (wait, thread) = (look.activity.wait, look.activity.thread);
                     let has_paused = |it: &Watch| it.start_ns == 0 && it.returned_ns + LEAST_GAP_NS <= now;
-                    let is_in_gap = watches.iter().any(|(_, watch)| watch.visible_id == thread && has_paused(watch))
+                    let is_in_gap = !self.is_paused
+                        && watches.iter().any(|(_, watch)| watch.visible_id == thread && has_paused(watch))
                         && (!wait.is_passive || (is_silent && !wait.is_pooled));
                     let _ = self.send.send(Message::Sample {
                         process,
@@ -338,7 +346,7 @@ impl Schedule {
     fn finish(mut self) {
         self.read_counters();
         let end_ns = now_ns();
-        for (process, (_, feeders)) in &mut self.feeders {
+        for (process, (_, feeders)) in self.feeders.iter_mut().filter(|_| !self.is_paused) {
             let watches = Self::watches(&self.pace, feeders);
             let fed_ns = silent_since(&self.pace, *process, &watches, end_ns).unwrap_or(end_ns);
             for (thread, Watch { start_ns, returned_ns, visible_id, .. }) in watches {

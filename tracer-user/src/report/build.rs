@@ -41,6 +41,7 @@ use crate::{
             tree::tree,
             waits::{in_flight, waits},
         },
+        sampling::rows::{mark, mark_sites},
         steps::rows::steps,
         tensors::rows::{are_untraced, ledgers::tensor_ledgers},
         threads::rows::threads,
@@ -97,17 +98,10 @@ impl Report {
         let (since_mark, region_holders) = (grown_since_mark(recording, stacks), holders_by_region(recording, stacks));
         let call_stacks = call_stacks(recording, stacks);
         let profile = profile(recording, stacks);
-        Self {
-            gap_stacks: gap_stacks(recording, &profile, stacks),
-            profile,
-            churn,
-            peak,
-            calls_by_line: call_stacks_by_line(&call_stacks),
-            call_stacks,
-            since_mark,
-            region_holders,
-            ..self
-        }
+        let gap_stacks = gap_stacks(recording, &profile, stacks);
+        let mut report = Self { gap_stacks, profile, churn, peak, call_stacks, since_mark, region_holders, ..self };
+        mark_sites(recording, &mut report);
+        Self { calls_by_line: call_stacks_by_line(&report.call_stacks), ..report }
     }
 
     fn build(recording: &Recording, stacks: &mut StackCache, cut_short: bool) -> Self {
@@ -129,6 +123,7 @@ impl Report {
             ranks: Ranks::new(recording),
             quality: Quality::new(recording, cut_short, &calls, &copies, &leaks),
             findings: Vec::new(),
+            sampling: None,
             slow_calls: slow_calls(recording, &calls, stacks),
             calls,
             copies,
@@ -196,6 +191,7 @@ impl Report {
             report.quality.notes.extend(timing.annotate(recording, &mut report.kernels));
         }
         report.quality.notes.extend(retries_note(recording, stacks));
+        mark(recording, &mut report);
         report.findings = findings(recording, &report, stacks);
         let duplicates = address_duplicates(report.place_rows());
         if !duplicates.is_empty() {

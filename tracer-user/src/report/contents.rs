@@ -25,6 +25,7 @@ use crate::{
         kernels::rows::totals::KernelTotal,
         processes::rows::shares::Share,
         profile::rows::Sampled,
+        sampling::rows::Sampling,
         steps::rows::Steps,
         threads::rows::Thread,
     },
@@ -41,6 +42,8 @@ pub struct Report {
     pub children: Children,
     pub ranks: Ranks,
     pub quality: Quality,
+    /// This is `None` unless some figures are estimates from windows.
+    pub(crate) sampling: Option<Sampling>,
     /// The finding with the most at stake comes first.
     pub findings: Vec<Finding>,
     /// Sorted by time, with the most first.
@@ -231,7 +234,7 @@ impl Report {
     /// the notes.
     pub fn caveats(&self) -> Vec<String> {
         let label = self.run.label.as_ref().map(|label| format!("Label: {label}"));
-        let incomplete = (!self.quality.complete).then(|| "Incomplete: calls were, or may have been, missed.".into());
+        let incomplete = self.quality.shortfall().map(|reason| format!("{reason}."));
         let all = label.into_iter().chain(incomplete).chain(self.quality.notes.iter().cloned());
         all.map(|caveat| text::printable(&caveat).into_owned()).collect()
     }

@@ -16,9 +16,12 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn write_run(report: &Report, sheet: &mut Sheet<'_>) -> io::Result<()> {
-    for (table, members) in
-        [("run", json!(report.run)), ("overhead", json!(report.overhead)), ("events", json!(report.events))]
-    {
+    for (table, members) in [
+        ("run", json!(report.run)),
+        ("overhead", json!(report.overhead)),
+        ("events", json!(report.events)),
+        ("sampling", json!(report.sampling)),
+    ] {
         for (name, value) in members.as_object().into_iter().flatten() {
             // `value` is all numbers, so that the column has one type.
             let cells = match value {

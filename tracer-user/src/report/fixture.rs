@@ -118,6 +118,7 @@ pub fn add_site_in(
         at_peak: Default::default(),
         has_exited: false,
         shutdown: None,
+        error_bytes: None,
         ledger,
         allocator: if space.is_host() { "malloc" } else { "cudaMalloc" }.into(),
         stack,

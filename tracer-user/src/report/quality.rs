@@ -8,13 +8,16 @@ use super::{Call, Copies, Leak, children, counter_notes, run::NO_LAUNCHES};
 use crate::{
     model::{self, Recording},
     text::counted,
-    topics::{kernels::rows::graphs, memory::rows::leaks::unverified_note, regions, tensors, threads},
+    topics::{kernels::rows::graphs, memory::rows::leaks::unverified_note, regions, sampling, tensors, threads},
 };
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Quality {
     /// This is false if calls were, or may have been, missed.
     pub complete: bool,
+    /// It is incomplete for another reason than that it was sampled.
+    #[serde(skip)]
+    pub(crate) has_missed: bool,
     #[serde(flatten)]
     pub counters: model::Quality,
     pub notes: Vec<String>,
@@ -62,7 +65,25 @@ impl Quality {
             || children::missed_calls(meta)
             || lacks_tensors
             || meta.notes.iter().any(|note| note.missed_calls);
-        Self { complete: !missed && !cut_short, counters, notes }
+        let has_missed = missed || cut_short;
+        Self { complete: !has_missed && !sampling::rows::is_sampled(recording), has_missed, counters, notes }
+    }
+
+    pub(crate) fn word(&self) -> &'static str {
+        match (self.complete, self.has_missed) {
+            (true, _) => "complete",
+            (false, true) => "incomplete",
+            (false, false) => "sampled",
+        }
+    }
+
+    /// Returns a sentence without its full stop on why the run is not complete, if it is not.
+    pub(crate) fn shortfall(&self) -> Option<&'static str> {
+        let reason = match self.has_missed {
+            true => "Incomplete: calls were, or may have been, missed",
+            false => "Sampled: the figures of frequent calls are estimates",
+        };
+        (!self.complete).then_some(reason)
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Run {
     pub host_copies_min: Option<u64>,
     /// Whether launches had no probes, so the kernels that ran are unknown.
     pub no_launches: bool,
+    /// Whether frequent calls are traced only in windows now, or were at the end.
+    pub sampled: bool,
     /// Which of CUDA's layers had probes. `None` if merged captures differ in that.
     pub layers: Option<Layers>,
     /// The note of each filter that was applied.
@@ -77,6 +79,7 @@ impl Run {
             host: run.host,
             host_copies_min: run.host_copies_min,
             no_launches: run.no_launches,
+            sampled: run.is_sampled,
             layers: (!recording.meta.combined.has_mixed_layers).then_some(run.layers),
             filters: recording.meta.combined.filters.clone(),
             shed: recording.meta.shed.clone(),
@@ -100,32 +103,47 @@ pub(crate) fn knows_own_times(recording: &Recording) -> bool {
     recording.meta.run.probe_cost.is_some_and(|cost| cost.inside_ns.is_some())
 }
 
-/// Time that the probes added to the target. Stack walks are extra.
+/// Time that the probes added to the target.
 #[derive(Clone, Debug, Serialize)]
 pub struct Overhead {
-    /// This is always true, since `total_ns` is the number of calls times the measured cost of one.
+    /// This is always true, since `total_ns` is worked out from the calls and not measured.
     pub estimated: bool,
     #[serde(flatten)]
     pub cost: ProbeCost,
     pub total_ns: u64,
     pub busiest_thread_percent: Option<f64>,
-    /// `busiest_thread_percent` for the last interval alone.
+    /// `busiest_thread_percent` for the last interval alone, or while sampling for the last several windows.
     #[serde(skip)]
     pub latest_percent: Option<f64>,
 }
 
+const SAMPLED_MEAN_NS: u64 = 30_000_000_000;
+
+fn mean_percent<'a>(intervals: impl IntoIterator<Item = &'a Interval>) -> Option<f64> {
+    let each = intervals.into_iter().map(|it| (it.overhead.busiest_thread_ns as f64, it.traced_ns() as f64));
+    let (spent, traced) = each.fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+    (traced > 0.0).then(|| 100.0 * spent / traced)
+}
+
 impl Overhead {
     pub(crate) fn new(recording: &Recording) -> Option<Self> {
-        let percent = |interval: &Interval| {
-            let duration = interval.traced_ns();
-            (duration > 0).then(|| 100.0 * interval.overhead.busiest_thread_ns as f64 / duration as f64)
-        };
         Some(Self {
             estimated: true,
             cost: recording.meta.run.probe_cost?,
             total_ns: recording.total.overhead.total_ns,
-            busiest_thread_percent: percent(&recording.total),
-            latest_percent: recording.intervals.last().and_then(|interval| percent(interval)),
+            busiest_thread_percent: mean_percent([&recording.total]),
+            // One interval of a sampled run has a whole window's cost, or none.
+            latest_percent: match recording.meta.run.is_sampled {
+                true => mean_percent(
+                    recording
+                        .intervals
+                        .iter()
+                        .rev()
+                        .take_while(|it| it.end_ns + SAMPLED_MEAN_NS > recording.elapsed_ns())
+                        .map(|it| &**it),
+                ),
+                false => mean_percent(recording.intervals.last().map(|it| &**it)),
+            },
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     probes::api::Space,
     samplers::Metric,
     target::{Pid, ProcessId},
+    topics::sampling::saved::Counted,
 };
 
 /// What a series measures.
@@ -89,22 +90,46 @@ impl Series {
         // A rate is 0, and not unknown, in an interval with no call.
         let mut totals = BTreeMap::<(Subject, &str, String), BTreeMap<u64, f64>>::new();
         for interval in intervals() {
-            let mut add = |subject, metric, label: String, amount: f64| {
-                *totals.entry((subject, metric, label)).or_default().entry(interval.start_ns).or_default() += amount;
+            // An estimate is made at the end of the time that it stands for, and is spread over that.
+            let mut add = |subject, metric, label: String, amount: f64, span_ns: u64| {
+                let from_ns = interval.end_ns.saturating_sub(span_ns).min(interval.start_ns);
+                let amounts = totals.entry((subject, metric, label)).or_default();
+                let until = report.intervals.partition_point(|it| it.end_ns <= interval.end_ns);
+                for it in report.intervals[..until].iter().rev().take_while(|it| it.end_ns > from_ns) {
+                    let part = (it.end_ns - it.start_ns.max(from_ns)) as f64 / (interval.end_ns - from_ns) as f64;
+                    *amounts.entry(it.start_ns).or_default() += amount * part;
+                }
             };
-            for ((_, function), stats) in &interval.calls {
+            let span_ns = |process: &ProcessId, counted: Counted| {
+                let sampling = interval.sampling.get(process).filter(|it| it.estimates.contains_key(&counted));
+                sampling.map_or(0, |sampling| sampling.span_ns)
+            };
+            for ((process, function), stats) in &interval.calls {
                 let (name, subject) = (&function.name, Subject::Calls(function.name.to_string()));
-                add(subject.clone(), "calls_per_second", format!("{name} calls"), stats.count as f64);
+                let span_ns = span_ns(process, Counted::Calls(function.clone()));
+                add(subject.clone(), "calls_per_second", format!("{name} calls"), stats.count as f64, span_ns);
                 if stats.returned > 0 {
-                    add(subject, "time_percent", format!("{name} time"), stats.total_ns as f64 / 1e7);
+                    add(subject, "time_percent", format!("{name} time"), stats.total_ns as f64 / 1e7, span_ns);
                 }
             }
-            for ((_, direction), traffic) in &interval.copies {
-                let name = json_name(direction);
-                add(Subject::Copies(name.clone()), "bytes_per_second", format!("{name} copies"), traffic.bytes as f64);
+            for ((process, direction), traffic) in &interval.copies {
+                let (name, span_ns) = (json_name(direction), span_ns(process, Counted::Copies(*direction)));
+                add(
+                    Subject::Copies(name.clone()),
+                    "bytes_per_second",
+                    format!("{name} copies"),
+                    traffic.bytes as f64,
+                    span_ns,
+                );
             }
             if interval.quality.lost_events > 0 {
-                add(Subject::Run, "lost_events_per_second", "lost events".into(), interval.quality.lost_events as f64);
+                add(
+                    Subject::Run,
+                    "lost_events_per_second",
+                    "lost events".into(),
+                    interval.quality.lost_events as f64,
+                    0,
+                );
             }
         }
         for ((subject, metric, label), amounts) in totals {

@@ -35,6 +35,12 @@ fn seconds(ns: u64) -> f64 {
 fn quality(report: &Report, page: &mut Page) {
     let counters = &report.quality.counters;
     page.single("complete", "0 if calls were, or may have been, missed.", number(report.quality.complete.into()));
+    page.single(
+        "missed_calls",
+        "1 if calls may have been missed other than by sampling.",
+        number(report.quality.has_missed.into()),
+    );
+    page.single("sampled", "1 while frequent calls are traced only in windows.", number(report.run.sampled.into()));
     page.single("elapsed_seconds", "How long the run has lasted.", Some(seconds(report.run.elapsed_ns)));
     let traced = report.processes.iter().filter(|process| !process.worker).count();
     page.single("processes", "Processes that have been traced.", number(traced as u64));
@@ -61,6 +67,8 @@ fn calls(report: &Report, page: &mut Page) {
     page.metric("calls_total", "Outermost calls, lost ones included.", each(|call| Some(call.count)));
     page.metric("call_errors_total", "Calls that failed.", each(|call| call.errors));
     page.metric("call_bytes_total", "Bytes that calls asked for.", each(|call| call.bytes));
+    let errors = report.calls.iter().map(|call| (labels(call), call.error_percent.map(|percent| percent / 100.0)));
+    page.metric("calls_error_ratio", "The error of the calls' figures, where they are estimated from windows.", errors);
 
     page.describe("call_duration_seconds", "Host time in a call, which is not GPU time.", "histogram");
     for call in report.calls.iter().filter(|call| call.total_ns.is_some()) {

@@ -8,6 +8,7 @@ mod marks;
 mod pace;
 mod scans;
 mod sources;
+mod windows;
 
 use std::{
     fmt::Display,
@@ -27,6 +28,7 @@ use self::{
     pace::Pacing,
     scans::{ScanKind, Scans},
     sources::{Nvml, Sources},
+    windows::Windows,
 };
 use crate::{
     capture::{self, Writer},
@@ -80,6 +82,8 @@ enum Input {
     Scan,
     Mark,
     Dump,
+    /// Switches between sampled and exact tracing.
+    Switch,
     Stop(String),
 }
 
@@ -108,6 +112,7 @@ pub struct Session {
     scans: Scans,
     dumps: Dumps,
     pacing: Pacing,
+    windows: Windows,
     communicators: Communicators,
     sources: Sources,
     listener: Option<TcpListener>,
@@ -184,6 +189,7 @@ impl Session {
             scans: Scans::default(),
             dumps: Dumps::default(),
             pacing: Pacing::default(),
+            windows: Windows::default(),
             communicators: Communicators::default(),
             listener,
             send,
@@ -242,7 +248,7 @@ impl Session {
         let serve = |listener| Server::start(listener, capture.recording(), self.settings.suppressions.clone());
         let _server = self.listener.take().map(serve).transpose().context("cannot serve metrics")?;
         self.watch_for_the_end()?;
-        let stopper = self.stopper();
+        let (stopper, can_sample) = (self.stopper(), self.check_sampling());
         let hook = |input: fn() -> Input| {
             let send = self.send.clone();
             Box::new(move || drop(send.send(input()))) as tui::Hook
@@ -251,9 +257,9 @@ impl Session {
             let (suppressions, look) = (self.settings.suppressions.clone(), self.settings.look);
             let (on_scan, on_mark) = (self.settings.scan.map(|_| hook(|| Input::Scan)), Some(hook(|| Input::Mark)));
             let options = tui::Options { suppressions, look, on_scan, on_mark };
-            Tui::start_with_dumps(capture.recording(), options, hook(|| Input::Dump), move || {
-                stopper.stop("the UI was closed")
-            })
+            let on_switch = can_sample.map(|()| hook(|| Input::Switch)).map_err(|error| error.to_string());
+            let controls = tui::Controls { on_dump: hook(|| Input::Dump), on_switch };
+            Tui::start_with_controls(capture.recording(), options, controls, move || stopper.stop("the UI was closed"))
         });
         let ui = ui.transpose().context("cannot start the terminal UI. Give --no-tui to do without")?;
 
@@ -264,6 +270,7 @@ impl Session {
         self.collector.budget = None;
         self.scan(None, ScanKind::Last).await;
         self.collector.stop(None);
+        self.stop_windows();
         drop(ui);
         tokio::time::sleep(LAST_RETURNS).await;
         self.reader.stop();
@@ -271,6 +278,7 @@ impl Session {
             self.fold_batch(&batch);
         }
         self.explain_open_gaps();
+        self.finish_windows();
         self.poll_collector();
         self.finish_dumps();
 
@@ -316,12 +324,14 @@ impl Session {
             say(format_args!("no function is named {name} so far; --region waits for a library that has one"));
         }
         let (mut next_tick_ns, mut exited_ns) = (now_ns() + TICK_NS, u64::MAX);
+        self.tend_windows(0);
         let ending = loop {
             tokio::select! {
                 batch = self.reader.next() => {
                     let Some(batch) = batch else { break "the reader of events failed".into() };
                     self.drain_sources(batch.until_ns);
                     self.fold_batch(&batch);
+                    self.tend_windows(batch.complete_to_ns);
                     // Once the records up to the exit are in, every child that was left behind is known.
                     if batch.complete_to_ns > exited_ns && (self.launched || self.collector.busy().next().is_none()) {
                         break "the target exited".into();
@@ -331,7 +341,11 @@ impl Session {
                         self.tend_dumps();
                         self.tidy_pace(batch.complete_to_ns);
                         capture.failure().into_iter().for_each(|note| self.note(note));
+                        self.settle_windows(batch.complete_to_ns);
                         capture.add(self.fold.tick(batch.until_ns));
+                        if self.switch_sampling() {
+                            self.tend_windows(batch.complete_to_ns);
+                        }
                         next_tick_ns = batch.until_ns + TICK_NS;
                     }
                 }
@@ -341,6 +355,7 @@ impl Session {
                     match input {
                         Input::Mark => self.mark(capture, is_headless).await,
                         Input::Dump => self.dumps.is_wanted = true,
+                        Input::Switch => self.windows.is_switching ^= true,
                         Input::Scan => self.scan(None, ScanKind::Requested).await,
                         Input::Exiting(pid) => self.scan(Some(pid), ScanKind::Last).await,
                         Input::Exited => {

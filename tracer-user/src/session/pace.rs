@@ -9,6 +9,7 @@ use crate::{
     collect::{
         PaceRecord,
         event::{Event, Note, ThreadId},
+        now_ns,
     },
     probes::Pace,
     profiler::{Activity, Explainer, Message, Options, Part, Profiler},
@@ -33,6 +34,10 @@ pub struct Pacing {
     subjects: u64,
     /// The gaps that were open when the profiler stopped. One that the last records end is explained from those.
     open_gaps: Vec<Gap>,
+    /// While frequent calls are sampled, the time between two calls is no gap.
+    is_paused: bool,
+    /// When the last such time ended.
+    resumed_ns: u64,
 }
 
 impl Session {
@@ -43,16 +48,26 @@ impl Session {
             self.fold.expect_page_faults();
         }
         if tracer.traces_gaps() {
-            self.fold.follow_pace();
+            self.fold.follow_pace(!self.pacing.is_paused);
         } else if !options.profiles && !options.counts_cycles {
             return;
         }
         match Profiler::start(Pace::of(tracer), options) {
-            Ok(profiler) => self.pacing.profiler = Some(profiler),
+            Ok(profiler) => self.pacing.profiler.insert(profiler).pause_gaps(self.pacing.is_paused),
             Err(error) => {
                 let text = format!("No thread is sampled, so the causes of gaps are unknown: {error}.");
                 self.note(Note { text, missed_calls: false });
             }
+        }
+    }
+
+    pub(super) fn pause_gaps(&mut self, is_paused: bool) {
+        if std::mem::replace(&mut self.pacing.is_paused, is_paused) != is_paused
+            && self.collector.tracer().traces_gaps()
+        {
+            self.pacing.resumed_ns = now_ns();
+            self.fold.follow_pace(!is_paused);
+            self.pacing.profiler.iter().for_each(|profiler| profiler.pause_gaps(is_paused));
         }
     }
 
@@ -70,6 +85,7 @@ impl Session {
                     let (process, thread) = (ProcessId(gap.header.process), gap.header.thread);
                     self.pacing.profiler.iter().for_each(|profiler| profiler.add_feeder(process, thread));
                 }
+                PaceRecord::Gap(gap) if self.pacing.is_paused || gap.start_ns < self.pacing.resumed_ns => {}
                 PaceRecord::Gap(gap) => {
                     self.pacing.open_gaps.retain(|it| (it.visible_id, it.start_ns) != (gap.visible_id, gap.start_ns));
                     self.explain(&gap);
@@ -96,7 +112,9 @@ impl Session {
     fn take_message(&mut self, message: Message) {
         match message {
             Message::Look(look) => self.pacing.explainer.look(look),
-            Message::OpenGap(gap) => self.pacing.open_gaps.push(gap),
+            Message::OpenGap(gap) => {
+                self.pacing.open_gaps.push(Gap { start_ns: gap.start_ns.max(self.pacing.resumed_ns), ..gap })
+            }
             Message::Sample { process, look, is_in_gap } => {
                 let (thread, stack) = (Some(look.activity.thread), self.import(&look.activity));
                 let is_on_cpu = look.activity.wait.cause == Cause::Cpu;

@@ -11,6 +11,11 @@ use super::{
 };
 use crate::target::Process;
 
+/// The C library's functions at the bottom of every stack. Their lines help nobody, and where its debug package is
+/// installed, reading those takes 30 MB.
+const START_UP: [&[u8]; 7] =
+    [b"__libc_start_main", b"__libc_start_call_main", b"start_thread", b"clone", b"clone3", b"__clone", b"__clone3"];
+
 struct Function {
     address: u64,
     size: u32,
@@ -54,6 +59,8 @@ pub struct Names {
     functions: Functions,
     /// The functions that its MiniDebugInfo names.
     unexported: Option<Functions>,
+    /// The file, and the one that may have its DWARF, until that is read.
+    unread: Option<[Arc<Elf>; 2]>,
     debug: Option<DebugInfo>,
     problems: Vec<Problem>,
     /// The kinds of problem that have been reported already.
@@ -65,14 +72,15 @@ impl Names {
         let mut problems = Vec::new();
         let separate = if files::has_dwarf(elf) { Ok(None) } else { files::separate(elf, process) };
         let separate = separate.map_err(|missing| problems.push(Problem::Separate(missing))).ok().flatten();
-        let debug = DebugInfo::load(elf, separate.as_ref().unwrap_or(elf), process, &mut problems);
+        let unread = Some([elf.clone(), separate.as_ref().unwrap_or(elf).clone()]);
         let separate = separate.filter(|separate| separate.symbols().next().is_some());
         let mini = if separate.is_some() { None } else { files::mini_debug_info(elf) };
         let mini = mini.and_then(|mini| mini.map_err(|_| problems.push(Problem::Unreadable)).ok());
         Self {
             functions: Functions::of(separate.unwrap_or_else(|| elf.clone())),
             unexported: mini.map(Arc::new).map(Functions::of),
-            debug,
+            unread,
+            debug: None,
             problems,
             told: Vec::new(),
         }
@@ -89,7 +97,13 @@ impl Names {
 
     /// The frames at an address, innermost first. Further files of debug data are looked for in the root of `process`.
     pub fn frames(&mut self, address: u64, process: &Process) -> Vec<Frame> {
-        let frames = self.debug.as_mut().map(|debug| debug.frames(address, process, &mut self.problems));
+        let name = self.function(address).and_then(|(_, symbol)| symbol.split(|byte| *byte == b'@').next());
+        let has_lines = !name.is_some_and(|name| START_UP.contains(&name));
+        if let Some([elf, debug]) = self.unread.take_if(|_| has_lines) {
+            self.debug = DebugInfo::load(&elf, &debug, process, &mut self.problems);
+        }
+        let debug = self.debug.as_mut().filter(|_| has_lines);
+        let frames = debug.map(|debug| debug.frames(address, process, &mut self.problems));
         let mut frames = frames.unwrap_or_default();
         if let Some((_, symbol)) = self.function(address) {
             debug::add_symbol(&mut frames, symbol);

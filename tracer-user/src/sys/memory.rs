@@ -52,6 +52,15 @@ pub fn scan_pagemap(pagemap: &File, range: Range<u64>, found: &mut [[u64; 3]]) -
     usize::try_from(count).map_err(|_| io::Error::last_os_error())
 }
 
+/// Gives the heap's free pages back to the kernel, which glibc does by itself only at the heap's end.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Copies words from `/proc/PID/mem`, and returns how many could be read. It is slower than [`read_words`], but pages
 /// that a fork has left shared stay shared.
 pub fn read_shared_words(mem: &File, address: u64, words: &mut [u64]) -> io::Result<usize> {

@@ -118,6 +118,11 @@ impl Process {
         rustix::event::poll(&mut fds, Some(&Default::default())).is_ok_and(|ready| ready != 0)
     }
 
+    /// The CPU time of all its threads, or `None` once it has exited.
+    pub(crate) fn cpu_ns(&self) -> Option<u64> {
+        crate::sys::time::process_cpu_ns(self.pid.0).filter(|_| !self.has_exited())
+    }
+
     /// Whether it is a child of gputrace's that has exited with status 0. It is not reaped.
     pub(crate) fn has_succeeded(&self) -> bool {
         use rustix::process::{WaitId, WaitIdOptions, waitid};

@@ -26,6 +26,7 @@ pub mod pools;
 pub mod processes;
 pub mod profile;
 pub mod regions;
+pub mod sampling;
 pub mod steps;
 pub mod tensors;
 pub mod threads;

@@ -28,8 +28,8 @@ pub const HELP: [(&str, &str); 22] = [
     ("P, D", "choose a process; choose a device"),
     ("e", "export what is chosen, now, into the working folder"),
     ("s", "with --scan, pause the target and scan it"),
-    ("t", "next theme"),
-    ("M", "mouse off or on; off, the terminal selects text"),
+    ("x", "switch between sampled and exact tracing"),
+    ("t, M", "next theme; mouse off or on (off, the terminal selects text)"),
     ("Ctrl-L", "redraw"),
     ("q, Ctrl-C", "quit, which ends tracing"),
 ];
@@ -44,6 +44,8 @@ pub enum Action {
     Scan,
     Mark,
     Dump,
+    /// Switches between sampled and exact tracing.
+    Switch,
     Pause,
     Theme,
     Mouse,
@@ -130,6 +132,7 @@ pub fn action(key: Key) -> Option<Action> {
         Key::Char('s') => Action::Scan,
         Key::Char('m') => Action::Mark,
         Key::Char('d') => Action::Dump,
+        Key::Char('x') => Action::Switch,
         Key::Char('p') => Action::Pause,
         Key::Char('t') => Action::Theme,
         Key::Char('M') => Action::Mouse,

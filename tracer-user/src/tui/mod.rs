@@ -51,6 +51,13 @@ pub struct Options {
     pub on_mark: Option<Hook>,
 }
 
+/// What only a session of gputrace's own can be asked for.
+pub(crate) struct Controls {
+    pub on_dump: Hook,
+    /// Switches between sampled and exact tracing, or says why this run cannot.
+    pub on_switch: Result<Hook, String>,
+}
+
 /// Dropping it stops the UI and restores the terminal. So does a panic on any thread.
 pub struct Tui {
     terminal: Arc<Terminal>,
@@ -69,14 +76,14 @@ impl Tui {
         Self::start_on(Terminal::of_process()?, recording, Origin::Live, options, None, on_quit)
     }
 
-    /// [`Self::start`] for a session that can take dumps.
-    pub(crate) fn start_with_dumps(
+    /// [`Self::start`] for a session of gputrace's own.
+    pub(crate) fn start_with_controls(
         recording: Arc<Mutex<Recording>>,
         options: Options,
-        on_dump: Hook,
+        controls: Controls,
         on_quit: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
-        Self::start_on(Terminal::of_process()?, recording, Origin::Live, options, Some(on_dump), on_quit)
+        Self::start_on(Terminal::of_process()?, recording, Origin::Live, options, Some(controls), on_quit)
     }
 
     /// [`Self::start`] on a run that is over.
@@ -89,7 +96,7 @@ impl Tui {
         recording: Arc<Mutex<Recording>>,
         origin: Origin,
         options: Options,
-        on_dump: Option<Hook>,
+        controls: Option<Controls>,
         on_quit: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
         let (running, ended) = mpsc::channel();
@@ -98,7 +105,7 @@ impl Tui {
             let _running: mpsc::Sender<()> = running;
             let ending = Ending { terminal, on_quit: Some(on_quit) };
             // An error means that the terminal is gone, and with it the place to say so.
-            let _ = run::run(&ending.terminal, recording, origin, &options, on_dump.as_ref());
+            let _ = run::run(&ending.terminal, recording, origin, &options, controls.as_ref());
         })?;
         Ok(tui)
     }

@@ -9,7 +9,7 @@ use std::{
 use ratatui::buffer::Buffer;
 
 use super::{
-    Hook, Options, draw,
+    Controls, Options, draw,
     errand::Errand,
     export,
     feed::Feed,
@@ -31,7 +31,7 @@ pub fn run(
     recording: Arc<Mutex<Recording>>,
     origin: Origin,
     options: &Options,
-    on_dump: Option<&Hook>,
+    controls: Option<&Controls>,
 ) -> io::Result<()> {
     let mut feed = Feed::new(recording, origin, options.suppressions.clone());
     let mut state = State::new(feed.view(Request::default()), options.look.here());
@@ -90,12 +90,25 @@ pub fn run(
                     }
                     None => state.say("A mark can be set only while tracing.", MAGENTA),
                 },
-                Some(Effect::Dump) => match on_dump {
-                    Some(dump) => {
-                        dump();
+                Some(Effect::Dump) => match controls {
+                    Some(controls) => {
+                        (controls.on_dump)();
                         state.say("Dumping. Threads will appear under Tasks, and holders under Memory.", GREEN);
                     }
                     None => state.say("A dump can be taken only while tracing.", MAGENTA),
+                },
+                Some(Effect::Switch) => match controls.map(|controls| &controls.on_switch) {
+                    Some(Ok(switch)) => {
+                        switch();
+                        let to = if state.view.report.run.sampled {
+                            "Tracing every call"
+                        } else {
+                            "Sampling frequent calls"
+                        };
+                        state.say(format!("{to} from here on. x switches back."), GREEN);
+                    }
+                    Some(Err(reason)) => state.say(format!("This run stays exact: {reason}."), MAGENTA),
+                    None => state.say("Sampling can be switched only while tracing.", MAGENTA),
                 },
                 Some(Effect::Export(_)) if exporting.is_some() => state.say("The last export is not done.", MAGENTA),
                 Some(Effect::Export(format)) => match feed.copy(state.scope) {

@@ -30,6 +30,7 @@ pub enum Effect {
     Scan,
     Mark,
     Dump,
+    Switch,
     Export(Format),
 }
 

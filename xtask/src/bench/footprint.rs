@@ -22,9 +22,9 @@ pub fn vector(bench: &Bench, results: &mut Results) -> Result<()> {
     let megabytes = usage::memory_bytes(watcher.pid())? as f64 / 1e6;
     results.target(
         "Tracer's memory on the vector program",
-        "under 150 MB",
+        "under 50 MB",
         format_args!("{megabytes:.0} MB"),
-        megabytes < 150.0,
+        megabytes < 50.0,
     );
     watcher.stop()?;
     ensure!(bench.rig.report()?["memory"]["device"]["allocs"] == 6, "the vector program was not traced");

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gputrace_ebpf::{
+    meter::{WALKS_PER_TIMING, Walk},
     plan::slot,
     record::{self, Header, kind},
 };
@@ -29,6 +30,9 @@ use crate::{
     symbols::{Answer, Symbolizer},
 };
 
+/// A stack walk that took longer than this was preempted.
+const LONGEST_WALK_NS: u64 = 200_000;
+
 pub(super) struct Decoder {
     pub symbolizer: Symbolizer,
     pub pace: Vec<PaceRecord>,
@@ -36,7 +40,7 @@ pub(super) struct Decoder {
     pub stacks: Stacks,
     kernels: Kernels,
     regions: Regions,
-    in_flight: InFlightCalls,
+    pub in_flight: InFlightCalls,
     /// The elements of batched copies whose call has not come yet, by thread.
     batches: FxHashMap<u32, Vec<Copy>>,
 }
@@ -167,6 +171,10 @@ impl Decoder {
         match header.kind {
             kind::GAP => self.pace.push(PaceRecord::Gap(record::read(bytes))),
             kind::WAKE => self.pace.push(PaceRecord::Wake(record::read(bytes))),
+            kind::WALK => {
+                let ns = record::read::<Walk>(bytes).ns.min(LONGEST_WALK_NS) * WALKS_PER_TIMING;
+                sink(Event::Walked(tracee.id, ThreadId(header.thread), ns));
+            }
             kind::FAULT => self.faults.record(&record::read(bytes), tracee, &mut self.stacks, sink),
             kind::BATCH_ITEM => {
                 let call: &record::Call = &record::read(bytes);

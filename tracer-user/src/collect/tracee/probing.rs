@@ -13,7 +13,7 @@ use crate::{
         now_ns, regions,
     },
     probes::{
-        Hazard, ProbePlan, Tracer,
+        Hazard, Links, ProbePlan, Tracer,
         api::{LIBRARIES, Layer},
     },
     symbols::{Elf, Module},
@@ -116,6 +116,23 @@ impl Tracee {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Attaches the probes on frequent calls, unless they are there. Returns false if that must wait.
+    pub fn open_window(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> bool {
+        if self.coverage.window.is_open() {
+            return true;
+        }
+        // A process that has confined itself since the last poll must get no return probes.
+        self.check_confinement(tracer, sink);
+        let pid = self.process.pid();
+        if self.stopped || self.look_for_debugger(sink) || Links::are_parked(Some(pid)) || self.process.has_exited() {
+            return false;
+        }
+        if let Err(error) = self.coverage.open_window(tracer) {
+            self.note_failure(&error.context(format!("cannot probe the frequent calls of PID {pid}")), sink);
+        }
+        true
     }
 
     /// Adds a file to the description, and says which of its functions have no probes.

@@ -36,8 +36,8 @@ pub(super) struct Dumped {
 }
 
 impl Dumped {
-    pub fn close(&mut self, interval: &Interval, tables: &mut Tables) {
-        if interval.has_work() {
+    pub fn close(&mut self, interval: &Interval, may_work_unseen: bool, tables: &mut Tables) {
+        if may_work_unseen || interval.has_work() {
             self.worked_ns = Some(interval.end_ns);
         }
         if self.worked_ns > self.pending_ns {
@@ -121,7 +121,12 @@ impl Fold {
                 BlockId::Address(address) => Some((*address, &block.entry)),
                 _ => None,
             });
-            census.sites = site_holders(&blocks, tensors.chain(uncached), &growing.keys().copied().collect(), began_ns);
+            census.sites = site_holders(
+                &blocks,
+                tensors.chain(state.tensors.survivors()).chain(uncached),
+                &growing.keys().copied().collect(),
+                began_ns,
+            );
         }
         let joined: BTreeSet<_> = census.sites.iter().filter(|it| it.held_by.is_some()).map(|it| it.site).collect();
         let names_any = !joined.is_empty();

@@ -129,7 +129,7 @@ impl Fold {
                 let copies = std::slice::from_ref(copy);
                 // No host time is its own.
                 let call = Call { outcome: Outcome::Unobserved, ..call(Action::Copy { copies, whole: true }) };
-                self.copies.count(&call, copies, 0, state, sites);
+                self.replayed_copies.count(&call, copies, 0, state, sites);
             }
         }
     }

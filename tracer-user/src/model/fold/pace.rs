@@ -116,9 +116,10 @@ impl Pace {
 }
 
 impl Fold {
-    /// Folds gaps, steps and hidden waits from now on.
-    pub(crate) fn follow_pace(&mut self) {
-        self.pace.is_on = true;
+    /// Folds gaps, steps and hidden waits from now on, or no longer.
+    pub(crate) fn follow_pace(&mut self, is_on: bool) {
+        self.pace.is_on = is_on;
+        self.pace.processes.values_mut().for_each(|pace| pace.steps.lose());
     }
 
     /// Notes that page faults are sampled, so that the blocks which they touch must be found.

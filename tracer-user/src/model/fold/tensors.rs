@@ -11,7 +11,7 @@ use crate::{
 impl Fold {
     #[inline]
     pub(super) fn tensor(&mut self, call: &Call) {
-        self.calls.charge(call);
+        self.calls.costs.charge(call);
         if let (Action::Tensor(action), Some(state)) = (call.action, self.processes.get_mut(&call.process)) {
             count_short_stack(call, &self.truncations, &mut self.interval.quality);
             state.tensors.apply(call, action, self.origin_ns, &state.ledger.blocks, &mut self.sites);

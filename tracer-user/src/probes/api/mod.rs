@@ -310,6 +310,16 @@ impl Row {
             || matches!(self.kind, Kind::Find(_) | Kind::Node(_, NodeParams::Kernel) | Kind::Poll)
     }
 
+    /// Whether a program may call it so often that `--sampled` probes it only during windows. No ledger of device memory
+    /// or of handles depends on such a call.
+    pub(crate) fn is_frequent(&self) -> bool {
+        let is_work = matches!(self.kind, Kind::Launch | Kind::Copy(_) | Kind::Fill(_) | Kind::Poll)
+            || matches!(self.kind, Kind::Graph(GraphOp::RecordEvent | GraphOp::WaitEvent));
+        let is_hosts =
+            matches!(self.kind, Kind::Tensor | Kind::HeapAlloc | Kind::HeapFree | Kind::New | Kind::HostCopy);
+        is_hosts || (is_work && self.handle.is_none() && self.destination != Some(Destination::Graph))
+    }
+
     /// Whether it only passes its arguments on to the function of its documented name.
     pub fn is_forwarder(&self) -> bool {
         self.has(Trait::Forwarder)

@@ -51,6 +51,8 @@ pub struct Side {
     pub name: String,
     pub elapsed_ns: u64,
     pub complete: bool,
+    #[serde(skip)]
+    pub(crate) has_missed: bool,
     pub notes: Vec<String>,
     /// The notes on what its options and the filters left out.
     #[serde(skip)]
@@ -99,6 +101,7 @@ impl Diff {
             name,
             elapsed_ns: report.run.elapsed_ns,
             complete: report.quality.complete,
+            has_missed: report.quality.has_missed,
             notes: report.quality.notes.clone(),
             omissions: coverage::omissions(&report.run),
         });

@@ -18,7 +18,11 @@ const MAX_SITES: usize = 20;
 
 pub(super) fn write(diff: &Diff, out: &mut Lines) -> io::Result<()> {
     for (label, side) in [("Before", &diff.before), ("After", &diff.after)] {
-        let quality = if side.complete { "complete" } else { "INCOMPLETE, calls were or may have been missed" };
+        let quality = match (side.complete, side.has_missed) {
+            (true, _) => "complete",
+            (false, true) => "INCOMPLETE, calls were or may have been missed",
+            (false, false) => "SAMPLED, frequent calls are estimates",
+        };
         out.line(&format!("{label:7} {} ({}, {quality})", side.name, duration(side.elapsed_ns)))?;
         for note in if side.complete { &side.omissions } else { &side.notes } {
             out.line(&format!("        - {}", note))?;

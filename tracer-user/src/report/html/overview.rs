@@ -5,6 +5,7 @@ use crate::{
     glossary,
     report::{Report, or_unknown},
     text::{self, bytes, counted},
+    topics::sampling::rows::error_text,
 };
 
 const MAX_PICTURES: usize = 16;
@@ -75,13 +76,19 @@ fn tiles(report: &Report) -> Vec<[String; 3]> {
     let launches = report.kernels.iter().map(|kernel| kernel.count).fold(0, u64::saturating_add);
     let overhead = report.overhead.as_ref().and_then(|overhead| overhead.busiest_thread_percent);
     let failed = errors.map(|errors| format!("{} failed", text::count(errors))).unwrap_or_default();
+    let error =
+        report.sampling.as_ref().and_then(|it| it.error_percent).map(|it| format!("estimated, {}", error_text(it)));
     let others = [
-        Some(["Calls".into(), text::count(calls), failed]),
-        (launches > 0).then(|| ["Kernel launches".into(), text::count(launches), String::new()]),
+        Some([
+            "Calls".into(),
+            text::count(calls),
+            error.iter().cloned().chain([failed]).collect::<Vec<_>>().join("; "),
+        ]),
+        (launches > 0).then(|| ["Kernel launches".into(), text::count(launches), error.clone().unwrap_or_default()]),
         Some(["Estimated overhead".into(), or_unknown(overhead, text::percent), "of the busiest thread".into()]),
         Some([
             "Capture".into(),
-            if report.quality.complete { "complete" } else { "incomplete" }.into(),
+            report.quality.word().into(),
             format!("{} lost", counted(report.quality.counters.lost_events, "event")),
         ]),
     ];

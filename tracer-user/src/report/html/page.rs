@@ -72,7 +72,7 @@ struct Tab {
 pub struct Content {
     subject: String,
     lead: Vec<String>,
-    complete: bool,
+    shortfall: Option<&'static str>,
     /// The edges of the intervals.
     times: Vec<u64>,
     marks: Vec<(u64, String)>,
@@ -168,7 +168,7 @@ impl<'a> Page<'a> {
         Content {
             subject: self.report.subject_text(),
             lead: [run.span_text()].into_iter().chain(run.label.clone()).chain(run.filter_texts()).collect(),
-            complete: self.report.quality.complete,
+            shortfall: self.report.quality.shortfall(),
             times: self.times(),
             marks: self.report.marks.iter().map(|mark| (mark.at_ns, format!("mark {}", mark.number))).collect(),
             stacks: self.stacks,

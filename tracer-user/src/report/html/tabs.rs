@@ -111,7 +111,7 @@ fn gpus(page: &mut Page<'_>) {
 fn run(page: &mut Page<'_>) {
     let report = page.report;
     let quality = &report.quality;
-    let verdict = if quality.complete { "Complete" } else { "Incomplete: calls were, or may have been, missed" };
+    let verdict = quality.shortfall().unwrap_or("Complete");
     let verdict = format!("{verdict}; {} lost.", counted(quality.counters.lost_events, "event"));
     page.list("Quality", [verdict].into_iter().chain(quality.notes.iter().cloned()));
     page.chart("Lost events", Width::Full, "", |series| {

@@ -92,18 +92,20 @@ impl Page<'_, '_> {
                 if at == 0 { self.out.heading("Notes") } else { Ok(()) }.and_then(|()| self.paragraph("  - ", note))
             });
         }
-        let verdict = if quality.complete { "complete" } else { "INCOMPLETE, calls were or may have been missed" };
+        let verdict =
+            if quality.has_missed { "INCOMPLETE, calls were or may have been missed" } else { quality.word() };
         self.out.heading(&format!("Quality: {verdict}; {} lost", counted(quality.counters.lost_events, "event")))?;
         quality.notes.iter().try_for_each(|note| self.paragraph("  - ", note))
     }
 
     pub(super) fn overhead(&mut self) -> io::Result<()> {
-        self.out.heading("Overhead (estimated, without stack walks)")?;
+        self.out.heading("Overhead (estimated)")?;
         let text = self.report.overhead.as_ref().map_or_else(
             || "Unknown: the cost of a probe could not be measured.".into(),
             |overhead| {
                 format!(
-                    "{} over all threads; {} of the busiest thread's time. A call costs {}, or {} with no return probe.",
+                    "{} over all threads; {} of the busiest thread's time. In a tight loop a call costs {}, or {} with no \
+                     return probe.",
                     duration(overhead.total_ns),
                     or_unknown(overhead.busiest_thread_percent, text::percent),
                     or_unknown(overhead.cost.call_ns, duration),

@@ -6,6 +6,7 @@ use crate::{
     report::{UNKNOWN, bandwidth_text},
     target::Pid,
     text,
+    topics::sampling::rows::error_text,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,6 +80,11 @@ impl<'a> Value<'a> {
     /// Takes `None` as blank, where `into` takes it as unknown.
     pub fn or_blank(value: Option<impl Into<Self>>) -> Self {
         value.map_or(Self::Blank, Into::into)
+    }
+
+    /// The error of an estimate. It is blank for an exact figure.
+    pub fn error(percent: Option<f64>) -> Self {
+        percent.map_or(Self::Blank, |percent| Self::Words(error_text(percent).into(), Some(percent), Tone::Warning))
     }
 
     pub fn only_if(self, applies: bool) -> Self {

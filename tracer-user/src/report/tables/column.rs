@@ -94,6 +94,11 @@ pub const fn trend(priority: u8) -> Heading {
     Heading::new("trend", Unit::Trend, priority)
 }
 
+/// The error of a row whose figures are estimates. Its cells come from [`Value::error`](super::Value::error).
+pub const fn error() -> Heading {
+    Heading::new("error", Unit::Status, 1)
+}
+
 /// The line of the program that a row is about.
 pub const fn place(text: &'static str, priority: u8) -> Heading {
     code(text, priority).long()

@@ -41,7 +41,7 @@ const RELEASED_COLUMNS: &str = "
     shapes dumped held_by role dtype unaccounted_bytes type
     tid idle silent_ns blocker_pid blocker_tid blocker_cause blocker_ns operation lost_ns
     launching_ns waiting_ns copies_ns gaps_ns launches allocations hash size compared clock_error_ns
-    on_cpu in_gap access samples instruction mapping instructions cycles";
+    on_cpu in_gap access samples instruction mapping instructions cycles error_percent";
 
 pub struct Sheet<'a> {
     writer: csv::Writer<&'a mut dyn Write>,

@@ -1,14 +1,17 @@
 //! Counts the calls of the current interval, with their latencies and the probes' overhead.
 
+pub mod cost;
+
 use gputrace_ebpf::control::LostCalls;
 use rustc_hash::FxHashMap;
 
+use self::cost::Costs;
 use super::saved::{latency::bucket_of, single_calls::Quota};
 use crate::{
     collect::event::{Call, Opener, Outcome, RegionEvent, TaskEvent, ThreadId},
     model::{
-        CallRun, CallStats, Function, FunctionId, Interval, Merge, ProbeCost, RegionId, Run, SingleCall, Tables,
-        TimeSpent, collections::grow_to, merge::widest,
+        CallRun, CallStats, Function, FunctionId, Interval, Merge, RegionId, Run, SingleCall, Tables, TimeSpent,
+        collections::grow_to, merge::widest,
     },
     probes::api::{self, Kind, Row, RowId},
     symbols::StackId,
@@ -34,14 +37,13 @@ impl From<Option<u64>> for Size {
 
 #[derive(Default)]
 pub struct Calls {
-    cost: ProbeCost,
+    pub costs: Costs,
     /// The innermost region of the call that is being counted.
     pub region: Option<RegionId>,
     keep_calls: Option<u64>,
     /// Indexed by process and API row. Entries outlive their interval, so a steady run allocates nothing per event.
     open: Vec<Vec<Option<Box<OpenStats>>>>,
     by_stack: FxHashMap<(ProcessId, RowId, StackId), (&'static Row, TimeSpent)>,
-    threads: FxHashMap<ThreadId, ThreadCost>,
     first: Vec<SingleCall>,
     first_taken: u64,
     dropped: u64,
@@ -56,15 +58,6 @@ struct OpenStats {
     buckets: FxHashMap<u64, u64>,
     /// Whether any call has been made since the last interval, nested ones included.
     used: bool,
-}
-
-#[derive(Default)]
-struct ThreadCost {
-    interval_ns: u64,
-    /// The probes' cost in the nested calls since the thread's last outermost one.
-    nested_ns: u64,
-    /// The thread's last call was a poll that found the work unfinished.
-    is_polling: bool,
 }
 
 /// Returns the duration and the status of a call whose return was seen.
@@ -82,12 +75,12 @@ pub fn failure(call: &Call) -> Option<i32> {
 
 impl Calls {
     pub fn new(run: &Run) -> Self {
-        Self { keep_calls: run.keep_calls, cost: run.probe_cost.unwrap_or_default(), ..Self::default() }
+        Self { keep_calls: run.keep_calls, costs: Costs::new(run.probe_cost.unwrap_or_default()), ..Self::default() }
     }
 
     pub fn count(&mut self, call: &Call, size: Option<Size>, origin_ns: u64) {
         let returned = returned(call);
-        let nested_ns = self.charge(call);
+        let nested_ns = self.costs.charge(call);
         self.keep(SingleCall {
             process: call.process,
             thread: call.thread.0,
@@ -135,12 +128,12 @@ impl Calls {
     #[inline]
     pub fn own_ns(&self, call: &Call) -> u64 {
         let Outcome::Returned { end_ns, .. } = call.outcome else { return 0 };
-        let nested_ns = self.threads.get(&call.thread).map_or(0, |thread| thread.nested_ns);
+        let nested_ns = self.costs.nested_ns(call.thread);
         end_ns.saturating_sub(call.start_ns).saturating_sub(self.inside_ns(call) + nested_ns)
     }
 
     fn inside_ns(&self, call: &Call) -> u64 {
-        self.cost.inside_ns.unwrap_or(0) + if call.stepped { self.cost.step_ns } else { 0 }
+        self.costs.probe.inside_ns.unwrap_or(0) + if call.stepped { self.costs.probe.step_ns } else { 0 }
     }
 
     /// Adds the probes of a region's beginning or end to its thread's overhead.
@@ -148,20 +141,22 @@ impl Calls {
         let ns = match event.what {
             RegionEvent::Began { by: Opener::Function { .. }, .. }
             | RegionEvent::Leapt { .. }
-            | RegionEvent::TooDeep => self.cost.entry_ns,
+            | RegionEvent::TooDeep => self.costs.probe.entry_ns,
             // The kernel single-steps a `ret`.
-            RegionEvent::Ended { by: Opener::Function { .. }, .. } => self.cost.entry_ns + self.cost.step_ns,
+            RegionEvent::Ended { by: Opener::Function { .. }, .. } => {
+                self.costs.probe.entry_ns + self.costs.probe.step_ns
+            }
             RegionEvent::Began { .. } | RegionEvent::Ended { .. } | RegionEvent::Marked { .. } => {
-                self.cost.call_ns.unwrap_or(0)
+                self.costs.probe.call_ns.unwrap_or(0)
             }
             RegionEvent::Named(_) | RegionEvent::Gone { .. } | RegionEvent::Waited { .. } => return,
         };
-        self.threads.entry(event.thread).or_default().interval_ns += ns;
+        self.costs.add(event.process, event.thread, ns);
     }
 
     pub fn count_lost(&mut self, process: ProcessId, row: &'static Row, nested: bool, lost: &LostCalls) {
         // Which threads made them is not known.
-        self.threads.entry(ThreadId(0)).or_default().interval_ns += lost.count * self.cost.call_ns.unwrap_or(0);
+        self.costs.add(process, ThreadId(0), lost.count * self.costs.probe.call_ns.unwrap_or(0));
         if nested || row.is_internal() {
             return;
         }
@@ -185,21 +180,6 @@ impl Calls {
         let open = grow_to(grow_to(&mut self.open, process.0.into()), row.id.0.into()).get_or_insert_with(new);
         open.used = true;
         open
-    }
-
-    /// Adds the call's probes to its thread's overhead. Returns the cost of the calls nested in it.
-    pub fn charge(&mut self, call: &Call) -> u64 {
-        let probes_ns = self.cost.call_ns.filter(|_| call.outcome != Outcome::Unobserved).unwrap_or(self.cost.entry_ns);
-        let ns = probes_ns + if call.stepped { self.cost.step_ns } else { 0 };
-        let thread = self.threads.entry(call.thread).or_default();
-        if !call.outcome.repeats_poll(&mut thread.is_polling) {
-            thread.interval_ns += ns;
-        }
-        if call.nested {
-            thread.nested_ns += ns;
-            return 0;
-        }
-        std::mem::take(&mut thread.nested_ns)
     }
 
     #[inline(always)]
@@ -243,12 +223,7 @@ impl Calls {
         for ((process, _, stack), (row, spent)) in self.by_stack.drain() {
             interval.call_stacks.entry((process, Function::of(row), stack)).or_default().absorb(&spent);
         }
-        self.threads.retain(|_, thread| {
-            let ns = std::mem::take(&mut thread.interval_ns);
-            interval.overhead.total_ns += ns;
-            interval.overhead.busiest_thread_ns = interval.overhead.busiest_thread_ns.max(ns);
-            ns != 0
-        });
+        self.costs.close(&mut interval.overhead);
         let dropped = std::mem::take(&mut self.dropped);
         self.latest.rotate_left(std::mem::take(&mut self.oldest));
         [CallRun::all(0, self.first.drain(..)), CallRun::all(dropped, self.latest.drain(..))].concat()

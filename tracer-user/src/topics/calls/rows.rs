@@ -48,6 +48,8 @@ pub struct Call {
     pub p99_ns: Option<u64>,
     pub p999_ns: Option<u64>,
     pub max_ns: Option<u64>,
+    /// With `--sampled`, the error of `count` if it is an estimate.
+    pub error_percent: Option<f64>,
     #[serde(skip)]
     pub latency: Latency,
 }
@@ -86,6 +88,7 @@ impl Call {
             p99_ns,
             p999_ns,
             max_ns,
+            error_percent: None,
             latency: stats.latency,
         }
     }
@@ -174,6 +177,8 @@ pub struct CallStack {
     pub layer: Layer,
     pub count: u64,
     pub total_ns: Option<u64>,
+    /// With `--sampled`, the error of `count` if it is an estimate.
+    pub error_percent: Option<f64>,
     pub stack: Option<Arc<Stack>>,
     pub stack_end: Option<Cut>,
 }
@@ -188,6 +193,7 @@ pub(crate) fn call_stacks(recording: &Recording, stacks: &mut StackCache) -> Vec
             layer: function.layer,
             count: spent.count,
             total_ns: spent.total_ns,
+            error_percent: None,
             stack_end: stack.as_ref().and_then(|stack| stack.cut),
             stack,
         });

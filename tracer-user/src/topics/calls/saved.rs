@@ -73,7 +73,7 @@ pub struct TimeSpent {
 
 saved! { TimeSpent: Merge { count, total_ns } weight = 4; }
 
-/// Time that the probes added to the target, estimated from the number of calls and the measured cost of one.
+/// Time that the probes added to the target, estimated from the calls, the measured cost of one, and timed stack walks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overhead {
     /// The sum over all threads.

@@ -12,6 +12,7 @@ use crate::{
     },
     samplers::Metric,
     text::{self, counted, duration},
+    topics::sampling::rows::error_text,
 };
 
 pub const ONLY_ALLOCATIONS: &str =
@@ -57,6 +58,7 @@ pub static CALLS: Table<Call> = Table {
         (code("function", NAME), |call| (&call.name).into()),
         (label("layer", 14).when(|_, medium| medium == Medium::Html), |call| call.layer.name().into()),
         (count("count", 1), |call| call.count.into()),
+        (error(), |row| Value::error(row.error_percent)),
         (trouble("lost", 4), |call| call.lost.into()),
         (trouble("errors", 2), |call| call.errors.into()),
         (bytes("bytes", 7), |call| Value::spelled(call.bytes_text(), call.bytes.map(|bytes| bytes as f64))),
@@ -161,7 +163,7 @@ pub static IN_FLIGHT: Table<InFlight> = Table {
     detail: |detail, call| {
         let pid = or_unknown(call.pid, |pid| pid.to_string());
         let region = call.region.as_ref().map(|region| format!(", in {region}")).unwrap_or_default();
-        let early = if call.before_attach { ", since before the attach" } else { "" };
+        let early = if call.before_attach { ", since before its probe was set" } else { "" };
         let whose = format!("thread {} ({}) of pid {pid}{region}{early}", call.thread, call.thread_name);
         detail.headline(format!("{} for {}, {}: {whose}", call.name, call.age_text(), call.state_text()))
     },
@@ -294,6 +296,7 @@ pub static CALL_STACKS: Table<CallStack> = Table {
         }),
         (pid(5), |caller| caller.pid.into()),
         (count("count", 3), |caller| caller.count.into()),
+        (error(), |row| Value::error(row.error_percent)),
         (time("total", 1).main(), |caller| caller.total_ns.into()),
         (time("mean", 4), |caller| caller.total_ns.and_then(|ns| ns.checked_div(caller.count)).into()),
     ],
@@ -312,7 +315,8 @@ pub static CALL_STACKS: Table<CallStack> = Table {
 };
 
 fn caller_text(caller: &CallStack) -> String {
-    format!("{} of {} in {}", counted(caller.count, "call"), caller.name, or_unknown(caller.total_ns, duration))
+    let error = caller.error_percent.map(|error| format!(" ({})", error_text(error))).unwrap_or_default();
+    format!("{}{error} of {} in {}", counted(caller.count, "call"), caller.name, or_unknown(caller.total_ns, duration))
 }
 
 pub static LAST_CALLS: Table<Event> = Table {

@@ -80,8 +80,8 @@ impl Copies {
     }
 
     pub fn close(&mut self, interval: &mut Interval) {
-        interval.copies.extend(self.traffic.drain());
-        interval.transfers.extend(self.transfers.drain());
+        interval.copies.absorb(&self.traffic.drain().collect());
+        interval.transfers.absorb(&self.transfers.drain().collect());
     }
 }
 

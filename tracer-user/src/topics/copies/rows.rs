@@ -33,6 +33,8 @@ pub struct Transfer {
     /// This is known only where the call waits for the copy, and for nothing else.
     pub bytes_per_second: Option<f64>,
     pub sizes: Vec<Bucket>,
+    /// With `--sampled`, the error of `count` if it is an estimate.
+    pub error_percent: Option<f64>,
     /// The stack that made the most of them, if the run had `--stacks all`.
     pub stack: Option<Arc<Stack>>,
 }
@@ -102,6 +104,7 @@ pub(crate) fn transfers(recording: &Recording, stacks: &mut StackCache) -> Vec<T
         behind_work: sum.behind_work.count,
         bytes_per_second: bandwidth(recording, &sum).filter(|_| kind.is_awaited()),
         sizes: Bucket::all(&sum.sizes),
+        error_percent: None,
         stack: stacks.of(recording, stack),
     });
     let mut rows: Vec<_> = rows.collect();
@@ -121,6 +124,8 @@ pub struct Copies {
     /// The bandwidth of the synchronous copies, if an end is on the host.
     pub bytes_per_second: Option<f64>,
     pub sizes: Option<Vec<Bucket>>,
+    /// With `--sampled`, the error of `count` if it is an estimate.
+    pub error_percent: Option<f64>,
 }
 
 impl Copies {
@@ -150,6 +155,7 @@ pub(crate) fn copies(recording: &Recording) -> Vec<Copies> {
             failed: sees_failures.then_some(sum.failed),
             failed_bytes: sees_failures.then_some(sum.failed_bytes),
             bytes_per_second,
+            error_percent: None,
             sizes,
         }
     });

@@ -33,6 +33,7 @@ pub static TRANSFERS: Table<Transfer> = Table {
     columns: &[
         (label("kind", NAME), |row| row.kind_text().into()),
         (count("count", 2), |row| row.count.into()),
+        (error(), |row| Value::error(row.error_percent)),
         (bytes("bytes", 1).main(), |row| Value::spelled(row.bytes_text(), row.bytes.map(|bytes| bytes as f64))),
         (time("host time", 4), |row| row.total_ns.into()),
         (rate("bandwidth", 3), |row| row.bytes_per_second.into()),
@@ -75,6 +76,7 @@ pub static DIRECTIONS: Table<Copies> = Table {
     columns: &[
         (label("direction", NAME), |row| row.direction.name().into()),
         (count("count", 3), |row| row.count.into()),
+        (error(), |row| Value::error(row.error_percent)),
         (trouble("failed", 2), |row| row.failed.into()),
         (bytes("bytes", 1).main(), |row| Value::spelled(row.bytes_text(), row.bytes.map(|bytes| bytes as f64))),
         (rate("bandwidth", 4), |row| row.bytes_per_second.into()),

@@ -35,6 +35,8 @@ pub struct Kernel {
     pub failed: Option<u64>,
     /// How many of `count` were made by replays of graphs.
     pub replayed: u64,
+    /// With `--sampled`, the error of `count` if it is an estimate.
+    pub error_percent: Option<f64>,
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
     pub dynamic_shared_bytes: Option<u64>,
@@ -139,6 +141,7 @@ pub(crate) fn kernels(recording: &Recording, stacks: &mut StackCache) -> Vec<Ker
             count: row.launches.count,
             failed: row.sees_failures.then_some(row.launches.failed),
             replayed: row.launches.replayed,
+            error_percent: None,
             grid: shape.map(|shape| shape.grid),
             block: shape.map(|shape| shape.block),
             dynamic_shared_bytes: shape

@@ -88,7 +88,7 @@ impl Gap {
     pub fn reason(self) -> &'static str {
         match self {
             Self::Patched => "nodes whose handles gputrace has not seen, such as captured ones, got new parameters",
-            Self::LostEvents => "calls that may have built it were lost",
+            Self::LostEvents => "calls that may have built it were lost, or fell between windows",
             Self::UnreadNodes => "it has nodes whose work gputrace does not read",
             Self::TooLarge => "it has more nodes than gputrace keeps",
             Self::NotSeen => "it was not seen being built",

@@ -41,16 +41,21 @@ pub struct KernelRow {
 impl KernelRow {
     fn all(report: &Report) -> Vec<Self> {
         let shapes = |rows: &[usize]| rows.iter().filter_map(|row| report.kernels.get(*row)).collect::<Vec<_>>();
-        report.kernel_totals.iter().flat_map(|total| Self::of_shapes(&shapes(&total.rows))).collect()
+        report
+            .kernel_totals
+            .iter()
+            .flat_map(|total| Self::of_shapes(&shapes(&total.rows), total.error_percent))
+            .collect()
     }
 
-    fn of_shapes(shapes: &[&Kernel]) -> Vec<Self> {
+    fn of_shapes(shapes: &[&Kernel], error_percent: Option<f64>) -> Vec<Self> {
         let row = |kernel: &Kernel, level| Self { kernel: kernel.clone(), level, shapes: shapes.len() };
         let [first, others @ ..] = shapes else { return Vec::new() };
         if others.is_empty() {
             return vec![row(first, Level::Whole)];
         }
         let mut total = row(first, Level::Total);
+        total.kernel.error_percent = error_percent;
         for other in others {
             let sum = &mut total.kernel;
             sum.count.absorb(&other.count);
@@ -101,6 +106,7 @@ pub static KERNELS: Table<KernelRow> = Table {
             _ => row.kernel.short_name().into(),
         }),
         (count("launches", 1).main(), |row| row.kernel.count.into()),
+        (error(), |row| Value::error(row.kernel.error_percent)),
         (
             count("in graphs", 8).means("How many of the launches were made by replays of graphs.").unless_zero(),
             |row| row.kernel.replayed.into(),

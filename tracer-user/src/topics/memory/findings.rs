@@ -15,7 +15,7 @@ use crate::{
     },
     samplers::Metric,
     text::{self, bytes, count, counted},
-    topics::census::findings::Holders,
+    topics::{census::findings::Holders, sampling::rows::error_text},
 };
 
 /// The most findings that each rule raises.
@@ -170,7 +170,10 @@ fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
     let place = place_text(&row.allocator, culprit.stack.as_deref()) + &case.in_pid(row.pid);
     let (size, blocks, growing) = (bytes(held.bytes), counted(held.blocks, "block"), &forecast.text);
     let sites = culprit.sites.iter().map(|site| site.site).collect();
-    let holders = Holders::of(case.recording, row.ledger.process, &sites, held.bytes).unwrap_or_default();
+    // Of blocks that are estimated, a census can find only the few that windows have met.
+    let findable = if row.error_percent.is_some() { 0 } else { held.bytes };
+    let holders = Holders::of(case.recording, row.ledger.process, &sites, findable).unwrap_or_default();
+    let size = if row.error_percent.is_some() { format!("about {size}") } else { size };
     let (kind, message, advice) = if row.space == Space::Tensor {
         let (verb, holder) = (if culprit.is_caller { "under" } else { "by" }, holders.message());
         let message =
@@ -187,7 +190,15 @@ fn finding(case: &Case, row: &Leak, culprit: &Culprit) -> Finding {
         1 => format!("The floor of its bytes keeps rising: {}.{}", site_text(row, culprit), made_in(culprit)),
         sites => format!("The floors of {sites} stacks keep rising. {}", places_text(culprit)),
     };
-    let evidence = evidence + &holders.evidence + &forecast.evidence;
+    let sampled = row.error_percent.map(|error| match culprit.stack {
+        Some(_) => format!(" The bytes are estimated from windows and PyTorch's own total, {}.", error_text(error)),
+        None => {
+            " PyTorch's own total shows the growth, and no window has met its line. The census lists what holds the \
+                 tensors, and exact tracing names the line."
+                .into()
+        }
+    });
+    let evidence = evidence + &sampled.unwrap_or_default() + &holders.evidence + &forecast.evidence;
     let finding = Finding::new(kind, forecast.stake, message, evidence, advice).at(row.pid, culprit.stack.clone());
     Finding { held_by: holders.main, ..finding }
 }

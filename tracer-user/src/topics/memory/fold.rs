@@ -2,6 +2,7 @@
 
 mod allocation_times;
 pub mod driver_stacks;
+mod estimates;
 pub mod ledger;
 pub mod mappings;
 pub mod recent_frees;
@@ -104,6 +105,8 @@ struct OpenSite {
     /// The site as it stood after its process's latest work, timed on the events' clock. It is noted at the site's
     /// first change after that work, so that the work itself need not visit every site.
     after_work: Shutdown,
+    /// It is `None` until a window has ended.
+    windows: Option<Box<estimates::Windows>>,
 }
 
 impl OpenSite {
@@ -198,6 +201,7 @@ impl Sites {
             allocation_times: AllocationTimes::default(),
             recent_frees: Vec::new(),
             after_work: Shutdown::default(),
+            windows: None,
         });
     }
 

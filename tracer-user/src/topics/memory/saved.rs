@@ -100,12 +100,15 @@ pub struct Site {
     /// What the site held when its process began to shut down, if the process has exited and the site held anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shutdown: Option<Shutdown>,
+    /// If `--sampled` has estimated its live bytes, by how many they may be off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) error_bytes: Option<u64>,
 }
 
 saved! {
     Site {
         ledger, allocator, stack, totals, uncertain, classes, indirect_bytes, released_by, oldest_ns as optional_time,
-        history, churn, at_peak, has_exited, shutdown,
+        history, churn, at_peak, has_exited, shutdown, error_bytes,
     }
 }
 
@@ -127,6 +130,7 @@ impl Site {
             at_peak: (0, Amount::default()),
             has_exited: false,
             shutdown: None,
+            error_bytes: None,
         }
     }
 

@@ -2,6 +2,9 @@
 //!
 //! Each of its reports carries the device's totals, so the first one also tells what was held before the attach.
 
+mod survivors;
+pub mod windows;
+
 use std::collections::BTreeMap;
 
 use crate::{
@@ -34,6 +37,8 @@ pub struct Tensors {
     failure_count: u32,
     /// The allocator's total has moved by more or less than its reports account for.
     pub is_out_of_step: bool,
+    /// Its reports are seen only in windows.
+    pub is_sampled: bool,
     has_ended: bool,
 }
 
@@ -43,6 +48,7 @@ struct Device {
     seen_bytes: u64,
     /// The time of some work of its process, and the totals just after it. See `memory/fold/shutdown.rs`.
     after_work: (u64, AllocatorTotals),
+    windows: windows::Windows,
 }
 
 impl Tensors {
@@ -65,9 +71,16 @@ impl Tensors {
         };
         let device = self.devices.entry(ordinal).or_insert_with(|| {
             let totals = AllocatorTotals { allocated: allocated_before, reserved, before_attach: allocated_before };
-            Device { stats: AllocatorStats::flat(totals), seen_bytes: 0, after_work: (0, totals) }
+            Device {
+                stats: AllocatorStats::flat(totals),
+                seen_bytes: 0,
+                after_work: (0, totals),
+                windows: Default::default(),
+            }
         });
-        self.is_out_of_step |= device.stats.allocated.last != allocated_before;
+        let follows_on = !self.is_sampled || device.windows.has_reports();
+        self.is_out_of_step |= follows_on && device.stats.allocated.last != allocated_before;
+        let mut freed_block = None;
         let key = LedgerKey { process: call.process, space: Space::Tensor, device: Some(ordinal) };
         let work_ns = sites.work.latest_ns(key);
         if device.after_work.0 != work_ns {
@@ -83,11 +96,15 @@ impl Tensors {
                 device.stats.allocs += 1;
             }
             TensorChange::Free { address, .. } => {
-                let freed = self.ledger.take(address, call.start_ns, 0, sites).map_or(0, |entry| entry.bytes);
+                freed_block = self.ledger.take(address, call.start_ns, 0, sites);
+                let freed = freed_block.map_or(0, |entry| entry.bytes);
                 device.seen_bytes = device.seen_bytes.saturating_sub(freed);
                 device.stats.frees += 1;
             }
             TensorChange::OutOfMemory { .. } => {}
+        }
+        if self.is_sampled {
+            device.windows.report(call, change, allocated, freed_block.map(|entry| entry.born_ns));
         }
         let totals =
             AllocatorTotals { allocated, reserved, before_attach: allocated.saturating_sub(device.seen_bytes) };
@@ -135,6 +152,7 @@ impl Tensors {
     pub fn exec(&mut self, sites: &mut Sites) {
         self.ledger.release("exec", sites, |_| Survival::Goes);
         for device in self.devices.values_mut() {
+            device.windows.lower(u64::MAX, sites);
             device.seen_bytes = 0;
             device.stats.absorb(&AllocatorStats::default());
         }

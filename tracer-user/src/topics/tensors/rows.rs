@@ -63,6 +63,8 @@ pub struct Allocator {
     /// The allocations and frees since the attach. The frees include those of earlier blocks.
     pub allocs: u64,
     pub frees: u64,
+    /// With `--sampled`, the error of `allocs` if it is an estimate.
+    pub error_percent: Option<f64>,
     /// The bytes in tensors. They include those from before the attach only if `allocated_before_bytes` is known.
     pub allocated_bytes: u64,
     /// The size of the cache, as of the allocator's latest allocation or free.
@@ -146,6 +148,7 @@ fn caching(recording: &Recording, (&(process, device), stats): (&(ProcessId, u32
         backend: Backend::Caching,
         allocs: stats.allocs,
         frees: stats.frees,
+        error_percent: None,
         allocated_bytes: totals.allocated,
         reserved_bytes: Some(totals.reserved),
         peak_allocated_bytes: stats.allocated.high,
@@ -176,6 +179,7 @@ fn without_cache(recording: &Recording, rows: &[Leak], stacks: &mut StackCache) 
             backend: if is_stream_ordered(&site.allocator) { Backend::StreamOrdered } else { Backend::Uncached },
             allocs: totals.allocated.blocks,
             frees: totals.freed.blocks,
+            error_percent: None,
             allocated_bytes: totals.live().bytes.saturating_add(freed_in_shutdown),
             reserved_bytes: None,
             peak_allocated_bytes: totals.peak_bytes,

@@ -135,6 +135,7 @@ pub static ALLOCATORS: Table<Allocator> = Table {
         }),
         (count("allocs", 5), |row| row.allocs.into()),
         (count("frees", 5), |row| row.frees.into()),
+        (error(), |row| Value::error(row.error_percent)),
     ],
     csv: Csv::Members(|row| json!(row)),
     ..Table::DEFAULT

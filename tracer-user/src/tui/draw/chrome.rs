@@ -9,6 +9,7 @@ use super::{MIN_SIZE, canvas::Canvas};
 use crate::{
     report::or_unknown,
     text::{self, count, counted, duration},
+    topics::sampling::rows::error_text,
     tui::{
         action::{Action, Purpose, Side, Topic},
         pages::{Page, Tab},
@@ -17,6 +18,9 @@ use crate::{
         view::{Origin, Window},
     },
 };
+
+/// From this overhead on, the status line offers sampling.
+const HIGH_OVERHEAD_PERCENT: f64 = 5.0;
 
 pub fn header(canvas: &mut Canvas, area: Rect, state: &State) {
     let (view, scope) = (&state.view, state.view.request.scope);
@@ -94,11 +98,18 @@ pub fn status(canvas: &mut Canvas, area: Rect, state: &State) {
         Origin::Live => overhead.latest_percent,
         Origin::Saved => overhead.busiest_thread_percent,
     });
+    let is_live = state.view.origin == Origin::Live;
+    let is_high = is_live && !report.run.sampled && overhead.is_some_and(|percent| percent >= HIGH_OVERHEAD_PERCENT);
     let mut facts = vec![
         span(format!("lost {}", count(lost)), if lost == 0 { GREEN } else { ALERT }),
-        span(format!("est. overhead {}", or_unknown(overhead, text::percent)), PLAIN),
+        span(format!("est. overhead {}", or_unknown(overhead, text::percent)), if is_high { ORANGE } else { PLAIN }),
     ];
-    facts.extend((!report.quality.complete || lost > 0).then(|| span("INCOMPLETE", reversed(ALERT))));
+    facts.extend(is_high.then(|| span("HIGH: x samples", reversed(ORANGE))));
+    let error = report.sampling.as_ref().and_then(|sampling| sampling.error_percent).map(error_text);
+    let mode = if report.run.sampled { "SAMPLED" } else { "WAS SAMPLED" };
+    let mode = [Some(mode.into()), error].into_iter().flatten().collect::<Vec<_>>().join(" ");
+    facts.extend((report.run.sampled || report.sampling.is_some()).then(|| span(mode, reversed(CYAN))));
+    facts.extend((report.quality.has_missed || lost > 0).then(|| span("INCOMPLETE", reversed(ALERT))));
     let suppressed = report.suppressed.iter().map(|row| row.rows).sum();
     for (number, words) in [
         (suppressed, format!("{} suppressed", count(suppressed))),
@@ -146,7 +157,10 @@ fn hints(state: &State) -> Vec<(&'static str, &'static str, Action)> {
             .extend([("m", "mark", Action::Mark), ("p", if state.paused { "resume" } else { "pause" }, Action::Pause)]);
     }
     hints.extend([("w", "window", Action::Menu(Topic::Window)), ("/", "search", Action::Prompt(Purpose::Search))]);
-    hints.extend((state.view.origin == Origin::Live).then_some(("d", "dump", Action::Dump)));
+    if state.view.origin == Origin::Live {
+        let other = if state.view.report.run.sampled { "exact" } else { "sample" };
+        hints.extend([("d", "dump", Action::Dump), ("x", other, Action::Switch)]);
+    }
     hints
 }
 

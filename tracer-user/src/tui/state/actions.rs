@@ -61,6 +61,7 @@ impl State {
             Action::Scan => return Some(Effect::Scan),
             Action::Mark => return Some(Effect::Mark),
             Action::Dump => return Some(Effect::Dump),
+            Action::Switch => return Some(Effect::Switch),
             Action::Choose(Choice::Export(format)) => return Some(Effect::Export(format)),
             Action::Escape => return (!self.go_back()).then_some(Effect::Quit),
             Action::Choose(Choice::Window(window)) => self.scope.window = window,

@@ -66,7 +66,7 @@ function showTab() {
 document.body.prepend(
   html("header", {}, html("span", { class: "brand" }, "gputrace"), html("h1", {}, report.subject), report.lead.map((line) => html("p", {}, line))),
   nav,
-  html("p", { class: "banner", hidden: report.complete ? "" : null }, "Incomplete: calls were, or may have been, missed. ", html("a", { href: "#run" }, "See why.")),
+  html("p", { class: "banner", hidden: report.shortfall ? null : "" }, `${report.shortfall}. `, html("a", { href: "#run" }, "See why.")),
   main,
 );
 whenSized(nav, markOverflow);

@@ -65,6 +65,8 @@ pub struct Graphs {
     /// When a call that may have built a graph was last lost, and when the end of a capture was.
     lost_ns: u64,
     lost_end_ns: u64,
+    /// Until when `--sampled` has left launches and copies without probes.
+    rested_ns: u64,
 }
 
 impl Graphs {
@@ -85,6 +87,11 @@ impl Graphs {
         if row.is_some_and(|row| row.kind == Kind::Graph(GraphOp::EndCapture)) {
             self.lost_end_ns = self.lost_end_ns.max(until_ns);
         }
+    }
+
+    /// Notes that launches and copies have no probes until then, so that a capture may lack some.
+    pub fn rest_until(&mut self, until_ns: u64) {
+        self.rested_ns = until_ns;
     }
 
     /// Returns whether a call of the function can free blocks by running a graph.
@@ -180,7 +187,7 @@ impl Graphs {
             capture.append(&contents);
             return None;
         }
-        let gap = contents.gap.max((contents.began_ns <= self.lost_ns).then_some(Gap::LostEvents));
+        let gap = contents.gap.max((contents.began_ns <= self.lost_ns.max(self.rested_ns)).then_some(Gap::LostEvents));
         Some(Replay { number, contents, gap })
     }
 

@@ -11,6 +11,8 @@ use crate::report::groups;
 pub struct KernelTotal {
     pub name: Option<String>,
     pub count: u64,
+    /// With `--sampled`, the error of `count` if it is an estimate.
+    pub error_percent: Option<f64>,
     pub shapes: usize,
     /// The places of its shapes in the report's `kernels`.
     #[serde(skip)]
@@ -23,6 +25,7 @@ pub fn kernel_totals(kernels: &[Kernel]) -> Vec<KernelTotal> {
         name: kernels[rows[0]].name.clone(),
         count: rows.iter().map(|row| kernels[*row].count).fold(0, u64::saturating_add),
         shapes: rows.len(),
+        error_percent: None,
         rows,
     });
     let mut totals: Vec<_> = totals.collect();

@@ -22,11 +22,12 @@ pub struct Ledger<S: Store> {
     pending_frees: FxHashMap<S::Key, (u64, u64)>,
     /// A free may have been lost at any time up to this.
     uncertain_until_ns: u64,
+    misses_frees: bool,
 }
 
 impl<S: Store> Default for Ledger<S> {
     fn default() -> Self {
-        Self { blocks: S::default(), pending_frees: FxHashMap::default(), uncertain_until_ns: 0 }
+        Self { blocks: S::default(), pending_frees: FxHashMap::default(), uncertain_until_ns: 0, misses_frees: false }
     }
 }
 
@@ -75,11 +76,16 @@ impl<S: Store> Ledger<S> {
     pub fn settle(&mut self, now_ns: u64, quality: &mut Quality) {
         self.pending_frees.retain(|_, (count, since_ns)| {
             let overdue = now_ns.saturating_sub(*since_ns) > FREE_GRACE_NS;
-            if overdue {
+            if overdue && !self.misses_frees {
                 quality.missed_frees += *count;
             }
             *count != 0 && !overdue
         });
+    }
+
+    /// Notes that frees go unseen between windows, so that an address which is handed out again is no sign of a loss.
+    pub fn expect_no_frees(&mut self) {
+        self.misses_frees = true;
     }
 
     /// Marks a block as uncertain, after a free whose result was not seen.

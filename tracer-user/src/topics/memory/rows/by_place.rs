@@ -144,6 +144,8 @@ fn join(recording: &Recording, stacks: &[&Leak], activity: &Activity) -> Leak {
     Leak {
         bytes,
         blocks: sum(|row| row.blocks),
+        error_percent: (stacks.iter().filter_map(|row| Some(row.error_percent? * row.bytes as f64)).reduce(f64::max))
+            .map(|error| error / bytes.max(1) as f64),
         indirect_bytes: stacks[0].indirect_bytes.map(|_| sum(|row| row.indirect_bytes.unwrap_or(0))),
         freed_in_shutdown_bytes: sum(|row| row.freed_in_shutdown_bytes),
         trend: trend.map(|(trend, _)| trend),

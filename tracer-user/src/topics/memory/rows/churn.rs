@@ -27,6 +27,8 @@ pub struct Churn {
     pub sizes: Vec<Bucket>,
     /// The lifetimes of the blocks that were freed.
     pub lifetimes_ns: Vec<Bucket>,
+    /// With `--sampled`, the error of `allocs` if it is an estimate.
+    pub error_percent: Option<f64>,
     #[serde(flatten)]
     pub origin: Origin,
 }
@@ -36,7 +38,7 @@ impl Churn {
     pub(crate) fn add(&mut self, other: Self) {
         merge_fields!(self, other:
             allocs, frees, bytes_allocated, bytes_freed, repeats, repeated_bytes, repeats_ns, allocs_ns;
-            except sizes, lifetimes_ns, origin
+            except sizes, lifetimes_ns, error_percent, origin
         );
         for (own, other) in [(&mut self.sizes, &other.sizes), (&mut self.lifetimes_ns, &other.lifetimes_ns)] {
             for bucket in other {
@@ -70,6 +72,7 @@ pub(crate) fn churn(recording: &Recording, stacks: &mut StackCache) -> Vec<Churn
         allocs_ns: site.churn.allocs_ns.filter(|_| site.ledger.space != Space::Tensor),
         sizes: Bucket::all(&site.churn.sizes),
         lifetimes_ns: Bucket::all(&site.churn.lifetimes),
+        error_percent: None,
         origin: Origin::new(recording, site, stacks),
     });
     let mut rows: Vec<_> = rows.collect();

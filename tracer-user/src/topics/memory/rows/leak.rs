@@ -11,7 +11,7 @@ use crate::{
     symbols::Cut,
     target::Pid,
     text,
-    topics::tensors::rows::cuda_blocks::Use,
+    topics::{sampling::rows::error_text, tensors::rows::cuda_blocks::Use},
 };
 
 /// Names a row from one report of a run to the next.
@@ -39,6 +39,8 @@ pub struct Leak {
     /// In a definitely lost row, the bytes of any site that only its blocks lead to.
     pub indirect_bytes: Option<u64>,
     pub blocks: u64,
+    /// With `--sampled`, the error of `bytes` if it is an estimate.
+    pub error_percent: Option<f64>,
     pub class: Class,
     /// Whether it is called reachable, although the pointer that was found may be the driver's own.
     pub unverified: bool,
@@ -171,6 +173,7 @@ impl Leak {
             (None, Some(Trend::Steady)) => self.harmless_rise.map_or("steady", HarmlessRise::text).into(),
             (None, None) => "too new for a trend".into(),
         });
+        parts.extend(self.error_percent.map(|error| format!("bytes estimated {}", error_text(error))));
         parts.join(", ")
     }
 

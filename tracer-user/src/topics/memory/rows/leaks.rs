@@ -66,6 +66,8 @@ pub(crate) fn leaks(recording: &Recording, stacks: &mut StackCache) -> (Vec<Leak
                 bytes: amount.bytes,
                 indirect_bytes: (class == Class::Definite).then_some(site.indirect_bytes),
                 blocks: amount.blocks,
+                error_percent: (site.error_bytes.filter(|_| class == Class::Unscanned && cause.is_none()))
+                    .map(|error| 100.0 * error as f64 / amount.bytes.max(1) as f64),
                 class,
                 unverified: class == Class::Reachable && !site.ledger.space.is_host(),
                 trend: trend.map(|(trend, _)| trend),

@@ -39,6 +39,7 @@ pub static LEAKS: Table<Leak> = Table {
         }),
         (pid(7), |leak| leak.pid.into()),
         (bytes("bytes", 1).main(), |leak| leak.bytes.into()),
+        (error(), |row| Value::error(row.error_percent)),
         (count("blocks", 4), |leak| leak.blocks.into()),
         (bytes("peak", 6), |leak| Value::spelled(leak.peak_text(), Some(leak.peak_bytes as f64))),
         (time("age", 5), |leak| leak.age_ns.into()),

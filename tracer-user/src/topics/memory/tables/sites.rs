@@ -97,6 +97,7 @@ pub static CHURN: Table<Churn> = Table {
         (label("space", 3).group(), |row| Value::toned(row.origin.space.name(), Tone::Dim)),
         (pid(7), |row| row.origin.pid.into()),
         (count("allocs", 2), |row| row.allocs.into()),
+        (error(), |row| Value::error(row.error_percent)),
         (count("frees", 4), |row| row.frees.into()),
         (bytes("allocated", 1).main(), |row| row.bytes_allocated.into()),
         (bytes("freed", 6), |row| row.bytes_freed.into()),

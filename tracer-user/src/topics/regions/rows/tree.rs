@@ -94,6 +94,8 @@ pub struct Task {
     pub durations: Durations,
     /// `inclusive_ns` against that of all threads.
     pub share_percent: Option<f64>,
+    /// With `--sampled`, the error of `count` if it is an estimate.
+    pub error_percent: Option<f64>,
     /// Sorted by time, with the most first.
     pub children: Vec<Task>,
 }
@@ -177,6 +179,7 @@ impl Node {
             exclusive_ns: own_ns.filter(|_| is_all_timed).map(|ns| ns.saturating_sub(inside_ns.unwrap_or(0))),
             durations: Durations::from(&self.stats),
             share_percent: None,
+            error_percent: None,
             children,
         }
     }

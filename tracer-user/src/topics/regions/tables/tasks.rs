@@ -58,6 +58,7 @@ pub static TASKS: Table<TaskRow> = Table {
             Value::toned(task.label(), if task.kind == TaskKind::Call { Tone::Plain } else { Tone::Accent })
         }),
         (count("count", 3), |row| row.task.count.into()),
+        (error(), |row| Value::error(row.task.error_percent)),
         (count("open", 5).unless_zero(), |row| row.task.open.into()),
         (time("inclusive", 1).main(), |row| {
             Value::from(row.task.inclusive_ns).only_if(row.task.kind != TaskKind::Mark)

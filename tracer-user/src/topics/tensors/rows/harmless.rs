@@ -19,7 +19,10 @@ pub(crate) fn mark(recording: &Recording, rows: &mut [Leak], stacks: &mut StackC
             steady(row, HarmlessRise::FinalEvaluation);
         }
     }
-    for &(process, device) in recording.total.allocators.keys() {
+    // The estimates of a sampled process follow the allocator's total, in which turnover does not show.
+    for &(process, device) in
+        recording.total.allocators.keys().filter(|(of, _)| !recording.total.sampling.contains_key(of))
+    {
         let mut unclaimed = drain_rate(recording, process, device);
         let is_own = |row: &&mut Leak| (row.ledger.process, row.device) == (process, Some(device));
         let mut growing: Vec<_> = rows.iter_mut().filter(is_own).filter(|row| row.grows()).collect();

@@ -1,0 +1,113 @@
+//! Estimates what the probes cost each thread.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    collect::event::{Call, Outcome, ThreadId},
+    model::{Overhead, ProbeCost, collections::grow_to},
+    target::ProcessId,
+};
+
+/// The cost of a probe is measured in a tight loop. A thread that has done other work for this long since its last
+/// trap has pushed the kernel's code and data out of the caches, and its next trap costs [`COLD_PERCENT`] more.
+const COLD_NS: u64 = 4096;
+/// `cargo xtask bench pytorch-step` checks this against a real training step.
+const COLD_PERCENT: u64 = 75;
+
+#[derive(Default)]
+pub struct Costs {
+    pub probe: ProbeCost,
+    threads: FxHashMap<ThreadId, ThreadCost>,
+    /// The running totals, indexed by process.
+    spent: Vec<Spent>,
+}
+
+/// Nanoseconds that the probes have cost a process.
+#[derive(Clone, Copy, Default)]
+pub struct Spent {
+    pub all_ns: u64,
+    /// The part that went to frequent calls.
+    pub frequent_ns: u64,
+}
+
+#[derive(Default)]
+struct ThreadCost {
+    interval_ns: u64,
+    /// The probes' cost in the nested calls since the thread's last outermost one, with warm caches.
+    nested_ns: u64,
+    /// The time of stack walks that no call has been charged with yet.
+    walks_ns: u64,
+    /// When its last outermost call ended.
+    ended_ns: u64,
+    /// The thread's last call was a poll that found the work unfinished.
+    is_polling: bool,
+}
+
+impl Costs {
+    pub fn new(probe: ProbeCost) -> Self {
+        Self { probe, ..Self::default() }
+    }
+
+    pub fn spent(&self, process: ProcessId) -> Spent {
+        self.spent.get(usize::from(process.0)).copied().unwrap_or_default()
+    }
+
+    pub fn nested_ns(&self, thread: ThreadId) -> u64 {
+        self.threads.get(&thread).map_or(0, |thread| thread.nested_ns)
+    }
+
+    /// Adds a cost that is no call's.
+    pub fn add(&mut self, process: ProcessId, thread: ThreadId, ns: u64) {
+        self.threads.entry(thread).or_default().interval_ns += ns;
+        grow_to(&mut self.spent, process.0.into()).all_ns += ns;
+    }
+
+    /// Adds traps that recorded nothing, and returns their cost. About half of them have a return probe.
+    pub fn charge_idle(&mut self, process: ProcessId, traps: u64) -> u64 {
+        let warm_ns = self.probe.entry_ns.midpoint(self.probe.call_ns.unwrap_or(self.probe.entry_ns));
+        let ns = traps * warm_ns;
+        self.add(process, ThreadId(0), ns);
+        ns
+    }
+
+    /// The walks are charged with the thread's next call, which is the one whose stack was timed.
+    pub fn walked(&mut self, thread: ThreadId, ns: u64) {
+        self.threads.entry(thread).or_default().walks_ns += ns;
+    }
+
+    /// Adds the call's probes to its thread's overhead. Returns the cost of the calls nested in it.
+    pub fn charge(&mut self, call: &Call) -> u64 {
+        let ProbeCost { entry_ns, call_ns, step_ns, .. } = self.probe;
+        let (probes_ns, end_ns) = match call.outcome {
+            // The kernel single-steps a `ret`.
+            Outcome::Returned { end_ns, .. } if call.row.is_followed_by_exits() => (2 * entry_ns + step_ns, end_ns),
+            Outcome::Returned { end_ns, .. } => (call_ns.unwrap_or(entry_ns), end_ns),
+            _ => (entry_ns, call.start_ns),
+        };
+        let warm_ns = probes_ns + if call.stepped { step_ns } else { 0 };
+        let thread = self.threads.entry(call.thread).or_default();
+        let worked_ns = call.start_ns.saturating_sub(thread.ended_ns + 2 * entry_ns).min(COLD_NS);
+        let ns = warm_ns + warm_ns * COLD_PERCENT * worked_ns / (100 * COLD_NS) + std::mem::take(&mut thread.walks_ns);
+        if !call.outcome.repeats_poll(&mut thread.is_polling) {
+            thread.interval_ns += ns;
+            let spent = grow_to(&mut self.spent, call.process.0.into());
+            spent.all_ns += ns;
+            spent.frequent_ns += if call.row.is_frequent() { ns } else { 0 };
+        }
+        if call.nested {
+            thread.nested_ns += warm_ns;
+            return 0;
+        }
+        thread.ended_ns = end_ns;
+        std::mem::take(&mut thread.nested_ns)
+    }
+
+    pub fn close(&mut self, overhead: &mut Overhead) {
+        self.threads.retain(|_, thread| {
+            let ns = std::mem::take(&mut thread.interval_ns);
+            overhead.total_ns += ns;
+            overhead.busiest_thread_ns = overhead.busiest_thread_ns.max(ns);
+            ns != 0
+        });
+    }
+}

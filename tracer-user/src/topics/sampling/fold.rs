@@ -1,0 +1,186 @@
+//! Estimates a process's frequent calls between its windows from those inside them.
+//!
+//! A window stands for the *rest* before it, since the length of that rest did not depend on what the window saw. Both are
+//! measured in the process's CPU time. Calls follow that more closely than the wall clock, and the probes' own share
+//! can be taken out of it. The window's figures are added a whole number of times, so that they stay consistent with
+//! each other, and what is left of the rest is carried over.
+
+use std::collections::BTreeMap;
+
+use super::saved::{Counted, Estimate, Sampling};
+use crate::{
+    model::{Function, Interval, Launches, Merge},
+    probes::api::row_named,
+    target::ProcessId,
+};
+
+/// The probes may have cost this many times more, or less, than is estimated.
+const COST_DOUBT: f64 = 1.35;
+/// However dear the probes were, the program itself is taken to have had this part of a window, and at the very least
+/// the next.
+const LEAST_OWN_PART: f64 = 0.1;
+const VERY_LEAST_OWN_PART: f64 = 0.01;
+
+/// What the session knows of a window. The times are the process's CPU time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stint {
+    pub rest_ns: u64,
+    pub open_ns: u64,
+    pub end: StintEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StintEnd {
+    /// The window has closed, and all its calls have been folded.
+    Closed,
+    /// It stays open.
+    Lasts,
+    /// There is no window after this rest, since the run has ended. The last one stands for it.
+    RunOver,
+    /// Likewise since the process has exited. It may have stopped its work some time before.
+    Exited,
+}
+
+/// The state of one sampled process.
+#[derive(Default)]
+pub struct Estimator {
+    /// The figures of its frequent calls in the current window, with the number of its tensors.
+    seen: Interval,
+    tensors: u64,
+    /// The time that it has spun in waits for the device since the last window.
+    spun_ns: u64,
+    last: Option<Last>,
+    /// The CPU time of rests that no window stands for yet.
+    owed_ns: f64,
+    /// When the last estimate was made, in the run's time.
+    pub made_ns: u64,
+    /// What frequent calls had cost the process when the window opened.
+    pub cost_ns: u64,
+}
+
+/// The latest window that has been evaluated.
+struct Last {
+    figures: Interval,
+    /// The program's own CPU time in it.
+    own_ns: f64,
+    /// By what part an estimate from it may be off, since `own_ns` is not known exactly.
+    slack: f64,
+    /// Each count, with its rate over `own_ns`, and by how much that differs from the window before.
+    counts: BTreeMap<Counted, (u64, f64, f64)>,
+}
+
+fn is_frequent(function: &Function) -> bool {
+    row_named(&function.name).is_some_and(|row| row.is_frequent())
+}
+
+fn part<K: Ord + Clone, V: Clone>(map: &BTreeMap<K, V>, is_wanted: impl Fn(&K) -> bool) -> BTreeMap<K, V> {
+    map.iter().filter(|(key, _)| is_wanted(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// Adds `part` to `sum` the given number of times.
+fn add_times<T: Merge + Clone>(sum: &mut T, part: &T, mut times: u64) {
+    let mut power = part.clone();
+    while times != 0 {
+        if times % 2 == 1 {
+            sum.absorb(&power);
+        }
+        times /= 2;
+        power.absorb(&power.clone());
+    }
+}
+
+impl Estimator {
+    pub fn new(made_ns: u64, cost_ns: u64) -> Self {
+        Self { made_ns, cost_ns, ..Self::default() }
+    }
+
+    /// Whether the last window saw the process give its GPU work.
+    pub fn has_worked(&self) -> bool {
+        self.last.as_ref().is_some_and(|last| {
+            last.figures.has_work() || last.counts.get(&Counted::Tensors).is_some_and(|it| it.0 != 0)
+        })
+    }
+
+    /// Takes note of the process's frequent calls in an interval. It must not have the copies that graphs replayed yet.
+    pub fn see(&mut self, process: ProcessId, interval: &Interval) {
+        let direct = part(&interval.launches, |key| key.process == process).into_iter().map(|(key, all)| {
+            (key, Launches { count: all.count.saturating_sub(all.replayed), failed: all.failed, replayed: 0 })
+        });
+        self.seen.absorb(&Interval {
+            calls: part(&interval.calls, |(of, function)| *of == process && is_frequent(function)),
+            call_stacks: part(&interval.call_stacks, |(of, function, _)| *of == process && is_frequent(function)),
+            copies: part(&interval.copies, |(of, _)| *of == process),
+            transfers: part(&interval.transfers, |key| key.process == process),
+            launches: direct.filter(|(_, launches)| *launches != Launches::default()).collect(),
+            tasks: part(&interval.tasks, |key| key.process == process && key.calls.first().is_some_and(is_frequent)),
+            waits: part(&interval.waits, |(of, function)| *of == process && is_frequent(function)),
+            ..Interval::default()
+        });
+        let allocators = interval.allocators.range((process, 0)..=(process, u32::MAX));
+        self.tensors += allocators.map(|(_, stats)| stats.allocs).sum::<u64>();
+        let waits = interval.waits.iter().filter(|((of, function), _)| *of == process && !is_frequent(function));
+        self.spun_ns += waits.map(|(_, it)| it.total_ns.saturating_sub(it.asleep_ns + it.preempted_ns)).sum::<u64>();
+    }
+
+    /// Adds the estimate for a stint's rest to `interval`. `cost_ns` is what frequent calls have cost the process so far.
+    /// Returns how many more times the window's figures count.
+    pub fn settle(&mut self, process: ProcessId, stint: Stint, cost_ns: u64, interval: &mut Interval) -> u64 {
+        let has_window = matches!(stint.end, StintEnd::Closed | StintEnd::Lasts);
+        if has_window {
+            let cost_ns = cost_ns - std::mem::replace(&mut self.cost_ns, cost_ns);
+            self.last = Some(self.evaluate(stint, cost_ns));
+        }
+        self.owed_ns += stint.rest_ns as f64;
+        let span_ns = interval.end_ns.saturating_sub(std::mem::replace(&mut self.made_ns, interval.end_ns));
+        let mut sampling = Sampling { open_ns: stint.open_ns, rest_ns: stint.rest_ns, span_ns, ..Sampling::default() };
+        let Some(last) = &self.last else {
+            interval.sampling.entry(process).or_default().absorb(&sampling);
+            return 0;
+        };
+        // Without a rest, what is carried over would be added as if calls had been skipped.
+        let times = if stint.rest_ns == 0 { 0 } else { (self.owed_ns / last.own_ns).round().max(0.0) as u64 };
+        self.owed_ns -= times as f64 * last.own_ns;
+        add_times(interval, &last.figures, times);
+        if stint.rest_ns != 0 {
+            sampling.windows = has_window.into();
+            let slack = if stint.end == StintEnd::Exited { last.slack.max(1.0) } else { last.slack };
+            for (counted, &(count, _, step)) in &last.counts {
+                let added = count.saturating_mul(times);
+                // Successive rates show the variance even if the job has phases.
+                let variance = (stint.rest_ns as f64 * step).powi(2) / 2.0;
+                let seen = if has_window { count } else { 0 };
+                let estimate = Estimate { seen, added, variance, slack: (added as f64 * slack).ceil() as u64 };
+                sampling.estimates.insert(counted.clone(), estimate);
+            }
+        }
+        interval.sampling.entry(process).or_default().absorb(&sampling);
+        times
+    }
+
+    fn evaluate(&mut self, Stint { rest_ns, open_ns, .. }: Stint, cost_ns: u64) -> Last {
+        let (open, cost) = (open_ns.max(1) as f64, cost_ns as f64);
+        // A thread that spins until the device is done spins less for having been slowed.
+        let spun = std::mem::take(&mut self.spun_ns) as f64 * open / (open + rest_ns as f64);
+        let own_ns = (open - (cost - spun).max(0.0)).max(open * LEAST_OWN_PART);
+        let least = (open - cost * COST_DOUBT).max(open * VERY_LEAST_OWN_PART);
+        let most = (open - (cost / COST_DOUBT - spun).max(0.0)).max(own_ns);
+        let slack = (own_ns / least - 1.0).max(1.0 - own_ns / most);
+
+        let figures = std::mem::take(&mut self.seen);
+        let mut counts = BTreeMap::from([(Counted::Tensors, std::mem::take(&mut self.tensors))]);
+        let calls = figures.calls.iter().map(|((_, function), stats)| (Counted::Calls(function.clone()), stats.count));
+        let launches = figures.launches.iter().map(|(key, launches)| (Counted::Launches(key.kernel), launches.count));
+        let copies =
+            figures.copies.iter().map(|((_, direction), traffic)| (Counted::Copies(*direction), traffic.count));
+        let before = self.last.as_ref().map(|last| &last.counts);
+        let gone = before.into_iter().flatten().filter(|(_, it)| it.0 != 0).map(|(counted, _)| (counted.clone(), 0));
+        for (counted, count) in calls.chain(launches).chain(copies).chain(gone) {
+            counts.entry(counted).or_default().absorb(&count);
+        }
+        let with_rate = |(counted, count): (Counted, u64)| {
+            let (rate, earlier) = (count as f64 / own_ns, before.and_then(|counts| counts.get(&counted)));
+            (counted, (count, rate, rate - earlier.map_or(0.0, |it| it.1)))
+        };
+        Last { figures, own_ns, slack, counts: counts.into_iter().map(with_rate).collect() }
+    }
+}

@@ -1,0 +1,5 @@
+//! `--sampled`: the estimates that stand for the time between windows, and their errors.
+
+pub mod fold;
+pub mod rows;
+pub mod saved;
