@@ -1,9 +1,15 @@
-//! Compiles the helper libraries of `run --nvtx` and `run --gpu-timing`, which the binary embeds.
+//! Compiles the helper libraries of `run --nvtx`, `--gpu-timing` and `--preload`, which the binary embeds.
 
 use std::{env, path::PathBuf, process::Command};
 
 /// Where any glibc keeps the functions that the helpers call.
 const SYSTEM_LIBRARIES: [&str; 3] = ["libc.so.6", "libdl.so.2", "libpthread.so.0"];
+
+const HELPERS: [(&str, &[&str]); 3] = [
+    ("nvtx", &["nvtx.c"]),
+    ("cupti", &["timing.c", "find_cupti.c", "ring.c", "share.c"]),
+    ("heap", &["heap.c", "heap_stack.c", "share.c"]),
+];
 
 fn main() {
     println!("cargo::rerun-if-changed=helpers");
@@ -14,9 +20,11 @@ fn main() {
     for name in SYSTEM_LIBRARIES {
         run(library(name).args(["-x", "c", "/dev/null", "-o"]).arg(out.join(name)));
     }
-    for (name, sources) in [("nvtx", &["nvtx.c"][..]), ("cupti", &["timing.c", "find_cupti.c", "ring.c"])] {
+    for (name, sources) in HELPERS {
         let file = format!("libgputrace-{name}.so");
         run(library(&file)
+            // The heap helper defines `malloc`, and musl's loader has none of glibc's checked functions.
+            .args(["-fno-builtin-malloc", "-fno-builtin-calloc", "-U_FORTIFY_SOURCE"])
             .args(["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-s", "-o"])
             .arg(out.join(&file))
             .args(sources.iter().map(|source| format!("helpers/{source}")))

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gputrace_testkit::{Program, host};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::harness::{self, Tracer, number};
+use crate::harness::{self, Trace, Tracer, number};
 
 fn mode(name: &str) -> Result<Program> {
     Ok(host::bystanders()?.args(["--mode", name]))
@@ -57,8 +57,8 @@ fn the_end_of_the_main_thread_is_reported() -> Result<()> {
 
 #[test]
 fn a_scan_during_realloc_calls_nothing_lost_that_the_block_holds() -> Result<()> {
-    for _ in 0..6 {
-        let report = harness::run(&mode("realloc")?, &["--host", "--scan"])?.report;
+    for way in [&[][..], &["--preload"]].repeat(4) {
+        let report = harness::run(&mode("realloc")?, &[&["--host", "--scan"], way].concat())?.report;
         let held = report.leak_through("fill_table");
         assert!(held["class"] == "reachable" && held["blocks"] == 100, "{held}");
     }
@@ -73,8 +73,9 @@ fn memory_that_began_as_a_reservation_is_said_not_to_be_counted() -> Result<()> 
 
 #[test]
 fn a_wrapped_heap_counts_once() -> Result<()> {
-    let report = harness::run(&host::wrapped_heap()?, &["--host"])?.report;
-    assert_eq!(report.counts(), [("free", 100), ("malloc", 100)].into());
-    assert_eq!(report["quality"]["unknown_frees"], 0);
+    for Trace { report, .. } in harness::run_both_ways(&host::wrapped_heap()?, &[])? {
+        assert_eq!(report.counts(), [("free", 100), ("malloc", 100)].into());
+        assert_eq!(report["quality"]["unknown_frees"], 0);
+    }
     Ok(())
 }

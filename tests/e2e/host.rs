@@ -6,7 +6,7 @@ use gputrace_testkit::workloads;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{self, Report, Tracer, assert_fields, functions, number, rows, text};
+use crate::harness::{self, Report, Trace, Tracer, assert_fields, functions, number, rows, text};
 
 const HOST: &[&str] = &["--host"];
 
@@ -22,7 +22,10 @@ fn live(report: &Report, space: &str, function: &str) -> (u64, u64) {
 
 fn check_heap_corners(allocator: Allocator) -> Result<()> {
     let program = host::heap_corners(allocator)?;
-    for trace in [harness::run(&program, HOST)?, harness::attach(&program, HOST)?] {
+    let [probed, preloaded] = harness::run_both_ways(&program, &[])?;
+    let is_served = allocator == Allocator::Glibc;
+    assert_eq!((preloaded.report.is_preloaded(), preloaded.report.notes("traced by probes")), (is_served, !is_served));
+    for trace in [probed, preloaded, harness::attach(&program, HOST)?] {
         let (report, cases) = (&trace.report, trace.totals.as_object().expect("an object of cases"));
         assert_eq!(cases.len(), 7);
         for (case, expected) in cases {
@@ -60,15 +63,16 @@ fn new_shows_its_caller_counts_once_and_may_throw() -> Result<()> {
         // Built as C, mimalloc aborts where it should throw.
         let throws = if allocator == Allocator::Mimalloc { 0 } else { 20 };
         let program = host::new_delete(allocator)?.args(["--throws", &throws.to_string()]);
-        let trace = harness::run(&program, HOST)?;
-        let report = &trace.report;
-        assert_eq!(trace.totals["thrown"], throws, "{allocator:?}");
-        assert_eq!(live(report, "heap", "pair_up"), (0, 0), "{allocator:?}");
-        assert_eq!(live(report, "heap", "throw_bad_alloc"), (0, 0), "{allocator:?}");
-        assert_eq!(live(report, "heap", "leak_after_throwing"), (1, 77), "{allocator:?}");
-        assert_eq!(live(report, "heap", "leak_with_new"), (4, 728), "{allocator:?}");
-        assert_eq!(report["quality"]["unknown_frees"], 0, "{allocator:?}");
-        report.assert_complete();
+        for trace in harness::run_both_ways(&program, &[])? {
+            let report = &trace.report;
+            assert_eq!(trace.totals["thrown"], throws, "{allocator:?}");
+            assert_eq!(live(report, "heap", "pair_up"), (0, 0), "{allocator:?}");
+            assert_eq!(live(report, "heap", "throw_bad_alloc"), (0, 0), "{allocator:?}");
+            assert_eq!(live(report, "heap", "leak_after_throwing"), (1, 77), "{allocator:?}");
+            assert_eq!(live(report, "heap", "leak_with_new"), (4, 728), "{allocator:?}");
+            assert_eq!(report["quality"]["unknown_frees"], 0, "{allocator:?}");
+            report.assert_complete();
+        }
     }
     Ok(())
 }
@@ -95,11 +99,13 @@ fn without_the_flag_host_memory_is_unknown() -> Result<()> {
 
 #[test]
 fn a_heap_block_made_inside_a_cuda_call_keeps_its_caller() -> Result<()> {
-    let report = harness::attach(&workloads::heap_in_cuda()?, HOST)?.report;
-    let leak = report.leak_through("leak_inside");
-    assert_fields(leak, &json!({"space": "heap", "blocks": 3, "bytes": 3 * 4321, "stack_end": null}));
-    assert!(functions(leak).windows(3).any(|part| part == ["cudaMalloc", "allocate_on_device", "main"]), "{leak}");
-    assert_eq!(report.call("cudaMalloc")["count"], 3);
+    let program = workloads::heap_in_cuda()?;
+    for Trace { report, .. } in [harness::attach(&program, HOST)?, harness::run(&program, &["--host", "--preload"])?] {
+        let leak = report.leak_through("leak_inside");
+        assert_fields(leak, &json!({"space": "heap", "blocks": 3, "bytes": 3 * 4321, "stack_end": null}));
+        assert!(functions(leak).windows(3).any(|part| part == ["cudaMalloc", "allocate_on_device", "main"]), "{leak}");
+        assert_eq!(report.call("cudaMalloc")["count"], 3);
+    }
     Ok(())
 }
 

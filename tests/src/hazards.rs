@@ -12,6 +12,11 @@ pub fn busy() -> Result<Program> {
     program("busy.c", |gcc| gcc)
 }
 
+/// Steps at a changing pace, which can end in an incident.
+pub fn job() -> Result<Program> {
+    program("job.c", |gcc| gcc)
+}
+
 /// Executes itself again and again from a second thread.
 pub fn thread_execs() -> Result<Program> {
     program("thread_execs.c", |gcc| gcc)
@@ -63,8 +68,18 @@ pub fn i386() -> Result<Program> {
 }
 
 pub(crate) fn prepare() -> Result<()> {
-    let all =
-        [busy, coroutines, || cancelled(false), || cancelled(true), handlers, throws, cgo_caller, i386, thread_execs];
+    let all = [
+        busy,
+        job,
+        coroutines,
+        || cancelled(false),
+        || cancelled(true),
+        handlers,
+        throws,
+        cgo_caller,
+        i386,
+        thread_execs,
+    ];
     all.into_iter().try_for_each(|build| build().map(drop))
 }
 

@@ -61,6 +61,29 @@ pub fn wrapped_heap() -> Result<Program> {
     program("wrapped_heap.c", Allocator::Glibc)
 }
 
+/// Threads, forks, execs and signals around the heap.
+pub fn heap_life() -> Result<Program> {
+    program("heap_life.c", Allocator::Glibc)
+}
+
+/// That program with two plugins, whose leaks come from `leak_in_a` and `leak_in_b`.
+pub fn heap_plugins() -> Result<Program> {
+    let mut build = Build::new("heap-plugins");
+    let source = build.input("workloads/parts/heap_plugin.c")?;
+    let plugins = [("a", 256), ("b", 1024)].map(|(name, frame_bytes)| {
+        let (file, definitions) =
+            (format!("lib{name}.so"), [format!("-DLEAK=leak_in_{name}"), format!("-DFRAME_BYTES={frame_bytes}")]);
+        build
+            .compile("gcc", Path::new("."))
+            .args(["-g", "-shared", "-fPIC", "-o", &file])
+            .args(definitions)
+            .arg(&source);
+        file
+    });
+    let dir = build.finish()?;
+    Ok(heap_life()?.arg("plugins").args(plugins.map(|file| dir.join(file))))
+}
+
 /// Timed heap calls under 17 frames.
 pub fn bench_heap() -> Result<Program> {
     program("bench_heap.c", Allocator::Glibc)

@@ -26,6 +26,7 @@ pub mod hazards;
 pub mod host;
 pub mod kernels;
 pub mod memory;
+pub mod namespace;
 pub mod nccl;
 mod nvidia;
 pub mod packaging;

@@ -58,6 +58,7 @@ pub fn prepare() -> Result<()> {
     let plain = [
         host::bench_heap,
         host::bystanders,
+        host::heap_plugins,
         host::mappings,
         host::wrapped_heap,
         workloads::heap_in_cuda,

@@ -212,4 +212,6 @@ pub mod helper {
     /// The words that have the registers of the frame that called the allocator.
     pub const SP_WORD: u8 = 3;
     pub const BP_WORD: u8 = 4;
+    /// The word that has the value for [`Gate::heap_flag`](crate::control::Gate::heap_flag).
+    pub const FLAG_WORD: u8 = 5;
 }

@@ -52,7 +52,7 @@ pub mod kind {
     pub const EXEC: u8 = 8;
     pub const FORK: u8 = 9;
     pub const EXIT: u8 = 28;
-    /// A header alone.
+    /// A [`Notice`](super::Notice), without its generation.
     pub const THREAD_EXIT: u8 = 10;
     /// The main thread has ended by itself, and others go on.
     pub const MAIN_THREAD_EXIT: u8 = 11;

@@ -107,6 +107,10 @@ impl Rule {
         Self(form as u64 | (bp as u16 as u64) << 16 | (offset as u32 as u64) << 32)
     }
 
+    pub const fn bits(self) -> u64 {
+        self.0
+    }
+
     /// Whether the caller's frame, if there is one, always lies at the same distance from the stack pointer.
     #[inline(always)]
     pub const fn has_fixed_size(self) -> bool {

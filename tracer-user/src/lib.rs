@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! arch, mutex, sys, text, glossary, progress, target, symbols, probes, samplers, collect, model, scan, dump, profiler,
-//! capture, report, export, tui, serve, session, selftest, cli
+//! capture, report, export, tui, serve, session, node, selftest, cli
 //! ```
 //!
 //! `topics` has a folder for each subject, such as calls or memory, and spans two stages. A topic's `saved` and `fold`
@@ -25,6 +25,7 @@ mod fuzz;
 pub mod glossary;
 pub mod model;
 mod mutex;
+mod node;
 pub mod probes;
 mod profiler;
 pub mod progress;

@@ -3,6 +3,8 @@
 #![allow(dead_code, unused_imports, reason = "each test target uses a part")]
 
 mod dump;
+mod metrics;
+mod node;
 mod process;
 mod report;
 mod selftest;
@@ -19,12 +21,14 @@ use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
 pub use self::dump::{dump, dump_command};
+pub use self::metrics::{Prometheus, curl, lint, metrics_url};
+pub use self::node::Node;
 pub use self::process::{Output, Running, output, send};
 pub use self::report::{
     Report, assert_fields, assert_near, assert_same_entries, entries, frames, functions, number, rows, sum, text,
 };
 pub use self::selftest::Selftest;
-pub use self::tracer::{Trace, Tracer, attach, attach_frozen, attach_to, run, work};
+pub use self::tracer::{Trace, Tracer, attach, attach_frozen, attach_to, run, run_both_ways, work};
 
 /// The limit of every wait. Only a failing test reaches it.
 pub const TIMEOUT: Duration = Duration::from_secs(120);

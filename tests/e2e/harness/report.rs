@@ -74,6 +74,11 @@ impl Report {
         rows(&self["findings"]).iter().filter(|finding| finding["kind"] == kind).collect()
     }
 
+    /// Whether the helper of `--preload` has traced the heap of the first process.
+    pub fn is_preloaded(&self) -> bool {
+        rows(&self["processes"][0]["allocators"]).contains(&"libgputrace-heap.so".into())
+    }
+
     /// Whether a note on quality contains `words`.
     pub fn notes(&self, words: &str) -> bool {
         rows(&self["quality"]["notes"]).iter().any(|note| text(note).contains(words))

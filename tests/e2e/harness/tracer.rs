@@ -88,6 +88,11 @@ pub fn run(program: &Program, flags: &[&str]) -> Result<Trace> {
     Tracer::run(program, flags)?.finish()
 }
 
+/// Runs a program with `--host` twice: under probes, and with `--preload`.
+pub fn run_both_ways(program: &Program, flags: &[&str]) -> Result<[Trace; 2]> {
+    Ok([run(program, &[flags, &["--host"]].concat())?, run(program, &[flags, &["--host", "--preload"]].concat())?])
+}
+
 /// Starts a program gated, and traces it from `ready` to `done`.
 pub fn attach(program: &Program, flags: &[&str]) -> Result<Trace> {
     attach_to(program.spawn()?, flags)

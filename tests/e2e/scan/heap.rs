@@ -10,6 +10,7 @@ use super::verdicts::{Totals, Verdicts, valgrind};
 use crate::harness::{self, Tracer, assert_fields, frames, functions, number};
 
 const FLAGS: &[&str] = &["--host", "--scan"];
+const BOTH_WAYS: [&[&str]; 2] = [FLAGS, &["--host", "--scan", "--preload"]];
 
 const PLACES: [(&str, Class); 12] = [
     ("in_register", Reachable),
@@ -39,28 +40,35 @@ fn assert_stripped_frames(leak: &Value, module: &str, stripped: usize, exported:
 
 #[test]
 fn a_stripped_library_loses_32_bytes_that_own_8() -> Result<()> {
-    let trace = harness::run(&workloads::vendor_leak()?, FLAGS)?;
-    let verdicts = Verdicts::of(&trace)?;
-    assert_eq!(verdicts.heap()[..3], [(32, 1), (8, 1), (0, 0)]);
-    let leaks = trace.report.leaks_through("vendor_open");
-    let leak = leaks.iter().find(|leak| leak["bytes"] == 32).expect("the owner is reported");
-    assert_fields(leak, &json!({"class": "definite", "indirect_bytes": 8}));
-    assert_stripped_frames(leak, "libvendor.so", 2, "vendor_open");
-    let text = harness::output(harness::gputrace().arg("report").arg(&trace.capture))?.success()?.stdout;
-    assert!(text.contains("40 (32 direct, 8 indirect) bytes in 1 block are definitely lost"), "{text}");
+    for flags in BOTH_WAYS {
+        let trace = harness::run(&workloads::vendor_leak()?, flags)?;
+        let verdicts = Verdicts::of(&trace)?;
+        assert_eq!(verdicts.heap()[..3], [(32, 1), (8, 1), (0, 0)]);
+        let leaks = trace.report.leaks_through("vendor_open");
+        let leak = leaks.iter().find(|leak| leak["bytes"] == 32).expect("the owner is reported");
+        assert_fields(leak, &json!({"class": "definite", "indirect_bytes": 8}));
+        assert_stripped_frames(leak, "libvendor.so", 2, "vendor_open");
+        let text = harness::output(harness::gputrace().arg("report").arg(&trace.capture))?.success()?.stdout;
+        assert!(text.contains("40 (32 direct, 8 indirect) bytes in 1 block are definitely lost"), "{text}");
+    }
     Ok(())
 }
 
 #[test]
 fn cupti_leaks_what_valgrind_says() -> Result<()> {
     let program = workloads::cupti_leak()?;
-    let trace = harness::run(&program, FLAGS)?;
     let expected = valgrind(&program)?;
     assert_eq!(expected[0], (1, 1));
-    assert_eq!(Verdicts::of(&trace)?.heap(), expected);
-    let leaks = trace.report.leaks_through("cuptiMetricGetIdFromName");
-    let leak = leaks.iter().find(|leak| leak["bytes"] == 1).expect("the byte is reported");
-    assert_stripped_frames(leak, "libcupti.so", 5, "cuptiMetricGetIdFromName");
+    for flags in BOTH_WAYS {
+        let trace = harness::run(&program, flags)?;
+        // CUPTI starts a thread, whose table of thread-local storage has one more entry for the helper.
+        let mut expected = expected;
+        expected[2].0 += if trace.report.is_preloaded() { 16 } else { 0 };
+        assert_eq!(Verdicts::of(&trace)?.heap(), expected);
+        let leaks = trace.report.leaks_through("cuptiMetricGetIdFromName");
+        let leak = leaks.iter().find(|leak| leak["bytes"] == 1).expect("the byte is reported");
+        assert_stripped_frames(leak, "libcupti.so", 5, "cuptiMetricGetIdFromName");
+    }
     Ok(())
 }
 
@@ -70,7 +78,9 @@ fn random_lists_and_trees_are_classed_as_by_valgrind() -> Result<()> {
         let program = workloads::random_heap()?.args(["--seed", seed]);
         let expected = valgrind(&program)?;
         assert!(expected.iter().all(|(_, blocks)| *blocks > 0));
-        assert_eq!(Verdicts::of(&harness::run(&program, FLAGS)?)?.heap(), expected, "seed {seed}");
+        for flags in BOTH_WAYS {
+            assert_eq!(Verdicts::of(&harness::run(&program, flags)?)?.heap(), expected, "seed {seed}");
+        }
     }
     Ok(())
 }
@@ -83,18 +93,23 @@ fn random_cycles_are_classed_as_by_valgrind() -> Result<()> {
     };
     for seed in ["4", "5", "6"] {
         let program = workloads::random_heap()?.args(["--cycles", "--seed", seed]);
-        let found = Verdicts::of(&harness::run(&program, FLAGS)?)?.heap();
-        assert_eq!(merged(found), merged(valgrind(&program)?), "seed {seed}");
+        let expected = merged(valgrind(&program)?);
+        for flags in BOTH_WAYS {
+            let found = Verdicts::of(&harness::run(&program, flags)?)?.heap();
+            assert_eq!(merged(found), expected, "seed {seed}");
+        }
     }
     Ok(())
 }
 
 #[test]
 fn only_live_places_hold_a_block_when_another_thread_exits() -> Result<()> {
-    let trace = Tracer::run(&workloads::hiding_places()?.args(["--exit-from-thread", "7"]), FLAGS)?.wait()?;
-    assert_eq!(trace.output.status.code(), Some(7));
-    Verdicts::of(&trace)?.assert_classes(Space::Heap, &PLACES);
-    assert!(!trace.report.notes("can hide a leak"));
+    for flags in BOTH_WAYS {
+        let trace = Tracer::run(&workloads::hiding_places()?.args(["--exit-from-thread", "7"]), flags)?.wait()?;
+        assert_eq!(trace.output.status.code(), Some(7));
+        Verdicts::of(&trace)?.assert_classes(Space::Heap, &PLACES);
+        assert!(!trace.report.notes("can hide a leak"));
+    }
     Ok(())
 }
 
@@ -108,11 +123,13 @@ fn a_block_from_before_the_attach_is_a_root() -> Result<()> {
 
 #[test]
 fn a_lost_heap_block_takes_its_device_block_with_it() -> Result<()> {
-    let verdicts = Verdicts::of(&harness::run(&workloads::lost_on_device()?, FLAGS)?)?;
-    let device = [("device_held", Reachable), ("device_lost", Definite), ("device_in_lost_owner", Indirect)];
-    verdicts.assert_classes(Space::Device, &device);
-    verdicts.assert_classes(Space::Pinned, &[("pinned_held", Reachable), ("pinned_lost", Definite)]);
-    assert_eq!(verdicts.sites(Space::Heap, "lost_owner").map(|site| site.indirect_bytes).sum::<u64>(), 4 << 20);
+    for flags in BOTH_WAYS {
+        let verdicts = Verdicts::of(&harness::run(&workloads::lost_on_device()?, flags)?)?;
+        let device = [("device_held", Reachable), ("device_lost", Definite), ("device_in_lost_owner", Indirect)];
+        verdicts.assert_classes(Space::Device, &device);
+        verdicts.assert_classes(Space::Pinned, &[("pinned_held", Reachable), ("pinned_lost", Definite)]);
+        assert_eq!(verdicts.sites(Space::Heap, "lost_owner").map(|site| site.indirect_bytes).sum::<u64>(), 4 << 20);
+    }
     Ok(())
 }
 

@@ -32,7 +32,7 @@ const ENOMEM: i32 = 12;
 pub fn enter(context: &ProbeContext) -> Option<()> {
     let cookie = kernel::cookie(context);
     let process = PROCESSES.get(cookie.process().into()).filter(|process| process.live != 0)?;
-    // SAFETY: a map value, of which only a count is written.
+    // SAFETY: a map value, of which only whole words are written.
     let gate = unsafe { &mut *GATES.get_ptr_mut(cookie.process().into())? };
     if cookie.has(gate.closed) {
         gate.refused += 1;
@@ -143,7 +143,10 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
         }
     }
     if cookie.has(Cookie::HELPER) {
+        gate.heap_flag = kernel::opaque(registers.arguments()[helper::FLAG_WORD as usize]) as i64;
         output::send(call, size_of::<Call>(), output::URGENTLY);
+    } else if nested && cookie.has(Cookie::BY_SESSION) {
+        thread.is_held = 1;
     } else if cookie.has(Cookie::ENTRY_ONLY) {
         arguments::on_finish(plan, call, &mut thread.window);
         output::send_call(call, plan);
@@ -152,6 +155,13 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
         maps::count_moving(plan, cookie.process(), 1);
     }
     Some(())
+}
+
+/// Whether the call that has just been entered is held without its return. The kernel runs the newest link first, which is
+/// that of the entry program. In the other order the return would only be probed in vain.
+#[inline(always)]
+pub fn is_held() -> bool {
+    thread::find(kernel::thread_id()).is_some_and(|thread| thread.is_held != 0)
 }
 
 /// Closes the call that is returning, and sends it. `popped` is how far the stack pointer lies above the return

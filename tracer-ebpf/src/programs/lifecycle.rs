@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use gputrace_ebpf::{
     control::{Counter, Newborn, UNPROBED},
-    record::{Header, Kin, kind},
+    record::{Header, Kin, Notice, kind},
 };
 
 use crate::{
@@ -73,7 +73,12 @@ pub fn fork(context: &RawTracePointContext) -> Option<()> {
 pub fn exit() {
     let id = kernel::thread_id();
     if let Some(header) = end_thread(id) {
-        output::send(&Header { kind: kind::THREAD_EXIT, thread: id, ..header }, size_of::<Header>(), QUIETLY);
+        let header = Header { kind: kind::THREAD_EXIT, thread: id, ..header };
+        output::send(
+            &Notice { header, time_ns: kernel::now(), generation: 0, padding: 0 },
+            size_of::<Notice>(),
+            QUIETLY,
+        );
     }
     let Some((pid, process)) = watched() else { return };
     if kernel::leaves_others_running() == Some(true) && process != UNPROBED {

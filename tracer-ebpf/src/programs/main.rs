@@ -53,6 +53,18 @@ fn call_return(context: RetProbeContext) -> u32 {
     0
 }
 
+/// Runs on entry too, where anything but 0 says that the return is not to be probed.
+#[uprobe]
+fn call_session(context: ProbeContext) -> u32 {
+    refuse_private_stack(&context);
+    if kernel::registers(&context).pc() == kernel::probed_address(&context) {
+        return calls::is_held().into();
+    }
+    meter::returned();
+    calls::leave(&context, arch::RETURN_ADDRESS_BYTES);
+    0
+}
+
 #[uprobe]
 fn call_exit(context: ProbeContext) -> u32 {
     refuse_private_stack(&context);

@@ -27,7 +27,7 @@ pub struct Thread {
     /// This must come first, where user space reads it.
     pub watch: Watch,
     pub depth: u64,
-    /// Nonzero if the call at `depth` has returned, and waits to be sent with the one around it.
+    /// Nonzero if the call at `depth` has returned or has no return probe, and waits to be sent with the one around it.
     pub is_held: u64,
     /// When the system call that is changing its mappings began.
     pub map_start_ns: u64,

@@ -16,6 +16,7 @@ use crate::{
 };
 
 const ADVANCED: &str = "Advanced";
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Attach to a running CUDA process: call latencies, GPU memory leaks and whole stacks
 #[derive(Parser)]
@@ -36,6 +37,8 @@ pub enum Command {
         choice: Choice,
         #[command(flatten)]
         trace: Trace,
+        #[command(flatten)]
+        node: super::node::Node,
     },
     /// Start a command and trace it from its first instruction
     // The GPU's work is joined to the launch that caused it.
@@ -178,9 +181,9 @@ pub struct Trace {
     /// The NVML library [default: libnvidia-ml.so.1]
     #[arg(long, value_name = "PATH")]
     nvml_lib: Option<PathBuf>,
-    /// How often NVML and /proc are sampled
-    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "200ms")]
-    sample_interval: Duration,
+    /// How often NVML and /proc are sampled [default: 200ms, or 1s with --all]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub sample_interval: Option<Duration>,
     /// Serve Prometheus metrics on this port of loopback, or on ADDRESS:PORT
     #[arg(long, value_name = "ADDR", value_parser = crate::serve::address)]
     listen: Option<std::net::SocketAddr>,
@@ -229,7 +232,7 @@ impl Trace {
             duration: self.duration,
             scan: self.scan.then_some(self.scan_timeout),
             nvml_library: self.nvml_lib.clone(),
-            sample_interval: self.sample_interval,
+            sample_interval: self.sample_interval.unwrap_or(SAMPLE_INTERVAL),
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     arguments::Trace,
@@ -17,14 +16,7 @@ pub fn attach(one_thread: OneThread, choice: &Choice, trace: &Trace, allow_ui: b
     let chosen = choice.processes(crate::target::require_tracing_rights)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // From here on a signal is kept until the session looks at it.
-    let signals = runtime.block_on(async {
-        [("SIGINT", SignalKind::interrupt()), ("SIGTERM", SignalKind::terminate()), ("SIGHUP", SignalKind::hangup())]
-            .into_iter()
-            .filter(|(_, kind)| *kind != SignalKind::hangup() || !is_under_nohup())
-            .map(|(name, kind)| Ok((name, signal(kind)?)))
-            .collect::<io::Result<Vec<_>>>()
-    })?;
-
+    let signals = runtime.block_on(async { live::stop_signals() })?;
     let first = &chosen[0].process;
     let (session, capture, (traced, children)) = live::start(trace, first.pid(), first.rank(), |session| {
         let mut traced = Vec::new();
@@ -50,9 +42,4 @@ pub fn attach(one_thread: OneThread, choice: &Choice, trace: &Trace, allow_ui: b
     }
     let finished = runtime.block_on(session.trace(capture.writer, show_ui))?;
     live::conclude(finished, &capture.path, &mut io::stdout())
-}
-
-fn is_under_nohup() -> bool {
-    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
-    status.is_ok_and(|status| status.sigign & 1 << (libc::SIGHUP - 1) != 0)
 }

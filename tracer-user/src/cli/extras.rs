@@ -37,7 +37,7 @@ pub fn extras(prefix: &Path) -> Result<()> {
         page.render(&mut text)?;
         write(&prefix.join("share/man/man1").join(page.get_filename()), &text)?;
     }
-    [&helpers::NVTX, &helpers::CUPTI]
+    [&helpers::NVTX, &helpers::CUPTI, &helpers::HEAP]
         .into_iter()
         .try_for_each(|helper| write(&prefix.join(helpers::INSTALLED).join(helper.file), helper.bytes))
 }

@@ -1,6 +1,7 @@
 //! The options of `run` that load a helper library into the command.
 
 use std::{
+    env,
     ffi::OsString,
     path::{self, PathBuf},
 };
@@ -10,8 +11,11 @@ use clap::Args;
 
 use super::say;
 use crate::{
-    collect::event::Note,
-    samplers::cupti::{self, Helpers},
+    collect::{event::Note, preload},
+    samplers::{
+        cupti::{self, Helpers},
+        socket::Socket,
+    },
     session::Session,
     target::{
         Invoker,
@@ -27,6 +31,9 @@ pub struct Inject {
     /// Load a small helper into the command, to time kernels and copies on the GPU with CUPTI. Unverified on hardware
     #[arg(long, conflicts_with = "sampled")]
     gpu_timing: bool,
+    /// With --host, load a small helper into the command that traces the heap without a trap for each call
+    #[arg(long, requires = "host", conflicts_with_all = ["sampled", "max_overhead", "entry_only"])]
+    preload: bool,
     /// The CUPTI library [default: the one that goes with the command's CUDA runtime]
     #[arg(long, value_name = "PATH", requires = "gpu_timing")]
     cupti_lib: Option<PathBuf>,
@@ -39,6 +46,7 @@ pub struct Injection {
     pub environment: Vec<(&'static str, OsString)>,
     gpu_timing: bool,
     listener: Option<Helpers>,
+    heap_socket: Option<Socket>,
     notes: Vec<String>,
 }
 
@@ -59,6 +67,9 @@ impl Inject {
                 injection.environment.push((cupti::LIBRARY_VARIABLE, library.into()));
             }
         }
+        if self.preload {
+            injection.preload(user)?;
+        }
         Ok(injection)
     }
 }
@@ -75,10 +86,36 @@ impl Injection {
         Ok(true)
     }
 
+    fn preload(&mut self, user: Option<&Invoker>) -> Result<()> {
+        let path = match helpers::HEAP.place(user) {
+            Ok(path) if !path.to_string_lossy().contains([':', ' ']) => path,
+            placed => {
+                let reason =
+                    placed.map_or_else(|error| format!("{error:#}"), |path| format!("the loader cannot take {path:?}"));
+                self.notes.push(format!("The heap is traced by probes: {reason}."));
+                return Ok(());
+            }
+        };
+        let socket = Socket::bind().context("cannot open a socket for --preload")?;
+        // It comes last, so that an allocator which is preloaded too is called as it would be without it.
+        let others = helpers::HEAP.rival().map(|others| [others.into(), ":".into()]);
+        let preloads = others.into_iter().flatten().chain([path.into_os_string()]).collect();
+        // AddressSanitizer would refuse to start behind a preloaded library.
+        let sanitizer = ["verify_asan_link_order=0:".into(), env::var_os("ASAN_OPTIONS").unwrap_or_default()];
+        self.environment.extend([
+            (helpers::HEAP.variable, preloads),
+            (preload::SOCKET_VARIABLE, socket.name.clone().into()),
+            ("ASAN_OPTIONS", sanitizer.into_iter().collect()),
+        ]);
+        self.heap_socket = Some(socket);
+        Ok(())
+    }
+
     pub fn hand_to(self, session: &mut Session) {
         if self.gpu_timing {
             session.time_gpu(self.listener);
         }
+        self.heap_socket.into_iter().for_each(|socket| session.preload(socket));
         for text in self.notes {
             say(&text);
             session.note(Note { text, missed_calls: false });

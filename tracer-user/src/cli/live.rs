@@ -2,12 +2,13 @@
 //! the end.
 
 use std::{
-    io::Write,
+    io::{self, Write},
     os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
     arguments::Trace,
@@ -48,21 +49,7 @@ pub fn start<T>(
     let path = capture_path(trace.output.as_deref(), pid, rank);
     let writer = Writer::create(&path, trace.force, Invoker::from_sudo().map(|user| (user.uid, user.gid)))?;
     let started = Session::prepare(trace.settings(suppressions)).and_then(|mut session| {
-        session.tracer().traces_tensors = !trace.no_tensors;
-        session.tracer().probes_copied_code = trace.probe_copied_code;
-        session.tracer().wants_gaps = !trace.no_gaps;
-        if trace.page_faults {
-            session.tracer().sample_page_faults()?;
-        }
-        if trace.sampled {
-            session.sample(trace.max_overhead).map_err(|error| anyhow!("{error}. Leave out --sampled"))?;
-        }
-        if trace.profile {
-            session.profile();
-        }
-        if trace.no_auto_dump {
-            session.forgo_automatic_dumps();
-        }
+        configure(trace, &mut session)?;
         Ok((attach(&mut session)?, session))
     });
     match started {
@@ -77,6 +64,40 @@ pub fn start<T>(
             Err(error)
         }
     }
+}
+
+/// Sets the switches that the session's settings lack.
+pub fn configure(trace: &Trace, session: &mut Session) -> Result<()> {
+    session.tracer().traces_tensors = !trace.no_tensors;
+    session.tracer().probes_copied_code = trace.probe_copied_code;
+    session.tracer().wants_gaps = !trace.no_gaps;
+    if trace.page_faults {
+        session.tracer().sample_page_faults()?;
+    }
+    if trace.sampled {
+        session.sample(trace.max_overhead).map_err(|error| anyhow!("{error}. Leave out --sampled"))?;
+    }
+    if trace.profile {
+        session.profile();
+    }
+    if trace.no_auto_dump {
+        session.forgo_automatic_dumps();
+    }
+    Ok(())
+}
+
+/// Catches the signals that end `attach`, and returns each with its name. It needs a tokio runtime.
+pub fn stop_signals() -> io::Result<Vec<(&'static str, Signal)>> {
+    [("SIGINT", SignalKind::interrupt()), ("SIGTERM", SignalKind::terminate()), ("SIGHUP", SignalKind::hangup())]
+        .into_iter()
+        .filter(|(_, kind)| *kind != SignalKind::hangup() || !is_under_nohup())
+        .map(|(name, kind)| Ok((name, signal(kind)?)))
+        .collect()
+}
+
+fn is_under_nohup() -> bool {
+    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
+    status.is_ok_and(|status| status.sigign & 1 << (libc::SIGHUP - 1) != 0)
 }
 
 pub struct Capture {

@@ -11,6 +11,7 @@ mod extras;
 mod gate;
 mod inject;
 mod live;
+mod node;
 mod output;
 mod run;
 mod saved;
@@ -54,7 +55,8 @@ pub unsafe fn main() -> ExitCode {
     }
     let failed = if matches!(command, Command::Run { .. }) { run::FAILED } else { 1 };
     let status = match command {
-        Command::Attach { choice, trace } => attach::attach(one_thread, &choice, &trace, !debug).map(|()| 0),
+        Command::Attach { node, trace, .. } if node.all => node::attach_all(one_thread, &node, trace).map(|()| 0),
+        Command::Attach { choice, trace, .. } => attach::attach(one_thread, &choice, &trace, !debug).map(|()| 0),
         Command::Run { trace, inject, command } => run::run(one_thread, &trace, &inject, &command),
         Command::Dump(arguments) => dump::dump(arguments).map(|()| 0),
         Command::Report(arguments) => saved::report(arguments),

@@ -92,7 +92,7 @@ impl Slots<'_> {
                 let count = self.get(slot::WIDTH).unwrap_or(0);
                 Action::Nccl(NcclCall { communicator: handle.unwrap_or(0), count, datatype, reduction, root })
             }
-            Kind::OpenClKernel(_) | Kind::Region(_) => return None,
+            Kind::OpenClKernel(_) | Kind::Region(_) | Kind::HeapHelper => return None,
             Kind::LoadImage | Kind::Find(_) | Kind::Handle(..) | Kind::Poll | Kind::Node(..) => return None,
             Kind::Plain | Kind::Copy(_) | Kind::Launch | Kind::LookUp | Kind::Alias | Kind::Register => return None,
         })

@@ -37,8 +37,10 @@ pub fn expected(process: &Process, space: &AddressSpace, files: &mut ElfCache) -
             found.extend(search::candidates(process, &askers, name).iter().find_map(|path| open(path)));
         }
     }
-    let nvtx = helpers::NVTX.path_in(process);
-    found.extend(nvtx.and_then(|path| open(Path::new(&path))).filter(|elf| elves().all(|other| other.id != elf.id)));
+    let helpers = [&helpers::NVTX, &helpers::HEAP].into_iter().filter_map(|helper| helper.path_in(process));
+    found.extend(
+        helpers.filter_map(|path| open(Path::new(&path))).filter(|elf| elves().all(|other| other.id != elf.id)),
+    );
     let in_packages: Vec<_> = LIBRARIES.iter().flat_map(|library| library.in_packages).copied().collect();
     let packaged = if is_python { python::libraries(process, &in_packages) } else { Vec::new() };
     for elf in packaged.iter().filter_map(|path| open(path)) {

@@ -9,6 +9,7 @@
 mod blind_window;
 mod children;
 mod decoder;
+mod preloading;
 mod windows;
 mod worker_rows;
 mod workers;
@@ -27,7 +28,7 @@ use gputrace_ebpf::{
 use rustc_hash::FxHasher;
 
 pub(crate) use self::windows::Opened;
-use self::{children::Children, decoder::Decoder};
+use self::{children::Children, decoder::Decoder, preloading::Preloading};
 use super::{
     Batch, Budget, PaceRecord, Sink, Subject,
     context::Context,
@@ -41,6 +42,7 @@ use super::{
 };
 use crate::{
     probes::{Links, Tracer},
+    samplers::socket::Socket,
     symbols::{Cut, Frame, Location, StackId},
     target::{Pid, Process, ProcessId},
 };
@@ -50,14 +52,25 @@ pub struct Collector {
     children: Children,
     decoder: Decoder,
     losses: Losses,
+    /// Only `run --host --preload` has this.
+    preloading: Option<Preloading>,
     /// The limit of `--max-overhead`, if that was given.
     pub budget: Option<Budget>,
 }
 
 impl Collector {
     pub fn new(tracer: Tracer) -> Result<Self> {
-        let (children, losses, budget) = Default::default();
-        Ok(Self { roster: Roster::new(tracer), children, decoder: Decoder::new()?, losses, budget })
+        let (children, losses, preloading, budget) = Default::default();
+        Ok(Self { roster: Roster::new(tracer), children, decoder: Decoder::new()?, losses, preloading, budget })
+    }
+
+    /// Has the heap traced by the helpers that connect to `socket`.
+    pub(crate) fn preload(&mut self, socket: Socket) {
+        self.preloading = Some(Preloading::new(socket));
+    }
+
+    pub(crate) fn preloads(&self) -> bool {
+        self.preloading.is_some()
     }
 
     /// Starts tracing a process. `held` says that none of its code has run yet.
@@ -73,8 +86,12 @@ impl Collector {
 
     /// Turns the records of a batch into events, and acts on the forks, execs and exits among them.
     pub fn batch(&mut self, batch: &Batch, sink: &mut impl Sink) {
-        let Self { roster, children, decoder, budget, .. } = self;
+        let Self { roster, children, decoder, budget, preloading, .. } = self;
+        preloading.iter_mut().for_each(Preloading::accept);
         for record @ Record { bytes, call, .. } in batch.records() {
+            if preloading.as_mut().is_some_and(|it| !it.precede(record, roster, decoder, sink)) {
+                continue;
+            }
             match call.header.kind {
                 kind::CALL => decoder.call(call, roster, budget, sink),
                 kind::CALL_PAIR => {
@@ -86,6 +103,10 @@ impl Collector {
             }
         }
         children.advance(batch.complete_to_ns, roster, sink);
+        if let Some(preloading) = preloading {
+            let is_pending = |pid| children.unprobed().any(|other| other == pid);
+            preloading.advance(batch.complete_to_ns, is_pending, roster, decoder, sink);
+        }
         roster.tidy(batch.complete_to_ns);
     }
 
@@ -97,6 +118,22 @@ impl Collector {
     /// Lists the processes that still run, and that were chosen or have something to trace.
     pub fn busy(&self) -> impl Iterator<Item = Pid> {
         self.roster.busy()
+    }
+
+    /// Lists every process that is followed, whether or not it has probes or anything to trace.
+    pub(crate) fn followed(&self) -> impl Iterator<Item = Pid> {
+        let running = self.roster.tracees.iter().filter(|tracee| tracee.ended_ns.is_none());
+        running.map(|tracee| tracee.process.pid()).chain(self.children.unprobed())
+    }
+
+    /// Counts the processes that have ended and keep their id.
+    pub(crate) fn ended(&self) -> usize {
+        self.roster.tracees.iter().filter(|tracee| tracee.introduced && tracee.ended_ns.is_some()).count()
+    }
+
+    /// Returns a process that a signal has ended since the last call, with that signal.
+    pub(crate) fn take_killed(&mut self) -> Option<(Pid, i32)> {
+        self.roster.killed.take()
     }
 
     /// Takes the workers that have been listed since the last call, each with the id of its row.
@@ -173,13 +210,14 @@ impl Collector {
     }
 
     pub fn is_moving_a_block(&self, process: ProcessId) -> bool {
-        self.roster.tracer.maps.is_moving_a_block(process)
+        let helper = self.roster.tracees.get(usize::from(process.0)).and_then(|tracee| tracee.heap_helper.as_ref());
+        helper.map_or_else(|| self.roster.tracer.maps.is_moving_a_block(process), |it| it.memory.is_moving_a_block())
     }
 
     /// Reports what does not come through the ring buffer: lost calls, open calls and names. It also enforces the
     /// budget.
     pub fn poll(&mut self, sink: &mut impl Sink) {
-        let Self { roster, children, decoder, losses, budget } = self;
+        let Self { roster, children, decoder, losses, budget, .. } = self;
         let began_ns = now_ns();
         let notices_lost = losses.poll(&roster.tracer, &mut |event: Event| {
             if let Event::Lost { process, .. } = event {
@@ -213,6 +251,7 @@ impl Collector {
     /// Sends the last events. Returns the probes, which the caller detaches when there is time.
     pub fn finish(mut self, sink: &mut impl Sink) -> Links {
         self.children.finish(&mut self.roster, sink);
+        self.roster.tracees.iter_mut().for_each(|tracee| drop(preloading::end_program(tracee, sink)));
         self.missing_regions().for_each(|name| super::regions::note_missing(name, sink));
         self.roster.tracees.iter_mut().map(|tracee| tracee.retire()).collect()
     }

@@ -180,7 +180,17 @@ impl<S: Sink> Inspector<'_, S> {
         let walked = walked.map(|(frames, end)| self.stacks.of_frames(&frames, end, python, &mut self.context));
         *last = (watch.start_ns, recorded.or(walked));
         let (thread, row) = (ThreadId(thread), api::row(watch.row)?);
-        Some(Flight { thread, row, start_ns: watch.start_ns, seen_ns, before_attach: None, running, stack: last.1 })
+        let visible_id = watch.visible_id;
+        Some(Flight {
+            thread,
+            visible_id,
+            row,
+            start_ns: watch.start_ns,
+            seen_ns,
+            before_attach: None,
+            running,
+            stack: last.1,
+        })
     }
 
     fn early(&mut self, thread: u32, registers: &ThreadRegisters) -> Option<EarlyCall> {
@@ -192,6 +202,7 @@ impl<S: Sink> Inspector<'_, S> {
             self.python_frames(thread).filter(|_| self.memory.word(frames[0].sp - 8) == Some(frames[0].pc + 1));
         let flight = Flight {
             thread: ThreadId(thread),
+            visible_id: thread,
             row,
             start_ns: self.search_ns.unwrap_or(self.context.tracee.live_ns),
             seen_ns: now_ns(),

@@ -14,6 +14,7 @@ mod losses;
 mod memory;
 mod needed;
 mod nodes;
+pub(crate) mod preload;
 pub(crate) mod python;
 mod reader;
 mod regions;

@@ -31,6 +31,8 @@ pub(super) struct Roster {
     /// The processes that have forked since breakpoints were last cleared from children.
     pub forked: BTreeSet<ProcessId>,
     pub last_fork_ns: u64,
+    /// The first listed process that a signal has ended since this was last taken, with that signal.
+    pub killed: Option<(Pid, i32)>,
     /// Whether the run is ending, so that no further process gets probes.
     pub stopped: bool,
 }
@@ -38,7 +40,7 @@ pub(super) struct Roster {
 impl Roster {
     pub fn new(tracer: Tracer) -> Self {
         let (tracees, detacher, forked) = Default::default();
-        Self { tracer, tracees, detacher, polled_ns: now_ns(), forked, last_fork_ns: 0, stopped: false }
+        Self { tracer, tracees, detacher, polled_ns: now_ns(), forked, last_fork_ns: 0, killed: None, stopped: false }
     }
 
     /// Gives a process an id, and attaches its probes.

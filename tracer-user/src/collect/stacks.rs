@@ -118,10 +118,12 @@ impl Stacks {
         if call.stack == 0 && !call.has(Call::STACK_LOST) {
             return None;
         }
-        Some(
-            self.take_recorded(call.stack)
-                .unwrap_or_else(|| self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)),
-        )
+        Some(self.take_recorded(call.stack).unwrap_or_else(|| self.lost(sink)))
+    }
+
+    /// Returns the stack that stands for one whose record never came.
+    pub fn lost(&mut self, sink: &mut impl Sink) -> StackId {
+        self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)
     }
 
     /// Returns the stack that a record refers to, if the stack's own record has come. One that serves a single record is forgotten.
@@ -279,6 +281,7 @@ fn finish(
         // A rule that was installed and still missed may have been pushed out of the table.
         if known.is_none() || frame == head.resume {
             context.tracee.addresses.rules.insert(frame.pc, rule);
+            context.tracee.addresses.learnt.extend(known.is_none().then_some((frame.pc, rule)));
             context.tracer.maps.install_rule(context.tracee.id, head.generation, frame.pc, rule);
         }
         match rule.step(frame, copy) {

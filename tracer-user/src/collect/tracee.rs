@@ -19,6 +19,7 @@ use super::{
     Notes, Sink,
     event::{self, Event},
     now_ns,
+    preload::Helper,
     python::Python,
 };
 use crate::{
@@ -57,6 +58,8 @@ impl Arrival {
 #[derive(Default)]
 pub struct Addresses {
     pub rules: FxHashMap<u64, Rule>,
+    /// The same, in the order in which they were learnt.
+    pub learnt: Vec<(u64, Rule)>,
     pub locations: FxHashMap<u64, LocationId>,
     pub jit: Jit,
 }
@@ -68,6 +71,10 @@ pub struct Tracee {
     pub addresses: Addresses,
     pub handles: Handles,
     pub python: Python,
+    /// The helper of `--preload`, while it traces the heap of the program that the process runs.
+    pub heap_helper: Option<Helper>,
+    /// Whether `--preload` was given, and a probe has seen a heap call of that program.
+    pub has_probed_heap_call: bool,
     /// The program that it runs, according to the records read so far.
     pub program: Option<PathBuf>,
     /// When its probes began to record.
@@ -86,6 +93,8 @@ pub struct Tracee {
     /// Why it has no return probes, until that is reported. A note on every child of a script would crowd out the
     /// others.
     hazard_note: Option<String>,
+    /// Whether it has been left without probes, because it must have no return probes and other tracers have some.
+    is_spared: bool,
     /// Whether it has traced functions mapped.
     pub has_traced_code: bool,
     cuda_use: Option<CudaUse>,
@@ -131,6 +140,8 @@ impl Tracee {
             addresses: Addresses::default(),
             handles: Handles::default(),
             python: Python::default(),
+            heap_helper: None,
+            has_probed_heap_call: false,
             program: None,
             live_ns: u64::MAX,
             was_read: false,
@@ -140,6 +151,7 @@ impl Tracee {
             description,
             introduced: false,
             hazard_note: None,
+            is_spared: false,
             has_traced_code: false,
             cuda_use: None,
             debugging: Debugging::default(),
@@ -240,7 +252,7 @@ impl Tracee {
         }
     }
 
-    fn describe(&mut self, sink: &mut impl Sink) {
+    pub fn describe(&mut self, sink: &mut impl Sink) {
         if self.introduced {
             sink(Event::Process(self.id, self.description.clone()));
             self.note_hazard(sink);
@@ -265,8 +277,13 @@ impl Tracee {
     /// Stops recording new calls.
     pub fn stop(&mut self, tracer: &mut Tracer) {
         self.stopped = true;
+        self.heap_helper.iter().for_each(|helper| helper.memory.close());
         self.coverage.switch_off(tracer);
         tracer.maps.unwatch(self.process.pid(), self.id);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
     }
 
     /// Gives up the probes that serve a part of the work.
@@ -284,7 +301,7 @@ impl Tracee {
     /// Gives up its probes and files. The ring buffer must have no record of the process left.
     pub fn retire(&mut self) -> Links {
         let links = [self.take_links(), std::mem::take(&mut self.old_links)].into_iter().collect();
-        (self.space, self.addresses, self.handles) = Default::default();
+        (self.space, self.addresses, self.handles, self.heap_helper) = Default::default();
         self.is_retired = true;
         links
     }

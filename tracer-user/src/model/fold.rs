@@ -24,7 +24,7 @@ use crate::{
         calls::fold::{Calls, Size, failure},
         copies::fold::Copies,
         devices::fold::Sampled,
-        failures::fold::OpenIncidents,
+        failures::fold::{OpenIncidents, is_out_of_memory},
         gpu_timing::fold::GpuFold,
         kernels::fold::OpenLaunches,
         memory::fold::{Sites, driver_stacks::DriverStacks, snapshot},
@@ -47,6 +47,8 @@ pub struct Fold {
     /// The copies that graphs replay. They are kept apart, since no window stands for more of them.
     replayed_copies: Copies,
     incidents: OpenIncidents,
+    /// A call has run out of memory, and no cache was there to recover from that.
+    pub(crate) ran_out_of_memory: bool,
     launches: OpenLaunches,
     /// Why each stack was truncated, indexed by stack id.
     truncations: Vec<Option<Cut>>,
@@ -80,6 +82,7 @@ impl Fold {
             copies: Copies::default(),
             replayed_copies: Copies::default(),
             incidents: OpenIncidents::default(),
+            ran_out_of_memory: false,
             launches: OpenLaunches::default(),
             truncations: Vec::new(),
             driver_stacks: Default::default(),
@@ -381,7 +384,11 @@ impl Fold {
             return self.calls.count(&Call { nested: true, ..*call }, None, self.origin_ns);
         }
         match failure(call) {
-            Some(status) => self.incidents.failed(call, status, self.origin_ns, state, &self.sites),
+            Some(status) => {
+                let is_cached = self.meta.processes.get(&call.process).is_some_and(|it| it.pytorch.is_some());
+                self.ran_out_of_memory |= is_out_of_memory(call, status) && !is_cached;
+                self.incidents.failed(call, status, self.origin_ns, state, &self.sites);
+            }
             None => state.backlog.call(call, &state.devices),
         }
         quality.abandoned_calls += u64::from(call.outcome == Outcome::Abandoned);

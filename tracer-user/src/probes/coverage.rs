@@ -5,13 +5,13 @@ use std::{ops::Range, sync::Arc};
 use anyhow::Result;
 use gputrace_ebpf::{
     control::{Cookie, ProcessControl},
-    plan::family,
+    plan::{Plan, family},
 };
 use rustc_hash::FxHashMap;
 
 use super::{
     Hazard, Layers, Links, Optional, ProbePlan, Program, Site, StackPolicy, Tracer, Window,
-    api::{Destination, HandleKind, HandleOp, Kind, Layer},
+    api::{Destination, HandleKind, HandleOp, Kind, Layer, libc::HELPER_STACK},
     programs::Point,
     returns::Revocable,
 };
@@ -32,6 +32,8 @@ pub struct Coverage {
     /// The probes on frequent calls, in the order in which each window attaches them.
     frequent: Vec<Frequent>,
     pub(crate) window: Window,
+    /// Whether the helper of `--preload` stands in for the probes on the heap.
+    spares_heap: bool,
     /// Every address that has a probe, by file.
     points: Vec<(Arc<Elf>, Vec<Point>)>,
 }
@@ -54,6 +56,7 @@ impl Coverage {
             returns: Vec::new(),
             frequent: Vec::new(),
             window: Window::opened(),
+            spares_heap: false,
             points: Vec::new(),
         }
     }
@@ -98,8 +101,8 @@ impl Coverage {
         // In a file that is probed while the process runs, no allocation may be seen before its free can be.
         sites.sort_by_key(|site| site.row.releases().is_none());
         let entries: Vec<Point> = sites.iter().filter_map(|site| self.point(tracer, site)).collect();
-        let returns: Vec<Point> =
-            entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY | Cookie::BY_EXITS)).copied().collect();
+        let returns = entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY | Cookie::BY_EXITS)).copied();
+        let (sessions, returns): (Vec<Point>, _) = returns.partition(|(_, cookie)| cookie.has(Cookie::BY_SESSION));
         let by_exits = entries.iter().filter(|(_, cookie)| cookie.has(Cookie::BY_EXITS));
         let has_exits: Vec<_> = by_exits.map(|(_, cookie)| Optional::of_probe(*cookie)).collect();
         let exit = |row: u16| Cookie::call(self.id.0, row, Cookie::BY_EXITS | Cookie::FREQUENT);
@@ -114,6 +117,7 @@ impl Coverage {
             (Program::Loader, hook.as_slice()),
             (Program::Jump, &jumps),
             (Program::Return, &returns),
+            (Program::Session, &sessions),
             (Program::Exit, &exits),
             (Program::Entry, &entries),
         ] {
@@ -132,7 +136,7 @@ impl Coverage {
         }
         for (program, part, links) in links {
             match (program, part) {
-                (Program::Return, None) => self.returns.push(tracer.returns.keep(links)),
+                (Program::Return | Program::Session, None) => self.returns.push(tracer.returns.keep(links)),
                 _ => self.links.push((part, links)),
             }
         }
@@ -144,9 +148,12 @@ impl Coverage {
 
     /// Attaches some probes on frequent calls, unless the process is between windows.
     fn attach_frequent(&self, tracer: &mut Tracer, Frequent { elf, program, part, points }: &Frequent) -> Result<()> {
+        if self.spares_heap && *part == Some(Optional::Heap) {
+            return Ok(());
+        }
         self.window.add(*part, || {
             let links = tracer.programs.attach(*program, elf, self.pid, points)?;
-            let is_revocable = (*program, *part) == (Program::Return, None);
+            let is_revocable = matches!((program, part), (Program::Return | Program::Session, None));
             Ok(if is_revocable { tracer.returns.keep(links) } else { Revocable::unlisted(links) })
         })
     }
@@ -155,6 +162,18 @@ impl Coverage {
     pub(crate) fn open_window(&self, tracer: &mut Tracer) -> Result<()> {
         self.window.reopen();
         self.frequent.iter().try_for_each(|frequent| self.attach_frequent(tracer, frequent))
+    }
+
+    /// Returns the probes on the heap, and sets no more until [`Self::probe_heap_again`].
+    pub(crate) fn spare_heap(&mut self) -> Links {
+        self.spares_heap = true;
+        self.window.take(|part| part == Some(Optional::Heap))
+    }
+
+    pub(crate) fn probe_heap_again(&mut self, tracer: &mut Tracer) -> Result<()> {
+        let were_spared = std::mem::take(&mut self.spares_heap);
+        let mut spared = self.frequent.iter().filter(|it| were_spared && it.part == Some(Optional::Heap));
+        spared.try_for_each(|frequent| self.attach_frequent(tracer, frequent))
     }
 
     /// Removes the probes that serve one kind of optional work, and returns their links.
@@ -201,11 +220,11 @@ impl Coverage {
             .filter(move |site| !(no_launches && site.row.serves_launches()))
     }
 
-    fn point(&self, tracer: &Tracer, site: &Site) -> Option<Point> {
+    fn point(&self, tracer: &mut Tracer, site: &Site) -> Option<Point> {
         let row = site.row;
         let is_paced = tracer.traces_gaps() && !self.is_entry_only(tracer) && row.plan.family == family::CUDA;
         let stack = match tracer.options.stacks {
-            StackPolicy::Alloc | StackPolicy::All if row.reports_tensors() => true,
+            StackPolicy::Alloc | StackPolicy::All if row.reports_tensors() || row.symbol == HELPER_STACK => true,
             StackPolicy::Alloc => row.allocates() || (row.creates_handle() && !self.is_entry_only(tracer)),
             StackPolicy::All => !row.is_internal() && row.kind != Kind::HeapFree,
             StackPolicy::None => false,
@@ -225,11 +244,16 @@ impl Coverage {
         // PyTorch creates events all the time. With host probes, the caller is needed to see past the trampoline.
         let is_common =
             row.reports_tensors() || (row.kind == Kind::Handle(HandleKind::Event, HandleOp::Create) && !looks_inside);
+        // The runtime's call around a launch or a poll has its time and its status.
+        let is_repeated = row.layer == Layer::Driver && row.plan.flags & Plan::OUTER_ONLY != 0 && !entry_only;
+        let by_session = is_repeated && tracer.options.layers == Layers::All && tracer.grants_sessions(self.pid);
         let flags = [
             (Cookie::ENTRY_ONLY, entry_only),
             (Cookie::BY_EXITS, row.is_followed_by_exits() && !entry_only),
             (Cookie::STEPPED, site.is_stepped()),
             (Cookie::STACK, stack),
+            (Cookie::BY_SESSION, by_session),
+            (Cookie::HELPER, row.kind == Kind::HeapHelper),
             (Cookie::WAIT_STACK, tracer.options.stacks == StackPolicy::Alloc && is_paced && row.may_hide_a_wait()),
             (Cookie::FREQUENT, row.is_frequent()),
             (

@@ -12,7 +12,7 @@ use std::{
     fs, io,
     os::fd::RawFd,
     sync::{
-        OnceLock,
+        Mutex, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread,
@@ -22,6 +22,7 @@ use std::{
 use rustix::{io::Errno, process};
 
 use crate::{
+    mutex::lock,
     sys::{
         fork::{self, OneThread},
         memory,
@@ -41,7 +42,7 @@ static CARRIERS: SharedList = SharedList(OnceLock::new());
 static DEBUGGERS: SharedList = SharedList(OnceLock::new());
 
 /// A list of processes, in memory that gputrace shares with the holder. The high half of an entry is its owner, which
-/// is the PID that the probes were attached for. The list ends at the first 0. Only one thread may add to it.
+/// is the PID that the probes were attached for. The list ends at the first 0.
 struct SharedList(OnceLock<&'static [AtomicU64]>);
 
 impl SharedList {
@@ -65,6 +66,9 @@ impl SharedList {
     }
 
     fn add(&self, owner: Pid, pid: Pid) {
+        /// The holder adds only once gputrace is gone, so the two need no lock in common.
+        static ADDING: Mutex<()> = Mutex::new(());
+        let _adding = lock(&ADDING);
         if self.of(Some(owner)).any(|known| known == pid) {
             return;
         }

@@ -47,6 +47,7 @@ pub struct ProbePlan {
     /// The addresses of CUDA's own code: all of a shared library, or the span of a static runtime.
     pub cuda_code: Option<Range<u64>>,
     pub loader: Option<LoaderHook>,
+    pub(crate) is_libc: bool,
     /// Why a process that maps this file should have no return probes.
     pub hazard: Option<Hazard>,
     pub regions: RegionFunctions,
@@ -97,8 +98,10 @@ impl ProbePlan {
             }
         }
         // In other files, `new` and `delete` just call `malloc` and `free`. glibc's loader has a `malloc` for itself
-        // alone.
+        // alone, and the helper of `--preload` passes its calls on.
         let is_allocator = found.values().any(|site| site.row.kind == Kind::HeapAlloc) && (is_libc || hook.is_none());
+        let is_allocator = is_allocator && found.values().all(|site| site.row.kind != Kind::HeapHelper);
+        plan.is_libc = is_libc;
         found.retain(|_, site| match site.row.kind {
             Kind::HeapAlloc | Kind::HeapFree | Kind::New => is_allocator,
             Kind::HostCopy => is_libc,
@@ -169,6 +172,7 @@ fn traced_row(symbol: &Symbol, options: &Options) -> Option<&'static Row> {
     }
     api::row_for_symbol(symbol.short_name()).filter(|row| match (row.layer, row.kind) {
         (_, Kind::Map) => false,
+        _ if row.is_preloaded => false,
         (layer, _) if !options.layers.includes(layer) => false,
         (_, Kind::Region(op)) => op != api::RegionOp::Function,
         (_, Kind::HostCopy) => options.host_copies.is_some(),

@@ -7,6 +7,7 @@ mod nvml;
 mod poll;
 mod proc;
 mod query;
+pub(crate) mod socket;
 mod source;
 mod threads;
 mod worker;

@@ -31,7 +31,7 @@ mod tests {
             write(&Report::new(&with_handles(HandleKind::Stream, &[], &[1, left], |_, _| {})), &mut page);
             for (name, value) in [("live", left), ("leaking", leaking)] {
                 let line = format!("gputrace_handles_{name}{{kind=\"stream\"}} {value}\n");
-                assert!(page.0.contains(&line), "{}", page.0);
+                assert!(page.to_string().contains(&line), "{page}");
             }
         }
     }

@@ -13,7 +13,7 @@ use crate::{
 const BUCKETS_US: [u64; 15] =
     [3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000, 60_000_000];
 
-pub fn page(report: &Report) -> String {
+pub fn page(report: &Report) -> Page {
     let mut page = Page::default();
     quality(report, &mut page);
     calls(report, &mut page);
@@ -21,7 +21,7 @@ pub fn page(report: &Report) -> String {
     super::tensors::write(report, &mut page);
     super::handles::write(report, &mut page);
     gpus(report, &mut page);
-    page.0
+    page
 }
 
 fn number(value: u64) -> Option<f64> {
@@ -76,12 +76,12 @@ fn calls(report: &Report, page: &mut Page) {
         let below = |top: u64| buckets.clone().take_while(|(ns, _)| *ns <= top).map(|(_, count)| count).sum::<u64>();
         let tops = BUCKETS_US.into_iter().map(|us| us * 1000).map(|top| (seconds(top).to_string(), below(top)));
         for (top, count) in tops.chain([("+Inf".into(), count)]) {
-            page.sample("call_duration_seconds_bucket", &[labels(call), vec![("le", top)]].concat(), count as f64);
+            page.sample("_bucket", [labels(call), vec![("le", top)]].concat(), count as f64);
         }
         // The report's total also covers lost calls, which are in no bucket.
         let sum = buckets.clone().map(|(ns, count)| seconds(ns) * count as f64).sum();
-        page.sample("call_duration_seconds_sum", &labels(call), sum);
-        page.sample("call_duration_seconds_count", &labels(call), count as f64);
+        page.sample("_sum", labels(call), sum);
+        page.sample("_count", labels(call), count as f64);
     }
 
     let copies = |value: fn(&Copies) -> Option<u64>| {
@@ -147,7 +147,10 @@ mod tests {
         for no_launches in [false, true] {
             let mut recording = waiting();
             recording.meta.run.no_launches = no_launches;
-            assert_eq!(page(&Report::new(&recording)).contains("\ngputrace_kernel_launches_total 0"), !no_launches);
+            assert_eq!(
+                page(&Report::new(&recording)).to_string().contains("\ngputrace_kernel_launches_total 0"),
+                !no_launches
+            );
         }
     }
 }

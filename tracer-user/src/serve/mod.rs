@@ -1,9 +1,10 @@
 //! `--listen`: serves the run's figures to Prometheus, on a thread of its own.
 
-mod exposition;
+pub(crate) mod exposition;
 mod handles;
 mod http;
-mod metrics;
+pub(crate) mod jobs;
+pub(crate) mod metrics;
 mod tensors;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::{
@@ -35,6 +37,10 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     address.ok_or("give a port, such as 9400, or an address and a port, such as 0.0.0.0:9400".into())
 }
 
+pub(crate) fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).with_context(|| format!("cannot listen on {address}. Give --listen another port"))
+}
+
 /// Serves until it is dropped.
 pub struct Server {
     _stop: oneshot::Sender<()>,
@@ -46,13 +52,20 @@ impl Server {
         recording: Arc<Mutex<Recording>>,
         suppressions: Suppressions,
     ) -> io::Result<Self> {
-        let (_stop, stopped) = oneshot::channel();
         let stacks = Mutex::new(StackCache::new(suppressions));
-        let page = move || {
+        Self::serving(listener, move || {
             let mut stacks = lock(&stacks);
             let report = Report::live(&lock(&recording), &mut stacks);
-            metrics::page(&report)
-        };
+            metrics::page(&report).to_string()
+        })
+    }
+
+    /// Answers each scrape with what `page` returns.
+    pub(crate) fn serving(
+        listener: TcpListener,
+        page: impl Fn() -> String + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let (_stop, stopped) = oneshot::channel();
         listener.set_nonblocking(true)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = {

@@ -57,7 +57,7 @@ fn levels(report: &Report, page: &mut Page) {
 }
 
 /// Adds up the samples that have the same labels. A sum with an unknown term is unknown.
-fn sums(samples: impl Iterator<Item = (Labels, Option<u64>)>) -> BTreeMap<Labels, Option<f64>> {
+pub(super) fn sums(samples: impl Iterator<Item = (Labels, Option<u64>)>) -> BTreeMap<Labels, Option<f64>> {
     let mut sums = BTreeMap::new();
     for (labels, value) in samples {
         let sum = sums.entry(labels).or_insert(Some(0.0));
@@ -77,7 +77,7 @@ mod tests {
     };
 
     fn sample(recording: &Recording, series: &str) -> Option<u64> {
-        let (page, name) = (page(&Report::new(recording)), format!("gputrace_{series} "));
+        let (page, name) = (page(&Report::new(recording)).to_string(), format!("gputrace_{series} "));
         page.lines().find_map(|line| line.strip_prefix(&name)).map(|value| value.parse::<u64>().unwrap() / MIB)
     }
 
@@ -97,7 +97,7 @@ mod tests {
         ] {
             assert_eq!(sample(&recording, series), Some(mib), "{series}");
         }
-        assert!(!page(&Report::new(&recording)).contains("space=\"tensor\""));
+        assert!(!page(&Report::new(&recording)).to_string().contains("space=\"tensor\""));
         assert_eq!(sample(&training(4), "tensor_live_bytes"), None);
     }
 

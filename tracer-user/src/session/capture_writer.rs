@@ -12,22 +12,38 @@ use crate::{
     mutex::lock,
 };
 
+enum Job {
+    Apply(Box<Delta>),
+    /// Does something once the deltas before it have been applied.
+    Run(Box<dyn FnOnce() + Send>),
+}
+
 pub struct CaptureWriter {
     recording: Arc<Mutex<Recording>>,
-    deltas: mpsc::Sender<Delta>,
+    jobs: mpsc::Sender<Job>,
+    /// Whether there is a file. Without one, the recording belongs to whoever asked for it.
+    has_file: bool,
     failures: mpsc::Receiver<Note>,
     thread: thread::JoinHandle<Result<(), capture::Error>>,
 }
 
 impl CaptureWriter {
     pub fn start(writer: Writer) -> io::Result<Self> {
-        let recording = Arc::new(Mutex::default());
-        let ((deltas, received), (failed, failures)) = (mpsc::channel(), mpsc::channel());
-        let (shared, saver) = (recording.clone(), Saver::start(writer)?);
+        Self::spawn(Arc::default(), Some(Saver::start(writer)?))
+    }
+
+    /// Keeps `recording` up to date, and saves nothing.
+    pub fn in_memory(recording: Arc<Mutex<Recording>>) -> io::Result<Self> {
+        Self::spawn(recording, None)
+    }
+
+    fn spawn(recording: Arc<Mutex<Recording>>, saver: Option<Saver>) -> io::Result<Self> {
+        let ((jobs, received), (failed, failures)) = (mpsc::channel(), mpsc::channel());
+        let (shared, has_file) = (recording.clone(), saver.is_some());
         let thread = thread::Builder::new()
             .name("capture".into())
             .spawn(move || apply_and_save(saver, &received, &shared, &failed))?;
-        Ok(Self { recording, deltas, failures, thread })
+        Ok(Self { recording, jobs, has_file, failures, thread })
     }
 
     pub fn recording(&self) -> Arc<Mutex<Recording>> {
@@ -36,7 +52,12 @@ impl CaptureWriter {
 
     pub fn add(&self, delta: Delta) {
         // The thread ends only in `finish`, which reports a panic.
-        let _ = self.deltas.send(delta);
+        let _ = self.jobs.send(Job::Apply(Box::new(delta)));
+    }
+
+    /// Has `work` done on the writer's thread, once the recording has every delta that was added before.
+    pub fn then(&self, work: impl FnOnce() + Send + 'static) {
+        let _ = self.jobs.send(Job::Run(Box::new(work)));
     }
 
     /// Returns a note on the first failure to save, once.
@@ -46,23 +67,31 @@ impl CaptureWriter {
 
     /// Waits for the thread. Returns the whole recording, and whether all of it was saved.
     pub fn finish(self) -> (Recording, Result<(), capture::Error>) {
-        drop(self.deltas);
+        drop(self.jobs);
         let saved = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        (std::mem::take(&mut lock(&self.recording)), saved)
+        (if self.has_file { std::mem::take(&mut lock(&self.recording)) } else { Recording::default() }, saved)
     }
 }
 
 fn apply_and_save(
-    mut saver: Saver,
-    deltas: &mpsc::Receiver<Delta>,
+    mut saver: Option<Saver>,
+    jobs: &mpsc::Receiver<Job>,
     recording: &Mutex<Recording>,
     failed: &mpsc::Sender<Note>,
 ) -> Result<(), capture::Error> {
     let mut failed = Some(failed);
-    for delta in deltas {
-        saver.append(&delta);
+    for job in jobs {
+        let delta = match job {
+            Job::Apply(delta) => *delta,
+            Job::Run(work) => {
+                work();
+                continue;
+            }
+        };
+        saver.iter_mut().for_each(|saver| saver.append(&delta));
         let mut recording = lock(recording);
         recording.apply(delta);
+        let Some(saver) = &mut saver else { continue };
         // The last delta is followed by a compaction of its own.
         if saver.wants_compaction() && recording.meta.run.ending.is_none() {
             saver.compact(&recording);
@@ -73,5 +102,5 @@ fn apply_and_save(
             let _ = failed.send(Note { text: text.into(), missed_calls: false });
         }
     }
-    saver.finish(&lock(recording))
+    saver.map_or(Ok(()), |saver| saver.finish(&lock(recording)))
 }

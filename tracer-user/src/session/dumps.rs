@@ -41,8 +41,17 @@ pub struct Dumps {
     pub are_manual: bool,
     /// The key has been pressed, and its dump has not begun.
     pub is_wanted: bool,
+    /// Likewise for a dump of the threads alone.
+    pub are_threads_wanted: bool,
     schedule: Schedule,
     running: Option<Running>,
+}
+
+impl Dumps {
+    /// Whether a dump has been asked for, and is not in the recording yet.
+    pub fn is_awaited(&self) -> bool {
+        self.is_wanted || self.are_threads_wanted || self.running.as_ref().is_some_and(|it| it.reason != Reason::Growth)
+    }
 }
 
 struct Running {
@@ -64,6 +73,8 @@ impl Session {
         if std::mem::take(&mut self.dumps.is_wanted) {
             self.dumps.schedule.dump_threads(run_ns);
             self.start_dump(Reason::Key, Some(dump::CENSUS_TIMEOUT));
+        } else if std::mem::take(&mut self.dumps.are_threads_wanted) {
+            self.start_dump(Reason::Silence, None);
         } else if self.dumps.are_manual {
         } else if self.dumps.schedule.is_silence_due(run_ns, worked_ns, !self.launched) {
             // The trace knows nothing of the memory of a job that was already silent when it began.

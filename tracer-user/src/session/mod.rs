@@ -4,10 +4,12 @@
 mod capture_writer;
 mod communicators;
 mod dumps;
+mod incidents;
 mod marks;
 mod pace;
 mod scans;
 mod sources;
+mod supervised;
 mod windows;
 
 use std::{
@@ -28,7 +30,12 @@ use self::{
     pace::Pacing,
     scans::{ScanKind, Scans},
     sources::{Nvml, Sources},
+    supervised::Supervision,
     windows::Windows,
+};
+pub(crate) use self::{
+    incidents::Incident,
+    supervised::{Remote, Supervisor},
 };
 use crate::{
     capture::{self, Writer},
@@ -38,11 +45,11 @@ use crate::{
         now_ns,
     },
     model::{Fold, Recording, Run},
-    probes::{self, Links, Tracer},
+    probes::{self, Links, ProbeCost, Tracer},
     progress::Progress,
     report::Suppressions,
-    samplers::ProcSampler,
-    serve::Server,
+    samplers::{ProcSampler, socket::Socket},
+    serve::{self, Server},
     target::{Pid, Process},
     text,
     tui::{self, Tui},
@@ -84,6 +91,10 @@ enum Input {
     Dump,
     /// Switches between sampled and exact tracing.
     Switch,
+    /// `attach --all` has found another process of the job.
+    Adopt(Process),
+    /// It asks for a capture of the job as it stands.
+    Save,
     Stop(String),
 }
 
@@ -116,6 +127,8 @@ pub struct Session {
     communicators: Communicators,
     sources: Sources,
     listener: Option<TcpListener>,
+    /// Only a job of `attach --all` has this.
+    supervision: Option<Supervision>,
     send: mpsc::UnboundedSender<Input>,
     inputs: mpsc::UnboundedReceiver<Input>,
 }
@@ -132,15 +145,22 @@ pub struct Finished {
 impl Session {
     /// Loads the programs and measures their cost. No target is probed yet.
     pub fn prepare(settings: Settings) -> Result<Self> {
-        let bind = |address| {
-            TcpListener::bind(address)
-                .with_context(|| format!("cannot listen on {address}. Give --listen another port"))
-        };
-        let listener = settings.listen.map(bind).transpose()?;
+        let listener = settings.listen.map(serve::bind).transpose()?;
+        let session = Self::load(settings, None, mpsc::unbounded_channel())?;
+        marks::listen(session.send.clone())?;
+        Ok(Self { listener, ..session })
+    }
+
+    /// The cost of a probe is measured unless it is `known`.
+    fn load(
+        settings: Settings,
+        known: Option<ProbeCost>,
+        (send, inputs): (mpsc::UnboundedSender<Input>, mpsc::UnboundedReceiver<Input>),
+    ) -> Result<Self> {
         let (mut tracer, mut ring) = Tracer::load(settings.probes)?;
         tracer.region_functions.clone_from(&settings.regions);
         let mut links = Links::default();
-        let cost = probes::calibrate(&mut tracer, &mut ring, &mut links);
+        let cost = known.map_or_else(|| probes::calibrate(&mut tracer, &mut ring, &mut links), Ok);
         let run = Run {
             started_unix_ns: jiff::Timestamp::now().as_nanosecond() as i64,
             label: settings.label.clone(),
@@ -173,8 +193,6 @@ impl Session {
             let text = format!("The cost of a probe could not be measured, so overhead is unknown: {error:#}.");
             fold.event(Event::Note(Note { text, missed_calls: false }));
         }
-        let (send, inputs) = mpsc::unbounded_channel();
-        marks::listen(send.clone())?;
         let (mut collector, reader) = (Collector::new(tracer)?, Reader::start(ring)?);
         collector.budget = budget.map(|(percent, cost)| collect::Budget::new(percent, cost));
         Ok(Self {
@@ -191,7 +209,8 @@ impl Session {
             pacing: Pacing::default(),
             windows: Windows::default(),
             communicators: Communicators::default(),
-            listener,
+            listener: None,
+            supervision: None,
             send,
             inputs,
         })
@@ -205,6 +224,11 @@ impl Session {
     /// Has the session take no dump but those that the user asks for.
     pub(crate) fn forgo_automatic_dumps(&mut self) {
         self.dumps.are_manual = true;
+    }
+
+    /// Has the heap traced by the helpers that connect to `socket`. Call it before any process runs.
+    pub(crate) fn preload(&mut self, socket: Socket) {
+        self.collector.preload(socket);
     }
 
     /// Has the session sample the stacks of every traced thread.
@@ -242,8 +266,12 @@ impl Session {
     /// Traces until the duration is over, every process has exited, or it is stopped. It needs a tokio runtime.
     pub async fn trace(mut self, writer: Writer, show_ui: bool) -> Result<Finished> {
         let capture = CaptureWriter::start(writer)?;
-        capture.add(self.fold.tick(now_ns()));
         self.sources.nvml = Some(Nvml::start(&self.settings));
+        self.trace_into(capture, show_ui).await
+    }
+
+    async fn trace_into(mut self, capture: CaptureWriter, show_ui: bool) -> Result<Finished> {
+        capture.add(self.fold.tick(now_ns()));
         self.start_profiler();
         let serve = |listener| Server::start(listener, capture.recording(), self.settings.suppressions.clone());
         let _server = self.listener.take().map(serve).transpose().context("cannot serve metrics")?;
@@ -281,6 +309,7 @@ impl Session {
         self.finish_windows();
         self.poll_collector();
         self.finish_dumps();
+        self.finish_incidents(&capture);
 
         let Self { mut collector, mut fold, mut links, sources, .. } = self;
         sources.finish(&mut fold).await;
@@ -332,6 +361,7 @@ impl Session {
                     self.drain_sources(batch.until_ns);
                     self.fold_batch(&batch);
                     self.tend_windows(batch.complete_to_ns);
+                    self.notice_incidents();
                     // Once the records up to the exit are in, every child that was left behind is known.
                     if batch.complete_to_ns > exited_ns && (self.launched || self.collector.busy().next().is_none()) {
                         break "the target exited".into();
@@ -343,6 +373,7 @@ impl Session {
                         capture.failure().into_iter().for_each(|note| self.note(note));
                         self.settle_windows(batch.complete_to_ns);
                         capture.add(self.fold.tick(batch.until_ns));
+                        self.report_to_supervisor(capture);
                         if self.switch_sampling() {
                             self.tend_windows(batch.complete_to_ns);
                         }
@@ -365,6 +396,8 @@ impl Session {
                                 self.reader.hurry();
                             }
                         }
+                        Input::Adopt(process) => self.adopt(process),
+                        Input::Save => self.begin_incident(Incident::Requested),
                         Input::Stop(reason) => break reason,
                     }
                 }

@@ -106,6 +106,7 @@ impl Session {
             "sampling needs uprobe_multi links, which came with Linux 6.6, since a perf link takes too long to detach"
         );
         ensure!(self.fold.knows_probe_cost(), "sampling needs the cost of a probe, which could not be measured");
+        ensure!(!self.collector.preloads(), "--preload traces every heap call");
         ensure!(self.settings.scan.is_none(), "--scan needs every allocation and free");
         Ok(())
     }

@@ -14,6 +14,12 @@ pub fn now_ns() -> u64 {
     read(ClockId::Monotonic).wrapping_sub_signed(*NAMESPACE_OFFSET_NS)
 }
 
+/// How far a process's `CLOCK_MONOTONIC` is ahead of the events' clock. One that has gone is taken to have had gputrace's.
+pub(crate) fn offset_ns_of(pid: super::Pid) -> i64 {
+    let offsets = std::fs::read_to_string(format!("/proc/{pid}/timens_offsets")).unwrap_or_default();
+    monotonic_offset(&offsets).unwrap_or(*NAMESPACE_OFFSET_NS)
+}
+
 pub fn thread_cpu_ns() -> u64 {
     read(ClockId::ThreadCPUTime)
 }

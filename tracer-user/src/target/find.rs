@@ -20,6 +20,12 @@ pub fn with_parents() -> Vec<(Pid, Pid)> {
     all.filter(|(pid, parent)| ![pid.0, parent.0].contains(&std::process::id())).collect()
 }
 
+/// Lists a process and its ancestors, nearest first.
+pub(crate) fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
+    let above = |pid: &Pid| Some(Pid(procfs::process::Process::new(pid.0 as i32).ok()?.stat().ok()?.ppid as u32));
+    std::iter::successors(Some(pid), above)
+}
+
 /// The processes that can be traced and that `wanted` accepts. Each is opened before it is tested, so that a reused PID
 /// cannot put another in its place.
 fn matching(wanted: impl Fn(&Process) -> bool) -> Vec<Process> {
@@ -30,8 +36,7 @@ fn matching(wanted: impl Fn(&Process) -> bool) -> Vec<Process> {
 /// their command lines too, and are left out.
 pub fn by_name(pattern: &Regex) -> Result<Vec<Process>> {
     let own = Process::myself()?;
-    let above = |pid: &Pid| Some(Pid(procfs::process::Process::new(pid.0 as i32).ok()?.stat().ok()?.ppid as u32));
-    let ancestors: Vec<_> = std::iter::successors(own.parent(), above).collect();
+    let ancestors: Vec<_> = lineage(own.pid()).collect();
     let found = matching(|process| {
         !ancestors.contains(&process.pid())
             && [process.name(), process.command()].iter().flatten().any(|text| pattern.is_match(text))
@@ -75,9 +80,11 @@ fn members(cgroup: &Path) -> Vec<Pid> {
 /// Finds the processes that have mapped the driver or a shared runtime. A static runtime loads the driver at its first
 /// call.
 pub fn using_cuda() -> Vec<Process> {
+    matching(has_loaded_cuda)
+}
+
+pub(crate) fn has_loaded_cuda(process: &Process) -> bool {
     let is_cuda = |name: &[u8]| name.starts_with(b"libcuda.so") || name.starts_with(b"libcudart");
-    matching(|process| {
-        let mappings = process.mappings().unwrap_or_default();
-        mappings.iter().filter_map(|mapping| mapping.path.file_name()).any(|name| is_cuda(name.as_bytes()))
-    })
+    let mappings = process.mappings().unwrap_or_default();
+    mappings.iter().filter_map(|mapping| mapping.path.file_name()).any(|name| is_cuda(name.as_bytes()))
 }

@@ -27,7 +27,7 @@ const SYSTEM_CACHES: [&str; 2] = ["/var/cache/gputrace", "/run/gputrace"];
 
 pub struct Helper {
     pub file: &'static str,
-    /// The variable through which NVIDIA's code learns of it.
+    /// The variable through which NVIDIA's code, or the loader, learns of it.
     pub variable: &'static str,
     pub bytes: &'static [u8],
 }
@@ -44,6 +44,12 @@ pub static CUPTI: Helper = Helper {
     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/libgputrace-cupti.so")),
 };
 
+pub static HEAP: Helper = Helper {
+    file: "libgputrace-heap.so",
+    variable: "LD_PRELOAD",
+    bytes: include_bytes!(concat!(env!("OUT_DIR"), "/libgputrace-heap.so")),
+};
+
 impl Helper {
     /// The library of another tool that the variable already names.
     pub fn rival(&self) -> Option<PathBuf> {
@@ -52,7 +58,9 @@ impl Helper {
 
     /// The path by which a process was told to load it, if it was.
     pub(crate) fn path_in(&self, process: &Process) -> Option<OsString> {
-        process.variable(self.variable).filter(|path| Path::new(path).ends_with(self.file))
+        let value = process.variable(self.variable)?;
+        let listed = env::split_paths(&value).filter(|_| self.variable == HEAP.variable);
+        listed.chain([value.clone().into()]).find(|path| path.ends_with(self.file)).map(Into::into)
     }
 
     /// A path from which `user`, or else gputrace's own user, can load it.

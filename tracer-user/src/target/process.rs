@@ -175,6 +175,13 @@ impl Process {
         Some(Pid(self.proc.stat().ok()?.ppid as u32))
     }
 
+    /// Whether it has children, or the kernel does not say.
+    pub(crate) fn may_have_children(&self) -> bool {
+        let has_some =
+            |thread: &u32| self.proc_text(&format!("task/{thread}/children")).is_none_or(|it| !it.is_empty());
+        self.thread_ids().iter().any(has_some)
+    }
+
     /// The PID that it knows itself by, if it is in a PID namespace below gputrace's.
     pub fn namespace_pid(&self) -> Option<Pid> {
         Some(Pid(*status(&self.proc).ok()?.nspid?.get(1..)?.last()? as u32))

@@ -12,9 +12,12 @@ mod gaps;
 mod launches;
 mod load;
 mod many_stacks;
+mod node;
+mod preload;
 mod production;
 mod python;
 mod results;
+mod sampled;
 mod sampling;
 mod scan;
 mod training;
@@ -44,6 +47,15 @@ const CASES: &[(&str, Case)] = &[
     ("pytorch-launch", launches::pytorch_launch),
     ("pytorch-step", training::step),
     ("pytorch-step-floor", training::floor),
+    ("pytorch-baseline", training::against_baseline),
+    ("pytorch-sampled", sampled::step),
+    ("pytorch-sampled-leak", sampled::leak),
+    ("sampled-errors", sampled::coverage),
+    ("pytorch-preload", preload::step),
+    ("preload", preload::pair),
+    ("python-preload", preload::python_pair),
+    ("node-idle", node::idle),
+    ("node-churn", node::churn),
     ("pytorch-sustained", training::sustained),
     ("pytorch-gaps", gaps::training_step),
     ("pytorch-profile", gaps::profile),
@@ -88,9 +100,12 @@ pub struct Options {
     /// How often each tracer takes its turn
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// How long the sustained loads last. Less than the default also shrinks `cycles`, `endurance`, `many-gaps` and `many-stacks`
+    /// How long the sustained loads last. Less than the default also shrinks `cycles`, `endurance`, `many-gaps`, `many-stacks` and `node-churn`
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
+    /// A build of release ca32e84. Without it, `pytorch-baseline` runs only if it is named
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
     /// The built gputrace and floor, given by the unprivileged half of this task to the other
     #[arg(long, hide = true, num_args = 2)]
     built: Vec<PathBuf>,
@@ -100,16 +115,23 @@ pub struct Bench {
     rig: Rig,
     rounds: u32,
     seconds: u32,
+    baseline: Option<PathBuf>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let wanted = |name: &str| options.cases.is_empty() || options.cases.iter().any(|case| case == name);
+    let wanted = |name: &str| {
+        (options.cases.is_empty() && (name != "pytorch-baseline" || options.baseline.is_some()))
+            || options.cases.iter().any(|case| case == name)
+    };
     let [gputrace, floor] = &options.built[..] else {
         let needs_pytorch = |name: &str| name.starts_with("pytorch") || name == "registrations";
         return build_and_raise(CASES.iter().any(|(name, _)| needs_pytorch(name) && wanted(name)));
     };
     let rig = Rig { gputrace: gputrace.clone(), floor: floor.clone(), scratch: tempfile::tempdir()? };
-    let (bench, mut results) = (Bench { rig, rounds: options.rounds, seconds: options.seconds }, Results::default());
+    let (bench, mut results) = (
+        Bench { rig, rounds: options.rounds, seconds: options.seconds, baseline: options.baseline.clone() },
+        Results::default(),
+    );
     for (name, case) in CASES.iter().filter(|(name, _)| wanted(name)) {
         eprintln!("measuring {name}");
         case(&bench, &mut results).with_context(|| format!("cannot measure {name}"))?;

@@ -17,6 +17,10 @@ impl Samples {
         self.0.insert(self.0.partition_point(|other| *other < value), value);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn highest(&self) -> f64 {
         self.0.last().copied().unwrap_or(f64::NAN)
     }

@@ -1,7 +1,7 @@
 //! Starts and stops the tracers that are measured.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -109,8 +109,9 @@ impl Rig {
         for (library, _) in &mut probes {
             let copy = folder.path().join(library.file_name().context("a library has no name")?);
             fs::copy(&library, &copy)?;
-            let named = program.args.iter_mut().chain(program.env.values_mut()).filter(|word| *word == library);
-            named.for_each(|word| *word = copy.clone().into());
+            for word in program.args.iter_mut().chain(program.env.values_mut()) {
+                *word = word.to_string_lossy().replace(&*library.to_string_lossy(), &copy.to_string_lossy()).into();
+            }
             *library = copy;
         }
         Ok(Isolated { program, probes, _folder: folder })
@@ -133,10 +134,22 @@ impl Rig {
 
     /// As [`Self::gputrace`], with files of its own, so that it can run beside another.
     pub fn second_gputrace(&self, pid: u32, flags: &[&str]) -> Result<Watcher> {
+        self.another(&self.gputrace, pid, flags)
+    }
+
+    /// Likewise for any build.
+    pub fn another(&self, gputrace: &Path, pid: u32, flags: &[&str]) -> Result<Watcher> {
         let [capture, output] = ["second.gtrace", "second"].map(|name| self.scratch.path().join(name));
-        let mut command = Command::new(&self.gputrace);
+        let mut command = Command::new(gputrace);
         command.args(["attach", "--force", "--pid", &pid.to_string(), "-o"]).arg(capture).args(flags);
         Watcher::start(&mut command, output, "gputrace: tracing")
+    }
+
+    /// The command that runs a program with `--host --preload`.
+    pub fn preloaded(&self, program: &Program) -> Program {
+        let run =
+            Program::new(&self.gputrace).args(["run", "--host", "--preload", "--force", "-o"]).arg(self.capture());
+        Program { env: program.env.clone(), ..run }.arg("--").arg(&program.path).args(&program.args)
     }
 
     pub fn floor(&self, pid: u32, probes: &Probes) -> Result<Watcher> {

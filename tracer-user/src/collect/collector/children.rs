@@ -4,8 +4,9 @@
 use std::{
     collections::BTreeMap,
     ffi::{CStr, OsStr},
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, process::ExitStatusExt},
     path::{Path, PathBuf},
+    process::ExitStatus,
     sync::Arc,
 };
 
@@ -88,6 +89,11 @@ impl Children {
         }
     }
 
+    /// Lists the children that have no probes, or none yet.
+    pub fn unprobed(&self) -> impl Iterator<Item = Pid> {
+        self.pending.keys().chain(self.workers.live.keys()).copied()
+    }
+
     /// Takes the record of a fork, an exec or an exit.
     pub fn record(&mut self, kin: &Kin, roster: &mut Roster, sink: &mut impl Sink) {
         let pid = Pid(kin.pid);
@@ -104,6 +110,10 @@ impl Children {
                     tracee.learn_host_pid(&roster.tracer, sink);
                     tracee.ended(&mut roster.tracer);
                     sink(Event::Exit(tracee.id));
+                    // Ctrl-C and a closed pipe are ways to ask a program to stop.
+                    let signal = ExitStatus::from_raw(kin.parent as i32).signal();
+                    let signal = signal.filter(|it| tracee.introduced && ![libc::SIGINT, libc::SIGPIPE].contains(it));
+                    roster.killed = roster.killed.or(signal.map(|signal| (pid, signal)));
                 }
                 self.end_window(pid, kin.time_ns, Kin::trapped(kin.header.flags), roster);
                 self.workers.end(pid, sink);

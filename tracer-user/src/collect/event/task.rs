@@ -64,6 +64,8 @@ pub enum RegionEvent<'a> {
 #[derive(Clone, Debug)]
 pub struct Flight {
     pub thread: ThreadId,
+    /// The thread's id in gputrace's PID namespace, which is the one that a dump has.
+    pub visible_id: u32,
     pub row: &'static Row,
     /// When it was entered. For a call from before the attach, this is when the probes went live.
     pub start_ns: u64,

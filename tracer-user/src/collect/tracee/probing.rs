@@ -56,6 +56,12 @@ impl Tracee {
         }
         self.has_traced_code = files.iter().any(|elf| tracer.survey(elf).has_sites());
         files.iter().for_each(|elf| self.list_file(elf, tracer, sink));
+        if let Some(elf) = self.heap_helper.as_ref().and_then(|_| self.other_allocator(tracer)) {
+            sink.note_missed(format!(
+                "The allocator in {} was loaded late, and is traced only without --preload.",
+                elf.path
+            ));
+        }
         if self.description.pytorch.as_ref().is_none_or(|known| known.tensors == TensorTracing::Unsupported) {
             self.description.pytorch = PyTorch::find(files.iter().map(Arc::as_ref), &self.process, tracer);
         }
@@ -85,6 +91,18 @@ impl Tracee {
         sink: &mut impl Sink,
     ) -> Result<()> {
         let plan = tracer.survey(elf);
+        if self.coverage.has_hazard() && tracer.has_neighbours && plan.has_sites() {
+            if !std::mem::replace(&mut self.is_spared, true) {
+                self.introduce(sink);
+                self.note_hazard(sink);
+                sink.note_missed(format!(
+                    "PID {} has no probes, since the return probes of other jobs would act at them. Its calls are not \
+                     seen. To see them, trace it while attach --all is not running.",
+                    self.process.pid()
+                ));
+            }
+            return Ok(());
+        }
         if self.coverage.has_hazard() && !plan.sites.is_empty() && !tracer.returns.are_given_up() {
             self.note_hazard(sink);
             detach_now(tracer.returns.give_up());
@@ -135,9 +153,24 @@ impl Tracee {
         true
     }
 
+    /// Gives the heap back to the probes, since the process has exec'd a program that may have no helper.
+    pub fn probe_heap_again(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) {
+        if !self.stopped
+            && let Err(error) = self.coverage.probe_heap_again(tracer)
+        {
+            self.note_failure(&error.context(format!("cannot probe the heap of PID {}", self.process.pid())), sink);
+        }
+    }
+
+    /// Returns a mapped file that has an allocator and is not the C library.
+    pub fn other_allocator(&self, tracer: &mut Tracer) -> Option<&Elf> {
+        let mut files = self.space.modules().map(|module| &*module.elf);
+        files.find(|elf| Some(tracer.survey(elf)).is_some_and(|plan| plan.is_allocator() && !plan.is_libc))
+    }
+
     /// Adds a file to the description, and says which of its functions have no probes.
     fn list_file(&mut self, elf: &Elf, tracer: &mut Tracer, sink: &mut impl Sink) {
-        if self.copied_code.has(elf) {
+        if self.copied_code.has(elf) || self.is_spared {
             return;
         }
         let plan = tracer.survey(elf);
@@ -165,8 +198,11 @@ impl Tracee {
 
     /// Probes the libraries that it is likely to load. Returns those that had no probes before.
     pub(super) fn cover_ahead(&mut self, tracer: &mut Tracer, sink: &mut impl Sink) -> Result<Vec<Arc<Elf>>> {
-        let mut expected =
-            if self.stopped { Vec::new() } else { ahead::expected(&self.process, &self.space, &mut tracer.files) };
+        let mut expected = if self.stopped || (self.coverage.has_hazard() && tracer.has_neighbours) {
+            Vec::new()
+        } else {
+            ahead::expected(&self.process, &self.space, &mut tracer.files)
+        };
         expected.retain(|elf| !self.coverage.covers(elf) && !self.copied_code.forbids_probing_ahead(elf));
         expected.retain(|elf| tracer.survey(elf).has_sites());
         if !expected.is_empty() && self.postpones_probes(sink) {

@@ -73,6 +73,11 @@ impl Fold {
         self.dumped.worked_ns
     }
 
+    /// Returns when the latest of the calls began that have been open since `ns`. Both are on the events' clock.
+    pub(crate) fn latest_call_open_since(&self, ns: u64) -> Option<u64> {
+        self.tasks.open_since().filter(|start_ns| *start_ns <= ns).max()
+    }
+
     /// Returns the latest process to have had this PID, workers included.
     pub(crate) fn listed_process(&self, pid: Pid) -> Option<ProcessId> {
         let worker = || self.meta.processes.iter().find(|(_, process)| process.pid == pid).map(|(id, _)| *id);

@@ -2,7 +2,7 @@
 
 use super::count_short_stack;
 use crate::{
-    collect::event::{Action, Call, Note},
+    collect::event::{Action, Call, Note, TensorChange},
     model::{Fold, Interval, LedgerKey},
     probes::api::Space,
     target::ProcessId,
@@ -14,6 +14,7 @@ impl Fold {
         self.calls.costs.charge(call);
         if let (Action::Tensor(action), Some(state)) = (call.action, self.processes.get_mut(&call.process)) {
             count_short_stack(call, &self.truncations, &mut self.interval.quality);
+            self.ran_out_of_memory |= matches!(action.change, TensorChange::OutOfMemory { .. });
             state.tensors.apply(call, action, self.origin_ns, &state.ledger.blocks, &mut self.sites);
         }
     }

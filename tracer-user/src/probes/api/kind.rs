@@ -76,6 +76,8 @@ pub enum Kind {
     /// `malloc` or a similar function. If it reads the `OLD` slot, it is a `realloc`.
     HeapAlloc,
     HeapFree,
+    /// A function through which the helper of `--preload` calls on the BPF programs.
+    HeapHelper,
     /// An allocator's own `operator new`. It may throw.
     New,
     HostCopy,

@@ -1,6 +1,6 @@
 //! The C library and the allocators that replace its heap. `--host` and `--host-copies` trace them.
 
-use gputrace_ebpf::plan::{family, slot::*};
+use gputrace_ebpf::plan::{family, helper, slot::*};
 
 use super::{
     Kind::*,
@@ -18,14 +18,20 @@ pub(crate) const LIBC: Library = Library {
     ..Library::DEFAULT
 };
 
-/// C++'s operators are demangled, without their parameters, and system calls lose their prefix.
+/// The prefix of the rows of the calls that the helper of `--preload` reports. They belong to no symbol.
+pub(crate) const PRELOADED: &str = "preloaded_";
+/// That helper calls this to have its caller's stack recorded, and the next to have its records read.
+pub(crate) const HELPER_STACK: &str = "gputrace_heap_stack";
+const HELPER_WAKE: &str = "gputrace_heap_wake";
+
+/// C++'s operators are demangled, without their parameters, and system calls and preloaded ones lose their prefix.
 fn documented_name(function: &Function) -> &'static str {
     match function.symbol.get(..4) {
         Some("_Znw") => "operator new",
         Some("_Zna") => "operator new[]",
         Some("_Zdl") => "operator delete",
         Some("_Zda") => "operator delete[]",
-        _ => function.symbol.trim_start_matches("sys_"),
+        _ => function.symbol.trim_start_matches("sys_").trim_start_matches(PRELOADED),
     }
 }
 
@@ -53,6 +59,13 @@ fn declare(table: &mut Table) {
 
     table.row("memcpy memmove", HostCopy, &[long(WIDTH, 2)]);
 
+    table.row("preloaded_malloc preloaded_calloc preloaded_aligned_alloc preloaded_memalign", HeapAlloc, &[block, long(WIDTH, 0)]);
+    table.row("preloaded_posix_memalign preloaded_valloc preloaded_pvalloc", HeapAlloc, &[block, long(WIDTH, 0)]);
+    table.row("preloaded_realloc", HeapAlloc, &[block, long(OLD, 0), long(WIDTH, 1)]);
+    table.row("preloaded_free", HeapFree, &[long(OLD, 0)]);
+    for trap in [HELPER_STACK, HELPER_WAKE] {
+        table.row(trap, HeapHelper, &[long(helper::KEY, 0), long(helper::THREAD, 1), long(helper::UNLOADS, 2)]);
+    }
     table.row("sys_mmap", Map, &[block, long(WIDTH, 1), int(PROTECTION, 2), int(MAP_FLAGS, 3)]);
     table.row("sys_munmap", Map, &[long(OLD, 0), long(OLD_BYTES, 1)]);
     table.row("sys_mremap", Map, &[block, long(OLD, 0), long(OLD_BYTES, 1), long(WIDTH, 2), int(MAP_FLAGS, 3)]);

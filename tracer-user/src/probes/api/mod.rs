@@ -149,6 +149,8 @@ pub struct Row {
     pub queues: bool,
     pub(crate) handle: Option<HandleUse>,
     pub(crate) library: &'static Library,
+    /// Its calls are reported by the helper of `--preload`, and cost no trap.
+    pub(crate) is_preloaded: bool,
     traits: Vec<Trait>,
     expected_errors: &'static [i32],
 }
@@ -246,6 +248,7 @@ impl Row {
             destination,
             handle,
             library,
+            is_preloaded: symbol.starts_with(libc::PRELOADED),
             traits,
             expected_errors,
         }
@@ -258,7 +261,9 @@ impl Row {
     /// Whether reports leave it out of the table of calls, because only compiler-generated code calls it, or only some
     /// of its calls are recorded.
     pub fn is_internal(&self) -> bool {
-        self.has(Trait::Internal) || matches!(self.kind, Kind::Map | Kind::Region(_)) || self.reports_tensors()
+        self.has(Trait::Internal)
+            || matches!(self.kind, Kind::Map | Kind::Region(_) | Kind::HeapHelper)
+            || self.reports_tensors()
     }
 
     /// Whether PyTorch's caching allocator reports through it.
@@ -335,7 +340,7 @@ impl Row {
 
     /// Whether its return is worth a second trap.
     pub fn needs_return(&self) -> bool {
-        !matches!(self.kind, Kind::Register | Kind::HeapFree) && !self.reports_tensors()
+        !matches!(self.kind, Kind::Register | Kind::HeapFree | Kind::HeapHelper) && !self.reports_tensors()
     }
 
     pub fn allocates(&self) -> bool {

@@ -51,7 +51,7 @@ pub(super) fn compile(function: &Function, library: &Library) -> Plan {
         Kind::HostCopy => (family::COPY, family::COPY),
         Kind::Map => (family::ALLOCATING, 0),
         Kind::Tensor => (own, 0),
-        Kind::TensorFailure => (0, 0),
+        Kind::TensorFailure | Kind::HeapHelper => (0, 0),
         _ => (own, own),
     };
     plan.returns = match kind {

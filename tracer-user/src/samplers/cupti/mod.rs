@@ -1,14 +1,11 @@
 //! Receives, validates and decodes the CUPTI records that the helper of `run --gpu-timing` sends from each process.
 
 mod ring;
-mod socket;
 
 use std::{collections::BTreeSet, io};
 
-use self::{
-    ring::{Record, Ring, kind},
-    socket::Socket,
-};
+use self::ring::{Record, Ring, kind};
+use super::socket::Socket;
 use crate::{
     probes::api::Direction,
     target::{Pid, ProcessId},

@@ -9,9 +9,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
-use rustix::fs::SealFlags;
 
-use crate::sys::memory::SharedWords;
+use crate::{samplers::socket::require_sealed, sys::memory::SharedWords};
 
 const MAGIC: u64 = 0x3152_5447;
 const SLOTS: u64 = 1 << 16;
@@ -74,10 +73,7 @@ pub struct Ring {
 
 impl Ring {
     pub fn open(file: File) -> Result<Self> {
-        // A mapping of any other kind of file can fault, and reading it can block.
-        let is_sealed = rustix::fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
-        let is_memory = is_sealed && rustix::fs::fstatfs(&file)?.f_type == libc::TMPFS_MAGIC;
-        ensure!(is_memory && file.metadata()?.len() == RING_BYTES, "it is not sealed memory of the right size");
+        require_sealed(&file, RING_BYTES)?;
         let ring = Self { header: SharedWords::map(&file)?, file, read: 0, lost: 0 };
         ensure!(ring.word(Word::Magic).load(Ordering::Acquire) == MAGIC, "it is of another version");
         Ok(ring)
@@ -136,6 +132,7 @@ fn parse(mut bytes: &[u8], mut each: impl FnMut(&Record, &[u8])) -> Result<()> {
 mod tests {
     use proptest::prelude::*;
     use rustix::fs::MemfdFlags;
+    use rustix::fs::SealFlags;
 
     use super::*;
 

@@ -19,7 +19,8 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_millis(300);
 
 pub struct Nvml {
-    _sampler: Sampler,
+    /// It is `None` if the events come from a sampler that several sessions share.
+    _sampler: Option<Sampler>,
     events: mpsc::UnboundedReceiver<(u64, GpuEvent)>,
     /// Whether NVML has given a first sample, or the reason why there is none.
     has_answered: bool,
@@ -27,13 +28,21 @@ pub struct Nvml {
 
 impl Nvml {
     pub fn start(settings: &Settings) -> Self {
+        let (queue, shared) = Self::shared();
+        Self {
+            _sampler: Some(samplers::start_nvml(settings.nvml_library.clone(), settings.sample_interval, queue)),
+            ..shared
+        }
+    }
+
+    /// Returns a source without a sampler, and the function that gives it its events.
+    pub fn shared() -> (impl Fn(GpuEvent) + Send + Sync + use<>, Self) {
         let (send, events) = mpsc::unbounded_channel();
         let queue = move |event| {
             let at_ns = if let GpuEvent::Sample(sample) = &event { sample.time_ns } else { now_ns() };
             drop(send.send((at_ns, event)));
         };
-        let _sampler = samplers::start_nvml(settings.nvml_library.clone(), settings.sample_interval, queue);
-        Self { _sampler, events, has_answered: false }
+        (queue, Self { _sampler: None, events, has_answered: false })
     }
 
     fn take(&mut self, (at_ns, event): (u64, GpuEvent), merge: &mut Merge) {

@@ -36,6 +36,9 @@ pub struct Build {
     pub(crate) code_type: u64,
     /// The function that frees a code object.
     pub code_destructor: u64,
+    /// What the helper of `--preload` needs: the functions that give a thread's state, whether Python is finalizing, and
+    /// the main interpreter; and the place where the type of code objects has their destructor.
+    pub(crate) for_helper: Option<[u64; 4]>,
     /// The parts of `_PyEval_EvalFrameDefault`.
     evaluator: Vec<Range<u64>>,
 }
@@ -95,6 +98,11 @@ impl Build {
         });
         let code_destructor = pointer(elf, type_fields.checked_add(TYPE_DESTRUCTOR)?)?;
         let evaluator = evaluator::parts(elf, address("_PyEval_EvalFrameDefault")?);
+        let for_helper = || {
+            let is_finalizing = address("Py_IsFinalizing").or_else(|| address("_Py_IsFinalizing"))?;
+            let (state, main) = (address("PyGILState_GetThisThreadState")?, address("PyInterpreterState_Main")?);
+            Some([state, is_finalizing, main, type_fields.checked_add(TYPE_DESTRUCTOR)?])
+        };
         elf.code_range()?.contains(&code_destructor).then_some(Self {
             layout,
             runtime,
@@ -102,6 +110,7 @@ impl Build {
             collecting,
             code_type,
             code_destructor,
+            for_helper: for_helper(),
             evaluator,
         })
     }

@@ -133,6 +133,9 @@ impl Calls {
     }
 
     fn inside_ns(&self, call: &Call) -> u64 {
+        if call.row.is_preloaded {
+            return 0;
+        }
         self.costs.probe.inside_ns.unwrap_or(0) + if call.stepped { self.costs.probe.step_ns } else { 0 }
     }
 

@@ -20,6 +20,15 @@ const MAX_HOLDERS: usize = 10;
 
 type OpenCaller = (ProcessId, RowId, Option<StackId>);
 
+pub fn is_out_of_memory(call: &Call, status: i32) -> bool {
+    match (call.row.layer, status, call.action) {
+        // CL_MEM_OBJECT_ALLOCATION_FAILURE; or CL_INVALID_BUFFER_SIZE, for more than the device can hold.
+        (Layer::Runtime | Layer::Driver, 2, _) | (Layer::OpenCl, -4, _) => true,
+        (Layer::OpenCl, -61, Action::Alloc(alloc)) => alloc.bytes != Some(0),
+        _ => false,
+    }
+}
+
 /// The failures of the current interval.
 #[derive(Default)]
 pub struct OpenIncidents {
@@ -35,13 +44,7 @@ impl OpenIncidents {
     pub fn failed(&mut self, call: &Call, status: i32, origin_ns: u64, state: &mut ProcessState, sites: &Sites) {
         let at_ns = call.start_ns.saturating_sub(origin_ns);
         match (call.row.layer, status, call.action) {
-            // CL_MEM_OBJECT_ALLOCATION_FAILURE; or CL_INVALID_BUFFER_SIZE, for more than the device can hold.
-            (Layer::Runtime | Layer::Driver, 2, _) | (Layer::OpenCl, -4, _) => {
-                self.out_of_memory(call, status, at_ns, state, sites)
-            }
-            (Layer::OpenCl, -61, Action::Alloc(alloc)) if alloc.bytes != Some(0) => {
-                self.out_of_memory(call, status, at_ns, state, sites)
-            }
+            _ if is_out_of_memory(call, status) => self.out_of_memory(call, status, at_ns, state, sites),
             // An invalid value, host pointer, device pointer or handle; or host memory that is not registered.
             (Layer::Runtime | Layer::Driver, 1 | 16 | 17 | 400 | 713, Action::Free(block)) => {
                 self.bad_free(call, block, status, origin_ns, state)

@@ -32,7 +32,7 @@ pub struct Process {
     pub gap_ns: Option<u64>,
     pub libraries: Vec<Library>,
     pub late_libraries: Vec<LateLibrary>,
-    /// The files whose heap functions have probes.
+    /// The files whose heap functions have probes, and the helper of `--preload` if that has taken over.
     pub allocators: Vec<String>,
     /// Whether it is a fork of a process that had used CUDA. Such a process has no probes, and is only sampled.
     pub worker: bool,

@@ -95,7 +95,7 @@ pub static PROCESSES: Table<ProcessRow> = Table {
     detail: |detail, ProcessRow { process, .. }| {
         let libraries =
             process.libraries.iter().map(|it| format!("{} in {}", counted(it.probes.into(), "probe"), it.path));
-        let allocators = process.allocators.iter().map(|path| format!("heap probes in {path}"));
+        let allocators = process.allocators.iter().map(|path| format!("heap traced in {path}"));
         Detail { title: format!("pid {}", process.pid), ..detail }
             .headline(&process.command)
             .facts(process.remarks().into_iter().chain(libraries).chain(allocators), Tone::Dim)

@@ -39,6 +39,8 @@ pub struct Tasks {
     waits: FxHashMap<(ProcessId, RowId), (&'static Row, Waited)>,
     /// Each process's in-flight calls, with their start times.
     in_flight: BTreeMap<ProcessId, Vec<(u64, OpenCall)>>,
+    /// The ids of those calls' threads, by the ids that they have in gputrace's PID namespace.
+    flying: BTreeMap<ProcessId, FxHashMap<u32, ThreadId>>,
     /// The processes that had something underway when the last interval ended.
     were_underway: Vec<ProcessId>,
     exited: FxHashSet<ProcessId>,
@@ -207,6 +209,7 @@ impl Tasks {
             let calls = self.in_flight.get_mut(&process);
             return calls.into_iter().for_each(|calls| calls.retain(|(_, call)| !call.before_attach));
         };
+        self.flying.insert(process, in_flight.iter().map(|flight| (flight.visible_id, flight.thread)).collect());
         let open = |flight: Flight| {
             let thread = self.threads.get(&flight.thread).filter(|_| flight.before_attach.is_none());
             let name =
@@ -227,9 +230,15 @@ impl Tasks {
         self.in_flight.insert(process, calls);
     }
 
+    /// Lists when each open call of a running process began, or else was first seen.
+    pub fn open_since(&self) -> impl Iterator<Item = u64> {
+        let running = self.in_flight.iter().filter(|(process, _)| !self.exited.contains(process));
+        running.flat_map(|(_, calls)| calls).map(|(start_ns, _)| *start_ns)
+    }
+
     /// Returns the stack of the call with a return probe that a thread has been inside since `since_ns`.
     pub fn callers_since(&self, process: ProcessId, thread: u32, since_ns: u64) -> Option<StackId> {
-        let mut calls = self.in_flight.get(&process)?.iter();
+        let (mut calls, thread) = (self.in_flight.get(&process)?.iter(), self.flying.get(&process)?.get(&thread)?.0);
         calls.find(|(start_ns, call)| call.thread == thread && *start_ns <= since_ns && !call.before_attach)?.1.stack
     }
 

@@ -14,6 +14,9 @@ const COLD_NS: u64 = 4096;
 /// `cargo xtask bench pytorch-step` checks this against a real training step.
 const COLD_PERCENT: u64 = 75;
 
+/// What the helper of `--preload` takes over a call, besides its stack: mostly the clock, and the record.
+const PRELOADED_NS: u64 = 50;
+
 #[derive(Default)]
 pub struct Costs {
     pub probe: ProbeCost,
@@ -79,6 +82,7 @@ impl Costs {
     pub fn charge(&mut self, call: &Call) -> u64 {
         let ProbeCost { entry_ns, call_ns, step_ns, .. } = self.probe;
         let (probes_ns, end_ns) = match call.outcome {
+            _ if call.row.is_preloaded => return self.charge_preloaded(call),
             // The kernel single-steps a `ret`.
             Outcome::Returned { end_ns, .. } if call.row.is_followed_by_exits() => (2 * entry_ns + step_ns, end_ns),
             Outcome::Returned { end_ns, .. } => (call_ns.unwrap_or(entry_ns), end_ns),
@@ -100,6 +104,12 @@ impl Costs {
         }
         thread.ended_ns = end_ns;
         std::mem::take(&mut thread.nested_ns)
+    }
+
+    fn charge_preloaded(&mut self, call: &Call) -> u64 {
+        let thread = self.threads.entry(call.thread).or_default();
+        thread.interval_ns += PRELOADED_NS + std::mem::take(&mut thread.walks_ns);
+        0
     }
 
     pub fn close(&mut self, overhead: &mut Overhead) {

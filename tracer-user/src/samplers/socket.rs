@@ -1,4 +1,4 @@
-//! The abstract Unix socket through which each process's CUPTI helper sends the descriptor of its ring buffer. Nothing
+//! The abstract Unix socket through which a helper sends the descriptor of the memory that it shares. Nothing
 //! here blocks.
 
 use std::{
@@ -24,6 +24,15 @@ pub struct Socket {
     pub name: String,
     listener: UnixListener,
     waiting: VecDeque<(Pid, UnixStream)>,
+}
+
+/// Fails unless a file is memory of this size that cannot shrink. A mapping of any other file can fault, and reading it can
+/// block.
+pub fn require_sealed(file: &File, bytes: u64) -> anyhow::Result<()> {
+    let is_sealed = rustix::fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(rustix::fs::SealFlags::SHRINK));
+    let is_memory = is_sealed && rustix::fs::fstatfs(file)?.f_type == libc::TMPFS_MAGIC;
+    anyhow::ensure!(is_memory && file.metadata()?.len() == bytes, "it is not sealed memory of the right size");
+    Ok(())
 }
 
 impl Socket {

@@ -1,0 +1,170 @@
+/* Gives each distinct stack a key, by hashing its native and Python frames. The frames themselves are recorded by the BPF
+ * programs, when the helper first meets a key. The rules are those of `tracer-ebpf/src/unwind.rs`. */
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "heap.h"
+
+enum { MAX_FRAMES = 256, PAGE = 4096, MAX_STACK_BYTES = 1 << 28, POPULATE_READ = 22, MEMO = 64, FREED_COUNTS = 4096 };
+/* The forms of a rule. Those below FROM_SP end the walk, and EVALUATES marks a frame of Python's evaluator. */
+enum { COMPLETE = 0, MISS = 1, FROM_SP = 0x100, FROM_BP = 0x101, REALIGNED = 0x102, EVALUATES = 0x8000, BP_UNKNOWN = 1 };
+#define GOLDEN UINT64_C(0x9e3779b97f4a7c15)
+
+#pragma weak __libc_stack_end
+extern void *__libc_stack_end;
+
+static PER_THREAD struct {
+    /* This part of the thread's stack is known to be readable. */
+    uint64_t low, top;
+    /* The rules that were last used at each depth, since the shared table is slower. They hold for this `space`. */
+    uint64_t space;
+    struct {
+        uint64_t pc, rule;
+    } memo[MEMO];
+} own;
+
+/* How many code objects have been freed at the addresses with each hash. */
+static _Atomic uint32_t freed[FREED_COUNTS];
+static void (*free_code)(void *);
+/* The threads that are reading their Python frames. */
+static _Atomic long walkers;
+
+INLINE uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * GOLDEN;
+    return hash << 29 | hash >> 35;
+}
+
+INLINE uint64_t word_at(uint64_t address) { return *(volatile uint64_t *)address; }
+
+/* A wrong rule must not crash the program, so nothing is read that the kernel has not found readable. A coroutine's stack
+ * fails this. */
+static bool extend_readable(uint64_t sp) {
+    uint64_t top = (uint64_t)__builtin_thread_pointer(), low = sp & -PAGE;
+    if (top < sp)
+        top = &__libc_stack_end ? (uint64_t)__libc_stack_end + 16 : 0;
+    if (top - sp > MAX_STACK_BYTES)
+        return false;
+    int before = errno;
+    bool is_readable = !syscall(SYS_madvise, low, (top == own.top ? own.low : top) - low, POPULATE_READ);
+    errno = before;
+    if (is_readable)
+        own.low = low, own.top = top;
+    return is_readable;
+}
+
+static uint64_t shared_rule(struct heap *heap, uint64_t space, uint64_t pc) {
+    uint64_t hash = (space ^ pc) * GOLDEN;
+    for (int way = 0; way < WAYS; way++) {
+        _Atomic uint64_t *entry = heap->rules[hash >> (64 - RULE_BITS)][way];
+        uint64_t rule = LOAD(entry[1]);
+        if ((LOAD(entry[0]) ^ rule) == hash)
+            return rule;
+    }
+    return MISS;
+}
+
+INLINE _Atomic uint32_t *freed_count(uint64_t code) { return &freed[code * GOLDEN >> 52]; }
+
+static void count_and_free_code(void *code) {
+    ++*freed_count((uint64_t)code);
+    free_code(code);
+}
+
+static uint64_t hash_frames(struct python *python, uint64_t hash) {
+    /* Another code object can come to lie where a freed one was, so their destructor is wrapped. */
+    void (*destructor)(void *) = *(void (*volatile *)(void *))python->code_destructor;
+    if (UNLIKELY(destructor != count_and_free_code)) {
+        free_code = destructor;
+        atomic_thread_fence(memory_order_release);
+        *python->code_destructor = count_and_free_code;
+    }
+    /* With several interpreters, a thread has several states. */
+    uint64_t state = (uint64_t)python->thread_state();
+    if (!state || *python->newest_interpreter != python->main_interpreter())
+        return ONCE;
+    uint64_t frame = word_at(state + python->thread_frame);
+    if (frame && python->cframe_frame >= 0)
+        frame = word_at(frame + python->cframe_frame);
+    int64_t previous = python->frame_previous, code_at = python->frame_code, position_at = python->frame_position;
+    for (int count = 0; frame && count < MAX_FRAMES; count++, frame = word_at(frame + previous)) {
+        uint64_t code = word_at(frame + code_at) & -8, position = *(volatile uint32_t *)(frame + position_at);
+        hash = mix(hash, mix(code, position << 32 | LOAD(*freed_count(code))));
+    }
+    return hash & ~ONCE;
+}
+
+/* As the interpreter shuts down it frees the states of daemon threads, which may be here without the GIL. */
+static uint64_t with_python(struct python *python, uint64_t hash, uint64_t unloads) {
+    if (LOAD(python->unloads) != unloads + 1)
+        return ONCE;
+    walkers++;
+    hash = python->is_finalizing() ? ONCE : hash_frames(python, hash);
+    walkers--;
+    return hash;
+}
+
+void await_python_walks(struct heap *heap, uint64_t unloads) {
+    if (UNLIKELY(LOAD(walkers)) && LOAD(heap->python.unloads) == unloads + 1 && heap->python.is_finalizing()) {
+        for (int round = 0; round < 100000 && walkers > 0; round++)
+            syscall(SYS_sched_yield);
+        /* A thread that has jumped out of its walk is not waited for twice. */
+        walkers = 0;
+    }
+}
+
+void reset_walks(void) { walkers = 0; }
+
+uint64_t stack_key(struct heap *heap, struct caller caller, uint64_t unloads) {
+    uint64_t sp = caller.sp, bp = caller.bp, space = (unloads + 1) * GOLDEN, hash = space, marks = 0;
+    if (UNLIKELY(sp - 8 < own.low || sp > own.top) && !extend_readable(sp - 8))
+        return ONCE;
+    if (UNLIKELY(own.space != space)) {
+        own.space = space;
+        for (int at = 0; at < MEMO; at++)
+            own.memo[at].pc = 0;
+    }
+    uint64_t floor = sp - 8, span = own.top - 8 - floor, rule = MISS;
+#define READ(address) ({ if (UNLIKELY((address) - floor > span)) return ONCE; word_at(address); })
+    for (int count = 0; count < MAX_FRAMES; count++) {
+        uint64_t pc = READ(sp - 8) - 1;
+        if (UNLIKELY(pc == (uint64_t)-1)) {
+            rule = COMPLETE;
+            break;
+        }
+        hash = mix(hash, pc);
+        __auto_type memo = &own.memo[sp / 16 % MEMO];
+        rule = memo->rule;
+        if (UNLIKELY(memo->pc != pc)) {
+            if ((rule = shared_rule(heap, space, pc)) == MISS)
+                return ONCE;
+            memo->pc = pc, memo->rule = rule;
+        }
+        marks |= rule;
+        uint16_t form = rule & (EVALUATES - 1);
+        int64_t offset = (int64_t)rule >> 32, bp_offset = (int16_t)(rule >> 16);
+        uint64_t next = sp + offset, bp_at = next + bp_offset;
+        if (UNLIKELY(form != FROM_SP)) {
+            if (form < FROM_SP)
+                break;
+            /* A signal's frame is left to the BPF programs. */
+            if (form > REALIGNED)
+                return ONCE;
+            next = form == FROM_BP ? bp + offset : READ(bp + offset);
+            bp_at = form == FROM_BP ? next + bp_offset : bp;
+            bp_offset = form == FROM_BP ? bp_offset : -8;
+        }
+        if (UNLIKELY(next <= sp))
+            return ONCE;
+        if (bp_offset)
+            bp = bp_offset == BP_UNKNOWN ? 0 : READ(bp_at);
+        sp = next;
+    }
+    hash = (hash & ~ONCE) ?: 1;
+    /* Where the native frames are cut short, there may be Python frames past the cut. */
+    bool may_run_python = marks & EVALUATES || (rule != COMPLETE && heap->python.thread_state);
+    if (UNLIKELY(may_run_python) && !(marks & EVALUATES))
+        return ONCE;
+    return may_run_python ? with_python(&heap->python, hash, unloads) : hash;
+}

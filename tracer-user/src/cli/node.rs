@@ -1,0 +1,88 @@
+//! `gputrace attach --all`: its options, and the signals that it obeys.
+
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{
+    arguments::Trace,
+    live,
+    start::raise_file_limit,
+    values::{duration, size},
+};
+use crate::{
+    node::{self, Options, Request},
+    probes::{self, LinkKind, Links, Tracer},
+    session::{Session, Supervisor},
+    sys::fork::OneThread,
+    target,
+};
+
+const HEADING: &str = "A whole machine";
+/// The parser waives a requirement for `--all` where one of these is given.
+const CHOICES: [&str; 3] = ["pid", "name", "cgroup"];
+/// How often NVML and `/proc` are sampled, unless `--sample-interval` says.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+pub struct Node {
+    /// Trace every process that loads CUDA, now and later, sampled. Save a capture, in the folder that -o names, only when
+    /// a job runs out of memory, hangs or is killed
+    #[arg(long, help_heading = HEADING, conflicts_with_all = CHOICES, conflicts_with_all = [
+        "force", "scan", "host", "host_copies", "page_faults", "no_children", "no_auto_dump",
+        "entry_only", "keep_calls",
+    ])]
+    pub all: bool,
+    /// Trace every call, instead of sampling the frequent ones
+    #[arg(long, help_heading = HEADING, requires = "all", conflicts_with = "sampled", conflicts_with_all = CHOICES)]
+    exact: bool,
+    /// The most that the captures may take together. The oldest are removed
+    #[arg(long, help_heading = HEADING, requires = "all", conflicts_with_all = CHOICES, value_name = "SIZE", value_parser = size, default_value = "1GiB")]
+    quota: u64,
+    /// Take a job to hang once a call has lasted, or its ranks have waited for each other, for this long
+    #[arg(long, help_heading = HEADING, requires = "all", conflicts_with_all = CHOICES, value_name = "TIME", value_parser = duration, default_value = "60s")]
+    hang_after: Duration,
+}
+
+pub fn attach_all(one_thread: OneThread, node: &Node, mut trace: Trace) -> Result<()> {
+    live::start_holder(one_thread)?;
+    trace.sampled = !node.exact;
+    trace.sample_interval.get_or_insert(SAMPLE_INTERVAL);
+    let settings = trace.settings(trace.suppress.load()?);
+    target::require_tracing_rights()?;
+    raise_file_limit();
+    let requests = listen_for_signals()?;
+    let (mut tracer, mut ring) = Tracer::load(settings.probes)?;
+    if trace.sampled && tracer.programs.link_kind() != LinkKind::Multi {
+        return Err(anyhow!("sampling needs uprobe_multi links, which came with Linux 6.6. Give --exact"));
+    }
+    let cost = probes::calibrate(&mut tracer, &mut ring, &mut Links::default());
+    let probe_cost = cost.context("cannot measure what a probe costs. `gputrace doctor` may say why")?;
+    drop((tracer, ring));
+    let (is_sampled, folder) = (trace.sampled, trace.output.clone().unwrap_or("gputrace-incidents".into()));
+    let configure = Arc::new(move |session: &mut Session| live::configure(&trace, session));
+    let supervisor = Supervisor { settings, probe_cost, hang_after: node.hang_after, configure };
+    node::trace(Options { supervisor, is_sampled, folder, quota_bytes: node.quota }, &requests)
+}
+
+fn listen_for_signals() -> Result<mpsc::Receiver<Request>> {
+    let (runtime, (send, requests)) =
+        (tokio::runtime::Builder::new_current_thread().enable_all().build()?, mpsc::channel());
+    for (name, mut signal) in runtime.block_on(async { live::stop_signals() })? {
+        let send = send.clone();
+        runtime.spawn(async move {
+            signal.recv().await;
+            let _ = send.send(Request::Stop(format!("gputrace received {name}")));
+        });
+    }
+    let mut saves = runtime.block_on(async { signal(SignalKind::user_defined1()) })?;
+    let pass_on = async move { while saves.recv().await.is_some() && send.send(Request::Save).is_ok() {} };
+    thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(pass_on))?;
+    Ok(requests)
+}
