@@ -52,7 +52,7 @@ pub use prepare::prepare;
 pub use process::Workload;
 pub use program::Program;
 pub use prometheus::prometheus;
-pub use python::{consumers, memray, mypy, py_spy, python};
+pub use python::{consumers, kubernetes_validate, memray, mypy, py_spy, python};
 pub use standins::{Standins, padded_standins, standins};
 pub use store::{build_dir, cache_dir, cached};
 pub use workloads::Linkage;

@@ -38,6 +38,11 @@ pub fn mypy() -> Result<Program> {
     with_packages("mypy", include_str!("../pins/mypy.txt"))
 }
 
+/// A Python that can run `-m kubernetes_validate`, which has Kubernetes' schemas.
+pub fn kubernetes_validate() -> Result<Program> {
+    with_packages("kubernetes-validate", include_str!("../pins/kubernetes-validate.txt"))
+}
+
 /// A Python that can import `numba`.
 pub(crate) fn numba() -> Result<Program> {
     with_packages("numba", include_str!("../pins/numba.txt"))

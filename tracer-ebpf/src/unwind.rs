@@ -107,6 +107,12 @@ impl Rule {
         Self(form as u64 | (bp as u16 as u64) << 16 | (offset as u32 as u64) << 32)
     }
 
+    #[inline(always)]
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    #[inline(always)]
     pub const fn bits(self) -> u64 {
         self.0
     }

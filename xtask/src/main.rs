@@ -5,6 +5,7 @@ mod bench;
 mod cargo;
 mod checks;
 mod demo;
+mod deploy;
 mod ebpf;
 mod fuzz;
 mod gpu;
@@ -37,6 +38,8 @@ enum Task {
     VmTest(vm::Options),
     /// Build gputrace and run `gputrace selftest`, which checks it on a real GPU
     GpuCheck(gpu_check::Options),
+    /// Check the systemd unit and the DaemonSet, and run the container image
+    DeployCheck(deploy::Options),
     /// Measure overhead against the floor and other tracers, and check the targets
     Bench(bench::Options),
     /// Build a tarball, a .deb and a wheel
@@ -71,6 +74,7 @@ fn run() -> Result<()> {
         Task::PytorchTest(options) => test::pytorch(&options),
         Task::VmTest(options) => vm::run(&options),
         Task::GpuCheck(options) => gpu_check::run(&options),
+        Task::DeployCheck(options) => deploy::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Package(options) => package::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),

@@ -69,6 +69,12 @@ pub const DEBIAN_ARCHIVE: &[Package] = &[
     Package("debian-archive-keyring", || Path::new(debian::KEYRING).exists()),
     Package("python-apt-common", || debian::is_host() || Path::new(debian::APT_TEMPLATE).exists()),
 ];
+pub const CONTAINERS: &[Package] = &[
+    Package("podman", || on_path("podman")),
+    Package("runc", || on_path("runc")),
+    Package("crun", || on_path("crun")),
+    Package("systemd", || on_path("systemd-analyze")),
+];
 pub const VIRTUAL_MACHINE: &[Package] = &[
     Package("qemu-system-x86", || on_path("qemu-system-x86_64")),
     Package("busybox", || on_path("busybox")),

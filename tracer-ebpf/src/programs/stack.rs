@@ -1,7 +1,7 @@
 //! Unwinds the user stack with the rules that user space has installed. Where a rule is missing, it sends a copy of the
 //! rest of the stack, from which user space finishes the walk and learns the rules.
 
-use aya_ebpf::bindings::BPF_ANY;
+use aya_ebpf::{bindings::BPF_ANY, macros::map, maps::Array};
 use gputrace_ebpf::{
     control::Cookie,
     meter::{WALKS_PER_TIMING, Walk as Timing},
@@ -26,6 +26,43 @@ const CHUNK: u64 = CHUNK_BYTES as u64;
 const FRAMES_PER_ROUND: u32 = 8;
 /// A stack that is longer than this is read a page at a time from there.
 const FIRST_READ_BYTES: u64 = 1024;
+
+/// The rules and the sent stacks that were used last. The tables behind these are spread over many pages, and a training
+/// step's own work pushes those out of the processor's caches.
+#[map]
+static RECENT_RULES: Array<[u64; 2]> = Array::with_max_entries(RECENT, 0);
+#[map]
+static RECENTLY_SENT: Array<u64> = Array::with_max_entries(RECENT, 0);
+const RECENT: u32 = 1 << 11;
+
+/// Finds a rule as [`RuleBucket::find`] does, so an entry that two threads write at once matches no key.
+#[inline(always)]
+fn rule_at(space: u64, pc: u64) -> Option<Rule> {
+    let (key, bucket) = RuleBucket::locate(space, pc);
+    let recent = RECENT_RULES.get_ptr_mut(bucket % RECENT)?;
+    // SAFETY: a map value.
+    let [check, bits] = unsafe { recent.read_volatile() };
+    if check ^ bits == key {
+        return Some(Rule::from_bits(bits));
+    }
+    let rule = RULES.get(bucket)?.find(key)?;
+    // SAFETY: likewise.
+    unsafe { recent.write_volatile([key ^ rule.bits(), rule.bits()]) };
+    Some(rule)
+}
+
+#[inline(always)]
+fn was_sent(id: u64) -> bool {
+    let Some(recent) = RECENTLY_SENT.get_ptr_mut((id >> 32) as u32 % RECENT) else { return false };
+    // SAFETY: a map value.
+    unsafe {
+        if recent.read_volatile() != id && SENT.get_ptr(id).is_none() {
+            return false;
+        }
+        recent.write_volatile(id);
+    }
+    true
+}
 
 /// Walks from `thread.stack.head.resume`, and leaves the stack's id in that head. Returns flags for the call.
 /// The thread's window must be of this call, or closed. With [`Cookie::PYTHON_ALONE`] the return address need not have
@@ -106,8 +143,7 @@ fn walk_and_send(thread: &mut Thread, cookie: Cookie) -> u8 {
         }
     }
     head.id = mix(head.id, head.end.into());
-    if !copied && (head.id == thread.last_sent || SENT.get_ptr(head.id).is_some()) {
-        thread.last_sent = head.id;
+    if !copied && was_sent(head.id) {
         return 0;
     }
     let length = size_of::<StackHead>() + 8 * usize::from(head.frame_count);
@@ -154,8 +190,7 @@ impl Walk<'_> {
         thread.last_walk.words[at] = words as u16;
         thread.stack.head.frame_count = index + 1;
         thread.stack.head.id = mix(thread.stack.head.id, frame.pc);
-        let (key, bucket) = RuleBucket::locate(self.space, frame.pc);
-        let rule = RULES.get(bucket).and_then(|bucket| bucket.find(key)).unwrap_or(Rule::stop(End::Miss));
+        let rule = rule_at(self.space, frame.pc).unwrap_or(Rule::stop(End::Miss));
         if words > u16::MAX.into() || !rule.has_fixed_size() {
             thread.last_walk.space = 0;
         }

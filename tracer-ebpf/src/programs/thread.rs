@@ -31,8 +31,6 @@ pub struct Thread {
     pub is_held: u64,
     /// When the system call that is changing its mappings began.
     pub map_start_ns: u64,
-    /// The id of its latest stack that was found to have been sent.
-    pub last_sent: u64,
     /// How many stacks it has walked.
     pub walks: u64,
     pub walk: Walk,
@@ -101,7 +99,7 @@ fn claim_slot_or_insert(id: u64) {
         let thread = unsafe { &mut (*slot).thread };
         // The rest is written before it is read.
         (thread.watch, thread.open[0].record.header) = (Zeroable::zeroed(), Zeroable::zeroed());
-        (thread.depth, thread.is_held, thread.map_start_ns, thread.last_sent) = (0, 0, 0, 0);
+        (thread.depth, thread.is_held, thread.map_start_ns) = (0, 0, 0);
         thread.last_walk.space = 0;
         return;
     }

@@ -170,8 +170,7 @@ pub struct Trace {
     /// Keep return probes in a program that can switch stacks or cancel threads, if it does neither inside a CUDA call
     #[arg(long, conflicts_with = "entry_only", help_heading = ADVANCED)]
     keep_return_probes: bool,
-    /// The size of the event buffer, rounded up to a power of two [default: 4MiB, or 16MiB with --host, --host-copies
-    /// or --stacks all]
+    /// The size of the event buffer, rounded up to a power of two [default: 16MiB, or 4MiB where that is enough]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
     buffer: Option<u32>,
     /// How many single calls the capture keeps for timelines, half from the start and half from the end, or `all`.
@@ -204,12 +203,17 @@ pub struct Trace {
 }
 
 impl Trace {
+    /// Takes a smaller buffer, for a target that has no bursts of deep new stacks, unless the options record much.
+    pub fn expect_few_events(&mut self) {
+        if !(self.host || self.host_copies.is_some() || self.stacks == StackPolicy::All) {
+            self.buffer.get_or_insert(4 << 20);
+        }
+    }
+
     pub fn settings(&self, suppressions: report::Suppressions) -> Settings {
-        let records_much = self.host || self.host_copies.is_some() || self.stacks == StackPolicy::All;
-        let buffer_bytes = if records_much { probes::LARGE_BUFFER_BYTES } else { probes::DEFAULT_BUFFER_BYTES };
         Settings {
             probes: probes::Options {
-                buffer_bytes: self.buffer.unwrap_or(buffer_bytes),
+                buffer_bytes: self.buffer.unwrap_or(probes::DEFAULT_BUFFER_BYTES),
                 stacks: self.stacks,
                 python: !self.no_python,
                 entry_only: self.entry_only,

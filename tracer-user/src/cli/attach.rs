@@ -1,6 +1,9 @@
 //! `gputrace attach`: traces processes that are already running.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+};
 
 use anyhow::{Result, ensure};
 
@@ -11,13 +14,18 @@ use super::{
 };
 use crate::sys::fork::OneThread;
 
-pub fn attach(one_thread: OneThread, choice: &Choice, trace: &Trace, allow_ui: bool) -> Result<()> {
+pub fn attach(one_thread: OneThread, choice: &Choice, trace: &mut Trace, allow_ui: bool) -> Result<()> {
     live::start_holder(one_thread)?;
     let chosen = choice.processes(crate::target::require_tracing_rights)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // From here on a signal is kept until the session looks at it.
     let signals = runtime.block_on(async { live::stop_signals() })?;
     let first = &chosen[0].process;
+    let is_framework = |path: &Path| ["python", "libtorch"].iter().any(|name| path.to_string_lossy().contains(name));
+    let is_plain = first.mappings().is_some_and(|all| !all.iter().any(|it| is_framework(&it.path)));
+    if chosen.len() == 1 && is_plain && !first.may_have_children() {
+        trace.expect_few_events();
+    }
     let (session, capture, (traced, children)) = live::start(trace, first.pid(), first.rank(), |session| {
         let mut traced = Vec::new();
         for Chosen { process, is_required } in chosen {

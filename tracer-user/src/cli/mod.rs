@@ -56,7 +56,9 @@ pub unsafe fn main() -> ExitCode {
     let failed = if matches!(command, Command::Run { .. }) { run::FAILED } else { 1 };
     let status = match command {
         Command::Attach { node, trace, .. } if node.all => node::attach_all(one_thread, &node, trace).map(|()| 0),
-        Command::Attach { choice, trace, .. } => attach::attach(one_thread, &choice, &trace, !debug).map(|()| 0),
+        Command::Attach { choice, mut trace, .. } => {
+            attach::attach(one_thread, &choice, &mut trace, !debug).map(|()| 0)
+        }
         Command::Run { trace, inject, command } => run::run(one_thread, &trace, &inject, &command),
         Command::Dump(arguments) => dump::dump(arguments).map(|()| 0),
         Command::Report(arguments) => saved::report(arguments),

@@ -53,6 +53,9 @@ pub struct Node {
 pub fn attach_all(one_thread: OneThread, node: &Node, mut trace: Trace) -> Result<()> {
     live::start_holder(one_thread)?;
     trace.sampled = !node.exact;
+    if trace.sampled {
+        trace.expect_few_events();
+    }
     trace.sample_interval.get_or_insert(SAMPLE_INTERVAL);
     let settings = trace.settings(trace.suppress.load()?);
     target::require_tracing_rights()?;

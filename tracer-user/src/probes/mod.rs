@@ -23,7 +23,6 @@ mod threads;
 mod tracer;
 mod window;
 
-pub(crate) use self::options::LARGE_BUFFER_BYTES;
 pub use self::{
     calibrate::{CALIBRATION, ProbeCost, calibrate},
     coverage::Coverage,

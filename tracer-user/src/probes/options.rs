@@ -2,9 +2,7 @@
 
 use super::{LinkPolicy, SitePolicy, api::Layer};
 
-pub const DEFAULT_BUFFER_BYTES: u32 = 4 << 20;
-/// The default with the options that record many times more.
-pub(crate) const LARGE_BUFFER_BYTES: u32 = 16 << 20;
+pub const DEFAULT_BUFFER_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum StackPolicy {
