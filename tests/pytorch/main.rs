@@ -13,6 +13,7 @@ mod nccl;
 mod out_of_memory;
 mod phases;
 mod python;
+mod sampled;
 mod selftest;
 mod stalls;
 mod support;

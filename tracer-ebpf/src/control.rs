@@ -139,8 +139,6 @@ impl Cookie {
     pub const MAY_BE_INSIDE: u64 = 1 << 54;
     /// The call is of the heap helper. It wakes the reader, and its arguments say from which frame to walk the stack.
     pub const HELPER: u64 = 1 << 55;
-    /// Its return probe is a session, which is left out where the call is nested.
-    pub const BY_SESSION: u64 = 1 << 56;
 
     pub const fn call(process: u16, row: u16, flags: u64) -> Self {
         Self(process as u64 | (row as u64) << 16 | flags)

@@ -108,11 +108,6 @@ impl Rule {
     }
 
     #[inline(always)]
-    pub const fn from_bits(bits: u64) -> Self {
-        Self(bits)
-    }
-
-    #[inline(always)]
     pub const fn bits(self) -> u64 {
         self.0
     }

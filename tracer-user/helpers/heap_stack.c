@@ -18,6 +18,8 @@ extern void *__libc_stack_end;
 static PER_THREAD struct {
     /* This part of the thread's stack is known to be readable. */
     uint64_t low, top;
+    /* The highest page that was found not to be part of the thread's stack. */
+    uint64_t unreachable;
     /* The rules that were last used at each depth, since the shared table is slower. They hold for this `space`. */
     uint64_t space;
     struct {
@@ -38,20 +40,32 @@ INLINE uint64_t mix(uint64_t hash, uint64_t word) {
 
 INLINE uint64_t word_at(uint64_t address) { return *(volatile uint64_t *)address; }
 
-/* A wrong rule must not crash the program, so nothing is read that the kernel has not found readable. A coroutine's stack
- * fails this. */
+/* The first thread's stack is the only one that does not end at its thread pointer. */
+static uint64_t first_thread;
+__attribute__((constructor)) static void note_first_thread(void) { first_thread = (uint64_t)__builtin_thread_pointer(); }
+
+/* A wrong rule must not crash the program, so nothing is read that the kernel has not found readable. The search goes down
+ * from the top of the thread's own stack. So for a coroutine's stack it fails at the guard page, and does not fault in the
+ * mappings between the two. */
 static bool extend_readable(uint64_t sp) {
     uint64_t top = (uint64_t)__builtin_thread_pointer(), low = sp & -PAGE;
-    if (top < sp)
+    if (top == first_thread)
         top = &__libc_stack_end ? (uint64_t)__libc_stack_end + 16 : 0;
-    if (top - sp > MAX_STACK_BYTES)
+    if (top - sp > MAX_STACK_BYTES || low <= own.unreachable)
         return false;
+    if (top != own.top)
+        own.low = (top + PAGE - 1) & -PAGE, own.top = top;
     int before = errno;
-    bool is_readable = !syscall(SYS_madvise, low, (top == own.top ? own.low : top) - low, POPULATE_READ);
+    while (own.low > low) {
+        uint64_t step = own.low - low < 16 * PAGE ? own.low - low : 16 * PAGE;
+        if (syscall(SYS_madvise, own.low - step, step, POPULATE_READ)) {
+            own.unreachable = low;
+            break;
+        }
+        own.low -= step;
+    }
     errno = before;
-    if (is_readable)
-        own.low = low, own.top = top;
-    return is_readable;
+    return own.low <= low;
 }
 
 static uint64_t shared_rule(struct heap *heap, uint64_t space, uint64_t pc) {
@@ -76,6 +90,9 @@ static uint64_t hash_frames(struct python *python, uint64_t hash) {
     /* Another code object can come to lie where a freed one was, so their destructor is wrapped. */
     void (*destructor)(void *) = *(void (*volatile *)(void *))python->code_destructor;
     if (UNLIKELY(destructor != count_and_free_code)) {
+        /* Another tool has wrapped this wrapper. To wrap that in turn would make the two call each other without end. */
+        if (free_code)
+            return ONCE;
         free_code = destructor;
         atomic_thread_fence(memory_order_release);
         *python->code_destructor = count_and_free_code;
@@ -90,7 +107,7 @@ static uint64_t hash_frames(struct python *python, uint64_t hash) {
     int64_t previous = python->frame_previous, code_at = python->frame_code, position_at = python->frame_position;
     for (int count = 0; frame && count < MAX_FRAMES; count++, frame = word_at(frame + previous)) {
         uint64_t code = word_at(frame + code_at) & -8, position = *(volatile uint32_t *)(frame + position_at);
-        hash = mix(hash, mix(code, position << 32 | LOAD(*freed_count(code))));
+        hash = mix(mix(hash, code), position << 32 | LOAD(*freed_count(code)));
     }
     return hash & ~ONCE;
 }

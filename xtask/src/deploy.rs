@@ -53,13 +53,17 @@ fn podman(scratch: &Path) -> Command {
 
 /// The base image is made of this machine's libraries, so that no registry is needed.
 fn build_image(gputrace: &Path, recipe: &Path, scratch: &Path) -> Result<()> {
-    let (libraries, base, context) = (tool::run(Command::new("ldd").arg(gputrace))?, scratch.join("base.tar"), scratch.join("context"));
+    let (libraries, base, context) =
+        (tool::run(Command::new("ldd").arg(gputrace))?, scratch.join("base.tar"), scratch.join("context"));
     let paths = libraries.split_whitespace().filter_map(|word| word.strip_prefix('/'));
     tool::run(Command::new("tar").args(["--dereference", "--directory=/", "-cf"]).arg(&base).args(paths))?;
     tool::run(podman(scratch).arg("import").arg(&base).arg("base"))?;
     fs::create_dir(&context)?;
     tool::run(Command::new("strip").arg("-o").arg(context.join("gputrace")).arg(gputrace))?;
-    tool::run(podman(scratch).args(["build", "--build-arg=BASE=base", "--tag=gputrace", "--file"]).args([recipe, &context])).map(drop)
+    tool::run(
+        podman(scratch).args(["build", "--build-arg=BASE=base", "--tag=gputrace", "--file"]).args([recipe, &context]),
+    )
+    .map(drop)
 }
 
 /// Runs the image's own command beside a job that runs out of memory. A PID namespace stands for the host's.
@@ -67,13 +71,27 @@ fn trace_from_container(runtime: &str, scratch: &Path) -> Result<()> {
     let (namespace, captures) = (Namespace::new()?, scratch.join(runtime));
     fs::create_dir(&captures)?;
     let mut run = podman(scratch);
-    run.args(["--runtime", runtime, "run", "--detach", "--name", runtime, "--privileged", "--network=none", "--cgroups=disabled"]);
+    run.args([
+        "--runtime",
+        runtime,
+        "run",
+        "--detach",
+        "--name",
+        runtime,
+        "--privileged",
+        "--network=none",
+        "--cgroups=disabled",
+    ]);
     run.arg(format!("--pid=ns:/proc/{}/ns/pid", namespace.init()?));
     tool::run(run.arg(format!("--volume={}:/var/lib/gputrace", captures.display())).arg("gputrace"))?;
     let job = hazards::job()?.args(["--ms", "5000", "--pause-us", "1000", "--then", "run-out"]);
     let (mut job, started) = (namespace.enter(&job)?.spawn()?, Instant::now());
     job.go()?;
-    let log = || Ok::<_, anyhow::Error>(String::from_utf8_lossy(&podman(scratch).args(["logs", runtime]).output()?.stderr).into_owned());
+    let log = || {
+        Ok::<_, anyhow::Error>(
+            String::from_utf8_lossy(&podman(scratch).args(["logs", runtime]).output()?.stderr).into_owned(),
+        )
+    };
     while !log()?.contains("saved") && started.elapsed() < TIMEOUT {
         thread::sleep(Duration::from_millis(500));
     }

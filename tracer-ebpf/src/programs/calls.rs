@@ -145,8 +145,6 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     if cookie.has(Cookie::HELPER) {
         gate.heap_flag = kernel::opaque(registers.arguments()[helper::FLAG_WORD as usize]) as i64;
         output::send(call, size_of::<Call>(), output::URGENTLY);
-    } else if nested && cookie.has(Cookie::BY_SESSION) {
-        thread.is_held = 1;
     } else if cookie.has(Cookie::ENTRY_ONLY) {
         arguments::on_finish(plan, call, &mut thread.window);
         output::send_call(call, plan);
@@ -155,13 +153,6 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
         maps::count_moving(plan, cookie.process(), 1);
     }
     Some(())
-}
-
-/// Whether the call that has just been entered is held without its return. The kernel runs the newest link first, which is
-/// that of the entry program. In the other order the return would only be probed in vain.
-#[inline(always)]
-pub fn is_held() -> bool {
-    thread::find(kernel::thread_id()).is_some_and(|thread| thread.is_held != 0)
 }
 
 /// Closes the call that is returning, and sends it. `popped` is how far the stack pointer lies above the return

@@ -45,13 +45,6 @@ pub fn registers(context: &impl EbpfContext) -> &pt_regs {
     unsafe { &*context.as_ptr().cast() }
 }
 
-/// The address of the probed instruction, also when its function returns.
-#[inline(always)]
-pub fn probed_address(context: &impl EbpfContext) -> u64 {
-    // SAFETY: the helper only reads the context.
-    unsafe { raw::bpf_get_func_ip(context.as_ptr()) }
-}
-
 /// Fills `value` from the target. It never faults a page in, and fails instead. See `copy_from_user_nofault` in
 /// <https://github.com/gregkh/linux/blob/v6.12.122/mm/maccess.c>.
 #[inline(always)]

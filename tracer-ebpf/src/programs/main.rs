@@ -32,7 +32,6 @@ mod watch;
 use aya_ebpf::{
     EbpfContext,
     macros::{raw_tracepoint, uprobe, uretprobe},
-    maps::ProgramArray,
     programs::{ProbeContext, RawTracePointContext, RetProbeContext},
 };
 
@@ -49,18 +48,6 @@ fn call_entry(context: ProbeContext) -> u32 {
 #[uretprobe]
 fn call_return(context: RetProbeContext) -> u32 {
     refuse_private_stack(&context);
-    meter::returned();
-    calls::leave(&context, arch::RETURN_ADDRESS_BYTES);
-    0
-}
-
-/// Runs on entry too, where anything but 0 says that the return is not to be probed.
-#[uprobe]
-fn call_session(context: ProbeContext) -> u32 {
-    refuse_with(&context, &maps::NO_SESSIONS);
-    if kernel::registers(&context).pc() == kernel::probed_address(&context) {
-        return calls::is_held().into();
-    }
     meter::returned();
     calls::leave(&context, arch::RETURN_ADDRESS_BYTES);
     0
@@ -181,15 +168,10 @@ fn empty_return(_context: RetProbeContext) -> u32 {
 /// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
 #[inline(always)]
 fn refuse_private_stack(context: &impl EbpfContext) {
-    refuse_with(context, &maps::NO_PROGRAMS);
-}
-
-#[inline(always)]
-fn refuse_with(context: &impl EbpfContext, programs: &ProgramArray) {
     // No code of a process lies there, which neither the compiler nor the verifier knows, so both keep the call.
     if kernel::registers(context).pc() == u64::MAX {
         // SAFETY: called from the program's own function, and the array is empty, so the call falls through.
-        unsafe { programs.tail_call(context, 0) };
+        unsafe { maps::NO_PROGRAMS.tail_call(context, 0) };
     }
 }
 

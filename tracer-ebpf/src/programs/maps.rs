@@ -64,9 +64,6 @@ pub static LOST: HashMap<LostKey, LostCalls> = HashMap::with_max_entries(8192, 0
 pub static COUNTERS: Array<u64> = Array::with_max_entries(Counter::COUNT, 0);
 #[map]
 pub static NO_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(1, 0);
-/// Programs that share such a table must be attached in the same way, so the session has its own.
-#[map]
-pub static NO_SESSIONS: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn note_host_pid(process: u16) {

@@ -27,29 +27,11 @@ const FRAMES_PER_ROUND: u32 = 8;
 /// A stack that is longer than this is read a page at a time from there.
 const FIRST_READ_BYTES: u64 = 1024;
 
-/// The rules and the sent stacks that were used last. The tables behind these are spread over many pages, and a training
-/// step's own work pushes those out of the processor's caches.
-#[map]
-static RECENT_RULES: Array<[u64; 2]> = Array::with_max_entries(RECENT, 0);
+/// The sent stacks that were used last. The table behind this is spread over many pages, and a training step's own work
+/// pushes those out of the processor's caches.
 #[map]
 static RECENTLY_SENT: Array<u64> = Array::with_max_entries(RECENT, 0);
 const RECENT: u32 = 1 << 11;
-
-/// Finds a rule as [`RuleBucket::find`] does, so an entry that two threads write at once matches no key.
-#[inline(always)]
-fn rule_at(space: u64, pc: u64) -> Option<Rule> {
-    let (key, bucket) = RuleBucket::locate(space, pc);
-    let recent = RECENT_RULES.get_ptr_mut(bucket % RECENT)?;
-    // SAFETY: a map value.
-    let [check, bits] = unsafe { recent.read_volatile() };
-    if check ^ bits == key {
-        return Some(Rule::from_bits(bits));
-    }
-    let rule = RULES.get(bucket)?.find(key)?;
-    // SAFETY: likewise.
-    unsafe { recent.write_volatile([key ^ rule.bits(), rule.bits()]) };
-    Some(rule)
-}
 
 #[inline(always)]
 fn was_sent(id: u64) -> bool {
@@ -190,7 +172,8 @@ impl Walk<'_> {
         thread.last_walk.words[at] = words as u16;
         thread.stack.head.frame_count = index + 1;
         thread.stack.head.id = mix(thread.stack.head.id, frame.pc);
-        let rule = rule_at(self.space, frame.pc).unwrap_or(Rule::stop(End::Miss));
+        let (key, bucket) = RuleBucket::locate(self.space, frame.pc);
+        let rule = RULES.get(bucket).and_then(|bucket| bucket.find(key)).unwrap_or(Rule::stop(End::Miss));
         if words > u16::MAX.into() || !rule.has_fixed_size() {
             thread.last_walk.space = 0;
         }

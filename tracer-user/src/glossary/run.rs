@@ -35,7 +35,7 @@ pub const TERMS: &[Term] = &[
         "It is an estimate, and leaves out gputrace's own CPU time.",
     ),
     term(
-        &["error", "error_percent", "sampled", "sampling"],
+        &["error_percent", "sampled", "sampling"],
         "With --sampled, frequent calls are traced only in windows, and the figures of such a row are estimates. The true \
          count lies within this share of the estimate 95 times in 100.",
         "It does not cover work that no window met. A row without it is exact.",

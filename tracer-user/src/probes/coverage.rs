@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use anyhow::Result;
 use gputrace_ebpf::{
     control::{Cookie, ProcessControl},
-    plan::{Plan, family},
+    plan::family,
 };
 use rustc_hash::FxHashMap;
 
@@ -101,8 +101,8 @@ impl Coverage {
         // In a file that is probed while the process runs, no allocation may be seen before its free can be.
         sites.sort_by_key(|site| site.row.releases().is_none());
         let entries: Vec<Point> = sites.iter().filter_map(|site| self.point(tracer, site)).collect();
-        let returns = entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY | Cookie::BY_EXITS)).copied();
-        let (sessions, returns): (Vec<Point>, _) = returns.partition(|(_, cookie)| cookie.has(Cookie::BY_SESSION));
+        let returns = entries.iter().filter(|(_, cookie)| !cookie.has(Cookie::ENTRY_ONLY | Cookie::BY_EXITS));
+        let returns: Vec<Point> = returns.copied().collect();
         let by_exits = entries.iter().filter(|(_, cookie)| cookie.has(Cookie::BY_EXITS));
         let has_exits: Vec<_> = by_exits.map(|(_, cookie)| Optional::of_probe(*cookie)).collect();
         let exit = |row: u16| Cookie::call(self.id.0, row, Cookie::BY_EXITS | Cookie::FREQUENT);
@@ -117,7 +117,6 @@ impl Coverage {
             (Program::Loader, hook.as_slice()),
             (Program::Jump, &jumps),
             (Program::Return, &returns),
-            (Program::Session, &sessions),
             (Program::Exit, &exits),
             (Program::Entry, &entries),
         ] {
@@ -136,7 +135,7 @@ impl Coverage {
         }
         for (program, part, links) in links {
             match (program, part) {
-                (Program::Return | Program::Session, None) => self.returns.push(tracer.returns.keep(links)),
+                (Program::Return, None) => self.returns.push(tracer.returns.keep(links)),
                 _ => self.links.push((part, links)),
             }
         }
@@ -153,7 +152,7 @@ impl Coverage {
         }
         self.window.add(*part, || {
             let links = tracer.programs.attach(*program, elf, self.pid, points)?;
-            let is_revocable = matches!((program, part), (Program::Return | Program::Session, None));
+            let is_revocable = matches!((program, part), (Program::Return, None));
             Ok(if is_revocable { tracer.returns.keep(links) } else { Revocable::unlisted(links) })
         })
     }
@@ -244,15 +243,11 @@ impl Coverage {
         // PyTorch creates events all the time. With host probes, the caller is needed to see past the trampoline.
         let is_common =
             row.reports_tensors() || (row.kind == Kind::Handle(HandleKind::Event, HandleOp::Create) && !looks_inside);
-        // The runtime's call around a launch or a poll has its time and its status.
-        let is_repeated = row.layer == Layer::Driver && row.plan.flags & Plan::OUTER_ONLY != 0 && !entry_only;
-        let by_session = is_repeated && tracer.options.layers == Layers::All && tracer.grants_sessions(self.pid);
         let flags = [
             (Cookie::ENTRY_ONLY, entry_only),
             (Cookie::BY_EXITS, row.is_followed_by_exits() && !entry_only),
             (Cookie::STEPPED, site.is_stepped()),
             (Cookie::STACK, stack),
-            (Cookie::BY_SESSION, by_session),
             (Cookie::HELPER, row.kind == Kind::HeapHelper),
             (Cookie::WAIT_STACK, tracer.options.stacks == StackPolicy::Alloc && is_paced && row.may_hide_a_wait()),
             (Cookie::FREQUENT, row.is_frequent()),

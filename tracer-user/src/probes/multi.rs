@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use aya::{Ebpf, maps::Map};
 use aya_obj::Object;
 
-use crate::sys::bpf::{self, Moment};
+use crate::sys::bpf;
 
 const VERIFIER_LOG_BYTES: usize = 16 << 20;
 
@@ -47,11 +47,10 @@ impl Loader {
         Ok(Self { object, btf })
     }
 
-    pub fn load(&self, name: &str, moment: Moment) -> Result<OwnedFd> {
+    pub fn load(&self, name: &str) -> Result<OwnedFd> {
         let program = self.object.programs.get(name).with_context(|| format!("there is no program {name}"))?;
         let function = &self.object.functions[&program.function_key()];
-        let load =
-            |log: &mut [u8]| bpf::load_multi_program(name, &program.license, function, self.btf.as_fd(), moment, log);
+        let load = |log: &mut [u8]| bpf::load_multi_program(name, &program.license, function, self.btf.as_fd(), log);
         load(&mut [])
             .or_else(|_| {
                 let mut log = vec![0; VERIFIER_LOG_BYTES];
@@ -68,7 +67,7 @@ impl Loader {
 /// A kernel with multi links gets as far as refusing a directory. The first ones followed one thread only; the fix for
 /// that also began to refuse a negative PID before looking at the file. See `bpf_uprobe_multi_link_attach` in
 /// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
-pub fn is_supported(program: BorrowedFd, moment: Moment) -> bool {
-    let error = |pid| bpf::link_uprobes(program, Path::new("/"), pid, &[0], &[0], moment).err()?.raw_os_error();
+pub fn is_supported(program: BorrowedFd) -> bool {
+    let error = |pid| bpf::link_uprobes(program, Path::new("/"), pid, &[0], &[0], false).err()?.raw_os_error();
     error(std::process::id()) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
 }

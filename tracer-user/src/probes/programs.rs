@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use super::{Links, holder, links::Handle, multi};
 use crate::{
     symbols::Elf,
-    sys::bpf::{self, Moment},
+    sys::bpf,
     target::{Pid, path_of, proc_file},
 };
 
@@ -68,8 +68,6 @@ impl LinkKind {
 pub enum Program {
     Entry,
     Return,
-    /// Stands in for a return probe, which it leaves out where the call is nested. Only some kernels have it.
-    Session,
     /// Goes on a `ret`, in place of a return probe.
     Exit,
     /// Goes on `longjmp`.
@@ -85,19 +83,10 @@ pub enum Program {
 }
 
 impl Program {
-    fn moment(self) -> Moment {
-        match self {
-            Self::Return | Self::EmptyReturn => Moment::Return,
-            Self::Session => Moment::Session,
-            _ => Moment::Entry,
-        }
-    }
-
     fn name(self) -> &'static str {
         match self {
             Self::Entry => "call_entry",
             Self::Return => "call_return",
-            Self::Session => "call_session",
             Self::Exit => "call_exit",
             Self::Jump => "long_jump",
             Self::RegionEdge => "region_edge",
@@ -125,13 +114,12 @@ impl Programs {
         let always = [Entry, Return, Jump, RegionEdge, Loader, CodeFreed, EmptyEntry, EmptyReturn];
         let all = always.into_iter().chain(host.then_some(Exit));
         let loader = (policy == LinkPolicy::Auto).then(|| multi::Loader::new(OBJECT, &ebpf)).transpose()?;
-        let works = |loader: &multi::Loader, moment| {
-            loader.load(EmptyEntry.name(), moment).is_ok_and(|empty| multi::is_supported(empty.as_fd(), moment))
+        let works = |loader: &multi::Loader| {
+            loader.load(EmptyEntry.name()).is_ok_and(|empty| multi::is_supported(empty.as_fd()))
         };
         let mut programs = Self { ebpf, multi: None };
-        if let Some(loader) = loader.filter(|loader| works(loader, Moment::Entry)) {
-            let all = all.chain(works(&loader, Moment::Session).then_some(Session));
-            let loaded = all.map(|program| Ok((program, loader.load(program.name(), program.moment())?)));
+        if let Some(loader) = loader.filter(works) {
+            let loaded = all.map(|program| Ok((program, loader.load(program.name())?)));
             programs.multi = Some(loaded.collect::<Result<_>>()?);
         } else {
             for program in all {
@@ -143,10 +131,6 @@ impl Programs {
 
     pub fn ebpf(&mut self) -> &mut Ebpf {
         &mut self.ebpf
-    }
-
-    pub(super) fn has_sessions(&self) -> bool {
-        self.multi.as_ref().is_some_and(|programs| programs.contains_key(&Program::Session))
     }
 
     pub fn link_kind(&self) -> LinkKind {
@@ -229,19 +213,13 @@ impl Programs {
         let offsets = points.iter().map(|(address, _)| elf.file_offset(*address)).collect::<Option<Vec<_>>>();
         let offsets = offsets.context("a function lies outside the file")?;
         let cookies: Vec<u64> = points.iter().map(|(_, cookie)| cookie.0).collect();
-        let (mut links, on_return) = (Links::default(), program.moment() != Moment::Entry);
+        let (mut links, on_return) = (Links::default(), matches!(program, Program::Return | Program::EmptyReturn));
         holder::add_carrier(pid, pid);
         match &self.multi {
             _ if points.is_empty() => {}
             Some(programs) => {
-                let link = bpf::link_uprobes(
-                    programs[&program].as_fd(),
-                    &path,
-                    scope.get(),
-                    &offsets,
-                    &cookies,
-                    program.moment(),
-                )?;
+                let link =
+                    bpf::link_uprobes(programs[&program].as_fd(), &path, scope.get(), &offsets, &cookies, on_return)?;
                 links.push(Handle::Multi(link), pid, on_return);
             }
             None => {

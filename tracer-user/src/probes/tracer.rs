@@ -18,7 +18,7 @@ use super::{
 use crate::{
     symbols::{Elf, ElfCache, FileId},
     sys::{bpf::Shared, memory},
-    target::{self, Pid, Process},
+    target::{self, Process},
 };
 
 pub type Ring = RingBuf<MapData>;
@@ -41,8 +41,6 @@ pub struct Tracer {
     pub(crate) is_sampled: bool,
     /// Whether other tracers may have return probes on the same files. A process that must have none then gets no probes.
     pub(crate) has_neighbours: bool,
-    /// The one process whose nested launches go without a return probe.
-    session_owner: Option<Pid>,
     /// Whether [`Self::sample_page_faults`] has been called.
     pub(crate) samples_page_faults: bool,
     /// The ELF files that are open. Processes that map the same file share one.
@@ -108,7 +106,6 @@ impl Tracer {
             wants_gaps: true,
             is_sampled: false,
             has_neighbours: false,
-            session_owner: None,
             samples_page_faults: false,
             files: ElfCache::default(),
             plans: FxHashMap::default(),
@@ -123,13 +120,6 @@ impl Tracer {
     /// Whether gaps are traced. Without the probes on launches or returns, the time between two calls would be no gap.
     pub(crate) fn traces_gaps(&self) -> bool {
         self.wants_gaps && !self.options.no_launches && !self.options.entry_only
-    }
-
-    /// Whether a process is the first to ask for session links, and the kernel has them. Another process's link on the same
-    /// instruction has the return probed all the same, and each further session would only add to that. See `handler_chain`
-    /// in <https://github.com/gregkh/linux/blob/v6.18.15/kernel/events/uprobes.c>.
-    pub(super) fn grants_sessions(&mut self, pid: Pid) -> bool {
-        self.programs.has_sessions() && !self.has_neighbours && *self.session_owner.get_or_insert(pid) == pid
     }
 
     /// Starts sampling page faults. It must be called before any process is probed.

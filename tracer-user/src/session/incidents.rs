@@ -68,8 +68,10 @@ impl Incidents {
 }
 
 impl Session {
-    pub(super) fn begin_incident(&mut self, incident: Incident) {
-        if self.supervision.as_mut().is_some_and(|it| it.incidents.begin(incident, now_ns())) {
+    /// Returns whether the incident is to have a capture.
+    pub(super) fn begin_incident(&mut self, incident: Incident) -> bool {
+        let has_begun = self.supervision.as_mut().is_some_and(|it| it.incidents.begin(incident, now_ns()));
+        if has_begun {
             match incident {
                 // A server falls silent often, and a census is too much for that.
                 Incident::Silent => self.dumps.are_threads_wanted = true,
@@ -78,6 +80,7 @@ impl Session {
             self.poll_collector();
             self.tend_dumps();
         }
+        has_begun
     }
 
     /// Call it after each batch. A process that has run out of memory is about to exit, so its dump cannot wait.
@@ -102,10 +105,16 @@ impl Session {
         let silent_ns = Some(self.fold.worked_ns().unwrap_or(0)).filter(|ns| *ns < self.fold.run_ns(since_ns));
         let is_blocked = blocked_ns > incidents.blocked_ns;
         let is_silent = silent_ns > incidents.silent_ns && blocked_ns.is_none();
-        (incidents.blocked_ns, incidents.silent_ns) =
-            (incidents.blocked_ns.max(blocked_ns), incidents.silent_ns.max(silent_ns));
-        if is_blocked || is_silent {
-            self.begin_incident(if is_blocked { Incident::Blocked } else { Incident::Silent });
+        incidents.silent_ns = incidents.silent_ns.max(silent_ns);
+        if is_silent {
+            self.begin_incident(Incident::Silent);
+        }
+        // A hang that comes too soon after another has its capture later, if it lasts.
+        if is_blocked
+            && self.begin_incident(Incident::Blocked)
+            && let Some(supervision) = &mut self.supervision
+        {
+            supervision.incidents.blocked_ns = blocked_ns;
         }
     }
 

@@ -60,29 +60,12 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     })
 }
 
-/// Where the program of a `uprobe_multi` link runs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Moment {
-    Entry,
-    Return,
-    /// It runs on entry, and says there whether it is to run on return. Sessions came with Linux 6.13.
-    Session,
-}
-
-impl Moment {
-    fn attach_type(self) -> u32 {
-        const BPF_TRACE_UPROBE_SESSION: u32 = 57;
-        if self == Self::Session { BPF_TRACE_UPROBE_SESSION } else { BPF_TRACE_UPROBE_MULTI as u32 }
-    }
-}
-
 /// Loads a relocated program for use with [`link_uprobes`]. The verifier writes to `log`, unless that is empty.
 pub fn load_multi_program(
     name: &str,
     license: &CStr,
     function: &Function,
     btf: BorrowedFd,
-    moment: Moment,
     log: &mut [u8],
 ) -> io::Result<OwnedFd> {
     let (functions, lines) = (function.func_info.func_info_bytes(), function.line_info.line_info_bytes());
@@ -90,7 +73,7 @@ pub fn load_multi_program(
         // SAFETY: the union is zeroed, and all its members are plain integers.
         let attr = unsafe { &mut attr.__bindgen_anon_3 };
         attr.prog_type = BPF_PROG_TYPE_KPROBE as u32;
-        attr.expected_attach_type = moment.attach_type();
+        attr.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
         attr.prog_name.iter_mut().zip(name.bytes().take(15)).for_each(|(to, from)| *to = from as _);
         (attr.insns, attr.insn_cnt) = (function.instructions.as_ptr() as u64, function.instructions.len() as u32);
         attr.license = license.as_ptr() as u64;
@@ -112,21 +95,20 @@ pub fn link_uprobes(
     pid: u32,
     offsets: &[u64],
     cookies: &[u64],
-    moment: Moment,
+    on_return: bool,
 ) -> io::Result<OwnedFd> {
     // To the kernel, 0 means every process.
     assert!(pid != 0 && offsets.len() == cookies.len());
     let path = CString::new(path.as_os_str().as_bytes())?;
     create(bpf_cmd::BPF_LINK_CREATE, |attr| {
         attr.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
-        attr.link_create.attach_type = moment.attach_type();
+        attr.link_create.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
         attr.link_create.__bindgen_anon_3.uprobe_multi.path = path.as_ptr() as u64;
         attr.link_create.__bindgen_anon_3.uprobe_multi.pid = pid;
         attr.link_create.__bindgen_anon_3.uprobe_multi.cnt = offsets.len() as u32;
         attr.link_create.__bindgen_anon_3.uprobe_multi.offsets = offsets.as_ptr() as u64;
         attr.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
-        attr.link_create.__bindgen_anon_3.uprobe_multi.flags =
-            if moment == Moment::Return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
+        attr.link_create.__bindgen_anon_3.uprobe_multi.flags = if on_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
     })
 }
 

@@ -13,7 +13,8 @@ use crate::gpu::Gpu;
 use crate::report::Report;
 use crate::{gpu_check, privilege};
 
-const HELPERS: [&str; 2] = ["lib/gputrace/libgputrace-nvtx.so", "lib/gputrace/libgputrace-cupti.so"];
+const HELPERS: [&str; 3] =
+    ["lib/gputrace/libgputrace-nvtx.so", "lib/gputrace/libgputrace-cupti.so", "lib/gputrace/libgputrace-heap.so"];
 
 /// Installs a package under a folder, and returns the prefix.
 type Installer = fn(&Path, &Path) -> Result<PathBuf>;
@@ -86,9 +87,14 @@ fn inlined_ranges(checks: &mut Checks, gputrace: &Path, scratch: &Path) -> Resul
 }
 
 fn helpers(checks: &mut Checks, prefix: &Path, scratch: &Path) -> Result<()> {
-    let run = Program::new(prefix.join("bin/gputrace")).args(["run", "--nvtx", "--gpu-timing", "-o"]);
     let run =
-        run.arg(scratch.join("helpers.gtrace")).args(["printenv", "NVTX_INJECTION64_PATH", "CUDA_INJECTION64_PATH"]);
+        Program::new(prefix.join("bin/gputrace")).args(["run", "--nvtx", "--gpu-timing", "--host", "--preload", "-o"]);
+    let run = run.arg(scratch.join("helpers.gtrace")).args([
+        "printenv",
+        "NVTX_INJECTION64_PATH",
+        "CUDA_INJECTION64_PATH",
+        "LD_PRELOAD",
+    ]);
     let printed = tool::run(&mut privilege::as_root(&run))?;
     let own = printed.lines().map(PathBuf::from).eq(HELPERS.map(|helper| prefix.join(helper)));
     checks.holds("the helpers that are loaded", "the package's", printed, own);

@@ -133,7 +133,7 @@ fn run(page: &mut Page<'_>) {
         "Overhead is unknown: a probe's cost could not be measured.".into(),
         |overhead| {
             format!(
-                "Estimated overhead, without stack walks: {} over all threads, and {} of the busiest thread's time.",
+                "Estimated overhead: {} over all threads, and {} of the busiest thread's time.",
                 duration(overhead.total_ns),
                 or_unknown(overhead.busiest_thread_percent, text::percent),
             )

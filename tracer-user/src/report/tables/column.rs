@@ -97,6 +97,7 @@ pub const fn trend(priority: u8) -> Heading {
 /// The error of a row whose figures are estimates. Its cells come from [`Value::error`](super::Value::error).
 pub const fn error() -> Heading {
     Heading::new("error", Unit::Status, 1)
+        .means("With --sampled, the true count lies within this share of the estimate 95 times in 100.")
 }
 
 /// The line of the program that a row is about.

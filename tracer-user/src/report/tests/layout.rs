@@ -20,7 +20,10 @@ fn kernels_are_ranked_by_their_total_and_have_their_shapes_beneath() {
         let key = LaunchKey { process: PROCESS, kernel: KernelId(id), shape, stream: None };
         recording.total.launches.insert(key, Launches { count, failed: 0, replayed: 0 });
     }
-    let totals = json!([{"name": "often", "count": 4 + 3, "shapes": 2}, {"name": "once", "count": 5, "shapes": 1}]);
+    let totals = json!([
+        {"name": "often", "count": 4 + 3, "error_percent": null, "shapes": 2},
+        {"name": "once", "count": 5, "error_percent": null, "shapes": 1},
+    ]);
     assert_eq!(json(&recording)["kernel_totals"], totals);
     let text = written(&recording, Format::Text);
     let rows: Vec<_> = section(&text, "Kernels").iter().map(|words| words.join(" ")).collect();

@@ -142,3 +142,40 @@ impl Duty {
         is_over.then(|| 100.0 * self.share * self.always_ns / self.earned_ns)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const TURN_NS: u64 = 100_000_000;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// The probes take `rate` of a window, and the calls that are always traced take `always` of all the time.
+        #[test]
+        fn a_busy_process_pays_less_than_its_limit_and_keeps_getting_windows(
+            percent in 0.5..10.0f64,
+            rate in 0.12..0.9f64,
+            always in 0.0..0.002f64,
+            chances in prop::collection::vec(0.0..1.0f64, 7),
+        ) {
+            let (mut duty, mut spent) = (Duty::new(percent, Spent::default()), Spent::default());
+            let (mut elapsed_ns, mut windows) = (0, 0);
+            while elapsed_ns < 3000 * TURN_NS {
+                let open_ns = if duty.is_due() { duty.open(chances[windows % chances.len()]) } else { 0 };
+                let (cost_ns, turn_ns) = ((open_ns as f64 * rate) as u64, open_ns.max(TURN_NS));
+                spent.frequent_ns += cost_ns;
+                spent.all_ns += cost_ns + (turn_ns as f64 * always) as u64;
+                duty.pass(turn_ns, turn_ns, spent);
+                duty.observe(cost_ns, open_ns);
+                (elapsed_ns, windows) = (elapsed_ns + turn_ns, windows + usize::from(open_ns != 0));
+            }
+            let paid = 100.0 * spent.all_ns as f64 / elapsed_ns as f64;
+            prop_assert!(paid < percent && paid > percent / 4.0, "{paid}");
+            prop_assert!(windows > 30 && duty.excess_percent().is_none(), "{windows}");
+        }
+    }
+}

@@ -104,12 +104,12 @@ pub fn status(canvas: &mut Canvas, area: Rect, state: &State) {
         span(format!("lost {}", count(lost)), if lost == 0 { GREEN } else { ALERT }),
         span(format!("est. overhead {}", or_unknown(overhead, text::percent)), if is_high { ORANGE } else { PLAIN }),
     ];
-    facts.extend(is_high.then(|| span("HIGH: x samples", reversed(ORANGE))));
     let error = report.sampling.as_ref().and_then(|sampling| sampling.error_percent).map(error_text);
     let mode = if report.run.sampled { "SAMPLED" } else { "WAS SAMPLED" };
     let mode = [Some(mode.into()), error].into_iter().flatten().collect::<Vec<_>>().join(" ");
     facts.extend((report.run.sampled || report.sampling.is_some()).then(|| span(mode, reversed(CYAN))));
     facts.extend((report.quality.has_missed || lost > 0).then(|| span("INCOMPLETE", reversed(ALERT))));
+    facts.extend(is_high.then(|| span("HIGH: x samples", reversed(ORANGE))));
     let suppressed = report.suppressed.iter().map(|row| row.rows).sum();
     for (number, words) in [
         (suppressed, format!("{} suppressed", count(suppressed))),

@@ -73,8 +73,8 @@ fn help(canvas: &mut Canvas, area: Rect, scroll: &mut Scroll, table: Option<&dyn
     lines.extend(HELP.into_iter().flat_map(|(keys, meaning)| entry(keys, meaning)));
     lines.push(Line::default());
     let legend = "Click a tab, a page, a heading or a row; a second click opens the row. On the last line, lost counts \
-                  the events of the whole run. Overhead is the probes' estimated share of the busiest thread's time, \
-                  without stack walks; while tracing, in the latest interval.";
+                  the events of the whole run. Overhead is the probes' estimated share of the busiest thread's time; \
+                  while tracing, in the latest interval.";
     lines.extend(paragraph(legend, DIM, width));
     lines.extend(paragraph("On a page with a table, this help begins with what its columns mean.", DIM, width));
     let (area, inner) = dialog(canvas, area, "Help", (width + 4, lines.len()));

@@ -85,3 +85,84 @@ pub fn judge(reports: &[Report], live: &[(u64, Entry)], growth: u64, weight: u64
         Verdict::Unclear
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::SiteId;
+
+    const PASSING: SiteId = SiteId(0);
+    const QUEUED: SiteId = SiteId(1);
+    const LEAKED: SiteId = SiteId(2);
+    const WEIGHT: u64 = 30;
+
+    /// A job whose steps each make blocks that pass, put one in a queue of that length, and perhaps leak one.
+    struct Job {
+        passing: u64,
+        queue: usize,
+        leak_bytes: u64,
+    }
+
+    impl Job {
+        /// Returns the verdict on a window of so many steps that begins `skipped` reports into one.
+        fn verdict(&self, steps: u64, skipped: usize, growth: u64) -> Verdict {
+            let (mut all, mut blocks, mut queue) = (Vec::new(), Vec::new(), VecDeque::new());
+            for _ in 0..self.queue as u64 + steps + 1 {
+                let first = blocks.len();
+                let passing = (0..self.passing).map(|at| (PASSING, 512 << (at % 4)));
+                let kept = [(QUEUED, 3000), (LEAKED, self.leak_bytes)].into_iter().filter(|(_, bytes)| *bytes != 0);
+                for (site, bytes) in kept.chain(passing) {
+                    all.push((blocks.len(), true));
+                    blocks.push(Entry::new(site, bytes, all.len() as u64));
+                }
+                all.extend((first..blocks.len()).filter(|at| blocks[*at].site == PASSING).map(|at| (at, false)));
+                queue.push_back(first);
+                all.extend((queue.len() > self.queue).then(|| queue.pop_front()).flatten().map(|at| (at, false)));
+            }
+            let length = steps as usize * (2 * self.passing as usize + 2 + usize::from(self.leak_bytes != 0));
+            let end = all.len() - skipped % self.passing as usize;
+            let (start, mut allocated, mut reports, mut live) = (end - length, 0, Vec::new(), BTreeMap::new());
+            for (at_ns, (block, is_alloc)) in (1..).zip(all.into_iter().take(end)) {
+                let entry = blocks[block];
+                allocated = if is_alloc { allocated + entry.bytes } else { allocated - entry.bytes };
+                if at_ns > start as u64 {
+                    let what = match (is_alloc, live.remove(&(block as u64))) {
+                        (true, _) => What::Alloc,
+                        (false, Some(Entry { born_ns, .. })) => What::Free { born_ns },
+                        (false, None) => What::OldFree { bytes: entry.bytes },
+                    };
+                    live.extend(is_alloc.then_some((block as u64, entry)));
+                    reports.push(Report { at_ns, allocated, what });
+                }
+            }
+            judge(&reports, &Vec::from_iter(live), growth, WEIGHT)
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_leaking_site_alone_is_named(passing in 8..40u64, queue in 0..3usize, steps in 8..20u64, skipped: usize) {
+            let job = Job { passing, queue, leak_bytes: 7000 };
+            let Verdict::Kept(kept) = job.verdict(steps, skipped, 7000 * steps * WEIGHT) else { panic!("none is named") };
+            prop_assert!(kept.iter().all(|(_, entry)| entry.site == LEAKED));
+        }
+
+        #[test]
+        fn a_healthy_job_has_none_named(passing in 8..40u64, queue in 0..50usize, steps in 1..20u64, skipped: usize) {
+            let verdict = Job { passing, queue, leak_bytes: 0 }.verdict(steps, skipped, 0);
+            prop_assert!(!matches!(verdict, Verdict::Kept(_)));
+        }
+
+        #[test]
+        fn growth_between_windows_is_not_laid_on_a_queue(queue in 0..50usize, steps in 4..20u64, skipped: usize, growth in 0..1u64 << 24) {
+            let verdict = Job { passing: 10, queue, leak_bytes: 0 }.verdict(steps, skipped, growth);
+            prop_assert!(!matches!(verdict, Verdict::Kept(_)), "{verdict:?}");
+        }
+    }
+}
