@@ -33,7 +33,8 @@ fn the_time_of_each_line_is_that_of_py_spy_and_of_the_workload() -> Result<()> {
     };
     let [computed, slept] = ["cpu", "sleep"].map(|case| sum(at(case), "total_ns"));
     assert_near("sleep", slept, &totals["ns"]["sleep"]);
-    assert!(at("sleep").all(|row| row["on_cpu"] == false));
+    // A sample can meet the thread just as it wakes.
+    assert!(sum(at("sleep").filter(|row| row["on_cpu"] == true), "total_ns") < slept / 20);
     // No line stands for the time in which other tests had the processor.
     let preempted = sum(rows(&trace.report["profile"]).iter().filter(|row| row["cause"] == "preempted"), "total_ns");
     let elsewhere = preempted - sum(at("cpu").filter(|row| row["cause"] == "preempted"), "total_ns");

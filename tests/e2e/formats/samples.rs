@@ -27,9 +27,12 @@ fn each_tool_finds_the_time_in_gaps_by_the_workloads_own_clock() -> Result<()> {
     assert_near("its longest gap", number(&longest[0]["ns"]), &json!(400_000_000));
 
     let tasks = &html::browse(&trace)?["tabs"]["tasks"];
-    for words in ["Gaps", "Slowest steps", "Time in gaps", "Time on a CPU", "Time off the CPU"] {
+    for words in ["Gaps", "Slowest steps", "Time in gaps", "Time off the CPU"] {
         assert!(text(&tasks["text"]).contains(words), "{words}: {}", tasks["text"]);
     }
+    // The workload computes so little that no sample may have met it on a CPU.
+    let has_computed = harness::rows(&trace.report["profile"]).iter().any(|row| row["on_cpu"] == true);
+    assert_eq!(text(&tasks["text"]).contains("Time on a CPU"), has_computed, "{}", tasks["text"]);
     Ok(())
 }
 

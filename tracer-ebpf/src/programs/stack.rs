@@ -22,8 +22,8 @@ use crate::{
 
 const CHUNK: u64 = CHUNK_BYTES as u64;
 /// The frames for one round of `bpf_loop`. Each round ends in a return, which some processors' mitigations make dearer
-/// than unwinding a frame.
-const FRAMES_PER_ROUND: u32 = 8;
+/// than unwinding a frame. With 8, the verifier of Linux 6.18 takes over 300,000 steps.
+const FRAMES_PER_ROUND: u32 = 4;
 /// A stack that is longer than this is read a page at a time from there.
 const FIRST_READ_BYTES: u64 = 1024;
 
