@@ -113,6 +113,17 @@ fn a_gdb_that_comes_and_goes_costs_no_call() -> Result<()> {
 }
 
 #[test]
+fn windows_that_a_gdb_keeps_closed_are_reported() -> Result<()> {
+    let mut workload = hazards::job()?.args(["--ms", "600000"]).spawn()?;
+    let tracer = Tracer::attach(&[workload.pid()], &["--sampled"])?;
+    workload.go()?;
+    let gdb = Gdb::watch(workload.pid(), "*cudaFree")?;
+    tracer.wait_saved("the note", |report| report.notes("No window could be opened"))?;
+    gdb.interrupt_and_leave()?;
+    tracer.stop().map(drop)
+}
+
+#[test]
 fn under_a_gdb_that_was_there_first_the_probes_wait_until_it_has_left() -> Result<()> {
     let untraced: Value = hazards::busy()?.args(["--rounds", "1"]).run()?;
     let mut workload = hazards::busy()?.args(["--threads", "1", "--pause-us", "2000"]).spawn()?;

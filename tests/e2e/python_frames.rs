@@ -101,6 +101,8 @@ fn an_interpreter_is_found_after_exec() -> Result<()> {
     let shell = Program { env: python.env, ..Program::new("/bin/sh") };
     let mut tracer = Tracer::run(&shell.args(["-c", r#"exec "$0" "$@""#]).arg(python.path).args(python.args), &[])?;
     tracer.process.wait_stdout("ready")?;
+    // The target does not wait for gputrace after an exec. Python loads the driver, so by then Python has been seen too.
+    tracer.wait_saved("the driver", |report| report["processes"][0]["libraries"][0].is_object())?;
     tracer.process.write("go\n")?;
     assert_stacks(&tracer.finish()?);
     Ok(())

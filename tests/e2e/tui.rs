@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use gputrace_testkit::{Workload, tool, workloads};
+use gputrace_testkit::{Workload, hazards, remains::breakpoints, tool, workloads};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
 use rustix::termios;
@@ -127,6 +127,22 @@ fn it_shows_a_call_and_a_leak_resizes_and_quits_on_q() -> Result<()> {
     }
     terminal.ask(&["send-keys", "q"])?;
     terminal.assert_restored()
+}
+
+#[test]
+fn x_switches_between_sampled_and_exact() -> Result<()> {
+    let (terminal, mut workload) = (Terminal::new()?, hazards::job()?.args(["--ms", "600000"]).spawn()?);
+    let (binary, pid) = (harness::binary().display().to_string(), workload.pid());
+    terminal.start(&[&binary, "attach", "-o", "capture", "--pid", &pid.to_string()])?;
+    workload.go()?;
+    terminal.wait_showing(&["cudaMemsetAsync"])?;
+    let every = breakpoints(pid, "libcuda")?;
+
+    terminal.after(&["x"], &["Sampling frequent calls"])?;
+    harness::wait_until("a rest", || Ok(breakpoints(pid, "libcuda")? < every))?;
+    terminal.wait_showing(&["SAMPLED", "±"])?;
+    terminal.after(&["x"], &["WAS SAMPLED"])?;
+    harness::wait_until("every probe", || Ok(breakpoints(pid, "libcuda")? == every))
 }
 
 #[test]

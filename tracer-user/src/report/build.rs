@@ -41,7 +41,7 @@ use crate::{
             tree::tree,
             waits::{in_flight, waits},
         },
-        sampling::rows::{mark, mark_sites},
+        sampling::errors::{mark, mark_sites},
         steps::rows::steps,
         tensors::rows::{are_untraced, ledgers::tensor_ledgers},
         threads::rows::threads,

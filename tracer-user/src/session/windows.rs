@@ -82,11 +82,11 @@ impl Sampled {
 
     fn stint(&mut self, until_cpu_ns: u64, end: StintEnd) -> Stint {
         let ns = until_cpu_ns.saturating_sub(std::mem::replace(&mut self.since_cpu_ns, until_cpu_ns));
-        let rest_ns = std::mem::take(&mut self.rest_ns);
+        let (rest_ns, threads) = (std::mem::take(&mut self.rest_ns), self.duty.threads());
         match end {
-            StintEnd::Closed | StintEnd::Lasts => Stint { rest_ns, open_ns: ns, end },
-            _ if matches!(self.phase, Phase::Open { .. }) => Stint { rest_ns, open_ns: ns, end },
-            _ => Stint { rest_ns: rest_ns + ns, open_ns: 0, end },
+            StintEnd::Closed | StintEnd::Lasts => Stint { rest_ns, open_ns: ns, threads, end },
+            _ if matches!(self.phase, Phase::Open { .. }) => Stint { rest_ns, open_ns: ns, threads, end },
+            _ => Stint { rest_ns: rest_ns + ns, open_ns: 0, threads, end },
         }
     }
 

@@ -144,7 +144,14 @@ impl Tracee {
         // A process that has confined itself since the last poll must get no return probes.
         self.check_confinement(tracer, sink);
         let pid = self.process.pid();
-        if self.stopped || self.look_for_debugger(sink) || Links::are_parked(Some(pid)) || self.process.has_exited() {
+        if self.stopped || self.process.has_exited() {
+            return false;
+        }
+        if self.look_for_debugger(sink) || Links::are_parked(Some(pid)) {
+            sink.note_missed(format!(
+                "No window could be opened in PID {pid} while a debugger or another ptracer was attached. Its frequent calls \
+                 in that time are not seen, and their estimate rests on one window."
+            ));
             return false;
         }
         if let Err(error) = self.coverage.open_window(tracer) {

@@ -68,6 +68,10 @@ impl Duty {
         }
     }
 
+    pub fn threads(&self) -> f64 {
+        self.threads
+    }
+
     fn quantum_ns(&self) -> f64 {
         self.share * PERIOD_NS * self.stretch
     }

@@ -5,7 +5,7 @@
 //! can be taken out of it. The window's figures are added a whole number of times, so that they stay consistent with
 //! each other, and what is left of the rest is carried over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::saved::{Counted, Estimate, Sampling};
 use crate::{
@@ -22,10 +22,12 @@ const LEAST_OWN_PART: f64 = 0.1;
 const VERY_LEAST_OWN_PART: f64 = 0.01;
 
 /// What the session knows of a window. The times are the process's CPU time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stint {
     pub rest_ns: u64,
     pub open_ns: u64,
+    /// How many processors the process has lately kept busy.
+    pub threads: f64,
     pub end: StintEnd,
 }
 
@@ -67,6 +69,8 @@ struct Last {
     slack: f64,
     /// Each count, with its rate over `own_ns`, and by how much that differs from the window before.
     counts: BTreeMap<Counted, (u64, f64, f64)>,
+    /// What had failures in it.
+    failed: BTreeSet<Counted>,
 }
 
 fn is_frequent(function: &Function) -> bool {
@@ -87,6 +91,43 @@ fn add_times<T: Merge + Clone>(sum: &mut T, part: &T, mut times: u64) {
         times /= 2;
         power.absorb(&power.clone());
     }
+}
+
+/// Takes the failures out of `figures`, unless the window before had some too: one accident must not be multiplied.
+/// Returns what had failures.
+fn keep_recurring_failures(figures: &mut Interval, before: &BTreeSet<Counted>) -> BTreeSet<Counted> {
+    let mut failed = BTreeSet::new();
+    let mut is_new = |counted: Counted, failures: u64| {
+        failed.extend((failures != 0).then(|| counted.clone()));
+        !before.contains(&counted)
+    };
+    for ((_, function), stats) in &mut figures.calls {
+        if is_new(Counted::Calls(function.clone()), stats.errors) {
+            (stats.errors, stats.failed_bytes, stats.error_codes) = Default::default();
+        }
+    }
+    for ((_, direction), traffic) in &mut figures.copies {
+        if is_new(Counted::Copies(*direction), traffic.failed) {
+            (traffic.failed, traffic.failed_bytes) = (0, 0);
+        }
+    }
+    for (key, launches) in &mut figures.launches {
+        if is_new(Counted::Launches(key.kernel), launches.failed) {
+            launches.failed = 0;
+        }
+    }
+    failed
+}
+
+/// Lists each count of `figures` that has an error of its own.
+fn counts_of(figures: &Interval) -> impl Iterator<Item = (Counted, u64)> {
+    let calls = figures.calls.iter().map(|((_, function), it)| (Counted::Calls(function.clone()), it.count, it.bytes));
+    let launches = figures.launches.iter().map(|(key, it)| (Counted::Launches(key.kernel), it.count, None));
+    let copies =
+        figures.copies.iter().map(|((_, direction), it)| (Counted::Copies(*direction), it.count, Some(it.bytes)));
+    calls.chain(launches).chain(copies).flat_map(|(counted, count, bytes)| {
+        bytes.map(|bytes| (Counted::Bytes(Box::new(counted.clone())), bytes)).into_iter().chain([(counted, count)])
+    })
 }
 
 impl Estimator {
@@ -157,30 +198,80 @@ impl Estimator {
         times
     }
 
-    fn evaluate(&mut self, Stint { rest_ns, open_ns, .. }: Stint, cost_ns: u64) -> Last {
+    fn evaluate(&mut self, Stint { rest_ns, open_ns, threads, .. }: Stint, cost_ns: u64) -> Last {
         let (open, cost) = (open_ns.max(1) as f64, cost_ns as f64);
         // A thread that spins until the device is done spins less for having been slowed.
         let spun = std::mem::take(&mut self.spun_ns) as f64 * open / (open + rest_ns as f64);
         let own_ns = (open - (cost - spun).max(0.0)).max(open * LEAST_OWN_PART);
-        let least = (open - cost * COST_DOUBT).max(open * VERY_LEAST_OWN_PART);
+        // While the probes hold up one thread, others may go on using CPU time that has no calls to show for it.
+        let least = (open - cost * COST_DOUBT * threads.max(1.0)).max(open * VERY_LEAST_OWN_PART);
         let most = (open - (cost / COST_DOUBT - spun).max(0.0)).max(own_ns);
         let slack = (own_ns / least - 1.0).max(1.0 - own_ns / most);
 
-        let figures = std::mem::take(&mut self.seen);
+        let mut figures = std::mem::take(&mut self.seen);
+        let failed_before = self.last.as_mut().map(|last| std::mem::take(&mut last.failed));
+        let failed = keep_recurring_failures(&mut figures, &failed_before.unwrap_or_default());
         let mut counts = BTreeMap::from([(Counted::Tensors, std::mem::take(&mut self.tensors))]);
-        let calls = figures.calls.iter().map(|((_, function), stats)| (Counted::Calls(function.clone()), stats.count));
-        let launches = figures.launches.iter().map(|(key, launches)| (Counted::Launches(key.kernel), launches.count));
-        let copies =
-            figures.copies.iter().map(|((_, direction), traffic)| (Counted::Copies(*direction), traffic.count));
         let before = self.last.as_ref().map(|last| &last.counts);
         let gone = before.into_iter().flatten().filter(|(_, it)| it.0 != 0).map(|(counted, _)| (counted.clone(), 0));
-        for (counted, count) in calls.chain(launches).chain(copies).chain(gone) {
+        for (counted, count) in counts_of(&figures).chain(gone) {
             counts.entry(counted).or_default().absorb(&count);
         }
         let with_rate = |(counted, count): (Counted, u64)| {
             let (rate, earlier) = (count as f64 / own_ns, before.and_then(|counts| counts.get(&counted)));
             (counted, (count, rate, rate - earlier.map_or(0.0, |it| it.1)))
         };
-        Last { figures, own_ns, slack, counts: counts.into_iter().map(with_rate).collect() }
+        Last { figures, own_ns, slack, failed, counts: counts.into_iter().map(with_rate).collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::CallStats, probes::api::Layer};
+
+    const PROCESS: ProcessId = ProcessId(0);
+    const MS: u64 = 1_000_000;
+
+    fn copy() -> Function {
+        Function { name: "cudaMemcpyAsync".into(), layer: Layer::Runtime }
+    }
+
+    /// Returns the sum of windows of 10 ms of CPU time, and of the rest of 90 ms before each.
+    fn estimate(windows: &[CallStats], cost_ns: u64, threads: f64) -> (CallStats, Sampling) {
+        let (mut estimator, mut total) = (Estimator::default(), Interval::default());
+        for (number, stats) in (1..).zip(windows) {
+            let mut interval = Interval { calls: [((PROCESS, copy()), stats.clone())].into(), ..Interval::default() };
+            estimator.see(PROCESS, &interval);
+            let stint = Stint { rest_ns: 90 * MS, open_ns: 10 * MS, threads, end: StintEnd::Closed };
+            estimator.settle(PROCESS, stint, number * cost_ns, &mut interval);
+            total.absorb(&interval);
+        }
+        (total.calls[&(PROCESS, copy())].clone(), total.sampling[&PROCESS].clone())
+    }
+
+    fn window(errors: u64, bytes: u64) -> CallStats {
+        CallStats { count: 100, errors, bytes: Some(bytes), ..CallStats::default() }
+    }
+
+    #[test]
+    fn a_failure_is_multiplied_only_once_it_recurs() {
+        let errors = |errors: [u64; 3]| estimate(&errors.map(|errors| window(errors, 0)), 0, 1.0).0.errors;
+        assert_eq!((errors([0, 1, 0]), errors([1, 1, 1])), (1, 1 + 10 + 10));
+    }
+
+    #[test]
+    fn the_error_of_bytes_allows_for_one_large_copy() {
+        let (stats, sampling) = estimate(&[window(0, 100), window(0, 1 << 30), window(0, 100)], 0, 1.0);
+        let deviation = sampling.estimates[&Counted::Bytes(Box::new(Counted::Calls(copy())))].variance.sqrt();
+        assert!(stats.bytes.is_some_and(|bytes| bytes as f64 - 2.0 * deviation < f64::from(1 << 30)));
+    }
+
+    /// The caller has 5 ms of the window, of which the probes take 2, and 45 ms of the rest.
+    #[test]
+    fn the_slack_allows_for_a_busy_thread_that_makes_no_calls() {
+        let (stats, sampling) = estimate(&[window(0, 0)], 2 * MS, 2.0);
+        let (truth, slack) = (100 + 100 * 45 / 3, sampling.estimates[&Counted::Calls(copy())].slack);
+        assert!((stats.count..=stats.count + slack).contains(&truth), "{} and {slack}", stats.count);
     }
 }

@@ -1,5 +1,6 @@
 //! `--sampled`: the estimates that stand for the time between windows, and their errors.
 
+pub mod errors;
 pub mod fold;
 pub mod rows;
 pub mod saved;

@@ -32,6 +32,8 @@ pub enum Counted {
     Launches(KernelId),
     Copies(Direction),
     Tensors,
+    /// The bytes of some calls or copies.
+    Bytes(Box<Counted>),
 }
 
 impl Saved for Counted {

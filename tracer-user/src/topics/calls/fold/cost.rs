@@ -92,7 +92,8 @@ impl Costs {
         let thread = self.threads.entry(call.thread).or_default();
         let worked_ns = call.start_ns.saturating_sub(thread.ended_ns + 2 * entry_ns).min(COLD_NS);
         let ns = warm_ns + warm_ns * COLD_PERCENT * worked_ns / (100 * COLD_NS) + std::mem::take(&mut thread.walks_ns);
-        if !call.outcome.repeats_poll(&mut thread.is_polling) {
+        // A thread that does other work between its polls is not only waiting.
+        if !call.outcome.repeats_poll(&mut thread.is_polling) || worked_ns == COLD_NS {
             thread.interval_ns += ns;
             let spent = grow_to(&mut self.spent, call.process.0.into());
             spent.all_ns += ns;
@@ -119,5 +120,26 @@ impl Costs {
             overhead.busiest_thread_ns = overhead.busiest_thread_ns.max(ns);
             ns != 0
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{collect::event::Action, model::testing};
+
+    #[test]
+    fn polls_cost_a_thread_that_works_between_them_and_not_one_that_spins() {
+        let charged_polls = |pause_ns: u64| {
+            let mut costs = Costs::new(ProbeCost { entry_ns: 100, ..ProbeCost::default() });
+            let is_charged = |number: &u64| {
+                let (before, start_ns) = (costs.spent(ProcessId(0)).all_ns, number * pause_ns);
+                let outcome = Outcome::Returned { end_ns: start_ns + 1, status: 600 };
+                costs.charge(&Call { outcome, ..testing::call("cudaEventQuery", start_ns, Action::None) });
+                costs.spent(ProcessId(0)).all_ns > before
+            };
+            (0..10).filter(is_charged).count()
+        };
+        assert_eq!((charged_polls(500), charged_polls(20_000)), (1, 10));
     }
 }

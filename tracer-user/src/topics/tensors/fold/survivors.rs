@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use crate::topics::memory::fold::Entry;
 
 /// The growth that survivors predict may be this many times more, or less, than the real one.
-const TOLERANCE: f64 = 3.0;
+pub const TOLERANCE: f64 = 3.0;
 /// A window with fewer allocations cannot show that it has seen a whole step.
 const LEAST_ALLOCATIONS: usize = 8;
 

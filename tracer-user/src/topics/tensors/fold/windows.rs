@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Device, Tensors,
-    survivors::{Report, Verdict, What, judge},
+    survivors::{Report, TOLERANCE, Verdict, What, judge},
 };
 use crate::{
     collect::event::{Call, TensorChange},
@@ -83,6 +83,25 @@ impl Windows {
             }
         }
         bytes - left
+    }
+
+    /// Accounts for a fall of the floor, and returns how much of it the estimates covered.
+    ///
+    /// Nothing shows whose tensors were freed. Any site that is small enough may have freed all it had, and may also have
+    /// been given another's growth. So what the fall leaves of such sites goes to `unnamed`, which has no stack.
+    fn fall(&mut self, bytes: u64, unnamed: Entry, sites: &mut Sites) -> u64 {
+        let mut totals = BTreeMap::<SiteId, u64>::new();
+        self.estimates.iter().for_each(|(entry, _)| *totals.entry(entry.site).or_default() += entry.bytes);
+        let is_doubtful = |site: SiteId| site != unnamed.site && totals[&site] as f64 <= TOLERANCE * bytes as f64;
+        let mut doubtful = 0;
+        for (entry, blocks) in self.estimates.extract_if(.., |(entry, _)| is_doubtful(entry.site)) {
+            sites.free_estimate(&entry, Amount { blocks, bytes: entry.bytes }, true);
+            doubtful += entry.bytes;
+        }
+        match doubtful.checked_sub(bytes) {
+            Some(left) => doubtful - self.raise(left, &[Entry { bytes: left, ..unnamed }], sites),
+            None => doubtful + self.lower(bytes - doubtful, sites),
+        }
     }
 
     /// Shares out growth among the sites of some blocks, by their bytes. Returns how much that came to.
@@ -186,7 +205,10 @@ impl Tensors {
         let (growth, fall) = (floor.saturating_sub(before), before.saturating_sub(floor));
         let unexplained_fall = fall.min(windows.unexplained);
         windows.unexplained -= unexplained_fall;
-        *seen_bytes = seen_bytes.saturating_sub(windows.lower(fall - unexplained_fall, sites));
+        if fall > unexplained_fall && !windows.estimates.is_empty() {
+            let unnamed = Entry::new(sites.site(key, windows.row?, None), 0, began_ns);
+            *seen_bytes = seen_bytes.saturating_sub(windows.fall(fall - unexplained_fall, unnamed, sites));
+        }
         if !has_closed {
             windows.floor = Some((floor, true));
             return None;
@@ -219,5 +241,33 @@ impl Tensors {
             _ if reports.iter().any(is_long_lived) => Some(Fit::Enough),
             _ => Some(Fit::Ample),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{probes::api::row_named, symbols::StackId};
+
+    /// Returns what is left of the sites without a stack, of a line that gathers, and of one that leaks.
+    fn after_an_epoch(gathered: u64, leaked: u64, fall: u64) -> [u64; 3] {
+        let (mut windows, mut sites) = (Windows::default(), Sites::default());
+        let key = LedgerKey { process: ProcessId(0), space: Space::Tensor, device: Some(0) };
+        let ids =
+            [None, Some(StackId(0)), Some(StackId(1))].map(|it| sites.site(key, row_named("malloc").unwrap(), it));
+        for at_ns in 0..10 {
+            let kept = [Entry::new(ids[1], gathered / 10, at_ns), Entry::new(ids[2], leaked / 10, at_ns)];
+            windows.raise((gathered + leaked) / 10, &kept, &mut sites);
+        }
+        assert_eq!(windows.fall(fall, Entry::new(ids[0], 0, 10), &mut sites), fall);
+        ids.map(|id| sites.held().filter(|(site, _)| *site == id).map(|(_, it)| it.bytes).sum())
+    }
+
+    #[test]
+    fn a_line_that_frees_each_epoch_is_not_left_with_the_leak_of_another() {
+        assert_eq!(after_an_epoch(1000, 100, 1000), [100, 0, 0]);
+        // No window met the leak, so its growth went to the line that gathers.
+        assert_eq!(after_an_epoch(1100, 0, 1000), [100, 0, 0]);
+        assert_eq!(after_an_epoch(1000, 5000, 1000), [0, 0, 5000]);
     }
 }
