@@ -13,7 +13,7 @@ use gputrace_ebpf::{
 
 use crate::{
     calls, kernel,
-    maps::{self, NEWBORN, PIDS, PROCESSES, config},
+    maps::{self, GATES, NEWBORN, PIDS, PROCESSES, config},
     meter,
     output::{self, QUIETLY},
     python, regions, thread,
@@ -43,6 +43,11 @@ pub fn exec(context: &RawTracePointContext) -> Option<()> {
     end_thread(thread);
     python::forget_interpreter(process);
     maps::next_generation(process);
+    // The new program keeps something else where the heap helper of the old one had its flag.
+    if let Some(gate) = GATES.get_ptr_mut(process.into()) {
+        // SAFETY: a map value.
+        unsafe { (*gate).heap_flag = 0 };
+    }
     let flags = if thread == kernel::thread_id() { 0 } else { Kin::NEW_LEADER };
     let path = kernel::read_kernel(context.arg(2), config!(kernel.binprm_interp)).unwrap_or(0);
     output::notify_lifecycle(output::header(kind::EXEC, flags, process), pid, 0, path);
