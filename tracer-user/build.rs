@@ -8,7 +8,7 @@ const SYSTEM_LIBRARIES: [&str; 3] = ["libc.so.6", "libdl.so.2", "libpthread.so.0
 const HELPERS: [(&str, &[&str]); 3] = [
     ("nvtx", &["nvtx.c"]),
     ("cupti", &["timing.c", "find_cupti.c", "ring.c", "share.c"]),
-    ("heap", &["heap.c", "heap_stack.c", "share.c"]),
+    ("heap", &["heap.c", "heap_stack.c", "heap_hooks.c", "share.c"]),
 ];
 
 fn main() {

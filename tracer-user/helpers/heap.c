@@ -15,7 +15,6 @@
 
 #include "share.h"
 
-#define EXPORT __attribute__((visibility("default")))
 #define CALLER ((struct caller){(uint64_t)__builtin_frame_address(0) + 16, *(uint64_t *)__builtin_frame_address(0)})
 
 enum {
@@ -53,11 +52,13 @@ static _Alignas(4096) union {
 } process;
 
 static _Atomic uint64_t unloads;
+/* A child has its parent's libraries, so this outlasts a fork. */
+static _Atomic bool is_bypassed;
 
 static PER_THREAD struct {
     /* The BPF programs read this, to tell the allocator's mappings from the program's. */
     volatile uint8_t is_inside;
-    /* The caller's stack pointer in that call. A signal handler may have jumped out of it. */
+    /* The caller's stack pointer in that call. A call from no deeper shows that an exception or `setcontext` has left it. */
     uint64_t inside_sp;
     /* The sum of the heap's `began_ns` and `probes` when the thread last introduced itself. */
     uint64_t introduced;
@@ -123,9 +124,11 @@ static bool connect_to_gputrace(void) {
         return false;
     const uint64_t head[2] = {HEAP_MAGIC, now_ns()};
     struct shared shared = share(next.socket, "gputrace-heap", sizeof *process.heap, head);
-    if (shared.memory)
-        madvise(shared.memory, sizeof *process.heap, MADV_DONTFORK);
     process.heap = shared.memory, process.reader = shared.reader;
+    if (process.heap) {
+        madvise(process.heap, sizeof *process.heap, MADV_DONTFORK);
+        process.heap->bypassed = is_bypassed;
+    }
     reset_walks();
     return shared.memory;
 }
@@ -156,6 +159,12 @@ static __attribute__((constructor)) void on_load(void) { start(); }
 INLINE bool is_on(void) {
     int state = LOAD(process.state);
     return __builtin_expect(state == ON, 1) || (state != OFF && start());
+}
+
+void note_bypass(void) {
+    is_bypassed = true;
+    if (is_on())
+        process.heap->bypassed = true;
 }
 
 static __attribute__((noinline, cold)) bool wait_for_room(struct heap *heap) {
@@ -198,6 +207,8 @@ INLINE bool enter(struct heap *heap, enum function function, struct caller calle
 }
 
 INLINE void leave(void) { own.is_inside = false; }
+
+void abandon_call(void) { leave(); }
 
 /* Records are in the order in which their blocks changed hands: an allocation's comes after it, and a free's before. */
 INLINE void send(struct heap *heap, enum function function, uint64_t start_ns, uint64_t end_ns, uint64_t key,

@@ -46,6 +46,8 @@ struct heap {
     /* `moving` counts the calls of `realloc` that are under way. */
     LINE _Atomic uint64_t moving;
     _Atomic uint64_t lost_ns, lost[FREE + 1];
+    /* It is 1 once the program has asked for a library whose calls do not come to the helper. */
+    _Atomic uint64_t bypassed;
     LINE struct python python;
     /* The keys that gputrace knows the stack of. */
     LINE _Atomic uint64_t keys[1 << KEY_BITS][WAYS];
@@ -59,6 +61,7 @@ _Static_assert(sizeof(struct record) == 64 && offsetof(struct heap, python) == 3
 
 #define LOAD(place) atomic_load_explicit(&(place), memory_order_acquire)
 #define STORE(place, value) atomic_store_explicit(&(place), (value), memory_order_release)
+#define EXPORT __attribute__((visibility("default")))
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 #define INLINE static inline __attribute__((always_inline))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
@@ -76,3 +79,9 @@ void await_python_walks(struct heap *heap, uint64_t unloads);
 
 /* Call it when a process starts, or after a fork. */
 void reset_walks(void);
+
+/* Call it when the current thread jumps, and so leaves any call of the allocator that it is in. */
+void abandon_call(void);
+
+/* Tells gputrace that some of the program's calls may not come to the helper. */
+void note_bypass(void);

@@ -56,14 +56,11 @@ static bool extend_readable(uint64_t sp) {
     if (top != own.top)
         own.low = (top + PAGE - 1) & -PAGE, own.top = top;
     int before = errno;
-    while (own.low > low) {
-        uint64_t step = own.low - low < 16 * PAGE ? own.low - low : 16 * PAGE;
-        if (syscall(SYS_madvise, own.low - step, step, POPULATE_READ)) {
-            own.unreachable = low;
-            break;
-        }
-        own.low -= step;
-    }
+    /* The kernel goes upwards, so a step of several pages could begin beyond the guard page. */
+    while (own.low > low && !syscall(SYS_madvise, own.low - PAGE, PAGE, POPULATE_READ))
+        own.low -= PAGE;
+    if (own.low > low)
+        own.unreachable = low;
     errno = before;
     return own.low <= low;
 }
