@@ -7,7 +7,7 @@ use gputrace_ebpf::{
     record::{self, CHUNK_BYTES, Call, MAX_COPY_BYTES, StackChunk, StackHead},
     unwind::{End, MAX_FRAMES, Registers, Rule, StackMemory},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Sink,
@@ -47,6 +47,8 @@ pub struct Stacks {
     /// Every stack, by a keyed hash of its frames, so that only the recording holds the frames themselves.
     ids: FxHashMap<u64, StackId>,
     hasher: RandomState,
+    /// The stacks that were cut or lost because the ring buffer was short of room.
+    provisional: FxHashSet<StackId>,
     /// How many of the stacks are samples of threads.
     samples: usize,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
@@ -126,6 +128,11 @@ impl Stacks {
         self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)
     }
 
+    /// Whether a later call from the same place may get more of its stack than this.
+    pub fn is_provisional(&self, id: StackId) -> bool {
+        self.provisional.contains(&id)
+    }
+
     /// Returns the stack that a record refers to, if the stack's own record has come. One that serves a single record is forgotten.
     #[inline]
     pub fn take_recorded(&mut self, id: u64) -> Option<StackId> {
@@ -195,6 +202,7 @@ impl Stacks {
         }
         let next = StackId(self.ids.len() as u32);
         *self.ids.entry(self.hasher.hash_one(&stack)).or_insert_with(|| {
+            self.provisional.extend(matches!(stack.cut, Some(Cut::CopyBudget | Cut::Lost)).then_some(next));
             // The clone drops the spare capacity of the buffer that the stack was built in.
             sink(Event::Stack(next, stack.clone()));
             next
@@ -302,5 +310,21 @@ pub fn cut_for(end: End) -> Option<Cut> {
         End::UnsupportedRule => Some(Cut::UnsupportedRule),
         End::Unreadable => Some(Cut::Unreadable),
         End::Miss | End::CopyBudget => Some(Cut::CopyBudget),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shortage_of_room_makes_a_stack_provisional() {
+        let (mut stacks, sink) = (Stacks::default(), &mut |_: Event| ());
+        for (end, expected) in [(End::CopyBudget, true), (End::Complete, false), (End::NoUnwindInfo, false)] {
+            let id = stacks.import(Vec::new(), cut_for(end), sink);
+            assert_eq!(stacks.is_provisional(id), expected, "{end:?}");
+        }
+        let lost = stacks.lost(sink);
+        assert!(stacks.is_provisional(lost));
     }
 }

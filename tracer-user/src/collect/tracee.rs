@@ -75,6 +75,8 @@ pub struct Tracee {
     pub heap_helper: Option<Helper>,
     /// Whether `--preload` was given, and a probe has seen a heap call of that program.
     pub has_probed_heap_call: bool,
+    /// Whether that program began with no probes on its heap, since the one before it had a helper.
+    pub began_without_heap_probes: bool,
     /// The program that it runs, according to the records read so far.
     pub program: Option<PathBuf>,
     /// When its probes began to record.
@@ -142,6 +144,7 @@ impl Tracee {
             python: Python::default(),
             heap_helper: None,
             has_probed_heap_call: false,
+            began_without_heap_probes: false,
             program: None,
             live_ns: u64::MAX,
             was_read: false,

@@ -1,7 +1,10 @@
 //! Hands each process's heap from the probes to its [helper](crate::collect::preload), and merges the helper's records with
 //! those of the BPF programs by their time.
 
-use gputrace_ebpf::record::{self, Notice, kind};
+use std::path::Path;
+
+use gputrace_ebpf::record::{self, Kin, Notice, kind};
+use rustc_hash::FxHashMap;
 
 use super::decoder::Decoder;
 use crate::{
@@ -25,21 +28,24 @@ const MAX_WAITING: usize = 512;
 
 pub(super) struct Preloading {
     socket: Socket,
-    /// The helpers whose time has not come, in the order in which they began.
-    waiting: Vec<(Pid, Memory)>,
+    /// The helpers whose time has not come. Those of one process are in the order in which they began.
+    waiting: FxHashMap<Pid, Vec<Memory>>,
 }
 
 impl Preloading {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, waiting: Vec::new() }
+        Self { socket, waiting: FxHashMap::default() }
     }
 
     /// Call it before a batch. A helper connects before its first call, so none with a call in the batch is missed.
     pub fn accept(&mut self) {
         for (pid, (), file) in self.socket.receive(|_| Some(())) {
             // The probes stay where a helper is refused.
-            let memory = Memory::open(&file, offset_ns_of(pid)).ok().filter(|_| self.waiting.len() < MAX_WAITING);
-            self.waiting.extend(memory.map(|memory| (pid, memory)));
+            if self.waiting.values().map(Vec::len).sum::<usize>() < MAX_WAITING
+                && let Ok(memory) = Memory::open(&file, offset_ns_of(pid))
+            {
+                self.waiting.entry(pid).or_default().push(memory);
+            }
         }
     }
 
@@ -60,6 +66,10 @@ impl Preloading {
             _ => return true,
         };
         self.catch_up(at, time_ns, roster, decoder, sink);
+        if call.header.kind == kind::EXEC {
+            // A child that is not traced yet may have had a helper in the program that ends here.
+            drop(self.take_begun(Pid(record::read::<Kin>(record.bytes).pid), time_ns));
+        }
         let Roster { tracees, tracer, .. } = roster;
         let Some(tracee) = tracees.get_mut(at) else { return true };
         match (call.header.kind, api::row(call.row).map(|row| row.kind)) {
@@ -67,7 +77,7 @@ impl Preloading {
                 let stack = decoder.stacks.of_call(call, sink);
                 if let Some(helper) = &mut tracee.heap_helper {
                     helper.teach(call, tracee.generation, &tracee.addresses.learnt, tracee.python.interpreter());
-                    helper.trapped(call, stack);
+                    helper.trapped(call, stack, stack.is_some_and(|id| decoder.stacks.is_provisional(id)));
                 }
                 false
             }
@@ -80,7 +90,7 @@ impl Preloading {
                 let has_helper = end_program(tracee, sink);
                 if call.header.kind == kind::EXEC && has_helper.is_some() {
                     has_helper.and_then(|it| it.detaching).into_iter().for_each(|thread| drop(thread.join()));
-                    tracer.maps.gates.change(tracee.id, |gate| gate.heap_flag = 0);
+                    tracee.began_without_heap_probes = true;
                     tracee.probe_heap_again(tracer, sink);
                 }
                 true
@@ -99,25 +109,37 @@ impl Preloading {
         decoder: &mut Decoder,
         sink: &mut impl Sink,
     ) {
+        let mut just_traced = Vec::new();
         for at in 0..roster.tracees.len() {
+            // The record of an exec from before the process was traced may be still to come, and end a helper that waits.
+            let tracee = &roster.tracees[at];
+            if tracee.live_ns >= complete_to_ns && tracee.ended_ns.is_none() && tracee.heap_helper.is_none() {
+                just_traced.push(tracee.process.pid());
+                continue;
+            }
             self.catch_up(at, complete_to_ns, roster, decoder, sink);
             let tracee = &mut roster.tracees[at];
             tracee.heap_helper.iter_mut().for_each(|helper| helper.report_losses(tracee.id, sink));
         }
-        self.waiting.retain(|(pid, memory)| memory.began_ns >= complete_to_ns || followed(*pid));
+        self.waiting.retain(|pid, helpers| {
+            helpers.retain(|memory| memory.began_ns >= complete_to_ns || just_traced.contains(pid) || followed(*pid));
+            !helpers.is_empty()
+        });
+    }
+
+    /// Removes a process's waiting helpers that began before `until_ns`, and returns the last of them.
+    fn take_begun(&mut self, pid: Pid, until_ns: u64) -> Option<Memory> {
+        self.waiting.get_mut(&pid)?.extract_if(.., |memory| memory.began_ns < until_ns).last()
     }
 
     fn catch_up(&mut self, at: usize, until_ns: u64, roster: &mut Roster, decoder: &mut Decoder, sink: &mut impl Sink) {
         let Some(tracee) = roster.tracees.get(at).filter(|tracee| !tracee.is_retired) else { return };
-        let pid = tracee.process.pid();
-        let is_due = |(of, memory): &mut (Pid, Memory)| *of == pid && memory.began_ns < until_ns;
-        // Of several, the earlier ones are of programs that the process ran before it was traced.
-        if let Some((_, memory)) = self.waiting.extract_if(.., is_due).last() {
+        if let Some(memory) = self.take_begun(tracee.process.pid(), until_ns) {
             take_over(at, memory, roster, sink);
         }
         let tracee = &mut roster.tracees[at];
         if let Some(helper) = &mut tracee.heap_helper {
-            helper.drain(tracee.id, until_ns, &mut decoder.stacks, sink);
+            helper.drain(tracee.id, until_ns, |sink| decoder.stacks.lost(sink), sink);
         }
     }
 }
@@ -145,15 +167,27 @@ fn take_over(at: usize, memory: Memory, Roster { tracees, tracer, detacher, .. }
     tracee.describe(sink);
 }
 
-/// Call it when a process's program, or its trace, ends. Returns the helper that it had, or else says that it had none.
+/// Call it when a process's program, or its trace, ends. Returns the helper that it had, and says what no helper has seen.
 pub(super) fn end_program(tracee: &mut Tracee, sink: &mut impl Sink) -> Option<Helper> {
     let mut helper = tracee.heap_helper.take();
     helper.iter_mut().for_each(|helper| helper.report_losses(tracee.id, sink));
+    let program = tracee.program.as_deref().map_or("a program".into(), Path::to_string_lossy);
+    if std::mem::take(&mut tracee.began_without_heap_probes) && helper.is_none() {
+        sink.note_missed(format!(
+            "The first heap calls of {program} may have been missed. It got no helper, and the probes came back only \
+             after its exec. Without --preload they stay in place."
+        ));
+    }
+    if helper.as_ref().is_some_and(|it| it.memory.is_bypassed()) {
+        sink.note_missed(format!(
+            "{program} asked for a library with RTLD_DEEPBIND or dlmopen. That library's heap calls are not seen, so a \
+             block that it frees shows as a leak. To see them, trace without --preload."
+        ));
+    }
     if std::mem::take(&mut tracee.has_probed_heap_call) && helper.is_none() {
         sink.note(format!(
-            "The heap of {} was traced by probes, although --preload was given. The helper serves only programs that \
-             load glibc and use its allocator, and that keep their environment.",
-            tracee.program.as_deref().map_or("a program".into(), |path| path.display().to_string())
+            "The heap of {program} was traced by probes, although --preload was given. The helper serves only programs that \
+             load glibc and use its allocator, and that keep their environment."
         ));
     }
     helper

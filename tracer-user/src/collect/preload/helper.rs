@@ -17,7 +17,6 @@ use crate::{
         event::{Action, Call, Event, Outcome, Queue, ThreadId},
         now_ns,
         python::Interpreter,
-        stacks::Stacks,
     },
     probes::api::{self, Kind, Row, libc::PRELOADED},
     symbols::StackId,
@@ -59,8 +58,9 @@ impl Helper {
         Self { memory, detaching, stacks, threads, shared, clogged_ns }
     }
 
-    /// Takes the record of a trap, with the stack that the BPF programs have recorded for it.
-    pub fn trapped(&mut self, trap: &record::Call, stack: Option<StackId>) {
+    /// Takes the record of a trap, with the stack that the BPF programs have recorded for it. A stack that
+    /// `is_provisional` serves only this call, so that the next call with its key traps again.
+    pub fn trapped(&mut self, trap: &record::Call, stack: Option<StackId>, is_provisional: bool) {
         let [key, thread] = [KEY, THREAD].map(|slot| trap.value(slot).unwrap_or(0));
         if self.threads.len() == MAX_THREADS {
             self.threads.clear();
@@ -69,7 +69,7 @@ impl Helper {
         let id = ThreadId(trap.header.thread);
         let thread = self.threads.entry(thread as u32).or_insert(Thread { id, latest: (0, None) });
         *thread = Thread { id, latest: if key == 0 { thread.latest } else { (key, stack) } };
-        if key != 0 && key & ONCE == 0 && !trap.has(record::Call::STACK_LOST) && self.stacks.len() < MAX_KEYS {
+        if key != 0 && key & ONCE == 0 && !is_provisional && self.stacks.len() < MAX_KEYS {
             self.stacks.insert(key, stack);
             self.memory.acknowledge(key, trap.start_ns as usize);
         }
@@ -92,8 +92,14 @@ impl Helper {
         }
     }
 
-    /// Passes on the calls that ended before `until_ns`.
-    pub fn drain(&mut self, process: ProcessId, until_ns: u64, stacks: &mut Stacks, sink: &mut impl Sink) {
+    /// Passes on the calls that ended before `until_ns`. `lost_stack` gives the stack for a key that is not known.
+    pub fn drain<S: Sink>(
+        &mut self,
+        process: ProcessId,
+        until_ns: u64,
+        mut lost_stack: impl FnMut(&mut S) -> StackId,
+        sink: &mut S,
+    ) {
         let Self { memory, stacks: known, threads, .. } = self;
         let (rows, mut last): (&[_], Option<(u32, Thread)>) = (&ROWS, None);
         memory.drain(
@@ -107,7 +113,7 @@ impl Helper {
                 let stack = match key {
                     0 => None,
                     _ if key == own.latest.0 => own.latest.1,
-                    _ => known.get(&key).copied().unwrap_or_else(|| Some(stacks.lost(sink))),
+                    _ => known.get(&key).copied().unwrap_or_else(|| Some(lost_stack(sink))),
                 };
                 if walk_ns != 0 {
                     sink(Event::Walked(process, own.id, u64::from(walk_ns) * WALKS_PER_TIMING));
@@ -171,4 +177,25 @@ fn python_fields(Interpreter { module, build }: &Interpreter) -> Option<[u64; 10
         layout.frame_code.into(),
         layout.frame_position.into(),
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::memory::tests::{is_acknowledged, memory},
+        *,
+    };
+
+    #[test]
+    fn a_key_is_acknowledged_only_with_a_stack_that_will_not_get_better() {
+        let mut helper = Helper::new(memory(), None);
+        let mut trap = record::Call { present: 1 << KEY, ..bytemuck::Zeroable::zeroed() };
+        trap.slots[usize::from(KEY)] = 77;
+        helper.trapped(&trap, Some(StackId(1)), true);
+        assert!(!is_acknowledged(&helper.memory, 77) && helper.stacks.is_empty());
+        assert_eq!(helper.threads[&0].latest, (77, Some(StackId(1))));
+        helper.trapped(&trap, Some(StackId(2)), false);
+        assert!(is_acknowledged(&helper.memory, 77));
+        assert_eq!(helper.stacks[&77], Some(StackId(2)));
+    }
 }

@@ -44,6 +44,7 @@ const WANTS_NO_STACKS: usize = 19;
 const MOVING: usize = 24;
 const LOST_NS: usize = 25;
 const LOST: usize = 26;
+const BYPASSED: usize = LOST + FUNCTIONS.len();
 const PYTHON: usize = 40;
 const KEYS: usize = 56;
 const RULES: usize = KEYS + KEY_BUCKETS as usize * WAYS;
@@ -190,6 +191,11 @@ impl Memory {
         self.words[MOVING].load(Acquire) != 0
     }
 
+    /// Whether the program has asked for a library whose calls do not come to the helper.
+    pub fn is_bypassed(&self) -> bool {
+        self.words[BYPASSED].load(Acquire) != 0
+    }
+
     /// Has each thread trap at its next call, which tells its id to the BPF programs.
     pub fn have_threads_introduced(&self) {
         self.words[PROBES].fetch_add(1, Release);
@@ -235,19 +241,23 @@ impl Drop for Memory {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use proptest::prelude::*;
     use rustix::fs::{MemfdFlags, SealFlags};
 
     use super::*;
 
-    fn memory() -> Memory {
+    pub fn memory() -> Memory {
         let file = File::from(rustix::fs::memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap());
         file.set_len(8 * WORDS as u64).unwrap();
         assert!(Memory::open(&file, 0).is_err());
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK).unwrap();
         SharedWords::<1>::map(&file).unwrap()[0].store(MAGIC, Relaxed);
         Memory::open(&file, 0).unwrap()
+    }
+
+    pub fn is_acknowledged(memory: &Memory, key: u64) -> bool {
+        memory.words[KEYS..RULES].iter().any(|word| word.load(Relaxed) == key)
     }
 
     proptest! {
