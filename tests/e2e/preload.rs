@@ -52,7 +52,47 @@ fn after_an_exec_the_helper_goes_on_or_else_the_probes_do() -> Result<()> {
     for (mode, is_probed) in [("exec", false), ("exec-bare", true)] {
         let report = check(host::heap_life()?.arg(mode), &[("leak_after_exec", 1, 104)])?.report;
         assert_eq!(report.notes("traced by probes"), is_probed, "{mode}");
+        assert_eq!(report.notes("first heap calls"), is_probed, "{mode}");
+        assert_eq!(report["quality"]["complete"], !is_probed, "{mode}");
     }
+    Ok(())
+}
+
+/// The tracer is stopped while `env`, which has a helper, executes the program, which has none.
+#[test]
+fn an_exec_ends_the_helper_before_gputrace_has_heard_of_either() -> Result<()> {
+    for (command, is_child) in [("env -i $0 after-exec; :", true), ("exec env -i $0 after-exec", false)] {
+        let script = format!("echo waiting; read; {command}");
+        let mut tracer = Tracer::run(&Program::new("bash").args(["-c", &script]).arg(host::heap_life()?.path), FLAGS)?;
+        tracer.process.wait_stdout("waiting")?;
+        let shell = child_of(tracer.process.pid())?;
+        harness::wait_until("the probes to go", || Ok(breakpoints(shell, "/libc.so")? == KEPT_IN_LIBC))?;
+        tracer.process.freeze()?;
+        tracer.process.write("\n")?;
+        tracer.process.wait_stdout("executed")?;
+        tracer.signal(Signal::CONT)?;
+        let Trace { report, totals, .. } = tracer.finish()?;
+        assert_eq!(report.leak_through("leak_after_exec")["blocks"], totals["rounds"], "{command}");
+        assert_fields(report.leak_through("map_after_exec"), &json!({"space": "mapped", "bytes": 3 * 4096}));
+        let quality = &report["quality"];
+        assert!(quality["complete"] == false && (is_child || report.notes("first heap calls")), "{quality:#}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_library_that_bypasses_the_helper_makes_the_run_incomplete() -> Result<()> {
+    for mode in ["deepbind", "dlmopen"] {
+        let report = check(host::heap_life()?.arg(mode), &[])?.report;
+        assert!(report.notes("RTLD_DEEPBIND") && report["quality"]["complete"] == false, "{mode}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_memory_beside_a_coroutine_is_left_alone() -> Result<()> {
+    let Trace { report, totals, .. } = check(host::heap_life()?.arg("coroutine"), &[])?;
+    assert_eq!(harness::sum(report.leaks_through("leak_in_coroutine"), "bytes"), 2 * 108 * number(&totals["rounds"]));
     Ok(())
 }
 
@@ -61,7 +101,9 @@ fn signal_handlers_and_unloaded_libraries_keep_their_own_stacks() -> Result<()> 
     let Trace { report, totals, .. } = check(host::heap_life()?.arg("signals"), &[("leak_after_jumps", 1, 106)])?;
     // From another stack, the frames that the signal interrupted are learnt one call at a time, as under probes.
     assert_eq!(harness::sum(report.leaks_through("leak_in_handler"), "blocks"), number(&totals["rounds"]));
-    check(host::heap_plugins()?, &[("leak_in_a", 1, 107), ("leak_in_b", 1, 107)]).map(drop)
+    let report = check(host::heap_plugins()?, &[("leak_in_a", 1, 107), ("leak_in_b", 1, 107)])?.report;
+    assert!(!report.notes("RTLD_DEEPBIND"));
+    Ok(())
 }
 
 #[test]
@@ -79,11 +121,8 @@ fn python_lines_are_told_apart_although_their_code_shares_an_address() -> Result
             *leaked.entry(format!("{}:{}", text(&leak["place"]["file"]), leak["place"]["line"])).or_default() +=
                 number(&leak["bytes"]);
         }
-        let sizes = harness::entries(&totals["sizes"]).iter();
-        assert_eq!(
-            leaked,
-            sizes.map(|(line, size)| (line.clone(), number(size) * number(&totals["rounds"]))).collect()
-        );
+        assert_eq!(json!(leaked), totals["bytes"]);
+        assert_eq!(totals["destructions"], 1);
         assert!(report.is_preloaded() && report["quality"]["lost_events"] == 0);
     }
     Ok(())
