@@ -10,6 +10,7 @@ Prints {bytes, destructions}: what each line has leaked, and how often that wrap
 import ctypes
 import gc
 import json
+import sys
 import threading
 import time
 import types
@@ -84,7 +85,9 @@ def churn() -> None:
 time.sleep(1)
 for number in range(8):
     leak_from_new_function(number)
-leak_between_neighbours()
+# In later versions a frame's position is an address too, which tells the neighbours apart by itself.
+if sys.version_info < (3, 11):
+    leak_between_neighbours()
 destructions = count_destructions()
 for _ in range(2):
     threading.Thread(target=churn, daemon=True).start()
