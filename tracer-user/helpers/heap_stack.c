@@ -104,7 +104,8 @@ static uint64_t hash_frames(struct python *python, uint64_t hash) {
     int64_t previous = python->frame_previous, code_at = python->frame_code, position_at = python->frame_position;
     for (int count = 0; frame && count < MAX_FRAMES; count++, frame = word_at(frame + previous)) {
         uint64_t code = word_at(frame + code_at) & -8, position = *(volatile uint32_t *)(frame + position_at);
-        hash = mix(mix(hash, code), position << 32 | LOAD(*freed_count(code)));
+        /* A frame is hashed by itself first, so that the processor need not wait for the frames before it. */
+        hash = mix(hash, mix(code * GOLDEN, position << 32 | LOAD(*freed_count(code))));
     }
     return hash & ~ONCE;
 }
