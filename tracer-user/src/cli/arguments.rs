@@ -38,7 +38,7 @@ pub enum Command {
         #[command(flatten)]
         trace: Trace,
         #[command(flatten)]
-        node: super::node::Node,
+        node: super::node_arguments::Node,
     },
     /// Start a command and trace it from its first instruction
     // The GPU's work is joined to the launch that caused it.

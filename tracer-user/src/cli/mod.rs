@@ -12,6 +12,7 @@ mod gate;
 mod inject;
 mod live;
 mod node;
+mod node_arguments;
 mod output;
 mod run;
 mod saved;

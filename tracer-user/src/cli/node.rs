@@ -1,4 +1,4 @@
-//! `gputrace attach --all`: its options, and the signals that it obeys.
+//! Starts `gputrace attach --all`, and passes on the signals that it obeys.
 
 use std::{
     sync::{Arc, mpsc},
@@ -7,15 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{
-    arguments::Trace,
-    live,
-    start::raise_file_limit,
-    values::{duration, size},
-};
+use super::{arguments::Trace, live, node_arguments::Node, start::raise_file_limit};
 use crate::{
     node::{self, Options, Request},
     probes::{self, LinkKind, Links, Tracer},
@@ -24,31 +18,8 @@ use crate::{
     target,
 };
 
-const HEADING: &str = "A whole machine";
-/// The parser waives a requirement for `--all` where one of these is given.
-const CHOICES: [&str; 3] = ["pid", "name", "cgroup"];
 /// How often NVML and `/proc` are sampled, unless `--sample-interval` says.
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
-
-#[derive(Args)]
-pub struct Node {
-    /// Trace every process that loads CUDA, now and later, sampled. Save a capture, in the folder that -o names, only when
-    /// a job runs out of memory, hangs or is killed
-    #[arg(long, help_heading = HEADING, conflicts_with_all = CHOICES, conflicts_with_all = [
-        "force", "scan", "host", "host_copies", "page_faults", "no_children", "no_auto_dump",
-        "entry_only", "keep_calls",
-    ])]
-    pub all: bool,
-    /// Trace every call, instead of sampling the frequent ones
-    #[arg(long, help_heading = HEADING, requires = "all", conflicts_with = "sampled", conflicts_with_all = CHOICES)]
-    exact: bool,
-    /// The most that the captures may take together. The oldest are removed
-    #[arg(long, help_heading = HEADING, requires = "all", conflicts_with_all = CHOICES, value_name = "SIZE", value_parser = size, default_value = "1GiB")]
-    quota: u64,
-    /// Take a job to hang once a call has lasted, or its ranks have waited for each other, for this long
-    #[arg(long, help_heading = HEADING, requires = "all", conflicts_with_all = CHOICES, value_name = "TIME", value_parser = duration, default_value = "60s")]
-    hang_after: Duration,
-}
 
 pub fn attach_all(one_thread: OneThread, node: &Node, mut trace: Trace) -> Result<()> {
     live::start_holder(one_thread)?;
