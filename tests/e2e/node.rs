@@ -1,17 +1,18 @@
 //! `attach --all`. Each tracer has a PID namespace of its own, so that it finds only what its test has started.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
 use gputrace_testkit::namespace::{Namespace, child_of};
 use gputrace_testkit::remains::breakpoints;
-use gputrace_testkit::{Cuda, hazards, standins};
+use gputrace_testkit::{Cuda, Program, hazards, standins};
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::{self, Node, Prometheus, functions, number, rows, text};
 
-fn brief() -> Result<gputrace_testkit::Program> {
+fn brief() -> Result<Program> {
     Ok(hazards::job()?.args(["--ms", "200", "--pause-us", "500"]))
 }
 
@@ -62,13 +63,17 @@ fn prometheus_gathers_the_jobs_of_two_nodes_and_counters_outlast_them() -> Resul
 }
 
 #[test]
-fn a_job_that_runs_out_of_memory_hangs_or_is_killed_leaves_a_capture_and_an_idle_one_none() -> Result<()> {
+fn a_job_that_runs_out_of_memory_hangs_or_is_killed_leaves_a_capture_and_a_healthy_one_none() -> Result<()> {
     let namespace = Namespace::new()?;
     let node = Node::start(&namespace, &["--hang-after=2s"])?;
+    let admit =
+        |program: Program, job, rank| node.admit(&namespace, program.env("STANDIN_SYNC_US", "600000000"), job, rank);
+    // One of its threads begins to wait before any other job does, while the other thread goes on working.
+    let mut waiting = admit(hazards::job()?.args(["--ms", "600000", "--pause-us", "2000", "--waiter"]), 5, 0)?;
+    waiting.go()?;
     let mut jobs = Vec::new();
-    for (job, rank, fate) in [(1, 0, "run-out"), (2, 0, "block"), (3, 0, "die"), (3, 1, "idle"), (4, 0, "idle")] {
-        let program = brief()?.args(["--then", fate]).env("STANDIN_SYNC_US", "600000000");
-        jobs.push(node.admit(&namespace, program, job, rank)?);
+    for (job, rank, fate) in [(1, 0, "run-out,block"), (2, 0, "stop"), (3, 0, "die"), (3, 1, "idle"), (4, 0, "idle")] {
+        jobs.push(admit(brief()?.args(["--then", fate]), job, rank)?);
     }
     jobs.iter_mut().try_for_each(|job| job.go())?;
 
@@ -85,6 +90,8 @@ fn a_job_that_runs_out_of_memory_hangs_or_is_killed_leaves_a_capture_and_an_idle
     let report = node.incident("hang")?;
     assert_eq!(report["in_flight"][0]["name"], "cudaDeviceSynchronize", "{}", report["in_flight"]);
     assert!(functions(&report["threads"][0]).contains(&"meet_fate"), "{}", report["threads"]);
+    assert_eq!(report["run"]["label"], "slurm_job 1");
+    assert_eq!(jobs[1].finish()?.signal(), Some(Signal::TERM.as_raw()));
     assert_eq!(node.captures()?.len(), 3);
     Ok(())
 }
@@ -132,7 +139,7 @@ fn options_that_make_no_sense_for_a_node_are_refused() -> Result<()> {
         (&["--exact"], 2, "--all"),
         (&["--all", "-o", "/dev/null/captures"], 1, "-o names a folder"),
     ] {
-        let program = gputrace_testkit::Program::new(harness::binary()).arg("attach").args(flags);
+        let program = Program::new(harness::binary()).arg("attach").args(flags);
         let output = harness::output(&mut namespace.enter(&program)?.command())?;
         assert!(output.status.code() == Some(status) && output.stderr.contains(words), "{output:?}");
     }

@@ -1,10 +1,12 @@
-/* job [--ms N] [--seed N] [--pause-us N] [--then run-out | block | die]
+/* job [--ms N] [--seed N] [--pause-us N] [--waiter] [--then FATE,...]
  *
  * Makes steps for --ms (1000). A step computes for a random time, and queues one to three fills and a copy. The pace
  * changes every few hundred steps, as --seed decides. Every 100th step leaks a block in keep_block, and so does the first.
- * Prints {fills, copies, blocks}. With --then it first asks for too much memory, waits for a GPU that is never done, or
- * kills itself. */
+ * Prints {fills, copies, blocks}. With --then it first meets each fate: it asks for too much memory (run-out), waits for
+ * the GPU (block), or sends itself SIGKILL (die) or SIGTERM (stop). With --waiter a second thread waits for the GPU
+ * during the steps. */
 #include <cuda_runtime_api.h>
+#include <pthread.h>
 #include <signal.h>
 
 #include "workload.h"
@@ -24,13 +26,20 @@ FRAME static void compute(long rounds) {
 
 FRAME static void meet_fate(const char *fate) {
     void *block;
-    if (!strcmp(fate, "run-out"))
+    if (strstr(fate, "run-out"))
         EXPECT(cudaErrorMemoryAllocation, cudaMalloc(&block, 4096 * GIB));
-    if (!strcmp(fate, "block"))
+    if (strstr(fate, "block"))
         CHECK(cudaDeviceSynchronize());
-    if (!strcmp(fate, "die"))
+    if (strstr(fate, "die"))
         raise(SIGKILL);
+    if (strstr(fate, "stop"))
+        raise(SIGTERM);
     KEEP_FRAME();
+}
+
+static void *wait_for_gpu(void *unused) {
+    CHECK(cudaDeviceSynchronize());
+    return unused;
 }
 
 int main(int argc, char **argv) {
@@ -41,6 +50,8 @@ int main(int argc, char **argv) {
     srandom(number_option(argc, argv, "--seed", 1));
     CHECK(cudaMalloc(&device, sizeof sent));
     workload_ready();
+    if (has_flag(argc, argv, "--waiter"))
+        CHECK(pthread_create(&(pthread_t){0}, NULL, wait_for_gpu, NULL));
     for (int64_t start = clock_ns(CLOCK_MONOTONIC); clock_ns(CLOCK_MONOTONIC) - start < length_ns; steps++) {
         if (steps % STEPS_PER_PHASE == 0)
             pace = 100000 + random() % 100000;

@@ -17,7 +17,7 @@ const REPEAT_NS: u64 = 600_000_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Incident {
     OutOfMemory,
-    /// A call has not returned.
+    /// The job has done no work, and a call has not returned in that time.
     Blocked,
     /// The job has done no work. It hangs only if the dump shows that its ranks wait for each other.
     Silent,
@@ -59,6 +59,23 @@ impl Incidents {
         true
     }
 
+    /// Begins the incident of a hang, if there is one that has had no capture. `silent_ns` is when the job last worked, and
+    /// `blocked_ns` is when its latest open call began. Each is `None` unless that was `--hang-after` ago.
+    fn begin_hang(&mut self, silent_ns: Option<u64>, blocked_ns: Option<u64>, now_ns: u64) -> Option<Incident> {
+        // One thread may wait for any time while others work.
+        silent_ns?;
+        let is_new_silence = silent_ns > self.silent_ns;
+        self.silent_ns = self.silent_ns.max(silent_ns);
+        if blocked_ns.is_none() {
+            return (is_new_silence && self.begin(Incident::Silent, now_ns)).then_some(Incident::Silent);
+        }
+        // A hang that comes too soon after another has its capture later, if it lasts.
+        (blocked_ns > self.blocked_ns && self.begin(Incident::Blocked, now_ns)).then(|| {
+            self.blocked_ns = blocked_ns;
+            Incident::Blocked
+        })
+    }
+
     fn hand_over(&mut self, capture: &CaptureWriter) {
         for incident in self.pending.drain(..) {
             let keep = self.keep.clone();
@@ -68,19 +85,20 @@ impl Incidents {
 }
 
 impl Session {
-    /// Returns whether the incident is to have a capture.
-    pub(super) fn begin_incident(&mut self, incident: Incident) -> bool {
-        let has_begun = self.supervision.as_mut().is_some_and(|it| it.incidents.begin(incident, now_ns()));
-        if has_begun {
-            match incident {
-                // A server falls silent often, and a census is too much for that.
-                Incident::Silent => self.dumps.are_threads_wanted = true,
-                _ => self.dumps.is_wanted = true,
-            }
-            self.poll_collector();
-            self.tend_dumps();
+    pub(super) fn begin_incident(&mut self, incident: Incident) {
+        if self.supervision.as_mut().is_some_and(|it| it.incidents.begin(incident, now_ns())) {
+            self.dump_for(incident);
         }
-        has_begun
+    }
+
+    fn dump_for(&mut self, incident: Incident) {
+        match incident {
+            // A server falls silent often, and a census is too much for that.
+            Incident::Silent => self.dumps.are_threads_wanted = true,
+            _ => self.dumps.is_wanted = true,
+        }
+        self.poll_collector();
+        self.tend_dumps();
     }
 
     /// Call it after each batch. A process that has run out of memory is about to exit, so its dump cannot wait.
@@ -103,18 +121,8 @@ impl Session {
         let since_ns = now_ns().saturating_sub(incidents.hang_ns);
         let blocked_ns = self.fold.latest_call_open_since(since_ns);
         let silent_ns = Some(self.fold.worked_ns().unwrap_or(0)).filter(|ns| *ns < self.fold.run_ns(since_ns));
-        let is_blocked = blocked_ns > incidents.blocked_ns;
-        let is_silent = silent_ns > incidents.silent_ns && blocked_ns.is_none();
-        incidents.silent_ns = incidents.silent_ns.max(silent_ns);
-        if is_silent {
-            self.begin_incident(Incident::Silent);
-        }
-        // A hang that comes too soon after another has its capture later, if it lasts.
-        if is_blocked
-            && self.begin_incident(Incident::Blocked)
-            && let Some(supervision) = &mut self.supervision
-        {
-            supervision.incidents.blocked_ns = blocked_ns;
+        if let Some(incident) = incidents.begin_hang(silent_ns, blocked_ns, now_ns()) {
+            self.dump_for(incident);
         }
     }
 
@@ -143,5 +151,25 @@ mod tests {
         assert!(!begins(killed(2), REPEAT_NS - 1));
         assert!(begins(killed(3), REPEAT_NS));
         assert!(begins(Incident::Requested, 0) && begins(Incident::Requested, 1));
+    }
+
+    #[test]
+    fn a_hang_is_not_lost_behind_an_earlier_incident_and_has_one_capture() {
+        let (mut incidents, blocked) = (Incidents::new(Duration::ZERO, Arc::new(drop)), Some(Incident::Blocked));
+        assert!(incidents.begin(Incident::OutOfMemory, 0));
+        assert_eq!(incidents.begin_hang(Some(1), Some(1), 2), blocked);
+        assert_eq!(std::mem::take(&mut incidents.pending), [Incident::OutOfMemory, Incident::Blocked]);
+        // The job goes on, and then hangs for good.
+        assert_eq!(incidents.begin_hang(Some(3), Some(3), 4), None);
+        assert_eq!(incidents.begin_hang(Some(3), Some(3), 2 + REPEAT_NS), blocked);
+        incidents.pending.clear();
+        assert_eq!(incidents.begin_hang(Some(3), Some(3), 3 * REPEAT_NS), None);
+    }
+
+    #[test]
+    fn a_long_call_is_a_hang_only_once_the_rest_of_the_job_has_stopped_too() {
+        let mut incidents = Incidents::new(Duration::ZERO, Arc::new(drop));
+        assert_eq!(incidents.begin_hang(None, Some(1), 2), None);
+        assert_eq!(incidents.begin_hang(Some(3), Some(1), 4), Some(Incident::Blocked));
     }
 }

@@ -397,7 +397,7 @@ impl Session {
                             }
                         }
                         Input::Adopt(process) => self.adopt(process),
-                        Input::Save => _ = self.begin_incident(Incident::Requested),
+                        Input::Save => self.begin_incident(Incident::Requested),
                         Input::Stop(reason) => break reason,
                     }
                 }

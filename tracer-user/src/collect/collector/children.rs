@@ -33,6 +33,8 @@ use crate::{
 const EXEC_TIMEOUT_NS: u64 = 20_000_000;
 /// If a child cannot be opened, the record of its exit is awaited for this long.
 const EXIT_TIMEOUT_NS: u64 = 1_000_000_000;
+/// These are the ordinary ways to ask a program to stop, so a process that one of them ends does not count as killed.
+const STOP_SIGNALS: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE];
 
 /// A child whose blind window is still open.
 struct PendingChild {
@@ -110,9 +112,8 @@ impl Children {
                     tracee.learn_host_pid(&roster.tracer, sink);
                     tracee.ended(&mut roster.tracer);
                     sink(Event::Exit(tracee.id));
-                    // Ctrl-C and a closed pipe are ways to ask a program to stop.
                     let signal = ExitStatus::from_raw(kin.parent as i32).signal();
-                    let signal = signal.filter(|it| tracee.introduced && ![libc::SIGINT, libc::SIGPIPE].contains(it));
+                    let signal = signal.filter(|it| tracee.introduced && !STOP_SIGNALS.contains(it));
                     roster.killed = roster.killed.or(signal.map(|signal| (pid, signal)));
                 }
                 self.end_window(pid, kin.time_ns, Kin::trapped(kin.header.flags), roster);
