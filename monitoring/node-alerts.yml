@@ -24,4 +24,4 @@ groups:
         expr: gputrace_processes_left_out > 0
         for: 10m
         annotations:
-          summary: "{{ $labels.instance }} has more jobs than gputrace traces at once."
+          summary: "{{ $labels.instance }} has CUDA processes that are not traced. gputrace's log says why."

@@ -1,19 +1,52 @@
 //! `attach --all`. Each tracer has a PID namespace of its own, so that it finds only what its test has started.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
 use gputrace_testkit::namespace::{Namespace, child_of};
 use gputrace_testkit::remains::breakpoints;
-use gputrace_testkit::{Cuda, Program, hazards, standins};
-use rustix::process::Signal;
+use gputrace_testkit::{Cuda, Program, Workload, hazards, standins};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::Value;
+use tempfile::TempDir;
 
 use crate::harness::{self, Node, Prometheus, functions, number, rows, text};
 
 fn brief() -> Result<Program> {
     Ok(hazards::job()?.args(["--ms", "200", "--pause-us", "500"]))
+}
+
+fn calls(totals: &Value) -> u64 {
+    ["fills", "copies", "blocks"].iter().map(|name| number(&totals[name])).sum()
+}
+
+/// A shell script that starts brief jobs, as `"$@"`. Each reads one of the pipes `$0/0`, `$0/1` and `$0/2`.
+struct Launcher {
+    shell: Workload,
+    pipes: Vec<fs::File>,
+    _dir: TempDir,
+}
+
+impl Launcher {
+    fn start(namespace: &Namespace, shell: Program, script: &str) -> Result<Self> {
+        let (dir, job, mut pipes) = (harness::scratch()?, brief()?, Vec::new());
+        for path in ["0", "1", "2"].map(|name| dir.path().join(name)) {
+            rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU)?;
+            pipes.push(fs::File::options().read(true).write(true).open(path)?);
+        }
+        let mut shell = shell.args(["-c", script]).arg(dir.path()).arg(job.path).args(job.args);
+        shell.env.extend(job.env);
+        Ok(Self { shell: namespace.enter(&shell)?.spawn()?, pipes, _dir: dir })
+    }
+
+    /// Has the job at a pipe do its work, and returns how many calls it made.
+    fn work(&mut self, pipe: usize) -> Result<u64> {
+        writeln!(self.pipes[pipe])?;
+        self.shell.wait_done()?;
+        Ok(calls(&self.shell.totals()?))
+    }
 }
 
 #[test]
@@ -31,8 +64,7 @@ fn prometheus_gathers_the_jobs_of_two_nodes_and_counters_outlast_them() -> Resul
     for (rank, workload) in [&mut early, &mut late].into_iter().enumerate() {
         harness::work(workload)?;
         let totals: Value = workload.totals()?;
-        let calls = ["fills", "copies", "blocks"].iter().map(|name| number(&totals[name])).sum();
-        exact.wait_metric(&format!("job_calls_total{{slurm_job=\"7\",rank=\"{rank}\"}}"), calls)?;
+        exact.wait_metric(&format!("job_calls_total{{slurm_job=\"7\",rank=\"{rank}\"}}"), calls(&totals))?;
         blocks.push(number(&totals["blocks"]));
     }
     let page = exact.page()?;
@@ -94,6 +126,65 @@ fn a_job_that_runs_out_of_memory_hangs_or_is_killed_leaves_a_capture_and_a_healt
     assert_eq!(jobs[1].finish()?.signal(), Some(Signal::TERM.as_raw()));
     assert_eq!(node.captures()?.len(), 3);
     Ok(())
+}
+
+#[test]
+fn a_child_that_loads_cuda_before_its_parent_is_traced_once() -> Result<()> {
+    let namespace = Namespace::new()?;
+    let node = Node::start(&namespace, &["--exact"])?;
+    let mut launcher = Launcher::start(&namespace, Program::new("sh"), r#""$@" < "$0/0" & read line; exec "$@""#)?;
+    harness::wait_until("the child", || Ok(node.values("job_processes")? == [1]))?;
+    launcher.shell.go()?;
+    harness::wait_until("the parent", || Ok(node.values("job_processes")?.len() == 2))?;
+    assert_eq!(node.values("job_processes")?, [1, 1]);
+    let calls = launcher.work(0)?;
+    harness::wait_until("the calls", || Ok(node.values("job_calls_total")? == [0, calls]))
+}
+
+#[test]
+fn the_slurm_jobs_of_a_daemon_that_has_loaded_the_driver_are_jobs_of_their_own() -> Result<()> {
+    // Job 0 is there before the tracer. Job 1 is at first a traced fork of the daemon, and job 2 execs at once.
+    const SCRIPT: &str = r#"SLURM_JOB_ID=0 "$@" < "$0/0" &
+        (read line; SLURM_JOB_ID=1 exec "$@") < "$0/1" &
+        read line; SLURM_JOB_ID=2 "$@" < "$0/2" & wait"#;
+    let (namespace, daemon) = (Namespace::new()?, Program::new("sh").env("LD_PRELOAD", standins(Cuda::V13)?.driver));
+    let mut launcher = Launcher::start(&namespace, daemon, SCRIPT)?;
+    let node = Node::start(&namespace, &["--exact"])?;
+    harness::wait_until("the daemon, its fork and job 0", || Ok(node.values("job_processes")? == [1, 2]))?;
+    writeln!(launcher.pipes[1])?;
+    launcher.shell.go()?;
+    harness::wait_until("four jobs", || Ok(node.values("job_processes")? == [1; 4]))?;
+    let calls = (0..3).map(|job| launcher.work(job)).collect::<Result<Vec<_>>>()?;
+    for (job, calls) in calls.into_iter().enumerate() {
+        node.wait_metric(&format!("job_calls_total{{slurm_job=\"{job}\"}}"), calls)?;
+    }
+    assert_eq!(node.values("job_calls_total")?[0], 0, "the daemon makes no call");
+    Ok(())
+}
+
+#[test]
+fn a_process_that_cannot_be_traced_is_counted_and_tried_again() -> Result<()> {
+    let (namespace, dir) = (Namespace::new()?, harness::scratch()?);
+    let node = Node::start(&namespace, &["--exact"])?;
+    // These descriptors are enough to find a process and to serve metrics, but not to load a job's programs.
+    let scarce = fs::read_dir(format!("/proc/{}/fd", node.pid()?))?.count() as u64 + 12;
+    let (tracer, limit) = (Pid::from_raw(node.pid()? as i32), getrlimit(Resource::Nofile));
+    let ample = prlimit(tracer, Resource::Nofile, Rlimit { current: Some(scarce), ..limit })?;
+    let mut job = namespace.enter(&brief()?.env("SLURM_JOB_ID", "1"))?.spawn()?;
+    node.wait_metric("processes_left_out", 1)?;
+    prlimit(tracer, Resource::Nofile, ample)?;
+    node.wait_metric("job_processes{slurm_job=\"1\"}", 1)?;
+    node.wait_metric("processes_left_out", 0)?;
+
+    // Its name has a 32-bit program taken for a user of CUDA. The job's programs are loaded, but it cannot be attached.
+    let foreign = dir.path().join("libcuda.so.1");
+    fs::copy(hazards::i386()?.path, &foreign)?;
+    let mut foreign = namespace.enter(&Program::new(foreign).env("SLURM_JOB_ID", "1"))?.spawn()?;
+    harness::work(&mut job)?;
+    node.wait_metric("job_calls_total{slurm_job=\"1\"}", calls(&job.totals()?))?;
+    node.wait_metric("processes_left_out", 1)?;
+    assert!(foreign.finish()?.success());
+    node.wait_metric("processes_left_out", 0)
 }
 
 #[test]

@@ -44,6 +44,19 @@ impl Node {
         wait_until(&line, || Ok(self.page()?.contains(&line))).inspect_err(|_| println!("{:?}", self.page()))
     }
 
+    /// The values of a metric's series, in rising order.
+    pub fn values(&self, name: &str) -> Result<Vec<u64>> {
+        let (page, start) = (self.page()?, format!("gputrace_{name}{{"));
+        let values = page.lines().filter(|line| line.starts_with(&start)).filter_map(|line| line.rsplit(' ').next());
+        let mut values = values.map(str::parse).collect::<Result<Vec<u64>, _>>()?;
+        values.sort_unstable();
+        Ok(values)
+    }
+
+    pub fn pid(&self) -> Result<u32> {
+        child_of(self.tracer.pid())
+    }
+
     /// The captures, oldest first.
     pub fn captures(&self) -> Result<Vec<PathBuf>> {
         let mut captures: Vec<_> = fs::read_dir(&self.dir)?.flatten().map(|entry| entry.path()).collect();
@@ -60,7 +73,7 @@ impl Node {
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        send(child_of(self.tracer.pid())?, signal)
+        send(self.pid()?, signal)
     }
 
     pub fn stop(self) -> Result<Output> {

@@ -35,6 +35,7 @@ use super::{
     event::{self, Event},
     losses::Losses,
     now_ns,
+    ownership::Ownership,
     python::Step,
     reader::Record,
     roster::Roster,
@@ -79,6 +80,16 @@ impl Collector {
         Ok(&self.roster.tracees[usize::from(id.0)].description)
     }
 
+    /// Has it trace only the processes that `ownership` grants it. Call it before any is attached.
+    pub(crate) fn share(&mut self, ownership: Arc<dyn Ownership>) {
+        self.children.ownership = Some(ownership);
+    }
+
+    /// Returns whether a process is this collector's to trace, and stops following it if it is not.
+    pub(crate) fn claim(&mut self, process: &Process, sink: &mut impl Sink) -> bool {
+        self.children.claim(process, &mut self.roster, sink)
+    }
+
     /// Traces the descendants that the traced processes have by now.
     pub fn attach_descendants(&mut self, sink: &mut impl Sink) {
         self.children.attach_descendants(&mut self.roster, sink);
@@ -93,12 +104,13 @@ impl Collector {
                 continue;
             }
             match call.header.kind {
+                kind::FORK | kind::EXEC | kind::EXIT => children.record(&record::read(bytes), roster, sink),
+                _ if children.released.contains(&ProcessId(call.header.process)) => {}
                 kind::CALL => decoder.call(call, roster, budget, sink),
                 kind::CALL_PAIR => {
                     let pair = record.inner_call().into_iter().chain([call]);
                     pair.for_each(|call| decoder.call(call, roster, budget, sink));
                 }
-                kind::FORK | kind::EXEC | kind::EXIT => children.record(&record::read(bytes), roster, sink),
                 _ => decoder.other(call.header, bytes, roster, sink),
             }
         }
@@ -108,6 +120,7 @@ impl Collector {
             preloading.advance(batch.complete_to_ns, is_pending, roster, decoder, sink);
         }
         roster.tidy(batch.complete_to_ns);
+        children.released.retain(|id| !roster.tracees[usize::from(id.0)].is_retired);
     }
 
     /// Lists the processes that the model has been told of.

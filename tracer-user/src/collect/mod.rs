@@ -14,6 +14,7 @@ mod losses;
 mod memory;
 mod needed;
 mod nodes;
+mod ownership;
 pub(crate) mod preload;
 pub(crate) mod python;
 mod reader;
@@ -33,6 +34,7 @@ pub use self::{
 };
 pub(crate) use self::{
     collector::Opened,
+    ownership::Ownership,
     subject::{PaceRecord, Subject},
 };
 pub use crate::target::clock::now_ns;

@@ -48,6 +48,12 @@ impl Identity {
         Self { slurm_job, container: container.map(Into::into), pod: pod.map(|it| it.replace('_', "-")), origin }
     }
 
+    /// Whether a descendant of this job belongs to it too. It does unless it names another Slurm job or container.
+    pub fn admits(&self, descendant: &Self) -> bool {
+        (descendant.slurm_job.is_none() || descendant.slurm_job == self.slurm_job)
+            && (descendant.container.is_none() || descendant.container == self.container)
+    }
+
     pub fn labels(&self) -> Labels {
         self.labels_from(Path::new(CONTAINER_LOGS))
     }
@@ -109,6 +115,18 @@ mod tests {
             assert_eq!(described(cgroups, None, none), expected);
         }
         assert_eq!(described("0::/user.slice\n", Some(9), none), "slurm_job 9");
+    }
+
+    #[test]
+    fn a_descendant_leaves_a_job_only_for_another_slurm_job_or_container() {
+        let identity = |cgroup: &str, job| Identity::parse(&format!("0::/{cgroup}\n"), || job, Pid(7));
+        let [daemon, helper] = ["containerd.service", "helper.scope"].map(|cgroup| identity(cgroup, None));
+        let [one, other] = [ID, &"f".repeat(64)].map(|id| identity(&format!("docker-{id}.scope"), None));
+        let [first, second] = [1, 2].map(|job| identity("", Some(job)));
+        for job in [&daemon, &one, &first] {
+            assert!(job.admits(job) && job.admits(&helper), "{job:?}");
+            assert!(!job.admits(&other) && !job.admits(&second), "{job:?}");
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Gives each process that is found to the session of its job, and starts and ends those sessions.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -11,12 +11,13 @@ use super::{
     archive::Archive,
     board::Board,
     identity::{Identity, describe},
+    owners::{Owners, Returned},
     scout::Scout,
 };
 use crate::{
     mutex::lock,
-    session::{Remote, Supervisor, say},
-    target::{Pid, Process, find},
+    session::{Remote, Status, Supervisor, say},
+    target::{Pid, Process},
 };
 
 /// Each job has programs, maps and threads of its own, so that nothing of it outlasts it.
@@ -25,26 +26,20 @@ const MAX_JOBS: usize = 64;
 const LINGER: Duration = Duration::from_secs(10);
 /// A job's session begins anew once this many of its processes have ended, since it remembers each.
 const MAX_ENDED: usize = 256;
-/// How long a process waits that could not be traced, or for which there was no room.
-const AFTER_FAILURE: Duration = Duration::from_secs(600);
+/// A process that could not be traced is tried again after a time that doubles, from the first of these to the second.
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LAST_RETRY: Duration = Duration::from_secs(600);
+/// How long a process waits for whose job there was no room.
 const AFTER_REFUSAL: Duration = Duration::from_secs(5);
 
 struct Job {
     name: String,
     remote: Remote,
     thread: JoinHandle<()>,
-    /// The processes that it has been given or has followed, and that may still run.
-    given: BTreeSet<Pid>,
     adoptions: u64,
     busy: Instant,
-    state: State,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Tracing,
-    Renewing,
-    Ending,
+    /// Whether its session has been asked to stop.
+    is_ending: bool,
 }
 
 pub struct Jobs {
@@ -52,54 +47,79 @@ pub struct Jobs {
     board: Arc<Board>,
     archive: Arc<Archive>,
     scout: Scout,
+    owners: Owners,
     jobs: BTreeMap<Identity, Job>,
     started: u64,
-    /// The processes for whose job there has been no room.
-    pub left_out: BTreeSet<Pid>,
+    /// The processes that have loaded CUDA and are not traced, each with how often an attempt to trace it has failed.
+    left_out: BTreeMap<Pid, u32>,
 }
 
 impl Jobs {
     pub fn new(supervisor: Supervisor, board: Arc<Board>, archive: Arc<Archive>) -> Self {
-        let (scout, jobs, left_out) = Default::default();
-        Self { supervisor, board, archive, scout, jobs, started: 0, left_out }
+        let (scout, owners, jobs, left_out) = Default::default();
+        Self { supervisor, board, archive, scout, owners, jobs, started: 0, left_out }
+    }
+
+    /// Counts the processes for whose job there is no room, or that could not be traced.
+    pub fn left_out(&self) -> usize {
+        self.left_out.len()
     }
 
     pub fn tend(&mut self) {
-        self.jobs.values_mut().for_each(|job| job.tend(&self.scout));
-        for (_, job) in self.jobs.extract_if(.., |_, job| job.thread.is_finished()) {
-            let rest = if job.state == State::Renewing { Duration::ZERO } else { AFTER_FAILURE };
-            job.given.into_iter().for_each(|pid| self.scout.retry(pid, rest));
+        for job in self.jobs.values_mut() {
+            let status = lock(&job.remote.status).clone();
+            self.left_out.retain(|pid, _| !status.followed.contains(pid));
+            job.tend(&status);
         }
-        self.scout.search().into_iter().for_each(|process| self.place(process));
-        self.left_out.retain(|pid| self.scout.knows(*pid));
+        for (identity, job) in self.jobs.extract_if(.., |_, job| job.thread.is_finished()) {
+            // A session that ends without having been asked to has failed.
+            self.owners.release_all(&identity, !job.is_ending);
+        }
+        for Returned { pid, has_failed } in self.owners.take_returned() {
+            if has_failed { self.back_off(pid) } else { self.scout.retry(pid, Duration::ZERO) }
+        }
+        let (listed, found) = (Instant::now(), self.scout.search());
+        self.owners.forget_ended(listed, |pid| self.scout.knows(pid));
+        self.left_out.retain(|pid, _| self.scout.knows(*pid));
+        found.into_iter().for_each(|process| self.place(process));
     }
 
     fn place(&mut self, process: Process) {
-        let pid = process.pid();
-        let owner =
-            |pid| self.jobs.iter().find(|(_, job)| job.given.contains(&pid)).map(|(identity, _)| identity.clone());
-        let identity = find::lineage(pid).find_map(owner).unwrap_or_else(|| Identity::of(&process));
+        let (pid, identity) = (process.pid(), self.owners.job_for(&process));
         if !self.jobs.contains_key(&identity) {
             if self.jobs.len() == MAX_JOBS {
-                if self.left_out.insert(pid) {
-                    say(format_args!("PID {pid} is left out for now: {MAX_JOBS} jobs are being traced"));
-                }
-                return self.scout.retry(pid, AFTER_REFUSAL);
+                return self.refuse(pid);
             }
             match self.start(&identity, pid) {
                 Ok(job) => drop(self.jobs.insert(identity.clone(), job)),
-                Err(error) => say(format_args!("PID {pid} is left out for now: {error}")),
+                Err(error) => {
+                    say(format_args!("PID {pid} is left out for now: {error}"));
+                    return self.back_off(pid);
+                }
             }
         }
-        self.left_out.remove(&pid);
-        let Some(job) = self.jobs.get_mut(&identity).filter(|job| job.state == State::Tracing) else {
-            return self
-                .scout
-                .retry(pid, if self.jobs.contains_key(&identity) { Duration::ZERO } else { AFTER_FAILURE });
+        // A session that is ending takes no process, and the next one of its job will.
+        let Some(job) = self.jobs.get_mut(&identity).filter(|job| !job.is_ending) else {
+            return self.scout.retry(pid, Duration::ZERO);
         };
-        job.given.insert(pid);
+        self.owners.assign(pid, &identity);
         job.adoptions += 1;
         job.remote.adopt(process);
+    }
+
+    /// Leaves out a process for whose job there is no room.
+    fn refuse(&mut self, pid: Pid) {
+        if self.left_out.insert(pid, 0).is_none() {
+            say(format_args!("PID {pid} is left out for now: {MAX_JOBS} jobs are being traced"));
+        }
+        self.scout.retry(pid, AFTER_REFUSAL);
+    }
+
+    /// Leaves out a process that could not be traced.
+    fn back_off(&mut self, pid: Pid) {
+        let failures = self.left_out.entry(pid).or_default();
+        self.scout.retry(pid, (FIRST_RETRY * 2u32.saturating_pow(*failures)).min(LAST_RETRY));
+        *failures += 1;
     }
 
     fn start(&mut self, identity: &Identity, pid: Pid) -> std::io::Result<Job> {
@@ -108,7 +128,9 @@ impl Jobs {
         let (name, archive, board) = (describe(&labels), self.archive.clone(), self.board.clone());
         let (kept, own) = (name.clone(), name.clone());
         let (remote, trace) =
-            self.supervisor.job(name.clone(), move |recording, it| archive.keep(&kept, recording, it));
+            self.supervisor.job(name.clone(), self.owners.ownership(identity), move |recording, it| {
+                archive.keep(&kept, recording, it)
+            });
         self.board.add(number, labels, remote.clone());
         let work = move || {
             if let Err(error) = trace() {
@@ -120,15 +142,7 @@ impl Jobs {
         let thread =
             thread::Builder::new().name("job".into()).spawn(work).inspect_err(|_| self.board.retire(number))?;
         say(format_args!("{name}: found PID {pid}"));
-        Ok(Job {
-            name,
-            remote,
-            thread,
-            given: BTreeSet::new(),
-            adoptions: 0,
-            busy: Instant::now(),
-            state: State::Tracing,
-        })
+        Ok(Job { name, remote, thread, adoptions: 0, busy: Instant::now(), is_ending: false })
     }
 
     pub fn save_all(&self) {
@@ -143,19 +157,16 @@ impl Jobs {
 }
 
 impl Job {
-    fn tend(&mut self, scout: &Scout) {
-        let status = lock(&self.remote.status).clone();
-        self.given.retain(|pid| scout.knows(*pid));
-        self.given.extend(&status.followed);
+    fn tend(&mut self, status: &Status) {
         if !status.followed.is_empty() || status.adoptions != self.adoptions {
             self.busy = Instant::now();
         }
-        let (state, reason) = match self.state {
-            State::Tracing if status.ended >= MAX_ENDED => (State::Renewing, "its record is begun anew"),
-            State::Tracing if self.busy.elapsed() > LINGER => (State::Ending, "its processes have ended"),
+        let reason = match self.is_ending {
+            false if status.ended >= MAX_ENDED => "its record is begun anew",
+            false if self.busy.elapsed() > LINGER => "its processes have ended",
             _ => return,
         };
-        self.state = state;
+        self.is_ending = true;
         self.remote.stop(reason);
         say(format_args!("{}: {reason}", self.name));
     }

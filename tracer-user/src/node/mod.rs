@@ -1,12 +1,14 @@
 //! `attach --all`: traces every process that loads CUDA, now and later, job by job.
 //!
-//! The [scout](scout) finds the processes, and [`Jobs`] hands each to the session of its [job](identity). The
-//! [`Board`] makes metrics of all the sessions' recordings, and the [`Archive`] saves one when something has gone wrong.
+//! The [scout](scout) finds the processes, and [`Jobs`] hands each to the session of its [job](identity).
+//! [`owners`] records which job has which process. The [`Board`] makes metrics of all the sessions' recordings, and the
+//! [`Archive`] saves one when something has gone wrong.
 
 mod archive;
 mod board;
 mod identity;
 mod jobs;
+mod owners;
 mod scout;
 
 use std::{
@@ -64,7 +66,7 @@ pub fn trace(
             let mut page = board.page();
             page.single(
                 "processes_left_out",
-                "Processes for whose job there is no room.",
+                "Processes that have loaded CUDA and are not traced, for want of room or after a failure.",
                 Some(left_out.load(Relaxed) as f64),
             );
             archive.write_metrics(&mut page);
@@ -83,7 +85,7 @@ pub fn trace(
     say(format_args!("tracing every CUDA process, {mode}; captures of incidents go to {}", folder.display()));
     let reason = loop {
         jobs.tend();
-        left_out.store(jobs.left_out.len(), Relaxed);
+        left_out.store(jobs.left_out(), Relaxed);
         if ticked.elapsed() >= interval {
             board.tick();
             ticked = Instant::now();

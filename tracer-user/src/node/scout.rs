@@ -44,12 +44,19 @@ impl Scout {
             if known.due.is_none_or(|due| due > now) {
                 continue;
             }
-            // A kernel thread has no address space, and nor has a process that has exited.
-            let pages = pages_of(pid).filter(|pages| *pages != 0);
-            known.due = pages.map(|_| now + ((now - known.born) / AGE_PARTS).min(LONGEST_REST));
-            if pages.is_some_and(|pages| std::mem::replace(&mut known.pages, pages) != pages)
-                && let Some(process) = Process::open(pid).ok().filter(find::has_loaded_cuda)
+            known.due = Some(now + ((now - known.born) / AGE_PARTS).min(LONGEST_REST));
+            // What cannot be read now, as for want of descriptors, is tried again at the next look.
+            let Some(pages) = pages_of(pid) else { continue };
+            if pages == 0 {
+                // A kernel thread has no address space, and nor has a process that has exited.
+                (known.pages, known.due) = (0, None);
+            } else if pages != known.pages
+                && let Ok(process) = Process::open(pid)
             {
+                known.pages = pages;
+                if !find::has_loaded_cuda(&process) {
+                    continue;
+                }
                 known.due = None;
                 // NVML loads the driver, so a tracer would otherwise be taken for a job.
                 found.extend(Some(process).filter(|it| it.name().as_deref() != Some(env!("CARGO_PKG_NAME"))));
@@ -60,9 +67,9 @@ impl Scout {
         found
     }
 
-    /// Whether the process was there at the last search.
+    /// Whether the process was there at the last search, and had not been seen to exit.
     pub fn knows(&self, pid: Pid) -> bool {
-        self.known.contains_key(&pid)
+        self.known.get(&pid).is_some_and(|known| known.pages != 0 || known.due.is_some())
     }
 
     /// Has a process that was returned be returned again after a time, if it is still there.

@@ -35,7 +35,7 @@ use self::{
 };
 pub(crate) use self::{
     incidents::Incident,
-    supervised::{Remote, Supervisor},
+    supervised::{Remote, Status, Supervisor},
 };
 use crate::{
     capture::{self, Writer},

@@ -18,7 +18,7 @@ use super::{
     sources::Nvml,
 };
 use crate::{
-    collect::event::Event,
+    collect::{Ownership, event::Event},
     model::Recording,
     mutex::lock,
     probes::ProbeCost,
@@ -75,6 +75,7 @@ impl Remote {
 pub(super) struct Supervision {
     status: Arc<Mutex<Status>>,
     adoptions: u64,
+    ownership: Arc<dyn Ownership>,
     pub incidents: Incidents,
 }
 
@@ -84,6 +85,7 @@ impl Supervisor {
     pub fn job<K: Fn(&Mutex<Recording>, Incident) + Send + Sync + 'static>(
         &self,
         label: String,
+        ownership: Arc<dyn Ownership>,
         keep: K,
     ) -> (Remote, impl FnOnce() -> Result<()> + use<K>) {
         let ((send, inputs), (on_gpu_event, nvml)) = (mpsc::unbounded_channel(), Nvml::shared());
@@ -95,11 +97,12 @@ impl Supervisor {
         let trace = move || {
             let mut session = Session::load(settings, Some(probe_cost), (send, inputs))?;
             session.tracer().has_neighbours = true;
+            session.collector.share(ownership.clone());
             configure(&mut session)?;
             let capture = CaptureWriter::in_memory(recording.clone())?;
             let incidents = Incidents::new(hang_after, Arc::new(move |incident| keep(&recording, incident)));
             (session.sources.nvml, session.supervision) =
-                (Some(nvml), Some(Supervision { status, adoptions: 0, incidents }));
+                (Some(nvml), Some(Supervision { status, adoptions: 0, ownership, incidents }));
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(session.trace_into(capture, false)).map(drop)
         };
@@ -108,18 +111,28 @@ impl Supervisor {
 }
 
 impl Session {
-    /// Traces a process and its descendants, unless it is followed already as somebody's child.
+    /// Traces a process and its descendants, unless it is followed already as somebody's child, or is another job's.
     pub(super) fn adopt(&mut self, process: Process) {
-        self.supervision.iter_mut().for_each(|supervision| supervision.adoptions += 1);
-        if self.collector.followed().any(|pid| pid == process.pid()) || process.has_exited() {
+        let Some(Supervision { adoptions, ownership, .. }) = &mut self.supervision else { return };
+        *adoptions += 1;
+        let (pid, sink) = (process.pid(), &mut |event: Event| self.fold.event(event));
+        if process.has_exited()
+            || !self.collector.claim(&process, sink)
+            || self.collector.followed().any(|it| it == pid)
+        {
             return;
         }
-        let (pid, has_children) = (process.pid(), process.may_have_children());
-        let sink = &mut |event: Event| self.fold.event(event);
+        let has_children = process.may_have_children();
         match self.collector.attach(process, false, sink).map(drop) {
             Ok(()) if has_children => self.collector.attach_descendants(sink),
-            Err(error) if Process::open(pid).is_ok() => say(format_args!("left out: {error:#}")),
-            _ => {}
+            Ok(()) => {}
+            Err(error) => {
+                // A process that has exited meanwhile is not worth a line.
+                if Process::open(pid).is_ok() {
+                    say(format_args!("PID {pid} is left out for now: {error:#}"));
+                }
+                ownership.give_up(pid);
+            }
         }
     }
 

@@ -10,7 +10,10 @@ use std::{
     sync::Arc,
 };
 
-use gputrace_ebpf::record::{Kin, kind};
+use gputrace_ebpf::{
+    control::UNPROBED,
+    record::{Kin, kind},
+};
 
 use super::{
     blind_window::{AtAttach, AtFork, BlindWindow},
@@ -21,6 +24,7 @@ use crate::{
         Notes, Sink,
         event::{self, Event},
         now_ns,
+        ownership::Ownership,
         roster::Roster,
         tracee::Arrival,
         unseen,
@@ -52,6 +56,10 @@ struct PendingChild {
 pub(super) struct Children {
     pending: BTreeMap<Pid, PendingChild>,
     pub workers: Workers,
+    /// Only a job of `attach --all` has this. Without it, every descendant is this collector's to trace.
+    pub ownership: Option<Arc<dyn Ownership>>,
+    /// The processes that have been left to another collector, and may still have records on the way.
+    pub released: Vec<ProcessId>,
     summary: event::Children,
     summary_sent: event::Children,
 }
@@ -76,6 +84,9 @@ impl Children {
                 let process = Process::open(pid).ok().filter(|process| process.parent() == Some(parent));
                 // A child that the BPF programs know is left to the record of its fork, which is on the way.
                 let Some(process) = process.filter(|_| roster.tracer.maps.born_ns(pid).is_none()) else { continue };
+                if !self.claim(&process, roster, sink) {
+                    continue;
+                }
                 self.summary.count += 1;
                 if !roster.tracer.options.children {
                     self.summary.untraced.add(pid);
@@ -89,6 +100,25 @@ impl Children {
                 return;
             }
         }
+    }
+
+    /// Returns whether a process is this collector's to trace, and stops following it if it is not.
+    pub fn claim(&mut self, process: &Process, roster: &mut Roster, sink: &mut impl Sink) -> bool {
+        if self.ownership.as_ref().is_none_or(|ownership| ownership.claim(process)) {
+            return true;
+        }
+        let pid = process.pid();
+        self.pending.remove(&pid);
+        roster.tracer.maps.forget_newborn(pid);
+        if self.workers.remove(pid).is_some() {
+            roster.tracer.maps.unwatch(pid, ProcessId(UNPROBED));
+        }
+        if let Some(id) = roster.running(pid) {
+            roster.tracees[usize::from(id.0)].ended(&mut roster.tracer);
+            sink(Event::Exit(id));
+            self.released.push(id);
+        }
+        false
     }
 
     /// Lists the children that have no probes, or none yet.
@@ -175,6 +205,11 @@ impl Children {
         let path = CStr::from_bytes_until_nul(&kin.path).unwrap_or_default().to_bytes();
         let program = PathBuf::from(OsStr::from_bytes(path));
         self.worker_execed(kin);
+        // A launcher such as `slurmd` moves a child into its job, or gives it that job's variables, and then has it exec.
+        let probed = roster.tracees.get(usize::from(kin.header.process)).map(|tracee| tracee.process.clone());
+        if probed.is_some_and(|process| !self.claim(&process, roster, sink)) {
+            return;
+        }
         let tracer = &mut roster.tracer;
         if let Some(PendingChild { window, relative, .. }) = self.pending.get_mut(&Pid(kin.pid)) {
             window.exec(program.clone(), |before| unseen::could_call(before, relative, tracer));
@@ -216,6 +251,10 @@ impl Children {
             _ if age_ns > EXIT_TIMEOUT_NS && is_alive() => return self.give_up(pid, roster),
             _ => return,
         };
+        if !self.claim(&process, roster, sink) {
+            return;
+        }
+        let child = &self.pending[&pid];
         let AtFork { has_traced_code, shares_memory, .. } = child.window.at_fork;
         let may_be_worker =
             has_traced_code && !shares_memory && child.window.program.is_none() && roster.running(pid).is_none();
@@ -260,6 +299,7 @@ impl Children {
         self.pending.remove(&pid);
         roster.tracer.maps.forget_newborn(pid);
         self.summary.doubtful.add(pid);
+        self.ownership.iter().for_each(|ownership| ownership.give_up(pid));
     }
 
     fn close_window(&mut self, pid: Pid, roster: &mut Roster) {
