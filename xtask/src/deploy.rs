@@ -1,4 +1,4 @@
-//! `deploy-check`: checks the unit and the DaemonSet in `monitoring/`, and runs the image under each container runtime.
+//! `deploy-check`: checks the unit and the DaemonSet in `monitoring/`, and runs the image with podman and runc.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,6 +12,7 @@ use gputrace_testkit::{Program, hazards, kubernetes_validate, tool};
 use crate::{cargo, privilege, shell, system, test};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+const CONTAINER: &str = "tracer";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -40,14 +41,15 @@ pub fn run(options: &Options) -> Result<()> {
     let validate = kubernetes_validate()?.args(["-m", "kubernetes_validate", "--strict"]);
     print!("{}", tool::run(&mut validate.arg(files.join("daemonset.yml")).command())?);
     build_image(gputrace, &files.join("Containerfile"), scratch.path())?;
-    ["runc", "crun"].into_iter().try_for_each(|runtime| trace_from_container(runtime, scratch.path()))
+    trace_from_container(scratch.path())
 }
 
 /// podman, with all that it keeps in `scratch`.
 fn podman(scratch: &Path) -> Command {
     let mut command = Command::new("podman");
     command.arg("--root").arg(scratch.join("storage")).arg("--runroot").arg(scratch.join("state"));
-    command.args(["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none"]);
+    // crun refuses a machine that has controllers in both versions of cgroups, and runc does not.
+    command.args(["--runtime=runc", "--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none"]);
     command
 }
 
@@ -67,21 +69,13 @@ fn build_image(gputrace: &Path, recipe: &Path, scratch: &Path) -> Result<()> {
 }
 
 /// Runs the image's own command beside a job that runs out of memory. A PID namespace stands for the host's.
-fn trace_from_container(runtime: &str, scratch: &Path) -> Result<()> {
-    let (namespace, captures) = (Namespace::new()?, scratch.join(runtime));
+fn trace_from_container(scratch: &Path) -> Result<()> {
+    let (namespace, captures) = (Namespace::new()?, scratch.join("captures"));
     fs::create_dir(&captures)?;
     let mut run = podman(scratch);
-    run.args([
-        "--runtime",
-        runtime,
-        "run",
-        "--detach",
-        "--name",
-        runtime,
-        "--privileged",
-        "--network=none",
-        "--cgroups=disabled",
-    ]);
+    run.args(["run", "--detach", "--name", CONTAINER, "--privileged", "--network=none"]);
+    // By default podman asks for limits above the caller's own, which takes `CAP_SYS_RESOURCE`. One job needs far less.
+    run.args(["--ulimit=nofile=4096", "--ulimit=nproc=4096"]);
     run.arg(format!("--pid=ns:/proc/{}/ns/pid", namespace.init()?));
     tool::run(run.arg(format!("--volume={}:/var/lib/gputrace", captures.display())).arg("gputrace"))?;
     let job = hazards::job()?.args(["--ms", "5000", "--pause-us", "1000", "--then", "run-out"]);
@@ -89,17 +83,20 @@ fn trace_from_container(runtime: &str, scratch: &Path) -> Result<()> {
     job.go()?;
     let log = || {
         Ok::<_, anyhow::Error>(
-            String::from_utf8_lossy(&podman(scratch).args(["logs", runtime]).output()?.stderr).into_owned(),
+            String::from_utf8_lossy(&podman(scratch).args(["logs", CONTAINER]).output()?.stderr).into_owned(),
         )
     };
     while !log()?.contains("saved") && started.elapsed() < TIMEOUT {
         thread::sleep(Duration::from_millis(500));
     }
-    tool::run(podman(scratch).args(["--runtime", runtime, "stop", runtime]))?;
+    tool::run(podman(scratch).args(["stop", CONTAINER]))?;
     let said = log()?;
-    tool::run(podman(scratch).args(["--runtime", runtime, "rm", runtime]))?;
-    ensure!(said.contains("ran out of memory; saved") && said.contains("received SIGTERM"), "under {runtime}: {said}");
-    ensure!(fs::read_dir(&captures)?.count() == 1 && job.finish()?.success(), "under {runtime}: {said}");
-    println!("under {runtime}, the image has traced a job and saved its incident");
+    tool::run(podman(scratch).args(["rm", CONTAINER]))?;
+    ensure!(
+        said.contains("ran out of memory; saved") && said.contains("received SIGTERM"),
+        "the container said: {said}"
+    );
+    ensure!(fs::read_dir(&captures)?.count() == 1 && job.finish()?.success(), "the container said: {said}");
+    println!("under runc, the image has traced a job and saved its incident");
     Ok(())
 }

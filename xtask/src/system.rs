@@ -72,7 +72,6 @@ pub const DEBIAN_ARCHIVE: &[Package] = &[
 pub const CONTAINERS: &[Package] = &[
     Package("podman", || on_path("podman")),
     Package("runc", || on_path("runc")),
-    Package("crun", || on_path("crun")),
     Package("systemd", || on_path("systemd-analyze")),
 ];
 pub const VIRTUAL_MACHINE: &[Package] = &[
