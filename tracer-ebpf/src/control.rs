@@ -38,6 +38,8 @@ pub struct Config {
     pub scheduler: crate::regions::SchedulerLayout,
     /// The table's row under which lost calls of `--region` functions are counted.
     pub edge_row: u64,
+    /// The number of buckets in the rule table, less one.
+    pub rule_mask: u64,
 }
 
 /// Byte offsets in the running kernel's structs, from its BTF.

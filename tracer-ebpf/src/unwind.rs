@@ -9,6 +9,8 @@ pub const PAGE_BYTES: u64 = 4096;
 pub const MAX_FRAMES: usize = 256;
 /// Buckets in the rule table, which then takes 4 MiB and holds up to 262,144 rules.
 pub const RULE_BUCKETS: u32 = 1 << 16;
+/// The most stacks and libraries that are remembered as sent. Past this, a new one is sent every time.
+pub const MAX_SENT: u32 = 1 << 17;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

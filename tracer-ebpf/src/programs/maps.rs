@@ -8,11 +8,8 @@ use aya_ebpf::{
 use gputrace_ebpf::{
     control::{Config, Counter, Gate, LostCalls, LostKey, MAX_PROCESSES, Newborn, ProcessControl},
     plan::{MAX_ROWS, Plan},
-    unwind::{RULE_BUCKETS, RuleBucket},
+    unwind::{MAX_SENT, RULE_BUCKETS, RuleBucket},
 };
-
-/// The most stacks and libraries that are remembered as sent. Past this, a new one is sent every time.
-const MAX_SENT: u32 = 1 << 17;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain integers.

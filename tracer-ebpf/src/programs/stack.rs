@@ -173,7 +173,10 @@ impl Walk<'_> {
         thread.stack.head.frame_count = index + 1;
         thread.stack.head.id = mix(thread.stack.head.id, frame.pc);
         let (key, bucket) = RuleBucket::locate(self.space, frame.pc);
-        let rule = RULES.get(bucket).and_then(|bucket| bucket.find(key)).unwrap_or(Rule::stop(End::Miss));
+        let rule = RULES
+            .get(bucket & config!(rule_mask) as u32)
+            .and_then(|bucket| bucket.find(key))
+            .unwrap_or(Rule::stop(End::Miss));
         if words > u16::MAX.into() || !rule.has_fixed_size() {
             thread.last_walk.space = 0;
         }

@@ -10,7 +10,7 @@ use super::{
     values::{buffer_size, calls, duration, percent, size},
 };
 use crate::{
-    probes::{self, LinkPolicy, SitePolicy, StackPolicy},
+    probes::{self, LinkPolicy, SitePolicy, StackPolicy, TableSize},
     report,
     session::Settings,
 };
@@ -200,13 +200,16 @@ pub struct Trace {
     /// Native stacks only, without Python frames
     #[arg(long, help_heading = ADVANCED)]
     no_python: bool,
+    #[arg(skip)]
+    pub table_size: TableSize,
 }
 
 impl Trace {
-    /// Takes a smaller buffer, for a target that has no bursts of deep new stacks, unless the options record much.
-    pub fn expect_few_events(&mut self) {
-        if !(self.host || self.host_copies.is_some() || self.stacks == StackPolicy::All) {
-            self.buffer.get_or_insert(4 << 20);
+    /// Takes a smaller buffer and tables of that size, for a target that has no bursts of deep new stacks, unless the
+    /// options record much.
+    pub fn expect_few_events(&mut self, size: TableSize) {
+        if !(self.host || self.host_copies.is_some() || self.stacks == StackPolicy::All) && self.buffer.is_none() {
+            (self.buffer, self.table_size) = (Some(4 << 20), size);
         }
     }
 

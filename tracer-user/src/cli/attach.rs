@@ -12,7 +12,7 @@ use super::{
     choose::{Choice, Chosen},
     live, say,
 };
-use crate::sys::fork::OneThread;
+use crate::{probes::TableSize, sys::fork::OneThread};
 
 pub fn attach(one_thread: OneThread, choice: &Choice, trace: &mut Trace, allow_ui: bool) -> Result<()> {
     live::start_holder(one_thread)?;
@@ -24,7 +24,7 @@ pub fn attach(one_thread: OneThread, choice: &Choice, trace: &mut Trace, allow_u
     let is_framework = |path: &Path| ["python", "libtorch"].iter().any(|name| path.to_string_lossy().contains(name));
     let is_plain = first.mappings().is_some_and(|all| !all.iter().any(|it| is_framework(&it.path)));
     if chosen.len() == 1 && is_plain && !first.may_have_children() {
-        trace.expect_few_events();
+        trace.expect_few_events(TableSize::Small);
     }
     let (session, capture, (traced, children)) = live::start(trace, first.pid(), first.rank(), |session| {
         let mut traced = Vec::new();

@@ -48,7 +48,7 @@ pub fn start<T>(
 
     let path = capture_path(trace.output.as_deref(), pid, rank);
     let writer = Writer::create(&path, trace.force, Invoker::from_sudo().map(|user| (user.uid, user.gid)))?;
-    let started = Session::prepare(trace.settings(suppressions)).and_then(|mut session| {
+    let started = Session::prepare_sized(trace.settings(suppressions), trace.table_size).and_then(|mut session| {
         configure(trace, &mut session)?;
         Ok((attach(&mut session)?, session))
     });

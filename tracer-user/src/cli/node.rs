@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{arguments::Trace, live, node_arguments::Node, start::raise_file_limit};
 use crate::{
     node::{self, Options, Request},
-    probes::{self, LinkKind, Links, Tracer},
+    probes::{self, LinkKind, Links, TableSize, Tracer},
     session::{Session, Supervisor},
     sys::fork::OneThread,
     target,
@@ -25,7 +25,7 @@ pub fn attach_all(one_thread: OneThread, node: &Node, mut trace: Trace) -> Resul
     live::start_holder(one_thread)?;
     trace.sampled = !node.exact;
     if trace.sampled {
-        trace.expect_few_events();
+        trace.expect_few_events(TableSize::Full);
     }
     trace.sample_interval.get_or_insert(SAMPLE_INTERVAL);
     let settings = trace.settings(trace.suppress.load()?);

@@ -145,6 +145,7 @@ impl Maps {
     /// Adds an unwind rule to the programs' table. If that fails, they go on sending copies of the stack instead.
     pub fn install_rule(&mut self, process: ProcessId, generation: u32, pc: u64, rule: Rule) {
         let (key, index) = RuleBucket::locate(space_key(self.seed, process.0, generation), pc);
+        let index = index % self.rules.len();
         if let Ok(mut bucket) = self.rules.get(&index, 0)
             && bucket.0.find(key) != Some(rule)
         {

@@ -38,6 +38,7 @@ pub use self::{
     tracer::{Ring, Tracer},
 };
 pub(crate) use self::{
+    options::TableSize,
     pace::Pace,
     threads::Threads,
     window::{Gates, Window},

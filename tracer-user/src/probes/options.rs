@@ -15,6 +15,24 @@ pub enum StackPolicy {
     None,
 }
 
+/// The size of the tables of unwind rules and of sent stacks. Both are caches, so one that is too small only costs time.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum TableSize {
+    #[default]
+    Full,
+    /// An eighth of that, for one process that has no framework.
+    Small,
+}
+
+impl TableSize {
+    pub(crate) fn of(self, full: u32) -> u32 {
+        match self {
+            Self::Full => full,
+            Self::Small => full / 8,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// The size of the ring buffer. It must be a power of two, and at least a page.

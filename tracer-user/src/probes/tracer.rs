@@ -8,12 +8,15 @@ use aya::{
     maps::{MapData, RingBuf},
 };
 use aya_log::EbpfLogger;
-use gputrace_ebpf::control::Config;
+use gputrace_ebpf::{
+    control::Config,
+    unwind::{MAX_SENT, RULE_BUCKETS},
+};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Hazard, Kernel, Maps, Optional, Options, ProbePlan, Programs, StackPolicy, api, copied, functions::RegionFunctions,
-    kernel, maps, programs::OBJECT, returns::Returns,
+    Hazard, Kernel, Maps, Optional, Options, ProbePlan, Programs, StackPolicy, TableSize, api, copied,
+    functions::RegionFunctions, kernel, maps, programs::OBJECT, returns::Returns,
 };
 use crate::{
     symbols::{Elf, ElfCache, FileId},
@@ -57,14 +60,18 @@ pub struct Tracer {
 impl Tracer {
     /// Loads the programs. Nothing is probed yet.
     pub fn load(options: Options) -> Result<(Self, Ring)> {
+        Self::load_sized(options, TableSize::Full)
+    }
+
+    pub(crate) fn load_sized(options: Options, tables: TableSize) -> Result<(Self, Ring)> {
         target::require_tracing_rights()?;
         target::require_own_proc()?;
         let kernel = Kernel::inspect()?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self. Mount /proc")?;
-        Self::load_into(kernel, namespace.ino(), options).map_err(explain)
+        Self::load_into(kernel, namespace.ino(), options, tables).map_err(explain)
     }
 
-    fn load_into(kernel: Kernel, pid_namespace: u64, options: Options) -> Result<(Self, Ring)> {
+    fn load_into(kernel: Kernel, pid_namespace: u64, options: Options, tables: TableSize) -> Result<(Self, Ring)> {
         let size = u64::from(options.buffer_bytes);
         let map_row = |name: &str| api::row_for_symbol(name.as_bytes()).map(|row| row.id.0).context("a row is missing");
         // Half of the buffer is kept for calls, however many new stacks there are.
@@ -80,11 +87,14 @@ impl Tracer {
             kernel: kernel.layout,
             scheduler: kernel.scheduler.unwrap_or_default(),
             edge_row: map_row(api::REGION_FUNCTION)?.into(),
+            rule_mask: (tables.of(RULE_BUCKETS) - 1).into(),
         };
         let debug = log::log_enabled!(log::Level::Debug);
         let ebpf = EbpfLoader::new()
             .btf(None)
             .map_max_entries("EVENTS", options.buffer_bytes)
+            .map_max_entries("RULES", tables.of(RULE_BUCKETS))
+            .map_max_entries("SENT", tables.of(MAX_SENT))
             .override_global("CONFIG", &Shared(config), true)
             .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
             .load(OBJECT)?;

@@ -45,7 +45,7 @@ use crate::{
         now_ns,
     },
     model::{Fold, Recording, Run},
-    probes::{self, Links, ProbeCost, Tracer},
+    probes::{self, Links, ProbeCost, TableSize, Tracer},
     progress::Progress,
     report::Suppressions,
     samplers::{ProcSampler, socket::Socket},
@@ -145,8 +145,12 @@ pub struct Finished {
 impl Session {
     /// Loads the programs and measures their cost. No target is probed yet.
     pub fn prepare(settings: Settings) -> Result<Self> {
+        Self::prepare_sized(settings, TableSize::Full)
+    }
+
+    pub(crate) fn prepare_sized(settings: Settings, size: TableSize) -> Result<Self> {
         let listener = settings.listen.map(serve::bind).transpose()?;
-        let session = Self::load(settings, None, mpsc::unbounded_channel())?;
+        let session = Self::load(settings, size, None, mpsc::unbounded_channel())?;
         marks::listen(session.send.clone())?;
         Ok(Self { listener, ..session })
     }
@@ -154,10 +158,11 @@ impl Session {
     /// The cost of a probe is measured unless it is `known`.
     fn load(
         settings: Settings,
+        size: TableSize,
         known: Option<ProbeCost>,
         (send, inputs): (mpsc::UnboundedSender<Input>, mpsc::UnboundedReceiver<Input>),
     ) -> Result<Self> {
-        let (mut tracer, mut ring) = Tracer::load(settings.probes)?;
+        let (mut tracer, mut ring) = Tracer::load_sized(settings.probes, size)?;
         tracer.region_functions.clone_from(&settings.regions);
         let mut links = Links::default();
         let cost = known.map_or_else(|| probes::calibrate(&mut tracer, &mut ring, &mut links), Ok);

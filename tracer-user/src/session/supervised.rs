@@ -21,7 +21,7 @@ use crate::{
     collect::{Ownership, event::Event},
     model::Recording,
     mutex::lock,
-    probes::ProbeCost,
+    probes::{ProbeCost, TableSize},
     samplers::GpuEvent,
     target::{Pid, Process},
 };
@@ -95,7 +95,7 @@ impl Supervisor {
             (self.clone(), remote.clone());
         settings.label = Some(settings.label.map_or(label.clone(), |own| format!("{own}; {label}")));
         let trace = move || {
-            let mut session = Session::load(settings, Some(probe_cost), (send, inputs))?;
+            let mut session = Session::load(settings, TableSize::Full, Some(probe_cost), (send, inputs))?;
             session.tracer().has_neighbours = true;
             session.collector.share(ownership.clone());
             configure(&mut session)?;
