@@ -8,7 +8,7 @@ use gputrace_testkit::namespace::child_of;
 use gputrace_testkit::remains::breakpoints;
 use gputrace_testkit::{CPython, Program, host, tool, workloads};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{self, Trace, Tracer, assert_fields, functions, number, rows, text};
 
@@ -125,6 +125,26 @@ fn python_lines_are_told_apart_although_their_code_shares_an_address() -> Result
         assert_eq!(totals["destructions"], 1);
         assert!(report.is_preloaded() && report["quality"]["lost_events"] == 0);
     }
+    Ok(())
+}
+
+#[test]
+fn an_import_with_very_many_stacks_is_charged_to_its_line_and_later_stacks_are_whole() -> Result<()> {
+    let program = CPython::get(12)?.program.arg(workloads::source("python_imports.py"));
+    let Trace { report, totals, .. } = harness::run(&program, FLAGS)?;
+    assert!(report.notes("charged to the outermost `import` line"));
+    let is_at = |leak: &Value, line: &str| {
+        harness::frames(leak).iter().any(|it| {
+            it["file"].as_str().is_some_and(|file| file.ends_with("python_imports.py")) && it["line"] == totals[line]
+        })
+    };
+    let abridged = report.leaks().iter().find(|leak| functions(leak).first() == Some(&"_find_and_load"));
+    assert!(abridged.is_some_and(|leak| is_at(leak, "import_line") && number(&leak["bytes"]) >= 5555), "{abridged:?}");
+    let later = report.leaks().iter().find(|leak| leak["bytes"] == 7777);
+    assert!(
+        later.is_some_and(|leak| is_at(leak, "leak_line") && functions(leak)[0].starts_with("ffi_call")),
+        "{later:?}"
+    );
     Ok(())
 }
 

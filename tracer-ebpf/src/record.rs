@@ -149,6 +149,8 @@ pub struct StackHead {
 impl StackHead {
     /// The chunks that this thread sent since its last stack continue this one from `resume`.
     pub const COPIED: u8 = 1;
+    /// It is the stack of a call to the heap's allocator.
+    pub const HEAP: u8 = 2;
 }
 
 #[repr(C)]

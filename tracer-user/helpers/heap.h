@@ -33,6 +33,8 @@ struct python {
     void (**code_destructor)(void *);
     /* These are offsets. `cframe_frame` is -1 where a thread's state points straight to its frame. */
     int64_t thread_frame, cframe_frame, frame_previous, frame_code, frame_position;
+    /* Unless it is 0, a stack with this code in it begins at the outermost such frame. That keeps imports to a few stacks. */
+    _Atomic uint64_t importer;
 };
 
 #define LINE _Alignas(64)

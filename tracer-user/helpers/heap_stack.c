@@ -102,8 +102,11 @@ static uint64_t hash_frames(struct python *python, uint64_t hash) {
     if (frame && python->cframe_frame >= 0)
         frame = word_at(frame + python->cframe_frame);
     int64_t previous = python->frame_previous, code_at = python->frame_code, position_at = python->frame_position;
+    uint64_t importer = LOAD(python->importer);
     for (int count = 0; frame && count < MAX_FRAMES; count++, frame = word_at(frame + previous)) {
         uint64_t code = word_at(frame + code_at) & -8, position = *(volatile uint32_t *)(frame + position_at);
+        if (UNLIKELY(code == importer) && importer)
+            hash = (uint64_t)LOAD(python->unloads);
         /* A frame is hashed by itself first, so that the processor need not wait for the frames before it. */
         hash = mix(hash, mix(code * GOLDEN, position << 32 | LOAD(*freed_count(code))));
     }

@@ -7,7 +7,7 @@ use gputrace_ebpf::{
     control::{Cookie, LostKey, ProcessControl},
     meter::STACKS,
     plan::{Plan, family, helper, returns, slot, tensor},
-    record::{Call, Header, OpenCall, kind},
+    record::{Call, Header, OpenCall, StackHead, kind},
     unwind::{Registers, StackMemory, is_trampoline},
 };
 
@@ -107,7 +107,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     if nested || (goes_by_caller && is_cuda_code(process, caller)) {
         flags |= Call::NESTED;
     } else if wants_stack && !meter::is_shed(STACKS) {
-        thread.stack.head.header = Header { kind: kind::STACK, flags: 0, process: cookie.process(), thread: id };
+        let marks = if plan.family == family::HEAP || cookie.has(Cookie::HELPER) { StackHead::HEAP } else { 0 };
+        thread.stack.head.header = Header { kind: kind::STACK, flags: marks, process: cookie.process(), thread: id };
         thread.stack.head.resume = Registers { pc: caller.wrapping_sub(1), ..frame };
         flags |= stack::record(thread, cookie);
         stack_id = thread.stack.head.id;

@@ -119,7 +119,7 @@ fn walk_and_send(thread: &mut Thread, cookie: Cookie) -> u8 {
             head.end = End::CopyBudget as u16;
         }
         if copied {
-            head.header.flags = StackHead::COPIED;
+            head.header.flags |= StackHead::COPIED;
             // The frames so far do not identify this stack.
             head.id = mix(head.id, kernel::now() ^ u64::from(head.header.thread) << 40);
         }

@@ -10,7 +10,7 @@ use gputrace_ebpf::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Sink,
+    Notes, Sink,
     context::Context,
     event::Event,
     python::{Groups, Packages, Step, marker, weave},
@@ -22,10 +22,15 @@ use crate::{
         jit::{Descriptors, Generated},
     },
     target::{Process, ProcessId},
+    text,
 };
 
 /// The most distinct stacks that are kept. At 30 frames each, these take about 200 MB.
 const MAX_STACKS: usize = 500_000;
+/// The heap has far more stacks than the GPU does, so it may not take the last of them.
+const MAX_WITH_HEAP: usize = 400_000;
+/// How many stacks of the heap inside Python's imports are kept whole. Importing PyTorch alone has over half a million.
+const MAX_IMPORT_STACKS: usize = 10_000;
 /// How many of those may be samples of threads: with all their frames, and in all.
 const MAX_WHOLE_SAMPLES: usize = 100_000;
 const MAX_SAMPLES: usize = 150_000;
@@ -51,6 +56,8 @@ pub struct Stacks {
     provisional: FxHashSet<StackId>,
     /// How many of the stacks are samples of threads.
     samples: usize,
+    /// How many are whole stacks of the heap inside imports.
+    imports: usize,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
     /// Locations in generated code. The key has a checksum of the function's symbol, since other code can come to lie
@@ -101,8 +108,12 @@ impl Stacks {
                 finished => finished,
             };
         }
-        let steps = context.tracee.python.interleave(&head, &frames, end);
-        let id = self.of_steps(steps, end, context);
+        let id = if head.header.flags & StackHead::HEAP == 0 {
+            let steps = context.tracee.python.interleave(&head, &frames, end);
+            self.of_steps(steps, end, context)
+        } else {
+            self.of_heap(&head, &frames, end, context)
+        };
         if self.sent.len() < MAX_SENT && head.header.flags & StackHead::COPIED == 0 {
             self.sent.insert(head.id, id);
         } else {
@@ -112,6 +123,32 @@ impl Stacks {
             }
             self.once.insert(head.id, id);
         }
+    }
+
+    fn of_heap(&mut self, head: &StackHead, native: &[u64], end: End, context: &mut Context<impl Sink>) -> StackId {
+        let (python, before) = (&mut context.tracee.python, self.ids.len());
+        let is_importing = python.is_importing(head);
+        if is_importing && self.abridges_imports() {
+            let steps = python.abridge_import(head);
+            return self.of_steps(steps, End::Complete, context);
+        }
+        let steps = python.interleave(head, native, end);
+        let stack = Stack { locations: self.locate(steps, context), cut: cut_for(end) };
+        let id = self.number_within(MAX_WITH_HEAP, stack, context.sink);
+        self.imports += usize::from(is_importing && self.ids.len() > before);
+        if is_importing && self.abridges_imports() {
+            context.sink.note(format!(
+                "Python's imports allocate from the heap with more than {} distinct stacks. Past that, what an import \
+                 allocates is charged to the outermost `import` line.",
+                text::count(MAX_IMPORT_STACKS as u64)
+            ));
+        }
+        id
+    }
+
+    /// Whether the heap's stacks inside an import now begin at that import.
+    pub fn abridges_imports(&self) -> bool {
+        self.imports >= MAX_IMPORT_STACKS
     }
 
     /// Returns the stack of a call, or `None` if the call records none.
@@ -196,8 +233,12 @@ impl Stacks {
         steps.into_iter().map(locate).collect()
     }
 
-    fn number(&mut self, mut stack: Stack, sink: &mut impl Sink) -> StackId {
-        if self.ids.len() >= MAX_STACKS && !self.ids.contains_key(&self.hasher.hash_one(&stack)) {
+    fn number(&mut self, stack: Stack, sink: &mut impl Sink) -> StackId {
+        self.number_within(MAX_STACKS, stack, sink)
+    }
+
+    fn number_within(&mut self, limit: usize, mut stack: Stack, sink: &mut impl Sink) -> StackId {
+        if self.ids.len() >= limit && !self.ids.contains_key(&self.hasher.hash_one(&stack)) {
             stack = Stack { locations: Vec::new(), cut: Some(Cut::TooManyStacks) };
         }
         let next = StackId(self.ids.len() as u32);

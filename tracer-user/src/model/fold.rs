@@ -164,6 +164,7 @@ impl Fold {
                 }
             }
             Event::Process(id, process) => {
+                self.calls.costs.describe(id, process.pytorch.is_some());
                 let state = self.processes.entry(id).or_insert_with(|| ProcessState::new(&process));
                 state.knows_every_block &= !process.entry_only && self.sees_driver;
                 if self.sampling.has(id) {

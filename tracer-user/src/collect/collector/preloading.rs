@@ -77,6 +77,9 @@ impl Preloading {
                 let stack = decoder.stacks.of_call(call, sink);
                 if let Some(helper) = &mut tracee.heap_helper {
                     helper.teach(call, tracee.generation, &tracee.addresses.learnt, tracee.python.interpreter());
+                    helper
+                        .memory
+                        .abridge_imports(tracee.python.importer().filter(|_| decoder.stacks.abridges_imports()));
                     helper.trapped(call, stack, stack.is_some_and(|id| decoder.stacks.is_provisional(id)));
                 }
                 false

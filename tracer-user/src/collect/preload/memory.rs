@@ -46,6 +46,7 @@ const LOST_NS: usize = 25;
 const LOST: usize = 26;
 const BYPASSED: usize = LOST + FUNCTIONS.len();
 const PYTHON: usize = 40;
+const IMPORTER: usize = 51;
 const KEYS: usize = 56;
 const RULES: usize = KEYS + KEY_BUCKETS as usize * WAYS;
 const RECORDS: usize = RULES + 2 * WAYS * (1 << RULE_BITS);
@@ -225,6 +226,11 @@ impl Memory {
         (2..2 * WAYS).rev().for_each(|at| bucket[at].store(bucket[at - 2].load(Relaxed), Release));
         bucket[0].store(hash ^ rule, Release);
         bucket[1].store(rule, Release);
+    }
+
+    /// Has the helper's keys leave out all frames inside the outermost one that runs this code, if there is any.
+    pub fn abridge_imports(&self, importer: Option<u64>) {
+        self.words[IMPORTER].store(importer.unwrap_or(0), Relaxed);
     }
 
     /// Writes the fields of `struct python`, which hold at a count of unloads.

@@ -34,6 +34,7 @@ impl Python {
     pub fn exec(&mut self) {
         self.interpreter = None;
         self.seen.clear();
+        self.records.importer = None;
     }
 
     pub fn record(&mut self, header: Header, bytes: &[u8]) {
@@ -48,7 +49,23 @@ impl Python {
     /// Builds the whole stack from its native frames, the reason why they end, and the Python frames that came before
     /// them.
     pub fn interleave(&mut self, head: &StackHead, native: &[u64], end: End) -> Vec<Step<Frame>> {
-        weave(self.interpreter.as_ref(), native, end, self.records.take_groups(head))
+        weave(self.interpreter.as_ref(), native, end, self.records.take_groups(head, 0))
+    }
+
+    /// Whether a stack that has yet to be interleaved is inside an import.
+    pub fn is_importing(&self, head: &StackHead) -> bool {
+        self.records.outermost_import(head).is_some()
+    }
+
+    /// Builds a stack of only the outermost import, and the Python frames that led to it.
+    pub fn abridge_import(&mut self, head: &StackHead) -> Vec<Step<Frame>> {
+        let skipped = self.records.outermost_import(head).unwrap_or(0);
+        weave(None, &[], End::Complete, self.records.take_groups(head, skipped))
+    }
+
+    /// The address of the code that imports go through, once it has been in a stack.
+    pub fn importer(&self) -> Option<u64> {
+        self.records.importer
     }
 
     /// Reads the Python frames of the thread that knows itself by `own_id` from outside. They must not change

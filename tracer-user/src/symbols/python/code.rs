@@ -41,6 +41,10 @@ impl Code {
         }
     }
 
+    pub(crate) fn is_named(&self, name: &str, file: &str) -> bool {
+        (self.name.as_deref(), self.file.as_deref()) == (Some(name), Some(file))
+    }
+
     /// The function and line at a position in the bytecode. It is `None` for a frame that has not begun, which Python's
     /// own tracebacks leave out too.
     pub fn frame_at(&self, position: u32) -> Option<Frame> {

@@ -9,10 +9,13 @@ use crate::{
 };
 
 /// The cost of a probe is measured in a tight loop. A thread that has done other work for this long since its last
-/// trap has pushed the kernel's code and data out of the caches, and its next trap costs [`COLD_PERCENT`] more.
+/// trap has pushed the kernel's code and data out of the nearest caches, and its next trap costs [`COLD_PERCENT`] more.
 const COLD_NS: u64 = 4096;
-/// `cargo xtask bench pytorch-step` checks this against a real training step.
 const COLD_PERCENT: u64 = 75;
+/// PyTorch's code is so large that after this long the kernel's comes from far away. That adds [`EVICTED_TRAP_NS`] to a
+/// trap instead, however fast the machine is at a warm one. `cargo xtask bench pytorch-step` checks it.
+const EVICTED_NS: u64 = 8192;
+const EVICTED_TRAP_NS: u64 = 1200;
 
 /// What the helper of `--preload` takes over a call, besides its stack: mostly the clock, and the record.
 const PRELOADED_NS: u64 = 50;
@@ -23,6 +26,7 @@ pub struct Costs {
     threads: FxHashMap<ThreadId, ThreadCost>,
     /// The running totals, indexed by process.
     spent: Vec<Spent>,
+    has_pytorch: Vec<bool>,
 }
 
 /// Nanoseconds that the probes have cost a process.
@@ -55,6 +59,10 @@ impl Costs {
         self.spent.get(usize::from(process.0)).copied().unwrap_or_default()
     }
 
+    pub fn describe(&mut self, process: ProcessId, has_pytorch: bool) {
+        *grow_to(&mut self.has_pytorch, process.0.into()) = has_pytorch;
+    }
+
     pub fn nested_ns(&self, thread: ThreadId) -> u64 {
         self.threads.get(&thread).map_or(0, |thread| thread.nested_ns)
     }
@@ -81,19 +89,24 @@ impl Costs {
     /// Adds the call's probes to its thread's overhead. Returns the cost of the calls nested in it.
     pub fn charge(&mut self, call: &Call) -> u64 {
         let ProbeCost { entry_ns, call_ns, step_ns, .. } = self.probe;
-        let (probes_ns, end_ns) = match call.outcome {
+        let (probes_ns, traps, end_ns) = match call.outcome {
             _ if call.row.is_preloaded => return self.charge_preloaded(call),
             // The kernel single-steps a `ret`.
-            Outcome::Returned { end_ns, .. } if call.row.is_followed_by_exits() => (2 * entry_ns + step_ns, end_ns),
-            Outcome::Returned { end_ns, .. } => (call_ns.unwrap_or(entry_ns), end_ns),
-            _ => (entry_ns, call.start_ns),
+            Outcome::Returned { end_ns, .. } if call.row.is_followed_by_exits() => (2 * entry_ns + step_ns, 2, end_ns),
+            Outcome::Returned { end_ns, .. } => (call_ns.unwrap_or(entry_ns), 2, end_ns),
+            _ => (entry_ns, 1, call.start_ns),
         };
         let warm_ns = probes_ns + if call.stepped { step_ns } else { 0 };
         let thread = self.threads.entry(call.thread).or_default();
-        let worked_ns = call.start_ns.saturating_sub(thread.ended_ns + 2 * entry_ns).min(COLD_NS);
-        let ns = warm_ns + warm_ns * COLD_PERCENT * worked_ns / (100 * COLD_NS) + std::mem::take(&mut thread.walks_ns);
+        let worked_ns = call.start_ns.saturating_sub(thread.ended_ns + 2 * entry_ns);
+        let cold_ns = if self.has_pytorch.get(usize::from(call.process.0)) == Some(&true) {
+            traps * EVICTED_TRAP_NS * worked_ns.min(EVICTED_NS) / EVICTED_NS
+        } else {
+            warm_ns * COLD_PERCENT * worked_ns.min(COLD_NS) / (100 * COLD_NS)
+        };
+        let ns = warm_ns + cold_ns + std::mem::take(&mut thread.walks_ns);
         // A thread that does other work between its polls is not only waiting.
-        if !call.outcome.repeats_poll(&mut thread.is_polling) || worked_ns == COLD_NS {
+        if !call.outcome.repeats_poll(&mut thread.is_polling) || worked_ns >= COLD_NS {
             thread.interval_ns += ns;
             let spent = grow_to(&mut self.spent, call.process.0.into());
             spent.all_ns += ns;
