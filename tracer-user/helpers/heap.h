@@ -50,6 +50,8 @@ struct heap {
     _Atomic uint64_t lost_ns, lost[FREE + 1];
     /* It is 1 once the program has asked for a library whose calls do not come to the helper. */
     _Atomic uint64_t bypassed;
+    /* The latest address that had no rule. If its rule has been pushed out of the table, gputrace adds it again. */
+    _Atomic uint64_t missed_pc;
     LINE struct python python;
     /* The keys that gputrace knows the stack of. */
     LINE _Atomic uint64_t keys[1 << KEY_BITS][WAYS];

@@ -73,6 +73,7 @@ static uint64_t shared_rule(struct heap *heap, uint64_t space, uint64_t pc) {
         if ((LOAD(entry[0]) ^ rule) == hash)
             return rule;
     }
+    STORE(heap->missed_pc, pc);
     return MISS;
 }
 

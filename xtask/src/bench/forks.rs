@@ -1,9 +1,9 @@
-//! What following a data loader's workers costs gputrace, and the rest of the machine.
+//! How setting and removing probes holds up the forks of other processes: for a data loader's workers, and for windows.
 
 use std::fs;
 
 use anyhow::{Result, ensure};
-use gputrace_testkit::{Program, torch, workloads};
+use gputrace_testkit::{Program, Workload, hazards, torch, workloads};
 
 use super::results::{Results, Samples, number};
 use super::watchers::{self, Watcher};
@@ -21,6 +21,36 @@ pub fn pytorch_loader(bench: &Bench, results: &mut Results) -> Result<()> {
 pub fn plain_loader(bench: &Bench, results: &mut Results) -> Result<()> {
     let counts = ["--workers", &WORKERS.to_string(), "--epochs", &epochs(bench).to_string(), "--epoch-ms", "500"];
     measure(bench, results, "a loader in C", &workloads::loaders()?.args(counts))
+}
+
+/// The ranks mostly sleep, so that they leave the processors free. Their budget is too small for all their calls.
+pub fn windows(bench: &Bench, results: &mut Results) -> Result<()> {
+    let program = hazards::job()?.args(["--ms", &(bench.seconds * 500).to_string(), "--pause-us", "4000"]);
+    for count in [8, 64] {
+        let start = || (0..count).map(|_| program.spawn()).collect::<Result<Vec<_>>>();
+        let p99_ms = |ranks: &mut [Workload]| {
+            fork_p99_ms(bench, || {
+                ranks.iter_mut().try_for_each(Workload::go)?;
+                ranks.iter_mut().try_for_each(Workload::wait_done)
+            })
+        };
+        let [mut alone, mut sampled, mut windows]: [Samples; 3] = Default::default();
+        for _ in 0..bench.rounds {
+            alone.push(p99_ms(&mut start()?)?);
+            let mut ranks = start()?;
+            let others: Vec<_> = ranks[1..].iter().map(|rank| format!("--pid={}", rank.pid())).collect();
+            let flags = others.iter().map(String::as_str).chain(["--sampled", "--max-overhead=0.02"]);
+            let watcher = bench.rig.gputrace(ranks[0].pid(), &flags.collect::<Vec<_>>())?;
+            sampled.push(p99_ms(&mut ranks)?);
+            watcher.stop()?;
+            windows.push(number(&bench.rig.report()?["sampling"]["windows"])?);
+        }
+        results.figure(
+            &format!("An unrelated process's `fork` while {count} ranks are sampled"),
+            format_args!("p99 of {sampled:.2} ms against {alone:.2} ms, with {windows} windows"),
+        );
+    }
+    Ok(())
 }
 
 fn epochs(bench: &Bench) -> u32 {

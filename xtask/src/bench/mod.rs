@@ -76,6 +76,7 @@ const CASES: &[(&str, Case)] = &[
     ("neighbour", production::neighbour),
     ("forks", forks::plain_loader),
     ("pytorch-forks", forks::pytorch_loader),
+    ("sampled-forks", forks::windows),
     ("vector", footprint::vector),
     ("pytorch", footprint::pytorch),
     ("registrations", launches::registrations),

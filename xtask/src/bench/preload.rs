@@ -37,6 +37,11 @@ pub fn step(bench: &Bench, results: &mut Results) -> Result<()> {
             number(&report["memory"]["heap"]["allocs"])? > number(&totals["allocations"])?,
             "the heap was not traced"
         );
+        ensure!(
+            report["findings"].as_array().is_some_and(|all| all.iter().all(|it| it["kind"] != "growing_leak")),
+            "a healthy job raised {}",
+            report["findings"]
+        );
         Ok(())
     })
 }

@@ -10,7 +10,7 @@ use super::decoder::Decoder;
 use crate::{
     collect::{
         Notes, Sink,
-        preload::{Helper, Memory},
+        preload::{Helper, Memory, Rules},
         reader::Record,
         roster::Roster,
         tracee::Tracee,
@@ -76,7 +76,8 @@ impl Preloading {
             (kind::CALL, Some(Kind::HeapHelper)) => {
                 let stack = decoder.stacks.of_call(call, sink);
                 if let Some(helper) = &mut tracee.heap_helper {
-                    helper.teach(call, tracee.generation, &tracee.addresses.learnt, tracee.python.interpreter());
+                    let rules = Rules { in_order: &tracee.addresses.learnt, by_address: &tracee.addresses.rules };
+                    helper.teach(call, tracee.generation, rules, tracee.python.interpreter());
                     helper
                         .memory
                         .abridge_imports(tracee.python.importer().filter(|_| decoder.stacks.abridges_imports()));

@@ -45,6 +45,13 @@ pub struct Helper {
     clogged_ns: Option<u64>,
 }
 
+/// The unwind rules that have been learnt in one generation of a process.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub in_order: &'a [(u64, Rule)],
+    pub by_address: &'a FxHashMap<u64, Rule>,
+}
+
 #[derive(Clone, Copy)]
 struct Thread {
     id: ThreadId,
@@ -76,7 +83,8 @@ impl Helper {
     }
 
     /// Shares the rules that have been learnt in a generation of the process, at the count of unloads that `trap` has.
-    pub fn teach(&mut self, trap: &record::Call, generation: u32, rules: &[(u64, Rule)], python: Option<&Interpreter>) {
+    pub fn teach(&mut self, trap: &record::Call, generation: u32, known: Rules, python: Option<&Interpreter>) {
+        let rules = known.in_order;
         let unloads = trap.value(UNLOADS).unwrap_or(0);
         // A thread may have been preempted between its count and its trap.
         if unloads < self.shared.0.0 {
@@ -84,8 +92,10 @@ impl Helper {
         }
         let (space, count) = std::mem::replace(&mut self.shared, ((unloads, generation), rules.len()));
         let new = rules.get(if space == (unloads, generation) { count } else { 0 }..).unwrap_or_default();
-        for (pc, rule) in new {
-            self.memory.share_rule(unloads, *pc, *rule, python.is_some_and(|it| it.evaluates_at(*pc)));
+        // Loading PyTorch alone fills most of the table, and pushes out rules that every later stack needs.
+        let missed = self.memory.take_missed_pc().and_then(|pc| Some((pc, *known.by_address.get(&pc)?)));
+        for (pc, rule) in new.iter().copied().chain(missed) {
+            self.memory.share_rule(unloads, pc, rule, python.is_some_and(|it| it.evaluates_at(pc)));
         }
         if let Some(fields) = python.filter(|_| !new.is_empty()).and_then(python_fields) {
             self.memory.share_python(unloads, fields);
@@ -182,9 +192,20 @@ fn python_fields(Interpreter { module, build }: &Interpreter) -> Option<[u64; 10
 #[cfg(test)]
 mod tests {
     use super::{
-        super::memory::tests::{is_acknowledged, memory},
+        super::memory::tests::{finds_rule, is_acknowledged, memory},
         *,
     };
+
+    #[test]
+    fn a_rule_that_was_pushed_out_comes_back_once_it_is_missed() {
+        let (mut helper, trap) = (Helper::new(memory(), None), bytemuck::Zeroable::zeroed());
+        let in_order: Vec<_> = (1..300_000).map(|pc| (pc, Rule::stop(gputrace_ebpf::unwind::End::Complete))).collect();
+        let rules = Rules { in_order: &in_order, by_address: &in_order.iter().copied().collect() };
+        helper.teach(&trap, 0, rules, None);
+        assert!(!finds_rule(&helper.memory, 1));
+        helper.teach(&trap, 0, rules, None);
+        assert!(finds_rule(&helper.memory, 1));
+    }
 
     #[test]
     fn a_key_is_acknowledged_only_with_a_stack_that_will_not_get_better() {

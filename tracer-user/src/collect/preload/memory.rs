@@ -45,6 +45,7 @@ const MOVING: usize = 24;
 const LOST_NS: usize = 25;
 const LOST: usize = 26;
 const BYPASSED: usize = LOST + FUNCTIONS.len();
+const MISSED_PC: usize = BYPASSED + 1;
 const PYTHON: usize = 40;
 const IMPORTER: usize = 51;
 const KEYS: usize = 56;
@@ -228,6 +229,11 @@ impl Memory {
         bucket[1].store(rule, Release);
     }
 
+    /// Returns the latest address that the helper found no rule for, once.
+    pub fn take_missed_pc(&self) -> Option<u64> {
+        Some(self.words[MISSED_PC].swap(0, Acquire)).filter(|pc| *pc != 0)
+    }
+
     /// Has the helper's keys leave out all frames inside the outermost one that runs this code, if there is any.
     pub fn abridge_imports(&self, importer: Option<u64>) {
         self.words[IMPORTER].store(importer.unwrap_or(0), Relaxed);
@@ -260,6 +266,15 @@ pub(super) mod tests {
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK).unwrap();
         SharedWords::<1>::map(&file).unwrap()[0].store(MAGIC, Relaxed);
         Memory::open(&file, 0).unwrap()
+    }
+
+    /// Looks for a rule as the helper does, and reports a miss as it does.
+    pub fn finds_rule(memory: &Memory, pc: u64) -> bool {
+        let hash = (GOLDEN ^ pc).wrapping_mul(GOLDEN);
+        let is_found =
+            memory.words[RULES..RECORDS].chunks(2).any(|it| it[0].load(Relaxed) ^ it[1].load(Relaxed) == hash);
+        memory.words[MISSED_PC].store(if is_found { 0 } else { pc }, Relaxed);
+        is_found
     }
 
     pub fn is_acknowledged(memory: &Memory, key: u64) -> bool {

@@ -6,7 +6,10 @@
 mod helper;
 mod memory;
 
-pub use self::{helper::Helper, memory::Memory};
+pub use self::{
+    helper::{Helper, Rules},
+    memory::Memory,
+};
 
 /// The variable that tells the helper where to connect.
 pub const SOCKET_VARIABLE: &str = "GPUTRACE_HEAP_SOCKET";

@@ -1,6 +1,6 @@
 //! Finds memory that is lost, that keeps growing, or that is allocated and freed in a hot loop.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use super::rows::{
     blame::{self, Culprit, LEAST_GROWTH_BYTES, Suspect},
@@ -20,6 +20,8 @@ use crate::{
 
 /// The most findings that each rule raises.
 const MOST: usize = 3;
+/// No import needs more than this from one place. A job that does all its work inside one may leak past it.
+const MOST_IMPORTED_BYTES: u64 = 512 << 20;
 /// A growing site has at stake what it holds, and this many seconds of its growth.
 const HORIZON_SECONDS: f64 = 3600.0;
 /// Growth that is slower than this, which is 14 MiB an hour, is worth a finding only once it has come to much.
@@ -47,7 +49,16 @@ pub(crate) fn lost(case: &mut Case) -> Vec<Finding> {
 }
 
 pub(crate) fn grows(leak: &Leak) -> bool {
-    leak.grows() && leak.class != Class::Uncertain
+    leak.grows() && leak.class != Class::Uncertain && !is_imported(leak)
+}
+
+/// Says whether it is host memory that Python took while it imported modules. That grows fast, and then no more.
+fn is_imported(leak: &Leak) -> bool {
+    let is_import =
+        |frame: &Arc<Frame>| frame.file.as_deref().is_some_and(|file| file.starts_with("<frozen importlib"));
+    matches!(leak.space, Space::Heap | Space::Mapped)
+        && leak.bytes < MOST_IMPORTED_BYTES
+        && leak.sites().all(|site| site.stack.as_ref().is_some_and(|stack| stack.frames.iter().any(is_import)))
 }
 
 /// Says whether growth is worth anyone's attention.
