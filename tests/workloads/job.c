@@ -19,8 +19,11 @@ FRAME static void keep_block(void) {
     KEEP_FRAME();
 }
 
+/* It stays in registers. A loop through memory runs at one of two speeds on some processors, and any trap switches them. */
 FRAME static void compute(long rounds) {
-    for (volatile long round = 0; round < rounds; round++) {
+    for (long round = 0, value = 1; round < rounds; round++) {
+        value = (unsigned long)value * value;
+        __asm__ volatile("" : "+r"(value));
     }
 }
 

@@ -150,7 +150,11 @@ impl Session {
             }
         }
         let mut processes = std::mem::take(&mut self.windows.processes);
-        processes.iter_mut().for_each(|(id, sampled)| self.tend_window(*id, sampled, complete_to_ns));
+        let count = processes.len();
+        for (id, sampled) in &mut processes {
+            sampled.duty.processes = count;
+            self.tend_window(*id, sampled, complete_to_ns);
+        }
         let is_open = |sampled: &Sampled| matches!(sampled.phase, Phase::Open { closer: None, .. } | Phase::Over);
         if !self.windows.is_sampled && processes.values().all(is_open) {
             self.pause_gaps(false);

@@ -25,8 +25,10 @@ pub fn plain_loader(bench: &Bench, results: &mut Results) -> Result<()> {
 
 /// The ranks mostly sleep, so that they leave the processors free. Their budget is too small for all their calls.
 pub fn windows(bench: &Bench, results: &mut Results) -> Result<()> {
-    let program = hazards::job()?.args(["--ms", &(bench.seconds * 500).to_string(), "--pause-us", "4000"]);
     for count in [8, 64] {
+        let (ms, pause_us) = ((bench.seconds * 1000).to_string(), (300 * count).to_string());
+        let (program, budget) = (hazards::job()?.args(["--ms", &ms, "--pause-us", &pause_us]), 4.0 / f64::from(count));
+        let budget = format!("--max-overhead={budget}");
         let start = || (0..count).map(|_| program.spawn()).collect::<Result<Vec<_>>>();
         let p99_ms = |ranks: &mut [Workload]| {
             fork_p99_ms(bench, || {
@@ -39,7 +41,7 @@ pub fn windows(bench: &Bench, results: &mut Results) -> Result<()> {
             alone.push(p99_ms(&mut start()?)?);
             let mut ranks = start()?;
             let others: Vec<_> = ranks[1..].iter().map(|rank| format!("--pid={}", rank.pid())).collect();
-            let flags = others.iter().map(String::as_str).chain(["--sampled", "--max-overhead=0.02"]);
+            let flags = others.iter().map(String::as_str).chain(["--sampled", &budget]);
             let watcher = bench.rig.gputrace(ranks[0].pid(), &flags.collect::<Vec<_>>())?;
             sampled.push(p99_ms(&mut ranks)?);
             watcher.stop()?;

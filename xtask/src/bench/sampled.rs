@@ -13,27 +13,55 @@ use super::{Bench, calls_of, watchers};
 const SAMPLED: &[&str] = &["--sampled"];
 
 pub fn step(bench: &Bench, results: &mut Results) -> Result<()> {
+    let work = "A GPT-2 step, `--sampled`";
+    let Rounds { added, estimated, errors, misses, held } = train(bench, bench.rounds, SAMPLED)?;
+    results.target(work, "at most 1% added", format_args!("{added:.2}%"), added.median() <= 1.0);
+    results.target(
+        work,
+        "95% of its counts of tensors lie within their stated error",
+        format_args!("{held} of {}; they are off by {misses:.1}%, and state {errors:.0}%", bench.rounds),
+        100 * held >= 95 * bench.rounds,
+    );
+    results.figure(work, format_args!("the estimate is {estimated:.2}%"));
+
+    // Two untraced copies differ by more than 1%, so only a larger budget has a cost that can be set against its estimate.
+    let Rounds { added, estimated, .. } = train(bench, bench.rounds.min(5), &["--sampled", "--max-overhead=10"])?;
+    let mut ratio = Samples::default();
+    ratio.push(estimated.median() / added.median());
+    judge_estimate(results, &format!("{work} within 10%, which adds {added:.1}%"), &ratio);
+    Ok(())
+}
+
+/// The figures of some rounds, in percent.
+#[derive(Default)]
+struct Rounds {
+    added: Samples,
+    estimated: Samples,
+    /// The stated errors of the number of tensors, the real ones, and how often the first covered the second.
+    errors: Samples,
+    misses: Samples,
+    held: u32,
+}
+
+fn train(bench: &Bench, rounds: u32, flags: &[&str]) -> Result<Rounds> {
     let (rig, program) = (&bench.rig, torch::gpt2()?.args(["--seconds", &bench.seconds.to_string()]));
-    let [mut added, mut estimated, mut errors, mut misses]: [Samples; 4] = Default::default();
-    for _ in 0..bench.rounds {
+    let mut all = Rounds::default();
+    for _ in 0..rounds {
         let [untraced, run] = watchers::run_together([
             (&program, &|pid| rig.floor(pid, &Vec::new())),
-            (&program, &|pid| rig.gputrace(pid, SAMPLED)),
+            (&program, &|pid| rig.gputrace(pid, flags)),
         ])?;
         let (report, base_ns) = (rig.report()?, step_ns(&untraced)?);
-        added.push(100.0 * (step_ns(&run)? / base_ns - 1.0));
-        estimated.push(100.0 * estimated_ns(&report, &run.totals)? / base_ns);
+        all.added.push(100.0 * (step_ns(&run)? / base_ns - 1.0));
+        all.estimated.push(100.0 * estimated_ns(&report, &run.totals)? / base_ns);
         let allocator = &report["tensors"]["allocators"][0];
-        errors.push(number(&allocator["error_percent"])?);
-        misses.push(100.0 * (number(&run.totals["allocations"])? / number(&allocator["allocs"])? - 1.0).abs());
+        let error = number(&allocator["error_percent"])?;
+        let miss = 100.0 * (number(&run.totals["allocations"])? / number(&allocator["allocs"])? - 1.0).abs();
+        all.errors.push(error);
+        all.misses.push(miss);
+        all.held += u32::from(miss <= error);
     }
-    let (work, mut ratio) = ("A GPT-2 step, `--sampled`", Samples::default());
-    results.target(work, "at most 1% added", format_args!("{added:.2}%"), added.median() <= 1.0);
-    // One round's noise is about as large as the cost, so the medians are compared.
-    ratio.push(estimated.median() / added.median());
-    judge_estimate(results, work, &ratio);
-    results.figure(work, format_args!("its tensors are counted to {misses:.1}%, with a stated error of {errors:.0}%"));
-    Ok(())
+    Ok(all)
 }
 
 pub fn leak(bench: &Bench, results: &mut Results) -> Result<()> {

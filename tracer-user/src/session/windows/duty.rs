@@ -11,6 +11,9 @@ const SPENT_PART: f64 = 0.75;
 /// The mean time from one window to the next, unless tensors need longer windows.
 const PERIOD_NS: f64 = 3000.0 * MS;
 const MAX_STRETCH: f64 = 8.0;
+/// Setting or removing a probe holds up every `fork` on the machine while the kernel visits each process that has the file.
+/// So more processes than this have their windows that much less often, and longer.
+const PROCESSES_PER_PERIOD: f64 = 12.0;
 /// The CPU time of the first window, and of the shortest.
 const FIRST_NS: f64 = 20.0 * MS;
 const SHORTEST_NS: f64 = 5.0 * MS;
@@ -31,6 +34,8 @@ pub struct Duty {
     /// The share of the time that may be spent.
     share: f64,
     stretch: f64,
+    /// How many processes are sampled beside each other.
+    pub processes: usize,
     credit_ns: f64,
     /// The threshold, as a multiple of the credit of one period.
     luck: f64,
@@ -55,6 +60,7 @@ impl Duty {
         Self {
             share,
             stretch,
+            processes: 1,
             credit_ns,
             luck,
             cost_ns,
@@ -73,7 +79,7 @@ impl Duty {
     }
 
     fn quantum_ns(&self) -> f64 {
-        self.share * PERIOD_NS * self.stretch
+        self.share * PERIOD_NS * self.stretch.max(self.processes as f64 / PROCESSES_PER_PERIOD)
     }
 
     /// The part of a window's CPU time that goes to its probes.
@@ -154,6 +160,20 @@ mod tests {
     use super::*;
 
     const TURN_NS: u64 = 100_000_000;
+
+    #[test]
+    fn many_processes_have_no_more_windows_together_than_a_dozen() {
+        let turns_until_due = |processes| {
+            let mut duty = Duty { processes, ..Duty::new(1.0, Spent::default()) };
+            duty.open(0.5);
+            duty.observe(1, 2);
+            (1..).find(|_| {
+                duty.pass(TURN_NS, TURN_NS, Spent::default());
+                duty.is_due()
+            })
+        };
+        assert_eq!([1, 12, 48].map(turns_until_due), [30, 30, 120].map(Some));
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]
