@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <link.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -22,6 +23,8 @@ enum {
     SPARE_RECORDS = 1 << 14,
     RECORDS_PER_WAKE = 1 << 13,
     WALKS_PER_TIMING = 61,
+    /* At most twice this many new stacks wait for gputrace, so that they leave room in its buffer. */
+    TRAPS_PER_LOOK = 256,
     PAUSE_NS = 2000000,
     /* A full ring is waited for only this long after gputrace has last read from it. */
     PATIENCE_NS = 2000000000,
@@ -47,6 +50,8 @@ static _Alignas(4096) union {
         pid_t reader;
         /* One more than how far gputrace had read when waiting for it was given up, or 0. */
         _Atomic uint64_t given_up;
+        /* The traps for new stacks, and how many records there were at the last look at gputrace's progress. */
+        _Atomic uint64_t traps, looked;
     };
     char page[4096];
 } process;
@@ -58,6 +63,8 @@ static _Atomic bool is_bypassed;
 static PER_THREAD struct {
     /* The BPF programs read this, to tell the allocator's mappings from the program's. */
     volatile uint8_t is_inside;
+    /* One more than the function of an allocation that has yet to be recorded, or 0. */
+    volatile uint8_t unsent;
     /* The caller's stack pointer in that call. A call from no deeper shows that an exception or `setcontext` has left it. */
     uint64_t inside_sp;
     /* The sum of the heap's `began_ns` and `probes` when the thread last introduced itself. */
@@ -137,6 +144,9 @@ static __attribute__((noinline, cold)) bool start(void) {
     if (own.is_inside)
         return false;
     int before = errno, cancellation;
+    /* A handler that jumped out of here would leave every thread waiting for the start to end. */
+    uint64_t all = -1, mask;
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, &mask, sizeof mask);
     own.is_inside = true;
     look_up();
     __typeof__(process.state + 0) state = NEW;
@@ -149,6 +159,7 @@ static __attribute__((noinline, cold)) bool start(void) {
     while (process.state == STARTING)
         syscall(SYS_sched_yield);
     own.is_inside = false;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
     errno = before;
     return process.state == ON;
 }
@@ -167,10 +178,12 @@ void note_bypass(void) {
         process.heap->bypassed = true;
 }
 
-static __attribute__((noinline, cold)) bool wait_for_room(struct heap *heap) {
+/* Waits until gputrace has read `least` records, and the ring has room. Returns false if it has stopped reading. */
+static __attribute__((noinline, cold)) bool wait_for_reader(struct heap *heap, uint64_t least) {
     int before = errno;
     uint64_t read = LOAD(heap->read), since_ns = now_ns();
-    while (process.state == ON && process.given_up != read + 1 && LOAD(heap->reserved) - read > RECORDS - SPARE_RECORDS) {
+    while (process.state == ON && process.given_up != read + 1 &&
+           (read < least || LOAD(heap->reserved) - read > RECORDS - SPARE_RECORDS)) {
         if (heap->closed || has_died(process.reader))
             process.state = OFF;
         /* Unlike the C library's function, this is no point at which a thread can be cancelled. */
@@ -192,7 +205,7 @@ INLINE bool enter(struct heap *heap, enum function function, struct caller calle
     }
     bool is_nested = UNLIKELY(own.is_inside) && caller.sp < own.inside_sp;
     uint64_t read = LOAD(heap->read);
-    if (is_nested || (UNLIKELY(LOAD(heap->reserved) - read > RECORDS - SPARE_RECORDS) && !wait_for_room(heap))) {
+    if (is_nested || (UNLIKELY(LOAD(heap->reserved) - read > RECORDS - SPARE_RECORDS) && !wait_for_reader(heap, 0))) {
         heap->lost_ns = now_ns();
         heap->lost[function]++;
         return false;
@@ -208,7 +221,14 @@ INLINE bool enter(struct heap *heap, enum function function, struct caller calle
 
 INLINE void leave(void) { own.is_inside = false; }
 
-void abandon_call(void) { leave(); }
+void abandon_call(void) {
+    if (own.unsent && process.state == ON) {
+        process.heap->lost_ns = now_ns();
+        process.heap->lost[own.unsent - 1]++;
+    }
+    own.unsent = 0;
+    leave();
+}
 
 /* Records are in the order in which their blocks changed hands: an allocation's comes after it, and a free's before. */
 INLINE void send(struct heap *heap, enum function function, uint64_t start_ns, uint64_t end_ns, uint64_t key,
@@ -235,6 +255,8 @@ INLINE uint64_t identify_stack(struct heap *heap, struct caller caller) {
         key |= own.calls;
     else if (LOAD(known[0]) == key || LOAD(known[1]) == key || LOAD(known[2]) == key || LOAD(known[3]) == key)
         return key;
+    if (++process.traps % TRAPS_PER_LOOK == 0)
+        wait_for_reader(heap, atomic_exchange(&process.looked, LOAD(heap->reserved)));
     gputrace_heap_stack(key, own.id, count, caller, flag_offset());
     return key;
 }
@@ -266,6 +288,7 @@ INLINE void *allocate(enum function function, uintptr_t first, size_t bytes, str
     uint64_t walk_ns = UNLIKELY(is_timed) ? now_ns() : 0, key = identify_stack(heap, caller), start_ns = now_ns();
     if (moves)
         heap->moving++;
+    own.unsent = function + 1;
     void *result = pass_on(function, first, bytes);
     size_t total = function == CALLOC ? first * bytes : bytes;
     /* Asked for nothing, an allocator may return null, and `realloc` has then freed its block. */
@@ -273,6 +296,7 @@ INLINE void *allocate(enum function function, uintptr_t first, size_t bytes, str
     int error = is_error(result) ? (int)(uintptr_t)result : result || is_empty ? 0 : ENOMEM;
     send(heap, function, start_ns, now_ns(), key, error ? NULL : result, moves ? (void *)first : NULL, total, error,
          is_timed ? start_ns - walk_ns : 0);
+    own.unsent = 0;
     if (moves)
         heap->moving--;
     leave();

@@ -14,6 +14,9 @@ use super::{
 };
 use crate::{probes::TableSize, sys::fork::OneThread};
 
+/// Each thread may send a copy of its stack at the same moment, so more than this need the larger buffer.
+const FEW_THREADS: usize = 32;
+
 pub fn attach(one_thread: OneThread, choice: &Choice, trace: &mut Trace, allow_ui: bool) -> Result<()> {
     live::start_holder(one_thread)?;
     let chosen = choice.processes(crate::target::require_tracing_rights)?;
@@ -23,7 +26,7 @@ pub fn attach(one_thread: OneThread, choice: &Choice, trace: &mut Trace, allow_u
     let first = &chosen[0].process;
     let is_framework = |path: &Path| ["python", "libtorch"].iter().any(|name| path.to_string_lossy().contains(name));
     let is_plain = first.mappings().is_some_and(|all| !all.iter().any(|it| is_framework(&it.path)));
-    if chosen.len() == 1 && is_plain && !first.may_have_children() {
+    if chosen.len() == 1 && is_plain && first.thread_ids().len() <= FEW_THREADS && !first.may_have_children() {
         trace.expect_few_events(TableSize::Small);
     }
     let (session, capture, (traced, children)) = live::start(trace, first.pid(), first.rank(), |session| {

@@ -227,6 +227,13 @@ impl Collector {
         helper.map_or_else(|| self.roster.tracer.maps.is_moving_a_block(process), |it| it.memory.is_moving_a_block())
     }
 
+    /// Whether `--preload` has missed heap calls of the program that a process runs. The note comes only when that ends.
+    pub(crate) fn misses_heap_calls(&self, process: ProcessId) -> bool {
+        self.roster.tracees.get(usize::from(process.0)).is_some_and(|tracee| {
+            tracee.heap_helper.as_ref().map_or(tracee.began_without_heap_probes, |it| it.memory.is_bypassed())
+        })
+    }
+
     /// Reports what does not come through the ring buffer: lost calls, open calls and names. It also enforces the
     /// budget.
     pub fn poll(&mut self, sink: &mut impl Sink) {

@@ -56,8 +56,8 @@ pub struct Stacks {
     provisional: FxHashSet<StackId>,
     /// How many of the stacks are samples of threads.
     samples: usize,
-    /// How many are whole stacks of the heap inside imports.
-    imports: usize,
+    /// The whole stacks of the heap inside imports.
+    imports: FxHashSet<StackId>,
     locations: FxHashMap<(Option<FileId>, u64), LocationId>,
     python_lines: FxHashMap<Frame, LocationId>,
     /// Locations in generated code. The key has a checksum of the function's symbol, since other code can come to lie
@@ -126,7 +126,7 @@ impl Stacks {
     }
 
     fn of_heap(&mut self, head: &StackHead, native: &[u64], end: End, context: &mut Context<impl Sink>) -> StackId {
-        let (python, before) = (&mut context.tracee.python, self.ids.len());
+        let python = &mut context.tracee.python;
         let is_importing = python.is_importing(head);
         if is_importing && self.abridges_imports() {
             let steps = python.abridge_import(head);
@@ -135,7 +135,7 @@ impl Stacks {
         let steps = python.interleave(head, native, end);
         let stack = Stack { locations: self.locate(steps, context), cut: cut_for(end) };
         let id = self.number_within(MAX_WITH_HEAP, stack, context.sink);
-        self.imports += usize::from(is_importing && self.ids.len() > before);
+        self.imports.extend(is_importing.then_some(id));
         if is_importing && self.abridges_imports() {
             context.sink.note(format!(
                 "Python's imports allocate from the heap with more than {} distinct stacks. Past that, what an import \
@@ -148,7 +148,7 @@ impl Stacks {
 
     /// Whether the heap's stacks inside an import now begin at that import.
     pub fn abridges_imports(&self) -> bool {
-        self.imports >= MAX_IMPORT_STACKS
+        self.imports.len() >= MAX_IMPORT_STACKS
     }
 
     /// Returns the stack of a call, or `None` if the call records none.
@@ -165,9 +165,10 @@ impl Stacks {
         self.number(Stack { locations: Vec::new(), cut: Some(Cut::Lost) }, sink)
     }
 
-    /// Whether a later call from the same place may get more of its stack than this.
+    /// Whether this stack must not stand for later calls with the same key of the heap helper. They may get more of their
+    /// stack, or the key may be that of a whole import.
     pub fn is_provisional(&self, id: StackId) -> bool {
-        self.provisional.contains(&id)
+        self.provisional.contains(&id) || (self.abridges_imports() && self.imports.contains(&id))
     }
 
     /// Returns the stack that a record refers to, if the stack's own record has come. One that serves a single record is forgotten.

@@ -118,7 +118,9 @@ impl Session {
             }
         }
         self.poll_collector();
-        let calls_missed = self.fold.may_have_missed_calls() || self.collector.is_moving_a_block(id);
+        let calls_missed = self.fold.may_have_missed_calls()
+            || self.collector.is_moving_a_block(id)
+            || self.collector.misses_heap_calls(id);
         Reading::take(process, pause, self.fold.snapshot(id), calls_missed)
     }
 }

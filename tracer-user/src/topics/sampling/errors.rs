@@ -45,7 +45,7 @@ impl Errors {
     fn of_sized(&self, counted: Counted, count: u64, total: u64) -> Option<f64> {
         let of_count = self.of_counted(&counted, count, total)?;
         let bytes = self.0.estimates.get(&Counted::Bytes(Box::new(counted)));
-        let of_bytes = bytes.and_then(|it| self.percent(Some(it), it.seen + it.added, it.seen + it.added));
+        let of_bytes = bytes.map(|it| it.seen.saturating_add(it.added)).and_then(|all| self.percent(bytes, all, all));
         Some(of_count.max(of_bytes.unwrap_or(0.0)))
     }
 }

@@ -103,6 +103,7 @@ fn keep_recurring_failures(figures: &mut Interval, before: &BTreeSet<Counted>) -
     };
     for ((_, function), stats) in &mut figures.calls {
         if is_new(Counted::Calls(function.clone()), stats.errors) {
+            stats.bytes = stats.bytes.map(|bytes| bytes.saturating_sub(stats.failed_bytes));
             (stats.errors, stats.failed_bytes, stats.error_codes) = Default::default();
         }
     }
@@ -258,6 +259,8 @@ mod tests {
     fn a_failure_is_multiplied_only_once_it_recurs() {
         let errors = |errors: [u64; 3]| estimate(&errors.map(|errors| window(errors, 0)), 0, 1.0).0.errors;
         assert_eq!((errors([0, 1, 0]), errors([1, 1, 1])), (1, 1 + 10 + 10));
+        let rejected = CallStats { failed_bytes: 1 << 40, ..window(1, (1 << 40) + 100) };
+        assert_eq!(estimate(&[rejected], 0, 1.0).0.bytes, Some((1 << 40) + 10 * 100));
     }
 
     #[test]

@@ -87,10 +87,13 @@ impl Windows {
 
     /// Accounts for a fall of the floor, and returns how much of it the estimates covered.
     ///
-    /// Nothing shows whose tensors were freed. Any site that is small enough may have freed all it had, and may also have
-    /// been given another's growth. So what the fall leaves of such sites goes to `unnamed`, which has no stack.
+    /// Growth that has only just gone to `unnamed`, which has no stack, is taken to have passed again. Beyond that, nothing
+    /// shows whose tensors were freed. Any site that is small enough may have freed all it had, and may also have been
+    /// given another's growth. So what the fall leaves of such sites goes to `unnamed`.
     fn fall(&mut self, bytes: u64, unnamed: Entry, sites: &mut Sites) -> u64 {
-        let mut totals = BTreeMap::<SiteId, u64>::new();
+        let latest = self.estimates.iter().rev().take_while(|(entry, _)| entry.site == unnamed.site);
+        let passed = self.lower(bytes.min(latest.map(|(entry, _)| entry.bytes).sum()), sites);
+        let (bytes, mut totals) = (bytes - passed, BTreeMap::<SiteId, u64>::new());
         self.estimates.iter().for_each(|(entry, _)| *totals.entry(entry.site).or_default() += entry.bytes);
         let is_doubtful = |site: SiteId| site != unnamed.site && totals[&site] as f64 <= TOLERANCE * bytes as f64;
         let mut doubtful = 0;
@@ -98,10 +101,11 @@ impl Windows {
             sites.free_estimate(&entry, Amount { blocks, bytes: entry.bytes }, true);
             doubtful += entry.bytes;
         }
-        match doubtful.checked_sub(bytes) {
-            Some(left) => doubtful - self.raise(left, &[Entry { bytes: left, ..unnamed }], sites),
-            None => doubtful + self.lower(bytes - doubtful, sites),
+        if let Some(left) = doubtful.checked_sub(bytes) {
+            return passed + doubtful - self.raise(left, &[Entry { bytes: left, ..unnamed }], sites);
         }
+        self.estimates.sort_by_key(|(entry, _)| entry.site == unnamed.site);
+        passed + doubtful + self.lower(bytes - doubtful, sites)
     }
 
     /// Shares out growth among the sites of some blocks, by their bytes. Returns how much that came to.
@@ -249,8 +253,9 @@ mod tests {
     use super::*;
     use crate::{probes::api::row_named, symbols::StackId};
 
-    /// Returns what is left of the sites without a stack, of a line that gathers, and of one that leaks.
-    fn after_an_epoch(gathered: u64, leaked: u64, fall: u64) -> [u64; 3] {
+    /// Returns what is left of the sites without a stack, of a line that gathers, and of one that leaks. The last
+    /// window before the fall has `passing` bytes of no line.
+    fn after_an_epoch(gathered: u64, leaked: u64, passing: u64, fall: u64) -> [u64; 3] {
         let (mut windows, mut sites) = (Windows::default(), Sites::default());
         let key = LedgerKey { process: ProcessId(0), space: Space::Tensor, device: Some(0) };
         let ids =
@@ -259,15 +264,21 @@ mod tests {
             let kept = [Entry::new(ids[1], gathered / 10, at_ns), Entry::new(ids[2], leaked / 10, at_ns)];
             windows.raise((gathered + leaked) / 10, &kept, &mut sites);
         }
+        windows.raise(passing, &[Entry::new(ids[0], passing, 10)], &mut sites);
         assert_eq!(windows.fall(fall, Entry::new(ids[0], 0, 10), &mut sites), fall);
         ids.map(|id| sites.held().filter(|(site, _)| *site == id).map(|(_, it)| it.bytes).sum())
     }
 
     #[test]
     fn a_line_that_frees_each_epoch_is_not_left_with_the_leak_of_another() {
-        assert_eq!(after_an_epoch(1000, 100, 1000), [100, 0, 0]);
+        assert_eq!(after_an_epoch(1000, 100, 0, 1000), [100, 0, 0]);
         // No window met the leak, so its growth went to the line that gathers.
-        assert_eq!(after_an_epoch(1100, 0, 1000), [100, 0, 0]);
-        assert_eq!(after_an_epoch(1000, 5000, 1000), [0, 0, 5000]);
+        assert_eq!(after_an_epoch(1100, 0, 0, 1000), [100, 0, 0]);
+        assert_eq!(after_an_epoch(1000, 5000, 0, 1000), [0, 0, 5000]);
+    }
+
+    #[test]
+    fn a_rise_that_passes_leaves_a_leak_its_line() {
+        assert_eq!(after_an_epoch(0, 100, 5000, 5000), [0, 0, 100]);
     }
 }
