@@ -12,7 +12,10 @@ use std::{
     ptr,
     sync::{
         OnceLock,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU32,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
 };
 
@@ -26,6 +29,9 @@ use super::{
 const PASSED_ON: [i32; 6] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
 
 static RELAY: OnceLock<Relay> = OnceLock::new();
+
+/// Whether a handler is waiting for the witness. One on another thread would otherwise take its answer.
+static IS_ASKING: AtomicBool = AtomicBool::new(false);
 
 static EARLY_MARKS: AtomicU32 = AtomicU32::new(0);
 
@@ -48,7 +54,7 @@ pub fn early_marks() -> u32 {
     EARLY_MARKS.load(Relaxed)
 }
 
-/// What the signal handler needs. Its methods neither allocate nor lock.
+/// What the signal handler needs. Its methods do not allocate, and take no lock that other code holds.
 struct Relay {
     child: i32,
     pidfd: OwnedFd,
@@ -67,6 +73,8 @@ pub fn pass_on(one_thread: &OneThread, child: u32) -> io::Result<()> {
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = forward as *const () as libc::sighandler_t;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        // A handler that interrupted another would wait for it for ever.
+        libc::sigfillset(&raw mut action.sa_mask);
         for signal in PASSED_ON {
             check(libc::sigaction(signal, &raw const action, ptr::null_mut()))?;
         }
@@ -94,7 +102,7 @@ fn start_witness(one_thread: &OneThread) -> io::Result<UnixStream> {
             let (mut one, moment) = (mem::zeroed(), libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 });
             libc::sigaddset(&raw mut one, signal.into());
             let is_pending = u8::from(libc::sigtimedwait(&raw const one, ptr::null_mut(), &raw const moment) > 0);
-            libc::write(0, (&raw const is_pending).cast(), 1);
+            libc::write(0, [signal << 1 | is_pending].as_ptr().cast(), 1);
         }
     };
     // Without a witness no request is answered, and every signal is passed on.
@@ -113,10 +121,19 @@ impl Relay {
         }
     }
 
-    /// Without an answer, the signal is taken to be gputrace's alone.
+    /// Without an answer, the signal is taken to be gputrace's alone. An answer names its signal, since one to an earlier
+    /// request may come late.
     fn reached_the_group(&self, signal: i32) -> bool {
-        let (mut witness, mut byte) = (&self.witness, [signal as u8]);
-        witness.write_all(&byte).and_then(|()| witness.read_exact(&mut byte)).is_ok() && byte == [1]
+        while IS_ASKING.swap(true, Acquire) {
+            std::thread::yield_now();
+        }
+        let (mut witness, mut answer) = (&self.witness, [0]);
+        let mut is_heard = witness.write_all(&[signal as u8]).is_ok();
+        while is_heard && i32::from(answer[0] >> 1) != signal {
+            is_heard = witness.read_exact(&mut answer).is_ok();
+        }
+        IS_ASKING.store(false, Release);
+        is_heard && answer[0] & 1 == 1
     }
 
     /// Whether the child catches the signal, or has it blocked to wait for it.
