@@ -73,8 +73,6 @@ pub fn pass_on(one_thread: &OneThread, child: u32) -> io::Result<()> {
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = forward as *const () as libc::sighandler_t;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-        // A handler that interrupted another would wait for it for ever.
-        libc::sigfillset(&raw mut action.sa_mask);
         for signal in PASSED_ON {
             check(libc::sigaction(signal, &raw const action, ptr::null_mut()))?;
         }
@@ -151,8 +149,13 @@ impl Relay {
 extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _context: *mut libc::c_void) {
     let Some(relay) = RELAY.get() else { return };
     EARLY_MARKS.fetch_add((signal == libc::SIGUSR1).into(), Relaxed);
-    // SAFETY: the kernel passes a valid `siginfo_t`, and `errno` is this thread's.
+    // SAFETY: the kernel passes a valid `siginfo_t`, `errno` is this thread's, and a zeroed set is valid.
     unsafe {
+        // A handler that interrupted this one would wait for it for ever. The kernel restores the mask at the return.
+        // It is set here since tokio's handler of SIGUSR1 calls this one, with a mask of its own.
+        let mut all = mem::zeroed();
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, ptr::null_mut());
         let errno = *libc::__errno_location();
         relay.pass(signal, ((*info).si_code <= 0).then(|| (*info).si_pid()));
         *libc::__errno_location() = errno;
