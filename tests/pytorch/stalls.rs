@@ -56,7 +56,9 @@ fn assert_three_stalls(style: &str) -> Result<()> {
         let is_guilty = |place: &Value| is_at(place, "torch_server.py", &totals["lines"][cause]);
         let is_named = |it: &&Value| text(&it["message"]).contains(words) && is_guilty(&it["place"]);
         assert!(report.findings("host_stall").iter().any(is_named), "{cause}: {:#?}", messages(&report));
-        assert_near(cause, sum(gaps(&report, |gap| gap["cause"] == cause), "silent_ns"), &totals["ns"][cause]);
+        // On a busy machine, a thread that is preempted elsewhere with the GIL holds the others up too.
+        let is_its = |gap: &Value| gap["cause"] == cause && is_guilty(&gap["blocker_place"]);
+        assert_near(cause, sum(gaps(&report, is_its), "silent_ns"), &totals["ns"][cause]);
     }
     Ok(())
 }

@@ -76,7 +76,21 @@ fn words_of(address: u64, bytes: Option<u64>) -> impl Iterator<Item = u64> + use
 /// The address of each word in a `std::vector`, if one seems to lie at `address`.
 fn elements(heap: &mut Heap, address: u64) -> impl Iterator<Item = u64> + use<> {
     let [begin, end, capacity] = heap.words(address).unwrap_or_default();
-    words_of(begin, (begin < end && end <= capacity && capacity - begin <= MAX_VECTOR_BYTES).then(|| end - begin))
+    let is_vector = begin < end
+        && end <= capacity
+        && capacity - begin <= MAX_VECTOR_BYTES
+        && is_block(heap, begin, capacity - begin);
+    words_of(begin, is_vector.then(|| end - begin))
+}
+
+/// Whether glibc's header says that a block of about that size begins at `address`. Any three ascending pointers look like
+/// a vector, and the memory between them has the nodes of other graphs.
+fn is_block(heap: &mut Heap, address: u64, bytes: u64) -> bool {
+    const MAPPED: u64 = 2;
+    heap.word(address.wrapping_sub(8), 0).is_some_and(|header| {
+        let most_spare = if header & MAPPED == 0 { 48 } else { 4096 + 48 };
+        (header & !7).checked_sub(bytes).is_some_and(|spare| spare <= most_spare)
+    })
 }
 
 /// The size of the native part of a Python object, if that is the context of a `torch.autograd.Function`.
