@@ -79,8 +79,6 @@ def maintain() -> None:
     time.sleep(0.1)
 
 
-# A request that waits for a processor beside other tests lengthens a gap, and not the stall that is timed here.
-os.nice(-15)
 start_client()
 gc.disable()
 index: list[list[None]] = [[] for _ in range(0 if HEALTHY else 3_000_000)]
