@@ -84,10 +84,12 @@ impl Explainer {
             }
         }
         if spans.len() > MAX_SPANS {
-            // The shortest span goes to the one before it.
             let length = |at: &usize| spans[at + 1].look.from_ns - spans[*at].look.from_ns;
             let at = (1..MAX_SPANS).min_by_key(length).unwrap_or(1);
-            spans.remove(at).into_iter().for_each(|gone| spans[at - 1].last_ns = gone.last_ns);
+            // The shortest span goes to the one before it, unless that would give a later gap an earlier one's cause.
+            let is_alike = |one: &Look, other: &Look| one.fed_ns == other.fed_ns || one.cause == other.cause;
+            let gone = spans.remove(at).filter(|gone| is_alike(&gone.look, &spans[at - 1].look));
+            gone.into_iter().for_each(|gone| spans[at - 1].last_ns = gone.last_ns);
         }
     }
 

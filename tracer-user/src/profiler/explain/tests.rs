@@ -131,3 +131,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn short_gaps_that_are_thinned_out_do_not_take_the_cause_of_a_stall_before_them() {
+    let (mut explainer, starts) = (Explainer::default(), (0..2 * MAX_SPANS as u64).map(|number| 400 + 5 * number));
+    explainer.look(look(1, LOCK, 1, [0, 399]));
+    starts.clone().for_each(|ms| explainer.look(Look { fed_ns: ms * MS, ..look(1, PIPE, 2, [ms, ms + 3]) }));
+    let parts: Vec<_> = starts.flat_map(|ms| explainer.explain(&Gap { start_ns: ms * MS, ..gap(1, ms + 4) })).collect();
+    assert!(parts.len() >= MAX_SPANS && parts.iter().all(|part| part.cause != Cause::Lock));
+}
