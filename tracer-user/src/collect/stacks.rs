@@ -27,13 +27,13 @@ use crate::{
 
 /// The most distinct stacks that are kept. At 30 frames each, these take about 200 MB.
 const MAX_STACKS: usize = 500_000;
-/// The heap has far more stacks than the GPU does, so it may not take the last of them.
-const MAX_WITH_HEAP: usize = 400_000;
-/// How many stacks of the heap inside Python's imports are kept whole. Importing PyTorch alone has over half a million.
-const MAX_IMPORT_STACKS: usize = 10_000;
 /// How many of those may be samples of threads: with all their frames, and in all.
 const MAX_WHOLE_SAMPLES: usize = 100_000;
 const MAX_SAMPLES: usize = 150_000;
+/// The heap has far more stacks than the GPU does, so it may not take the last of them.
+const MAX_WITH_HEAP: usize = 400_000;
+/// How many stacks of the heap inside Python's imports are kept whole. Those of PyTorch and transformers would fill the table.
+const MAX_IMPORT_STACKS: usize = 10_000;
 /// The most distinct lines of Python that are kept. A program that generates code has no end of them.
 const MAX_PYTHON_LINES: usize = 500_000;
 /// The most distinct addresses in generated code that get names.

@@ -44,6 +44,12 @@ pub struct Stack {
 }
 
 impl Stack {
+    /// Whether it passes through Python's import machinery.
+    pub(crate) fn is_importing(&self) -> bool {
+        let mut files = self.frames.iter().filter(|it| it.is_python()).filter_map(|it| it.file.as_deref());
+        files.any(|file| file.contains("<frozen importlib"))
+    }
+
     pub(crate) fn new(frames: Vec<Arc<Frame>>, cut: Option<Cut>) -> Self {
         let (mut owner, mut entry_point) = owner_of(&frames, cut.is_none());
         let named = place::index(&frames);

@@ -50,7 +50,7 @@ impl Doing {
     }
 
     pub fn is_importing(&self) -> bool {
-        self.has_file("<frozen importlib")
+        self.stack.as_deref().is_some_and(Stack::is_importing)
     }
 
     pub fn is_loading_data(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Finds memory that is lost, that keeps growing, or that is allocated and freed in a hot loop.
 
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::rows::{
     blame::{self, Culprit, LEAST_GROWTH_BYTES, Suspect},
@@ -54,11 +54,9 @@ pub(crate) fn grows(leak: &Leak) -> bool {
 
 /// Says whether it is host memory that Python took while it imported modules. That grows fast, and then no more.
 fn is_imported(leak: &Leak) -> bool {
-    let is_import =
-        |frame: &Arc<Frame>| frame.file.as_deref().is_some_and(|file| file.starts_with("<frozen importlib"));
     matches!(leak.space, Space::Heap | Space::Mapped)
         && leak.bytes < MOST_IMPORTED_BYTES
-        && leak.sites().all(|site| site.stack.as_ref().is_some_and(|stack| stack.frames.iter().any(is_import)))
+        && leak.sites().all(|site| site.stack.as_deref().is_some_and(Stack::is_importing))
 }
 
 /// Says whether growth is worth anyone's attention.
