@@ -17,8 +17,11 @@ pub struct Kernel {
     suite: &'static str,
 }
 
-pub const KERNELS: [Kernel; 2] =
-    [Kernel { series: "6.1", suite: "bookworm" }, Kernel { series: "6.12", suite: "trixie" }];
+pub const KERNELS: [Kernel; 3] = [
+    Kernel { series: "5.10", suite: "bullseye" },
+    Kernel { series: "6.1", suite: "bookworm" },
+    Kernel { series: "6.12", suite: "trixie" },
+];
 
 impl Kernel {
     pub fn named(series: &str) -> Result<&'static Self, String> {

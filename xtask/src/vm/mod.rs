@@ -39,7 +39,7 @@ pub struct Options {
     /// Run every end-to-end test. That takes hours
     #[arg(long, conflicts_with = "filters")]
     all: bool,
-    /// The kernel to boot: 6.1 or 6.12 [default: both at once]
+    /// The kernel to boot: 5.10, 6.1 or 6.12 [default: all at once]
     #[arg(long, value_name = "SERIES", value_parser = Kernel::named)]
     kernel: Option<&'static Kernel>,
 }
