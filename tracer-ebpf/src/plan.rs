@@ -8,7 +8,7 @@ pub const MAX_ROWS: u32 = 1024;
 /// The number of slots in a call's record. Each holds one value.
 pub const SLOTS: usize = 11;
 /// The argument words that are in registers, and all that a plan can refer to.
-pub const REGISTER_WORDS: usize = 6;
+pub const REGISTER_WORDS: usize = if cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64")) { 8 } else { 6 };
 pub const WORDS: usize = 16;
 /// The most elements of one batched copy that are recorded. The size of a larger batch is reported as unknown.
 pub const MAX_BATCH: u32 = 1 << 16;
@@ -96,7 +96,7 @@ pub mod tensor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Fetch {
     pub slot: u8,
-    /// 0 to 5 are the argument registers; 6 and up count eight-byte words on the stack.
+    /// The first [`REGISTER_WORDS`] are the argument registers; the others count eight-byte words on the stack.
     pub word: u8,
     pub mode: u8,
     /// Bits to drop at the low end, then at the high end: a `dim3` packs two values into one register.
@@ -146,7 +146,7 @@ pub struct Plan {
     /// The bits that it adds to those of the open calls: its family's, and perhaps `ALLOCATING`.
     pub opens: u8,
     pub returns: u8,
-    /// How many words must be read above the return address to reach the last argument.
+    /// How many words must be read from the caller's stack pointer on to reach the last argument.
     pub stack_words: u8,
     /// A bit per slot that comes from the stack, and a bit per slot that is a [`Fetch::FIELD`].
     pub stacked: u16,
@@ -214,4 +214,6 @@ pub mod helper {
     pub const BP_WORD: u8 = 4;
     /// The word that has the value for [`Gate::heap_flag`](crate::control::Gate::heap_flag).
     pub const FLAG_WORD: u8 = 5;
+    /// On arm64, the word that has the return address of the frame that called the allocator.
+    pub const PC_WORD: u8 = 6;
 }

@@ -172,6 +172,9 @@ pub struct StackChunk {
 impl StackChunk {
     /// The chunk that starts a copy. Any before it belong to a stack whose record was lost.
     pub const FIRST: u8 = 1;
+    /// On arm64, a chunk that follows the first and holds no stack. For each open call, outermost first, `words` has the
+    /// stack pointer at entry and the real return address. `address` is the number of those pairs.
+    pub const RETURNS: u8 = 2;
 }
 
 /// The name passed to the call that this thread records next.

@@ -71,28 +71,45 @@ pub struct Stacks {
     copies: FxHashMap<u32, StackCopy>,
 }
 
-/// The chunks of a copy of stack memory, in order of address. There is a hole where a page was missing.
 #[derive(Default)]
-struct StackCopy(Vec<StackChunk>);
+struct StackCopy {
+    /// In order of address. There is a hole where a page was missing.
+    chunks: Vec<StackChunk>,
+    /// The pairs of [`StackChunk::RETURNS`].
+    returns: Vec<[u64; 2]>,
+}
+
+impl StackCopy {
+    fn add(&mut self, chunk: StackChunk) {
+        if chunk.header.flags & StackChunk::FIRST != 0 {
+            self.chunks.clear();
+            self.returns.clear();
+        }
+        if chunk.header.flags & StackChunk::RETURNS != 0 {
+            self.returns = chunk.words.as_chunks().0.iter().copied().take(chunk.address as usize).collect();
+        } else if self.chunks.len() < MAX_COPY_BYTES / CHUNK_BYTES
+            && self.chunks.last().is_none_or(|last| last.address < chunk.address)
+        {
+            self.chunks.push(chunk);
+        }
+    }
+}
 
 impl StackMemory for StackCopy {
     fn word(&mut self, address: u64) -> Option<u64> {
-        let chunk = self.0[..self.0.partition_point(|chunk| chunk.address <= address)].last()?;
+        let chunk = self.chunks[..self.chunks.partition_point(|chunk| chunk.address <= address)].last()?;
         chunk.words.get((address - chunk.address) as usize / 8).copied().filter(|_| address.is_multiple_of(8))
+    }
+
+    fn real_return(&mut self, address: u64, sp: u64) -> u64 {
+        self.returns.iter().find(|[entry_sp, _]| *entry_sp == sp).map_or(address, |[_, caller]| *caller)
     }
 }
 
 impl Stacks {
     pub fn chunk(&mut self, bytes: &[u8]) {
         let chunk: StackChunk = record::read(bytes);
-        let copy = self.copies.entry(chunk.header.thread).or_default();
-        if chunk.header.flags & StackChunk::FIRST != 0 {
-            copy.0.clear();
-        }
-        if copy.0.len() < MAX_COPY_BYTES / CHUNK_BYTES && copy.0.last().is_none_or(|last| last.address < chunk.address)
-        {
-            copy.0.push(chunk);
-        }
+        self.copies.entry(chunk.header.thread).or_default().add(chunk);
     }
 
     pub fn stack(&mut self, bytes: &[u8], context: &mut Context<impl Sink>) {
