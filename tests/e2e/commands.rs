@@ -215,14 +215,3 @@ fn debug_shows_what_the_bpf_programs_log() -> Result<()> {
     assert!(!quiet.output.stderr.contains("debug"), "{}", quiet.output.stderr);
     Ok(())
 }
-
-/// Kernels that are too old have no BTF, so hiding it takes the same path.
-#[test]
-fn a_kernel_that_will_not_do_is_named_with_what_is_needed() -> Result<()> {
-    let script = r#"mount -t tmpfs none /sys/kernel/btf && exec "$0" doctor"#;
-    let mut unshare = Command::new("unshare");
-    let said = harness::output(unshare.args(["--mount", "sh", "-c", script]).arg(harness::binary()))?;
-    assert_eq!(said.status.code(), Some(1), "{said:?}");
-    assert!(said.stderr.contains("Linux 6.1 or later") && said.stdout.contains("does not work here"), "{said:?}");
-    Ok(())
-}

@@ -22,6 +22,11 @@ pub fn thread_execs() -> Result<Program> {
     program("thread_execs.c", |gcc| gcc)
 }
 
+/// Runs a command under a seccomp filter that refuses some system calls.
+pub fn refusing() -> Result<Program> {
+    program("refusing.c", |gcc| gcc)
+}
+
 /// Coroutines that switch stacks inside CUDA calls.
 pub fn coroutines() -> Result<Program> {
     program("coroutines.c", |gcc| gcc)
@@ -79,6 +84,7 @@ pub(crate) fn prepare() -> Result<()> {
         cgo_caller,
         i386,
         thread_execs,
+        refusing,
     ];
     all.into_iter().try_for_each(|build| build().map(drop))
 }

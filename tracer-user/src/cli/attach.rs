@@ -12,12 +12,16 @@ use super::{
     choose::{Choice, Chosen},
     live, say,
 };
-use crate::{probes::TableSize, sys::fork::OneThread};
+use crate::{
+    probes::{TableSize, support},
+    sys::fork::OneThread,
+};
 
 /// Each thread may send a copy of its stack at the same moment, so more than this need the larger buffer.
 const FEW_THREADS: usize = 32;
 
 pub fn attach(one_thread: OneThread, choice: &Choice, trace: &mut Trace, allow_ui: bool) -> Result<()> {
+    support::require_platform()?;
     live::start_holder(one_thread)?;
     let chosen = choice.processes(crate::target::require_tracing_rights)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{arguments::Trace, live, node_arguments::Node, start::raise_file_limit};
 use crate::{
     node::{self, Options, Request},
-    probes::{self, LinkKind, Links, TableSize, Tracer},
+    probes::{self, LinkKind, Links, TableSize, Tracer, support},
     session::{Session, Supervisor},
     sys::fork::OneThread,
     target,
@@ -22,6 +22,7 @@ use crate::{
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn attach_all(one_thread: OneThread, node: &Node, mut trace: Trace) -> Result<()> {
+    support::require_platform()?;
     live::start_holder(one_thread)?;
     trace.sampled = !node.exact;
     if trace.sampled {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::{arguments::Trace, inject::Inject, live, say};
 use crate::{
     collect::event::Note,
+    probes::support,
     sys::{fork::OneThread, signals},
     target::{
         Invoker, Process,
@@ -20,6 +21,7 @@ pub const FAILED: u8 = 125;
 /// Runs and traces the command, and returns the status to exit with.
 pub fn run(one_thread: OneThread, trace: &Trace, inject: &Inject, command: &[OsString]) -> Result<u8> {
     let (program, arguments) = command.split_first().context("give a command after --")?;
+    support::require_platform()?;
     let user = Invoker::from_sudo();
     let injection = inject.prepare(user.as_ref())?;
     let waiting = Waiting::new(&one_thread, program, arguments, user.as_ref(), &injection.environment)?;

@@ -24,7 +24,8 @@ const CACHED_PAGES: usize = 4096;
 pub struct LiveMemory {
     pid: Pid,
     mem: File,
-    pub pagemap: Pagemap,
+    /// gVisor has none. There a page is read whether or not it is resident.
+    pub pagemap: Option<Pagemap>,
     /// In order of address.
     pub regions: Vec<Region>,
     /// The mappings are not listed, so residency alone decides what is read.
@@ -45,7 +46,10 @@ impl LiveMemory {
     pub fn open_unlisted(pid: Pid) -> io::Result<Self> {
         // The kernel lets only those open `mem` who may attach a debugger, which is also what reading takes.
         let mem = File::open(format!("/proc/{pid}/mem"))?;
-        let pagemap = Pagemap(File::open(format!("/proc/{pid}/pagemap"))?);
+        let pagemap = match File::open(format!("/proc/{pid}/pagemap")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            file => Some(Pagemap(file?)),
+        };
         Ok(Self { pid, mem, pagemap, regions: Vec::new(), is_unlisted: true, pages: FxHashMap::default() })
     }
 
@@ -71,12 +75,13 @@ impl LiveMemory {
     /// Lists the resident memory in which an allocator can have placed an object. Returns `None` if the process has
     /// exited, or the deadline has passed.
     pub fn anonymous(&self, deadline: Deadline) -> Option<Vec<Range<u64>>> {
-        let (can_search, mut pages) = (self.pagemap.can_search(), Pages::default());
+        let pagemap = self.pagemap.as_ref()?;
+        let (can_search, mut pages) = (pagemap.can_search(), Pages::default());
         let is_anonymous = |it: &&Region| matches!(it.backing, Backing::Anonymous | Backing::Heap);
         for region in self.regions.iter().filter(is_anonymous).filter(|it| it.readable && it.writable) {
             match can_search {
-                true => self.pagemap.search(region.range.clone(), &mut pages, deadline).ok()?,
-                false => self.pagemap.walk(region.range.clone(), u64::MAX, &mut pages, deadline).ok()?,
+                true => pagemap.search(region.range.clone(), &mut pages, deadline).ok()?,
+                false => pagemap.walk(region.range.clone(), u64::MAX, &mut pages, deadline).ok()?,
             }
         }
         Some(pages.present)
@@ -85,7 +90,9 @@ impl LiveMemory {
     /// Fills words up to the first page that is not resident now, and returns how many. The kernel does not list the
     /// pages of a device's own memory as resident, so this also keeps off a device that was mapped a moment ago.
     pub fn load(&self, address: u64, words: &mut [u64]) -> usize {
-        let (bytes, is_own) = self.pagemap.present_bytes(address..address.saturating_add(size_of_val(words) as u64));
+        let wanted = size_of_val(words) as u64;
+        let present = |pagemap: &Pagemap| pagemap.present_bytes(address..address.saturating_add(wanted));
+        let (bytes, is_own) = self.pagemap.as_ref().map_or((wanted, false), present);
         let words = &mut words[..bytes as usize / 8];
         // This way copies once and not twice, but it would give the process its own copy of a page that it shares.
         let direct =
@@ -131,6 +138,6 @@ mod tests {
         let (start, mut memory) = (map.as_ptr().addr() as u64, LiveMemory::open(Pid(std::process::id())).unwrap());
         assert_eq!(memory.read::<[u8; 2]>(start + PAGE - 1), Some([1, 2]));
         assert_eq!(memory.read::<[u8; 2]>(start + 2 * PAGE - 1), None);
-        assert!(!memory.pagemap.is_present(start + 2 * PAGE));
+        assert!(!memory.pagemap.unwrap().is_present(start + 2 * PAGE));
     }
 }

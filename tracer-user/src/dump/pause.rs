@@ -17,7 +17,8 @@ pub fn paused_if<T>(
     target: &mut Target,
     read: impl FnOnce(&mut Target, Option<BTreeMap<u32, Registers>>) -> T,
 ) -> T {
-    if !is_wanted {
+    // gVisor cannot stop a process in this way. The target has a note on that.
+    if !is_wanted || target.memory.pagemap.is_none() {
         return read(target, None);
     }
     let pid = target.process.pid();

@@ -49,6 +49,12 @@ impl Target {
             format!("Stacks end at {}, which cannot be opened: {error}.", mapping.path.display())
         });
         let mut target = Self { id, process, space, memory, python: None, notes: notes.collect() };
+        if target.memory.pagemap.is_none() {
+            target.notes.push(format!(
+                "The sandbox of PID {pid} gives neither registers nor wake-ups, also with --pause. So stacks have only \
+                 Python frames, and a thread that keeps coming back to one wait seems not to move."
+            ));
+        }
         target.find_python(files);
         Ok(target)
     }

@@ -69,7 +69,7 @@ impl LastLook {
         let (mut threads, mut unsampled) = (Vec::new(), 0);
         for (id, Look { status, python }) in self.looks {
             let (registers, first) = (registers.remove(&id), self.watch.first.get(&id).map(|first| &first.status));
-            unsampled += u64::from(registers.is_none());
+            unsampled += u64::from(registers.is_none() && reader.target.memory.pagemap.is_some());
             threads.push(Thread {
                 id,
                 name: if id == pid.0 { "main".into() } else { names.remove(&status.own_id).unwrap_or(status.name) },

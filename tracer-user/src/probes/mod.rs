@@ -19,6 +19,7 @@ mod plan;
 mod programs;
 mod returns;
 mod sites;
+pub(crate) mod support;
 mod threads;
 mod tracer;
 mod window;

@@ -1,6 +1,6 @@
 //! Loads the BPF programs and their maps, which all the processes of one run share.
 
-use std::{io, os::unix::fs::MetadataExt, sync::Arc};
+use std::{os::unix::fs::MetadataExt, sync::Arc};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Hazard, Kernel, Maps, Optional, Options, ProbePlan, Programs, StackPolicy, TableSize, api, copied,
-    functions::RegionFunctions, kernel, maps, programs::OBJECT, returns::Returns,
+    functions::RegionFunctions, maps, programs::OBJECT, returns::Returns, support,
 };
 use crate::{
     symbols::{Elf, ElfCache, FileId},
@@ -64,11 +64,13 @@ impl Tracer {
     }
 
     pub(crate) fn load_sized(options: Options, tables: TableSize) -> Result<(Self, Ring)> {
-        target::require_tracing_rights()?;
+        support::require_support()?;
         target::require_own_proc()?;
         let kernel = Kernel::inspect()?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self. Mount /proc")?;
-        Self::load_into(kernel, namespace.ino(), options, tables).map_err(explain)
+        let loaded = Self::load_into(kernel, namespace.ino(), options, tables).map_err(support::explain)?;
+        support::require_links(loaded.0.programs.link_kind())?;
+        Ok(loaded)
     }
 
     fn load_into(kernel: Kernel, pid_namespace: u64, options: Options, tables: TableSize) -> Result<(Self, Ring)> {
@@ -193,22 +195,4 @@ impl Tracer {
     pub fn flush_log(&mut self) {
         self.log.iter_mut().for_each(EbpfLogger::flush);
     }
-}
-
-/// Puts the likely cause and its fix before a failure to load.
-fn explain(error: anyhow::Error) -> anyhow::Error {
-    let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
-    error.context(match code {
-        Some(libc::EPERM) => {
-            "the kernel does not let this process use BPF, as happens in a container or under lockdown. \
-             Run gputrace on the host with sudo, or start the container with --privileged"
-                .to_owned()
-        }
-        Some(libc::ENOMEM) => "there is no memory for the BPF maps. Give a smaller --buffer".to_owned(),
-        _ => format!(
-            "Linux {} does not take gputrace's BPF programs. They need Linux 6.1 or later with BPF and uprobes \
-             (CONFIG_BPF_EVENTS, CONFIG_UPROBE_EVENTS); if this is one, report what --debug prints",
-            kernel::release()
-        ),
-    })
 }

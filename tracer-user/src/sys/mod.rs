@@ -19,6 +19,7 @@ pub mod signals;
 #[cfg(test)]
 pub mod testing;
 pub mod time;
+pub mod trial;
 pub mod user;
 
 /// Turns the -1 with which a C library function fails into the error in `errno`.

@@ -21,6 +21,7 @@ mod thread_status;
 mod threads;
 mod user;
 
+pub(crate) use self::user::DUMP_WORKS;
 pub use self::{
     ids::{Pid, ProcessId},
     process::{Confinement, Mapping, Memory, Process, path_of, require_own_proc},

@@ -19,7 +19,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use procfs::{
     ProcError,
-    process::{MMPermissions, MMapPath, MemoryMaps, Status},
+    process::{MMPermissions, MMapPath, MemoryMaps},
 };
 use rustix::{
     fs::{Dir, Mode, OFlags, ResolveFlags},
@@ -35,7 +35,7 @@ const MAX_LISTED: usize = 50_000;
 pub struct Process {
     pid: Pid,
     pub(super) proc: procfs::process::Process,
-    pidfd: OwnedFd,
+    pidfd: Option<OwnedFd>,
     /// Its root directory, which stays usable after it has exited.
     root: File,
 }
@@ -78,13 +78,13 @@ impl Process {
             error => anyhow!("cannot read /proc/{id}: {error}"),
         };
         let thread = procfs::process::Process::new(id.0.try_into().map_err(|_| missing())?).map_err(explain)?;
-        let leader = status(&thread).map_err(explain)?.tgid;
+        let leader = ids(&thread, "Tgid").map_err(explain)?.first().copied().ok_or_else(missing)? as i32;
         let raw_pid = rustix::process::Pid::from_raw(leader).ok_or_else(missing)?;
         let pidfd = match rustix::process::pidfd_open(raw_pid, PidfdFlags::empty()) {
             Err(rustix::io::Errno::SRCH) => return Err(missing()),
-            pidfd => {
-                pidfd.context("this kernel is too old: it has no pidfd_open. gputrace needs Linux 6.1 or later")?
-            }
+            // A sandbox may lack the call. Nothing can be traced there, but a dump must still work.
+            Err(rustix::io::Errno::NOSYS | rustix::io::Errno::PERM | rustix::io::Errno::ACCESS) => None,
+            pidfd => Some(pidfd.with_context(|| format!("cannot open PID {id}"))?),
         };
         let proc = procfs::process::Process::new(leader).map_err(explain)?;
         let stat = proc.stat().map_err(explain)?;
@@ -108,13 +108,14 @@ impl Process {
         self.pid
     }
 
-    /// Becomes readable when the process has exited.
+    /// Becomes readable when the process has exited. Without `pidfd_open`, which tracing requires, it cannot be polled.
     pub fn exit_fd(&self) -> BorrowedFd<'_> {
-        self.pidfd.as_fd()
+        self.pidfd.as_ref().map_or(self.root.as_fd(), OwnedFd::as_fd)
     }
 
     pub fn has_exited(&self) -> bool {
-        let mut fds = [rustix::event::PollFd::new(&self.pidfd, rustix::event::PollFlags::IN)];
+        let Some(pidfd) = &self.pidfd else { return !self.proc.stat().is_ok_and(|stat| stat.state != 'Z') };
+        let mut fds = [rustix::event::PollFd::new(pidfd, rustix::event::PollFlags::IN)];
         rustix::event::poll(&mut fds, Some(&Default::default())).is_ok_and(|ready| ready != 0)
     }
 
@@ -184,7 +185,7 @@ impl Process {
 
     /// The PID that it knows itself by, if it is in a PID namespace below gputrace's.
     pub fn namespace_pid(&self) -> Option<Pid> {
-        Some(Pid(*status(&self.proc).ok()?.nspid?.get(1..)?.last()? as u32))
+        Some(Pid(*ids(&self.proc, "NSpid").ok()?.get(1..)?.last()?))
     }
 
     pub(crate) fn may_have_swapped_memory(&self) -> bool {
@@ -296,7 +297,15 @@ impl Process {
         let current = self.proc.open_relative_flags("root", OFlags::PATH | OFlags::CLOEXEC);
         let (root, resolve) =
             (current.as_ref().unwrap_or(&self.root), ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
-        Ok(rustix::fs::openat2(root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)?)
+        let identity = |folder: io::Result<std::fs::Metadata>| folder.ok().map(|it| (it.dev(), it.ino()));
+        let has_own_root = || identity(root.metadata()).is_some_and(|it| Some(it) == identity(std::fs::metadata("/")));
+        Ok(match rustix::fs::openat2(root, &path, flags | OFlags::CLOEXEC, Mode::empty(), resolve) {
+            // gVisor lacks the call. No link can lead out of a root that is gputrace's too.
+            Err(rustix::io::Errno::NOSYS) if has_own_root() => {
+                rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())
+            }
+            opened => opened,
+        }?)
     }
 
     pub fn memory(&self) -> Option<Memory> {
@@ -326,18 +335,19 @@ impl Memory {
     }
 }
 
-fn status(process: &procfs::process::Process) -> procfs::ProcResult<Status> {
-    proc_file::parse(process, "status")
+/// The ids in a line of its status. The file is not parsed as a whole, since a sandbox's lacks many lines.
+fn ids(process: &procfs::process::Process, line: &str) -> procfs::ProcResult<Vec<u32>> {
+    let status = String::from_utf8_lossy(&proc_file::bytes(process, "status", 1 << 20)?).into_owned();
+    Ok(proc_file::field(&status, line).unwrap_or_default().split_whitespace().flat_map(str::parse).collect())
 }
 
 /// Fails unless `/proc` belongs to gputrace's PID namespace. PIDs are looked up there and then given to the kernel, so
 /// both must mean the same process.
 pub fn require_own_proc() -> Result<()> {
-    let status = procfs::process::Process::myself().and_then(|myself| status(&myself));
-    let is_own =
-        |status: Status| status.tgid as u32 == std::process::id() && status.nspid.is_none_or(|ids| ids.len() == 1);
+    let is_own = procfs::process::Process::myself()
+        .and_then(|myself| Ok(ids(&myself, "Tgid")? == [std::process::id()] && ids(&myself, "NSpid")?.len() <= 1));
     ensure!(
-        status.is_ok_and(is_own),
+        is_own.unwrap_or(false),
         "/proc is missing, or belongs to another PID namespace, so a PID could name the wrong process. \
          Mount this namespace's: mount -t proc proc /proc"
     );

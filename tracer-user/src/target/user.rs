@@ -5,6 +5,9 @@ use std::env;
 use anyhow::{Result, bail};
 use rustix::thread::CapabilitySet;
 
+/// Ends every message that says why tracing is impossible.
+pub(crate) const DUMP_WORKS: &str = "`gputrace dump` works without that, on any process that you may ptrace";
+
 /// The user behind `sudo`.
 #[derive(Clone, Debug)]
 pub struct Invoker {
@@ -27,11 +30,14 @@ pub fn require_tracing_rights() -> Result<()> {
     if held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
         return Ok(());
     }
+    const CAUSE: &str = "no privilege to load BPF programs: that takes CAP_BPF and CAP_PERFMON, or CAP_SYS_ADMIN";
+    if rustix::process::geteuid().is_root() {
+        bail!(
+            "{CAUSE}, and root has lost them here, as in a container. Trace from the host, or start the container with \
+             --privileged. {DUMP_WORKS}"
+        );
+    }
     let program = env::current_exe().map_or("gputrace".into(), |path| path.display().to_string());
     let arguments: Vec<_> = env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect();
-    bail!(
-        "no privilege to load BPF programs: that takes CAP_BPF and CAP_PERFMON, or CAP_SYS_ADMIN. \
-         Run it with sudo: sudo {program} {}",
-        arguments.join(" ")
-    )
+    bail!("{CAUSE}. {DUMP_WORKS}. To trace, run it with sudo: sudo {program} {}", arguments.join(" "))
 }

@@ -81,7 +81,11 @@ fn of_process(target: &mut Target, exports: Option<Exports>, is_frugal: bool, ti
     let (pid, deadline) = (target.process.pid(), Deadline::after(timeout));
     target.memory.remap();
     let Some(anonymous) = target.memory.anonymous(deadline).filter(|_| !target.process.has_exited()) else {
-        let note = format!("PID {pid} has no census: it has exited, or listing its pages outlasted --census-timeout.");
+        let why = match target.memory.pagemap {
+            Some(_) => "it has exited, or listing its pages outlasted --census-timeout",
+            None => "this kernel or sandbox does not say which of its pages exist",
+        };
+        let note = format!("PID {pid} has no census: {why}.");
         return Census { is_partial: true, notes: vec![note], ..Census::default() };
     };
     let (mut census, mut notes) =

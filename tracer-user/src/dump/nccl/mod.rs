@@ -137,7 +137,7 @@ fn first_look(target: &mut Target, module: &Module, library: &Library) -> Result
     let list = List { pointer: pointer.wrapping_add(module.bias), length: length.wrapping_add(module.bias) };
     target.memory.refresh();
     // A variable that has never been written is still zero, and its page need not exist.
-    let addresses = match target.memory.pagemap.is_untouched(list.length) {
+    let addresses = match target.memory.pagemap.as_ref().is_some_and(|it| it.is_untouched(list.length)) {
         true => Default::default(),
         false => {
             read::listed(&mut target.memory, list).ok_or_else(|| format!("their list in PID {pid} is unreadable"))?
