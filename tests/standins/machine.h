@@ -35,4 +35,7 @@ static inline int machine_devices(void) {
     return count < MAX_DEVICES ? (int)count : MAX_DEVICES;
 }
 
+/* Whether the GPUs have no memory but the host's, as on GB10. */
+static inline bool machine_is_integrated(void) { return env_number("STANDIN_INTEGRATED", 0); }
+
 static inline uint64_t machine_capacity(void) { return env_number("STANDIN_CAPACITY", 16ull << 30); }

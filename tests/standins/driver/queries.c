@@ -71,6 +71,8 @@ DRIVER(cuDeviceGetAttribute, (int *value, CUdevice_attribute attribute, CUdevice
     if ((unsigned)attribute >= CU_DEVICE_ATTRIBUTE_MAX)
         return CUDA_ERROR_INVALID_VALUE;
     *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? FIRST_PCI_BUS + usage->gpus[device] : values[attribute];
+    if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED)
+        *value = machine_is_integrated();
     return CUDA_SUCCESS;
 }
 

@@ -34,6 +34,8 @@ static nvmlReturn_t answer(const char *field) {
         usleep(10000);
     if (listed("STANDIN_NVML_SLOW", field))
         usleep(100000);
+    if (listed("STANDIN_NVML_FAIL", field))
+        return NVML_ERROR_UNKNOWN;
     return listed("STANDIN_NVML_UNSUPPORTED", field) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
 }
 
@@ -305,6 +307,8 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     TRY(check(device, "memory"));
+    if (machine_is_integrated())
+        return NVML_ERROR_NOT_SUPPORTED;
     nvmlProcessInfo_t found[MAX_PROCESSES];
     *memory = (nvmlMemory_t){.total = machine_capacity()};
     for (unsigned i = processes_on(device, found); i--;)

@@ -28,12 +28,16 @@ pub fn doctor(pid: Option<u32>, host: bool, nvml_library: Option<PathBuf>) -> Re
     let tracing = check_tracing(&mut page);
     if tracing.is_err() {
         page.line("tracing", "does not work here; the reason is at the end");
+        page.line("dump", "needs no BPF, only the right to ptrace the process");
     }
-    match samplers::describe_nvml(nvml_library) {
+    match samplers::survey_nvml(nvml_library) {
         Ok(gpus) => {
-            for gpu in gpus {
+            for (gpu, shares_memory) in gpus {
                 let [name, uuid] = [gpu.name, gpu.uuid].map(|text| text.unwrap_or("n/a".into()));
                 page.line("NVML", format_args!("GPU {}: {name}, {uuid}", gpu.index));
+                if shares_memory {
+                    page.line("", "shares the host's memory, so no report says how full it is or will be");
+                }
             }
         }
         Err(reason) => page.line("NVML", format_args!("absent, which tracing does not mind. {reason}")),

@@ -49,7 +49,7 @@ fn every_table_has_a_key_of_its_own_one_naming_column_and_help_for_each_column()
 
 #[test]
 fn every_metric_and_kind_of_finding_has_an_entry() {
-    let names = Metric::ALL.iter().flat_map(|metric| [format!("{metric:?}"), metric_label(*metric).into()]);
+    let names = Metric::every().flat_map(|metric| [format!("{metric:?}"), metric_label(metric).into()]);
     assert_explained(&names.collect::<Vec<_>>(), "SM clock");
     let source = include_str!("../report/findings/finding.rs").split("pub enum FindingKind {").nth(1).unwrap();
     let variants = source.lines().take_while(|line| *line != "}").filter_map(|line| line.trim().strip_suffix(','));

@@ -20,6 +20,11 @@ pub const TERMS: &[Term] = &[
         "It is not the traced processes' alone; see process memory.",
     ),
     term(
+        &["host memory available", "host_available"],
+        "MemAvailable in /proc/meminfo. It is sampled for a GPU that has no memory but the host's, as on GB10.",
+        "It is not what the GPU can still allocate: swap, the page cache and the limits of a cgroup all bear on that.",
+    ),
+    term(
         &["process memory"],
         "What NVML says the traced processes hold on the device, with their contexts and code.",
         "It is not the ledger's figure. n/a means that NVML did not list them, not that they hold nothing.",

@@ -8,7 +8,9 @@ use super::{Call, Copies, Leak, children, counter_notes, run::NO_LAUNCHES};
 use crate::{
     model::{self, Recording},
     text::counted,
-    topics::{kernels::rows::graphs, memory::rows::leaks::unverified_note, regions, sampling, tensors, threads},
+    topics::{
+        devices, kernels::rows::graphs, memory::rows::leaks::unverified_note, regions, sampling, tensors, threads,
+    },
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -55,6 +57,7 @@ impl Quality {
             notes.extend((number > 0).then_some(note));
         }
         notes.extend(meta.nvml_absent.iter().map(|reason| format!("GPU metrics are missing: {reason}")));
+        notes.extend(devices::rows::sharing_note(recording));
         let (lacks_tensors, tensor_notes) = tensors::rows::notes(recording);
         notes.extend(tensor_notes);
         let shown = leaks.iter().filter(|leak| !leak.stands_back());

@@ -22,9 +22,12 @@ macro_rules! metrics {
         #[serde(rename_all = "snake_case")]
         pub enum Metric {
             $($(#[$doc])* $metric,)+
+            /// The host's available memory. Only a GPU that has no memory but the host's has this metric.
+            HostAvailableBytes,
         }
 
         impl Metric {
+            /// The metrics that any GPU may have.
             pub const ALL: [Self; [$(Self::$metric),+].len()] = [$(Self::$metric),+];
         }
     };
@@ -74,6 +77,11 @@ metrics! {
 }
 
 impl Metric {
+    /// Every variant: those of [`Self::ALL`], and those that only some kinds of GPU have.
+    pub(crate) fn every() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain([Self::HostAvailableBytes])
+    }
+
     /// The reasons for low clocks that nobody asked for.
     pub const SLOWDOWNS: [Self; 5] = [
         Self::ThrottlePowerCapPercent,
@@ -84,7 +92,7 @@ impl Metric {
     ];
 
     pub fn is_throttle_reason(self) -> bool {
-        self > Self::ThrottledPercent
+        (Self::ThrottlePowerCapPercent..=Self::ThrottleDisplayPercent).contains(&self)
     }
 
     /// Whether it only ever adds up, so that its mean says nothing.
@@ -104,6 +112,13 @@ pub struct GpuSample {
     pub values: Vec<(Metric, f64)>,
     /// The processes that NVML lists on the device, with their memory where it says. `None` if it gave no list.
     pub processes: Option<Vec<(Pid, Option<u64>)>>,
+}
+
+impl GpuSample {
+    /// Whether it shows that the GPU has no memory but the host's.
+    pub(crate) fn shares_memory(&self) -> bool {
+        self.values.iter().any(|(metric, _)| *metric == Metric::HostAvailableBytes)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,6 +12,7 @@ mod source;
 mod threads;
 mod worker;
 
+pub(crate) use self::nvml::survey_nvml;
 pub use self::{
     gpu::{Gpu, GpuEvent, GpuSample, Metric},
     nvml::{describe_nvml, start_nvml},

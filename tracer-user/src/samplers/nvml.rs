@@ -1,6 +1,7 @@
 //! Reads GPUs through NVML.
 
 use std::{
+    collections::BTreeMap,
     error::Error,
     path::{self, PathBuf},
     sync::{OnceLock, mpsc},
@@ -31,6 +32,11 @@ pub fn start_nvml(
 
 /// Returns the GPUs that NVML sees, or why it sees none. It takes a few seconds at most.
 pub fn describe_nvml(library: Option<PathBuf>) -> Result<Vec<Gpu>, String> {
+    Ok(survey_nvml(library)?.into_iter().map(|(gpu, _)| gpu).collect())
+}
+
+/// As [`describe_nvml`], and says of each GPU whether it is known to have no memory but the host's.
+pub(crate) fn survey_nvml(library: Option<PathBuf>) -> Result<Vec<(Gpu, bool)>, String> {
     let (sender, events) = mpsc::channel();
     let _sampler = start_nvml(library, TIMEOUT, move |event| drop(sender.send(event)));
     let mut gpus = match events.recv() {
@@ -38,15 +44,17 @@ pub fn describe_nvml(library: Option<PathBuf>) -> Result<Vec<Gpu>, String> {
         Ok(GpuEvent::Absent(reason)) => return Err(reason),
         Ok(_) | Err(_) => return Err("the NVML sampler ended without an answer; report this bug".into()),
     };
-    let deadline = Instant::now() + TIMEOUT;
-    while gpus.iter().any(|gpu| *gpu == Gpu { index: gpu.index, ..Gpu::default() }) {
+    let (deadline, mut sharing) = (Instant::now() + TIMEOUT, BTreeMap::<u32, bool>::new());
+    while gpus.iter().any(|gpu| *gpu == Gpu { index: gpu.index, ..Gpu::default() } || !sharing.contains_key(&gpu.index))
+    {
         match events.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Ok(GpuEvent::Devices(later)) => gpus = later,
+            Ok(GpuEvent::Sample(sample)) => *sharing.entry(sample.gpu).or_default() |= sample.shares_memory(),
             Ok(_) => {}
             Err(_) => break,
         }
     }
-    Ok(gpus)
+    Ok(gpus.iter().map(|gpu| (gpu.clone(), sharing.get(&gpu.index) == Some(&true))).collect())
 }
 
 struct Library {

@@ -1,6 +1,6 @@
 //! Makes NVML's calls for one device, and turns the answers into metrics.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{fs, sync::OnceLock, time::Duration};
 
 use nvml_wrapper::{
     Device,
@@ -12,7 +12,7 @@ use nvml_wrapper::{
 };
 
 use super::{GpuSample, Metric, nvlink};
-use crate::target::Pid;
+use crate::target::{Pid, proc_file};
 
 macro_rules! queries {
     ($($query:ident: $subject:literal,)+) => {
@@ -77,6 +77,12 @@ const REASONS: [(Metric, ThrottleReasons); 9] = [
     (Metric::ThrottleDisplayPercent, ThrottleReasons::DISPLAY_CLOCK_SETTING),
 ];
 
+fn host_available_bytes() -> Option<f64> {
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let kib: u64 = proc_file::field(&meminfo, "MemAvailable")?.strip_suffix(" kB")?.parse().ok()?;
+    Some(kib as f64 * 1024.0)
+}
+
 /// Adds what the device answers to `sample`.
 pub(super) fn ask(device: &Device, query: Query, earlier: &Earlier, sample: &mut GpuSample) {
     let mut put = |metric, value: Option<f64>| sample.values.extend(value.map(|value| (metric, value)));
@@ -87,12 +93,16 @@ pub(super) fn ask(device: &Device, query: Query, earlier: &Earlier, sample: &mut
             put(Metric::UtilizationPercent, rates.as_ref().map(|rates| rates.gpu.into()));
             put(Metric::MemoryUtilizationPercent, rates.map(|rates| rates.memory.into()));
         }
-        Query::Memory => {
-            let Ok(bytes) = device.memory_info() else { return };
-            put(Metric::MemoryUsedBytes, Some(bytes.used as f64));
-            put(Metric::MemoryFreeBytes, Some(bytes.free as f64));
-            put(Metric::MemoryTotalBytes, Some(bytes.total as f64));
-        }
+        Query::Memory => match device.memory_info() {
+            Ok(bytes) if bytes.total != 0 => {
+                put(Metric::MemoryUsedBytes, Some(bytes.used as f64));
+                put(Metric::MemoryFreeBytes, Some(bytes.free as f64));
+                put(Metric::MemoryTotalBytes, Some(bytes.total as f64));
+            }
+            // nvml.h gives this error for an integrated GPU, which shares the system's memory, and for no other.
+            Err(NvmlError::NotSupported) => put(Metric::HostAvailableBytes, host_available_bytes()),
+            Ok(_) | Err(_) => {}
+        },
         Query::SmClock => {
             put(Metric::SmClockMhz, device.clock_info(Clock::SM).ok().map(f64::from));
             let max = earlier.max_sm_mhz.get_or_init(|| device.max_clock_info(Clock::SM).ok());

@@ -122,7 +122,7 @@ fn memory(report: &Report, page: &mut Page) {
 fn gpus(report: &Report, page: &mut Page) {
     /// Prometheus wants base units.
     const UNITS: [(&str, &str, f64); 2] = [("_percent", "_ratio", 0.01), ("_mhz", "_hertz", 1e6)];
-    for metric in Metric::ALL {
+    for metric in Metric::every() {
         let name = json_name(&metric);
         let converted = UNITS
             .into_iter()
@@ -133,7 +133,11 @@ fn gpus(report: &Report, page: &mut Page) {
             (labels, gpu.reading(metric).and_then(|reading| Some(reading.now? * factor)))
         });
         let name = format!("gpu_{name}{}", if metric.is_cumulative() { "_total" } else { "" });
-        page.metric(&name, "NVML's latest answer.", samples);
+        let help = match metric {
+            Metric::HostAvailableBytes => "The host's available memory, for a GPU that has none of its own.",
+            _ => "NVML's latest answer.",
+        };
+        page.metric(&name, help, samples);
     }
 }
 

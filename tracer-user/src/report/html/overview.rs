@@ -38,7 +38,9 @@ fn pictures(page: &mut Page<'_>) {
         let title = format!("{}, pid {pid}: {nvml} by NVML{}", picture.device_text(), excess.unwrap_or_default());
         Bar { title, parts: picture.parts().map(part) }
     });
-    let mut notes = vec!["The figures are absolute, and the parts add up to NVML's.".into()];
+    let adds_up = tensors.gpu_memory.iter().all(|picture| picture.unexplained_bytes.is_some());
+    let mut notes =
+        vec![format!("The figures are absolute{}.", if adds_up { ", and the parts add up to NVML's" } else { "" })];
     notes.extend(tensors.gpu_memory.iter().take(MAX_PICTURES).filter_map(|picture| picture.nvml_note()));
     if tensors.gpu_memory.len() > MAX_PICTURES {
         notes.push(format!(

@@ -13,7 +13,7 @@ use crate::{
 /// Each chart has its metrics of every device. Those that keep still are only in the tables.
 const GPU_CHARTS: [(&str, &[Metric]); 8] = [
     ("Utilization", &[UtilizationPercent, MemoryUtilizationPercent]),
-    ("Memory", &[MemoryUsedBytes, ProcessMemoryBytes]),
+    ("Memory", &[MemoryUsedBytes, ProcessMemoryBytes, HostAvailableBytes]),
     ("Clocks", &[SmClockMhz, MemoryClockMhz]),
     ("Throttling", &[ThrottledPercent]),
     ("Power", &[PowerWatts]),

@@ -38,6 +38,8 @@ impl Page<'_, '_> {
                 mean(Metric::UtilizationPercent).map(|busy| format!("busy {busy} of the time")),
                 mean(Metric::ThrottledPercent).filter(|_| was_throttled).map(|share| format!("throttled {share}")),
                 memory.map(|(used, total)| format!("{used} of {total} used at the end")),
+                last(Metric::HostAvailableBytes)
+                    .map(|bytes| format!("shares the host's memory, of which {bytes} was available at the end")),
                 last(Metric::TemperatureCelsius),
                 last(Metric::PowerWatts),
             ];

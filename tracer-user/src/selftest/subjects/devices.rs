@@ -4,7 +4,7 @@
 use nvml_wrapper::{Nvml, enum_wrappers::device::Clock, enums::device::UsedGpuMemory};
 
 use super::{
-    nvml::{NOT_LISTED, TOLERANCE},
+    nvml::{NOT_LISTED, SHARED, TOLERANCE},
     *,
 };
 
@@ -60,7 +60,7 @@ pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
     let is_alone = all(&known["blocks"]).count() == 1;
     tracing.wait_saved(WAITS[usize::from(own.is_none())], |report| {
         let (balance, device) = (&report["reconciliation"][0], &report["cuda_devices"][0]);
-        balance["traced_bytes"] == bytes
+        (balance["traced_bytes"] == bytes || shares_memory(report))
             && balance["nvml_bytes"]
                 .as_u64()
                 .is_some_and(|found| own.is_none_or(|own| own.abs_diff(found) <= TOLERANCE))
@@ -84,11 +84,17 @@ pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
     }
     // gputrace may have found the process under its PID on the host.
     let is_listed = own.is_some() || !balance["nvml_bytes"].is_null();
-    if is_listed {
+    if is_listed && shares_memory(report) {
+        table.skip("traced bytes in that figure", SHARED);
+    } else if is_listed {
         table.equal("traced bytes in that figure", bytes, &balance["traced_bytes"]);
         table.near("bytes by which the ledger exceeds it", 0, TOLERANCE, balance["overcounted_bytes"].as_u64());
     }
     all(&known["blocks"]).try_for_each(|block| check_gpu(table, report, block, is_listed, is_alone))
+}
+
+fn shares_memory(report: &Value) -> bool {
+    all(&report["gpus"]).any(|gpu| gpu["metrics"]["host_available_bytes"].is_object())
 }
 
 fn check_gpu(table: &mut Table, report: &Value, block: &Value, is_listed: bool, is_alone: bool) -> Result<()> {

@@ -19,6 +19,7 @@ const BYTES: u64 = 64 * MIB;
 /// The driver takes memory in granules of 2 MiB, and some for its own page tables.
 pub const TOLERANCE: u64 = 8 * MIB;
 pub const NOT_LISTED: &str = "NVML has no figure under the PID that the workload has here, as in a container or on MIG";
+pub const SHARED: &str = "the GPU shares the host's memory";
 const PERIOD: Duration = Duration::from_millis(50);
 /// How many whole samples of the GPU are waited for, so that slow queries have answered too.
 const SAMPLES: usize = 3;
@@ -59,7 +60,8 @@ impl Samples {
             match self.events.recv().context("the sampler has given up")? {
                 GpuEvent::Devices(gpus) => self.gpus = gpus,
                 GpuEvent::Sample(sample) if self.gpu().is_some_and(|gpu| gpu.index == sample.gpu) => {
-                    let has_memory = sample.values.iter().any(|(metric, _)| *metric == Metric::MemoryTotalBytes);
+                    let has_memory = sample.shares_memory()
+                        || sample.values.iter().any(|(metric, _)| *metric == Metric::MemoryTotalBytes);
                     samples += usize::from(sample.time_ns > since_ns && (has_memory || sample.processes.is_some()));
                     self.values.extend(sample.values);
                     if let Some(listed) = sample.processes {
@@ -110,6 +112,7 @@ pub fn check(table: &mut Table, rig: &Rig) -> Result<()> {
     match known["values"]["memory_total_bytes"].as_f64().filter(|_| name == drivers_name) {
         // NVML's figure includes what the driver reserves.
         Some(sampled) => table.near("its memory, against the driver's figure", total, total / 8, Some(sampled as u64)),
+        None if known["values"]["host_available_bytes"].is_number() => table.skip("its memory", SHARED),
         None => table.skip("its memory", "NVML has no figure for this device"),
     }
     let check = "growth of the process's memory by an allocation";

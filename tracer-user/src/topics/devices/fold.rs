@@ -31,6 +31,7 @@ impl Sampled {
 
     pub fn gpu(&mut self, sample: GpuSample, interval: &mut Interval) {
         self.slow.sample(&sample);
+        self.reconciler.sharing.extend(sample.shares_memory().then_some(sample.gpu));
         for (metric, value) in sample.values {
             let gauge = Gauge::of(value);
             interval.gpus.entry((sample.gpu, metric)).and_modify(|sum| sum.absorb(&gauge)).or_insert(gauge);

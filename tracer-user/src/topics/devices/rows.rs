@@ -29,7 +29,7 @@ pub struct Gpu {
     pub name: Option<String>,
     /// The major and minor number of its compute capability.
     pub compute_capability: Option<(u32, u32)>,
-    /// Every metric is a key, also those that NVML refused.
+    /// Each of [`Metric::ALL`] is a key, also those that NVML refused. Any other is a key only if it has a reading.
     pub metrics: BTreeMap<Metric, Option<Reading>>,
 }
 
@@ -76,9 +76,26 @@ pub(crate) fn gpus(recording: &Recording) -> Vec<Gpu> {
         uuid: listed.get(&index).and_then(|gpu| gpu.uuid.clone()),
         name: listed.get(&index).and_then(|gpu| gpu.name.clone()),
         compute_capability: listed.get(&index).and_then(|gpu| gpu.compute_capability),
-        metrics: Metric::ALL.into_iter().map(|metric| (metric, reading(index, metric))).collect(),
+        metrics: (Metric::every().map(|metric| (metric, reading(index, metric))))
+            .filter(|(metric, reading)| reading.is_some() || Metric::ALL.contains(metric))
+            .collect(),
     });
     rows.collect()
+}
+
+/// Whether a GPU has no memory but the host's, as on GB10.
+pub(crate) fn shares_memory(recording: &Recording, gpu: u32) -> bool {
+    recording.total.gpus.contains_key(&(gpu, Metric::HostAvailableBytes))
+}
+
+/// Says what is unknown about the GPUs that share the host's memory.
+pub(crate) fn sharing_note(recording: &Recording) -> Option<String> {
+    let sharing = recording.total.gpus.keys().filter(|(_, metric)| *metric == Metric::HostAvailableBytes);
+    let list = sharing.map(|(gpu, _)| gpu.to_string()).reduce(|list, gpu| format!("{list}, {gpu}"))?;
+    Some(format!(
+        "GPU {list} shares the host's memory, and NVML gives no total for it. How full it is, when it will be full, and \
+         what part of a process's figure is unexplained are unknown."
+    ))
 }
 
 pub fn metric_label(metric: Metric) -> &'static str {
@@ -89,6 +106,7 @@ pub fn metric_label(metric: Metric) -> &'static str {
         Metric::MemoryFreeBytes => "memory free",
         Metric::MemoryTotalBytes => "memory total",
         Metric::ProcessMemoryBytes => "process memory",
+        Metric::HostAvailableBytes => "host memory available",
         Metric::SmClockMhz => "SM clock",
         Metric::SmClockMaxMhz => "SM clock limit",
         Metric::MemoryClockMhz => "memory clock",

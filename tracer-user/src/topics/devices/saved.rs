@@ -92,7 +92,7 @@ impl Merge for Gauge {
 pub struct Residency {
     /// NVML's figure, summed over all devices.
     pub nvml: Option<Level>,
-    /// What makes up that figure, or `None` without a ledger.
+    /// What makes up that figure, or `None` without a ledger, and on a GPU that shares the host's memory.
     pub parts: Option<Parts>,
     /// Its bytes on each device that lists it, by NVML's index, if NVML says.
     pub gpus: BTreeMap<u32, Option<Level>>,

@@ -19,9 +19,10 @@ use crate::{
 };
 
 /// The most telling, which come first, as a short box has room for only a few.
-const FIRST_METRICS: [Metric; 5] = [
+const FIRST_METRICS: [Metric; 6] = [
     Metric::UtilizationPercent,
     Metric::MemoryUsedBytes,
+    Metric::HostAvailableBytes,
     Metric::PowerWatts,
     Metric::TemperatureCelsius,
     Metric::SmClockMhz,
@@ -61,7 +62,8 @@ pub fn gpu(canvas: &mut Canvas, area: Rect, report: &Report, gpu: Option<&Gpu>) 
     }
     let reading = |metric| gpu.metrics.get(&metric).copied().flatten();
     let latest = latest_samples(report);
-    let mut metrics: Vec<_> = Metric::ALL.into_iter().filter(|metric| *metric != Metric::MemoryTotalBytes).collect();
+    let mut metrics: Vec<_> =
+        gpu.metrics.keys().copied().filter(|metric| *metric != Metric::MemoryTotalBytes).collect();
     // A reason for throttling that never applied says nothing.
     metrics.retain(|metric| !metric.is_throttle_reason() || reading(*metric).is_some_and(|it| it.max > 0.0));
     let place = |metric: &Metric| FIRST_METRICS.iter().position(|first| first == metric).unwrap_or(usize::MAX);

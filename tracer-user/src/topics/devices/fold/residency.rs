@@ -50,6 +50,8 @@ impl ProcessHistory {
 #[derive(Default)]
 pub struct Reconciler {
     pub rounds: Rounds,
+    /// The GPUs that have no memory but the host's.
+    pub sharing: BTreeSet<u32>,
     histories: FxHashMap<ProcessId, ProcessHistory>,
 }
 
@@ -116,7 +118,9 @@ impl Reconciler {
                 let own = sites.device_ledgers().filter(|(key, _)| key.process == *id);
                 own.map(|(key, bytes)| (key.device, bytes)).collect()
             });
-            let residency = sample(history, &found, &silent, ledger, process.from_start);
+            let mut residency = sample(history, &found, &silent, ledger, process.from_start);
+            // Which kinds of block NVML counts on such a GPU is not documented, so its figure is not split into parts.
+            residency.parts.take_if(|_| found.keys().any(|gpu| self.sharing.contains(gpu)));
             interval.residency.entry(*id).or_default().absorb(&residency);
         }
         for (gpu, bytes) in together.into_iter().filter_map(|(gpu, bytes)| Some((gpu, bytes?))) {

@@ -9,6 +9,7 @@ use crate::{
     report::{Allocator, CudaDevice, StackCache, groups, is_from_start, number_text, or_unknown},
     target::{Pid, ProcessId},
     text,
+    topics::devices::rows::shares_memory,
 };
 
 /// One process's memory on a GPU. The five parts, less `overcounted_bytes`, make up `nvml_bytes`. A part that is
@@ -75,6 +76,9 @@ impl Picture {
     /// Returns text such as `1.0 GiB by NVML = 512.0 MiB tensors seen + …`.
     pub fn sum_text(&self) -> String {
         let parts = self.parts().map(|(name, bytes)| format!("{} {name}", or_unknown(bytes, text::bytes)));
+        if let (Some(nvml), None) = (self.nvml_bytes, self.unexplained_bytes) {
+            return format!("{} by NVML; {}", text::bytes(nvml), parts.join(", "));
+        }
         let excess =
             self.overcounted_bytes.filter(|bytes| *bytes != 0).map(|it| format!(" - {} overcounted", text::bytes(it)));
         format!(
@@ -113,7 +117,9 @@ pub(crate) fn pictures(
                 None => is_only_set,
             };
             let outside = outside_bytes(recording, process, is_here, stacks);
-            pictures.push(Picture { last_nvml_bytes, ..picture(&set, gpus, nvml, outside) });
+            // On a GPU that shares the host's memory, it is unknown which of the parts NVML counts.
+            let whole = nvml.filter(|_| !gpus.iter().any(|gpu| shares_memory(recording, *gpu)));
+            pictures.push(Picture { nvml_bytes: nvml, last_nvml_bytes, ..picture(&set, gpus, whole, outside) });
         }
     }
     pictures
