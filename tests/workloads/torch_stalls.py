@@ -84,4 +84,7 @@ for batch in batches():
         sum(range(500_000 if CASE == "item" else 0))
     else:
         torch.cuda.synchronize()
+if "rank" in CASE:
+    # A thread of gloo that still holds a tensor when the interpreter shuts down would abort the process.
+    dist.destroy_process_group()
 workload.done({"steps": STEPS, "ns": watch.ns, "lines": marked_lines(__file__)})
