@@ -54,6 +54,12 @@ fn the_workload_calls_every_cuda_row_of_the_table() -> Result<()> {
 }
 
 #[test]
+fn the_legacy_programs_are_as_exact() -> Result<()> {
+    assert_totals(&harness::run(&crate::legacy::forced(workloads::every_call(Cuda::V13)?), &[])?);
+    Ok(())
+}
+
+#[test]
 fn counts_bytes_copies_memory_and_kernels_are_exact() -> Result<()> {
     for cuda in RELEASES {
         assert_totals(&harness::run(&workloads::every_call(cuda)?, &[])?);

@@ -38,6 +38,7 @@ mod kernel_versions;
 mod kernels;
 mod killed;
 mod leaks;
+mod legacy;
 mod libraries;
 mod listen;
 mod loaders;

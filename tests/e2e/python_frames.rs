@@ -74,6 +74,14 @@ fn the_layouts_are_those_of_the_headers() -> Result<()> {
 }
 
 #[test]
+fn the_legacy_programs_give_the_same_frames() -> Result<()> {
+    let trace = harness::run(&crate::legacy::forced(CPython::get(13)?.frames()?), &[])?;
+    assert_stacks(&trace);
+    assert_interleaved(&trace.report);
+    Ok(())
+}
+
+#[test]
 fn every_version_gives_the_frames_of_its_own_traceback() -> Result<()> {
     for python in (9..=15).map(CPython::get).chain([13, 14].map(CPython::without_gil)) {
         let trace = harness::attach(&python?.frames()?, &[])?;

@@ -73,6 +73,7 @@ pub fn prepare() -> Result<()> {
         workloads::seccomp_filter,
         workloads::swapped_plugins,
         workloads::threads_reuse,
+        workloads::many_threads,
         workloads::burst,
         workloads::execs,
         workloads::workers,

@@ -142,6 +142,11 @@ pub fn threads_reuse() -> Result<Program> {
     standin_program("threads_reuse")
 }
 
+/// Many threads that are alive at once, and make one call each.
+pub fn many_threads() -> Result<Program> {
+    standin_program("many_threads")
+}
+
 /// Leaves CUDA calls by `longjmp`, then makes more.
 pub fn escapes() -> Result<Program> {
     let driver = standins(Cuda::V13)?.driver;

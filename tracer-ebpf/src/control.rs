@@ -8,6 +8,8 @@ pub const MAX_PROCESSES: u32 = 4096;
 pub const UNPROBED: u16 = u16::MAX;
 /// The most live threads that can have made a traced call.
 pub const MAX_THREADS: u32 = 32768;
+/// The same for the legacy programs, whose tables take all their memory at the start.
+pub const MAX_LEGACY_THREADS: u32 = 4096;
 /// The number of slots for threads. A thread's state is in an array indexed by its id modulo this. On a collision it
 /// goes to a hash table, which costs a call into the kernel to search.
 pub const SEATS: u32 = 256;
@@ -56,8 +58,8 @@ pub struct KernelLayout {
     pub signal_flags: u32,
     pub signal_exec_task: u32,
     pub signal_exit_code: u32,
-    pub padding: u32,
-    pub task_fsbase: u32,
+    pub mm_auxv: u32,
+    pub task_thread_pointer: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -68,6 +70,34 @@ pub struct KernelLayout {
     pub return_next: u32,
     pub return_sp: u32,
     pub return_address: u32,
+    pub mm_slots: u32,
+    pub slots_address: u32,
+    pub legacy: LegacyLayout,
+}
+
+/// What the legacy programs need of the kernel, to do without the helpers that came after Linux 5.10.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct LegacyLayout {
+    /// These five lead from a task that has hit a probe to the cookie in that probe's perf event.
+    pub utask_dispatch: u32,
+    pub dispatch_probe: u32,
+    pub probe_event: u32,
+    pub event_list: u32,
+    pub list_cookie: i32,
+    /// These lead to the user registers at the top of a task's kernel stack. They are 0 if the kernel lacks one.
+    pub task_stack: u32,
+    pub task_stack_area: u32,
+    pub area_pages: u32,
+    pub page_bytes: u32,
+    pub registers_bytes: u32,
+    /// Nonzero if the kernel has `bpf_task_pt_regs`, which finds those registers instead.
+    pub has_registers_helper: u32,
+    /// Nonzero if the kernel may give a program a per-CPU stack.
+    pub has_private_stacks: u32,
+    /// Nonzero if tracing programs can allocate memory safely, which the other programs do.
+    pub has_allocator: u32,
+    pub padding: u32,
 }
 
 /// What the programs know about one traced process.

@@ -9,7 +9,7 @@ pub const MAX_FRAMES: usize = 32;
 /// An NVTX name is cut to this, with its terminator.
 pub const LABEL_BYTES: usize = 496;
 /// The most that a thread's state takes. With the hash table's own header, that is two pages.
-pub const MAX_THREAD_BYTES: usize = 8192 - 64;
+pub const MAX_THREAD_BYTES: usize = 8192 - 56;
 
 /// The slots of an NVTX call. Its result, if it has one, is in `HANDLE`.
 pub mod slot {

@@ -50,7 +50,7 @@ enum Task {
     Mypy,
     /// Check that the library still has the public items of each release
     Api(api::Options),
-    /// Compile the BPF programs into tracer-ebpf/programs.bpf.o
+    /// Compile the BPF programs into tracer-ebpf/objects
     BuildEbpf(ebpf::Options),
 }
 

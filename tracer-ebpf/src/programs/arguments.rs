@@ -4,21 +4,18 @@ use gputrace_ebpf::{
     control::Counter,
     plan::{Fetch, MAX_BATCH, Plan, REGISTER_WORDS, SLOTS, UNIFIED, WORDS, slot},
     record::{Call, Header, Name, kind},
+    unwind::RETURN_ADDRESS_BYTES,
 };
 
-use crate::{
-    kernel::{self, Loop},
-    once::once,
-    output,
-    thread::Window,
-};
+use crate::{kernel, once::once, output, repeat::repeat, thread::Window};
 
-/// Reads a call's first `count` stack arguments into their places in `words`, and returns its return address. That lies
-/// just below them, so it overwrites the place of the last register argument.
+/// Reads a call's first `count` stack arguments into their places in `words`, and returns the word at `sp`. Where that is
+/// the return address, it lies just below them, so it overwrites the place of the last register argument.
 #[inline(always)]
 pub fn read_stack(words: &mut Window, sp: u64, count: u8) -> Option<u64> {
-    let stack = words[REGISTER_WORDS - 1..].first_chunk_mut::<{ WORDS - REGISTER_WORDS + 1 }>()?;
-    kernel::read_user_prefix(stack, 8 + 8 * u64::from(count), sp).then(|| stack[0])
+    const FIRST: usize = REGISTER_WORDS - RETURN_ADDRESS_BYTES as usize / 8;
+    let stack = words[FIRST..].first_chunk_mut::<{ WORDS - FIRST }>()?;
+    kernel::read_user_prefix(stack, RETURN_ADDRESS_BYTES + 8 * u64::from(count), sp).then(|| stack[0])
 }
 
 /// Fills the call's slots on entry. `words` must already have the stack arguments, from [`read_stack`].
@@ -98,7 +95,7 @@ once!(fn send_extras(plan: &Plan, call: &mut Call) = extras);
 fn extras(plan: &Plan, call: &mut Call) {
     if plan.flags & Plan::BATCH != 0 {
         let count = call.value(slot::COUNT).unwrap_or(0).min(MAX_BATCH.into());
-        Batch { plan, call }.run(count as u32);
+        send_items(count as u32, plan, call);
     } else if plan.flags & Plan::UNIFIED != 0 {
         note_readable(call);
     } else if plan.flags & Plan::NAME != 0 && call.status == 0 {
@@ -113,36 +110,26 @@ fn extras(plan: &Plan, call: &mut Call) {
     }
 }
 
-struct Batch<'a> {
-    plan: &'a Plan,
-    call: &'a Call,
-}
+repeat!(fn send_items(plan: &Plan, call: &Call) = send_item, at most MAX_BATCH);
 
-impl Loop for Batch<'_> {
-    #[inline(always)]
-    fn round(&mut self, index: u32) -> bool {
-        let Self { plan, call } = *self;
-        let sent = output::build(|item: &mut Call| {
-            let flags = if index == 0 { Call::FIRST_ITEM } else { 0 };
-            item.header = Header { kind: kind::BATCH_ITEM, flags, ..call.header };
-            (item.row, item.present) = (call.row, plan.deferred);
-            for_each_fetch(plan, |fetch| {
-                if fetch.mode == Fetch::EACH {
-                    let step = u64::from(index) * u64::from(fetch.stride);
-                    store(
-                        item,
-                        fetch,
-                        pointer(call, fetch.slot).and_then(|first| load(fetch, first.wrapping_add(step))),
-                        0,
-                    );
-                }
-            });
-            note_readable(item);
-            true
+#[inline(always)]
+fn send_item(index: u32, plan: &Plan, call: &Call) -> bool {
+    let sent = output::build(|item: &mut Call| {
+        let flags = if index == 0 { Call::FIRST_ITEM } else { 0 };
+        item.header = Header { kind: kind::BATCH_ITEM, flags, ..call.header };
+        (item.row, item.present) = (call.row, plan.deferred);
+        for_each_fetch(plan, |fetch| {
+            if fetch.mode == Fetch::EACH {
+                let step = u64::from(index) * u64::from(fetch.stride);
+                let value = pointer(call, fetch.slot).and_then(|first| load(fetch, first.wrapping_add(step)));
+                store(item, fetch, value, 0);
+            }
         });
-        // User space sees that elements are missing, and reports the batch's size as unknown.
-        sent.is_some()
-    }
+        note_readable(item);
+        true
+    });
+    // User space sees that elements are missing, and reports the batch's size as unknown.
+    sent.is_some()
 }
 
 /// Device memory cannot be read by the CPU, so a unified address that can is host memory. The byte read is dropped.

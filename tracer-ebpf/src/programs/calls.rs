@@ -8,12 +8,12 @@ use gputrace_ebpf::{
     meter::STACKS,
     plan::{Plan, family, helper, returns, slot, tensor},
     record::{Call, Header, OpenCall, StackHead, kind},
-    unwind::{Registers, StackMemory, is_trampoline},
+    unwind::{RETURN_ADDRESS_BYTES, Registers, StackMemory, is_trampoline},
 };
 
 use crate::{
     arch::{self, Probed},
-    arguments, gaps, kernel, launches,
+    arguments, cookie, gaps, kernel, launches,
     maps::{self, GATES, PLANS, PROCESSES, config},
     meter,
     once::once,
@@ -30,7 +30,7 @@ const ENOMEM: i32 = 12;
 
 #[inline(always)]
 pub fn enter(context: &ProbeContext) -> Option<()> {
-    let cookie = kernel::cookie(context);
+    let cookie = cookie::of(context)?;
     let process = PROCESSES.get(cookie.process().into()).filter(|process| process.live != 0)?;
     // SAFETY: a map value, of which only whole words are written.
     let gate = unsafe { &mut *GATES.get_ptr_mut(cookie.process().into())? };
@@ -90,15 +90,25 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
             let words = registers.arguments();
             (frame.sp, frame.bp) = (words[helper::SP_WORD as usize], kernel::opaque(words[helper::BP_WORD as usize]));
         }
-        if !cookie.has(Cookie::PYTHON_ALONE) {
+        if let Some(link) = registers.link() {
+            caller = if cookie.has(Cookie::HELPER) {
+                arch::helpers_caller(registers)
+            } else {
+                past_trampoline(thread, link, sp)
+            };
+        } else if !cookie.has(Cookie::PYTHON_ALONE) {
             // This read also serves the walk's first frames. After a tail call it gives the real caller, not the
             // trampoline.
-            caller = thread.word(frame.sp.wrapping_sub(arch::RETURN_ADDRESS_BYTES)).unwrap_or(0);
+            caller = thread.word(frame.sp.wrapping_sub(RETURN_ADDRESS_BYTES)).unwrap_or(0);
         }
     } else if cookie.has(Cookie::CALLER) || (!nested && gate.detached_ns != 0 && cookie.has(Cookie::MAY_BE_INSIDE)) {
-        // A read of the target costs more than all else here, so this one serves the arguments too.
-        let read = arguments::read_stack(&mut thread.window, sp, stack_words);
-        (caller, is_stack_read) = (read.unwrap_or(0), read.is_some());
+        if let Some(link) = registers.link() {
+            caller = link;
+        } else {
+            // A read of the target costs more than all else here, so this one serves the arguments too.
+            let read = arguments::read_stack(&mut thread.window, sp, stack_words);
+            (caller, is_stack_read) = (read.unwrap_or(0), read.is_some());
+        }
     } else if plan.family == family::HEAP {
         caller = registers.pc();
     }
@@ -156,6 +166,12 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     Some(())
 }
 
+/// The return address of a function that was entered with `link`, which after a tail call is the kernel's trampoline.
+#[inline(always)]
+fn past_trampoline(thread: &mut Thread, link: u64, sp: u64) -> u64 {
+    if is_trampoline(link) { thread.real_return(link, sp) } else { link }
+}
+
 /// Closes the call that is returning, and sends it. `popped` is how far the stack pointer lies above the return
 /// address.
 #[inline(always)]
@@ -164,7 +180,7 @@ pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     let thread = thread::find(kernel::thread_id())?;
     let registers = kernel::registers(context);
     let sp = registers.sp().wrapping_sub(popped);
-    let cookie = kernel::cookie(context);
+    let cookie = cookie::of(context)?;
     if top(thread)?.sp < sp {
         drop_abandoned(thread, sp, LEAVING);
     }
@@ -306,11 +322,8 @@ fn abandon(thread: &mut Thread, sp: u64, entering: Cookie) {
 
 #[inline(always)]
 fn is_alive(open: &OpenCall, sp: u64, entering: Cookie) -> bool {
-    let is_own = |address: u64| {
-        open.cookie.has(Cookie::BY_EXITS) && address == open.record.caller && (open.sp != sp || open.cookie != entering)
-    };
-    let is_intact = |address: u64| is_trampoline(address) || is_own(address);
-    open.sp >= sp && (entering == LEAVING || kernel::read_user(open.sp).is_none_or(is_intact))
+    let keeps_own = || open.cookie.has(Cookie::BY_EXITS) && (open.sp != sp || open.cookie != entering);
+    open.sp >= sp && (entering == LEAVING || arch::may_return(open.sp, sp, keeps_own().then_some(open.record.caller)))
 }
 
 once!(fn drop_calls_above(thread: &mut Thread, alive: u64) = drop_each);

@@ -73,7 +73,7 @@ pub fn leave(watch: &mut Watch, cookie: Cookie, now: u64) {
 pub fn waking(context: &RawTracePointContext) -> Option<()> {
     let is_on_host = config!(pid_namespace) == INITIAL_NAMESPACE;
     PIDS.get_ptr(if is_on_host { kernel::process_id() } else { kernel::visible_pid(kernel::current_task()) })?;
-    let call = SystemCall(kernel::user_registers());
+    let call = SystemCall(kernel::user_registers()?);
     let futex = match call.number()? {
         FUTEX => call.arguments()?[0],
         WRITE | WRITEV => 0,

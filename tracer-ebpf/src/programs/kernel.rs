@@ -1,15 +1,11 @@
 //! Safe forms of the kernel helpers that the programs use.
 
-use core::ffi::c_void;
-
 use aya_ebpf::{
     EbpfContext,
-    bindings::pt_regs,
     helpers::{self, generated as raw},
 };
-use gputrace_ebpf::control::Cookie;
 
-use crate::maps::config;
+use crate::{arch::UserRegisters, maps::config};
 
 /// The initial PID namespace, and those that can nest inside it. See `MAX_PID_NS_LEVEL` in
 /// <https://github.com/gregkh/linux/blob/v6.12.122/include/linux/pid_namespace.h>.
@@ -32,15 +28,9 @@ pub fn process_id() -> u32 {
     (helpers::bpf_get_current_pid_tgid() >> 32) as u32
 }
 
-#[inline(always)]
-pub fn cookie(context: &impl EbpfContext) -> Cookie {
-    // SAFETY: the argument is the program's context.
-    Cookie(unsafe { raw::bpf_get_attach_cookie(context.as_ptr()) })
-}
-
 /// The user registers of a uprobe's context.
 #[inline(always)]
-pub fn registers(context: &impl EbpfContext) -> &pt_regs {
+pub fn registers(context: &impl EbpfContext) -> &UserRegisters {
     // SAFETY: the verifier checks each access against the context's real type.
     unsafe { &*context.as_ptr().cast() }
 }
@@ -96,9 +86,18 @@ pub fn current_task() -> u64 {
 
 /// The kernel's address of the registers with which the current thread left user space.
 #[inline(always)]
-pub fn user_registers() -> u64 {
-    // SAFETY: the second helper takes what the first returns.
-    unsafe { raw::bpf_task_pt_regs(raw::bpf_get_current_task_btf()) as u64 }
+pub fn user_registers() -> Option<u64> {
+    if !cfg!(feature = "legacy") || config!(kernel.legacy.has_registers_helper) != 0 {
+        // SAFETY: the second helper takes what the first returns.
+        return Some(unsafe { raw::bpf_task_pt_regs(raw::bpf_get_current_task_btf()) as u64 });
+    }
+    // They lie at the top of the kernel stack. See `task_pt_regs` in
+    // <https://github.com/gregkh/linux/blob/v5.10.200/arch/arm64/include/asm/processor.h>.
+    let task = Some(current_task()).filter(|_| config!(kernel.legacy.task_stack_area) != 0)?;
+    let area = read_kernel(task, config!(kernel.legacy.task_stack_area))?;
+    let bytes = read_kernel::<u32>(area, config!(kernel.legacy.area_pages))? * config!(kernel.legacy.page_bytes);
+    let bottom: u64 = read_kernel(task, config!(kernel.legacy.task_stack))?;
+    Some(bottom + u64::from(bytes - config!(kernel.legacy.registers_bytes)))
 }
 
 #[inline(always)]
@@ -133,10 +132,10 @@ pub fn visible_id(task: u64) -> u32 {
     find().unwrap_or(0)
 }
 
-/// The current thread's `pthread_t`, in glibc and musl alike.
+/// The address from which the current thread finds its thread-local storage.
 #[inline(always)]
 pub fn thread_pointer() -> u64 {
-    read_kernel(current_task(), config!(kernel.task_fsbase)).unwrap_or(0)
+    read_kernel(current_task(), config!(kernel.task_thread_pointer)).unwrap_or(0)
 }
 
 /// Whether the current thread, which is exiting, is a main thread whose process neither exits nor execs.
@@ -174,7 +173,7 @@ pub fn stack_top(sp: u64) -> u64 {
     let above = |end: Option<u64>| end.filter(|end| *end > sp).unwrap_or(u64::MAX);
     let main =
         read_kernel(task, config!(kernel.task_mm)).and_then(|mm| read_kernel(mm, config!(kernel.mm_start_stack)));
-    above(read_kernel(task, config!(kernel.task_fsbase))).min(above(main))
+    above(read_kernel(task, config!(kernel.task_thread_pointer))).min(above(main))
 }
 
 /// # Safety
@@ -191,6 +190,7 @@ pub unsafe fn atomic_add(counter: *mut u64, amount: u64) {
 /// # Safety
 ///
 /// `word` must point into a map value.
+#[cfg(not(feature = "legacy"))]
 #[inline(always)]
 pub unsafe fn claim(word: *mut u64, value: u64) -> bool {
     let before: u64;
@@ -211,20 +211,4 @@ pub fn opaque(mut value: u64) -> u64 {
     // which the kernel refuses.
     unsafe { core::arch::asm!("{0} += 0", inout(reg) value, options(nomem, nostack)) };
     value
-}
-
-/// A loop that the verifier checks once instead of once per round.
-pub trait Loop: Sized {
-    /// Returns whether to go on.
-    fn round(&mut self, index: u32) -> bool;
-
-    #[inline(always)]
-    fn run(&mut self, rounds: u32) {
-        extern "C" fn callback<L: Loop>(index: u64, state: *mut L) -> i64 {
-            // SAFETY: the pointer that `run` passed to the helper, which outlives the loop.
-            if unsafe { &mut *state }.round(index as u32) { 0 } else { 1 }
-        }
-        // SAFETY: the callback has the signature that the helper expects, and `self` is on the program's stack.
-        unsafe { raw::bpf_loop(rounds, callback::<Self> as *mut c_void, (&raw mut *self).cast(), 0) };
-    }
 }

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::map, maps::Array};
 use gputrace_ebpf::{
     control::Cookie,
-    plan::Plan,
+    plan::{Plan, REGISTER_WORDS},
     unwind::{mix, space_key},
 };
 
@@ -22,7 +22,7 @@ static LAUNCHED: Array<[u64; 2]> = Array::with_max_entries(BUCKETS, 0);
 /// Whether this is the first launch of its kernel. The handle is the plan's first fetch, and one of the first two
 /// arguments.
 #[inline(always)]
-pub fn is_first(cookie: Cookie, plan: &Plan, words: &[u64; 6]) -> bool {
+pub fn is_first(cookie: Cookie, plan: &Plan, words: &[u64; REGISTER_WORDS]) -> bool {
     // Both are read first: older verifiers refuse a read through a choice of two pointers into the context.
     let [first, second] = [kernel::opaque(words[0]), kernel::opaque(words[1])];
     let handle = if plan.fetches[0].word == 0 { first } else { second };

@@ -12,13 +12,19 @@ use gputrace_ebpf::{
 
 use crate::{
     arch::Probed,
-    kernel::{self, Loop},
+    cookie, kernel,
     maps::{self, SENT, config},
+    once::once,
     output,
+    repeat::bounded,
 };
 
-/// The most entries of the loader's list that are read.
-const MAX_LIBRARIES: u32 = 8192;
+/// The most entries of the loader's list that are read, and how many make one batch of the loop over them.
+const MAX_LIBRARIES: u64 = 8192;
+const BATCH: u64 = 128;
+/// These stand in place of the next entry's address.
+const LIST_END: u64 = 0;
+const LIST_BROKEN: u64 = 1;
 
 // From <link.h>.
 const R_DEBUG_MAP: u64 = 8;
@@ -28,7 +34,7 @@ const RT_DELETE: u32 = 2;
 
 #[inline(always)]
 pub fn changed(context: &ProbeContext) {
-    let cookie = kernel::cookie(context);
+    let Some(cookie) = cookie::of(context) else { return };
     let process = cookie.process();
     let mut flags = 0;
     if cookie.to_r_debug() != 0 {
@@ -41,42 +47,49 @@ pub fn changed(context: &ProbeContext) {
             _ => {}
         }
         let space = space_key(config!(seed), process, maps::generation(process));
-        let mut list = List { process, space, next: kernel::read_user(r_debug + R_DEBUG_MAP).unwrap_or(1) };
-        list.run(MAX_LIBRARIES);
-        if list.next == 0 {
+        let mut next = kernel::read_user(r_debug + R_DEBUG_MAP).unwrap_or(LIST_BROKEN);
+        bounded(MAX_LIBRARIES / BATCH, |_| {
+            next = send_libraries(process.into(), space, next);
+            next > LIST_BROKEN
+        });
+        if next == LIST_END {
             flags = Notice::WHOLE_LIST;
         }
     }
     output::notify(output::header(kind::LOADER_DONE, flags, process));
 }
 
-struct List {
-    process: u16,
-    space: u64,
-    next: u64,
+once!(fn send_libraries(process: u64, space: u64, next: u64) -> u64 = send_batch);
+once!(fn send_library(process: u64, space: u64, entry: u64) -> u64 = send_if_new);
+
+#[inline(always)]
+fn send_batch(process: u64, space: u64, mut next: u64) -> u64 {
+    bounded(BATCH, |_| {
+        next = send_library(process, space, next);
+        next > LIST_BROKEN
+    });
+    next
 }
 
-impl Loop for List {
-    #[inline(always)]
-    fn round(&mut self, _index: u32) -> bool {
-        // The start of `struct link_map`.
-        let Some([bias, path, dynamic, next]) = kernel::read_user::<[u64; 4]>(self.next) else { return false };
-        let id = mix(!self.space, dynamic);
-        if SENT.get_ptr(id).is_none() {
-            let sent = output::build(|library: &mut Library| {
-                library.header = output::header(kind::LIBRARY, 0, self.process);
-                (library.bias, library.dynamic) = (bias, dynamic);
-                if kernel::read_user_string(&mut library.path, path) <= 0 {
-                    library.path[0] = 0;
-                }
-                true
-            });
-            if sent.is_none() {
-                return false;
+/// Returns the address of the next entry.
+#[inline(always)]
+fn send_if_new(process: u64, space: u64, entry: u64) -> u64 {
+    // The start of `struct link_map`.
+    let Some([bias, path, dynamic, next]) = kernel::read_user::<[u64; 4]>(entry) else { return LIST_BROKEN };
+    let id = mix(!space, dynamic);
+    if SENT.get_ptr(id).is_none() {
+        let sent = output::build(|library: &mut Library| {
+            library.header = output::header(kind::LIBRARY, 0, process as u16);
+            (library.bias, library.dynamic) = (bias, dynamic);
+            if kernel::read_user_string(&mut library.path, path) <= 0 {
+                library.path[0] = 0;
             }
-            let _ = SENT.insert(id, 1, BPF_ANY.into());
+            true
+        });
+        if sent.is_none() {
+            return LIST_BROKEN;
         }
-        self.next = next;
-        next != 0
+        let _ = SENT.insert(id, 1, BPF_ANY.into());
     }
+    next
 }

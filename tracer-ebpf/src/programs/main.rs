@@ -1,5 +1,8 @@
 //! The BPF programs. Built for the `bpfel-unknown-none` target by `cargo xtask build-ebpf`.
 //!
+//! They are built for each processor, and again with the feature `legacy`, for kernels that lack what came with Linux 5.11
+//! to 6.1. `once.rs`, `repeat.rs`, `handle.rs` and `cookie.rs` have most of that difference.
+//!
 //! Uprobe programs can be preempted, and another thread can then run the same program on the same CPU. So nothing here
 //! uses a per-CPU map: scratch space is the thread's own state, or a ring-buffer reservation.
 //!
@@ -11,9 +14,14 @@
 mod arch;
 mod arguments;
 mod calls;
+mod cookie;
+#[cfg(bpf_target_arch = "x86_64")]
 mod faults;
 mod gaps;
+#[cfg(feature = "legacy")]
+mod handle;
 mod kernel;
+mod last_walk;
 mod launches;
 mod lifecycle;
 mod loader;
@@ -34,8 +42,9 @@ use aya_ebpf::{
     macros::{raw_tracepoint, uprobe, uretprobe},
     programs::{ProbeContext, RawTracePointContext, RetProbeContext},
 };
+use gputrace_ebpf::unwind::RETURN_ADDRESS_BYTES;
 
-use crate::arch::Probed;
+use crate::{arch::Probed, maps::config};
 
 #[uprobe]
 fn call_entry(context: ProbeContext) -> u32 {
@@ -49,7 +58,7 @@ fn call_entry(context: ProbeContext) -> u32 {
 fn call_return(context: RetProbeContext) -> u32 {
     refuse_private_stack(&context);
     meter::returned();
-    calls::leave(&context, arch::RETURN_ADDRESS_BYTES);
+    calls::leave(&context, RETURN_ADDRESS_BYTES);
     0
 }
 
@@ -144,6 +153,7 @@ fn thread_waking(context: RawTracePointContext) -> u32 {
     0
 }
 
+#[cfg(bpf_target_arch = "x86_64")]
 #[raw_tracepoint(tracepoint = "page_fault_user")]
 fn page_fault(context: RawTracePointContext) -> u32 {
     faults::sample(&context);
@@ -168,6 +178,10 @@ fn empty_return(_context: RetProbeContext) -> u32 {
 /// <https://github.com/gregkh/linux/blob/v6.12.122/kernel/trace/bpf_trace.c>.
 #[inline(always)]
 fn refuse_private_stack(context: &impl EbpfContext) {
+    // Before Linux 6.0, arm64 refuses a program that can reach both a tail call and a function.
+    if cfg!(feature = "legacy") && config!(kernel.legacy.has_private_stacks) == 0 {
+        return;
+    }
     // No code of a process lies there, which neither the compiler nor the verifier knows, so both keep the call.
     if kernel::registers(context).pc() == u64::MAX {
         // SAFETY: called from the program's own function, and the array is empty, so the call falls through.

@@ -6,7 +6,7 @@ use aya_ebpf::{
     maps::{Array, HashMap, ProgramArray, RingBuf},
 };
 use gputrace_ebpf::{
-    control::{Config, Counter, Gate, LostCalls, LostKey, MAX_PROCESSES, Newborn, ProcessControl},
+    control::{self, Config, Counter, Gate, LostCalls, LostKey, MAX_PROCESSES, Newborn, ProcessControl},
     plan::{MAX_ROWS, Plan},
     unwind::{MAX_SENT, RULE_BUCKETS, RuleBucket},
 };
@@ -23,6 +23,13 @@ macro_rules! config {
     };
 }
 pub(crate) use config;
+
+/// The flags of a hash table that takes memory only as it fills. Before Linux 6.1 a tracing program could deadlock in the
+/// allocator, and loading one with such a table tainted the kernel with a warning. See `check_map_prog_compatibility` in
+/// <https://github.com/gregkh/linux/blob/v5.10.200/kernel/bpf/verifier.c>.
+pub const ON_DEMAND: u32 = if cfg!(feature = "legacy") { 0 } else { BPF_F_NO_PREALLOC };
+/// The size of the tables that have an entry for each thread.
+pub const MAX_THREADS: u32 = if cfg!(feature = "legacy") { control::MAX_LEGACY_THREADS } else { control::MAX_THREADS };
 
 /// The ring buffer. User space sets its size.
 #[map]
@@ -54,7 +61,7 @@ static HOST_PIDS: Array<u32> = Array::with_max_entries(MAX_PROCESSES, 0);
 #[map]
 pub static RULES: Array<RuleBucket> = Array::with_max_entries(RULE_BUCKETS, 0);
 #[map]
-pub static SENT: HashMap<u64, u8> = HashMap::with_max_entries(MAX_SENT, BPF_F_NO_PREALLOC);
+pub static SENT: HashMap<u64, u8> = HashMap::with_max_entries(MAX_SENT, ON_DEMAND);
 #[map]
 pub static LOST: HashMap<LostKey, LostCalls> = HashMap::with_max_entries(8192, 0);
 #[map]

@@ -5,19 +5,20 @@
 
 use aya_ebpf::{
     EbpfContext,
-    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    bindings::BPF_NOEXIST,
     macros::map,
     maps::{Array, HashMap},
 };
-use gputrace_ebpf::{
-    control::{Cookie, MAX_THREADS},
-    meter::Spent,
+use gputrace_ebpf::{control::Cookie, meter::Spent};
+
+use crate::{
+    cookie, kernel,
+    maps::{MAX_THREADS, ON_DEMAND, config},
+    once::once,
 };
 
-use crate::{kernel, maps::config, once::once};
-
 #[map]
-static SPENT: HashMap<u32, Spent> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+static SPENT: HashMap<u32, Spent> = HashMap::with_max_entries(MAX_THREADS, ON_DEMAND);
 /// The families of calls that are no longer recorded, and perhaps `STACKS`.
 #[map]
 static SHED: Array<u64> = Array::with_max_entries(1, 0);
@@ -36,7 +37,7 @@ pub fn is_shed(bits: u64) -> bool {
 #[inline(always)]
 pub fn entry(context: &impl EbpfContext) {
     if is_on() {
-        count_trap(1, kernel::cookie(context).has(Cookie::STEPPED).into(), 0);
+        count_trap(1, cookie::of(context).is_some_and(|cookie| cookie.has(Cookie::STEPPED)).into(), 0);
     }
 }
 

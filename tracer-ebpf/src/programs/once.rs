@@ -6,9 +6,10 @@
 
 use gputrace_ebpf::control::Cookie;
 
-/// A value as a global function can take it: an integer, or a pointer that it must check for null.
+/// A value as a global function can take it: an integer, or a pointer that it must check for null. The legacy programs
+/// pass integers only; see `handle.rs`.
 pub trait Argument: Sized {
-    type Raw;
+    type Raw: Copy;
 
     fn into_raw(self) -> Self::Raw;
 
@@ -19,8 +20,8 @@ pub trait Argument: Sized {
 }
 
 macro_rules! argument {
-    ($(impl$(<$generic:ident>)? for $type:ty as $raw:ty: |$value:ident| $into:expr, $from:expr;)*) => {$(
-        impl$(<$generic>)? Argument for $type {
+    ($(impl$(<$generic:ident$(: $bound:path)?>)? for $type:ty as $raw:ty: |$value:ident| $into:expr, $from:expr;)*) => {$(
+        impl$(<$generic$(: $bound)?>)? Argument for $type {
             type Raw = $raw;
 
             #[inline(always)]
@@ -40,10 +41,22 @@ macro_rules! argument {
 argument! {
     impl for u64 as u64: |value| value, Some(value);
     impl for Cookie as u64: |value| value.0, Some(Cookie(value));
+}
+
+#[cfg(not(feature = "legacy"))]
+argument! {
     // SAFETY: it was a reference, by the contract of `from_raw`.
     impl<T> for &T as *const T: |value| value, unsafe { value.as_ref() };
     // SAFETY: likewise.
     impl<T> for &mut T as *mut T: |value| value, unsafe { value.as_mut() };
+}
+
+#[cfg(feature = "legacy")]
+argument! {
+    // SAFETY: the handle leads back to what was a reference, by the contract of `from_raw`.
+    impl<T: crate::handle::Handle> for &T as u64: |value| value.handle(), T::find(value).map(|it| unsafe { &*it });
+    // SAFETY: likewise.
+    impl<T: crate::handle::Handle> for &mut T as u64: |value| value.handle(), T::find(value).map(|it| unsafe { &mut *it });
 }
 
 /// `once!(fn name(arguments) -> integer = body)` defines `name` as a global function that runs `body`, which should be

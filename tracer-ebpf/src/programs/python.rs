@@ -4,25 +4,26 @@
 //! address. A probe on their destructor keeps the count, so that the walk need not read them.
 
 use aya_ebpf::{
-    bindings::{BPF_ANY, BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    bindings::{BPF_ANY, BPF_NOEXIST},
     macros::map,
     maps::{Array, HashMap},
     programs::ProbeContext,
 };
 use gputrace_ebpf::{
-    control::{MAX_PROCESSES, MAX_THREADS},
+    control::MAX_PROCESSES,
     python::{
         Code, FRAME_WORDS, Frame, Interpreter, Layout, MAX_FRAMES, ObjectHead, PIECE_BYTES, Part, Piece, Stack, field,
     },
     record::{self, Header, kind},
-    unwind::{End, PAGE_BYTES, mix, space_key},
+    unwind::{self, End, PAGE_BYTES, mix, space_key},
 };
 
 use crate::{
-    arch::Probed,
-    kernel::{self, Loop},
-    maps::{SENT, config},
+    arch::{self, Probed},
+    cookie, kernel,
+    maps::{MAX_THREADS, ON_DEMAND, SENT, config},
     output::{self, QUIETLY},
+    repeat::repeat,
 };
 
 /// The most thread states and interpreters that are looked at to find a thread's own.
@@ -39,7 +40,7 @@ const MAX_PIECES: u32 = (Part::Lines.max_length() / PIECE_BYTES as u64) as u32 +
 pub struct Thread {
     /// Its `PyThreadState` when last seen, which may since have been freed.
     state: u64,
-    /// Its `pthread_t`.
+    /// Its thread pointer.
     pointer: u64,
     /// Nonzero once [`Self::lives_in_python`] has found it without Python frames.
     was_native: u64,
@@ -63,9 +64,9 @@ pub struct Thread {
 }
 
 #[map]
-static INTERPRETERS: Array<Interpreter> = Array::with_max_entries(MAX_PROCESSES, 0);
+pub static INTERPRETERS: Array<Interpreter> = Array::with_max_entries(MAX_PROCESSES, 0);
 #[map]
-static PYTHON_THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+pub static PYTHON_THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, ON_DEMAND);
 #[map]
 static PYTHON_BLANK: Array<Thread> = Array::with_max_entries(1, 0);
 #[map]
@@ -84,7 +85,8 @@ fn identity(process: u16, code: u64) -> u64 {
 
 #[inline(always)]
 pub fn code_freed(context: &ProbeContext) {
-    let counter = freed_counter(kernel::cookie(context).process(), kernel::registers(context).arguments()[0]);
+    let Some(cookie) = cookie::of(context) else { return };
+    let counter = freed_counter(cookie.process(), kernel::registers(context).arguments()[0]);
     if let Some(count) = CODE_FREED.get_ptr_mut(counter) {
         // SAFETY: a map value.
         unsafe { kernel::atomic_add(count, 1) };
@@ -146,7 +148,7 @@ pub fn walk<'a>(
     interpreter: &Interpreter,
     native: &mut record::Stack,
 ) -> Option<&'a mut Thread> {
-    let (header, layout) = (native.head.header, &interpreter.layout);
+    let header = native.head.header;
     if thread.next_frame == 0 {
         search(thread, interpreter, native);
     }
@@ -157,7 +159,7 @@ pub fn walk<'a>(
     head.header = Header { kind: kind::PYTHON_STACK, flags: 0, ..header };
     (head.id, head.frame_count, head.end) = (!native.head.id, 0, End::DepthLimit as u32);
     thread.window_bytes = 0;
-    Walk { thread, layout }.run(MAX_FRAMES as u32);
+    walk_python(MAX_FRAMES as u32, thread, interpreter);
     native.head.id = mix(thread.stack.head.id, thread.stack.head.end.into());
     Some(thread)
 }
@@ -166,7 +168,7 @@ pub fn walk<'a>(
 /// is made for a new thread bears its maker's id at first, and one that is freed keeps its id.
 #[inline(always)]
 fn innermost_frame(thread: &Thread, layout: &Layout) -> u64 {
-    if thread.state == 0 || word(thread.state, layout.thread_id) != thread.pointer {
+    if thread.state == 0 || !arch::is_pthread_of(word(thread.state, layout.thread_id), thread.pointer) {
         return 0;
     }
     let frame = word(thread.state, layout.thread_frame);
@@ -198,18 +200,18 @@ fn word(base: u64, offset: u16) -> u64 {
 fn search(thread: &mut Thread, interpreter: &Interpreter, native: &record::Stack) {
     (thread.state, thread.next_interpreter) = (0, 0);
     if native.head.end == End::Complete as u16 {
-        PassesThrough { thread, interpreter, native }.run(native.head.frame_count.into());
+        find_evaluator(native.head.frame_count.into(), thread, interpreter, native);
     } else {
         begin_search(thread, interpreter);
     }
-    Search { thread, layout: &interpreter.layout }.run(MAX_SEARCH);
+    search_states(MAX_SEARCH, thread, interpreter);
 }
 
 /// As [`search`], for a thread's first stack.
 #[inline(never)]
 fn search_first(thread: &mut Thread, interpreter: &Interpreter) {
     begin_search(thread, interpreter);
-    Search { thread, layout: &interpreter.layout }.run(MAX_SEARCH);
+    search_states(MAX_SEARCH, thread, interpreter);
 }
 
 #[inline(always)]
@@ -217,91 +219,78 @@ fn begin_search(thread: &mut Thread, interpreter: &Interpreter) {
     thread.next_interpreter = word(interpreter.runtime, interpreter.layout.runtime_interpreters);
 }
 
+repeat!(
+    fn find_evaluator(thread: &mut Thread, interpreter: &Interpreter, native: &record::Stack) = begin_search_if_inside,
+    at most unwind::MAX_FRAMES
+);
+
 /// Starts a search only if a native frame is in the interpreter, so that threads which never run Python do not pay for
 /// one on every call.
-struct PassesThrough<'a> {
-    thread: &'a mut Thread,
-    interpreter: &'a Interpreter,
-    native: &'a record::Stack,
-}
-
-impl Loop for PassesThrough<'_> {
-    #[inline(always)]
-    fn round(&mut self, index: u32) -> bool {
-        let Some(pc) = self.native.frames.get(kernel::opaque(index.into()) as usize) else { return false };
-        let inside = (self.interpreter.code[0]..self.interpreter.code[1]).contains(pc);
-        if inside {
-            begin_search(self.thread, self.interpreter);
-        }
-        !inside
+#[inline(always)]
+fn begin_search_if_inside(index: u32, thread: &mut Thread, interpreter: &Interpreter, native: &record::Stack) -> bool {
+    let Some(pc) = native.frames.get(kernel::opaque(index.into()) as usize) else { return false };
+    let inside = (interpreter.code[0]..interpreter.code[1]).contains(pc);
+    if inside {
+        begin_search(thread, interpreter);
     }
+    !inside
 }
 
-struct Search<'a> {
-    thread: &'a mut Thread,
-    layout: &'a Layout,
+repeat!(fn search_states(thread: &mut Thread, interpreter: &Interpreter) = try_next_state, at most MAX_SEARCH);
+
+#[inline(always)]
+fn try_next_state(_round: u32, thread: &mut Thread, interpreter: &Interpreter) -> bool {
+    let layout = &interpreter.layout;
+    if thread.state != 0 {
+        thread.state = word(thread.state, layout.thread_next);
+    } else if thread.next_interpreter != 0 {
+        thread.state = word(thread.next_interpreter, layout.interpreter_threads);
+        thread.next_interpreter = word(thread.next_interpreter, layout.interpreter_next);
+    } else {
+        return false;
+    }
+    thread.next_frame = innermost_frame(thread, layout);
+    thread.next_frame == 0
 }
 
-impl Loop for Search<'_> {
-    #[inline(always)]
-    fn round(&mut self, _index: u32) -> bool {
-        let (thread, layout) = (&mut *self.thread, self.layout);
-        if thread.state != 0 {
-            thread.state = word(thread.state, layout.thread_next);
-        } else if thread.next_interpreter != 0 {
-            thread.state = word(thread.next_interpreter, layout.interpreter_threads);
-            thread.next_interpreter = word(thread.next_interpreter, layout.interpreter_next);
-        } else {
+repeat!(fn walk_python(thread: &mut Thread, interpreter: &Interpreter) = read_frame, at most MAX_FRAMES);
+
+#[inline(always)]
+fn read_frame(index: u32, thread: &mut Thread, interpreter: &Interpreter) -> bool {
+    let layout = &interpreter.layout;
+    let head = &mut thread.stack.head;
+    let mut offset = thread.next_frame.wrapping_sub(thread.window_address);
+    if offset >= thread.window_bytes {
+        // The page below may be missing.
+        offset =
+            (thread.next_frame % PAGE_BYTES).min(if layout.minor < 11 { 0 } else { 8 * (WINDOW_WORDS as u64 - 1) });
+        (thread.window_address, thread.window_bytes) = (thread.next_frame - offset, offset + 1);
+        if !kernel::read_user_prefix(&mut thread.window, offset + layout.frame_size(), thread.window_address) {
+            head.end = End::Unreadable as u32;
             return false;
         }
-        thread.next_frame = innermost_frame(thread, layout);
-        thread.next_frame == 0
     }
-}
-
-struct Walk<'a> {
-    thread: &'a mut Thread,
-    layout: &'a Layout,
-}
-
-impl Loop for Walk<'_> {
-    #[inline(always)]
-    fn round(&mut self, index: u32) -> bool {
-        let (thread, layout) = (&mut *self.thread, self.layout);
-        let head = &mut thread.stack.head;
-        let mut offset = thread.next_frame.wrapping_sub(thread.window_address);
-        if offset >= thread.window_bytes {
-            // The page below may be missing.
-            offset =
-                (thread.next_frame % PAGE_BYTES).min(if layout.minor < 11 { 0 } else { 8 * (WINDOW_WORDS as u64 - 1) });
-            (thread.window_address, thread.window_bytes) = (thread.next_frame - offset, offset + 1);
-            if !kernel::read_user_prefix(&mut thread.window, offset + layout.frame_size(), thread.window_address) {
-                head.end = End::Unreadable as u32;
-                return false;
-            }
-        }
-        let Some(words) = thread.window[kernel::opaque(offset / 8) as usize % WINDOW_WORDS..].first_chunk() else {
+    let Some(words) = thread.window[kernel::opaque(offset / 8) as usize % WINDOW_WORDS..].first_chunk() else {
+        return false;
+    };
+    thread.next_frame = field(words, layout.frame_previous);
+    if thread.next_frame == 0 {
+        head.end = End::Complete as u32;
+        if layout.has_base_frame() {
             return false;
-        };
-        thread.next_frame = field(words, layout.frame_previous);
-        if thread.next_frame == 0 {
-            head.end = End::Complete as u32;
-            if layout.has_base_frame() {
-                return false;
-            }
         }
-        let mut frame = layout.frame(words);
-        let copy = field(words, layout.frame_tlbc_index) as u32;
-        if layout.code_tlbc != 0 && copy != 0 && frame.code != 0 {
-            frame.position = in_first_copy(frame, copy, layout);
-        }
-        let Some(slot) = thread.stack.frames.get_mut(kernel::opaque(index.into()) as usize) else { return false };
-        *slot = frame;
-        head.frame_count = index + 1;
-        let place = u64::from(frame.position) << 1 | u64::from(frame.entry);
-        head.id = mix(head.id, identity(head.header.process, frame.code) ^ place);
-        thread.next_frame != 0
     }
+    let mut frame = layout.frame(words);
+    let copy = field(words, layout.frame_tlbc_index) as u32;
+    if layout.code_tlbc != 0 && copy != 0 && frame.code != 0 {
+        frame.position = in_first_copy(frame, copy, layout);
+    }
+    let Some(slot) = thread.stack.frames.get_mut(kernel::opaque(index.into()) as usize) else { return false };
+    *slot = frame;
+    head.frame_count = index + 1;
+    let place = u64::from(frame.position) << 1 | u64::from(frame.entry);
+    head.id = mix(head.id, identity(head.header.process, frame.code) ^ place);
+    thread.next_frame != 0
 }
 
 /// Sends the frames that [`walk`] found, as those of the native stack `head`. Returns false if there was no room.
@@ -311,38 +300,33 @@ pub fn send(thread: &mut Thread, head: &record::StackHead) -> bool {
     (thread.stack.head.id, thread.no_room) = (head.id, 0);
     thread.space = space_key(config!(seed), head.header.process, head.generation);
     let count = thread.stack.head.frame_count;
-    SendCode { thread, layout: &interpreter.layout }.run(count);
+    send_codes(count, thread, interpreter);
     let length = core::mem::offset_of!(Stack, frames) + size_of_val(&thread.stack.frames[0]) * count as usize;
     thread.no_room == 0 && output::send(&thread.stack, length, QUIETLY)
 }
 
-struct SendCode<'a> {
-    thread: &'a mut Thread,
-    layout: &'a Layout,
-}
+repeat!(fn send_codes(thread: &mut Thread, interpreter: &Interpreter) = send_code, at most MAX_FRAMES);
 
-impl Loop for SendCode<'_> {
-    #[inline(always)]
-    fn round(&mut self, index: u32) -> bool {
-        let (thread, layout) = (&mut *self.thread, self.layout);
-        let Some(frame) = thread.stack.frames.get(kernel::opaque(index.into()) as usize) else { return false };
-        let header = thread.stack.head.header;
-        let id = mix(thread.space.rotate_left(1), identity(header.process, frame.code));
-        if frame.code == 0 || SENT.get_ptr(id).is_some() {
-            return true;
-        }
-        (thread.code.header, thread.code.address) = (Header { kind: kind::PYTHON_CODE, ..header }, frame.code);
-        kernel::read_user_prefix(&mut thread.code.words, layout.code_size.into(), frame.code);
-        send_part(thread, layout, Part::Name);
-        send_part(thread, layout, Part::File);
-        send_part(thread, layout, Part::Lines);
-        if thread.no_room != 0 || !output::send(&thread.code, size_of::<Code>(), QUIETLY) {
-            thread.no_room = 1;
-            return false;
-        }
-        let _ = SENT.insert(id, 1, BPF_ANY.into());
-        true
+#[inline(always)]
+fn send_code(index: u32, thread: &mut Thread, interpreter: &Interpreter) -> bool {
+    let layout = &interpreter.layout;
+    let Some(frame) = thread.stack.frames.get(kernel::opaque(index.into()) as usize) else { return false };
+    let header = thread.stack.head.header;
+    let id = mix(thread.space.rotate_left(1), identity(header.process, frame.code));
+    if frame.code == 0 || SENT.get_ptr(id).is_some() {
+        return true;
     }
+    (thread.code.header, thread.code.address) = (Header { kind: kind::PYTHON_CODE, ..header }, frame.code);
+    kernel::read_user_prefix(&mut thread.code.words, layout.code_size.into(), frame.code);
+    send_part(thread, layout, Part::Name);
+    send_part(thread, layout, Part::File);
+    send_part(thread, layout, Part::Lines);
+    if thread.no_room != 0 || !output::send(&thread.code, size_of::<Code>(), QUIETLY) {
+        thread.no_room = 1;
+        return false;
+    }
+    let _ = SENT.insert(id, 1, BPF_ANY.into());
+    true
 }
 
 /// Sends as much of a part as can be read.
@@ -354,31 +338,27 @@ fn send_part(thread: &mut Thread, layout: &Layout, part: Part) {
     // A read that fails leaves zeros.
     kernel::read_user_into(&mut thread.head, piece.object.wrapping_add(layout.header_extra.into()));
     thread.part_end = layout.contents(part, &thread.head).map_or(0, |contents| contents.end);
-    SendPieces { thread }.run(MAX_PIECES);
+    send_pieces(MAX_PIECES, thread);
 }
 
-struct SendPieces<'a> {
-    thread: &'a mut Thread,
-}
+repeat!(fn send_pieces(thread: &mut Thread) = send_piece, at most MAX_PIECES);
 
-impl Loop for SendPieces<'_> {
-    #[inline(always)]
-    fn round(&mut self, _index: u32) -> bool {
-        let piece = &mut self.thread.piece;
-        let length = self.thread.part_end.saturating_sub(piece.offset.into()).min(PIECE_BYTES as u64);
-        let address = piece.object.wrapping_add(piece.offset.into());
-        if length == 0 || !kernel::read_user_prefix(&mut piece.bytes, length, address) {
-            return false;
-        }
-        piece.length = length as u32;
-        // Like copies of the stack, these leave half of the buffer to the calls.
-        if output::fill() >= config!(copy_fill)
-            || !output::send(piece, core::mem::offset_of!(Piece, bytes) + length as usize, QUIETLY)
-        {
-            self.thread.no_room = 1;
-            return false;
-        }
-        piece.offset += length as u32;
-        true
+#[inline(always)]
+fn send_piece(_round: u32, thread: &mut Thread) -> bool {
+    let piece = &mut thread.piece;
+    let length = thread.part_end.saturating_sub(piece.offset.into()).min(PIECE_BYTES as u64);
+    let address = piece.object.wrapping_add(piece.offset.into());
+    if length == 0 || !kernel::read_user_prefix(&mut piece.bytes, length, address) {
+        return false;
     }
+    piece.length = length as u32;
+    // Like copies of the stack, these leave half of the buffer to the calls.
+    if output::fill() >= config!(copy_fill)
+        || !output::send(piece, core::mem::offset_of!(Piece, bytes) + length as usize, QUIETLY)
+    {
+        thread.no_room = 1;
+        return false;
+    }
+    piece.offset += length as u32;
+    true
 }

@@ -4,46 +4,48 @@
 //! them is detected at the thread's next probe, by its stack pointer or its return address.
 
 use aya_ebpf::{
-    bindings::{BPF_ANY, BPF_F_NO_PREALLOC},
+    bindings::BPF_ANY,
     macros::map,
     maps::{Array, HashMap},
     programs::ProbeContext,
 };
 use gputrace_ebpf::{
-    control::{LostKey, MAX_THREADS},
+    control::LostKey,
     record::{Call, Header, kind},
     regions::{Edge, LABEL_BYTES, Label, MAX_FRAMES, Watch, message, slot},
-    unwind::{PAGE_BYTES, is_trampoline},
+    unwind::PAGE_BYTES,
 };
 
 use crate::{
-    arch::Probed,
-    kernel::{self, Loop},
-    maps::{PROCESSES, config},
+    arch::{self, Probed},
+    cookie, kernel,
+    maps::{MAX_THREADS, ON_DEMAND, PROCESSES, config},
     once::once,
-    output, thread, watch,
+    output,
+    repeat::repeat,
+    thread, watch,
 };
 
 /// Tells [`prune`] that no `--region` function is being entered.
 const NO_FUNCTION: u64 = u64::MAX;
 
 #[repr(C)]
-struct Frame {
-    /// The stack pointer on entry, and the return address that it points to.
+pub struct Frame {
+    /// The stack pointer and the return address on entry.
     sp: u64,
     caller: u64,
     function: u64,
 }
 
-type Frames = [Frame; MAX_FRAMES];
+pub type Frames = [Frame; MAX_FRAMES];
 
 #[map]
-static FRAMES: HashMap<u32, Frames> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+static FRAMES: HashMap<u32, Frames> = HashMap::with_max_entries(MAX_THREADS, ON_DEMAND);
 #[map]
 static BLANK_FRAMES: Array<Frames> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
-fn frames(id: u32) -> Option<&'static mut Frames> {
+pub fn frames(id: u32) -> Option<&'static mut Frames> {
     // SAFETY: only a thread's own probes use or remove its entry, and they do not interrupt each other.
     FRAMES.get_ptr_mut(id).map(|frames| unsafe { &mut *frames })
 }
@@ -82,10 +84,10 @@ fn label(call: &Call) {
 
 #[inline(always)]
 pub fn edge(context: &ProbeContext) -> Option<()> {
-    let cookie = kernel::cookie(context);
+    let cookie = cookie::of(context)?;
     PROCESSES.get(cookie.process().into()).filter(|process| process.live != 0)?;
     let (id, sp, what) = (kernel::thread_id(), kernel::registers(context).sp(), (cookie.0 >> Edge::COOKIE_SHIFT) as u8);
-    if what & Edge::ENTERED != 0 && enter(cookie.process(), cookie.row().into(), sp).is_none() {
+    if what & Edge::ENTERED != 0 && enter(cookie.process(), cookie.row().into(), kernel::registers(context)).is_none() {
         lose(cookie.process());
     }
     let watch = &mut thread::find(id)?.watch;
@@ -94,13 +96,13 @@ pub fn edge(context: &ProbeContext) -> Option<()> {
     }
     prune(watch, sp, NO_FUNCTION);
     // Functions that reached each other by tail calls share a stack pointer, and return together.
-    Leave { watch, frames: frames(id)?, sp, returns: what & Edge::RETURNED != 0 }.run(MAX_FRAMES as u32);
+    leave_frames(MAX_FRAMES as u32, watch, frames(id)?, sp, (what & Edge::RETURNED).into());
     Some(())
 }
 
 #[inline(always)]
-fn enter(process: u16, function: u64, sp: u64) -> Option<()> {
-    let id = kernel::thread_id();
+fn enter(process: u16, function: u64, registers: &impl Probed) -> Option<()> {
+    let (id, sp) = (kernel::thread_id(), registers.sp());
     let thread = thread::find_or_add(id)?;
     if thread.watch.introduced == 0 {
         watch::introduce(thread, process);
@@ -116,30 +118,23 @@ fn enter(process: u16, function: u64, sp: u64) -> Option<()> {
         return Some(());
     };
     (frame.sp, frame.function) = (sp, function);
-    frame.caller = kernel::read_user(sp).unwrap_or(0);
+    frame.caller = registers.link().or_else(|| kernel::read_user(sp)).unwrap_or(0);
     send(watch, Edge::ENTERED, watch.frames.into(), function as u32);
     watch.frames += 1;
     Some(())
 }
 
-struct Leave<'a> {
-    watch: &'a mut Watch,
-    frames: &'a Frames,
-    sp: u64,
-    returns: bool,
-}
+repeat!(fn leave_frames(watch: &mut Watch, frames: &Frames, sp: u64, returns: u64) = leave, at most MAX_FRAMES);
 
-impl Loop for Leave<'_> {
-    #[inline(always)]
-    fn round(&mut self, _index: u32) -> bool {
-        let depth = u64::from(self.watch.frames).wrapping_sub(1);
-        if self.frames.get(kernel::opaque(depth) as usize).is_none_or(|frame| frame.sp != self.sp) {
-            return false;
-        }
-        send(self.watch, if self.returns { Edge::RETURNED } else { Edge::LEAPT }, depth as u32, 0);
-        self.watch.frames -= u8::from(self.returns);
-        self.returns
+#[inline(always)]
+fn leave(_round: u32, watch: &mut Watch, frames: &Frames, sp: u64, returns: u64) -> bool {
+    let (depth, returns) = (u64::from(watch.frames).wrapping_sub(1), returns != 0);
+    if frames.get(kernel::opaque(depth) as usize).is_none_or(|frame| frame.sp != sp) {
+        return false;
     }
+    send(watch, if returns { Edge::RETURNED } else { Edge::LEAPT }, depth as u32, 0);
+    watch.frames -= u8::from(returns);
+    returns
 }
 
 /// Reports and forgets the functions that have ended unseen, before a traced call at `sp`.
@@ -156,31 +151,23 @@ once!(fn prune(watch: &mut Watch, sp: u64, entering: u64) = check_frames);
 #[inline(always)]
 fn check_frames(watch: &mut Watch, sp: u64, entering: u64) {
     let Some(frames) = frames(kernel::thread_id()) else { return };
-    Prune { watch, frames, sp, entering }.run(MAX_FRAMES as u32);
+    prune_frames(MAX_FRAMES as u32, watch, frames, sp, entering);
 }
 
-struct Prune<'a> {
-    watch: &'a mut Watch,
-    frames: &'a Frames,
-    sp: u64,
-    entering: u64,
-}
+repeat!(fn prune_frames(watch: &mut Watch, frames: &Frames, sp: u64, entering: u64) = check_frame, at most MAX_FRAMES);
 
-impl Loop for Prune<'_> {
-    #[inline(always)]
-    fn round(&mut self, index: u32) -> bool {
-        let frame = self.frames.get(kernel::opaque(index.into()) as usize);
-        let Some(frame) = frame.filter(|_| index < self.watch.frames.into()) else { return false };
-        // The kernel's trampoline is there during a tail call to a traced function.
-        let is_intact = |address: u64| address == frame.caller || is_trampoline(address);
-        let is_alive = (frame.sp > self.sp || (frame.sp == self.sp && frame.function != self.entering))
-            && kernel::read_user(frame.sp).is_none_or(is_intact);
-        if !is_alive {
-            self.watch.frames = index as u8;
-            send(self.watch, Edge::GONE, index, 0);
-        }
-        is_alive
+#[inline(always)]
+fn check_frame(index: u32, watch: &mut Watch, frames: &Frames, sp: u64, entering: u64) -> bool {
+    let frame = frames.get(kernel::opaque(index.into()) as usize);
+    let Some(frame) = frame.filter(|_| index < watch.frames.into()) else { return false };
+    // The kernel's trampoline is there during a tail call to a traced function.
+    let is_alive = (frame.sp > sp || (frame.sp == sp && frame.function != entering))
+        && arch::may_return(frame.sp, sp, Some(frame.caller));
+    if !is_alive {
+        watch.frames = index as u8;
+        send(watch, Edge::GONE, index, 0);
     }
+    is_alive
 }
 
 #[inline(never)]

@@ -1,61 +1,80 @@
-//! Recognises the stack that a thread unwound last, without looking up an unwind rule.
+//! Defines loops whose body the verifier checks once, instead of once per round.
 //!
-//! Where every frame has a fixed size, a return address decides where the next one lies. So if each is found where it
-//! was, unwinding would give the same result.
+//! `repeat!(fn name(arguments) = body, at most N)` defines `name(rounds, arguments)`. It calls `body(index, arguments)`,
+//! which should be `#[inline(always)]`, until that returns false or has run `rounds` times. `rounds` must not exceed `N`.
+//! The arguments are those that [`once!`](crate::once::once) takes, and there can be four. Whatever changes from round
+//! to round must be in a map value, where the verifier does not try to track it.
 
-use gputrace_ebpf::unwind::{MAX_FRAMES, StackMemory};
-
-use crate::{
-    arch::RETURN_ADDRESS_BYTES,
-    kernel::{self, Loop},
-    thread::Thread,
-};
-
-const FRAMES_PER_ROUND: usize = 32;
-
-/// What is kept of a thread's last walk, beside its frames.
-#[repr(C)]
-pub struct LastWalk {
-    /// The generation that it was made in, or 0 if it cannot be recognised.
-    pub space: u64,
-    /// The id of its native frames.
-    pub id: u64,
-    /// The stack pointer of its first frame, and how many words above that each frame's lay.
-    pub sp: u64,
-    pub words: [u16; MAX_FRAMES],
-    /// The frames that have been found again.
-    found: u64,
-}
-
-/// Whether the stack from `thread.stack.head.resume` has the frames that the thread holds.
-#[inline(always)]
-pub fn is_same_stack(thread: &mut Thread, space: u64) -> bool {
-    if thread.last_walk.space != space || thread.stack.head.resume.pc != thread.stack.frames[0] {
-        return false;
-    }
-    thread.last_walk.found = 1;
-    Compare(thread).run((MAX_FRAMES / FRAMES_PER_ROUND) as u32);
-    thread.last_walk.found == thread.stack.head.frame_count.into()
-}
-
-struct Compare<'a>(&'a mut Thread);
-
-impl Loop for Compare<'_> {
-    #[inline(always)]
-    fn round(&mut self, _index: u32) -> bool {
-        let thread = &mut *self.0;
-        let (first, count) = (thread.last_walk.found, u64::from(thread.stack.head.frame_count));
-        let bottom = thread.stack.head.resume.sp.wrapping_sub(RETURN_ADDRESS_BYTES);
-        for step in 0..FRAMES_PER_ROUND as u64 {
-            let next = first + kernel::opaque(step);
-            let at = kernel::opaque(next) as usize % MAX_FRAMES;
-            let address = bottom.wrapping_add(8 * u64::from(thread.last_walk.words[at]));
-            if next >= count || thread.word(address) != Some(thread.stack.frames[at] + 1) {
-                thread.last_walk.found = next;
-                return false;
-            }
+#[cfg(not(feature = "legacy"))]
+macro_rules! repeat {
+    (fn $name:ident($($argument:ident: $type:ty),*) = $body:ident, at most $most:expr) => {
+        #[inline(always)]
+        fn $name(rounds: u32, $($argument: $type),*) {
+            const _: () = assert!($most != 0);
+            $crate::repeat::by_helper(rounds, #[inline(always)] move |index| $body(index, $($argument),*));
         }
-        thread.last_walk.found = first + FRAMES_PER_ROUND as u64;
-        true
+    };
+}
+
+/// Runs a loop with `bpf_loop`.
+#[cfg(not(feature = "legacy"))]
+#[inline(always)]
+pub fn by_helper<F: FnMut(u32) -> bool>(rounds: u32, mut round: F) {
+    extern "C" fn callback<F: FnMut(u32) -> bool>(index: u64, round: *mut F) -> i64 {
+        // SAFETY: the pointer that was passed to the helper, which outlives the loop.
+        if (unsafe { &mut *round })(index as u32) { 0 } else { 1 }
     }
+    let (callback, round) = (callback::<F> as *mut core::ffi::c_void, (&raw mut round).cast());
+    // SAFETY: the callback has the signature that the helper expects, and its state is on the program's stack.
+    unsafe { aya_ebpf::helpers::generated::bpf_loop(rounds, callback, round, 0) };
+}
+
+/// Without `bpf_loop`, a round is a global function, and so is a batch of rounds. The verifier follows an ordinary loop
+/// through each of its passes, which two levels keep to a few hundred. A function takes five arguments, so the first
+/// has both the index and, in its high half, the number of rounds.
+#[cfg(feature = "legacy")]
+macro_rules! repeat {
+    (fn $name:ident($($argument:ident: $type:ty),*) = $body:ident, at most $most:expr) => {
+        #[inline(always)]
+        fn $name(rounds: u32, $($argument: $type),*) {
+            use $crate::{once::Argument, repeat::bounded};
+            const BATCH: u64 = if ($most as u64) < 256 { $most as u64 } else { 256 };
+
+            #[unsafe(export_name = concat!(stringify!($name), "_round"))]
+            #[inline(never)]
+            extern "C" fn round(position: u64, $($argument: <$type as Argument>::Raw),*) -> u64 {
+                // SAFETY: the only call is the one below.
+                $(let Some($argument) = (unsafe { <$type as Argument>::from_raw($argument) }) else { return 0 };)*
+                let (index, rounds) = (position as u32, (position >> 32) as u32);
+                (index < rounds && $body(index, $($argument),*)).into()
+            }
+
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            extern "C" fn $name(position: u64, $($argument: <$type as Argument>::Raw),*) -> u64 {
+                bounded(BATCH, |pass| round(position + pass, $($argument),*) != 0).into()
+            }
+
+            $(let $argument = Argument::into_raw($argument);)*
+            let first = u64::from(rounds) << 32;
+            bounded(($most as u64).div_ceil(BATCH), |pass| $name(first + pass * BATCH, $($argument),*) != 0);
+        }
+    };
+}
+pub(crate) use repeat;
+
+/// Runs an ordinary loop, in a form that the verifier sees to end. Returns whether every pass returned true.
+#[inline(always)]
+pub fn bounded(passes: u64, mut body: impl FnMut(u64) -> bool) -> bool {
+    if passes == 1 {
+        return body(0);
+    }
+    let mut pass = 0;
+    while pass < passes {
+        if !body(pass) {
+            return false;
+        }
+        pass = crate::kernel::opaque(pass + 1);
+    }
+    true
 }

@@ -1,20 +1,24 @@
 //! Keeps each thread's state. It is in an array indexed by the thread's id, or on a collision in a hash table.
 
 use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    bindings::BPF_NOEXIST,
     macros::map,
     maps::{Array, HashMap},
 };
 use bytemuck::Zeroable;
 use gputrace_ebpf::{
-    control::{MAX_THREADS, SEATS},
+    control::SEATS,
     meter::Walk,
     record::{OpenCall, Stack},
     regions::{MAX_THREAD_BYTES, Watch},
     unwind::PAGE_BYTES,
 };
 
-use crate::{kernel, once::once, repeat::LastWalk};
+use crate::{
+    last_walk::LastWalk,
+    maps::{MAX_THREADS, ON_DEMAND},
+    once::once,
+};
 
 /// The most calls that can be open at once on one thread. Deeper ones are counted as lost.
 pub const MAX_OPEN: usize = 8;
@@ -28,11 +32,14 @@ pub struct Thread {
     pub watch: Watch,
     pub depth: u64,
     /// Nonzero if the call at `depth` has returned or has no return probe, and waits to be sent with the one around it.
-    pub is_held: u64,
+    pub is_held: u32,
+    /// The page of its stack that a copy last found missing, as the low half of its number.
+    pub missing_page: u32,
     /// When the system call that is changing its mappings began.
     pub map_start_ns: u64,
     /// How many stacks it has walked.
-    pub walks: u64,
+    pub walks: u32,
+    pub id: u32,
     pub walk: Walk,
     /// For each open call, its families and those of the calls around it.
     pub families: [u8; MAX_OPEN],
@@ -59,7 +66,7 @@ const _: () = assert!(size_of::<Slot>() <= MAX_THREAD_BYTES);
 #[map]
 static THREAD_SLOTS: Array<Slot> = Array::with_max_entries(SEATS, 0);
 #[map]
-static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS - SEATS, ON_DEMAND);
 /// The value that a new thread's state is copied from: it is too large for the program's stack.
 #[map]
 static BLANK_THREAD: Array<Thread> = Array::with_max_entries(1, 0);
@@ -84,7 +91,9 @@ fn slot_of(id: u32) -> Option<*mut Slot> {
 pub fn find_or_add(id: u32) -> Option<&'static mut Thread> {
     find(id).or_else(|| {
         add_thread(id.into());
-        find(id)
+        let thread = find(id)?;
+        thread.id = id;
+        Some(thread)
     })
 }
 
@@ -93,8 +102,8 @@ once!(fn add_thread(id: u64) = claim_slot_or_insert);
 #[inline(always)]
 fn claim_slot_or_insert(id: u64) {
     let (Some(slot), Some(blank)) = (THREAD_SLOTS.get_ptr_mut(id as u32 % SEATS), BLANK_THREAD.get(0)) else { return };
-    // SAFETY: a field of a map value.
-    if unsafe { kernel::claim(&raw mut (*slot).owner, id) } {
+    // SAFETY: it is the slot for this id.
+    if unsafe { claim(slot, id) } {
         // SAFETY: it is this thread's alone now.
         let thread = unsafe { &mut (*slot).thread };
         // The rest is written before it is read.
@@ -108,9 +117,40 @@ fn claim_slot_or_insert(id: u64) {
 
 #[inline(always)]
 pub fn forget(id: u32) {
-    match slot_of(id) {
+    let Some(slot) = slot_of(id) else {
+        let _ = THREADS.remove(id);
+        return;
+    };
+    // SAFETY: a field of a map value.
+    unsafe { (&raw mut (*slot).owner).write_volatile(0) };
+    #[cfg(feature = "legacy")]
+    let _ = TAKEN_SLOTS.remove(id % SEATS);
+}
+
+/// Makes a thread the owner of its slot, if that has none.
+///
+/// # Safety
+///
+/// `slot` must be the one in [`THREAD_SLOTS`] for `id`.
+#[cfg(not(feature = "legacy"))]
+#[inline(always)]
+unsafe fn claim(slot: *mut Slot, id: u64) -> bool {
+    // SAFETY: a field of a map value.
+    unsafe { crate::kernel::claim(&raw mut (*slot).owner, id) }
+}
+
+/// Linux 5.10 has no compare-and-swap for BPF, but only one thread can add a key to a table.
+#[cfg(feature = "legacy")]
+#[map]
+static TAKEN_SLOTS: HashMap<u32, u8> = HashMap::with_max_entries(2 * SEATS, 0);
+
+#[cfg(feature = "legacy")]
+#[inline(always)]
+unsafe fn claim(slot: *mut Slot, id: u64) -> bool {
+    let is_first = TAKEN_SLOTS.insert(id as u32 % SEATS, 1, BPF_NOEXIST.into()).is_ok();
+    if is_first {
         // SAFETY: a field of a map value.
-        Some(slot) => unsafe { (&raw mut (*slot).owner).write_volatile(0) },
-        None => _ = THREADS.remove(id),
+        unsafe { (&raw mut (*slot).owner).write_volatile(id) };
     }
+    is_first
 }

@@ -71,6 +71,8 @@ fn check_tracing(page: &mut Page) -> Result<()> {
             kind => kind.name(),
         },
     );
+    page.line("programs", tracer.programs.object().name());
+    tracer.shortcomings().into_iter().for_each(|sentence| page.line("limit", sentence));
     let mut costs = vec![format!("entry {}", text::duration(cost.entry_ns))];
     costs.extend(cost.call_ns.map(|ns| format!("entry and return {}", text::duration(ns))));
     costs.push(format!("{} more where stepped", text::duration(cost.step_ns)));

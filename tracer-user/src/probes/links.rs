@@ -2,8 +2,6 @@
 
 use std::{os::fd::OwnedFd, sync::Mutex, thread};
 
-use aya::programs::uprobe::UProbeLink;
-
 use super::holder;
 use crate::{mutex::lock, target::Pid};
 
@@ -29,7 +27,7 @@ struct Link {
 #[expect(dead_code, reason = "held to be dropped")]
 pub(super) enum Handle {
     Multi(OwnedFd),
-    Perf(UProbeLink),
+    Perf(OwnedFd),
 }
 
 impl Link {

@@ -1,6 +1,7 @@
 //! Loads the BPF programs, and attaches them by whichever kind of link the kernel has.
 
 use std::{
+    io,
     num::NonZeroU32,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
@@ -8,23 +9,17 @@ use std::{
 use anyhow::{Context, Result};
 use aya::{
     Ebpf,
-    programs::{
-        ProgramError, RawTracePoint, UProbe,
-        uprobe::{UProbeAttachPoint, UProbeScope},
-    },
+    programs::{ProgramError, RawTracePoint, UProbe},
 };
 use gputrace_ebpf::{control::Cookie, record::Kin, regions::Watch};
 use rustc_hash::FxHashMap;
 
-use super::{Links, holder, links::Handle, multi};
+use super::{Links, holder, links::Handle, multi, object::Object};
 use crate::{
     symbols::Elf,
-    sys::bpf,
+    sys::{bpf, uprobe},
     target::{Pid, path_of, proc_file},
 };
-
-/// The compiled BPF programs, which `cargo xtask build-ebpf` builds from `tracer-ebpf`.
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../tracer-ebpf/programs.bpf.o");
 
 /// Each pair is the name of a program and that of its tracepoint.
 const LIFECYCLE: [(&str, &str); 3] = [
@@ -103,30 +98,47 @@ pub type Point = (u64, Cookie);
 
 pub struct Programs {
     ebpf: Ebpf,
-    /// The programs as loaded for `uprobe_multi` links, or `None` if perf links are used.
-    multi: Option<FxHashMap<Program, OwnedFd>>,
+    object: Object,
+    attachment: Attachment,
+}
+
+enum Attachment {
+    /// It has the programs as loaded for `uprobe_multi` links.
+    Multi(FxHashMap<Program, OwnedFd>),
+    Perf(uprobe::EventType),
 }
 
 impl Programs {
     /// Loads the uprobe programs. It must be called before any map is taken from `ebpf`.
     pub fn load(ebpf: Ebpf, policy: LinkPolicy, host: bool) -> Result<Self> {
+        Self::load_from(Object::Modern, ebpf, policy, host)
+    }
+
+    /// As [`Self::load`], for an `ebpf` that was made from `object`.
+    pub(super) fn load_from(object: Object, mut ebpf: Ebpf, policy: LinkPolicy, host: bool) -> Result<Self> {
         use Program::*;
         let always = [Entry, Return, Jump, RegionEdge, Loader, CodeFreed, EmptyEntry, EmptyReturn];
         let all = always.into_iter().chain(host.then_some(Exit));
-        let loader = (policy == LinkPolicy::Auto).then(|| multi::Loader::new(OBJECT, &ebpf)).transpose()?;
+        let tries_multi = policy == LinkPolicy::Auto && object == Object::Modern;
+        let loader = tries_multi.then(|| multi::Loader::new(object.bytes(), &ebpf)).transpose()?;
         let works = |loader: &multi::Loader| {
             loader.load(EmptyEntry.name()).is_ok_and(|empty| multi::is_supported(empty.as_fd()))
         };
-        let mut programs = Self { ebpf, multi: None };
-        if let Some(loader) = loader.filter(works) {
+        let attachment = if let Some(loader) = loader.filter(works) {
             let loaded = all.map(|program| Ok((program, loader.load(program.name())?)));
-            programs.multi = Some(loaded.collect::<Result<_>>()?);
+            Attachment::Multi(loaded.collect::<Result<_>>()?)
         } else {
-            for program in all {
-                programs.uprobe(program)?.load().map_err(|error| without_log(program.name(), error))?;
+            for name in all.map(Program::name) {
+                let program: &mut UProbe = ebpf.program_mut(name).context(name)?.try_into()?;
+                program.load().map_err(|error| without_log(name, error))?;
             }
-        }
-        Ok(programs)
+            Attachment::Perf(uprobe::EventType::read().context("the kernel has no perf events for uprobes")?)
+        };
+        Ok(Self { ebpf, object, attachment })
+    }
+
+    pub(crate) fn object(&self) -> Object {
+        self.object
     }
 
     pub fn ebpf(&mut self) -> &mut Ebpf {
@@ -134,7 +146,10 @@ impl Programs {
     }
 
     pub fn link_kind(&self) -> LinkKind {
-        if self.multi.is_some() { LinkKind::Multi } else { LinkKind::Perf }
+        match self.attachment {
+            Attachment::Multi(_) => LinkKind::Multi,
+            Attachment::Perf(_) => LinkKind::Perf,
+        }
     }
 
     /// Starts following execs, forks and thread exits, and with `mappings` every system call, until this is dropped.
@@ -215,27 +230,26 @@ impl Programs {
         let cookies: Vec<u64> = points.iter().map(|(_, cookie)| cookie.0).collect();
         let (mut links, on_return) = (Links::default(), matches!(program, Program::Return | Program::EmptyReturn));
         holder::add_carrier(pid, pid);
-        match &self.multi {
+        match &self.attachment {
             _ if points.is_empty() => {}
-            Some(programs) => {
+            Attachment::Multi(programs) => {
                 let link =
                     bpf::link_uprobes(programs[&program].as_fd(), &path, scope.get(), &offsets, &cookies, on_return)?;
                 links.push(Handle::Multi(link), pid, on_return);
             }
-            None => {
-                let uprobe = self.uprobe(program)?;
+            Attachment::Perf(events) => {
+                let loaded = self.loaded(program.name()).context(program.name())?;
                 for (offset, cookie) in offsets.into_iter().zip(cookies) {
-                    let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
-                    let id = uprobe.attach(point, &path, UProbeScope::OneProcess(scope)).map_err(explain_refusal)?;
-                    links.push(Handle::Perf(uprobe.take_link(id)?), pid, on_return);
+                    let event = events.open(&path, scope.get(), offset, cookie, on_return).map_err(explain_refusal)?;
+                    let link = match self.object {
+                        Object::Modern => bpf::link_event(loaded, event.as_fd(), cookie),
+                        Object::Legacy => uprobe::set_program(event.as_fd(), loaded).map(|()| event),
+                    };
+                    links.push(Handle::Perf(link.context("cannot attach a program to a perf event")?), pid, on_return);
                 }
             }
         }
         Ok(links)
-    }
-
-    fn uprobe(&mut self, program: Program) -> Result<&mut UProbe> {
-        Ok(self.ebpf.program_mut(program.name()).context(program.name())?.try_into()?)
     }
 }
 
@@ -244,13 +258,12 @@ pub(super) fn caller_of(program: BorrowedFd, watch: &Watch) -> Option<u64> {
     Some(half(0)? | half(32)?).filter(|address| *address != 0)
 }
 
-fn explain_refusal(error: ProgramError) -> anyhow::Error {
-    match &error {
-        ProgramError::SyscallError(call) if call.io_error.raw_os_error() == Some(libc::EACCES) => {
-            anyhow::Error::new(error).context("perf links need CAP_SYS_ADMIN here. Run gputrace with sudo")
-        }
-        _ => error.into(),
-    }
+fn explain_refusal(error: io::Error) -> anyhow::Error {
+    let is_denied = error.raw_os_error() == Some(libc::EACCES);
+    anyhow::Error::new(error).context(match is_denied {
+        true => "perf links need CAP_SYS_ADMIN here. Run gputrace with sudo",
+        false => "cannot open a perf event",
+    })
 }
 
 /// The verifier's log runs to thousands of lines, so it is shown with `--debug` only.
@@ -263,45 +276,4 @@ fn without_log(name: &str, error: ProgramError) -> anyhow::Error {
         error => error.into(),
     }
     .context(format!("cannot load {name}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use aya_obj::{Object, ProgramSection, generated::bpf_map_type};
-
-    use super::*;
-
-    /// Uprobe programs can be preempted, so nothing per-CPU is private to them. A kernel that does not show the fault
-    /// proves nothing, so the compiled object is checked instead.
-    #[test]
-    fn uprobe_programs_share_nothing_per_cpu() {
-        const CALL: u8 = 0x85;
-        const TAIL_CALL: i32 = 12;
-        const FRAME_POINTER: u8 = 10;
-        let object = Object::parse(OBJECT).unwrap();
-        let mut guarded = 0;
-        for (name, program) in &object.programs {
-            let code = &object.functions[&program.function_key()].instructions;
-            let uses_stack = code.iter().any(|step| step.src_reg() == FRAME_POINTER || step.dst_reg() == FRAME_POINTER);
-            let calls = code.iter().any(|step| step.code == CALL);
-            if matches!(program.section, ProgramSection::UProbe { .. } | ProgramSection::URetProbe { .. })
-                && (uses_stack || calls)
-            {
-                let tail_call = code.iter().any(|step| (step.code, step.src_reg(), step.imm) == (CALL, 0, TAIL_CALL));
-                assert!(tail_call, "{name} could be given a per-CPU stack");
-                guarded += 1;
-            }
-        }
-        assert_eq!(guarded, 7);
-
-        let shared = [
-            bpf_map_type::BPF_MAP_TYPE_ARRAY,
-            bpf_map_type::BPF_MAP_TYPE_HASH,
-            bpf_map_type::BPF_MAP_TYPE_PROG_ARRAY,
-            bpf_map_type::BPF_MAP_TYPE_RINGBUF,
-        ];
-        for (name, map) in &object.maps {
-            assert!(shared.map(|kind| kind as u32).contains(&map.map_type()), "{name} may be per-CPU");
-        }
-    }
 }

@@ -155,9 +155,13 @@ pub fn require_links(kind: LinkKind) -> Result<()> {
     }
 }
 
+pub fn os_error(error: &anyhow::Error) -> Option<i32> {
+    error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
+}
+
 /// Puts the likely cause and its fix before a failure to load that [`require_support`] did not foresee.
 pub fn explain(error: anyhow::Error) -> anyhow::Error {
-    let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    let code = os_error(&error);
     // The verifier also refuses with EACCES, but not a program that does nothing.
     let is_refused =
         code == Some(libc::EPERM) || (code == Some(libc::EACCES) && trial::load_probe_program(false).is_err());

@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::MetadataExt, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::{
     EbpfLoader,
     maps::{MapData, RingBuf},
@@ -13,10 +13,11 @@ use gputrace_ebpf::{
     unwind::{MAX_SENT, RULE_BUCKETS},
 };
 use rustc_hash::FxHashMap;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{
     Hazard, Kernel, Maps, Optional, Options, ProbePlan, Programs, StackPolicy, TableSize, api, copied,
-    functions::RegionFunctions, maps, programs::OBJECT, returns::Returns, support,
+    functions::RegionFunctions, maps, object::Object, returns::Returns, support,
 };
 use crate::{
     symbols::{Elf, ElfCache, FileId},
@@ -68,12 +69,32 @@ impl Tracer {
         target::require_own_proc()?;
         let kernel = Kernel::inspect()?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self. Mount /proc")?;
-        let loaded = Self::load_into(kernel, namespace.ino(), options, tables).map_err(support::explain)?;
+        raise_lock_limit();
+        let load = |object| Self::load_into(object, kernel.clone(), namespace.ino(), options, tables);
+        let (best, others) = Object::candidates(&kernel)?.split_first().context("there are no programs")?;
+        // A verifier may refuse the best programs although the kernel has all that they use.
+        let loaded = load(*best).or_else(|error| {
+            log::debug!("the {} programs did not load: {error:#}", best.name());
+            let is_refusal = matches!(support::os_error(&error), Some(libc::EACCES | libc::EINVAL | libc::E2BIG));
+            others.iter().filter(|_| is_refusal).find_map(|object| load(*object).ok()).ok_or(error)
+        });
+        let loaded = loaded.map_err(support::explain)?;
         support::require_links(loaded.0.programs.link_kind())?;
         Ok(loaded)
     }
 
-    fn load_into(kernel: Kernel, pid_namespace: u64, options: Options, tables: TableSize) -> Result<(Self, Ring)> {
+    fn load_into(
+        object: Object,
+        kernel: Kernel,
+        pid_namespace: u64,
+        options: Options,
+        tables: TableSize,
+    ) -> Result<(Self, Ring)> {
+        let finds_cookies = object == Object::Modern || kernel.layout.legacy.event_list != 0;
+        ensure!(
+            finds_cookies,
+            "the kernel has no attach cookies, and lacks a struct member that gputrace reads instead"
+        );
         let size = u64::from(options.buffer_bytes);
         let map_row = |name: &str| api::row_for_symbol(name.as_bytes()).map(|row| row.id.0).context("a row is missing");
         // Half of the buffer is kept for calls, however many new stacks there are.
@@ -99,8 +120,8 @@ impl Tracer {
             .map_max_entries("SENT", tables.of(MAX_SENT))
             .override_global("CONFIG", &Shared(config), true)
             .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
-            .load(OBJECT)?;
-        let mut programs = Programs::load(ebpf, options.links, options.traces_host())?;
+            .load(object.bytes())?;
+        let mut programs = Programs::load_from(object, ebpf, options.links, options.traces_host())?;
         programs.attach_tracepoints(options.host)?;
         // aya has parsed all of the kernel's types, which takes more memory than a small run does.
         memory::trim_heap();
@@ -195,4 +216,12 @@ impl Tracer {
     pub fn flush_log(&mut self) {
         self.log.iter_mut().for_each(EbpfLogger::flush);
     }
+}
+
+/// Before Linux 5.11, BPF maps and programs count against the limit on locked memory, over all of a user's processes. So
+/// even the small ones that test for features can fail.
+fn raise_lock_limit() {
+    let limit = getrlimit(Resource::Memlock);
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })
+        .or_else(|_| setrlimit(Resource::Memlock, Rlimit { current: limit.maximum, ..limit }));
 }

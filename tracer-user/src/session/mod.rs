@@ -194,6 +194,9 @@ impl Session {
         if let Some(text) = settings.probes.layers.caveat() {
             fold.event(Event::Note(Note { text: text.into(), missed_calls: false }));
         }
+        for text in tracer.shortcomings() {
+            fold.event(Event::Note(Note { text, missed_calls: false }));
+        }
         if let Err(error) = cost {
             let text = format!("The cost of a probe could not be measured, so overhead is unknown: {error:#}.");
             fold.event(Event::Note(Note { text, missed_calls: false }));

@@ -1,4 +1,4 @@
-//! The `bpf` commands that aya 0.14 lacks: those for `uprobe_multi` links, a look-up of untyped bytes, and those that
+//! The `bpf` commands that aya 0.14 lacks: those for `uprobe_multi` links and our own perf events, a look-up of untyped bytes, and those that
 //! use a tracepoint's program by its descriptor alone, as another thread must.
 
 use std::{
@@ -15,7 +15,9 @@ use aya::maps::{MapData, MapError, MapType};
 use aya_obj::{
     Function,
     generated::{
-        BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_attr, bpf_cmd,
+        BPF_F_UPROBE_MULTI_RETURN,
+        bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI},
+        bpf_attr, bpf_cmd,
         bpf_prog_type::BPF_PROG_TYPE_KPROBE,
     },
 };
@@ -109,6 +111,16 @@ pub fn link_uprobes(
         attr.link_create.__bindgen_anon_3.uprobe_multi.offsets = offsets.as_ptr() as u64;
         attr.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
         attr.link_create.__bindgen_anon_3.uprobe_multi.flags = if on_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
+    })
+}
+
+/// Has the probe of a perf event run a program. The link keeps the event open.
+pub fn link_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    create(bpf_cmd::BPF_LINK_CREATE, |attr| {
+        attr.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+        attr.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+        attr.link_create.attach_type = BPF_PERF_EVENT as u32;
+        attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
     })
 }
 

@@ -20,6 +20,7 @@ pub mod signals;
 pub mod testing;
 pub mod time;
 pub mod trial;
+pub mod uprobe;
 pub mod user;
 
 /// Turns the -1 with which a C library function fails into the error in `errno`.

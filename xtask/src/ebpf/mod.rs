@@ -1,4 +1,4 @@
-//! `build-ebpf`: compiles the BPF programs into the object that is committed.
+//! `build-ebpf`: compiles the BPF programs into the objects that are committed.
 
 mod toolchain;
 pub mod wrapper;
@@ -12,13 +12,33 @@ use anyhow::{Context, Result, ensure};
 use self::toolchain::Toolchain;
 use crate::{cargo, shell, system};
 
-const OBJECT: &str = "tracer-ebpf/programs.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
-const RUSTFLAGS: [&str; 3] = ["--cfg=bpf_target_arch=\"x86_64\"", "-Clink-arg=--btf", "-Ctarget-cpu=v3"];
+const RUSTFLAGS: [&str; 2] = ["-Clink-arg=--btf", "-Ctarget-cpu=v3"];
+
+/// One way to build the programs.
+#[derive(Clone, Copy)]
+struct Build {
+    processor: &'static str,
+    is_legacy: bool,
+}
+
+/// Between them, the first two have every line of the source.
+const BUILDS: [Build; 4] = [
+    Build { processor: "x86_64", is_legacy: false },
+    Build { processor: "aarch64", is_legacy: true },
+    Build { processor: "x86_64", is_legacy: true },
+    Build { processor: "aarch64", is_legacy: false },
+];
+
+impl Build {
+    fn object(self) -> String {
+        format!("tracer-ebpf/objects/{}{}.bpf.o", self.processor, if self.is_legacy { "-legacy" } else { "" })
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Write nothing, and fail if the object differs from what its source compiles to
+    /// Write nothing, and fail if an object differs from what the source compiles to
     #[arg(long)]
     check: bool,
     /// Lint the programs, with warnings denied; compiles them only together with --check
@@ -30,25 +50,32 @@ pub fn run(options: &Options) -> Result<()> {
     system::require(&[system::DOWNLOADS])?;
     let toolchain = Toolchain::prepare()?;
     if options.clippy {
-        shell::run(cargo_for_bpf("clippy", &toolchain)?.args(["--", "-D", "warnings"]), "clippy on the BPF programs")?;
+        for build in &BUILDS[..2] {
+            let mut clippy = cargo_for_bpf("clippy", *build, &toolchain)?;
+            shell::run(clippy.args(["--", "-D", "warnings"]), "clippy on the BPF programs")?;
+        }
         if !options.check {
             return Ok(());
         }
     }
-    let object = compile(&toolchain)?;
-    let path = cargo::root().join(OBJECT);
+    BUILDS.into_iter().try_for_each(|build| update(build, &toolchain, options.check))
+}
+
+fn update(build: Build, toolchain: &Toolchain, only_checks: bool) -> Result<()> {
+    let (object, name) = (compile(build, toolchain)?, build.object());
+    let path = cargo::root().join(&name);
     if fs::read(&path).is_ok_and(|current| current == object) {
-        println!("{OBJECT} matches its source");
+        println!("{name} matches its source");
         return Ok(());
     }
-    ensure!(!options.check, "{OBJECT} does not match its source: run `cargo xtask build-ebpf` and commit the result");
+    ensure!(!only_checks, "{name} does not match its source: run `cargo xtask build-ebpf` and commit the result");
     fs::write(&path, &object).with_context(|| format!("cannot write {}", path.display()))?;
-    println!("wrote {OBJECT} ({} bytes)", object.len());
+    println!("wrote {name} ({} bytes)", object.len());
     Ok(())
 }
 
-fn compile(toolchain: &Toolchain) -> Result<Vec<u8>> {
-    shell::run(&mut cargo_for_bpf("build", toolchain)?, "compiling the BPF programs")?;
+fn compile(build: Build, toolchain: &Toolchain) -> Result<Vec<u8>> {
+    shell::run(&mut cargo_for_bpf("build", build, toolchain)?, "compiling the BPF programs")?;
     let linked = build_dir().join(TARGET).join("bpf/examples/programs");
     let stripped = build_dir().join("programs.bpf.o");
     shell::run(toolchain.objcopy().arg("--strip-debug").args([&linked, &stripped]), "stripping DWARF")?;
@@ -59,13 +86,15 @@ fn compile(toolchain: &Toolchain) -> Result<Vec<u8>> {
     Ok(object)
 }
 
-fn cargo_for_bpf(subcommand: &str, toolchain: &Toolchain) -> Result<Command> {
+fn cargo_for_bpf(subcommand: &str, build: Build, toolchain: &Toolchain) -> Result<Command> {
+    let processor = format!("--cfg=bpf_target_arch=\"{}\"", build.processor);
     let mut cargo = cargo::command(subcommand);
     cargo
-        .args(["--locked", "--package", "gputrace-ebpf", "--example", "programs", "--features", "programs"])
+        .args(["--locked", "--package", "gputrace-ebpf", "--example", "programs", "--features"])
+        .arg(if build.is_legacy { "legacy" } else { "programs" })
         .args(["--profile", "bpf", "--target", TARGET, "-Zbuild-std=core", "--target-dir"])
         .arg(build_dir())
-        .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
+        .env("CARGO_ENCODED_RUSTFLAGS", [&[&*processor], &RUSTFLAGS[..]].concat().join("\x1f"))
         .env("CARGO_INCREMENTAL", "0");
     toolchain.configure(&mut cargo);
     wrapper::configure(&mut cargo)?;
