@@ -45,7 +45,7 @@ fn kill_while(stage: Stage, target: u32) -> Result<bool> {
     command.args(["attach", "--host", "--host-copies", &format!("--pid={target}"), "-o"]).arg(&capture);
     command.args((stage == Stage::Scanning).then_some("--scan"));
     let mut tracer = Running::spawn(command.current_dir(&dir).env("TMPDIR", dir.path()))?;
-    let (mut objects, deadline) = (BTreeSet::new(), Instant::now() + harness::TIMEOUT);
+    let (mut objects, deadline) = (BTreeSet::new(), Instant::now() + harness::timeout());
     if stage > Stage::Tracing {
         tracer.wait_stderr("gputrace: tracing")?;
         objects = BpfObject::held_by(tracer.pid());

@@ -178,7 +178,7 @@ fn a_process_that_cannot_be_traced_is_counted_and_tried_again() -> Result<()> {
 
     // Its name has a 32-bit program taken for a user of CUDA. The job's programs are loaded, but it cannot be attached.
     let foreign = dir.path().join("libcuda.so.1");
-    fs::copy(hazards::i386()?.path, &foreign)?;
+    fs::copy(hazards::of_32_bits()?.path, &foreign)?;
     let mut foreign = namespace.enter(&Program::new(foreign).env("SLURM_JOB_ID", "1"))?.spawn()?;
     harness::work(&mut job)?;
     node.wait_metric("job_calls_total{slurm_job=\"1\"}", calls(&job.totals()?))?;

@@ -85,7 +85,7 @@ fn neither_the_targets_nvml_nor_its_environment_is_taken() -> Result<()> {
 
 #[test]
 fn a_32_bit_target_is_refused_and_left_running() -> Result<()> {
-    let (dir, program) = (harness::scratch()?, hazards::i386()?);
+    let (dir, program) = (harness::scratch()?, hazards::of_32_bits()?);
     let mut target = Running::spawn(&mut program.command())?;
     target.wait_stdout("ready")?;
     let refusal = Tracer::attach(&[target.pid()], &[]).err().map(|error| format!("{error:#}")).unwrap_or_default();

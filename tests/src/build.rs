@@ -1,13 +1,18 @@
 //! Compiles sources into a folder named after everything that went into it.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::{store, tool};
+use crate::recipe::Recipe;
+use crate::{Arch, Cuda, guest, nvidia, store};
+
+/// How distributions build for arm64: return addresses are signed, and functions begin with a landing pad.
+const BRANCH_PROTECTION: Option<&str> =
+    if cfg!(target_arch = "aarch64") { Some("-mbranch-protection=standard") } else { None };
 
 /// Commands that run in order in an empty folder. They run again when one of them, or an input, changes.
 pub(crate) struct Build {
@@ -64,16 +69,32 @@ impl Build {
             .args(["-O2", "-fomit-frame-pointer", "-fasynchronous-unwind-tables", "-pthread"])
             .args(["-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-isystem"])
             .arg(include)
+            .args(BRANCH_PROTECTION)
+    }
+
+    /// Adds a step of a release's nvcc.
+    pub(crate) fn nvcc(&mut self, cuda: Cuda) -> Result<&mut Command> {
+        Ok(self.step(nvidia::nvcc(cuda)?).args(BRANCH_PROTECTION.iter().flat_map(|flag| ["-Xcompiler", flag])))
     }
 
     /// Returns the folder of results, running the steps if it does not exist.
-    pub(crate) fn finish(mut self) -> Result<PathBuf> {
+    pub(crate) fn finish(self) -> Result<PathBuf> {
+        self.recipe(&store::build_dir()?).finish()
+    }
+
+    /// As [`Self::finish`], for steps that need more of the system than its C and C++ libraries. A host has no more
+    /// than those for arm64, so that virtual machine runs the steps itself.
+    pub(crate) fn finish_natively(self) -> Result<PathBuf> {
+        if Arch::THIS == Arch::Aarch64 && guest::exchange().is_some() {
+            return self.recipe(&env::temp_dir().join("testkit")).follow();
+        }
+        self.finish()
+    }
+
+    fn recipe(mut self, root: &Path) -> Recipe {
         self.inputs.extend(format!("{:?}{:?}", self.generated, self.steps).bytes());
-        store::entry(&store::build_dir()?, &self.name, &self.inputs, |dir| {
-            for (name, text) in &self.generated {
-                fs::write(dir.join(name), text)?;
-            }
-            self.steps.iter_mut().try_for_each(|step| tool::run(step.current_dir(dir)).map(drop))
-        })
+        let mut recipe = Recipe::new(root, &self.name, &self.inputs);
+        self.generated.iter().for_each(|(name, text)| recipe.file(name, text));
+        self.steps.iter().fold(recipe, Recipe::then)
     }
 }

@@ -7,8 +7,10 @@ use anyhow::{Context, Result};
 use crate::workloads::{c_program, program_without_runtime};
 use crate::{Driver, Linkage, Program, real_driver};
 
-/// The ways in which a call reaches the C library: through a stub, a stub with `endbr64`, and its slot alone.
-pub const CALL_FORMS: [&[&str]; 3] = [&["-O0"], &["-fcf-protection", "-Wl,-z,ibtplt"], &["-fno-plt"]];
+/// The ways in which a call reaches the C library: through a stub, a protected stub, and its slot alone.
+pub const CALL_FORMS: [&[&str]; 3] = [&["-O0"], PROTECTED_STUBS, &["-fno-plt"]];
+const PROTECTED_STUBS: &[&str] =
+    if cfg!(target_arch = "aarch64") { &["-Wl,-z,pac-plt"] } else { &["-fcf-protection", "-Wl,-z,ibtplt"] };
 
 /// Moves its own text, with a runtime linked in.
 pub fn moves_itself(flags: &[&str]) -> Result<Program> {
@@ -28,7 +30,7 @@ pub fn linked_to_mover() -> Result<Program> {
 
 /// A program that starts with the real driver mapped, which is large enough to be moved.
 pub fn linked_to_driver() -> Result<Program> {
-    let driver = real_driver(Driver::V595)?;
+    let driver = real_driver(Driver::NEWEST)?;
     let program = program_without_runtime("linked_driver", |gcc| gcc.arg(&driver))?;
     Ok(program.library_dir(driver.parent().context("the driver has no folder")?))
 }

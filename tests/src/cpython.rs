@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use crate::arch::pins;
 use crate::build::Build;
+use crate::recipe::{Source, download};
 use crate::workloads::source;
-use crate::{Cuda, Program, conda, standins, store};
+use crate::{Arch, Cuda, Program, standins};
 
-const PINS: &str = include_str!("../pins/cpython.txt");
+const PINS: &str = pins!("cpython");
 
 /// An interpreter, with its library and headers.
 #[derive(Clone, Debug)]
@@ -37,7 +39,12 @@ impl CPython {
 
     /// Python 3.14 as `libpython3.14.so`, under a small program.
     pub fn shared() -> Result<Self> {
-        let library = package("libpython", |pin| pin.contains("/libpython-"))?.join("lib");
+        // The release that is pinned for arm64 has the library in the interpreter's own package.
+        let library = match Arch::THIS {
+            Arch::X86_64 => package("libpython", |pin| pin.contains("/libpython-"))?,
+            Arch::Aarch64 => package("cpython-3.14", |pin| pin.contains("/python-3.14.") && !is_threaded(pin))?,
+        };
+        let library = library.join("lib");
         let mut build = Build::new("python_embedded");
         let main = build.input("workloads/python_embedded.c")?;
         build.step("gcc").args(["-O2", "-o", "python"]).arg(main).arg(library.join("libpython3.14.so"));
@@ -114,8 +121,9 @@ fn is_threaded(pin: &str) -> bool {
 }
 
 fn package(name: &str, wanted: impl Fn(&str) -> bool) -> Result<PathBuf> {
-    let pin = PINS.lines().find(|pin| wanted(pin)).with_context(|| format!("{name} is not pinned"))?;
-    store::cached(name, pin, conda::unpack)
+    let pin =
+        PINS.lines().find(|pin| wanted(pin)).with_context(|| format!("{name} is not pinned for {}", Arch::THIS))?;
+    download(name, Source::Conda, pin)
 }
 
 fn on_standin_driver(program: Program) -> Result<Program> {

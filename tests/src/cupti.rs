@@ -4,24 +4,26 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::pins;
 use crate::build::Build;
-use crate::nvidia::real_cupti;
-use crate::store::cached;
+use crate::nvidia::{cupti_12_wheel, real_cupti};
+use crate::recipe::{Source, download};
 use crate::workloads::{nvcc_program, program_without_runtime};
-use crate::{Cuda, Driver, Linkage, Program, conda, real_driver, standins, toolkit, wheels};
+use crate::{Arch, Cuda, Driver, Linkage, Program, real_driver, standins, toolkit};
 
 fn wheel_11() -> Result<PathBuf> {
-    Ok(cached("cupti-11", include_str!("../pins/cupti-11.txt"), wheels::install)?.join("nvidia/cuda_cupti"))
+    Ok(download("cupti-11", Source::Wheels, pins!("cupti-11"))?.join("nvidia/cuda_cupti"))
 }
 
 fn wheel_13() -> Result<PathBuf> {
-    Ok(cached("cupti-13", include_str!("../pins/cupti-13.txt"), wheels::install)?.join("nvidia/cu13"))
+    Ok(download("cupti-13", Source::Wheels, pins!("cupti-13"))?.join("nvidia/cu13"))
 }
 
 fn headers(cuda: Cuda) -> Result<PathBuf> {
     let root = match cuda {
         Cuda::V11 => wheel_11()?,
-        Cuda::V12 => cached("cupti-12-headers", include_str!("../pins/cupti-12-headers.txt"), conda::unpack)?
+        Cuda::V12 if Arch::THIS == Arch::Aarch64 => cupti_12_wheel()?,
+        Cuda::V12 => download("cupti-12-headers", Source::Conda, include_str!("../pins/cupti-12-headers.txt"))?
             .join("targets/x86_64-linux"),
         Cuda::V13 => wheel_13()?,
     };

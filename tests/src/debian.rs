@@ -10,6 +10,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::TempDir;
 
+use crate::Arch;
 use crate::tool::run;
 
 const MIRROR: &str = "GPUTRACE_DEBIAN_MIRROR";
@@ -25,11 +26,11 @@ pub struct Archive {
 
 impl Archive {
     /// Reads the lists of a release, such as `bookworm`, from the first mirror that has them with a good signature.
-    pub fn open(suite: &str) -> Result<Self> {
+    pub fn open(suite: &str, arch: Arch) -> Result<Self> {
         ensure!(Path::new(KEYRING).exists(), "{KEYRING} is missing: install debian-archive-keyring");
         let mut failure = anyhow!("apt knows no Debian mirror");
         for mirror in mirrors()? {
-            match Self::read_lists(&mirror, suite) {
+            match Self::read_lists(&mirror, suite, arch) {
                 Ok(archive) => return Ok(archive),
                 Err(error) => failure = error,
             }
@@ -45,7 +46,7 @@ impl Archive {
 
     /// Unpacks a package into `dir`, provided that its version is of a series such as `535` or `6.1`.
     pub fn unpack(&self, package: &str, series: &str, dir: &Path) -> Result<()> {
-        let version = self.field(package, "Version")?;
+        let version = self.version(package)?;
         ensure!(version.starts_with(&format!("{series}.")), "{package} is now {version}, not {series}: update the pin");
         let scratch = tempfile::tempdir()?;
         run(self.apt("apt-get").args(["download", package]).current_dir(scratch.path()))?;
@@ -54,7 +55,27 @@ impl Archive {
         Ok(())
     }
 
-    fn read_lists(mirror: &str, suite: &str) -> Result<Self> {
+    /// Unpacks packages and all that they depend on into `dir`. None of their scripts is run.
+    pub fn unpack_with_dependencies(&self, packages: &[&str], dir: &Path) -> Result<()> {
+        let scratch = tempfile::tempdir()?;
+        fs::create_dir(scratch.path().join("partial"))?;
+        let mut apt = self.apt("apt-get");
+        apt.args(["install", "--download-only", "--yes", "--no-install-recommends", "-o", "Debug::NoLocking=1", "-o"]);
+        run(apt.arg(format!("Dir::Cache::Archives={}", scratch.path().display())).args(packages))?;
+        for file in fs::read_dir(scratch.path())?.flatten().map(|entry| entry.path()) {
+            if file.extension().is_some_and(|extension| extension == "deb") {
+                run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(dir))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The version of a package.
+    pub fn version(&self, package: &str) -> Result<String> {
+        self.field(package, "Version")
+    }
+
+    fn read_lists(mirror: &str, suite: &str, arch: Arch) -> Result<Self> {
         let archive = Self { state: tempfile::tempdir()? };
         let dir = archive.state.path();
         fs::create_dir_all(dir.join("lists/partial"))?;
@@ -65,13 +86,14 @@ impl Archive {
             r#"Dir::State::Lists "{dir}/lists"; Dir::State::Status "{dir}/status"; Dir::Cache "{dir}";
             Dir::Etc::SourceList "{dir}/sources.list"; Dir::Etc::SourceParts "/dev/null";
             Dir::Etc::Preferences "/dev/null"; Dir::Etc::PreferencesParts "/dev/null";
-            APT::Architecture "amd64"; Acquire::Languages "none"; Acquire::Retries "3";
+            APT::Architecture "{arch}"; Acquire::Languages "none"; Acquire::Retries "3";
             #clear APT::Architectures;
             #clear APT::Default-Release;
             #clear APT::Update;
             #clear Acquire::IndexTargets::deb::DEP-11;
             "#,
-            dir = dir.display()
+            dir = dir.display(),
+            arch = arch.debian()
         );
         fs::write(dir.join("apt.conf"), settings)?;
         run(archive.apt("apt-get").args(["update", "--error-on=any"]))?;
@@ -92,10 +114,10 @@ impl Archive {
 }
 
 /// Unpacks packages into `dir`. Each line of `pins` is a release of Debian, a package and its series.
-pub(crate) fn unpack(pins: &str, dir: &Path) -> Result<()> {
+pub(crate) fn unpack(arch: Arch, pins: &str, dir: &Path) -> Result<()> {
     let pins: Vec<Vec<_>> = pins.lines().map(|line| line.split(' ').collect()).collect();
     for same_suite in pins.chunk_by(|a, b| a[0] == b[0]) {
-        let archive = Archive::open(same_suite[0][0])?;
+        let archive = Archive::open(same_suite[0][0], arch)?;
         for pin in same_suite {
             let [_, package, series] = pin[..] else { anyhow::bail!("malformed pin: {}", pin.join(" ")) };
             archive.unpack(package, series, dir)?;

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::build::Build;
 use crate::workloads::{c_program, program_without_runtime};
-use crate::{Cuda, Linkage, Program, standins, toolkit};
+use crate::{Cuda, Linkage, Program, standins};
 
 fn on_both_layers(name: &str) -> Result<Program> {
     let driver = standins(Cuda::V13)?.driver;
@@ -42,8 +42,10 @@ pub fn found_kernels() -> Result<Program> {
 pub fn cubin_of_one_kernel() -> Result<PathBuf> {
     let mut build = Build::new("one_kernel");
     let source = build.input("workloads/one_kernel.cu")?;
-    let nvcc = toolkit(Cuda::V13)?.nvcc.context("the toolkit has no nvcc")?;
-    build.step(nvcc).args(["-cubin", "-arch=sm_80", "-allow-unsupported-compiler", "-o", "one.cubin"]).arg(source);
+    build
+        .nvcc(Cuda::V13)?
+        .args(["-cubin", "-arch=sm_80", "-allow-unsupported-compiler", "-o", "one.cubin"])
+        .arg(source);
     Ok(build.finish()?.join("one.cubin"))
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::build::Build;
-use crate::{Cuda, Program, build_dir, standins, toolkit};
+use crate::{Arch, Cuda, Program, build_dir, standins, toolkit};
 
 /// Threads that keep calling CUDA and the heap, and check what they get back.
 pub fn busy() -> Result<Program> {
@@ -64,12 +64,20 @@ pub fn cgo_caller() -> Result<Program> {
 }
 
 /// A 32-bit program that waits for its input.
-pub fn i386() -> Result<Program> {
-    let mut build = Build::new("i386");
-    let source = build.input("workloads/i386.s")?;
-    build.step("as").args(["--32", "-o", "i386.o"]).arg(source);
-    build.step("ld").args(["-m", "elf_i386", "-o", "i386", "i386.o"]);
-    Ok(Program::new(build.finish()?.join("i386")))
+pub fn of_32_bits() -> Result<Program> {
+    let mut build = Build::new("32-bit");
+    if Arch::THIS == Arch::Aarch64 {
+        // The assembler for arm64 knows no 32-bit instruction, so the source spells out the whole file.
+        let source = build.input("workloads/arm32.s")?;
+        build.step("as").args(["-o", "program.o"]).arg(source);
+        build.step("objcopy").args(["-O", "binary", "-j", ".text", "program.o", "program"]);
+        build.step("chmod").args(["+x", "program"]);
+    } else {
+        let source = build.input("workloads/i386.s")?;
+        build.step("as").args(["--32", "-o", "program.o"]).arg(source);
+        build.step("ld").args(["-m", "elf_i386", "-o", "program", "program.o"]);
+    }
+    Ok(Program::new(build.finish()?.join("program")))
 }
 
 pub(crate) fn prepare() -> Result<()> {
@@ -82,7 +90,7 @@ pub(crate) fn prepare() -> Result<()> {
         handlers,
         throws,
         cgo_caller,
-        i386,
+        of_32_bits,
         thread_execs,
         refusing,
     ];

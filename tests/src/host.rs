@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::Program;
 use crate::build::Build;
+use crate::{Arch, Program};
 
 /// What provides `malloc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl Allocator {
             Self::Mimalloc => "libmimalloc.so.2",
             Self::Glibc | Self::GlibcStatic | Self::Musl => return None,
         };
-        Some(Path::new("/usr/lib/x86_64-linux-gnu").join(name))
+        Some(format!("/usr/lib/{}-linux-gnu/{name}", Arch::THIS).into())
     }
 }
 
@@ -101,7 +101,8 @@ pub(crate) fn program(source: &str, allocator: Allocator) -> Result<Program> {
     };
     let linkage = (allocator == Allocator::GlibcStatic).then_some("-static");
     build.compile(compiler, Path::new(".")).args(["-g", "-o", name]).arg(source).args(linkage);
-    let program = Program::new(build.finish()?.join(name));
+    let dir = if allocator == Allocator::Musl { build.finish_natively()? } else { build.finish()? };
+    let program = Program::new(dir.join(name));
     let Some(library) = allocator.library() else { return Ok(program) };
     ensure!(library.exists(), "{} is missing: `cargo xtask test` installs it", library.display());
     Ok(program.env("LD_PRELOAD", library))

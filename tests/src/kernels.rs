@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use crate::arch::pins;
 use crate::build::Build;
+use crate::recipe::{Source, download};
 use crate::workloads::{link, nvcc_program, program_without_runtime};
-use crate::{Cuda, Linkage, Program, cached, standins, toolkit, wheels};
+use crate::{Cuda, Linkage, Program, standins, toolkit};
 
 /// One way to build `kernel_shapes`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,15 +44,14 @@ impl Flavour {
 
 /// Kernels that differ in what they use, on the stand-ins. `linkage` must be of the flavour's toolkit.
 pub fn kernel_shapes(flavour: Flavour, linkage: Linkage, stripped: bool) -> Result<Program> {
-    let nvcc = toolkit(flavour.cuda())?.nvcc.context("the toolkit has no nvcc")?;
     let mut build = Build::new("kernel_shapes-object");
     build.input("workloads/workload.h")?;
     let source = build.input("workloads/kernel_shapes.cu")?;
     let flags = || flavour.flags().split(' ').chain(["-allow-unsupported-compiler", "-Wno-deprecated-gpu-targets"]);
-    build.step(&nvcc).args(flags()).args(["-c", "-o", "object.o"]).arg(source);
+    build.nvcc(flavour.cuda())?.args(flags()).args(["-c", "-o", "object.o"]).arg(source);
     let mut objects = vec!["object.o"];
     if flavour == Flavour::Relocatable {
-        build.step(&nvcc).args(flags()).args(["-dlink", "-cudadevrt", "none", "-o", "linked.o", "object.o"]);
+        build.nvcc(flavour.cuda())?.args(flags()).args(["-dlink", "-cudadevrt", "none", "-o", "linked.o", "object.o"]);
         objects.push("linked.o");
     }
     let dir = build.finish()?;
@@ -73,8 +74,10 @@ pub fn kernel_shapes_for(linkage: Linkage) -> Result<Program> {
 pub fn cubin() -> Result<PathBuf> {
     let mut build = Build::new("cubin");
     let source = build.input("workloads/kernel_shapes.cu")?;
-    let nvcc = toolkit(Cuda::V13)?.nvcc.context("the toolkit has no nvcc")?;
-    build.step(nvcc).args(["-cubin", "-arch=sm_80", "-allow-unsupported-compiler", "-o", "shapes.cubin"]).arg(source);
+    build
+        .nvcc(Cuda::V13)?
+        .args(["-cubin", "-arch=sm_80", "-allow-unsupported-compiler", "-o", "shapes.cubin"])
+        .arg(source);
     Ok(build.finish()?.join("shapes.cubin"))
 }
 
@@ -96,7 +99,7 @@ pub fn bench_launches() -> Result<Program> {
 
 /// NVIDIA's `cuobjdump`.
 pub fn cuobjdump() -> Result<Program> {
-    let dir = cached("cuobjdump", include_str!("../pins/cuobjdump.txt"), wheels::install)?;
+    let dir = download("cuobjdump", Source::Wheels, pins!("cuobjdump"))?;
     Ok(Program::new(dir.join("nvidia/cu13/bin/cuobjdump")))
 }
 

@@ -13,6 +13,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod arch;
 mod build;
 pub mod conda;
 pub mod copied_code;
@@ -21,6 +22,7 @@ pub mod cupti;
 pub mod debian;
 pub mod devices;
 pub mod frameworks;
+pub mod guest;
 pub mod handles;
 pub mod hazards;
 pub mod host;
@@ -35,9 +37,11 @@ mod process;
 mod program;
 mod prometheus;
 mod python;
+mod recipe;
 pub mod regions;
 pub mod remains;
 pub mod selftest;
+mod serve;
 mod standins;
 mod store;
 pub mod symbols;
@@ -46,6 +50,7 @@ pub mod torch;
 mod wheels;
 pub mod workloads;
 
+pub use arch::Arch;
 pub use cpython::CPython;
 pub use nvidia::{Cuda, Driver, Toolkit, real_driver, real_nvml, toolkit};
 pub use prepare::prepare;
@@ -53,6 +58,7 @@ pub use process::Workload;
 pub use program::Program;
 pub use prometheus::prometheus;
 pub use python::{consumers, kubernetes_validate, memray, mypy, py_spy, python};
+pub use serve::serve;
 pub use standins::{Standins, padded_standins, standins};
 pub use store::{build_dir, cache_dir, cached};
 pub use workloads::Linkage;

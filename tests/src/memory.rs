@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::build::Build;
-use crate::workloads::{c_program, program_without_runtime};
+use crate::workloads::{c_program, compile_c};
 use crate::{Cuda, Linkage, Program, standins, toolkit};
 
 /// Takes the name of a case. It links the stand-in driver, and runs on whichever the loader finds.
@@ -20,7 +20,9 @@ pub fn opencl() -> Result<Program> {
     let source = build.input("workloads/parts/opencl_layer.c")?;
     build.compile("gcc", &toolkit(Cuda::V13)?.include).args(["-shared", "-fPIC", "-o", "liblayer.so"]).arg(source);
     let layer = build.finish()?.join("liblayer.so");
-    let program = program_without_runtime("opencl", |gcc| gcc.arg("-lOpenCL"))?;
+    let mut build = Build::new("opencl");
+    compile_c(&mut build, "opencl", Cuda::V13)?.args(["-lOpenCL", "-ldl"]);
+    let program = Program::new(build.finish_natively()?.join("opencl"));
     Ok(program.env("OCL_ICD_VENDORS", "pocl.icd").env("LD_PRELOAD", layer))
 }
 

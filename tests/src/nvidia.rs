@@ -1,16 +1,17 @@
 //! NVIDIA's real compilers, headers and libraries.
 
-use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::PathBuf;
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 
-use crate::store::cached;
-use crate::{conda, debian, wheels};
+use crate::arch::pins;
+use crate::recipe::{Recipe, Source, download};
+use crate::{Arch, guest};
 
 /// A release of the CUDA toolkit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cuda {
     /// 11.8: headers and the shared runtime only.
     V11,
@@ -39,13 +40,17 @@ impl Cuda {
 pub enum Driver {
     /// 535, from Debian.
     V535,
-    /// 595.45.04, from conda-forge.
+    /// 550, from Debian.
+    V550,
+    /// 595.45.04, from conda-forge, for x86-64 alone.
     V595,
 }
 
 impl Driver {
-    /// Every release, oldest first.
-    pub const ALL: [Self; 2] = [Self::V535, Self::V595];
+    /// The newest that is pinned for this processor.
+    pub const NEWEST: Self = if cfg!(target_arch = "aarch64") { Self::V550 } else { Self::V595 };
+    /// The releases that are tested on this processor, oldest first.
+    pub const ALL: [Self; 2] = [Self::V535, Self::NEWEST];
 }
 
 /// The parts of one toolkit.
@@ -59,20 +64,21 @@ pub struct Toolkit {
     pub cudart: PathBuf,
     /// `libcudart_static.a`; absent for CUDA 11.
     pub cudart_static: Option<PathBuf>,
-    /// The compiler; absent for CUDA 11.
+    /// The compiler; absent for CUDA 11, and on arm64 for CUDA 12.
     pub nvcc: Option<PathBuf>,
 }
 
 /// A real toolkit.
 pub fn toolkit(cuda: Cuda) -> Result<Toolkit> {
     let (root, nvcc) = match cuda {
-        Cuda::V11 => (cuda_11()?.join("nvidia/cuda_runtime"), None),
+        Cuda::V11 => (runtime_wheel("cuda-11", pins!("cuda-11"))?, None),
+        Cuda::V12 if Arch::THIS == Arch::Aarch64 => (runtime_wheel("cuda-12", pins!("cuda-12"))?, None),
         Cuda::V12 => {
             let dir = cuda_12()?;
             (dir.join("targets/x86_64-linux"), Some(dir.join("bin/nvcc")))
         }
         Cuda::V13 => {
-            let dir = cached("cuda-13", include_str!("../pins/cuda-13.txt"), wheels::install)?.join("nvidia/cu13");
+            let dir = download("cuda-13", Source::Wheels, pins!("cuda-13"))?.join("nvidia/cu13");
             (dir.clone(), Some(dir.join("bin/nvcc")))
         }
     };
@@ -86,45 +92,61 @@ pub fn toolkit(cuda: Cuda) -> Result<Toolkit> {
     })
 }
 
+/// The nvcc that the kit builds with. In a virtual machine it is the host's, since the host does the building.
+pub(crate) fn nvcc(cuda: Cuda) -> Result<PathBuf> {
+    match guest::exchange() {
+        Some(exchange) => guest::ask(&exchange, "nvcc", &cuda),
+        None => toolkit(cuda)?.nvcc.with_context(|| format!("no nvcc of CUDA {cuda:?} is pinned for {}", Arch::THIS)),
+    }
+}
+
 /// The real `libcuda.so.1`.
 pub fn real_driver(driver: Driver) -> Result<PathBuf> {
-    let dir = match driver {
-        Driver::V535 => driver_535()?,
-        Driver::V595 => {
-            cached("driver-595", include_str!("../pins/driver-595.txt"), conda::unpack)?.join("cuda-compat")
-        }
-    };
-    Ok(dir.join("libcuda.so.1"))
+    Ok(driver_dir(driver)?.join("libcuda.so.1"))
 }
 
 /// The real `libnvidia-ml.so.1` of driver 535.
 pub fn real_nvml() -> Result<PathBuf> {
-    Ok(driver_535()?.join("libnvidia-ml.so.1"))
+    Ok(driver_dir(Driver::V535)?.join("libnvidia-ml.so.1"))
 }
 
-/// The real `libcupti.so.12`, and the folder of driver 575, which it goes with.
+/// The real `libcupti.so.12`, and the folder of a driver that it goes with: 575, or on arm64 550.
 pub(crate) fn real_cupti() -> Result<(PathBuf, PathBuf)> {
-    let dir = cached("cupti-12", include_str!("../pins/cupti-12.txt"), conda::unpack)?;
+    if Arch::THIS == Arch::Aarch64 {
+        return Ok((cupti_12_wheel()?.join("lib/libcupti.so.12"), driver_dir(Driver::V550)?));
+    }
+    let dir = download("cupti-12", Source::Conda, include_str!("../pins/cupti-12.txt"))?;
     Ok((dir.join("targets/x86_64-linux/lib/libcupti.so.12"), dir.join("cuda-compat")))
 }
 
-fn cuda_11() -> Result<PathBuf> {
-    cached("cuda-11", include_str!("../pins/cuda-11.txt"), |pins, dir| {
-        wheels::install(pins, dir)?;
-        // The runtime's headers include `crt/`, which ships with the compiler.
-        Ok(fs::rename(dir.join("nvidia/cuda_nvcc/include/crt"), dir.join("nvidia/cuda_runtime/include/crt"))?)
-    })
+/// CUPTI 12 for arm64, with `include` and `lib`.
+pub(crate) fn cupti_12_wheel() -> Result<PathBuf> {
+    Ok(download("cupti-12", Source::Wheels, include_str!("../pins/aarch64/cupti-12.txt"))?.join("nvidia/cuda_cupti"))
+}
+
+fn runtime_wheel(name: &str, pins: &str) -> Result<PathBuf> {
+    // The runtime's headers include `crt/`, which ships with the compiler.
+    let crt = ["nvidia/cuda_nvcc/include/crt", "nvidia/cuda_runtime/include"];
+    let dir = Recipe::download(name, Source::Wheels, pins)?.then(Command::new("mv").args(crt)).finish()?;
+    Ok(dir.join("nvidia/cuda_runtime"))
 }
 
 fn cuda_12() -> Result<PathBuf> {
-    cached("cuda-12", include_str!("../pins/cuda-12.txt"), |pins, dir| {
-        conda::unpack(pins, dir)?;
-        // nvcc looks for its back end under the target's folder.
-        Ok(symlink("../../nvvm", dir.join("targets/x86_64-linux/nvvm"))?)
-    })
+    let packages = Recipe::download("cuda-12", Source::Conda, include_str!("../pins/cuda-12.txt"))?;
+    // nvcc looks for its back end under the target's folder.
+    packages.then(Command::new("ln").args(["-s", "../../nvvm", "targets/x86_64-linux/nvvm"])).finish()
 }
 
-fn driver_535() -> Result<PathBuf> {
-    let dir = cached("driver-535", include_str!("../pins/driver-535.txt"), debian::unpack)?;
-    Ok(dir.join("usr/lib/x86_64-linux-gnu/nvidia/current"))
+fn driver_dir(driver: Driver) -> Result<PathBuf> {
+    let from_debian = |name, pins| {
+        Ok(download(name, Source::Debian, pins)?.join(format!("usr/lib/{}-linux-gnu/nvidia/current", Arch::THIS)))
+    };
+    match driver {
+        Driver::V535 => from_debian("driver-535", include_str!("../pins/driver-535.txt")),
+        Driver::V550 => from_debian("driver-550", include_str!("../pins/driver-550.txt")),
+        Driver::V595 if Arch::THIS == Arch::Aarch64 => bail!("driver 595 is not pinned for arm64"),
+        Driver::V595 => {
+            Ok(download("driver-595", Source::Conda, include_str!("../pins/driver-595.txt"))?.join("cuda-compat"))
+        }
+    }
 }

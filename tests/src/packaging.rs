@@ -1,22 +1,25 @@
 //! What `cargo xtask package` builds with.
 
-use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 
+use crate::recipe::{Recipe, Source};
 use crate::store::cached;
-use crate::{Program, conda, wheels};
+use crate::{Arch, Program, wheels};
 
 /// The root of a system with glibc 2.28, as RHEL 8 has it.
-pub fn old_glibc() -> Result<PathBuf> {
-    const ROOT: &str = "x86_64-conda-linux-gnu/sysroot";
-    let dir = cached("glibc-2.28", include_str!("../pins/glibc-2.28.txt"), |pins, dir| {
-        conda::unpack(pins, dir)?;
-        // The machine's own unwinder may need its own glibc.
-        Ok(fs::rename(dir.join("lib/libgcc_s.so.1"), dir.join(ROOT).join("lib64/libgcc_s.so.1"))?)
-    })?;
-    Ok(dir.join(ROOT))
+pub fn old_glibc(arch: Arch) -> Result<PathBuf> {
+    let root = format!("{arch}-conda-linux-gnu/sysroot");
+    let pins = match arch {
+        Arch::X86_64 => include_str!("../pins/glibc-2.28.txt"),
+        Arch::Aarch64 => include_str!("../pins/aarch64/glibc-2.28.txt"),
+    };
+    // The machine's own unwinder may need its own glibc.
+    let unwinder = ["lib/libgcc_s.so.1", &format!("{root}/lib64/libgcc_s.so.1")];
+    let dir = Recipe::download("glibc-2.28", Source::Conda, pins)?.then(Command::new("mv").args(unwinder)).finish()?;
+    Ok(dir.join(root))
 }
 
 /// Python's `wheel` command.

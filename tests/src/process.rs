@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 
+use crate::guest::scaled;
+
 /// Long enough to import PyTorch from a cold disk.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -28,7 +30,7 @@ impl Workload {
         let stdout = child.stdout.take().context("the workload has no standard output")?;
         let (sender, incoming) = mpsc::channel();
         thread::spawn(move || BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|l| sender.send(l)));
-        let mut workload = Self { child, incoming, lines: Vec::new(), timeout: DEFAULT_TIMEOUT };
+        let mut workload = Self { child, incoming, lines: Vec::new(), timeout: scaled(DEFAULT_TIMEOUT) };
         workload.wait_for("ready")?;
         Ok(workload)
     }

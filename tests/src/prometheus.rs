@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::{debian, store};
+use crate::recipe::{Source, download};
 
 /// The folder that holds both programs.
 pub fn prometheus() -> Result<PathBuf> {
-    Ok(store::cached("prometheus", include_str!("../pins/prometheus.txt"), debian::unpack)?.join("usr/bin"))
+    Ok(download("prometheus", Source::Debian, include_str!("../pins/prometheus.txt"))?.join("usr/bin"))
 }

@@ -7,19 +7,21 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{Program, store, tool, wheels};
+use crate::arch::pins;
+use crate::recipe::{Source, download};
+use crate::{Program, tool};
 
 /// The minor versions of CPython 3 whose wheels are in the pins.
 const PINNED_FOR: RangeInclusive<u32> = 11..=14;
 
 /// A Python that can import `cuda.bindings`, `hdrh` and `setproctitle`.
 pub fn python() -> Result<Program> {
-    with_packages("python", include_str!("../pins/python.txt"))
+    with_packages("python", pins!("python"))
 }
 
 /// A Python that can run the scripts in `tests/consumers/`.
 pub fn consumers() -> Result<Program> {
-    with_packages("consumers", include_str!("../pins/consumers.txt"))
+    with_packages("consumers", pins!("consumers"))
 }
 
 /// A Python that can import `memray`, a peer in the benchmark.
@@ -29,7 +31,7 @@ pub fn memray() -> Result<Program> {
 
 /// The profiler py-spy.
 pub fn py_spy() -> Result<Program> {
-    let packages = Interpreter::find()?.packages("py-spy", include_str!("../pins/py-spy.txt"))?;
+    let packages = Interpreter::find()?.packages("py-spy", pins!("py-spy"))?;
     Ok(Program::new(packages.join("bin/py-spy")))
 }
 
@@ -45,7 +47,7 @@ pub fn kubernetes_validate() -> Result<Program> {
 
 /// A Python that can import `numba`.
 pub(crate) fn numba() -> Result<Program> {
-    with_packages("numba", include_str!("../pins/numba.txt"))
+    with_packages("numba", pins!("numba"))
 }
 
 fn with_packages(name: &str, requirements: &str) -> Result<Program> {
@@ -75,11 +77,7 @@ impl Interpreter {
 
     /// The folder in which `requirements` are installed.
     pub(crate) fn packages(&self, name: &str, requirements: &str) -> Result<PathBuf> {
-        let entry = format!("{name}-cpython-3{}", self.minor);
-        store::entry(&store::cache_dir()?, &entry, requirements.as_bytes(), |dir| {
-            eprintln!("downloading the packages for {name}");
-            wheels::install(requirements, dir)
-        })
+        download(&format!("{name}-cpython-3{}", self.minor), Source::WheelsFor(self.minor), requirements)
     }
 
     /// The interpreter, importing from the folders in `search_path`.

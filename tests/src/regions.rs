@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::arch::pins;
 use crate::build::Build;
+use crate::recipe::{Source, download};
 use crate::standins::static_runtime;
-use crate::{Cuda, Program, cached, standins, toolkit, wheels};
+use crate::{Cuda, Program, standins, toolkit};
 
 /// The real NVTX: its headers in `include`, and in `lib` the library that exports its functions.
 pub fn nvtx() -> Result<PathBuf> {
-    Ok(cached("nvtx", include_str!("../pins/nvtx.txt"), wheels::install)?.join("nvidia/cu13"))
+    Ok(download("nvtx", Source::Wheels, pins!("nvtx"))?.join("nvidia/cu13"))
 }
 
 /// Every NVTX function that is probed, through the real `libnvtx3interop`.

@@ -56,7 +56,7 @@ pub fn padded_standins() -> Result<Standins> {
 pub(crate) fn padded(cuda: Cuda) -> Result<Standins> {
     let plain = standins(cuda)?;
     let mut build = Build::new(format!("standins-padded-{cuda:?}"));
-    let padding = build.generate("driver.c", missing_exports(&real_driver(Driver::V595)?, &plain.driver)?);
+    let padding = build.generate("driver.c", missing_exports(&real_driver(Driver::NEWEST)?, &plain.driver)?);
     add_driver(&mut build)?.arg(padding);
     let padding = build.generate("runtime.c", missing_exports(&toolkit(cuda)?.cudart, &plain.runtime)?);
     add_runtime(&mut build, cuda)?.arg(padding);

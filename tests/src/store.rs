@@ -32,7 +32,7 @@ pub fn build_dir() -> Result<PathBuf> {
 
 /// Returns the folder of the cache for `name` and `pins`, calling `fetch` on an empty one if it does not exist yet.
 pub fn cached(name: &str, pins: &str, fetch: impl FnOnce(&str, &Path) -> Result<()>) -> Result<PathBuf> {
-    entry(&cache_dir()?, name, pins.as_bytes(), |dir| {
+    entry(&place(&cache_dir()?, name, pins.as_bytes()), |dir| {
         eprintln!("downloading {name}");
         fetch(pins, dir)
     })
@@ -43,12 +43,17 @@ pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-/// Returns the folder under `root` for `name` and `key`, calling `fill` on an empty one if it does not exist yet.
-pub(crate) fn entry(root: &Path, name: &str, key: &[u8], fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let id = format!("{name}-{}", &sha256(key)[..12]);
-    let dir = root.join(&id);
+/// The folder under `root` for `name` and `key`.
+pub(crate) fn place(root: &Path, name: &str, key: &[u8]) -> PathBuf {
+    root.join(format!("{name}-{}", &sha256(key)[..12]))
+}
+
+/// Returns `dir`, calling `fill` on an empty folder that then takes its name if it does not exist yet.
+pub(crate) fn entry(dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let (root, id) = dir.parent().zip(dir.file_name()).context("the folder has no name")?;
+    let id = id.display();
     if dir.exists() {
-        return Ok(dir);
+        return Ok(dir.into());
     }
     let lock_path = root.join(format!(".{id}.lock"));
     let lock = fs::create_dir_all(root)
@@ -56,18 +61,18 @@ pub(crate) fn entry(root: &Path, name: &str, key: &[u8], fill: impl FnOnce(&Path
         .with_context(|| format!("cannot write to {}", root.display()))?;
     lock.lock()?;
     if dir.exists() {
-        return Ok(dir);
+        return Ok(dir.into());
     }
     let partial = root.join(format!(".{id}.partial"));
     if partial.exists() {
         fs::remove_dir_all(&partial)?;
     }
     fs::create_dir(&partial)?;
-    let filled = fill(&partial).with_context(|| format!("cannot prepare {name}"));
+    let filled = fill(&partial).with_context(|| format!("cannot prepare {id}"));
     give_to_owner(root, [&partial, &lock_path])?;
     filled?;
-    fs::rename(&partial, &dir)?;
-    Ok(dir)
+    fs::rename(&partial, dir)?;
+    Ok(dir.into())
 }
 
 /// What root makes in a user's folder becomes that user's.

@@ -10,7 +10,7 @@ use crate::build::Build;
 use crate::nvidia::real_cupti;
 use crate::standins::static_runtime;
 pub use crate::torch::{growth as torch_growth, launches as torch_launches, pool as torch_pool, torchrun};
-use crate::{Cuda, Driver, Program, python, real_driver, standins, store, toolkit};
+use crate::{Arch, Cuda, Driver, Program, python, real_driver, standins, store, toolkit};
 
 /// How a program gets its CUDA runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,7 +176,7 @@ pub fn inlined_stubs() -> Result<Program> {
 /// Calls a few runtime functions, written in assembly, whose first instructions are hard to probe.
 pub fn awkward_sites() -> Result<Program> {
     let mut build = Build::new("awkward");
-    let source = build.input("workloads/parts/awkward.s")?;
+    let source = build.input(format!("workloads/parts/awkward-{}.s", Arch::THIS))?;
     build.step("gcc").args(["-shared", "-o", "libawkward.so"]).arg(source);
     let library = build.finish()?.join("libawkward.so");
     program_without_runtime("awkward_sites", |gcc| gcc.arg(library))
@@ -282,7 +282,7 @@ pub(crate) fn program_without_runtime(name: &str, extra: impl FnOnce(&mut Comman
     Ok(Program::new(build.finish()?.join(name)))
 }
 
-fn compile_c<'a>(build: &'a mut Build, name: &str, headers: Cuda) -> Result<&'a mut Command> {
+pub(crate) fn compile_c<'a>(build: &'a mut Build, name: &str, headers: Cuda) -> Result<&'a mut Command> {
     build.input("workloads/workload.h")?;
     build.input_dir("workloads/parts")?;
     let source = build.input(format!("workloads/{name}.c"))?;
@@ -291,7 +291,6 @@ fn compile_c<'a>(build: &'a mut Build, name: &str, headers: Cuda) -> Result<&'a 
 
 /// Compiles with nvcc once for each toolkit, and links that object as `linkage` asks.
 pub(crate) fn nvcc_program(name: &str, linkage: Linkage) -> Result<Program> {
-    let nvcc = toolkit(linkage.cuda())?.nvcc.context("there is no nvcc for CUDA 11")?;
     let mut build = Build::new(format!("{name}-object"));
     build.input("workloads/workload.h")?;
     build.input_dir("workloads/parts")?;
@@ -300,7 +299,7 @@ pub(crate) fn nvcc_program(name: &str, linkage: Linkage) -> Result<Program> {
     let is_real = matches!(linkage, Linkage::RealShared(_) | Linkage::RealStatic(_));
     let architectures = if is_real { "-arch=all-major" } else { "-arch=sm_75" };
     build
-        .step(nvcc)
+        .nvcc(linkage.cuda())?
         .args(["-c", "-g", "-O2", architectures, "-allow-unsupported-compiler", "-o", "object.o"])
         .args(["-Xcompiler", "-Wall,-Wextra,-Werror,-fomit-frame-pointer"])
         .arg(source);

@@ -1,6 +1,6 @@
 /* awkward_sites
  *
- * Calls each function of parts/awkward.s. Prints {documented name: {count, bytes}}; calls by either name of
+ * Calls each function of parts/awkward-*.s. Prints {documented name: {count, bytes}}; calls by either name of
  * cudaDeviceSynchronize are under that one. */
 #include <cuda_runtime_api.h>
 

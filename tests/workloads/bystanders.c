@@ -82,7 +82,8 @@ static void *outlive(void *main_thread) {
 static void *move_table(void *unused) {
     for (;; count++) {
         /* In the way, so that the table cannot grow where it is. */
-        mmap((char *)table + MIB + 4080, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+        mmap((char *)table + MIB + getpagesize() - 16, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
+             -1, 0);
         table = realloc(table, 64 * MIB);
         table = realloc(table, MIB);
     }

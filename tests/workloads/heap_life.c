@@ -26,13 +26,15 @@
 
 #include "workload.h"
 
-enum { ROUNDS = 40, THREADS = 4, EXCHANGES = 20000, SETTLE_US = 1500000, PAGE = 4096, MAPPED_BYTES = 3 * PAGE };
+enum { ROUNDS = 40, THREADS = 4, EXCHANGES = 20000, SETTLE_US = 1500000, LOCAL_BYTES = 4096 };
+#define PAGE ((size_t)getpagesize())
+#define MAPPED_BYTES (3 * PAGE)
 
 static void *volatile kept;
 static void *_Atomic exchanged[8];
 static sigjmp_buf escape;
 /* This lies where a program with no storage of its own for each thread has that of its libraries. */
-static __thread volatile char per_thread[PAGE];
+static __thread volatile char per_thread[LOCAL_BYTES];
 
 #define LEAK(name, bytes)                                                                                              \
     FRAME static void name(void) {                                                                                     \
@@ -81,7 +83,7 @@ static void forks(void) {
 }
 
 FRAME static void map_after_exec(void) {
-    for (int at = 0; at < PAGE; at++)
+    for (int at = 0; at < LOCAL_BYTES; at++)
         per_thread[at] = 1;
     REQUIRE(mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
 }
@@ -110,7 +112,9 @@ static void signals(void) {
 static void in_coroutine(void) { repeat(leak_in_coroutine); }
 
 /* `memory` has the coroutine's stack, then pages that nothing uses, and then the guard page of the second thread's stack. */
-enum { STACK_BYTES = 65 * PAGE, UNUSED_PAGES = 64, GUARD_AT = STACK_BYTES + UNUSED_PAGES * PAGE };
+#define STACK_BYTES (65 * PAGE)
+#define UNUSED_PAGES 64
+#define GUARD_AT (STACK_BYTES + UNUSED_PAGES * PAGE)
 
 static void *run_coroutine(void *memory) {
     ucontext_t home, coroutine;

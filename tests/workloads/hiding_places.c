@@ -42,6 +42,18 @@ static void *park(void *unused) {
     thread_local_slot = ~in_tls();
     uintptr_t general = in_register(), vector = in_vector_register(), red = in_red_zone();
     wipe();
+#ifdef __aarch64__
+    /* There is no red zone here, so that pointer goes into the frame. */
+    volatile uintptr_t in_frame;
+    __asm__ volatile("mvn %[general], %[general]; mvn %[vector], %[vector]; mvn %[red], %[red];"
+                     "fmov d20, %[vector]; str %[red], %[in_frame]; mov %[vector], #0; mov %[red], #0;"
+                     "mov w0, #1; str w0, %[parked];"
+                     "1: mov x0, #0; mov x1, #0; mov x2, #0; mov x3, #0; mov x8, %[wait]; svc #0; b 1b"
+                     : [general] "+r"(general), [vector] "+r"(vector), [red] "+r"(red), [parked] "=m"(parked),
+                       [in_frame] "=m"(in_frame)
+                     : [wait] "i"(SYS_ppoll), "m"(on_stack)
+                     : "x0", "x1", "x2", "x3", "x8", "v20");
+#else
     __asm__ volatile("not %[general]; not %[vector]; not %[red];"
                      "movq %[vector], %%xmm9; mov %[red], -64(%%rsp); xor %[vector], %[vector]; xor %[red], %[red];"
                      "movl $1, %[parked];"
@@ -49,6 +61,7 @@ static void *park(void *unused) {
                      : [general] "+r"(general), [vector] "+r"(vector), [red] "+r"(red), [parked] "=m"(parked)
                      : [pause] "i"(SYS_pause), "m"(on_stack)
                      : "rax", "rcx", "r11", "xmm9");
+#endif
     return unused;
 }
 

@@ -4,10 +4,11 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "workload.h"
 
-#define PAGE (4 * KIB)
+#define PAGE ((size_t)getpagesize())
 #define CASE(name) FRAME static size_t name##_case(void)
 
 static char *map_at(void *address, size_t bytes, int protection, int flags, int file) {
@@ -58,14 +59,25 @@ CASE(reserved) {
 }
 
 CASE(unwrapped) {
+    size_t bytes = 11 * PAGE;
+#ifdef __aarch64__
+    register long result __asm__("x0") = 0, length __asm__("x1") = bytes, protection __asm__("x2") = PROT_READ;
+    register long flags __asm__("x3") = MAP_PRIVATE | MAP_ANONYMOUS, file __asm__("x4") = -1, offset __asm__("x5") = 0;
+    register long number __asm__("x8") = SYS_mmap;
+    __asm__ volatile("svc #0"
+                     : "+r"(result)
+                     : "r"(length), "r"(protection), "r"(flags), "r"(file), "r"(offset), "r"(number)
+                     : "memory");
+#else
     register long flags __asm__("r10") = MAP_PRIVATE | MAP_ANONYMOUS, file __asm__("r8") = -1, offset __asm__("r9") = 0;
     long result = SYS_mmap;
     __asm__ volatile("syscall"
                      : "+a"(result)
-                     : "D"(0L), "S"(11 * PAGE), "d"((long)PROT_READ), "r"(flags), "r"(file), "r"(offset)
+                     : "D"(0L), "S"(bytes), "d"((long)PROT_READ), "r"(flags), "r"(file), "r"(offset)
                      : "rcx", "r11", "memory");
+#endif
     REQUIRE(result > 0);
-    return 11 * PAGE;
+    return bytes;
 }
 
 #define RUN(name, after) printf("\"%s_case\": %zu%s", #name, name##_case(), after)

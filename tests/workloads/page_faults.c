@@ -11,7 +11,8 @@
 
 #include "workload.h"
 
-enum { PAGE = 4096, PAGES = 40000 };
+#define PAGE ((size_t)getpagesize())
+enum { PAGES = 40000 };
 
 FRAME static char *make_buffer(void) {
     char *buffer = malloc(PAGES * PAGE);

@@ -13,8 +13,13 @@
 
 #include "workload.h"
 
+#ifdef __aarch64__
+/* stp x29, x30, [sp, #-16]!; mov x29, sp; blr x2; ldp x29, x30, [sp], #16; ret */
+static const uint32_t CALL_THIRD_ARGUMENT[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0040, 0xa8c17bfd, 0xd65f03c0};
+#else
 /* sub $8, %rsp; call *%rdx; add $8, %rsp; ret */
 static const unsigned char CALL_THIRD_ARGUMENT[] = {0x48, 0x83, 0xec, 8, 0xff, 0xd2, 0x48, 0x83, 0xc4, 8, 0xc3};
+#endif
 typedef cudaError_t Generated(void **, size_t, cudaError_t (*)(void **, size_t));
 
 int main(int argc, char **argv) {
@@ -41,6 +46,7 @@ int main(int argc, char **argv) {
         void *block, *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         REQUIRE(code != MAP_FAILED);
         memcpy(code, CALL_THIRD_ARGUMENT, sizeof CALL_THIRD_ARGUMENT);
+        __builtin___clear_cache(code, (char *)code + sizeof CALL_THIRD_ARGUMENT);
         if (number < 3 && !has_flag(argc, argv, "--stale"))
             fprintf(map, "%lx %zx generated %zu\n", (uintptr_t)code, sizeof CALL_THIRD_ARGUMENT, number);
         CHECK(fflush(map));

@@ -59,10 +59,14 @@ pub fn build(args: &[&str]) -> Result<Vec<Artifact>> {
 
 /// As [`build`], with `cargo build` or `cargo rustc`.
 pub fn compile(subcommand: &str, args: &[&str]) -> Result<Vec<Artifact>> {
-    let mut cargo = command(subcommand);
+    executables(command(subcommand), args)
+}
+
+/// Runs a cargo command that compiles, with these further arguments, and returns the executables.
+pub fn executables(mut cargo: Command, args: &[&str]) -> Result<Vec<Artifact>> {
     cargo.args(["--locked", "--message-format=json-render-diagnostics"]).args(args).stderr(Stdio::inherit());
     let output = cargo.output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "`cargo {subcommand} {}` failed", args.join(" "));
+    ensure!(output.status.success(), "cargo could not build `{}`", args.join(" "));
     // Messages of other kinds, and libraries, have no executable.
     Ok(output.stdout.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
 }

@@ -4,6 +4,7 @@ mod api;
 mod bench;
 mod cargo;
 mod checks;
+mod cross;
 mod demo;
 mod deploy;
 mod ebpf;
@@ -34,7 +35,7 @@ enum Task {
     Test(test::WorkspaceOptions),
     /// Run the tests on three releases of the real PyTorch, each a download of 3 GB
     PytorchTest(test::PyTorchOptions),
-    /// Run end-to-end tests on older kernels, under QEMU
+    /// Run end-to-end tests on other kernels and on arm64, under QEMU
     VmTest(vm::Options),
     /// Build gputrace and run `gputrace selftest`, which checks it on a real GPU
     GpuCheck(gpu_check::Options),

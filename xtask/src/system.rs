@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use gputrace_testkit::host::Allocator;
-use gputrace_testkit::{Program, debian, tool};
+use gputrace_testkit::{Arch, Program, debian, tool};
 
 use crate::{privilege, shell};
 
@@ -74,12 +74,42 @@ pub const CONTAINERS: &[Package] = &[
     Package("runc", || on_path("runc")),
     Package("systemd", || on_path("systemd-analyze")),
 ];
-pub const VIRTUAL_MACHINE: &[Package] = &[
-    Package("qemu-system-x86", || on_path("qemu-system-x86_64")),
+pub const INITRAMFS: &[Package] = &[
     Package("busybox", || on_path("busybox")),
     Package("xz-utils", || on_path("xz")),
     Package("cpio", || on_path("cpio")),
 ];
+pub const KERNEL_BUILD: &[Package] = &[
+    Package("make", || on_path("make")),
+    Package("flex", || on_path("flex")),
+    Package("bison", || on_path("bison")),
+    Package("bc", || on_path("bc")),
+    Package("pahole", || on_path("pahole")),
+    Package("libelf-dev", || Path::new("/usr/include/libelf.h").exists()),
+];
+
+/// What emulates a machine with that processor.
+pub fn emulator(arch: Arch) -> &'static [Package] {
+    match arch {
+        Arch::X86_64 => &[Package("qemu-system-x86", || on_path("qemu-system-x86_64"))],
+        Arch::Aarch64 => &[Package("qemu-system-arm", || on_path("qemu-system-aarch64"))],
+    }
+}
+
+/// What builds for that processor on a machine with the other, and runs the results there.
+pub fn cross_tools(arch: Arch) -> &'static [Package] {
+    match arch {
+        _ if arch == Arch::THIS => &[],
+        Arch::X86_64 => &[
+            Package("g++-x86-64-linux-gnu", || on_path("x86_64-linux-gnu-g++")),
+            Package("qemu-user", || on_path("qemu-x86_64")),
+        ],
+        Arch::Aarch64 => &[
+            Package("g++-aarch64-linux-gnu", || on_path("aarch64-linux-gnu-g++")),
+            Package("qemu-user", || on_path("qemu-aarch64")),
+        ],
+    }
+}
 
 /// Installs what is missing with apt. Without apt, fails with its names.
 pub fn require(groups: &[&[Package]]) -> Result<()> {

@@ -54,7 +54,7 @@ fn require_every_tool() -> Result<()> {
 }
 
 /// Installs, builds and fetches all that the tests need.
-pub fn build_and_prepare() -> Result<Vec<Artifact>> {
+fn build_and_prepare() -> Result<Vec<Artifact>> {
     require_every_tool()?;
     // One is mostly downloads, and the other has stretches on one core.
     thread::scope(|scope| {
@@ -83,14 +83,20 @@ fn build_for_some(options: &WorkspaceOptions) -> Result<Vec<Artifact>> {
     Ok(artifacts)
 }
 
-fn packages_for(tests: &[String]) -> Vec<&'static [Package]> {
+/// The system packages that these end-to-end tests need.
+pub fn packages_for(tests: &[String]) -> Vec<&'static [Package]> {
     let modules: Vec<_> = tests.iter().filter_map(|name| name.split("::").next()).collect();
     let tools = TOOLS.iter().filter(|(_, users)| users.iter().any(|user| modules.contains(user)));
     BASICS.into_iter().filter(|_| !tests.is_empty()).chain(tools.map(|(packages, _)| *packages)).collect()
 }
 
 fn chosen_tests(suite: &Artifact, options: &Options) -> Result<Vec<String>> {
-    let listing = tool::run(Program::new(&suite.executable).args(&options.filters).command().arg("--list"))?;
+    list(&Program::new(&suite.executable).args(&options.filters))
+}
+
+/// The names of the tests that a suite would run with its arguments.
+pub fn list(suite: &Program) -> Result<Vec<String>> {
+    let listing = tool::run(suite.command().arg("--list"))?;
     Ok(listing.lines().filter_map(|line| Some(line.strip_suffix(": test")?.to_owned())).collect())
 }
 
@@ -171,10 +177,13 @@ fn needs_root(suite: &Artifact) -> bool {
 pub fn for_root(suite: &Program, gputrace: &Path) -> Result<Program> {
     let python_dir: PathBuf = python()?.path.parent().context("python3 has no folder")?.into();
     let path = env::var_os("PATH").unwrap_or_default();
-    let mut program = Program::new("env")
-        .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])
-        .arg(&suite.path)
-        .args(&suite.args);
+    let program = Program::new("env").args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]);
+    let path = env::join_paths(iter::once(python_dir).chain(env::split_paths(&path)))?;
+    with_settings(program.arg(&suite.path).args(&suite.args).env("PATH", path), gputrace)
+}
+
+/// Gives a suite the user's settings and folders, and the binary to test.
+pub fn with_settings(mut program: Program, gputrace: &Path) -> Result<Program> {
     for (name, value) in env::vars_os() {
         if let Some(name) = name.to_str().filter(|name| name.starts_with("GPUTRACE_") || name.starts_with("RUST_")) {
             program = program.env(name, value);
@@ -184,7 +193,6 @@ pub fn for_root(suite: &Program, gputrace: &Path) -> Result<Program> {
         .env("GPUTRACE", gputrace)
         .env("GPUTRACE_CACHE", cache_dir()?)
         .env("GPUTRACE_TESTKIT_DIR", build_dir()?)
-        .env("PATH", env::join_paths(iter::once(python_dir).chain(env::split_paths(&path)))?)
         .env("PYTHONDONTWRITEBYTECODE", "1"))
 }
 

@@ -31,7 +31,9 @@ pub use self::selftest::Selftest;
 pub use self::tracer::{Trace, Tracer, attach, attach_frozen, attach_to, run, run_both_ways, work};
 
 /// The limit of every wait. Only a failing test reaches it.
-pub const TIMEOUT: Duration = Duration::from_secs(120);
+pub fn timeout() -> Duration {
+    gputrace_testkit::guest::scaled(Duration::from_secs(120))
+}
 
 /// The user and group without any rights.
 pub const NOBODY: u32 = 65534;
@@ -79,12 +81,12 @@ pub fn gputrace_as_nobody(dir: &Path) -> Result<Command> {
 
 /// Polls until `check` gives a value.
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let deadline = Instant::now() + TIMEOUT;
+    let deadline = Instant::now() + timeout();
     loop {
         if let Some(value) = check()? {
             return Ok(value);
         }
-        ensure!(Instant::now() < deadline, "waited {TIMEOUT:?} for {what}");
+        ensure!(Instant::now() < deadline, "waited {:?} for {what}", timeout());
         thread::sleep(Duration::from_millis(10));
     }
 }

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gputrace_testkit::Program;
+use gputrace_testkit::guest::scaled;
 use serde_json::Value;
 
 use super::{Output, binary, output, rows, scratch};
@@ -30,7 +32,8 @@ impl Selftest {
         fs::set_permissions(&dir, std::os::unix::fs::PermissionsExt::from_mode(0o777))?;
         let json = dir.path().join("table.json");
         let is_limited = program.args.iter().any(|argument| argument == "--timeout");
-        let program = program.args((!is_limited).then_some("--timeout=100s")).arg("--json").arg(&json);
+        let limit = format!("--timeout={}s", scaled(Duration::from_secs(100)).as_secs());
+        let program = program.args((!is_limited).then_some(limit)).arg("--json").arg(&json);
         let mut command = program.env("STANDIN_STATE", dir.path().join("state")).command();
         configure(command.env_remove("SUDO_UID"));
         let output = output(&mut command)?;

@@ -10,9 +10,14 @@
 #include "../machine.h"
 
 /* The real driver's exports first compare a global with this value, and return CUDA_ERROR_DEINITIALIZED. */
-#define ENTRY(name, body)                                                                                              \
-    SAME_TYPE(name, body)                                                                                              \
-    ASM_FUNCTION(name, "cmpl $0x321cba00, driver_state(%rip)\n je 1f\n" CALL_BODY(body) "1: mov $4, %eax\n ret\n")
+#ifdef __aarch64__
+#define UNLESS_SHUT_DOWN(code)                                                                                         \
+    "adrp x9, driver_state\n ldr w9, [x9, #:lo12:driver_state]\n mov w10, #0xba00\n movk w10, #0x321c, lsl #16\n"      \
+    "cmp w9, w10\n b.eq 1f\n" code "1: mov w0, #4\n ret\n"
+#else
+#define UNLESS_SHUT_DOWN(code) "cmpl $0x321cba00, driver_state(%rip)\n je 1f\n" code "1: mov $4, %eax\n ret\n"
+#endif
+#define ENTRY(name, body) SAME_TYPE(name, body) ASM_FUNCTION(name, UNLESS_SHUT_DOWN(CALL_BODY(body)))
 
 /* Each begins a definition; the last three add a second export with that suffix. */
 #define DRIVER(name, parameters) ENTRY(name, name) BODY(CUresult, name, parameters)

@@ -12,8 +12,7 @@ RUNTIME_PTSZ(cudaLaunchKernel, (LAUNCH_PARAMETERS)) {
     return IN_CONTEXT(cuLaunchKernel, DRIVER_ARGUMENTS, NULL);
 }
 
-/* As in the real runtime, a jump: both functions are entered with the same stack pointer and return address. */
-#define JUMP_TO(name) ENTER_FRAME "pop %rbp\n" FRAME_LEFT "jmp " #name "\n"
+/* As in the real runtime, a jump. */
 ASM_FUNCTION(__cudaLaunchKernel, JUMP_TO(cudaLaunchKernel))
 ASM_FUNCTION(__cudaLaunchKernel_ptsz, JUMP_TO(cudaLaunchKernel_ptsz))
 

@@ -51,9 +51,9 @@ static void runtime_allocations(cudaStream_t stream) {
 
     cudaArray_t array;
     /* On a page of its own that is not mapped in, so that a probe cannot read it on entry. */
-    static const struct cudaChannelFormatDesc untouched[256] __attribute__((aligned(4096))) = {
+    static const struct cudaChannelFormatDesc untouched[4096] __attribute__((aligned(65536))) = {
         {16, 16, 0, 0, cudaChannelFormatKindUnsigned}};
-    CHECK(madvise((void *)untouched, 4096, MADV_DONTNEED));
+    CHECK(madvise((void *)untouched, 65536, MADV_DONTNEED));
     bytes = ALLOCATE(cudaMallocArray, DEVICE, n * 4, &array, untouched, n, 0, 0);
     FREE(cudaFreeArray, DEVICE, bytes, array);
     bytes = ALLOCATE(cudaMallocArray, DEVICE, PLANE * 2, &array, &two_bytes, n, ROWS, 0);

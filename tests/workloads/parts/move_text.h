@@ -3,10 +3,11 @@
 
 #include <link.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "../workload.h"
 
-#define PAGE_BYTES ((uintptr_t)4096)
+#define PAGE_BYTES ((uintptr_t)getpagesize())
 #define HUGE_PAGE_BYTES (2 * MIB)
 
 FRAME static int move_file(struct dl_phdr_info *file, size_t size, void *unused) {

@@ -1,6 +1,6 @@
 //! `build-ebpf`: compiles the BPF programs into the objects that are committed.
 
-mod toolchain;
+pub mod toolchain;
 pub mod wrapper;
 
 use std::fs;

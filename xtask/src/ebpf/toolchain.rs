@@ -53,7 +53,7 @@ impl Toolchain {
     }
 }
 
-fn rustc(args: &[&str]) -> Result<String> {
+pub fn rustc(args: &[&str]) -> Result<String> {
     Ok(tool::run(Command::new("rustc").args(args).current_dir(cargo::root()))?.trim().to_owned())
 }
 
@@ -79,7 +79,8 @@ fn install_linker(sysroot: &Path, dir: &Path) -> Result<()> {
     shell::run(&mut install, "building bpf-linker")
 }
 
-fn library_source(sysroot: &Path) -> Result<PathBuf> {
+/// The source of the standard library.
+pub fn library_source(sysroot: &Path) -> Result<PathBuf> {
     let from_rustup = sysroot.join(LIBRARY_SOURCE);
     if from_rustup.exists() {
         return Ok(from_rustup);

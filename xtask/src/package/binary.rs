@@ -14,7 +14,7 @@ use crate::cargo;
 pub const GLIBC: [u32; 2] = [2, 28];
 
 pub fn build(profile: &str) -> Result<PathBuf> {
-    let root = packaging::old_glibc()?.display().to_string();
+    let root = packaging::old_glibc(gputrace_testkit::Arch::THIS)?.display().to_string();
     // -B is for the start-up files, and the paths come before the compiler's own.
     let linker = [format!("--sysroot={root}"), format!("-B{root}/usr/lib64"), format!("-L{root}/lib64")];
     let linker = linker.map(|argument| format!("-Clink-arg={argument}"));
@@ -38,7 +38,7 @@ fn newest_glibc(listing: &str) -> Option<Vec<u32>> {
 
 /// The old system's dynamic loader, with the arguments that keep it to that system's glibc.
 pub fn old_loader() -> Result<(PathBuf, [PathBuf; 2])> {
-    let libraries = packaging::old_glibc()?.join("lib64");
+    let libraries = packaging::old_glibc(gputrace_testkit::Arch::THIS)?.join("lib64");
     Ok((libraries.join("ld-linux-x86-64.so.2"), [Path::new("--library-path").into(), libraries]))
 }
 

@@ -10,15 +10,14 @@ use gputrace_testkit::tool;
 
 use crate::shell;
 
-pub fn write(modules: &Path, archive: &Path) -> Result<()> {
+pub fn write(busybox: &Path, modules: &Path, archive: &Path) -> Result<()> {
     let tree = tempfile::tempdir()?;
     let root = tree.path();
     fs::write(root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
-    let busybox = tool::find("busybox").context("busybox is not on PATH")?;
-    copy(&busybox, root, Path::new("/bin/busybox"))?;
+    copy(busybox, root, Path::new("/bin/busybox"))?;
     // ldd fails on a static program, which needs nothing.
-    let listing = Command::new("ldd").arg(&busybox).output().context("cannot run ldd")?.stdout;
+    let listing = Command::new("ldd").arg(busybox).output().context("cannot run ldd")?.stdout;
     for library in String::from_utf8(listing)?.split_whitespace().filter(|word| word.starts_with('/')) {
         copy(Path::new(library), root, Path::new(library))?;
     }

@@ -1,40 +1,61 @@
 //! The kernels that can be booted.
 
+use std::fmt::{self, Display};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use gputrace_testkit::{cached, debian, tool};
+use gputrace_testkit::{Arch, cached, debian, tool};
+
+use super::large_pages;
+use crate::system::{self, Package};
 
 /// What mounting the host's files takes, in the order of loading. A kernel may have any of them built in.
 const MODULES: &str =
     "virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p";
 
+/// Each series, with the release of Debian that has it.
+pub const SERIES: [(&str, &str); 3] = [("5.10", "bullseye"), ("6.1", "bookworm"), ("6.12", "trixie")];
+pub const NEWEST: &str = SERIES[SERIES.len() - 1].0;
+
+#[derive(Clone, Copy)]
 pub struct Kernel {
+    pub arch: Arch,
     pub series: &'static str,
-    /// The release of Debian that has it.
-    suite: &'static str,
+    /// Whether its pages are of 64 KiB.
+    pub has_large_pages: bool,
 }
 
-pub const KERNELS: [Kernel; 3] = [
-    Kernel { series: "5.10", suite: "bullseye" },
-    Kernel { series: "6.1", suite: "bookworm" },
-    Kernel { series: "6.12", suite: "trixie" },
-];
+impl Display for Kernel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}{}", self.arch, self.series, if self.has_large_pages { "-64k" } else { "" })
+    }
+}
+
+/// Parses the name of a series.
+pub fn series(name: &str) -> Result<&'static str, String> {
+    let known = SERIES.map(|(series, _)| series);
+    known.into_iter().find(|series| *series == name).ok_or_else(|| format!("give one of {}", known.join(", ")))
+}
 
 impl Kernel {
-    pub fn named(series: &str) -> Result<&'static Self, String> {
-        let known = KERNELS.iter().find(|kernel| kernel.series == series);
-        known.ok_or_else(|| format!("give one of {}", KERNELS.map(|kernel| kernel.series).join(", ")))
+    /// The system packages that [`Self::files`] needs.
+    pub fn build_tools(&self) -> &'static [Package] {
+        if self.has_large_pages { system::KERNEL_BUILD } else { &[] }
     }
 
     /// A folder with Debian's `vmlinuz`, and `modules` whose names sort in the order of loading. The smaller cloud build
     /// lacks 9P.
     pub fn files(&self) -> Result<PathBuf> {
-        cached(&format!("linux-{}", self.series), &format!("{} {MODULES}", self.suite), |_, dir| {
-            let (archive, files) = (debian::Archive::open(self.suite)?, tempfile::tempdir_in(dir)?);
-            let package = archive.resolve("linux-image-amd64")?;
+        let (_, suite) = SERIES.into_iter().find(|(series, _)| *series == self.series).context("no such kernel")?;
+        if self.has_large_pages {
+            return large_pages::build(suite, self.series);
+        }
+        let name = format!("linux-{}{}", self.series, if self.arch == Arch::X86_64 { "" } else { "-aarch64" });
+        cached(&name, &format!("{suite} {MODULES}"), |_, dir| {
+            let (archive, files) = (debian::Archive::open(suite, self.arch)?, tempfile::tempdir_in(dir)?);
+            let package = archive.resolve(&format!("linux-image-{}", self.arch.debian()))?;
             archive.unpack(&package, self.series, files.path())?;
             let image = files.path().join("boot").join(package.replace("linux-image", "vmlinuz"));
             fs::rename(image, dir.join("vmlinuz")).with_context(|| format!("{package} holds no kernel image"))?;

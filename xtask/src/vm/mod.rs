@@ -1,20 +1,26 @@
-//! `vm-test`: the end-to-end tests on other kernels, under QEMU. It needs neither KVM nor root.
-//!
-//! The machine has no network. It sees the host's files, read-only, so the tests find their tools where they are.
+//! `vm-test`: the end-to-end tests on other kernels and on arm64, under QEMU. It needs neither KVM nor root.
 
 mod initramfs;
 mod kernel;
+mod large_pages;
+mod machine;
+mod results;
+mod root;
 
-use std::ffi::OsStr;
-use std::process::{Command, Stdio};
-use std::time::Instant;
-use std::{fs, iter, thread};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{env, fs, thread};
 
-use anyhow::{Context, Result, bail, ensure};
-use gputrace_testkit::{Program, tool};
+use anyhow::{Context, Result, ensure};
+use gputrace_testkit::{Arch, Program};
+use tempfile::TempDir;
 
-use self::kernel::{KERNELS, Kernel};
-use crate::{cargo, shell, system, test};
+pub use self::kernel::{Kernel, NEWEST};
+pub use self::machine::{Machine, scratch};
+use self::results::Results;
+pub use self::root::Size;
+use crate::{cargo, cross, system, test};
 
 /// Between them these load every BPF program, and use each way in which gputrace depends on the kernel.
 const CHOSEN: &[&str] = &[
@@ -25,11 +31,8 @@ const CHOSEN: &[&str] = &[
     "children::children_that_exist_at_the_attach_are_traced",
     "processes::a_target_under_a_seccomp_allow_list_survives",
 ];
-const SECONDS_PER_TEST: usize = 300;
-/// The job's last line of output, if every test passed.
-const PASSED: &str = "vm-test: passed";
-/// Emulation makes the mitigations dear, and each perf link waits for several grace periods as it closes.
-const BOOT_OPTIONS: &str = "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off rcupdate.rcu_expedited=1";
+/// The modules whose tests run no compiler, debugger or other tool.
+const WITHOUT_TOOLS: [&str; 2] = ["kernel_versions::", "captures::"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,79 +42,142 @@ pub struct Options {
     /// Run every end-to-end test. That takes hours
     #[arg(long, conflicts_with = "filters")]
     all: bool,
-    /// The kernel to boot: 5.10, 6.1 or 6.12 [default: all at once]
-    #[arg(long, value_name = "SERIES", value_parser = Kernel::named)]
-    kernel: Option<&'static Kernel>,
+    /// Leave out the tests whose names contain this
+    #[arg(long, value_name = "FILTER")]
+    skip: Vec<String>,
+    /// Leave out the tests that have passed on that machine, as recorded in target/vm
+    #[arg(long)]
+    resume: bool,
+    /// The kernel to boot: 5.10, 6.1 or 6.12 [default: each on x86_64, and 6.12 on aarch64]
+    #[arg(long, value_name = "SERIES", value_parser = kernel::series)]
+    kernel: Option<&'static str>,
+    /// The processor: x86_64 or aarch64 [default: both, or with --kernel this machine's]
+    #[arg(long)]
+    arch: Option<Arch>,
+    /// Boot arm64 with pages of 64 KiB. That kernel is built at its first use
+    #[arg(long, conflicts_with_all = ["kernel", "arch"])]
+    large_pages: bool,
+    /// The processors of each machine
+    #[arg(long, default_value_t = 1, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..=8))]
+    cpus: u8,
+    /// How long each test may take
+    #[arg(long, default_value_t = 900, value_name = "SECONDS")]
+    limit: u64,
+    /// Test this binary instead of the debug build. A release build is much faster under emulation
+    #[arg(long, value_name = "PATH")]
+    gputrace: Option<PathBuf>,
+}
+
+/// Copies of the binaries for one processor, which a later build leaves alone.
+struct Suite {
+    arch: Arch,
+    dir: TempDir,
+    tests: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    system::require(&[system::VIRTUAL_MACHINE])?;
-    let artifacts = test::build_and_prepare()?;
-    let suite = artifacts.iter().find(|artifact| artifact.profile.test && artifact.target.name == "e2e");
-    let suite = Program::new(&suite.context("cargo built no end-to-end tests")?.executable);
-    let filters = match &options.filters[..] {
-        [] if !options.all => CHOSEN.to_vec(),
-        filters => filters.iter().map(String::as_str).collect(),
-    };
-    let count = |filters: &[&str]| -> Result<usize> {
-        let listing = tool::run(suite.command().arg("--list").args(filters))?;
-        Ok(listing.lines().filter(|line| line.ends_with(": test")).count())
-    };
-    for filter in &filters {
-        ensure!(count(&[filter])? != 0, "no end-to-end test matches {filter}");
-    }
-    let seconds = count(&filters)? * SECONDS_PER_TEST;
-    let suite = test::for_root(&suite.args(filters), &cargo::gputrace_in(&artifacts)?)?;
+    let kernels = options.kernels();
+    let mut arches: Vec<_> = kernels.iter().map(|kernel| kernel.arch).collect();
+    arches.dedup();
+    ensure!(options.gputrace.is_none() || arches.len() == 1, "a binary is for one processor: give --arch too");
+    Machine::require(&kernels)?;
+    let suites = thread::scope(|scope| {
+        // This has the downloads overlap with the build. A machine that lacks its kernel tries again, and says why.
+        scope.spawn(|| kernels.iter().for_each(|kernel| _ = kernel.files()));
+        arches.into_iter().map(|arch| Suite::build(arch, options)).collect::<Result<Vec<_>>>()
+    })?;
 
-    let kernels = options.kernel.map_or(&KERNELS[..], std::slice::from_ref);
-    let failed: Vec<_> = thread::scope(|scope| {
-        let suite = &suite;
-        let machines: Vec<_> = kernels.iter().map(|kernel| scope.spawn(move || boot(kernel, suite, seconds))).collect();
-        let outcomes =
-            machines.into_iter().map(|machine| machine.join().unwrap_or_else(|_| bail!("a thread panicked")));
-        iter::zip(kernels, outcomes)
-            .filter_map(|(kernel, outcome)| Some(format!("Linux {}: {:#}", kernel.series, outcome.err()?)))
-            .collect()
+    let machines = suites.iter().flat_map(|suite| {
+        kernels.iter().filter(|kernel| kernel.arch == suite.arch).map(move |kernel| (*kernel, suite))
     });
-    ensure!(failed.is_empty(), "{}", failed.join("; "));
+    let (waiting, failures) = (Mutex::new(machines), Mutex::new(Vec::new()));
+    let next = || waiting.lock().ok()?.next();
+    let at_once = thread::available_parallelism()?.get().div_ceil(options.cpus.into()).min(kernels.len());
+    thread::scope(|scope| {
+        for _ in 0..at_once {
+            scope.spawn(|| {
+                while let Some((kernel, suite)) = next() {
+                    if let Err(error) = suite.run_on(kernel, options) {
+                        failures.lock().expect("no thread panics with it").push(format!("{kernel}: {error:#}"));
+                    }
+                }
+            });
+        }
+    });
+    let failures = failures.into_inner()?;
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }
 
-/// Runs the suite on one kernel, and prints its console.
-fn boot(kernel: &Kernel, suite: &Program, seconds: usize) -> Result<()> {
-    let (files, dir) = (kernel.files()?, cargo::target_dir().join(format!("vm-{}", kernel.series)));
-    fs::create_dir_all(&dir)?;
-    initramfs::write(&files.join("modules"), &dir.join("initramfs"))?;
-    fs::write(dir.join("job.sh"), job(suite))?;
-    fs::write(dir.join("console"), "")?;
-    let mut qemu = Command::new("timeout");
-    qemu.args(["--foreground", &seconds.to_string(), "qemu-system-x86_64", "-accel", "tcg", "-m", "2G"])
-        .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:console"])
-        .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
-        .args(["-initrd", "initramfs", "-kernel"])
-        .arg(files.join("vmlinuz"))
-        .args(["-append", &format!("{BOOT_OPTIONS} JOB=\"{}\"", dir.join("job.sh").display())]);
-    eprintln!("booting Linux {}; its console goes to {}", kernel.series, dir.join("console").display());
-    let started = Instant::now();
-    let ended = shell::run(qemu.current_dir(&dir).stdin(Stdio::null()), &format!("QEMU, which is given {seconds} s,"));
-    let console = String::from_utf8_lossy(&fs::read(dir.join("console"))?).into_owned();
-    println!("== Linux {}, {} s\n{console}", kernel.series, started.elapsed().as_secs());
-    ended?;
-    ensure!(console.lines().any(|line| line == PASSED), "tests failed");
-    Ok(())
+impl Options {
+    /// The slowest comes first.
+    fn kernels(&self) -> Vec<Kernel> {
+        let kernel = |arch, series| Kernel { arch, series, has_large_pages: self.large_pages };
+        if let Some(series) = self.kernel {
+            return vec![kernel(self.arch.unwrap_or(Arch::THIS), series)];
+        }
+        let mut all = vec![kernel(Arch::Aarch64, NEWEST)];
+        if !self.large_pages {
+            all.extend(kernel::SERIES.map(|(series, _)| kernel(Arch::X86_64, series)));
+        }
+        all.retain(|kernel| self.arch.is_none_or(|arch| arch == kernel.arch));
+        all
+    }
 }
 
-fn job(suite: &Program) -> String {
-    let variables = suite.env.iter().map(|(name, value)| format!("export {name}={}\n", quoted(value)));
-    let words = iter::once(suite.path.as_os_str()).chain(suite.args.iter().map(AsRef::as_ref));
-    format!(
-        "{}uname -r\ncd {} && {} --color never </dev/null && echo {PASSED}\nbusybox reboot -f\n",
-        variables.collect::<String>(),
-        quoted(cargo::root().join("tests").as_os_str()),
-        words.map(quoted).collect::<Vec<_>>().join(" ")
-    )
-}
+impl Suite {
+    fn build(arch: Arch, options: &Options) -> Result<Self> {
+        let artifacts = cross::compile(arch, "build", &["--workspace", "--bins", "--test", "e2e"])?;
+        let e2e = artifacts.iter().find(|artifact| artifact.profile.test && artifact.target.name == "e2e");
+        let gputrace = options.gputrace.clone().map_or_else(|| cargo::gputrace_in(&artifacts), Ok)?;
+        let dir = scratch()?;
+        for (file, name) in
+            [(&e2e.context("cargo built no end-to-end tests")?.executable, "e2e"), (&gputrace, "gputrace")]
+        {
+            fs::copy(file, dir.path().join(name)).with_context(|| format!("cannot copy {}", file.display()))?;
+        }
+        let e2e = cross::runnable(arch, &dir.path().join("e2e"));
+        let filters = match &options.filters[..] {
+            [] if !options.all => CHOSEN.to_vec(),
+            filters => filters.iter().map(String::as_str).collect(),
+        };
+        let mut tests = test::list(&e2e.args(&filters))?;
+        for filter in filters {
+            ensure!(tests.iter().any(|test| test.contains(filter)), "no end-to-end test matches {filter}");
+        }
+        tests.retain(|test| !options.skip.iter().any(|filter| test.contains(filter)));
+        system::require(&test::packages_for(&tests))?;
+        Ok(Self { arch, dir, tests })
+    }
 
-fn quoted(word: &OsStr) -> String {
-    format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"))
+    /// Runs the tests on one machine, and prints a line for each and the output of those that fail.
+    fn run_on(&self, kernel: Kernel, options: &Options) -> Result<()> {
+        let results = Results::of(&kernel)?;
+        let tests = if options.resume { results.unfinished(&self.tests) } else { self.tests.clone() };
+        let jobs = tests.iter().map(|test| self.job(test)).collect::<Result<Vec<_>>>()?;
+        let is_plain = tests.iter().all(|test| WITHOUT_TOOLS.iter().any(|module| test.starts_with(module)));
+        let size = if is_plain { Size::Small } else { Size::WithTools };
+        let machine = Machine { kernel, size, cpus: options.cpus, limit: Duration::from_secs(options.limit) };
+        let mut failed = 0;
+        machine.run(&jobs, &[self.dir.path()], |index, outcome| {
+            let start = format!("{kernel} [{}/{}] {}", index + 1, tests.len(), tests[index]);
+            match &outcome.failure {
+                None => println!("{start} ... ok, {} s", outcome.took.as_secs()),
+                Some(failure) => println!("{start} ... FAILED: {failure}\n{}", outcome.output),
+            }
+            failed += usize::from(outcome.failure.is_some());
+            results.record(&tests[index], &outcome)
+        })?;
+        ensure!(failed == 0, "{failed} of {} tests failed: see {}", tests.len(), results.dir.display());
+        println!("{kernel}: {} tests passed", self.tests.len());
+        Ok(())
+    }
+
+    fn job(&self, test: &str) -> Result<Program> {
+        let mut job = Program::new(self.dir.path().join("e2e")).args(["--exact", "--nocapture", "--color=never", test]);
+        if self.arch == Arch::THIS {
+            job = job.env("PATH", env::var_os("PATH").unwrap_or_default());
+        }
+        test::with_settings(job, &self.dir.path().join("gputrace"))
+    }
 }

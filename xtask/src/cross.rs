@@ -1,0 +1,61 @@
+//! Builds for a processor that may not be this machine's.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use gputrace_testkit::{Arch, Program, cached};
+
+use crate::cargo::{self, Artifact};
+use crate::ebpf::toolchain::{library_source, rustc};
+use crate::{shell, system};
+
+/// As [`cargo::compile`], for that processor.
+pub fn compile(arch: Arch, subcommand: &str, args: &[&str]) -> Result<Vec<Artifact>> {
+    let mut cargo = cargo::command(subcommand);
+    if arch != Arch::THIS {
+        system::require(&[system::DOWNLOADS, system::cross_tools(arch)])?;
+        let (target, compiler) = (target(arch), arch.tool("gcc"));
+        let word = target.replace('-', "_");
+        let setting = |name| format!("CARGO_TARGET_{}_{name}", word.to_uppercase());
+        cargo.args(["--target", &target]).env(setting("LINKER"), &compiler).env(format!("CC_{word}"), &compiler);
+        if !Path::new(&rustc(&["--print", "target-libdir", "--target", &target])?).exists() {
+            cargo.env(setting("RUSTFLAGS"), format!("--sysroot={}", standard_library(arch)?.display()));
+        }
+    }
+    cargo::executables(cargo, args)
+}
+
+/// The command that runs a program for that processor on this machine's kernel. It cannot trace.
+pub fn runnable(arch: Arch, program: &Path) -> Program {
+    if arch == Arch::THIS {
+        return Program::new(program);
+    }
+    Program::new(format!("qemu-{arch}")).arg("-L").arg(format!("/usr/{arch}-linux-gnu")).arg(program)
+}
+
+fn target(arch: Arch) -> String {
+    format!("{arch}-unknown-linux-gnu")
+}
+
+/// A sysroot with the standard library, built from its source. Using `-Zbuild-std` for each build instead would make
+/// cargo compile the procedural macros, and all that uses them, whenever it changes between processors.
+fn standard_library(arch: Arch) -> Result<PathBuf> {
+    cached(&format!("rust-std-{arch}"), &rustc(&["--version"])?, |_, dir| {
+        let (scratch, target) = (tempfile::tempdir_in(dir)?, target(arch));
+        let manifest = "[package]\nname = \"empty\"\nedition = \"2024\"\n[lib]\npath = \"lib.rs\"\n[workspace]\n";
+        fs::write(scratch.path().join("Cargo.toml"), manifest)?;
+        fs::write(scratch.path().join("lib.rs"), "")?;
+        let mut cargo = cargo::command("build");
+        cargo
+            .args(["--release", "-Zbuild-std=std,panic_unwind,test", "--target", &target, "--manifest-path"])
+            .arg(scratch.path().join("Cargo.toml"))
+            .env("CARGO_TARGET_DIR", scratch.path())
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", library_source(Path::new(&rustc(&["--print", "sysroot"])?))?);
+        shell::run(&mut cargo, "building Rust's standard library")?;
+        let libraries = dir.join("lib/rustlib").join(&target);
+        fs::create_dir_all(&libraries)?;
+        Ok(fs::rename(scratch.path().join(&target).join("release/deps"), libraries.join("lib"))?)
+    })
+}
