@@ -46,7 +46,7 @@ impl Archive {
 
     /// Unpacks a package into `dir`, provided that its version is of a series such as `535` or `6.1`.
     pub fn unpack(&self, package: &str, series: &str, dir: &Path) -> Result<()> {
-        let version = self.version(package)?;
+        let version = self.field(package, "Version")?;
         ensure!(version.starts_with(&format!("{series}.")), "{package} is now {version}, not {series}: update the pin");
         let scratch = tempfile::tempdir()?;
         run(self.apt("apt-get").args(["download", package]).current_dir(scratch.path()))?;
@@ -55,24 +55,24 @@ impl Archive {
         Ok(())
     }
 
-    /// Unpacks packages and all that they depend on into `dir`. None of their scripts is run.
+    /// Unpacks packages and all that they depend on into `dir`, and lists them there for dpkg. No script of theirs is run.
     pub fn unpack_with_dependencies(&self, packages: &[&str], dir: &Path) -> Result<()> {
         let scratch = tempfile::tempdir()?;
         fs::create_dir(scratch.path().join("partial"))?;
         let mut apt = self.apt("apt-get");
         apt.args(["install", "--download-only", "--yes", "--no-install-recommends", "-o", "Debug::NoLocking=1", "-o"]);
         run(apt.arg(format!("Dir::Cache::Archives={}", scratch.path().display())).args(packages))?;
+        let mut status = String::new();
         for file in fs::read_dir(scratch.path())?.flatten().map(|entry| entry.path()) {
             if file.extension().is_some_and(|extension| extension == "deb") {
-                run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(dir))?;
+                run(Command::new("dpkg-deb").arg("--extract").arg(&file).arg(dir))?;
+                status += "Status: install ok installed\n";
+                status += &run(Command::new("dpkg-deb").arg("--field").arg(&file))?;
+                status += "\n";
             }
         }
-        Ok(())
-    }
-
-    /// The version of a package.
-    pub fn version(&self, package: &str) -> Result<String> {
-        self.field(package, "Version")
+        fs::create_dir_all(dir.join("var/lib/dpkg"))?;
+        Ok(fs::write(dir.join("var/lib/dpkg/status"), status)?)
     }
 
     fn read_lists(mirror: &str, suite: &str, arch: Arch) -> Result<Self> {

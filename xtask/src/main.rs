@@ -37,6 +37,8 @@ enum Task {
     PytorchTest(test::PyTorchOptions),
     /// Run end-to-end tests on other kernels and on arm64, under QEMU
     VmTest(vm::Options),
+    /// Run a command in the virtual machines of vm-test
+    VmRun(vm::CommandOptions),
     /// Build gputrace and run `gputrace selftest`, which checks it on a real GPU
     GpuCheck(gpu_check::Options),
     /// Check the systemd unit and the DaemonSet, and run the container image
@@ -74,6 +76,7 @@ fn run() -> Result<()> {
         Task::Test(options) => test::workspace(&options),
         Task::PytorchTest(options) => test::pytorch(&options),
         Task::VmTest(options) => vm::run(&options),
+        Task::VmRun(options) => vm::run_command(&options),
         Task::GpuCheck(options) => gpu_check::run(&options),
         Task::DeployCheck(options) => deploy::run(&options),
         Task::Bench(options) => bench::run(&options),

@@ -7,20 +7,20 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use gputrace_testkit::{packaging, tool};
+use gputrace_testkit::{Arch, packaging, tool};
 
-use crate::cargo;
+use crate::{cargo, cross};
 
 pub const GLIBC: [u32; 2] = [2, 28];
 
-pub fn build(profile: &str) -> Result<PathBuf> {
-    let root = packaging::old_glibc(gputrace_testkit::Arch::THIS)?.display().to_string();
+pub fn build(arch: Arch, profile: &str) -> Result<PathBuf> {
+    let root = packaging::old_glibc(arch)?.display().to_string();
     // -B is for the start-up files, and the paths come before the compiler's own.
     let linker = [format!("--sysroot={root}"), format!("-B{root}/usr/lib64"), format!("-L{root}/lib64")];
     let linker = linker.map(|argument| format!("-Clink-arg={argument}"));
     let mut arguments = vec!["--package", "gputrace", "--bin", "gputrace", "--profile", profile, "--"];
     arguments.extend(linker.iter().map(String::as_str));
-    let binary = cargo::gputrace_in(&cargo::compile("rustc", &arguments)?)?;
+    let binary = cargo::gputrace_in(&cross::compile(arch, "rustc", &arguments)?)?;
     let newest = newest_glibc(&tool::run(Command::new("readelf").args(["--version-info", "--wide"]).arg(&binary))?);
     ensure!(
         newest.as_deref().is_some_and(|newest| newest <= &GLIBC[..]),
@@ -28,6 +28,20 @@ pub fn build(profile: &str) -> Result<PathBuf> {
         binary.display()
     );
     Ok(binary)
+}
+
+/// Fails unless a program or library loads whatever the size of the kernel's pages, which on arm64 is up to 64 KiB.
+pub fn check_alignment(arch: Arch, file: &Path) -> Result<()> {
+    let page = if arch == Arch::Aarch64 { 64 << 10 } else { 4 << 10 };
+    let least = least_alignment(&tool::run(Command::new("readelf").args(["--segments", "--wide"]).arg(file))?);
+    ensure!(least >= Some(page), "a segment of {} is not aligned for pages of {page} bytes", file.display());
+    Ok(())
+}
+
+/// The least alignment of a loaded segment in what `readelf --segments` prints.
+fn least_alignment(listing: &str) -> Option<u64> {
+    let loads = listing.lines().filter(|line| line.trim_start().starts_with("LOAD "));
+    loads.map(|line| u64::from_str_radix(line.rsplit_once(" 0x")?.1, 16).ok()).min().flatten()
 }
 
 /// The newest version in what `readelf --version-info` prints. One that is no number is newer than any.
@@ -38,13 +52,21 @@ fn newest_glibc(listing: &str) -> Option<Vec<u32>> {
 
 /// The old system's dynamic loader, with the arguments that keep it to that system's glibc.
 pub fn old_loader() -> Result<(PathBuf, [PathBuf; 2])> {
-    let libraries = packaging::old_glibc(gputrace_testkit::Arch::THIS)?.join("lib64");
-    Ok((libraries.join("ld-linux-x86-64.so.2"), [Path::new("--library-path").into(), libraries]))
+    let libraries = packaging::old_glibc(Arch::THIS)?.join("lib64");
+    let loader = if Arch::THIS == Arch::Aarch64 { "ld-linux-aarch64.so.1" } else { "ld-linux-x86-64.so.2" };
+    Ok((libraries.join(loader), [Path::new("--library-path").into(), libraries]))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_loaded_segments_need_alignment() {
+        let listing = "  PHDR 0x40 0x40 0x40 0x2a0 0x2a0 R 0x8\n  LOAD 0x0 0x0 0x0 0x9 0x9 R E 0x10000\n";
+        assert_eq!(least_alignment(listing), Some(65536));
+        assert_eq!(least_alignment(&format!("{listing}  LOAD 0x0 0x0 0x0 0x9 0x9 RW 0x1000\n")), Some(4096));
+    }
 
     #[test]
     fn versions_are_compared_as_numbers() {

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use gputrace_testkit::{Cuda, Program, regions, tool, workloads};
+use gputrace_testkit::{Arch, Cuda, Program, regions, tool, workloads};
 
-use super::{Packages, binary};
+use super::{binary, formats::Packages};
 use crate::checks::{Checks, totals};
 use crate::gpu::Gpu;
 use crate::report::Report;
@@ -21,6 +21,24 @@ type Installer = fn(&Path, &Path) -> Result<PathBuf>;
 
 pub fn run(packages: &Packages) -> Result<()> {
     privilege::obtain("trace with the packages")?;
+    for_each_installed(packages, |checks, prefix, scratch| {
+        let gputrace = prefix.join("bin/gputrace");
+        checks.equal("the selftest of --gpu-timing passes", true, gpu_check::subject(&gputrace, "gpu-timing").is_ok());
+        inlined_ranges(checks, &gputrace, scratch)?;
+        helpers(checks, prefix, scratch)?;
+        manual(checks, prefix)
+    })
+}
+
+/// Traces once with each package, through one of its helpers. Under emulation every trace is slow.
+pub fn briefly(packages: &Packages) -> Result<()> {
+    for_each_installed(packages, |checks, prefix, scratch| {
+        inlined_ranges(checks, &prefix.join("bin/gputrace"), scratch)
+    })
+}
+
+/// `check` is given each prefix, and a folder for its own files.
+fn for_each_installed(packages: &Packages, check: fn(&mut Checks, &Path, &Path) -> Result<()>) -> Result<()> {
     let mut checks = Checks::default();
     let installers: [(&str, &Path, Installer); 3] =
         [("tarball", &packages.tarball, untar), (".deb", &packages.deb, dpkg), ("wheel", &packages.wheel, pip)];
@@ -28,15 +46,7 @@ pub fn run(packages: &Packages) -> Result<()> {
         checks.of(name, |checks| {
             let scratch = tempfile::tempdir()?;
             let prefix = install(package, &scratch.path().canonicalize()?)?;
-            let gputrace = prefix.join("bin/gputrace");
-            checks.equal(
-                "the selftest of --gpu-timing passes",
-                true,
-                gpu_check::subject(&gputrace, "gpu-timing").is_ok(),
-            );
-            inlined_ranges(checks, &gputrace, scratch.path())?;
-            helpers(checks, &prefix, scratch.path())?;
-            manual(checks, &prefix)?;
+            check(checks, &prefix, scratch.path())?;
             // The binary is the same in all three.
             if name == "tarball" { on_old_glibc(checks, &prefix, scratch.path()) } else { Ok(()) }
         });
@@ -53,7 +63,8 @@ fn untar(package: &Path, dir: &Path) -> Result<PathBuf> {
 fn dpkg(package: &Path, dir: &Path) -> Result<PathBuf> {
     let database = dir.join("var/lib/dpkg");
     ["info", "updates"].iter().try_for_each(|folder| fs::create_dir_all(database.join(folder)))?;
-    let libraries = Command::new("dpkg-query").args(["--status", "libc6:amd64", "libgcc-s1:amd64"]).output()?;
+    let libraries = ["libc6", "libgcc-s1"].map(|name| format!("{name}:{}", Arch::THIS.debian()));
+    let libraries = Command::new("dpkg-query").arg("--status").args(libraries).output()?;
     fs::write(database.join("status"), libraries.stdout)?;
     fs::write(database.join("info/format"), "1\n")?;
     let mut dpkg = Command::new("dpkg");

@@ -5,23 +5,46 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use gputrace_testkit::{packaging, tool};
+use gputrace_testkit::{Arch, packaging, tool};
 
 use super::{VERSION, binary::GLIBC};
 use crate::cargo;
 
 const SUMMARY: &str = "Attach to a running CUDA process: call latencies, GPU memory leaks and whole stacks";
 
-pub fn tarball(prefix: &Path, output: &Path) -> Result<PathBuf> {
-    let file = output.join(format!("gputrace-{VERSION}-x86_64-linux.tar.gz"));
-    let (parent, name) = prefix.parent().zip(prefix.file_name()).context("the prefix has no name")?;
-    let mut tar = Command::new("tar");
-    tar.args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "-czf"]).arg(&file);
-    tool::run(tar.arg("-C").arg(parent).arg(name))?;
-    Ok(file)
+/// The files of the three packages for one processor.
+pub struct Packages {
+    arch: Arch,
+    pub tarball: PathBuf,
+    pub deb: PathBuf,
+    pub wheel: PathBuf,
 }
 
-pub fn deb(prefix: &Path, root: &Path, output: &Path) -> Result<PathBuf> {
+impl Packages {
+    pub fn in_folder(output: &Path, arch: Arch) -> Self {
+        Self {
+            arch,
+            tarball: output.join(format!("gputrace-{VERSION}-{arch}-linux.tar.gz")),
+            deb: output.join(format!("gputrace_{VERSION}_{}.deb", arch.debian())),
+            wheel: output.join(format!("gputrace-{VERSION}-{}.whl", wheel_tag(arch))),
+        }
+    }
+
+    pub fn write(&self, prefix: &Path, scratch: &Path) -> Result<()> {
+        tarball(prefix, &self.tarball)?;
+        deb(self.arch, prefix, &scratch.join("deb"), &self.deb)?;
+        wheel(self.arch, prefix, &scratch.join("wheel"), self.wheel.parent().context("the wheel has no folder")?)
+    }
+}
+
+fn tarball(prefix: &Path, file: &Path) -> Result<()> {
+    let (parent, name) = prefix.parent().zip(prefix.file_name()).context("the prefix has no name")?;
+    let mut tar = Command::new("tar");
+    tar.args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "-czf"]).arg(file);
+    tool::run(tar.arg("-C").arg(parent).arg(name)).map(drop)
+}
+
+fn deb(arch: Arch, prefix: &Path, root: &Path, file: &Path) -> Result<()> {
     fs::create_dir_all(root.join("DEBIAN"))?;
     copy(prefix, &root.join("usr"))?;
     let share = root.join("usr/share");
@@ -31,21 +54,21 @@ pub fn deb(prefix: &Path, root: &Path, output: &Path) -> Result<PathBuf> {
     let usage = tool::run(Command::new("du").args(["-sk", "--apparent-size"]).arg(root.join("usr")))?;
     let (kibibytes, [major, minor]) = (usage.split_whitespace().next().context("du gave no size")?, GLIBC);
     let control = format!(
-        "Package: gputrace\nVersion: {VERSION}\nArchitecture: amd64\nMaintainer: The gputrace project\n\
+        "Package: gputrace\nVersion: {VERSION}\nArchitecture: {}\nMaintainer: The gputrace project\n\
          Installed-Size: {kibibytes}\nDepends: libc6 (>= {major}.{minor}), libgcc-s1 | libgcc1\n\
          Section: devel\nPriority: optional\nDescription: {SUMMARY}\n \
          gputrace puts eBPF uprobes on the CUDA runtime and driver of one process.\n \
-         It needs Linux 6.1 or later.\n"
+         It needs Linux 5.10 or later.\n",
+        arch.debian()
     );
     fs::write(root.join("DEBIAN/control"), control)?;
-    let file = output.join(format!("gputrace_{VERSION}_amd64.deb"));
     // Ubuntu's default, zstd, is unknown to the dpkg of Debian 10 and 11.
-    tool::run(Command::new("dpkg-deb").args(["--root-owner-group", "-Zgzip", "-z6", "--build"]).args([root, &file]))?;
-    Ok(file)
+    tool::run(Command::new("dpkg-deb").args(["--root-owner-group", "-Zgzip", "-z6", "--build"]).args([root, file]))
+        .map(drop)
 }
 
 /// It has no Python code. An installer puts `scripts` into the environment's `bin`, and `data` beside that.
-pub fn wheel(prefix: &Path, root: &Path, output: &Path) -> Result<PathBuf> {
+fn wheel(arch: Arch, prefix: &Path, root: &Path, output: &Path) -> Result<()> {
     let [data, info] = ["data", "dist-info"].map(|kind| root.join(format!("gputrace-{VERSION}.{kind}")));
     fs::create_dir_all(&data)?;
     fs::create_dir_all(info.join("licenses"))?;
@@ -58,13 +81,16 @@ pub fn wheel(prefix: &Path, root: &Path, output: &Path) -> Result<PathBuf> {
          License-File: LICENSE\nDescription-Content-Type: text/markdown\n\n{readme}"
     );
     fs::write(info.join("METADATA"), metadata)?;
-    let tag = format!("py3-none-manylinux_{}_{}_x86_64", GLIBC[0], GLIBC[1]);
+    let tag = wheel_tag(arch);
     fs::write(
         info.join("WHEEL"),
         format!("Wheel-Version: 1.0\nGenerator: xtask\nRoot-Is-Purelib: false\nTag: {tag}\n"),
     )?;
-    tool::run(packaging::wheel_tool()?.command().args(["pack", "--dest-dir"]).args([output, root]))?;
-    Ok(output.join(format!("gputrace-{VERSION}-{tag}.whl")))
+    tool::run(packaging::wheel_tool()?.command().args(["pack", "--dest-dir"]).args([output, root])).map(drop)
+}
+
+fn wheel_tag(arch: Arch) -> String {
+    format!("py3-none-manylinux_{}_{}_{arch}", GLIBC[0], GLIBC[1])
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

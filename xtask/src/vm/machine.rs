@@ -2,16 +2,16 @@
 //!
 //! It has no network. It reads the host's files, and writes only to a folder through which the two talk.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{iter, thread};
+use std::{iter, slice, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gputrace_testkit::{Arch, Program, build_dir, cache_dir, guest, tool};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tempfile::TempDir;
@@ -78,6 +78,14 @@ impl Machine {
         Ok(())
     }
 
+    /// Runs one job, prints its output, and fails if it does.
+    pub fn run_alone(&self, job: &Program, shared: &[&Path]) -> Result<()> {
+        self.run(slice::from_ref(job), shared, |_, outcome| {
+            print!("{}", outcome.output);
+            outcome.failure.map_or(Ok(()), |failure| bail!("it failed on {}: {failure}", self.kernel))
+        })
+    }
+
     /// Installs what it takes to run machines of these kernels. Two threads cannot use apt at once.
     pub fn require(kernels: &[Kernel]) -> Result<()> {
         let common = [system::DOWNLOADS, system::COMPILERS, system::DEBIAN_ARCHIVE, system::INITRAMFS];
@@ -97,7 +105,7 @@ impl Machine {
         fs::write(dir.join("root"), real_paths(&[root])?)?;
         let folders = [cargo::root(), cache_dir()?, build_dir()?].into_iter().chain(shared.iter().map(PathBuf::from));
         fs::write(dir.join("shared"), real_paths(&folders.collect::<Vec<_>>())?)?;
-        fs::write(dir.join("jobs.sh"), script(jobs))?;
+        fs::write(dir.join("jobs.sh"), script(jobs)?)?;
 
         let (hardware, console) = match arch {
             // The first model with all that x86-64-v2 asks for. The later features are slow to emulate.
@@ -201,17 +209,23 @@ fn real_paths(folders: &[PathBuf]) -> Result<String> {
     folders.iter().map(line).collect()
 }
 
-fn script(jobs: &[Program]) -> String {
+fn script(jobs: &[Program]) -> Result<String> {
     let mut script = String::from(include_str!("jobs.sh"));
-    script +=
-        &format!("export PATH=/usr/sbin:/usr/bin {}=/run/exchange {}={SLOWDOWN}\n", guest::EXCHANGE, guest::SLOWDOWN);
+    let variables: [(&str, OsString); 5] = [
+        ("PATH", "/usr/sbin:/usr/bin".into()),
+        ("GPUTRACE_CACHE", cache_dir()?.into()),
+        ("GPUTRACE_TESTKIT_DIR", build_dir()?.into()),
+        (guest::EXCHANGE, "/run/exchange".into()),
+        (guest::SLOWDOWN, SLOWDOWN.into()),
+    ];
+    script.extend(variables.map(|(name, value)| format!("export {name}={}\n", quoted(&value))));
     script += &format!("cd {}\n", quoted(cargo::root().join("tests").as_os_str()));
     for (number, job) in jobs.iter().enumerate() {
         let variables = job.env.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
         let words = iter::once(job.path.as_os_str()).chain(job.args.iter().map(AsRef::as_ref)).map(quoted);
         script += &format!("job {number} env {}\n", variables.chain(words).collect::<Vec<_>>().join(" "));
     }
-    script + "/run/busybox reboot -f\n"
+    Ok(script + "/run/busybox reboot -f\n")
 }
 
 fn quoted(word: &OsStr) -> String {

@@ -17,7 +17,8 @@ use gputrace_testkit::{Arch, Program};
 use tempfile::TempDir;
 
 pub use self::kernel::{Kernel, NEWEST};
-pub use self::machine::{Machine, scratch};
+pub use self::machine::Machine;
+use self::machine::scratch;
 use self::results::Results;
 pub use self::root::Size;
 use crate::{cargo, cross, system, test};
@@ -48,6 +49,24 @@ pub struct Options {
     /// Leave out the tests that have passed on that machine, as recorded in target/vm
     #[arg(long)]
     resume: bool,
+    #[command(flatten)]
+    machines: Machines,
+    /// Test this binary instead of the debug build. A release build is much faster under emulation
+    #[arg(long, value_name = "PATH")]
+    gputrace: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct CommandOptions {
+    #[command(flatten)]
+    machines: Machines,
+    /// The program and its arguments. It starts in the folder `tests`, and can read the workspace
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+#[derive(clap::Args)]
+struct Machines {
     /// The kernel to boot: 5.10, 6.1 or 6.12 [default: each on x86_64, and 6.12 on aarch64]
     #[arg(long, value_name = "SERIES", value_parser = kernel::series)]
     kernel: Option<&'static str>,
@@ -60,12 +79,9 @@ pub struct Options {
     /// The processors of each machine
     #[arg(long, default_value_t = 1, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..=8))]
     cpus: u8,
-    /// How long each test may take
+    /// How long each test or command may take
     #[arg(long, default_value_t = 900, value_name = "SECONDS")]
     limit: u64,
-    /// Test this binary instead of the debug build. A release build is much faster under emulation
-    #[arg(long, value_name = "PATH")]
-    gputrace: Option<PathBuf>,
 }
 
 /// Copies of the binaries for one processor, which a later build leaves alone.
@@ -76,7 +92,7 @@ struct Suite {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let kernels = options.kernels();
+    let kernels = options.machines.kernels();
     let mut arches: Vec<_> = kernels.iter().map(|kernel| kernel.arch).collect();
     arches.dedup();
     ensure!(options.gputrace.is_none() || arches.len() == 1, "a binary is for one processor: give --arch too");
@@ -92,7 +108,7 @@ pub fn run(options: &Options) -> Result<()> {
     });
     let (waiting, failures) = (Mutex::new(machines), Mutex::new(Vec::new()));
     let next = || waiting.lock().ok()?.next();
-    let at_once = thread::available_parallelism()?.get().div_ceil(options.cpus.into()).min(kernels.len());
+    let at_once = thread::available_parallelism()?.get().div_ceil(options.machines.cpus.into()).min(kernels.len());
     thread::scope(|scope| {
         for _ in 0..at_once {
             scope.spawn(|| {
@@ -109,7 +125,18 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-impl Options {
+pub fn run_command(options: &CommandOptions) -> Result<()> {
+    let kernels = options.machines.kernels();
+    Machine::require(&kernels)?;
+    let job = Program::new(&options.command[0]).args(&options.command[1..]);
+    kernels.into_iter().try_for_each(|kernel| options.machines.with(kernel, Size::WithTools).run_alone(&job, &[]))
+}
+
+impl Machines {
+    fn with(&self, kernel: Kernel, size: Size) -> Machine {
+        Machine { kernel, size, cpus: self.cpus, limit: Duration::from_secs(self.limit) }
+    }
+
     /// The slowest comes first.
     fn kernels(&self) -> Vec<Kernel> {
         let kernel = |arch, series| Kernel { arch, series, has_large_pages: self.large_pages };
@@ -157,7 +184,7 @@ impl Suite {
         let jobs = tests.iter().map(|test| self.job(test)).collect::<Result<Vec<_>>>()?;
         let is_plain = tests.iter().all(|test| WITHOUT_TOOLS.iter().any(|module| test.starts_with(module)));
         let size = if is_plain { Size::Small } else { Size::WithTools };
-        let machine = Machine { kernel, size, cpus: options.cpus, limit: Duration::from_secs(options.limit) };
+        let machine = options.machines.with(kernel, size);
         let mut failed = 0;
         machine.run(&jobs, &[self.dir.path()], |index, outcome| {
             let start = format!("{kernel} [{}/{}] {}", index + 1, tests.len(), tests[index]);
