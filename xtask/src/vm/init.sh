@@ -23,7 +23,8 @@ for entry in "/host$root"/*; do
         cp -P "$entry" .
     elif [ -d "$entry" ]; then
         mkdir "$name"
-        mount -o bind "$entry" "$name"
+        # An empty folder, such as the /home of a fresh system, stays writable, to take the mounts below.
+        [ -z "$(ls -A "$entry" 2>/dev/null)" ] || mount -o bind "$entry" "$name"
     fi
 done
 for folder in var/cache var/tmp; do
