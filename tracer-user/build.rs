@@ -13,7 +13,6 @@ const HELPERS: [(&str, &[&str]); 3] = [
 
 fn main() {
     println!("cargo::rerun-if-changed=helpers");
-    println!("cargo::rerun-if-env-changed=CC");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     // Linked against empty libraries of these names, a helper asks for no symbol version, and so loads into a target
     // whose glibc is older than this machine's.
@@ -33,11 +32,29 @@ fn main() {
     }
 }
 
+/// The C compiler for the target, from the variables that the `cc` crate reads too. `CC` is for the build machine.
+fn compiler() -> String {
+    let variable = |name: &str| {
+        println!("cargo::rerun-if-env-changed={name}");
+        env::var(name).ok().filter(|value| !value.is_empty())
+    };
+    let [target, host, processor] =
+        ["TARGET", "HOST", "CARGO_CFG_TARGET_ARCH"].map(|it| env::var(it).unwrap_or_default());
+    variable(&format!("CC_{}", target.replace('-', "_"))).unwrap_or_else(|| match host.starts_with(&processor) {
+        true => variable("CC").unwrap_or("cc".into()),
+        false => variable("TARGET_CC").unwrap_or(format!("{processor}-linux-gnu-gcc")),
+    })
+}
+
 fn library(soname: &str) -> Command {
-    let compiler = env::var("CC").unwrap_or_default();
+    let compiler = compiler();
     let mut words = compiler.split_whitespace();
     let mut command = Command::new(words.next().unwrap_or("cc"));
     command.args(words).args(["-shared", "-fPIC", "-nostdlib"]).arg(format!("-Wl,-soname,{soname}"));
+    if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|processor| processor == "aarch64") {
+        // Atomic operations would otherwise call into libgcc. A helper must load whatever the size of a page is.
+        command.args(["-mno-outline-atomics", "-Wl,-z,max-page-size=65536"]);
+    }
     command
 }
 

@@ -14,9 +14,22 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "probe_site.h"
 #include "share.h"
 
-#define CALLER ((struct caller){(uint64_t)__builtin_frame_address(0) + 16, *(uint64_t *)__builtin_frame_address(0)})
+/* CALLER gives the members of a `struct caller` one by one, so that they stay in registers. */
+#define SAVED_BP (*(uint64_t *)__builtin_frame_address(0))
+#ifdef __aarch64__
+#define CALLER (uint64_t)__builtin_dwarf_cfa(), SAVED_BP, (uint64_t)__builtin_return_address(0) << 16 >> 16
+#define AND_LINK(what) , what
+#define LARGEST_PAGE 65536
+#else
+#define CALLER (uint64_t)__builtin_frame_address(0) + 16, SAVED_BP
+#define AND_LINK(what)
+#define LARGEST_PAGE 4096
+#endif
+#define CALLER_PARAMETERS uint64_t sp, uint64_t bp AND_LINK(uint64_t link)
+#define GIVEN_CALLER ((struct caller){sp, bp AND_LINK(link)})
 
 enum {
     /* Each thread may take one record after it has found room. */
@@ -43,7 +56,7 @@ static struct {
 } next;
 
 /* A fork wipes this page, however it is made, and the child then begins anew. */
-static _Alignas(4096) union {
+static _Alignas(LARGEST_PAGE) union {
     struct {
         _Atomic enum { NEW, STARTING, ON, OFF } state;
         struct heap *heap;
@@ -53,7 +66,7 @@ static _Alignas(4096) union {
         /* The traps for new stacks, and how many records there were at the last look at gputrace's progress. */
         _Atomic uint64_t traps, looked;
     };
-    char page[4096];
+    char page[LARGEST_PAGE];
 } process;
 
 static _Atomic uint64_t unloads;
@@ -78,16 +91,17 @@ static size_t early_bytes;
 
 /* gputrace has probes on these two. `plan::helper` in `tracer-ebpf` names their arguments. */
 #define TRAP(name)                                                                                                     \
-    EXPORT __attribute__((noipa)) void name(uint64_t key, uint64_t thread, uint64_t count, struct caller caller,       \
-                                            int64_t flag) {                                                            \
-        __asm__ volatile("nop" ::"r"(key), "r"(thread), "r"(count), "r"(caller.sp), "r"(caller.bp), "r"(flag) : "memory"); \
+    EXPORT __attribute__((noipa)) void name(uint64_t key, uint64_t thread, uint64_t count, uint64_t sp, uint64_t bp,   \
+                                            int64_t flag AND_LINK(uint64_t link)) {                                    \
+        __asm__ volatile(PROBE_SITE ::"r"(key), "r"(thread), "r"(count), "r"(sp), "r"(bp), "r"(flag) AND_LINK("r"(link))\
+                         : PROBE_CLOBBERS);                                                                            \
     }
 TRAP(gputrace_heap_stack)
 TRAP(gputrace_heap_wake)
 
 INLINE int64_t flag_offset(void) { return (char *)&own.is_inside - (char *)__builtin_thread_pointer(); }
 
-INLINE void wake(void) { gputrace_heap_wake(0, own.id, unloads, (struct caller){0}, flag_offset()); }
+INLINE void wake(void) { gputrace_heap_wake(0, own.id, unloads, 0, 0, flag_offset() AND_LINK(0)); }
 
 INLINE uint64_t now_ns(void) {
     struct timespec now;
@@ -257,7 +271,7 @@ INLINE uint64_t identify_stack(struct heap *heap, struct caller caller) {
         return key;
     if (++process.traps % TRAPS_PER_LOOK == 0)
         wait_for_reader(heap, atomic_exchange(&process.looked, LOAD(heap->reserved)));
-    gputrace_heap_stack(key, own.id, count, caller, flag_offset());
+    gputrace_heap_stack(key, own.id, count, caller.sp, caller.bp, flag_offset() AND_LINK(caller.return_address));
     return key;
 }
 
@@ -305,8 +319,8 @@ INLINE void *allocate(enum function function, uintptr_t first, size_t bytes, str
 
 /* Where the helper is off, each function ends in a jump, and so has no frame in the stacks that the probes record. */
 #define TRACED(function)                                                                                               \
-    static __attribute__((noinline)) void *traced_##function(uintptr_t first, size_t bytes, struct caller caller) {    \
-        return allocate(function, first, bytes, caller);                                                               \
+    static __attribute__((noinline)) void *traced_##function(uintptr_t first, size_t bytes, CALLER_PARAMETERS) {       \
+        return allocate(function, first, bytes, GIVEN_CALLER);                                                         \
     }
 #define ALLOCATOR(name, function, parameters, first, otherwise)                                                        \
     TRACED(function) EXPORT void *name parameters {                                                                    \
@@ -346,13 +360,13 @@ EXPORT int posix_memalign(void **block, size_t alignment, size_t bytes) {
     return 0;
 }
 
-static __attribute__((noinline)) void traced_free(void *block, struct caller caller) {
+static __attribute__((noinline)) void traced_free(void *block, CALLER_PARAMETERS) {
     struct heap *heap = process.heap;
     /* The loader frees a library's records as it unloads it. Other code may then come to lie at its addresses. */
     if (UNLIKELY(next.loader->r_state == RT_DELETE))
         unloads++;
     await_python_walks(heap, LOAD(unloads));
-    if (!enter(heap, FREE, caller))
+    if (!enter(heap, FREE, GIVEN_CALLER))
         return next.free(block);
     uint64_t start_ns = now_ns();
     send(heap, FREE, start_ns, start_ns, 0, NULL, block, 0, 0, 0);

@@ -73,6 +73,10 @@ _Static_assert(sizeof(struct record) == 64 && offsetof(struct heap, python) == 3
 /* The stack pointer and the frame pointer of the function that has called the allocator. */
 struct caller {
     uint64_t sp, bp;
+#ifdef __aarch64__
+    /* The return address, which has no fixed place on the stack. */
+    uint64_t return_address;
+#endif
 };
 
 /* Returns the key of the current thread's stack, or ONCE if that cannot be told from all others. */

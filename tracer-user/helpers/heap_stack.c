@@ -1,5 +1,5 @@
 /* Gives each distinct stack a key, by hashing its native and Python frames. The frames themselves are recorded by the BPF
- * programs, when the helper first meets a key. The rules are those of `tracer-ebpf/src/unwind.rs`. */
+ * programs, when the helper first meets a key. The rules are those of `tracer-ebpf/src/unwind/`. */
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -7,9 +7,14 @@
 
 #include "heap.h"
 
-enum { MAX_FRAMES = 256, PAGE = 4096, MAX_STACK_BYTES = 1 << 28, POPULATE_READ = 22, MEMO = 64, FREED_COUNTS = 4096 };
-/* The forms of a rule. Those below FROM_SP end the walk, and EVALUATES marks a frame of Python's evaluator. */
-enum { COMPLETE = 0, MISS = 1, FROM_SP = 0x100, FROM_BP = 0x101, REALIGNED = 0x102, EVALUATES = 0x8000, BP_UNKNOWN = 1 };
+enum { MAX_FRAMES = 256, MAX_STACK_BYTES = 1 << 28, POPULATE_READ = 22, MEMO = 64, FREED_COUNTS = 4096 };
+/* A rule whose form is below FROM_SP ends the walk, and EVALUATES marks a frame of Python's evaluator. */
+enum { COMPLETE = 0, MISS = 1, FROM_SP = 0x100, FROM_BP = 0x101, EVALUATES = 0x8000 };
+#ifdef __aarch64__
+enum { RETURN_ADDRESS_BYTES = 0, BP_UNKNOWN = INT8_MIN };
+#else
+enum { RETURN_ADDRESS_BYTES = 8, BP_UNKNOWN = 1, REALIGNED = 0x102 };
+#endif
 #define GOLDEN UINT64_C(0x9e3779b97f4a7c15)
 
 #pragma weak __libc_stack_end
@@ -48,17 +53,17 @@ __attribute__((constructor)) static void note_first_thread(void) { first_thread 
  * from the top of the thread's own stack. So for a coroutine's stack it fails at the guard page, and does not fault in the
  * mappings between the two. */
 static bool extend_readable(uint64_t sp) {
-    uint64_t top = (uint64_t)__builtin_thread_pointer(), low = sp & -PAGE;
+    uint64_t top = (uint64_t)__builtin_thread_pointer(), page = getpagesize(), low = sp & -page;
     if (top == first_thread)
         top = &__libc_stack_end ? (uint64_t)__libc_stack_end + 16 : 0;
     if (top - sp > MAX_STACK_BYTES || low <= own.unreachable)
         return false;
     if (top != own.top)
-        own.low = (top + PAGE - 1) & -PAGE, own.top = top;
+        own.low = (top + page - 1) & -page, own.top = top;
     int before = errno;
     /* The kernel goes upwards, so a step of several pages could begin beyond the guard page. */
-    while (own.low > low && !syscall(SYS_madvise, own.low - PAGE, PAGE, POPULATE_READ))
-        own.low -= PAGE;
+    while (own.low > low && !syscall(SYS_madvise, own.low - page, page, POPULATE_READ))
+        own.low -= page;
     if (own.low > low)
         own.unreachable = low;
     errno = before;
@@ -137,17 +142,22 @@ void reset_walks(void) { walkers = 0; }
 
 uint64_t stack_key(struct heap *heap, struct caller caller, uint64_t unloads) {
     uint64_t sp = caller.sp, bp = caller.bp, space = (unloads + 1) * GOLDEN, hash = space, marks = 0;
-    if (UNLIKELY(sp - 8 < own.low || sp > own.top) && !extend_readable(sp - 8))
+    uint64_t floor = sp - RETURN_ADDRESS_BYTES;
+    if (UNLIKELY(floor < own.low || floor + 8 > own.top) && !extend_readable(floor))
         return ONCE;
     if (UNLIKELY(own.space != space)) {
         own.space = space;
         for (int at = 0; at < MEMO; at++)
             own.memo[at].pc = 0;
     }
-    uint64_t floor = sp - 8, span = own.top - 8 - floor, rule = MISS;
+    uint64_t span = own.top - 8 - floor, rule = MISS;
 #define READ(address) ({ if (UNLIKELY((address) - floor > span)) return ONCE; word_at(address); })
     for (int count = 0; count < MAX_FRAMES; count++) {
+#ifdef __aarch64__
+        uint64_t pc = caller.return_address - 1;
+#else
         uint64_t pc = READ(sp - 8) - 1;
+#endif
         if (UNLIKELY(pc == (uint64_t)-1)) {
             rule = COMPLETE;
             break;
@@ -162,6 +172,18 @@ uint64_t stack_key(struct heap *heap, struct caller caller, uint64_t unloads) {
         }
         marks |= rule;
         uint16_t form = rule & (EVALUATES - 1);
+#ifdef __aarch64__
+        if (UNLIKELY(form < FROM_SP))
+            break;
+        uint64_t next = (form == FROM_SP ? sp : bp) + 8 * (rule >> 44), return_at = next - 8 * (rule >> 24 & 0xfffff);
+        /* A signal's frame is left to the BPF programs. */
+        if (UNLIKELY(form > FROM_BP || return_at < sp))
+            return ONCE;
+        int64_t bp_words = (int8_t)(rule >> 16);
+        if (bp_words)
+            bp = bp_words == BP_UNKNOWN ? 0 : READ(return_at + 8 * bp_words);
+        caller.return_address = READ(return_at) << 16 >> 16;
+#else
         int64_t offset = (int64_t)rule >> 32, bp_offset = (int16_t)(rule >> 16);
         uint64_t next = sp + offset, bp_at = next + bp_offset;
         if (UNLIKELY(form != FROM_SP)) {
@@ -178,6 +200,7 @@ uint64_t stack_key(struct heap *heap, struct caller caller, uint64_t unloads) {
             return ONCE;
         if (bp_offset)
             bp = bp_offset == BP_UNKNOWN ? 0 : READ(bp_at);
+#endif
         sp = next;
     }
     hash = (hash & ~ONCE) ?: 1;

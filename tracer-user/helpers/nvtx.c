@@ -3,6 +3,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "probe_site.h"
+
 #define EXPORT __attribute__((visibility("default")))
 
 enum { TABLE_OF_CALLBACKS = 1, MODULE_CORE = 1, MODULE_DOMAINS = 5 };
@@ -54,10 +56,10 @@ static uint64_t handle_of(const void *name, size_t width) {
     X(13, DomainCreateW, handle_of(first, sizeof(wchar_t)))                                                            \
     X(14, DomainDestroy, 0)
 
-/* The nop is a probe site that the kernel emulates. It also keeps functions with one body from sharing an address. */
+/* The probe site also keeps functions with one body from sharing an address. */
 #define DEFINE(id, name, result)                                                                                       \
     EXPORT int64_t nvtx##name(const void *first) {                                                                     \
-        __asm__ volatile("nop # " #name ::: "memory");                                                                 \
+        __asm__ volatile(PROBE_SITE " /* " #name " */" ::: PROBE_CLOBBERS);                                            \
         (void)first;                                                                                                   \
         return result;                                                                                                 \
     }

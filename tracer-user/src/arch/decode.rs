@@ -9,6 +9,8 @@ use std::ops::Range;
 pub trait Decode {
     /// The length of a plain return instruction.
     const RETURN_BYTES: u64;
+    /// The most bytes that a PLT stub has up to the end of its jump.
+    const STUB_BYTES: u64;
 
     /// Whether a probe is safe on the instruction that `code` starts with. One that the kernel refuses fails its whole
     /// link, or never fires if the file is mapped later.
@@ -49,6 +51,9 @@ pub trait Decode {
 
     /// The instructions of a function that transfer control or take an address.
     fn steps(function: &[u8], address: u64) -> impl Iterator<Item = Step>;
+
+    /// The return address of each call, and its target if that is direct.
+    fn calls(function: &[u8], address: u64) -> impl Iterator<Item = (u64, Option<u64>)>;
 
     /// The constants that a function loads, and those that it passes to its calls.
     fn constants(function: &[u8], address: u64) -> Constants;

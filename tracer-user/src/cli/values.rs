@@ -34,7 +34,8 @@ pub fn buffer_size(text: &str) -> Result<u32, String> {
     let bytes = size(text).ok();
     let bytes =
         bytes.filter(|bytes| BUFFER_BYTES.contains(bytes)).ok_or("give a size from 4KiB to 1GiB, such as 64MiB")?;
-    Ok(bytes.next_power_of_two() as u32)
+    // The kernel's ring buffer takes whole pages.
+    Ok(bytes.next_power_of_two().max(rustix::param::page_size() as u64) as u32)
 }
 
 /// Parses a time since the start of the run, which may be 0.
@@ -89,9 +90,13 @@ mod tests {
 
     #[test]
     fn sizes_are_read_as_people_type_them() {
-        for (text, bytes) in
-            [("64KiB", 64 << 10), ("64k", 64 << 10), ("64 MiB", 64 << 20), ("1.5mb", 2 << 20), ("4096", 4096)]
-        {
+        for (text, bytes) in [
+            ("64KiB", 64 << 10),
+            ("64k", 64 << 10),
+            ("64 MiB", 64 << 20),
+            ("1.5mb", 2 << 20),
+            ("4096", rustix::param::page_size() as u32),
+        ] {
             assert_eq!(buffer_size(text), Ok(bytes), "{text}");
         }
         for text in ["", "64", "2GiB", "-1M", "big"] {

@@ -99,9 +99,8 @@ impl Slots<'_> {
     }
 
     fn remap(self) -> Remap {
-        const PAGE_BYTES: u64 = 4096;
         let value = |slot| self.get(slot).unwrap_or(0);
-        let pages = |slot| value(slot).checked_next_multiple_of(PAGE_BYTES).unwrap_or(0);
+        let pages = |slot| value(slot).checked_next_multiple_of(rustix::param::page_size() as u64).unwrap_or(0);
         let (is_move, flags) = (self.row.fetches(slot::OLD), value(slot::MAP_FLAGS) as i32);
         let what = if !is_move && flags & libc::MAP_ANONYMOUS == 0 {
             Mapped::Other

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use gputrace_ebpf::{
     regions::Watch,
-    unwind::{End, Registers, is_trampoline},
+    unwind::{End, RETURN_ADDRESS_BYTES, Registers, is_trampoline, strip},
 };
 use rustc_hash::FxHashMap;
 
@@ -22,8 +22,13 @@ use super::{
     stacks::Stacks,
 };
 use crate::{
+    arch::{Arch, Native},
     probes::api::{self, Row},
-    symbols::{StackId, outside::Unwinder},
+    symbols::{
+        StackId,
+        outside::{UNKNOWN_PC, Unwinder},
+        rule_at,
+    },
     target::{Memory, ProcessId, Sampler, ThreadRegisters},
 };
 
@@ -55,6 +60,8 @@ struct EarlyCall {
     flight: Flight,
     /// The frame of its caller.
     caller: Registers,
+    /// Where its return address is, unless that is still in the link register.
+    return_at: Option<u64>,
     /// A sample that will show whether its running thread is still inside it.
     sampler: Option<Sampler>,
 }
@@ -99,7 +106,9 @@ impl InFlightCalls {
             // A call that began at or above an early one's frame came after it.
             let is_later = threads.search_ns.is_none_or(|search_ns| watch.start_ns > search_ns);
             threads.early.retain(|early| {
-                early.flight.thread.0 != watch.visible_id || watch.sp + 8 < early.caller.sp || !is_later
+                early.flight.thread.0 != watch.visible_id
+                    || watch.sp + RETURN_ADDRESS_BYTES < early.caller.sp
+                    || !is_later
             });
             if threads.early.iter().all(|early| early.flight.thread.0 != watch.visible_id) {
                 calls.extend(inspector.flight(*thread, &watch, last));
@@ -165,7 +174,7 @@ impl<S: Sink> Inspector<'_, S> {
             return None;
         }
         // After a `longjmp` the call stays in the map, but the kernel's return trampoline is soon gone from its frame.
-        self.memory.word(watch.sp).filter(|address| is_trampoline(*address))?;
+        self.may_return_to_trampoline(watch).then_some(())?;
         // So does a call that returned after its window, and the trampoline may stay too. The kernel then has no record of it.
         if self.context.tracer.is_sampled && api::row(watch.row)?.is_frequent() {
             self.context.tracer.programs.caller_of(watch)?;
@@ -173,7 +182,8 @@ impl<S: Sink> Inspector<'_, S> {
         let running = self.context.tracee.process.is_running(watch.visible_id);
         let recorded = (last.0 == watch.start_ns).then_some(last.1).flatten().or(self.stacks.recorded(watch.stack));
         let caller = recorded.is_none().then(|| self.context.tracer.programs.caller_of(watch)).flatten();
-        let walked = caller.map(|pc| self.walk(Registers { pc: pc - 1, sp: watch.sp + 8, bp: watch.bp }, &[], false));
+        let walked =
+            caller.map(|pc| self.walk(Registers::new(pc - 1, watch.sp + RETURN_ADDRESS_BYTES, watch.bp), &[], false));
         let python = walked.as_ref().and_then(|_| self.python_frames(watch.visible_id));
         // What was read is of this call only if it is still open.
         self.context.tracer.maps.threads.watch(thread).filter(|again| again == watch)?;
@@ -193,13 +203,32 @@ impl<S: Sink> Inspector<'_, S> {
         })
     }
 
+    /// With a link register the trampoline has no fixed place. A sleeping thread has then left its call if its stack
+    /// unwinds to the end, which the trampoline would prevent.
+    fn may_return_to_trampoline(&mut self, watch: &Watch) -> bool {
+        if !Native::HAS_LINK_REGISTER {
+            return self.memory.word(watch.sp).is_some_and(is_trampoline);
+        }
+        self.context.tracee.process.registers_if_asleep(watch.visible_id).is_none_or(|registers| {
+            let (frames, end) = self.walk(registers.top(), &[], true);
+            registers.sp <= watch.sp && (end != End::Complete || frames.iter().any(|frame| frame.pc == UNKNOWN_PC))
+        })
+    }
+
+    /// Whether a call's return address is still where it was.
+    fn is_intact(&self, caller: Registers, return_at: Option<u64>) -> bool {
+        return_at.is_none_or(|at| self.memory.word(at).map(strip) == Some(caller.pc + 1))
+    }
+
     fn early(&mut self, thread: u32, registers: &ThreadRegisters) -> Option<EarlyCall> {
-        let (row, frames, end) = self.call_around(registers)?;
+        let (row, own, frames, end) = self.call_around(registers)?;
+        let module = self.context.tracee.space.find(own.pc)?;
+        let slot = rule_at(&module.elf, own.pc.wrapping_sub(module.bias)).return_slot();
+        let return_at = (slot != 0).then(|| frames[0].sp - slot);
         let process = self.context.tracee.process.clone();
         let name = if thread == process.pid().0 { Some(MAIN_THREAD.into()) } else { process.thread_name(thread) };
         // The Python frames are this call's only if the thread has not returned from it meanwhile.
-        let python =
-            self.python_frames(thread).filter(|_| self.memory.word(frames[0].sp - 8) == Some(frames[0].pc + 1));
+        let python = self.python_frames(thread).filter(|_| self.is_intact(frames[0], return_at));
         let flight = Flight {
             thread: ThreadId(thread),
             visible_id: thread,
@@ -210,13 +239,13 @@ impl<S: Sink> Inspector<'_, S> {
             running: None,
             stack: Some(self.stacks.of_frames(&frames, end, python, &mut self.context)),
         };
-        Some(EarlyCall { flight, caller: frames[0], sampler: None })
+        Some(EarlyCall { flight, caller: frames[0], return_at, sampler: None })
     }
 
     fn is_still_open(&mut self, early: &mut EarlyCall) -> bool {
         let (thread, process) = (early.flight.thread.0, self.context.tracee.process.clone());
         (early.flight.seen_ns, early.flight.running) = (now_ns(), process.is_running(thread));
-        if early.flight.running.is_none() || self.memory.word(early.caller.sp - 8) != Some(early.caller.pc + 1) {
+        if early.flight.running.is_none() || !self.is_intact(early.caller, early.return_at) {
             return false;
         }
         let registers = process.registers_if_asleep(thread).or_else(|| early.sampler.as_ref()?.sample(Duration::ZERO));
@@ -225,18 +254,21 @@ impl<S: Sink> Inspector<'_, S> {
         }
         // A return address can stay on the stack after its call has returned. The stack pointer is then above it, which
         // a sample shows.
-        registers.is_none_or(|registers| registers.sp < early.caller.sp)
+        registers.is_none_or(|registers| match early.return_at {
+            Some(_) => registers.sp < early.caller.sp,
+            None => self.row_at(registers.pc).is_some_and(|row| row.id == early.flight.row.id),
+        })
     }
 
-    /// Finds the outermost CUDA function on a thread's stack. Returns it with the frames of its callers.
-    fn call_around(&mut self, registers: &ThreadRegisters) -> Option<(&'static Row, Vec<Registers>, End)> {
-        let top = Registers { pc: registers.pc, sp: registers.sp, bp: registers.bp.unwrap_or(0) };
+    /// Finds the outermost CUDA function on a thread's stack. Returns it with its own frame, and those of its callers.
+    fn call_around(&mut self, registers: &ThreadRegisters) -> Option<(&'static Row, Registers, Vec<Registers>, End)> {
+        let top = registers.top();
         let (mut frames, end) = self.walk(top, &registers.stack, registers.bp.is_none());
         let (at, row) = frames.iter().enumerate().rev().find_map(|(at, frame)| Some((at, self.row_at(frame.pc)?)))?;
         let callers = frames.split_off(at + 1);
         // If the call returns to the kernel's trampoline, it was entered after the attach.
         callers.first().filter(|caller| !is_trampoline(caller.pc + 1))?;
-        Some((row, callers, end))
+        Some((row, frames[at], callers, end))
     }
 
     fn python_frames(&mut self, thread: u32) -> Option<Groups> {
@@ -245,12 +277,15 @@ impl<S: Sink> Inspector<'_, S> {
         tracee.python.read_from_outside(&mut self.memory, &tracee.space, tracee.process.thread_status(thread)?.own_id)
     }
 
-    /// Unwinds from `top`. `may_guess` says that the frame pointer is unknown, so where a frame of CUDA's needs it, the
-    /// stack is searched for the frame's base.
+    /// Unwinds from `top`. `may_guess` says that the frame pointer and the link register are unknown, so the stack is
+    /// searched for the latter, and for the base of a frame of CUDA's that needs it.
     fn walk(&mut self, top: Registers, sampled: &[u8], may_guess: bool) -> (Vec<Registers>, End) {
         let (space, tracer) = (&self.context.tracee.space, &mut *self.context.tracer);
         let mut unwinder = Unwinder { space, live: |address| self.memory.word(address), top, sampled };
-        let (mut frames, end) = unwinder.walk();
+        let (mut frames, mut end) = unwinder.walk();
+        if may_guess {
+            end = unwinder.search_for_link(&mut frames, end).unwrap_or(end);
+        }
         let pc = frames[frames.len() - 1].pc;
         let is_cuda_code = space.find(pc).filter(|_| may_guess && end == End::Unreadable).is_some_and(|module| {
             tracer.survey(&module.elf).cuda_code.as_ref().is_some_and(|code| module.in_memory(code).contains(&pc))

@@ -342,8 +342,9 @@ fn finish(
         let known = context.tracee.addresses.rules.get(&frame.pc).copied();
         let rule = known.unwrap_or_else(|| match context.module_at(frame.pc) {
             Some(module) => symbols::rule_at(&module.elf, frame.pc.wrapping_sub(module.bias)),
-            None => generated_at(context.tracee, descriptors, frame.pc)
-                .map_or(Rule::stop(End::UnknownCode), |code| code.rule(frame.pc)),
+            None => symbols::signal_rule(frame.pc, |at| context.tracee.process.memory()?.word(at))
+                .or_else(|| Some(generated_at(context.tracee, descriptors, frame.pc)?.rule(frame.pc)))
+                .unwrap_or(Rule::stop(End::UnknownCode)),
         });
         // A rule that was installed and still missed may have been pushed out of the table.
         if known.is_none() || frame == head.resume {

@@ -132,12 +132,13 @@ mod tests {
 
     #[test]
     fn a_page_that_is_not_resident_is_neither_read_nor_brought_in() {
-        let mut map = memmap2::MmapMut::map_anon(3 * PAGE as usize).unwrap();
+        let page = crate::scan::pages::page_bytes();
+        let mut map = memmap2::MmapMut::map_anon(3 * page as usize).unwrap();
         let _ = map.advise(memmap2::Advice::NoHugePage);
-        map[PAGE as usize - 1..][..2].copy_from_slice(&[1, 2]);
+        map[page as usize - 1..][..2].copy_from_slice(&[1, 2]);
         let (start, mut memory) = (map.as_ptr().addr() as u64, LiveMemory::open(Pid(std::process::id())).unwrap());
-        assert_eq!(memory.read::<[u8; 2]>(start + PAGE - 1), Some([1, 2]));
-        assert_eq!(memory.read::<[u8; 2]>(start + 2 * PAGE - 1), None);
-        assert!(!memory.pagemap.unwrap().is_present(start + 2 * PAGE));
+        assert_eq!(memory.read::<[u8; 2]>(start + page - 1), Some([1, 2]));
+        assert_eq!(memory.read::<[u8; 2]>(start + 2 * page - 1), None);
+        assert!(!memory.pagemap.unwrap().is_present(start + 2 * page));
     }
 }

@@ -15,6 +15,7 @@ use super::{
     watch::{Look, MAX_THREADS, Watch},
 };
 use crate::{
+    arch::{Arch, Native},
     collect::python::{Step, weave},
     symbols::{
         StackId,
@@ -55,10 +56,7 @@ impl LastLook {
         stacks: &mut Stacks,
     ) -> Threads {
         let mut registers = match &paused {
-            Some(paused) => paused
-                .iter()
-                .map(|(id, it)| (*id, ThreadRegisters { pc: it.pc, sp: it.sp, bp: Some(it.bp), stack: Vec::new() }))
-                .collect(),
+            Some(paused) => paused.iter().map(|(id, it)| (*id, ThreadRegisters::new(*it, Vec::new()))).collect(),
             None => sample(target, self.looks.keys().copied()),
         };
         target.add_python(&mut self.looks);
@@ -87,7 +85,11 @@ impl LastLook {
             (unsampled, "could not be sampled while running, so their native frames are missing"),
             (
                 reader.searched,
-                "needed a frame pointer that the kernel does not give, so their outer native frames come from a search of the stack",
+                if Native::HAS_LINK_REGISTER {
+                    "needed a register that the kernel does not give, so their outer native frames come from a search of the stack"
+                } else {
+                    "needed a frame pointer that the kernel does not give, so their outer native frames come from a search of the stack"
+                },
             ),
         ];
         for (number, what) in notes.into_iter().filter(|(number, _)| *number > 0) {
@@ -130,7 +132,7 @@ struct Reader<'a> {
     target: &'a mut Target,
     stacks: &'a mut Stacks,
     code: FxHashMap<u64, Option<Code>>,
-    /// How many stacks are whole only thanks to [`Unwinder::search_for_base`].
+    /// How many stacks have their outer frames from [`Unwinder::search`].
     searched: u64,
 }
 
@@ -147,11 +149,11 @@ impl Reader<'_> {
 
     fn native(&mut self, registers: &ThreadRegisters) -> (Vec<u64>, End) {
         let Target { space, memory, .. } = &mut *self.target;
-        let top = Registers { pc: registers.pc, sp: registers.sp, bp: registers.bp.unwrap_or(0) };
+        let top = registers.top();
         let mut unwinder = Unwinder { space, live: |address| memory.read(address), top, sampled: &registers.stack };
         let (mut frames, mut end) = unwinder.walk();
-        if registers.bp.is_none() && unwinder.search_for_base(&mut frames, end) {
-            (end, self.searched) = (End::Complete, self.searched + 1);
+        if let Some(found) = registers.bp.is_none().then(|| unwinder.search(&mut frames, end)).flatten() {
+            (end, self.searched) = (found, self.searched + 1);
         }
         (frames.iter().map(|frame| frame.pc).collect(), end)
     }

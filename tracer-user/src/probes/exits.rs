@@ -72,10 +72,10 @@ fn walk(elf: &Elf, address: u64, mut visit: impl FnMut(Step) -> Option<u64>) -> 
 
 /// A library jumps to its own exported functions through its PLT. This gives the real target of such a jump.
 fn past_linkage(elf: &Elf, step: Step) -> Step {
-    /// A PLT entry starts with its jump, or with `endbr64` and then its jump.
-    const ENTRY_BYTES: u64 = 11;
     let first = match step {
-        Step::Jump(target) => Native::steps(elf.bytes_in(&(target..target.saturating_add(ENTRY_BYTES))), target).next(),
+        Step::Jump(target) => {
+            Native::steps(elf.bytes_in(&(target..target.saturating_add(Native::STUB_BYTES))), target).next()
+        }
         _ => Some(step),
     };
     match first {

@@ -58,11 +58,11 @@ mod tests {
         const PAGES: usize = 500;
         let thread = rustix::thread::gettid().as_raw_nonzero().get() as u32;
         let mut counters = Counters { events: [TASK_CLOCK, PAGE_FAULTS], ..Counters::default() };
-        let mut map = memmap2::MmapMut::map_anon(PAGES << 12).unwrap();
+        let mut map = memmap2::MmapMut::map_anon(PAGES * rustix::param::page_size()).unwrap();
         let _ = map.advise(memmap2::Advice::NoHugePage);
         assert_eq!(counters.read(&[thread]), []);
         let start_ns = thread_cpu_ns();
-        map.iter_mut().step_by(1 << 12).for_each(|byte| *byte = 1);
+        map.iter_mut().step_by(rustix::param::page_size()).for_each(|byte| *byte = 1);
         let spent_ns = thread_cpu_ns() - start_ns;
         let [(_, [ns, faults])] = counters.read(&[thread])[..] else { panic!("the thread was not counted") };
         assert!(ns >= spent_ns / 2 && (PAGES as u64..PAGES as u64 + 50).contains(&faults), "{ns} {faults}");

@@ -16,6 +16,7 @@ use super::{
     causes,
 };
 use crate::{
+    arch::{Arch, Native},
     collect::{Subject, now_ns},
     dump::memory::LiveMemory,
     symbols::{
@@ -226,8 +227,8 @@ impl Inspector {
     ) -> Arc<Activity> {
         let top = match &state {
             State::Unchanged(activity) => return activity.clone(),
-            State::Asleep(Blocked { sp, pc, .. }, _) => Some((Registers { pc: *pc, sp: *sp, bp: 0 }, &[][..])),
-            State::Running(it) => Some((Registers { pc: it.pc, sp: it.sp, bp: it.bp.unwrap_or(0) }, &it.stack[..])),
+            State::Asleep(Blocked { sp, pc, .. }, _) => Some((Registers::new(*pc, *sp, 0), &[][..])),
+            State::Running(it) => Some((it.top(), &it.stack[..])),
             State::Sampling(..) | State::Ready(_) => None,
         };
         let interpreter = self.subject.python.clone();
@@ -270,8 +271,8 @@ impl Inspector {
         let space = &self.subject.space;
         let mut unwinder = Unwinder { space, live: |address| memory.read(address), top, sampled };
         let (mut frames, mut end) = unwinder.walk();
-        if sampled.is_empty() && unwinder.search_for_base(&mut frames, end) {
-            end = End::Complete;
+        if sampled.is_empty() {
+            end = unwinder.search(&mut frames, end).unwrap_or(end);
         }
         if let Some(at) =
             frames.iter().position(|it| is_trampoline(it.pc.wrapping_add(1)) && space.find(it.pc).is_none())
@@ -279,7 +280,9 @@ impl Inspector {
             frames.truncate(at);
         }
         if let Some(top) = (end != End::Complete).then(caller).flatten() {
-            frames.retain(|frame| frame.sp < top.sp);
+            // A leaf that has its return address in a register has its caller's stack pointer too.
+            let first = frames.first().copied().filter(|first| first.sp == top.sp && Native::HAS_LINK_REGISTER);
+            frames.retain(|frame| frame.sp < top.sp || Some(*frame) == first);
             let outer;
             (outer, end) = Unwinder { space, live: |address| memory.read(address), top, sampled: &[] }.walk();
             frames.extend(outer);

@@ -10,7 +10,7 @@ use gputrace_ebpf::{
     pace::{Gap, LEAST_GAP_NS},
     record::{Header, kind},
     regions::Watch,
-    unwind::Registers,
+    unwind::{RETURN_ADDRESS_BYTES, Registers},
 };
 use rustc_hash::FxHashMap;
 
@@ -372,5 +372,5 @@ struct Others<'a> {
 fn caller(pace: &Pace, watches: &[(u32, Watch)], thread: u32) -> Option<Registers> {
     let (id, watch) = watches.iter().find(|(_, watch)| watch.visible_id == thread && watch.start_ns != 0)?;
     let pc = pace.caller_of(watch).filter(|_| pace.watch(*id).is_some_and(|now| now.start_ns == watch.start_ns))?;
-    Some(Registers { pc: pc - 1, sp: watch.sp + 8, bp: watch.bp })
+    Some(Registers::new(pc - 1, watch.sp + RETURN_ADDRESS_BYTES, watch.bp))
 }

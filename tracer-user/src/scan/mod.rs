@@ -18,6 +18,7 @@ mod roots;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod waits;
 
 use self::{
     block::{Block, Kind},

@@ -5,7 +5,13 @@ use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 use super::{Deadline, Failure};
 use crate::sys::memory::{PAGE_IS_PRESENT, scan_pagemap};
 
+/// The smallest size that a page can have, and the unit in which memory is read.
 pub const PAGE: u64 = 4096;
+
+/// The size of this kernel's pages.
+pub fn page_bytes() -> u64 {
+    rustix::param::page_size() as u64
+}
 
 // These are the bits of an entry in `pagemap`. See `PM_PRESENT` in
 // <https://github.com/torvalds/linux/blob/v6.12/fs/proc/task_mmu.c>.
@@ -13,7 +19,7 @@ const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;
 const EXCLUSIVE: u64 = 1 << 56;
 
-/// How many entries are read at once. They cover 256 MiB.
+/// How many entries are read at once. They cover at least 256 MiB.
 const ENTRIES: u64 = 1 << 16;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -67,15 +73,15 @@ impl Pagemap {
         let (mut at, mut seen, mut entries) = (range.start, 0, Vec::new());
         while at < range.end && seen < populated {
             deadline.check()?;
-            entries.resize(ENTRIES.min((range.end - at) / PAGE) as usize, 0u64);
-            self.0.read_exact_at(bytemuck::cast_slice_mut(&mut entries), at / PAGE * 8)?;
+            entries.resize(ENTRIES.min((range.end - at) / page_bytes()) as usize, 0u64);
+            self.0.read_exact_at(bytemuck::cast_slice_mut(&mut entries), at / page_bytes() * 8)?;
             for entry in &entries {
                 if entry & (PRESENT | SWAPPED) != 0 {
-                    pages.add(at..at + PAGE, entry & PRESENT != 0);
+                    pages.add(at..at + page_bytes(), entry & PRESENT != 0);
                     // The shared page of zeros is present, but `smaps` does not count it.
-                    seen += if entry & (EXCLUSIVE | SWAPPED) != 0 { PAGE } else { 0 };
+                    seen += if entry & (EXCLUSIVE | SWAPPED) != 0 { page_bytes() } else { 0 };
                 }
-                at += PAGE;
+                at += page_bytes();
             }
         }
         Ok(())
@@ -83,8 +89,8 @@ impl Pagemap {
 
     /// Returns the entries of the pages that a short range touches, or none if they cannot be read.
     fn entries(&self, range: Range<u64>) -> Vec<u64> {
-        let first = range.start / PAGE;
-        let mut entries = vec![0; (range.end.div_ceil(PAGE) - first) as usize];
+        let first = range.start / page_bytes();
+        let mut entries = vec![0; (range.end.div_ceil(page_bytes()) - first) as usize];
         self.0.read_exact_at(bytemuck::cast_slice_mut(&mut entries), first * 8).map_or(Vec::new(), |()| entries)
     }
 
@@ -97,7 +103,9 @@ impl Pagemap {
     pub fn present_bytes(&self, range: Range<u64>) -> (u64, bool) {
         let entries = self.entries(range.clone());
         let present = &entries[..entries.iter().take_while(|entry| *entry & PRESENT != 0).count()];
-        let end = (range.start / PAGE + present.len() as u64).saturating_mul(PAGE).clamp(range.start, range.end);
+        let end = (range.start / page_bytes() + present.len() as u64)
+            .saturating_mul(page_bytes())
+            .clamp(range.start, range.end);
         (end - range.start, present.iter().all(|entry| entry & EXCLUSIVE != 0))
     }
 
@@ -115,18 +123,18 @@ mod tests {
 
     #[test]
     fn both_ways_find_the_pages_that_were_written() {
-        let mut map = memmap2::MmapMut::map_anon(2000 * PAGE as usize).unwrap();
+        let mut map = memmap2::MmapMut::map_anon(2000 * page_bytes() as usize).unwrap();
         let _ = map.advise(memmap2::Advice::NoHugePage);
         let start = map.as_ptr().addr() as u64;
         let mut expected = Pages::default();
         for page in (1..2000).step_by(3) {
-            map[(page * PAGE) as usize] = 1;
-            expected.add(start + page * PAGE..start + (page + 1) * PAGE, true);
+            map[(page * page_bytes()) as usize] = 1;
+            expected.add(start + page * page_bytes()..start + (page + 1) * page_bytes(), true);
         }
-        let (range, deadline) = (start..start + 2000 * PAGE, Deadline::after(Duration::from_secs(60)));
+        let (range, deadline) = (start..start + 2000 * page_bytes(), Deadline::after(Duration::from_secs(60)));
         let pagemap = Pagemap(File::open("/proc/self/pagemap").unwrap());
         let mut walked = Pages::default();
-        pagemap.walk(range.clone(), expected.present.len() as u64 * PAGE, &mut walked, deadline).unwrap();
+        pagemap.walk(range.clone(), expected.present.len() as u64 * page_bytes(), &mut walked, deadline).unwrap();
         assert_eq!(walked, expected);
         if pagemap.can_search() {
             let mut searched = Pages::default();

@@ -10,6 +10,7 @@ use super::{
     memory::{Memory, WORD},
     ranges::Ranges,
 };
+use crate::arch::{Arch, Native};
 
 /// The bytes that are read at once: enough to make the system call's cost vanish, and few enough to stay in the cache.
 const WINDOW_BYTES: u64 = 256 << 10;
@@ -96,7 +97,8 @@ impl Sieve {
     #[inline]
     fn sift(&self, words: &[u64], kept: &mut Vec<u64>) {
         let mut last = None;
-        for &word in words {
+        for word in words {
+            let word = word & Native::POINTER_BITS;
             if word.wrapping_sub(self.lowest) < self.span {
                 let granule = word >> SIEVE_SHIFT;
                 if self.bits[(granule % SIEVE_BITS / 64) as usize] >> (granule % 64) & 1 != 0 && last != Some(word) {

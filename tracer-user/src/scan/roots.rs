@@ -12,9 +12,14 @@ use super::{
     regions::{Backing, Region},
     threads::Thread,
 };
+use crate::arch::{Arch, Native};
 
 /// glibc aligns a thread's control block to this.
 const CONTROL_BLOCK_ALIGNMENT: usize = 64;
+/// How much thread-local storage may lie above a `struct pthread` for that to be found.
+const MAX_TLS_BYTES: u64 = 64 << 10;
+/// The largest size of glibc's `struct pthread`.
+const MAX_PTHREAD_BYTES: u64 = 4096;
 
 /// How much is known of the heap.
 pub enum Heap {
@@ -75,8 +80,18 @@ fn dead_stacks(
         let owns = |thread: &Thread| range.contains(&thread.thread_pointer);
         let end = match user {
             Some(thread) if !is_guarded || owns(thread) => Some(thread.stack_floor),
-            None if is_guarded && !threads.iter().any(owns) => control_block(range, readable, memory)?,
-            _ => None,
+            None if !is_guarded || threads.iter().any(owns) => None,
+            None if Native::HAS_TLS_ABOVE_POINTER => {
+                let pthread = pthread_below(range.end, MAX_TLS_BYTES.min(range.end - range.start), readable, memory)?;
+                if let (Some(pthread), Some(live)) = (pthread, threads.first().map(|it| it.thread_pointer)) {
+                    // Two words follow the struct, of which the first points to a block of glibc's.
+                    let bytes = pthread_below(live, MAX_PTHREAD_BYTES, readable, memory)?.map(|start| live - start);
+                    dead.extend(bytes.map(|bytes| pthread + bytes + 2 * WORD..range.end).filter(|it| !it.is_empty()));
+                }
+                pthread
+            }
+            None => control_block(range, readable, memory)?,
+            Some(_) => None,
         };
         dead.extend(end.map(|end| range.start..end));
     }
@@ -95,4 +110,21 @@ fn control_block(stack: &Range<u64>, readable: &Ranges, memory: &mut impl Memory
     let mut places =
         (page..).step_by(CONTROL_BLOCK_ALIGNMENT).zip(words.chunks(CONTROL_BLOCK_ALIGNMENT / WORD as usize));
     Ok(places.find(|(address, words)| words[0] == *address && words[2] == *address).map(|(address, _)| address))
+}
+
+/// Finds glibc's `struct pthread` within `bytes` below `end`, where thread-local storage lies above it. The head of its
+/// list of robust mutexes points to itself, as does the word before, and the offset of a mutex's lock follows.
+fn pthread_below(end: u64, bytes: u64, readable: &Ranges, memory: &mut impl Memory) -> Result<Option<u64>, Failure> {
+    const ROBUST_HEAD: u64 = 224;
+    const FUTEX_OFFSET: u64 = -32i64 as u64;
+    let wanted: Ranges = std::iter::once(end.saturating_sub(bytes).next_multiple_of(WORD)..end).collect();
+    for range in wanted.within(readable).iter() {
+        let mut words = vec![0; ((range.end - range.start) / WORD) as usize];
+        memory.read(range.start, &mut words)?;
+        let mut heads = (range.start + WORD..).step_by(WORD as usize).zip(words.windows(3));
+        if let Some((head, _)) = heads.find(|(head, words)| *words == [*head, *head, FUTEX_OFFSET]) {
+            return Ok(head.checked_sub(ROBUST_HEAD));
+        }
+    }
+    Ok(None)
 }

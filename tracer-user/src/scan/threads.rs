@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io, path::Path, thread, time::Duration};
 
 use gputrace_ebpf::unwind::Registers;
 
-use super::{Deadline, Failure};
+use super::{Deadline, Failure, waits::Waits};
 use crate::arch::{Arch, Native};
 use crate::target::{
     Pid, proc_file,
@@ -32,15 +32,17 @@ pub struct Threads {
     leader: Tid,
     held: BTreeMap<Tid, Change>,
     ended: bool,
+    waits: Waits,
 }
 
 impl Threads {
     pub fn of(process: Pid) -> Self {
-        Self { leader: Tid(process.0 as i32), held: BTreeMap::new(), ended: false }
+        Self { leader: Tid(process.0 as i32), held: BTreeMap::new(), ended: false, waits: Waits::default() }
     }
 
     /// Resumes the only thread, which is seized and stopped. It and those it starts will stop again as they exit.
-    pub fn follow_to_exit(&self) {
+    pub fn follow_to_exit(&mut self) {
+        self.waits.see_every_signal();
         // Both fail only if it has been killed.
         let _ =
             self.leader.set_options(libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC);
@@ -63,9 +65,12 @@ impl Threads {
             self.held.remove(&thread);
             match change {
                 Change::Ended if thread == self.leader => return self.ended = true,
-                Change::Ended => thread.reap(),
+                Change::Ended => {
+                    self.waits.forget(thread);
+                    thread.reap()
+                }
                 // A signal is delivered at once, so that none depends on gputrace living through the pause.
-                Change::Signal(_) => release(thread, change),
+                Change::Signal(_) => release(thread, change, &mut self.waits),
                 Change::GroupStop | Change::Event(_) => {
                     if let Some(stop) = thread.take_stop() {
                         self.stopped(thread, stop, pausing);
@@ -86,7 +91,7 @@ impl Threads {
         } else if if stop == EXIT { !ends_alone() } else { pausing } {
             self.held.insert(thread, stop);
         } else {
-            release(thread, stop);
+            release(thread, stop, &mut self.waits);
         }
     }
 
@@ -133,8 +138,11 @@ impl Threads {
         // An exec waits for the other threads to be gone, so those held at their exit must be let go. See `de_thread`
         // in <https://github.com/torvalds/linux/blob/v6.12/fs/exec.c>.
         if self.are_exiting() && self.is_in_exec(thread) {
-            self.held.extract_if(.., |_, stop| *stop == EXIT).for_each(|(thread, stop)| release(thread, stop));
+            self.held
+                .extract_if(.., |_, stop| *stop == EXIT)
+                .for_each(|(thread, stop)| release(thread, stop, &mut self.waits));
         }
+        self.waits.before_interrupt(thread);
         let seize = |_| thread.seize(libc::PTRACE_O_TRACEEXEC).and_then(|()| thread.interrupt());
         match thread.interrupt().or_else(seize) {
             Err(error) if error.raw_os_error() != Some(libc::ESRCH) && !is_dead(task) => {
@@ -154,7 +162,7 @@ impl Threads {
     }
 
     pub fn resume(&mut self) {
-        std::mem::take(&mut self.held).into_iter().for_each(|(thread, stop)| release(thread, stop));
+        std::mem::take(&mut self.held).into_iter().for_each(|(thread, stop)| release(thread, stop, &mut self.waits));
     }
 
     fn is_in_exec(&self, thread: Tid) -> bool {
@@ -171,9 +179,11 @@ fn is_dead(task: &procfs::process::Task) -> bool {
     task.stat().map_or(true, |stat| matches!(stat.state, 'Z' | 'X'))
 }
 
-fn release(thread: Tid, stop: Change) {
-    if matches!(stop, Change::Signal(_) | Change::Event(libc::PTRACE_EVENT_STOP)) {
-        thread.restart_interrupted_wait();
+fn release(thread: Tid, stop: Change, waits: &mut Waits) {
+    match stop {
+        Change::Signal(signal) => waits.before_release(thread, Some(signal)),
+        Change::Event(libc::PTRACE_EVENT_STOP) => waits.before_release(thread, None),
+        _ => {}
     }
     // It fails only if the thread has been killed.
     let _ = match stop {
@@ -194,6 +204,5 @@ fn describe(id: Tid) -> io::Result<Thread> {
         registers.extend(id.vector_registers()?);
         stack_floor = all.sp().saturating_sub(Native::RED_ZONE);
     }
-    let top = Registers { pc: all.pc(), sp: all.sp(), bp: all.bp() };
-    Ok(Thread { id, top, stack_floor, thread_pointer: all.thread_pointer(), registers, exiting_at })
+    Ok(Thread { id, top: all.top(), stack_floor, thread_pointer: all.thread_pointer(), registers, exiting_at })
 }

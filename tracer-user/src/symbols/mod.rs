@@ -15,6 +15,7 @@ mod symbolizer;
 
 #[cfg(test)]
 pub(crate) use self::names::Names;
+pub(crate) use self::rules::signal_rule;
 pub use self::{
     address_space::{AddressSpace, Module},
     demangle::demangle,

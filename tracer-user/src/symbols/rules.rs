@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian, Operation, Pointer,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    BaseAddresses, CallFrameInstruction, CfaRule, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, Pointer, RegisterRule, UnwindContext, UnwindSection,
 };
-use gputrace_ebpf::unwind::{End, Rule, SavedBp};
+use gputrace_ebpf::unwind::{Base, End, Rule, SavedBp, SavedReturn};
 
 use super::Elf;
 use crate::arch::{Arch, Native};
@@ -25,6 +25,12 @@ struct Entry<'a> {
     entry: FrameDescriptionEntry<Bytes<'a>>,
 }
 
+fn section_of(bytes: &[u8]) -> EhFrame<Bytes<'_>> {
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(Native::DWARF_VENDOR);
+    section
+}
+
 fn entry_for(elf: &Elf, address: u64) -> Option<Entry<'_>> {
     let bases = BaseAddresses::default();
     let Some(index_at) = elf.segment_address(object::elf::PT_GNU_EH_FRAME) else {
@@ -35,7 +41,7 @@ fn entry_for(elf: &Elf, address: u64) -> Option<Entry<'_>> {
     let bases = bases.set_eh_frame_hdr(index_at);
     let index = EhFrameHdr::new(elf.bytes_at(index_at)?, LittleEndian).parse(&bases, 8).ok()?;
     let Pointer::Direct(at) = index.eh_frame_ptr() else { return None };
-    let (section, bases) = (EhFrame::new(elf.bytes_at(at)?, LittleEndian), bases.set_eh_frame(at));
+    let (section, bases) = (section_of(elf.bytes_at(at)?), bases.set_eh_frame(at));
     let table = index.table()?;
     // An index that points before the section would make the look-up below subtract past zero.
     table.lookup(address, &bases).ok()?.direct().ok()?.checked_sub(at)?;
@@ -44,7 +50,7 @@ fn entry_for(elf: &Elf, address: u64) -> Option<Entry<'_>> {
 }
 
 fn entry_without_index(bytes: &[u8], bases: BaseAddresses, address: u64) -> Option<Entry<'_>> {
-    let section = (bytes.len() <= MAX_UNINDEXED_BYTES).then(|| EhFrame::new(bytes, LittleEndian))?;
+    let section = (bytes.len() <= MAX_UNINDEXED_BYTES).then(|| section_of(bytes))?;
     let entry = section.fde_for_address(&bases, address, EhFrame::cie_from_offset).ok()?;
     Some(Entry { section, bases, entry })
 }
@@ -59,6 +65,14 @@ pub fn function_at(elf: &Elf, address: u64) -> Option<Range<u64>> {
     entry_for(elf, address).map(|found| found.entry.initial_address()..found.entry.end_address())
 }
 
+/// The rule for the code to which a signal handler returns, where that has no unwind information. `code_at` reads a
+/// word.
+pub(crate) fn signal_rule(pc: u64, code_at: impl FnOnce(u64) -> Option<u64>) -> Option<Rule> {
+    let wanted = Native::SIGNAL_RETURN?;
+    // A caller's frame has its return address minus one.
+    (code_at(pc.checked_next_multiple_of(4)?)? == wanted).then_some(Rule::SIGNAL_FRAME)
+}
+
 pub fn rule_at(elf: &Elf, address: u64) -> Rule {
     /// The length of the start-up code of a dynamic loader, which is written without unwind information.
     const START_UP_BYTES: u64 = 96;
@@ -67,7 +81,8 @@ pub fn rule_at(elf: &Elf, address: u64) -> Rule {
         None if elf.entry_point != 0 && address.wrapping_sub(elf.entry_point) < START_UP_BYTES => {
             Rule::stop(End::Complete)
         }
-        None => Rule::stop(End::NoUnwindInfo),
+        None => signal_rule(address, |at| Some(u64::from_le_bytes(*elf.bytes_at(at)?.first_chunk()?)))
+            .unwrap_or(Rule::stop(End::NoUnwindInfo)),
     }
 }
 
@@ -81,11 +96,15 @@ impl Entry<'_> {
         }
         let mut context = UnwindContext::new();
         let row = self.entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address).ok()?;
-        match row.register(Native::RETURN_ADDRESS) {
-            RegisterRule::Undefined => return Some(Rule::stop(End::Complete)),
-            RegisterRule::Offset(-8) => {}
+        let saved_return = match row.register(self.entry.cie().return_address_register()) {
+            RegisterRule::Offset(offset) => SavedReturn::At(offset.try_into().ok()?),
+            RegisterRule::Undefined if !Native::HAS_LINK_REGISTER || self.has_no_caller(address)? => {
+                return Some(Rule::stop(End::Complete));
+            }
+            _ if self.entry.cie().return_address_register() != Native::RETURN_ADDRESS => return None,
+            RegisterRule::Undefined | RegisterRule::SameValue => SavedReturn::Link,
             _ => return None,
-        }
+        };
         let bp = row.register(Native::BP);
         let saved_bp = match bp {
             RegisterRule::Undefined | RegisterRule::SameValue => SavedBp::Unchanged,
@@ -93,13 +112,12 @@ impl Entry<'_> {
             _ => SavedBp::Unknown,
         };
         match (row.cfa(), bp) {
-            (&CfaRule::RegisterAndOffset { register: Native::SP, offset }, _) => {
-                Some(Rule::from_sp(offset.try_into().ok()?, saved_bp))
+            (&CfaRule::RegisterAndOffset { register: register @ (Native::SP | Native::BP), offset }, _) => {
+                let base = if register == Native::SP { Base::Sp } else { Base::Bp };
+                Rule::of_frame(base, offset.try_into().ok()?, saved_return, saved_bp)
             }
-            (&CfaRule::RegisterAndOffset { register: Native::BP, offset }, _) => {
-                Some(Rule::from_bp(offset.try_into().ok()?, saved_bp))
-            }
-            (CfaRule::Expression(frame), RegisterRule::Expression(bp)) => {
+            #[cfg(target_arch = "x86_64")]
+            (CfaRule::Expression(frame), RegisterRule::Expression(bp)) if saved_return == SavedReturn::At(-8) => {
                 match (self.off_bp(frame)?, self.off_bp(&bp)?) {
                     ((offset, true), (0, false)) => Some(Rule::realigned(offset.try_into().ok()?)),
                     _ => None,
@@ -109,8 +127,31 @@ impl Entry<'_> {
         }
     }
 
+    /// Whether the return address has been declared undefined by an address, as in a thread's first function. gimli
+    /// gives the same for a link register of which nothing has been said.
+    fn has_no_caller(&self, address: u64) -> Option<bool> {
+        let (cie, mut at) = (self.entry.cie(), self.entry.initial_address());
+        for mut list in
+            [cie.instructions(&self.section, &self.bases), self.entry.instructions(&self.section, &self.bases)]
+        {
+            while let Some(instruction) = list.next().ok()?.filter(|_| at <= address) {
+                match instruction {
+                    CallFrameInstruction::Undefined { register: Native::RETURN_ADDRESS } => return Some(true),
+                    CallFrameInstruction::AdvanceLoc { delta } => {
+                        at = at.saturating_add(u64::from(delta).saturating_mul(cie.code_alignment_factor()))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Some(false)
+    }
+
     /// Reads an expression of the form "frame pointer + offset", and whether it is then dereferenced.
-    fn off_bp(&self, expression: &UnwindExpression<usize>) -> Option<(i64, bool)> {
+    #[cfg(target_arch = "x86_64")]
+    fn off_bp(&self, expression: &gimli::UnwindExpression<usize>) -> Option<(i64, bool)> {
+        use gimli::Operation;
+
         let mut operations = expression.get(&self.section).ok()?.operations(self.entry.cie().encoding());
         let Operation::RegisterOffset { register: Native::BP, offset, .. } = operations.next().ok()?? else {
             return None;

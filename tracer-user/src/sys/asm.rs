@@ -31,3 +31,13 @@ pub fn prefetch(address: *const u8) {
     // SAFETY: a prefetch never faults, and changes no register, flag or memory.
     unsafe { asm!(assembly!(prefetch), in(reg) address.addr(), options(nostack, readonly, preserves_flags)) }
 }
+
+/// Makes every processor run the instruction that has just been written at an address.
+///
+/// # Safety
+///
+/// The address must be readable.
+pub unsafe fn code_changed(address: usize) {
+    // SAFETY: it only maintains caches, for an address that is mapped.
+    unsafe { asm!(assembly!(code_changed), in(reg) address, options(nostack, preserves_flags)) }
+}

@@ -11,10 +11,9 @@ use std::{
 };
 
 use memmap2::{Mmap, UncheckedAdvice};
+use rustix::param::page_size;
 
 use crate::mutex::lock;
-
-const PAGE: usize = 4096;
 
 /// The end of each mapping, by its start.
 static MAPPED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
@@ -26,6 +25,8 @@ pub struct Mapped(Mmap);
 impl Mapped {
     pub fn new(file: &File) -> io::Result<Self> {
         static HANDLER: Once = Once::new();
+        // The first call reads a file, which is not for a signal handler to do.
+        page_size();
         // SAFETY: a zeroed action is valid, and the handler has the form that `SA_SIGINFO` calls for.
         HANDLER.call_once(|| unsafe {
             let mut action: libc::sigaction = mem::zeroed();
@@ -67,7 +68,7 @@ extern "C" fn fill_with_zeros(signal: i32, info: *mut libc::siginfo_t, _context:
         let address = (*info).si_addr().addr();
         let end = ((*info).si_code == libc::BUS_ADRERR)
             .then(|| lock(&MAPPED).range(..=address).next_back().map(|(_, end)| *end));
-        let (page, flags) = (address & !(PAGE - 1), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED);
+        let (page, flags) = (address & !(page_size() - 1), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED);
         let fill = |end: usize| libc::mmap(page as *mut c_void, end - page, libc::PROT_READ, flags, -1, 0);
         if end.flatten().filter(|end| address < *end).is_none_or(|end| fill(end) == libc::MAP_FAILED) {
             libc::signal(signal, libc::SIG_DFL);
@@ -107,10 +108,10 @@ mod tests {
 
     #[test]
     fn what_is_truncated_away_reads_as_zeros() {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(&[7; 4 * PAGE]).unwrap();
+        let (mut file, page) = (tempfile::tempfile().unwrap(), page_size());
+        file.write_all(&vec![7; 4 * page]).unwrap();
         let data = Mapped::new(&file).unwrap();
-        file.set_len(PAGE as u64).unwrap();
-        assert_eq!([data[2 * PAGE], data[PAGE], data[4 * PAGE - 1], data[0]], [0, 0, 0, 7]);
+        file.set_len(page as u64).unwrap();
+        assert_eq!([data[2 * page], data[page], data[4 * page - 1], data[0]], [0, 0, 0, 7]);
     }
 }

@@ -9,14 +9,17 @@ use std::{
 };
 
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    param::page_size,
+};
 
 use crate::arch::{Arch, Native};
 
-const PAGE_BYTES: usize = 4096;
 /// How much of the stack a sample holds.
 pub const STACK_BYTES: usize = 8192;
-const DATA_PAGES: usize = 4;
+/// The ring buffer has room for that, and is at least a page.
+const DATA_BYTES: usize = 2 * STACK_BYTES;
 const PERIOD_NS: u64 = 100_000;
 
 /// Opens an event on a thread. `attr` is a `perf_event_attr` as far as `sample_stack_user`.
@@ -77,9 +80,9 @@ impl Event {
         // It wakes its reader after one sample.
         let mut attr = [0u64; 12];
         attr[..4].copy_from_slice(&[SOFTWARE, TASK_CLOCK, PERIOD_NS, SAMPLE_USER_REGISTERS_AND_STACK]);
-        (attr[5], attr[6], attr[10], attr[11]) = (DISABLED, 1, Native::PERF_BP_SP_PC, STACK_BYTES as u64);
+        (attr[5], attr[6], attr[10], attr[11]) = (DISABLED, 1, Native::PERF_REGISTERS, STACK_BYTES as u64);
         let event = open(attr, thread).ok()?;
-        let buffer = MmapOptions::new().len((1 + DATA_PAGES) * PAGE_BYTES).map_raw(&event).ok()?;
+        let buffer = MmapOptions::new().len(page_size() + DATA_BYTES.max(page_size())).map_raw(&event).ok()?;
         // SAFETY: the request takes a number: the samples after which the event turns itself off.
         (unsafe { libc::ioctl(event.as_raw_fd(), REFRESH, 1) } == 0).then_some(Self { event, buffer })
     }
@@ -91,8 +94,8 @@ impl Event {
         // SAFETY: both lie within the mapping, and the kernel does not write again what lies below the head.
         unsafe {
             let head = AtomicU64::from_ptr(self.buffer.as_mut_ptr().add(DATA_HEAD).cast()).load(Ordering::Acquire);
-            let length = (head as usize).min(DATA_PAGES * PAGE_BYTES);
-            std::slice::from_raw_parts(self.buffer.as_ptr().add(PAGE_BYTES), length)
+            let length = (head as usize).min(DATA_BYTES);
+            std::slice::from_raw_parts(self.buffer.as_ptr().add(page_size()), length)
         }
     }
 }

@@ -1,12 +1,17 @@
 //! Stops and resumes threads with ptrace. A tracee belongs to the thread that seized it, and is detached when that
 //! thread ends.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
 use std::{io, mem::MaybeUninit, ptr};
 
 use libc::{c_int, c_uint, pid_t};
 
 use super::check;
-use crate::arch::{Arch, Native, Stopped};
+use crate::arch::{Arch, Native};
 
 /// A thread, by its id in gputrace's PID namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,52 +66,6 @@ impl Tid {
         self.request(libc::PTRACE_DETACH, 0)
     }
 
-    /// Some waits fail with EINTR whenever their thread is woken, even by a tracer or for a signal that it ignores.
-    /// This has the kernel begin such a wait again, unless a handler runs. See `handle_signal` and
-    /// `arch_do_signal_or_restart` in <https://github.com/gregkh/linux/blob/v6.12.122/arch/x86/kernel/signal.c>.
-    pub fn restart_interrupted_wait(self) {
-        use libc::*;
-        const ERESTARTNOHAND: i64 = 514;
-        const WAITS: &[c_long] = &[
-            SYS_epoll_pwait,
-            SYS_epoll_pwait2,
-            SYS_rt_sigtimedwait,
-            SYS_semop,
-            SYS_semtimedop,
-            SYS_io_getevents,
-            SYS_io_uring_enter,
-            // The rest fail in this way on a socket that has a time-out.
-            SYS_accept,
-            SYS_accept4,
-            SYS_connect,
-            SYS_read,
-            SYS_readv,
-            SYS_recvfrom,
-            SYS_recvmsg,
-            SYS_recvmmsg,
-            SYS_write,
-            SYS_writev,
-            SYS_sendto,
-            SYS_sendmsg,
-            SYS_sendmmsg,
-        ];
-        let is_wait = |call| WAITS.contains(&call) || Native::LEGACY_WAITS.contains(&call);
-        let is_interrupted = |all: Stopped| all.result() == -i64::from(EINTR) && is_wait(all.system_call());
-        if self.registers().is_ok_and(is_interrupted) {
-            // SAFETY: the request takes two numbers, and touches no memory of this process.
-            unsafe { libc::ptrace(PTRACE_POKEUSER, self.0, Stopped::RESULT_OFFSET, -ERESTARTNOHAND) };
-        }
-    }
-
-    pub fn registers(self) -> io::Result<Stopped> {
-        let mut registers = MaybeUninit::<libc::user_regs_struct>::zeroed();
-        // SAFETY: the request writes one `user_regs_struct`, which is all integers.
-        unsafe {
-            check(libc::ptrace(libc::PTRACE_GETREGS, self.0, 0usize, registers.as_mut_ptr()))?;
-            Ok(Stopped(registers.assume_init()))
-        }
-    }
-
     /// The floating-point and vector registers, as the processor saves them.
     pub fn vector_registers(self) -> io::Result<Vec<u64>> {
         let mut words = vec![0u64; Native::VECTOR_WORDS];
@@ -127,6 +86,35 @@ impl Tid {
     pub fn reap(self) {
         let _ = wait(libc::P_PID, self.0, libc::WEXITED);
     }
+}
+
+/// Whether a system call is one that fails with `EINTR` whenever its thread is woken.
+pub fn is_wait(call: libc::c_long) -> bool {
+    use libc::*;
+    const WAITS: &[c_long] = &[
+        SYS_epoll_pwait,
+        SYS_epoll_pwait2,
+        SYS_rt_sigtimedwait,
+        SYS_semop,
+        SYS_semtimedop,
+        SYS_io_getevents,
+        SYS_io_uring_enter,
+        // The rest fail in this way on a socket that has a time-out.
+        SYS_accept,
+        SYS_accept4,
+        SYS_connect,
+        SYS_read,
+        SYS_readv,
+        SYS_recvfrom,
+        SYS_recvmsg,
+        SYS_recvmmsg,
+        SYS_write,
+        SYS_writev,
+        SYS_sendto,
+        SYS_sendmsg,
+        SYS_sendmmsg,
+    ];
+    WAITS.contains(&call) || Native::LEGACY_WAITS.contains(&call)
 }
 
 /// A change in one of this thread's tracees, left in place: a signal that has only been peeked at is still delivered
@@ -162,35 +150,4 @@ fn wait(kind: libc::idtype_t, id: pid_t, flags: c_int) -> io::Result<Option<(Tid
         (event, _) => Change::Event(event),
     };
     Ok((tid != 0).then_some((Tid(tid), change)))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::{io::Write, os::unix::net::UnixStream, thread, time::Duration};
-
-    use rustix::process::{Pid, WaitOptions, waitpid};
-
-    use super::*;
-
-    /// See "Interruption of system calls and library functions by stop signals" in signal(7).
-    #[test]
-    fn a_stop_does_not_fail_a_vectored_read_that_has_a_time_out() {
-        let (mut ours, theirs) = UnixStream::pair().unwrap();
-        theirs.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        let child = Tid(crate::sys::testing::fork_vectored_reader(&theirs));
-        let wait_until = |done: &dyn Fn() -> bool| {
-            while !done() {
-                thread::sleep(Duration::from_millis(1));
-            }
-        };
-        let call = || std::fs::read_to_string(format!("/proc/{}/syscall", child.0)).unwrap();
-        wait_until(&|| call().starts_with(&format!("{} ", libc::SYS_readv)));
-        child.seize(0).and_then(|()| child.interrupt()).unwrap();
-        wait_until(&|| child.take_stop().is_some());
-        child.restart_interrupted_wait();
-        child.detach().unwrap();
-        ours.write_all(&[1]).unwrap();
-        let ended = waitpid(Pid::from_raw(child.0), WaitOptions::empty());
-        assert_eq!(ended.unwrap().unwrap().1.exit_status(), Some(0));
-    }
 }

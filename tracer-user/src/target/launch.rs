@@ -188,7 +188,8 @@ fn has_loader(pid: libc::pid_t) -> bool {
     vector.is_ok_and(|vector| vector.get(&libc::AT_BASE).is_some_and(|base| *base != 0))
 }
 
-/// glibc's loader sets up thread-local storage after it has mapped every library, and before it runs any.
+/// glibc's loader sets up thread-local storage after it has mapped every library, and before it runs any. It
+/// makes another system call before that, too.
 fn sets_thread_pointer(pid: libc::pid_t) -> bool {
     Tid(pid).registers().is_ok_and(|registers| registers.sets_thread_pointer())
 }

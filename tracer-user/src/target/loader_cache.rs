@@ -48,6 +48,7 @@ mod tests {
     use super::*;
 
     const NAME: &str = "libcuda.so.1";
+    const PROCESSOR: &str = if cfg!(target_arch = "aarch64") { "AArch64" } else { "x86-64" };
 
     fn run(command: &mut Command) -> String {
         let output = command.output().unwrap();
@@ -74,7 +75,7 @@ mod tests {
                 .arg("-C")
                 .arg(&cache));
             let listing = run(Command::new("/sbin/ldconfig").args(["-p", "-C"]).arg(&cache));
-            let listed = listing.lines().filter(|line| line.starts_with(&format!("\t{NAME} (libc6,x86-64")));
+            let listed = listing.lines().filter(|line| line.starts_with(&format!("\t{NAME} (libc6,{PROCESSOR}")));
             let listed: Vec<_> = listed.map(|line| PathBuf::from(line.rsplit(' ').next().unwrap())).collect();
             assert_eq!(listed[0], folders[first].join(NAME));
             assert_eq!(paths(&fs::read(&cache).unwrap(), NAME), listed, "{format}");

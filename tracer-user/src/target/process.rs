@@ -205,9 +205,10 @@ impl Process {
     pub fn confinement(&self) -> Confinement {
         let mut confinement = Confinement::default();
         for status in self.thread_ids().iter().filter_map(|thread| self.proc_text(&format!("task/{thread}/status"))) {
-            let (line, word) = Native::SHADOW_STACK_STATUS;
             confinement.seccomp |= proc_file::field(&status, "Seccomp").is_some_and(|mode| mode != "0");
-            confinement.shadow_stack |= proc_file::field(&status, line).is_some_and(|features| features.contains(word));
+            confinement.shadow_stack |= Native::SHADOW_STACK_STATUS.is_some_and(|(line, word)| {
+                proc_file::field(&status, line).is_some_and(|features| features.contains(word))
+            });
         }
         confinement
     }

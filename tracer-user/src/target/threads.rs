@@ -1,5 +1,6 @@
 //! Reads a thread's name, state and registers from `/proc`, without stopping it.
 
+use gputrace_ebpf::unwind::Registers;
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 
 use super::Process;
@@ -11,8 +12,32 @@ pub struct ThreadRegisters {
     pub sp: u64,
     /// The frame pointer, which the kernel does not give for a thread that is asleep.
     pub bp: Option<u64>,
+    /// The link register, which it does not give either.
+    #[cfg(target_arch = "aarch64")]
+    pub lr: Option<u64>,
     /// For a running thread, a copy of its stack from `sp` on. It is empty for one that is asleep.
     pub stack: Vec<u8>,
+}
+
+impl ThreadRegisters {
+    pub(crate) fn new(top: Registers, stack: Vec<u8>) -> Self {
+        Self {
+            pc: top.pc,
+            sp: top.sp,
+            bp: Some(top.bp),
+            #[cfg(target_arch = "aarch64")]
+            lr: Some(top.lr),
+            stack,
+        }
+    }
+
+    /// The first frame of its stack.
+    pub(crate) fn top(&self) -> Registers {
+        let top = Registers::new(self.pc, self.sp, self.bp.unwrap_or(0));
+        #[cfg(target_arch = "aarch64")]
+        let top = top.with_link(self.lr.unwrap_or(0));
+        top
+    }
 }
 
 /// The system call that a thread sleeps in, with the registers that the kernel gives.
@@ -45,7 +70,14 @@ impl Process {
     /// Reads a sleeping thread's registers, and returns `None` for a running one. See `proc_pid_syscall` in
     /// <https://github.com/gregkh/linux/blob/v6.12.122/fs/proc/base.c>.
     pub fn registers_if_asleep(&self, thread: u32) -> Option<ThreadRegisters> {
-        self.blocked(thread).map(|Blocked { sp, pc, .. }| ThreadRegisters { pc, sp, bp: None, stack: Vec::new() })
+        self.blocked(thread).map(|Blocked { sp, pc, .. }| ThreadRegisters {
+            pc,
+            sp,
+            bp: None,
+            #[cfg(target_arch = "aarch64")]
+            lr: None,
+            stack: Vec::new(),
+        })
     }
 
     /// Returns `None` for a thread that runs, or has ended.

@@ -30,6 +30,8 @@ fn is_emulated(bytes: &[u8]) -> bool {
 
 impl Decode for X86_64 {
     const RETURN_BYTES: u64 = 1;
+    /// A stub starts with its jump, or with `endbr64` and then its jump.
+    const STUB_BYTES: u64 = 11;
 
     /// Linux 6.1 and 6.12 go by an AVX instruction's opcode byte alone, so they take `vpcmpeqd` for a jump, and skip
     /// it. See `uprobe_init_insn` and `branch_setup_xol_ops` in
@@ -196,6 +198,12 @@ impl Decode for X86_64 {
             _ => (instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand())
                 .then(|| Step::Address(instruction.ip_rel_memory_address())),
         })
+    }
+
+    fn calls(function: &[u8], address: u64) -> impl Iterator<Item = (u64, Option<u64>)> {
+        decode(function, address)
+            .filter(|step| step.is_call_near() || step.is_call_near_indirect())
+            .map(|step| (step.next_ip(), step.is_call_near().then(|| step.near_branch_target())))
     }
 
     fn constants(function: &[u8], address: u64) -> Constants {

@@ -29,6 +29,12 @@ impl Arch for X86_64 {
     const SP: gimli::Register = gimli::X86_64::RSP;
     const BP: gimli::Register = gimli::X86_64::RBP;
     const RED_ZONE: u64 = 128;
+    const HAS_LINK_REGISTER: bool = false;
+    const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
+    const SIGNAL_RETURN: Option<u64> = None;
+    const SIGNAL_FRAME_MARK: Option<(u64, u64)> = None;
+    const PASSES_LARGE_STRUCTS_BY_POINTER: bool = false;
+    const POINTER_BITS: u64 = u64::MAX;
 
     const SYS_URETPROBE: c_long = 335;
     const URETPROBE_FUNCTIONS: &[&str] = &["__x64_sys_uretprobe", "__do_sys_uretprobe"];
@@ -40,13 +46,15 @@ impl Arch for X86_64 {
         (libc::SYS_pause, "pause"),
     ];
     const PTHREAD_ID_OFFSETS: [u64; 2] = [720, 48];
+    const HAS_TLS_ABOVE_POINTER: bool = false;
     const THREAD_POINTER_MEMBER: &str = "fsbase";
-    const SHADOW_STACK_STATUS: (&str, &str) = ("x86_Thread_features", "shstk");
-    const PERF_BP_SP_PC: u64 = 1 << 6 | 1 << 7 | 1 << 8;
+    const SHADOW_STACK_STATUS: Option<(&str, &str)> = Some(("x86_Thread_features", "shstk"));
+    const PERF_REGISTERS: u64 = 1 << 6 | 1 << 7 | 1 << 8;
     const VECTOR_SETS: [usize; 2] = [0x202, libc::NT_PRFPREG as usize];
     /// The largest XSAVE area holds AMX's tiles.
     const VECTOR_WORDS: usize = 2048;
 
+    type CodeUnit = u8;
     /// `int3`.
     const BREAKPOINT: u8 = 0xcc;
 
@@ -89,6 +97,9 @@ macro_rules! assembly {
     };
     (prefetch) => {
         "prefetcht0 [{0}]; prefetcht0 [{0} + 64]; prefetcht0 [{0} + 128]; prefetcht0 [{0} + 192]"
+    };
+    (code_changed) => {
+        "/* The processor notices by itself: {0} */"
     };
 }
 pub(crate) use assembly;

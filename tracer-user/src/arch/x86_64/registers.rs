@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 
+use gputrace_ebpf::unwind::Registers;
 use libc::{c_long, user_regs_struct};
 
 /// The registers of a thread that ptrace has stopped.
@@ -20,8 +21,8 @@ impl Stopped {
         self.0.rsp
     }
 
-    pub fn bp(&self) -> u64 {
-        self.0.rbp
+    pub fn top(&self) -> Registers {
+        Registers::new(self.pc(), self.sp(), self.0.rbp)
     }
 
     pub fn thread_pointer(&self) -> u64 {

@@ -1,8 +1,9 @@
 //! The functions with which a row of the API table says where its arguments are.
 //!
-//! A `word` is an argument's position, in the eight-byte words of the System V calling convention: 0 to 5 are the
-//! integer registers, and 6 onwards are on the stack. A `dim3` by value takes two words, and a larger struct by value
-//! goes on the stack whole. A `slot` is the place in the call's record to which the BPF program copies the value.
+//! A `word` is an argument's position, in the eight-byte words of the calling convention: the integer registers, of
+//! which x86-64 has six and arm64 eight, and then the stack. A `dim3` by value takes two words. A larger struct by value
+//! goes on the stack whole on x86-64, and on arm64 takes one word, which points to a copy. A `slot` is the place in the
+//! call's record to which the BPF program copies the value.
 
 use gputrace_ebpf::plan::{Fetch, slot::STREAM};
 

@@ -27,6 +27,12 @@ pub const PITCH_OF_PITCHED_PTR: Member = Member { types: "struct cudaPitchedPtr"
 /// The size of both types of [`BATCH_OP`].
 pub const BATCH_OP_SIZE: u8 = 112;
 
+pub(super) const EXTENT: Layout = &[
+    (WIDTH, Member { types: "struct cudaExtent", name: "width", offset: 0, size: 8 }),
+    (HEIGHT, Member { types: "struct cudaExtent", name: "height", offset: 8, size: 8 }),
+    (DEPTH, Member { types: "struct cudaExtent", name: "depth", offset: 16, size: 8 }),
+];
+
 // Two channels' bit counts are read at a time.
 layout!(CHANNEL_FORMAT, "struct cudaChannelFormatDesc":
     FORMAT => "x" @ 0 / 8, CHANNELS => "z" @ 8 / 8, CHANNEL_KIND => "f" @ 16 / 4);

@@ -16,14 +16,15 @@ use anyhow::{Result, ensure};
 use crate::{
     arch::{Arch, Native},
     selftest::absent,
+    sys::asm::code_changed,
 };
 
-const PAGE: usize = 4096;
+type CodeUnit = <Native as Arch>::CodeUnit;
 
 struct Site {
     name: &'static str,
     address: usize,
-    original: u8,
+    original: CodeUnit,
     /// Its place in the order of entries, or 0 if it has not been entered.
     turn: AtomicU32,
 }
@@ -32,9 +33,12 @@ static SITES: OnceLock<Vec<Site>> = OnceLock::new();
 static TURNS: AtomicU32 = AtomicU32::new(0);
 
 impl Site {
-    fn write(&self, byte: u8) {
-        // SAFETY: `watch` has made the page writable, and the byte is a breakpoint or the one that was there.
-        unsafe { ptr::write_volatile(self.address as *mut u8, byte) }
+    fn write(&self, code: CodeUnit) {
+        // SAFETY: `watch` has made the page writable, and the code is a breakpoint or what was there.
+        unsafe {
+            ptr::write_volatile(self.address as *mut CodeUnit, code);
+            code_changed(self.address);
+        }
     }
 }
 
@@ -44,16 +48,21 @@ impl Site {
 ///
 /// Each address must be that of a function in a library that stays loaded.
 pub unsafe fn watch(functions: impl Iterator<Item = (&'static str, *mut c_void)>) -> Result<()> {
-    let mut sites = Vec::<Site>::new();
+    let (mut sites, page_bytes) = (Vec::<Site>::new(), rustix::param::page_size());
     for (name, address) in functions.map(|(name, address)| (name, address as usize)) {
-        let (page, rights) = (address / PAGE * PAGE, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC);
+        let (page, rights) = (address / page_bytes * page_bytes, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC);
         // SAFETY: the page is code, and only gains a right.
-        if unsafe { libc::mprotect(page as *mut c_void, PAGE, rights) } != 0 {
+        if unsafe { libc::mprotect(page as *mut c_void, page_bytes, rights) } != 0 {
             return absent(format!("this machine lets no process change its code: {}", io::Error::last_os_error()));
         }
         if sites.iter().all(|site| site.address != address) {
             // SAFETY: by this function's contract.
-            sites.push(Site { name, address, original: unsafe { *(address as *const u8) }, turn: AtomicU32::new(0) });
+            sites.push(Site {
+                name,
+                address,
+                original: unsafe { *(address as *const CodeUnit) },
+                turn: AtomicU32::new(0),
+            });
         }
     }
     ensure!(SITES.set(sites).is_ok(), "functions are being watched already");

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gputrace_ebpf::unwind::{Rule, SavedBp};
+use gputrace_ebpf::unwind::Rule;
 
 use crate::{
     arch::{Decode, Native},
@@ -13,7 +13,6 @@ const MAX_PARTS: usize = 16;
 
 /// The function at `entry`, and whatever it jumps to with its frame still on the stack.
 pub fn parts(elf: &Elf, entry: u64) -> Vec<Range<u64>> {
-    let without_frame = Rule::from_sp(8, SavedBp::Unchanged);
     let mut parts: Vec<_> = function_at(elf, entry).into_iter().collect();
     let mut searched = 0;
     while let Some(part) = parts.get(searched).filter(|_| searched < MAX_PARTS).cloned() {
@@ -22,7 +21,7 @@ pub fn parts(elf: &Elf, entry: u64) -> Vec<Range<u64>> {
         for (from, target) in Native::jumps(code.unwrap_or_default(), part.start) {
             if !parts.iter().any(|part| part.contains(&target))
                 && let rule = rule_at(elf, target)
-                && rule != without_frame
+                && rule != Rule::ON_ENTRY
                 && rule == rule_at(elf, from)
             {
                 parts.extend(function_at(elf, target));

@@ -3,6 +3,7 @@
 use gputrace_ebpf::plan::slot::*;
 
 use super::errors::{NO_GPU, NOT_IN_IMAGE};
+use crate::arch::{Arch, Native};
 use crate::probes::api::{
     Direction::*,
     Found, HandleKind, HandleOp,
@@ -28,6 +29,16 @@ pub(super) fn declare(table: &mut Table) {
     plain(table);
 }
 
+/// A `cudaExtent` by value, and further arguments. `position` counts the parameters before it. Where it goes on the
+/// stack, it begins at `stack_word`, and the next parameter is at `next_word`. `rest` is given that parameter's word.
+fn extent(position: u8, stack_word: u8, next_word: u8, rest: impl Fn(u8) -> Vec<Argument>) -> Vec<Argument> {
+    if Native::PASSES_LARGE_STRUCTS_BY_POINTER {
+        return pointed_to(position, layouts::EXTENT, &rest(position + 1));
+    }
+    let members = layouts::EXTENT.iter().zip(stack_word..).map(|((slot, _), word)| long(*slot, word));
+    members.chain(rest(next_word)).collect()
+}
+
 #[rustfmt::skip]
 fn memory(table: &mut Table) {
     let block = [out(HANDLE, 0), long(WIDTH, 1)];
@@ -44,7 +55,7 @@ fn memory(table: &mut Table) {
     table.row("cudaMallocPitch", Alloc(Device), &pitched);
     table.row("cuMemAllocPitch_v2", Alloc(Device), &pitched).and_legacy();
     let pitch = out_member(PITCH, 0, layouts::PITCH_OF_PITCHED_PTR);
-    table.row("cudaMalloc3D", Alloc(Device), &[out(HANDLE, 0), pitch, long(WIDTH, 6), long(HEIGHT, 7), long(DEPTH, 8)]);
+    table.row("cudaMalloc3D", Alloc(Device), &[vec![out(HANDLE, 0), pitch], extent(1, 6, 1, |_| vec![])].concat());
 
     table.row("cudaFree cudaFreeHost cudaHostUnregister cuMemFreeHost cuMemHostUnregister", Free, &[long(HANDLE, 0)]);
     table.row("cudaFreeAsync cuMemFreeAsync", Free, &[long(HANDLE, 0), stream(1)]).with(Queued);
@@ -55,10 +66,9 @@ fn memory(table: &mut Table) {
 fn arrays(table: &mut Table) {
     let array = out(HANDLE, 0);
     let runtime = |rest: &[Argument]| pointed_to(1, layouts::CHANNEL_FORMAT, &[&[array], rest].concat());
-    let [width, height, depth] = [long(WIDTH, 6), long(HEIGHT, 7), long(DEPTH, 8)];
     table.row("cudaMallocArray", AllocArray, &runtime(&[long(WIDTH, 2), long(HEIGHT, 3), int(ARRAY_FLAGS, 4)]));
-    table.row("cudaMalloc3DArray", AllocArray, &runtime(&[width, height, depth, int(ARRAY_FLAGS, 2)]));
-    table.row("cudaMallocMipmappedArray", AllocArray, &runtime(&[width, height, depth, int(LEVELS, 2), int(ARRAY_FLAGS, 3)]));
+    table.row("cudaMalloc3DArray", AllocArray, &runtime(&extent(2, 6, 2, |next| vec![int(ARRAY_FLAGS, next)])));
+    table.row("cudaMallocMipmappedArray", AllocArray, &runtime(&extent(2, 6, 2, |next| vec![int(LEVELS, next), int(ARRAY_FLAGS, next + 1)])));
     table.row("cuArrayCreate_v2", AllocArray, &pointed_to(1, layouts::ARRAY, &[array]));
     table.row("cuArrayCreate", AllocArray, &pointed_to(1, layouts::ARRAY_V1, &[array]));
     table.row("cuArray3DCreate_v2", AllocArray, &pointed_to(1, layouts::ARRAY_3D, &[array]));
@@ -121,8 +131,8 @@ fn fills(table: &mut Table) {
     let (line, plane) = ([long(WIDTH, 2), stream(3)], [long(WIDTH, 3), long(HEIGHT, 4), stream(5)]);
     table.row("cudaMemset", Fill(1), &line).and_queued("cudaMemsetAsync");
     table.row("cudaMemset2D", Fill(1), &plane).and_queued("cudaMemset2DAsync");
-    // Its two structs go on the stack.
-    table.row("cudaMemset3D", Fill(1), &[long(WIDTH, 10), long(HEIGHT, 11), long(DEPTH, 12), stream(1)]).and_queued("cudaMemset3DAsync");
+    // A `cudaPitchedPtr` by value comes first.
+    table.row("cudaMemset3D", Fill(1), &extent(2, 10, 1, |next| vec![stream(next)])).and_queued("cudaMemset3DAsync");
     table.row("cuMemsetD8_v2", Fill(1), &line).and_queued("cuMemsetD8Async").and_legacy();
     table.row("cuMemsetD16_v2", Fill(2), &line).and_queued("cuMemsetD16Async").and_legacy();
     table.row("cuMemsetD32_v2", Fill(4), &line).and_queued("cuMemsetD32Async").and_legacy();

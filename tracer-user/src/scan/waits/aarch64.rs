@@ -1,0 +1,74 @@
+//! On arm64 the kernel has decided against beginning a wait again before a tracer sees the stop, and has forgotten the
+//! system call. See `do_signal` in <https://github.com/gregkh/linux/blob/v6.12.122/arch/arm64/kernel/signal.c>.
+//!
+//! So the thread is put back at the call. That would be wrong if it were returning from a signal handler, which looks
+//! the same. Where that cannot be ruled out, the wait fails with `EINTR`, as it does after `SIGSTOP` and `SIGCONT`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use libc::c_int;
+
+use crate::{
+    sys::ptrace::is_wait,
+    target::{proc_file, ptrace::Tid},
+};
+
+/// The most places that are remembered for a thread. Past this, any place counts as one.
+const MAX_PLACES: usize = 256;
+
+#[derive(Default)]
+pub struct Waits {
+    /// Every thread has been traced since it began.
+    sees_every_signal: bool,
+    /// The stack pointers at which a handler may have interrupted a wait of each thread.
+    handled_at: BTreeMap<Tid, BTreeSet<u64>>,
+    /// What `/proc` said of each thread's system call just before the thread was interrupted.
+    asleep_in: BTreeMap<Tid, String>,
+}
+
+impl Waits {
+    pub fn see_every_signal(&mut self) {
+        self.sees_every_signal = true;
+    }
+
+    pub fn before_interrupt(&mut self, thread: Tid) {
+        let line = std::fs::read_to_string(format!("/proc/{}/syscall", thread.0)).unwrap_or_default();
+        // A thread that is slow to stop is interrupted again, and is then no longer in its call.
+        if line.starts_with(|first: char| first.is_ascii_digit()) {
+            self.asleep_in.insert(thread, line);
+        }
+    }
+
+    pub fn forget(&mut self, thread: Tid) {
+        self.handled_at.remove(&thread);
+        self.asleep_in.remove(&thread);
+    }
+
+    /// `signal` is the one that the thread is about to be handed.
+    pub fn before_release(&mut self, thread: Tid, signal: Option<c_int>) {
+        let asleep_in = self.asleep_in.remove(&thread);
+        let Some(all) = thread.registers().ok().filter(|all| is_wait(all.requested_call())) else { return };
+        let status = std::fs::read_to_string(format!("/proc/{}/status", thread.0)).unwrap_or_default();
+        let mask = |name| proc_file::field(&status, name).and_then(|it| u64::from_str_radix(it, 16).ok());
+        let (Some(caught), Some(pending), Some(blocked)) = (mask("SigCgt"), mask("SigPnd"), mask("SigBlk")) else {
+            return;
+        };
+        // A signal for the whole process goes to its first thread, if that does not block it.
+        let is_first = proc_file::field(&status, "Tgid") == Some(&thread.0.to_string());
+        let shared = mask("ShdPnd").filter(|_| is_first).unwrap_or(0);
+        let due = signal.map_or(0, |signal| 1 << ((signal - 1) % 64)) | (pending | shared) & !blocked;
+        let places = self.handled_at.entry(thread).or_default();
+        if due & caught != 0 {
+            places.extend((places.len() < MAX_PLACES).then_some(all.sp()));
+            return;
+        }
+        let Some(first) = thread.first_argument_of_failed_wait(&all) else { return };
+        let (start, end) =
+            (format!("{} {first:#x} ", all.requested_call()), format!(" {:#x} {:#x}\n", all.sp(), all.pc()));
+        let was_in_it = asleep_in.is_some_and(|line| line.starts_with(&start) && line.ends_with(&end));
+        let saw_no_handler = self.sees_every_signal && places.len() < MAX_PLACES && !places.contains(&all.sp());
+        if was_in_it || saw_no_handler || caught == 0 {
+            thread.repeat_system_call(&all, first);
+        }
+    }
+}
