@@ -6,14 +6,40 @@ use serde_json::Value;
 
 use super::contest::{Bpftrace, Contest};
 use super::results::{Results, number};
+use super::watchers::Rig;
 use super::{Bench, busiest_site, calls_of, libc};
 
 const CALLS: &str = "300000";
 const WARMUP: u32 = 1000;
 
 pub fn plain_call(bench: &Bench, results: &mut Results) -> Result<()> {
+    call_contest()?.hold(bench, results).map(drop)
+}
+
+pub fn allocation(bench: &Bench, results: &mut Results) -> Result<()> {
+    allocation_contest()?.hold(bench, results).map(drop)
+}
+
+/// The same two under the programs for old kernels. The floor is on perf links too, as it would be there.
+pub fn legacy(bench: &Bench, results: &mut Results) -> Result<()> {
+    let (gputrace, floor) = (bench.rig.gputrace.clone(), bench.rig.floor.clone());
+    let rig = Rig { gputrace, floor, scratch: tempfile::tempdir()?, variables: &[("GPUTRACE_PROGRAMS", "legacy")] };
+    let bench = Bench { rig, baseline: None, ..*bench };
+    let contests = [
+        Contest { name: "A call, by the legacy programs", limit: Some(1.5), ..call_contest()? },
+        Contest { name: "An allocation under 20 frames and its free, by the legacy programs", ..allocation_contest()? },
+    ];
+    for contest in contests {
+        Contest { bpftrace: None, ..contest }.hold(&bench, results)?;
+        let quality = &bench.rig.report()?["quality"];
+        ensure!(quality.to_string().contains("kernels before 6.1"), "other programs were measured: {quality}");
+    }
+    Ok(())
+}
+
+fn call_contest() -> Result<Contest<'static>> {
     let library = real_driver(Driver::V595)?;
-    let contest = Contest {
+    Ok(Contest {
         name: "A call into the real libcuda 595, no stack",
         program: sized(workloads::bench_calls()?.arg("cheap").arg(&library), "--calls"),
         probes: vec![(library, &["cuMemFree_v2"])],
@@ -23,13 +49,12 @@ pub fn plain_call(bench: &Bench, results: &mut Results) -> Result<()> {
         bpftrace: Some(Bpftrace { stack: false, limit: Some(0.5) }),
         inside: Vec::new(),
         check: &|report, totals| check_count(report, "cuMemFree", number(&totals["calls"])?),
-    };
-    contest.hold(bench, results).map(drop)
+    })
 }
 
-pub fn allocation(bench: &Bench, results: &mut Results) -> Result<()> {
+fn allocation_contest() -> Result<Contest<'static>> {
     let library = standins(Cuda::V13)?.driver;
-    let contest = Contest {
+    Ok(Contest {
         name: "A device allocation under 20 frames, and its free",
         program: sized(workloads::bench_calls()?.arg("alloc").arg(&library), "--calls"),
         probes: vec![(library, &["cuMemAlloc_v2", "cuMemFree_v2"])],
@@ -41,8 +66,7 @@ pub fn allocation(bench: &Bench, results: &mut Results) -> Result<()> {
         check: &|report, totals| {
             check_allocations(report, ["cuMemAlloc", "cuMemFree"], number(&totals["calls"])? / 2.0, totals)
         },
-    };
-    contest.hold(bench, results).map(drop)
+    })
 }
 
 pub fn heap_pair(bench: &Bench, results: &mut Results) -> Result<()> {

@@ -42,6 +42,7 @@ type Case = fn(&Bench, &mut Results) -> Result<()>;
 const CASES: &[(&str, Case)] = &[
     ("call", costs::plain_call),
     ("allocation", costs::allocation),
+    ("legacy", costs::legacy),
     ("launch", launches::launch),
     ("aliases", aliases::launches),
     ("pytorch-launch", launches::pytorch_launch),
@@ -128,7 +129,7 @@ pub fn run(options: &Options) -> Result<()> {
         let needs_pytorch = |name: &str| name.starts_with("pytorch") || name == "registrations";
         return build_and_raise(CASES.iter().any(|(name, _)| needs_pytorch(name) && wanted(name)));
     };
-    let rig = Rig { gputrace: gputrace.clone(), floor: floor.clone(), scratch: tempfile::tempdir()? };
+    let rig = Rig { gputrace: gputrace.clone(), floor: floor.clone(), scratch: tempfile::tempdir()?, variables: &[] };
     let (bench, mut results) = (
         Bench { rig, rounds: options.rounds, seconds: options.seconds, baseline: options.baseline.clone() },
         Results::default(),

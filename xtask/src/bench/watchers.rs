@@ -89,6 +89,8 @@ pub struct Rig {
     pub gputrace: PathBuf,
     pub floor: PathBuf,
     pub scratch: TempDir,
+    /// What both of them have in their environment.
+    pub variables: &'static [(&'static str, &'static str)],
 }
 
 /// Libraries, each with some of its functions.
@@ -127,7 +129,7 @@ impl Rig {
 
     pub fn gputrace_with(&self, pid: u32, flags: &[&str], variables: &[(&str, String)]) -> Result<Watcher> {
         let mut command = Command::new(&self.gputrace);
-        command.envs(variables.iter().cloned());
+        command.envs(self.variables.iter().copied()).envs(variables.iter().cloned());
         command.args(["attach", "--force", "--pid", &pid.to_string(), "-o"]).arg(self.capture()).args(flags);
         Watcher::start(&mut command, self.output(), "gputrace: tracing")
     }
@@ -154,7 +156,7 @@ impl Rig {
 
     pub fn floor(&self, pid: u32, probes: &Probes) -> Result<Watcher> {
         let mut command = Command::new(&self.floor);
-        command.arg(pid.to_string());
+        command.envs(self.variables.iter().copied()).arg(pid.to_string());
         for (library, symbols) in probes {
             command.arg(library).args(*symbols);
         }
