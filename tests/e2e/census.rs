@@ -40,7 +40,7 @@ fn verdict(running: &mut Running, report: &Report) -> Result<Value> {
 
 #[test]
 fn the_layouts_are_those_of_the_headers() -> Result<()> {
-    for layout in layouts::LAYOUTS {
+    for layout in layouts::LAYOUTS.into_iter().filter(|layout| layout.minor <= CPython::NEWEST) {
         let headers: Value = CPython::get(layout.minor)?.object_layout()?.run()?;
         let table = format!("{layout:?}");
         for (name, offset) in table.split(['{', ',', '}']).filter_map(|field| field.trim().split_once(": ")) {
@@ -53,7 +53,7 @@ fn the_layouts_are_those_of_the_headers() -> Result<()> {
 #[test]
 fn holders_and_sizes_are_right_in_every_version() -> Result<()> {
     let others = [CPython::shared(), CPython::get(12)?.stripped()];
-    for (python, seed) in (9..=15).map(CPython::get).chain(others).zip(1..) {
+    for (python, seed) in (9..=CPython::NEWEST).map(CPython::get).chain(others).zip(1..) {
         let python = python?;
         let (mut running, printed) = start(&python, seed)?;
         let report = dump(running.pid(), &[BRIEFLY])?;

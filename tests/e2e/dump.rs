@@ -53,7 +53,7 @@ fn holders_of_the_gil(report: &Report) -> Vec<&Value> {
 #[test]
 fn stacks_and_the_gil_are_right_in_every_version() -> Result<()> {
     let others = [CPython::shared(), CPython::get(12)?.stripped()];
-    for python in (9..=15).map(CPython::get).chain(others) {
+    for python in (9..=CPython::NEWEST).map(CPython::get).chain(others) {
         let python = python?;
         let (running, printed) = start(&python, "--hold-gil")?;
         let report = dump(running.pid(), &[])?;

@@ -60,7 +60,7 @@ fn a_threads_own_time_goes_to_its_cause_and_line_and_a_chosen_sleep_is_no_stall(
 
 #[test]
 fn a_lock_the_gil_and_a_collection_are_told_apart_in_every_python() -> Result<()> {
-    for minor in 9..=15 {
+    for minor in 9..=CPython::NEWEST {
         eprintln!("on Python 3.{minor}");
         let trace = harness::attach(&CPython::get(minor)?.stalls()?.args(["lock", "gil", "collect"]), &[])?;
         assert_eq!(blamed(&trace, "lock", "lock", "blocker_place")["blocker_cause"], "sleep");

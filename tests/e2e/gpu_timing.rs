@@ -203,7 +203,7 @@ fn a_program_that_has_taken_cupti_keeps_it_and_gets_no_descriptor() -> Result<()
 
 #[test]
 fn the_real_drivers_load_the_helper_and_it_loads_the_real_cupti() -> Result<()> {
-    for (driver, cuda) in [(Driver::V535, Cuda::V12), (Driver::V595, Cuda::V11), (Driver::V595, Cuda::V13)] {
+    for (driver, cuda) in [(Driver::V535, Cuda::V12), (Driver::NEWEST, Cuda::V11), (Driver::NEWEST, Cuda::V13)] {
         let program = cupti::client_of(driver)?.library_dir(cupti::real(cuda)?.parent().context("no folder")?);
         let untraced: Value = program.run()?;
         assert_fields(&untraced, &json!({"helper": false, "cupti": false}));

@@ -108,8 +108,13 @@ fn signal_handlers_and_unloaded_libraries_keep_their_own_stacks() -> Result<()> 
 
 #[test]
 fn python_lines_are_told_apart_although_their_code_shares_an_address() -> Result<()> {
-    for python in [CPython::get(9)?, CPython::get(11)?, CPython::get(12)?, CPython::get(15)?, CPython::free_threaded()?]
-    {
+    for python in [
+        CPython::get(9)?,
+        CPython::get(11)?,
+        CPython::get(12)?,
+        CPython::get(CPython::NEWEST)?,
+        CPython::free_threaded()?,
+    ] {
         let Trace { report, totals, .. } =
             harness::run(&python.program.arg(workloads::source("python_heap.py")), FLAGS)?;
         let mut leaked = BTreeMap::<String, u64>::new();

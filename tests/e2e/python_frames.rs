@@ -60,7 +60,7 @@ fn assert_nobody_is_blamed(report: &Report) {
 
 #[test]
 fn the_layouts_are_those_of_the_headers() -> Result<()> {
-    for layout in layouts() {
+    for layout in layouts().filter(|layout| layout.minor <= CPython::NEWEST) {
         let python = CPython::get(layout.minor)?;
         let headers: Value =
             if layout.header_extra == 0 { python.layout() } else { python.free_threaded_layout() }?.run()?;
@@ -83,7 +83,7 @@ fn the_legacy_programs_give_the_same_frames() -> Result<()> {
 
 #[test]
 fn every_version_gives_the_frames_of_its_own_traceback() -> Result<()> {
-    for python in (9..=15).map(CPython::get).chain([13, 14].map(CPython::without_gil)) {
+    for python in (9..=CPython::NEWEST).map(CPython::get).chain([13, 14].map(CPython::without_gil)) {
         let trace = harness::attach(&python?.frames()?, &[])?;
         trace.report.assert_complete();
         assert_stacks(&trace);
@@ -140,7 +140,7 @@ fn an_unknown_interpreter_gets_native_stacks_and_a_note() -> Result<()> {
 /// Without the GIL, each of the threads runs a copy of the bytecode of its own.
 #[test]
 fn two_leaks_on_many_threads_get_their_two_lines() -> Result<()> {
-    for python in [CPython::without_gil(13)?, CPython::without_gil(14)?, CPython::get(15)?] {
+    for python in [CPython::without_gil(13)?, CPython::without_gil(14)?, CPython::get(CPython::NEWEST)?] {
         let Trace { report, totals, .. } = harness::attach(&python.frames()?.arg("threads"), &[])?;
         // A line has several native stacks, since the interpreter specialises a call that it has made often.
         let mut blocks = BTreeMap::new();

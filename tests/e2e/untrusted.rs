@@ -85,15 +85,17 @@ fn neither_the_targets_nvml_nor_its_environment_is_taken() -> Result<()> {
 
 #[test]
 fn a_32_bit_target_is_refused_and_left_running() -> Result<()> {
+    const OTHER_KIND: &str =
+        if cfg!(target_arch = "aarch64") { "is not an arm64 program" } else { "is not an x86-64 program" };
     let (dir, program) = (harness::scratch()?, hazards::of_32_bits()?);
     let mut target = Running::spawn(&mut program.command())?;
     target.wait_stdout("ready")?;
     let refusal = Tracer::attach(&[target.pid()], &[]).err().map(|error| format!("{error:#}")).unwrap_or_default();
-    assert!(refusal.contains("is not an x86-64 program"), "{refusal}");
+    assert!(refusal.contains(OTHER_KIND), "{refusal}");
     target.wait()?.success()?;
 
     let output = harness::output(harness::gputrace().current_dir(&dir).arg("run").arg(&program.path))?;
-    assert!(output.status.code() == Some(125) && output.stderr.contains("is not an x86-64 program"), "{output:?}");
+    assert!(output.status.code() == Some(125) && output.stderr.contains(OTHER_KIND), "{output:?}");
     assert_eq!((output.stdout.as_str(), fs::read_dir(&dir)?.count()), ("", 0));
     Ok(())
 }

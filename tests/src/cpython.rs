@@ -22,7 +22,10 @@ pub struct CPython {
 }
 
 impl CPython {
-    /// Python 3.`minor`, from 8 to 15: one position-independent executable, with its symbols.
+    /// The newest minor version that is pinned for this processor.
+    pub const NEWEST: u16 = if cfg!(target_arch = "aarch64") { 14 } else { 15 };
+
+    /// Python 3.`minor`, from 8 to [`Self::NEWEST`]: one position-independent executable, with its symbols.
     pub fn get(minor: u16) -> Result<Self> {
         Self::unpack(&format!("3.{minor}"), |pin| pin.contains(&format!("/python-3.{minor}.")) && !is_threaded(pin))
     }

@@ -35,7 +35,7 @@ pub fn prepare() -> Result<()> {
     crate::devices::prepare()?;
     crate::frameworks::prepare()?;
     host::new_delete(Allocator::Glibc)?;
-    for minor in 9..=15 {
+    for minor in 9..=CPython::NEWEST {
         CPython::get(minor)?.layout()?;
     }
     for minor in [9, 12] {
@@ -43,7 +43,7 @@ pub fn prepare() -> Result<()> {
     }
     CPython::get(8)?;
     crate::consumers()?;
-    for minor in 13..=15 {
+    for minor in 13..=CPython::NEWEST {
         CPython::get(minor)?.free_threaded_layout()?;
     }
     CPython::without_gil(13)?;

@@ -7,6 +7,8 @@
 #define SMALLEST_SHIFT 9
 #define REGION_SHIFT 36
 #define REGION_SHIFT_32 24
+/* An address of 32 bits that is above the heap of any program, and free. */
+#define BASE_32 0x60000000
 #define CLASSES (REGION_SHIFT - SMALLEST_SHIFT + 1)
 #define BLOCKS_PER_CLASS (1u << 21)
 #define RETURNED_TO_KERNEL (64u << 20)
@@ -47,7 +49,7 @@ static void open_arena(enum space space) {
     arena->contents = reserve(size, PROT_READ | PROT_WRITE, 0);
     bool readable = space == MANAGED || space == PINNED;
     arena->base =
-        (uintptr_t)(readable ? arena->contents : reserve(size, PROT_NONE, space == DEVICE_32 ? MAP_32BIT : 0));
+        (uintptr_t)(readable ? arena->contents : reserve(size, PROT_NONE, space == DEVICE_32 ? BASE_32 : 0));
     struct block *blocks = reserve(sizeof *blocks * BLOCKS_PER_CLASS * CLASSES, PROT_READ | PROT_WRITE, 0);
     for (size_t class = 0; class < CLASSES; class++)
         arena->classes[class].blocks = blocks + class * BLOCKS_PER_CLASS;

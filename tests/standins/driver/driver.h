@@ -40,7 +40,7 @@ void map_device(void);
 void run_hook(void);
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration);
-void *reserve(size_t bytes, int protection, int flags);
+void *reserve(size_t bytes, int protection, uintptr_t hint);
 
 /* objects.c */
 enum kind {

@@ -28,8 +28,8 @@ void sleep_ns(uint64_t duration) {
     }
 }
 
-void *reserve(size_t bytes, int protection, int flags) {
-    void *area = mmap(NULL, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
+void *reserve(size_t bytes, int protection, uintptr_t hint) {
+    void *area = mmap((void *)hint, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (area == MAP_FAILED) {
         perror("stand-in driver: cannot reserve address space");
         abort();
