@@ -52,6 +52,7 @@ mod nvml;
 mod nvtx_helper;
 mod opencl;
 mod page_faults;
+mod perf_links;
 mod preload;
 mod privileges;
 mod processes;

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -39,6 +41,35 @@ impl BpfObject {
         }
         Ok(after_and_next[1] == self.id)
     }
+}
+
+/// The PID of the `probe-holder` of the gputrace that had `path` as an argument.
+pub fn holder_of(path: &Path) -> Option<u32> {
+    let mut pids = fs::read_dir("/proc").ok()?.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+    pids.find(|pid| {
+        let read = |name| fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
+        read("comm") == b"probe-holder\n"
+            && read("cmdline").split(|byte| *byte == 0).any(|it| it == path.as_os_str().as_bytes())
+    })
+}
+
+/// Whether the code of a function in a process differs from that in its library, as it does under a probe.
+pub fn is_probed(pid: u32, library: &Path, function: &str) -> Result<bool> {
+    let symbols = crate::tool::run(
+        std::process::Command::new("nm").args(["-DS", "--defined-only", "--without-symbol-versions"]).arg(library),
+    )?;
+    let line =
+        symbols.lines().map(|line| line.split(' ').collect::<Vec<_>>()).find(|line| line.last() == Some(&function));
+    let (line, hex) = (line.with_context(|| format!("there is no {function}"))?, |text| u64::from_str_radix(text, 16));
+    let (address, mut stored) = (hex(line[0])?, vec![0; hex(line[1])? as usize]);
+    let (maps, path) = (fs::read_to_string(format!("/proc/{pid}/maps"))?, library.canonicalize()?);
+    let first =
+        maps.lines().find(|line| line.ends_with(&*path.to_string_lossy())).and_then(|line| line.split_once('-'));
+    let (base, mut mapped) = (hex(first.context("the library is not mapped")?.0)?, stored.clone());
+    // In a library from the usual linkers, code has the same address as offset.
+    File::open(library)?.read_exact_at(&mut stored, address)?;
+    File::open(format!("/proc/{pid}/mem"))?.read_exact_at(&mut mapped, base + address)?;
+    Ok(stored != mapped)
 }
 
 /// How many bytes of a process's code differ from its files, in the files whose path contains `name`.

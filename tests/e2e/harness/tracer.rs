@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use gputrace_testkit::remains::holder_of;
 use gputrace_testkit::{Program, Workload};
 use rustix::process::Signal;
 use serde_json::Value;
@@ -79,7 +80,12 @@ impl Tracer {
     pub fn wait(self) -> Result<Trace> {
         let output = self.process.wait()?;
         let totals = output.stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap_or_default();
-        Ok(Trace { report: Report::of(&self.capture)?, totals, output, capture: self.capture, dir: self.dir })
+        let report = Report::of(&self.capture)?;
+        // Perf links are closed after gputrace exits, which would disturb the children of the next test.
+        if report["run"]["links"] == "perf" && !output.stderr.contains("stay until the debugger") {
+            wait_until("the holder to end", || Ok(holder_of(&self.capture).is_none()))?;
+        }
+        Ok(Trace { report, totals, output, capture: self.capture, dir: self.dir })
     }
 }
 

@@ -67,7 +67,9 @@ fn check_tracing(page: &mut Page) -> Result<()> {
     page.line(
         "links",
         match tracer.programs.link_kind() {
-            probes::LinkKind::Perf => "perf: detaching is slow, and Linux 6.6 or later makes it quick",
+            probes::LinkKind::Perf => {
+                "perf: detaching goes on after gputrace exits, and Linux 6.6 or later makes it quick"
+            }
             kind => kind.name(),
         },
     );

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// Roughly how long the kernel takes to close one perf link.
-const PERF_DETACH_NS: u64 = 80_000_000;
+const PERF_DETACH_NS: u64 = 100_000_000;
 
 /// Starts the process that keeps the probes in place while a debugger is attached.
 pub fn start_holder(one_thread: OneThread) -> Result<()> {
@@ -48,10 +48,19 @@ pub fn start<T>(
 
     let path = capture_path(trace.output.as_deref(), pid, rank);
     let writer = Writer::create(&path, trace.force, Invoker::from_sudo().map(|user| (user.uid, user.gid)))?;
-    let started = Session::prepare_sized(trace.settings(suppressions), trace.table_size).and_then(|mut session| {
-        configure(trace, &mut session)?;
-        Ok((attach(&mut session)?, session))
-    });
+    let started =
+        Session::prepare_sized(trace.settings(suppressions), trace.table_size).and_then(|mut session| match configure(
+            trace,
+            &mut session,
+        )
+        .and_then(|()| attach(&mut session))
+        {
+            Ok(attached) => Ok((attached, session)),
+            Err(error) => {
+                session.abandon();
+                Err(error)
+            }
+        });
     match started {
         Ok((attached, session)) => {
             session
@@ -137,7 +146,7 @@ pub fn announce(processes: &[Process], children: usize, path: &Path, hint: &str)
     say(format_args!("tracing PID {}{children} into {}{hint}", pids.join(", "), path.display()));
 }
 
-/// Prints the summary, then detaches.
+/// Prints the summary, then detaches. Perf links that are still open when gputrace exits are left to the holder.
 pub fn conclude(finished: Finished, path: &Path, out: &mut (impl Write + AsFd)) -> Result<()> {
     let mut summary = Vec::new();
     let progress = Progress::start("summing up");
@@ -156,15 +165,18 @@ pub fn conclude(finished: Finished, path: &Path, out: &mut (impl Write + AsFd)) 
     if finished.saved.is_ok() {
         say(format_args!("saved. For the whole report: gputrace report {}", path.display()));
     }
-    if let slow @ 32.. = finished.links.slow() as u64 {
-        let wait = text::duration(slow * PERF_DETACH_NS);
-        say(format_args!("the probes are switched off; this kernel can take {wait} to detach them"));
-    }
-    drop(finished.links);
-    if let Some((ptracer, pid)) = holder::ptracer(None).filter(|_| Links::are_parked(None)) {
+    let slow = finished.links.slow() as u64;
+    finished.links.detach_in_background();
+    if let Some((ptracer, pid)) = holder::ptracer(None).filter(|_| slow != 0 || Links::are_parked(None)) {
         say(format_args!(
             "the probes are switched off, and stay until the debugger ({ptracer}) detaches from PID {pid}. A process named \
              probe-holder removes them then; killing it sooner can end the target"
+        ));
+    } else if slow >= 32 {
+        let wait = text::duration(slow * PERF_DETACH_NS);
+        say(format_args!(
+            "the probes are switched off; this kernel can take {wait} to detach them, which goes on in the background, \
+             the busiest first"
         ));
     }
     Ok(finished.saved?)

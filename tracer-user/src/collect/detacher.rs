@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::now_ns;
-use crate::probes::Links;
+use crate::probes::{LinkKind, Links, turns::Work};
 
 /// When probes were last detached.
 static DONE_NS: AtomicU64 = AtomicU64::new(0);
@@ -34,14 +34,32 @@ fn note_done() {
 pub struct Detacher {
     /// Each detaching thread holds a clone of this until it is done.
     at_work: Arc<()>,
+    /// Whether anyone was closing perf links at the last look. It is `None` on multi links, which are soon closed.
+    others_were_at_work: Option<bool>,
 }
 
 impl Detacher {
+    pub fn new(links: LinkKind) -> Self {
+        Self { others_were_at_work: (links == LinkKind::Perf).then_some(false), ..Self::default() }
+    }
+
+    /// Notices the closing of another run's perf links, which goes on for minutes after that run has ended. It may be of
+    /// the same functions, so it counts as a detach until the first look that finds it over.
+    pub fn look_for_others(&mut self) {
+        if let Some(were_at_work) = &mut self.others_were_at_work {
+            let are_at_work = Work::Closing.is_under_way();
+            if std::mem::replace(were_at_work, are_at_work) || are_at_work {
+                note_done();
+            }
+        }
+    }
+
     pub fn is_idle(&mut self) -> bool {
         Arc::get_mut(&mut self.at_work).is_some()
     }
 
     pub fn was_idle_since(&mut self, time_ns: u64) -> bool {
+        self.look_for_others();
         self.is_idle() && DONE_NS.load(Relaxed) < time_ns
     }
 

@@ -39,7 +39,7 @@ pub(super) struct Roster {
 
 impl Roster {
     pub fn new(tracer: Tracer) -> Self {
-        let (tracees, detacher, forked) = Default::default();
+        let ((tracees, forked), detacher) = (Default::default(), Detacher::new(tracer.programs.link_kind()));
         Self { tracer, tracees, detacher, polled_ns: now_ns(), forked, last_fork_ns: 0, killed: None, stopped: false }
     }
 
@@ -84,6 +84,7 @@ impl Roster {
 
     /// Checks each process for changes that no record reports, or whose record may have been lost.
     pub fn poll(&mut self, notices_lost: bool, sink: &mut impl Sink) {
+        self.detacher.look_for_others();
         self.detacher.detach(Links::unpark());
         for tracee in self.tracees.iter_mut().filter(|tracee| !tracee.is_retired) {
             tracee.learn_host_pid(&self.tracer, sink);

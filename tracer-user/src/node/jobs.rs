@@ -149,7 +149,7 @@ impl Jobs {
         self.jobs.values().for_each(|job| job.remote.save());
     }
 
-    /// Stops every job, and waits until their probes are gone.
+    /// Stops every job, and waits until their probes are gone, or on perf links switched off.
     pub fn finish(self, reason: &str) {
         self.jobs.values().for_each(|job| job.remote.stop(reason));
         self.jobs.into_values().for_each(|job| drop(job.thread.join()));

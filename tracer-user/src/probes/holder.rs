@@ -7,6 +7,8 @@
 //!
 //! That must outlast gputrace, even after `kill -9`. So a second process, the holder, shares gputrace's table of file
 //! descriptors. When gputrace is gone it closes all but the probes, and closes those once no debugger is left.
+//!
+//! It thus also closes the perf links that gputrace, in order to exit promptly, has not waited for.
 
 use std::{
     fs, io,
@@ -19,8 +21,12 @@ use std::{
     time::Duration,
 };
 
-use rustix::{io::Errno, process};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::{
+    turns::{self, Work},
+    urgency::{self, Urgency},
+};
 use crate::{
     mutex::lock,
     sys::{
@@ -72,15 +78,11 @@ impl SharedList {
         if self.of(Some(owner)).any(|known| known == pid) {
             return;
         }
-        let reusable = self.entries().find(|(.., pid)| is_gone(*pid)).map(|(slot, ..)| slot);
+        let reusable = self.entries().find(|(.., pid)| pid.is_gone()).map(|(slot, ..)| slot);
         if let Some(slot) = reusable.or_else(|| self.0.get()?.get(self.entries().count())) {
             slot.store(u64::from(owner.0) << 32 | u64::from(pid.0), Relaxed);
         }
     }
-}
-
-fn is_gone(pid: Pid) -> bool {
-    process::Pid::from_raw(pid.0 as i32).is_some_and(|pid| process::test_kill_process(pid) == Err(Errno::SRCH))
 }
 
 /// Notes that `carrier` has the breakpoints of the probes that were set for `owner`.
@@ -107,7 +109,7 @@ pub(crate) fn note_debuggers() {
 pub(crate) fn ptracer(owner: Option<Pid>) -> Option<(Ptracer, Pid)> {
     let with_ptracer = |pid: Pid| Some((Ptracer::of(pid)?, pid));
     CARRIERS.of(owner).find_map(with_ptracer).or_else(|| {
-        let debuggers: Vec<_> = DEBUGGERS.of(owner).filter(|pid| !is_gone(*pid)).collect();
+        let debuggers: Vec<_> = DEBUGGERS.of(owner).filter(|pid| !pid.is_gone()).collect();
         let processes = if debuggers.is_empty() { Vec::new() } else { find::with_parents() };
         let mut traced = processes.into_iter().filter_map(|(pid, _)| with_ptracer(pid));
         traced.find(|(ptracer, _)| debuggers.contains(&ptracer.pid))
@@ -118,20 +120,33 @@ pub(crate) fn ptracer(owner: Option<Pid>) -> Option<(Ptracer, Pid)> {
 pub(crate) fn start(one_thread: OneThread) -> io::Result<()> {
     CARRIERS.map()?;
     DEBUGGERS.map()?;
+    urgency::share()?;
     fork::start_survivor(one_thread, c"probe-holder", hold)
 }
 
 /// Runs in the holder once gputrace is gone, and closes the descriptors that it left.
 fn hold(close: fn(RawFd)) {
+    // gputrace raised its limit after the fork, and may have taken every descriptor below the holder's.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     note_debuggers();
     let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let descriptors: Vec<RawFd> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     let mut descriptors: Vec<_> = descriptors.into_iter().map(|fd| (Descriptor::of(fd), fd)).collect();
     descriptors.sort_unstable();
+    let mut announcement = None;
     for (descriptor, fd) in descriptors {
-        while descriptor == Descriptor::Probe && ptracer(None).is_some() {
+        let is_perf = matches!(descriptor, Descriptor::Perf(_));
+        if is_perf {
+            turns::give_way();
+        }
+        while descriptor >= Descriptor::Multi && ptracer(None).is_some() {
+            announcement = None;
             note_debuggers();
             thread::sleep(POLL_INTERVAL);
+        }
+        if is_perf && announcement.is_none() {
+            announcement = Work::Closing.announce();
         }
         close(fd);
     }
@@ -143,16 +158,23 @@ fn hold(close: fn(RawFd)) {
 enum Descriptor {
     Plain,
     Tracepoint,
-    Probe,
+    /// A link that does not say what it is counts as this, since it may be a probe.
+    Multi,
+    /// A perf event, or from Linux 5.15 a link that holds one.
+    Perf(Urgency),
 }
 
 impl Descriptor {
     fn of(fd: RawFd) -> Self {
-        let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
-        match proc_file::field(&info, "link_type") {
-            None => Self::Plain,
-            Some("raw_tracepoint") => Self::Tracepoint,
-            Some(_) => Self::Probe,
+        let info = || fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
+        match fs::read_link(format!("/proc/self/fd/{fd}")).unwrap_or_default().to_str() {
+            Some("anon_inode:[perf_event]") => Self::Perf(Urgency::of(fd)),
+            Some("anon_inode:bpf_link" | "anon_inode:bpf-link") => match proc_file::field(&info(), "link_type") {
+                Some("raw_tracepoint") => Self::Tracepoint,
+                Some("perf") => Self::Perf(Urgency::of(fd)),
+                _ => Self::Multi,
+            },
+            _ => Self::Plain,
         }
     }
 }

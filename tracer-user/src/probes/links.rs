@@ -1,16 +1,76 @@
-//! Owns the BPF links of attached probes, and closes them in parallel.
+//! Owns the BPF links of attached probes, and closes them: multi links side by side, and perf links from one queue.
 
-use std::{os::fd::OwnedFd, sync::Mutex, thread};
+use std::{
+    os::fd::{AsRawFd, OwnedFd},
+    sync::{Mutex, mpsc},
+    thread,
+};
 
-use super::holder;
+use gputrace_ebpf::control::Cookie;
+
+use super::{
+    holder,
+    turns::{self, Work},
+    urgency::{self, Urgency},
+};
 use crate::{mutex::lock, target::Pid};
 
-/// Closing a link waits for an RCU grace period, and several threads can wait for the same one. See
+/// Closing a multi link waits for an RCU grace period, and several threads can wait for the same one. See
 /// `uprobe_unregister_sync` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 const DETACH_THREADS: usize = 32;
 
 /// The links that were dropped while a debugger was attached. If gputrace exits first, the holder closes them.
 static PARKED: Mutex<Vec<Link>> = Mutex::new(Vec::new());
+
+/// The perf links that are being closed. The kernel closes one at a time, so more than one thread would gain little,
+/// and gputrace could not exit until each had had its turn. If gputrace exits first, the holder closes the rest.
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { links: Vec::new(), has_closer: false });
+
+struct Queue {
+    /// The most urgent is the last.
+    links: Vec<Queued>,
+    has_closer: bool,
+}
+
+struct Queued {
+    link: Link,
+    urgency: Urgency,
+    /// If a thread waits for this link, it waits for this to be dropped.
+    waiter: Option<mpsc::Sender<()>>,
+}
+
+impl Queue {
+    fn add(links: Vec<Link>, waiter: Option<mpsc::Sender<()>>) {
+        if links.is_empty() {
+            return;
+        }
+        let queued = |link: Link| Queued { urgency: Urgency::of(link.fd.as_raw_fd()), link, waiter: waiter.clone() };
+        let mut queue = lock(&QUEUE);
+        queue.links.extend(links.into_iter().map(queued));
+        queue.links.sort_by_key(|it| std::cmp::Reverse((it.urgency.is_gone, it.waiter.is_none(), it.urgency)));
+        let needs_closer = !std::mem::replace(&mut queue.has_closer, true);
+        drop(queue);
+        if needs_closer && thread::Builder::new().name("detach".into()).spawn(Self::close_all).is_err() {
+            Self::close_all();
+        }
+    }
+
+    fn close_all() {
+        let _announcement = Work::Closing.announce();
+        while let Some(Queued { link, waiter, .. }) = Self::next() {
+            turns::give_way();
+            link.close();
+            drop(waiter);
+        }
+    }
+
+    fn next() -> Option<Queued> {
+        let mut queue = lock(&QUEUE);
+        let next = queue.links.pop();
+        queue.has_closer = next.is_some();
+        next
+    }
+}
 
 /// A set of attached probes. Dropping it detaches them, and so does gputrace's death, unless a debugger is attached:
 /// see `holder.rs`.
@@ -18,16 +78,11 @@ static PARKED: Mutex<Vec<Link>> = Mutex::new(Vec::new());
 pub struct Links(Vec<Link>);
 
 struct Link {
-    handle: Handle,
+    fd: OwnedFd,
+    is_perf: bool,
     pid: Pid,
     /// A return probe shares its breakpoint with an entry probe, so it can go at any time.
     on_return: bool,
-}
-
-#[expect(dead_code, reason = "held to be dropped")]
-pub(super) enum Handle {
-    Multi(OwnedFd),
-    Perf(OwnedFd),
 }
 
 impl Link {
@@ -43,8 +98,14 @@ impl Link {
 }
 
 impl Links {
-    pub(super) fn push(&mut self, handle: Handle, pid: Pid, on_return: bool) {
-        self.0.push(Link { handle, pid, on_return });
+    pub(super) fn push_multi(&mut self, fd: OwnedFd, pid: Pid, on_return: bool) {
+        self.0.push(Link { fd, is_perf: false, pid, on_return });
+    }
+
+    /// `fd` is a perf event, or a BPF link that holds one.
+    pub(super) fn push_perf(&mut self, fd: OwnedFd, pid: Pid, cookie: Cookie, on_return: bool) {
+        urgency::note_link(fd.as_raw_fd(), pid, cookie, on_return);
+        self.0.push(Link { fd, is_perf: true, pid, on_return });
     }
 
     pub fn append(&mut self, mut other: Self) {
@@ -57,7 +118,16 @@ impl Links {
 
     /// The number of perf links, each of which takes tens of milliseconds to close.
     pub fn slow(&self) -> usize {
-        self.0.iter().filter(|link| matches!(link.handle, Handle::Perf(_))).count()
+        self.0.iter().filter(|link| link.is_perf).count()
+    }
+
+    /// As dropping them, but it does not wait for the perf links.
+    pub(crate) fn detach_in_background(mut self) {
+        Queue::add(self.take_slow(), None);
+    }
+
+    fn take_slow(&mut self) -> Vec<Link> {
+        self.0.extract_if(.., |link| link.is_perf).collect()
     }
 
     /// The links that were kept for a debugger which has since left.
@@ -84,6 +154,8 @@ impl FromIterator<Self> for Links {
 
 impl Drop for Links {
     fn drop(&mut self) {
+        let (waiter, closed) = mpsc::channel();
+        Queue::add(self.take_slow(), Some(waiter));
         let helpers = self.0.len().min(DETACH_THREADS).saturating_sub(1);
         let links = Mutex::new(std::mem::take(&mut self.0));
         let close_all = || std::iter::from_fn(|| lock(&links).pop()).for_each(Link::close);
@@ -92,5 +164,6 @@ impl Drop for Links {
             (0..helpers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, close_all)));
             close_all();
         });
+        let _ = closed.recv();
     }
 }

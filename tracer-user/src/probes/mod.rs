@@ -24,6 +24,8 @@ mod sites;
 pub(crate) mod support;
 mod threads;
 mod tracer;
+pub(crate) mod turns;
+pub(crate) mod urgency;
 mod window;
 
 pub use self::{

@@ -14,7 +14,7 @@ use aya::{
 use gputrace_ebpf::{control::Cookie, record::Kin, regions::Watch};
 use rustc_hash::FxHashMap;
 
-use super::{Links, holder, links::Handle, multi, object::Object};
+use super::{Links, holder, multi, object::Object, turns::Work};
 use crate::{
     symbols::Elf,
     sys::{bpf, uprobe},
@@ -235,17 +235,23 @@ impl Programs {
             Attachment::Multi(programs) => {
                 let link =
                     bpf::link_uprobes(programs[&program].as_fd(), &path, scope.get(), &offsets, &cookies, on_return)?;
-                links.push(Handle::Multi(link), pid, on_return);
+                links.push_multi(link, pid, on_return);
             }
             Attachment::Perf(events) => {
                 let loaded = self.loaded(program.name()).context(program.name())?;
+                let _announcement = Work::Setting.announce();
                 for (offset, cookie) in offsets.into_iter().zip(cookies) {
                     let event = events.open(&path, scope.get(), offset, cookie, on_return).map_err(explain_refusal)?;
                     let link = match self.object {
                         Object::Modern => bpf::link_event(loaded, event.as_fd(), cookie),
                         Object::Legacy => uprobe::set_program(event.as_fd(), loaded).map(|()| event),
                     };
-                    links.push(Handle::Perf(link.context("cannot attach a program to a perf event")?), pid, on_return);
+                    links.push_perf(
+                        link.context("cannot attach a program to a perf event")?,
+                        pid,
+                        Cookie(cookie),
+                        on_return,
+                    );
                 }
             }
         }

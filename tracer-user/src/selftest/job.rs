@@ -30,7 +30,6 @@ pub struct Job {
     stderr: File,
     deadline: Instant,
     messages_read: usize,
-    is_released: bool,
 }
 
 impl Job {
@@ -42,7 +41,7 @@ impl Job {
         // In a group of its own, the child misses the Ctrl-C that ends the selftest.
         kill_with_parent(&mut command);
         let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        Ok(Self { name, child, stdout, stderr, deadline, messages_read: 0, is_released: false })
+        Ok(Self { name, child, stdout, stderr, deadline, messages_read: 0 })
     }
 
     pub fn pid(&self) -> u32 {
@@ -98,16 +97,6 @@ impl Job {
         if status.success() { Ok(()) } else { Err(self.ended(status)) }
     }
 
-    /// Waits as [`Self::finish`] does, but a job that prints `words` has done its part, and is left to end by itself.
-    pub fn finish_or_release(&mut self, words: &str) -> Result<()> {
-        drop(self.child.stdin.take());
-        self.is_released = self.wait_for(|job| match job.has_said(words) {
-            true => Some(true),
-            false => job.child.try_wait().ok().flatten().map(|_| false),
-        })?;
-        if self.is_released { Ok(()) } else { self.finish() }
-    }
-
     pub fn has_said(&self, words: &str) -> bool {
         contents(&self.stderr).contains(words)
     }
@@ -142,7 +131,7 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         // Until the child has been waited for, the group's id cannot be another's.
-        if !self.is_released && matches!(self.child.try_wait(), Ok(None)) {
+        if matches!(self.child.try_wait(), Ok(None)) {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
             self.deadline = Instant::now() + GRACE;
             let _ = self.wait();

@@ -27,8 +27,6 @@ const UNSET: [&str; 4] =
     ["CUDA_LAUNCH_BLOCKING", "PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
 /// Where compilers keep their results. These go with the selftest's own folder.
 const CACHES: [&str; 3] = ["CUDA_CACHE_PATH", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR"];
-/// On perf links, gputrace says this once it has saved, and then takes many seconds to end.
-const DETACHING: &str = "the probes are switched off";
 const REPORT_POLL: Duration = Duration::from_millis(200);
 
 /// A command line, with what it adds to the environment.
@@ -269,8 +267,8 @@ impl Tracing<'_> {
 
     /// Traces the workload to its end, which must be a success.
     pub fn see_out(mut self, known: Value) -> Result<Trace> {
-        self.workload.finish_or_release(DETACHING)?;
-        self.attached.iter_mut().try_for_each(|tracer| tracer.finish_or_release(DETACHING))?;
+        self.workload.finish()?;
+        self.attached.iter_mut().try_for_each(|tracer| tracer.finish())?;
         self.conclude(known)
     }
 
@@ -278,7 +276,7 @@ impl Tracing<'_> {
     pub fn detach(mut self, known: Value) -> Result<Trace> {
         if let Some(tracer) = &mut self.attached {
             tracer.interrupt()?;
-            tracer.finish_or_release(DETACHING)?;
+            tracer.finish()?;
         }
         self.workload.finish().context("after the detach")?;
         self.conclude(known)

@@ -259,6 +259,13 @@ impl Session {
         self.collector.processes().count() - self.chosen
     }
 
+    /// Ends a session that could not start, without waiting for its perf links.
+    pub(crate) fn abandon(mut self) {
+        self.collector.stop(None);
+        self.links.append(self.collector.finish(&mut |_: Event| {}));
+        self.links.detach_in_background();
+    }
+
     pub fn note(&mut self, note: Note) {
         self.fold.event(Event::Note(note));
     }

@@ -104,7 +104,7 @@ impl Supervisor {
             (session.sources.nvml, session.supervision) =
                 (Some(nvml), Some(Supervision { status, adoptions: 0, ownership, incidents }));
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(session.trace_into(capture, false)).map(drop)
+            runtime.block_on(session.trace_into(capture, false)).map(|finished| finished.links.detach_in_background())
         };
         (remote, trace)
     }

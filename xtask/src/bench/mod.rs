@@ -5,6 +5,7 @@ mod collector;
 mod contest;
 mod costs;
 mod dump;
+mod ending;
 mod exports;
 mod footprint;
 mod forks;
@@ -87,6 +88,7 @@ const CASES: &[(&str, Case)] = &[
     ("pytorch-census", dump::census),
     ("exports", exports::kept_calls),
     ("many-stacks", many_stacks::ending),
+    ("pytorch-perf-ending", ending::on_perf_links),
     ("idle", footprint::idle),
     ("ui-frame", ui::frame),
     ("ui-blocked", ui::blocked),

@@ -24,8 +24,9 @@ use crate::{
         stacks::Stacks,
     },
     probes::{
-        StackPolicy,
+        LinkKind, StackPolicy,
         api::{self, Kind},
+        urgency,
     },
     symbols::{Answer, Symbolizer},
 };
@@ -64,6 +65,9 @@ impl Decoder {
             return;
         };
         tracee.introduce(sink);
+        if tracer.programs.link_kind() == LinkKind::Perf {
+            urgency::note_call(tracee.process.pid(), call.row);
+        }
         let slots = Slots { row, call };
         let nested = call.has(record::Call::NESTED);
         let (single, elements, node);
