@@ -3,7 +3,7 @@
 //! The kernel emulates a few instructions and single-steps the rest, which costs a second trap. A probe may move past
 //! the start of a function to one that is emulated, as long as it sees exactly what it would have seen at the start.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 /// A processor's instruction decoder. `address` is always that of the first byte of the code that is given.
 pub trait Decode {
@@ -29,6 +29,12 @@ pub trait Decode {
     /// It looks at every byte instead of decoding, so data among the code cannot make it miss a branch. Most of what it
     /// finds is the middle of some other instruction; [`Self::branches_into`] tells.
     fn possible_branches(code: &[u8], address: u64, ranges: &[Range<u64>], found: impl FnMut(u64, usize));
+
+    /// Removes from `functions` each that position-independent `code` may branch to, or take the address of. Unless a
+    /// processor knows better, that is all of them.
+    fn remove_referenced(_code: &[u8], _address: u64, functions: &mut BTreeSet<u64>) {
+        functions.clear();
+    }
 
     /// The address of each byte of `code` that may start a call or jump through a slot in memory, and that of the slot.
     fn through_slots(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)>;

@@ -25,6 +25,7 @@ pub(crate) mod support;
 mod threads;
 mod tracer;
 pub(crate) mod turns;
+mod unreachable;
 pub(crate) mod urgency;
 mod window;
 

@@ -16,8 +16,8 @@ use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{
-    Hazard, Kernel, Maps, Optional, Options, ProbePlan, Programs, StackPolicy, TableSize, api, copied,
-    functions::RegionFunctions, maps, object::Object, returns::Returns, support,
+    Hazard, Kernel, LinkKind, Maps, Optional, Options, ProbePlan, Programs, StackPolicy, TableSize, api, copied,
+    functions::RegionFunctions, maps, object::Object, returns::Returns, support, unreachable,
 };
 use crate::{
     symbols::{Elf, ElfCache, FileId},
@@ -168,6 +168,10 @@ impl Tracer {
             plan.host_sites.retain(|site| self.traces_tensors || !site.row.reports_tensors());
             let traced = plan.sites.iter().chain(&plan.host_sites).map(|site| site.address).collect();
             plan.regions = RegionFunctions::of(elf, &self.region_functions, &traced);
+            if self.programs.link_kind() == LinkKind::Perf && !plan.sites.is_empty() {
+                let needless = unreachable::among(elf, plan.sites.iter().map(|site| site.address).collect());
+                plan.sites.retain(|site| !needless.contains(&site.address));
+            }
             Arc::new(plan)
         };
         self.plans.entry(elf.id).or_insert_with(make).clone()

@@ -262,6 +262,14 @@ impl Elf {
         self.sections().iter().filter(executable).filter_map(|section| self.contents(section))
     }
 
+    /// The bytes of each section that can hold an address for the loader to relocate: relocations, and writable data.
+    pub(crate) fn pointer_sections(&self) -> impl Iterator<Item = &[u8]> {
+        let can_hold = |it: &&SectionHeader64<LE>| {
+            it.sh_type(LE) == elf::SHT_RELA || it.sh_flags(LE) & u64::from(elf::SHF_WRITE) != 0
+        };
+        self.sections().iter().filter(can_hold).filter_map(|section| Some(self.contents(section)?.1))
+    }
+
     /// Every entry of the static or the dynamic symbol table, defined or not.
     fn table(&self, kind: u32) -> impl Iterator<Item = Symbol<'_>> {
         let sections = self.sections();

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use gputrace_testkit::remains::{breakpoints, holder_of, is_probed};
 use gputrace_testkit::{Workload, tool, torch};
 use serde_json::Value;
@@ -25,6 +25,8 @@ pub fn on_perf_links(bench: &Bench, results: &mut Results) -> Result<()> {
         let start =
             |rank: usize| torch::gpt2()?.args(["--forever", "--pause=0.2"]).env("RANK", rank.to_string()).spawn();
         let mut job = (0..ranks).map(start).collect::<Result<Vec<_>>>()?;
+        // One of PyTorch's libraries differs from its file even untraced.
+        let untraced = changed_bytes(&job)?;
         let capture = bench.rig.scratch.path().join(format!("ending-{ranks}.gtrace"));
         let mut command = Command::new(&bench.rig.gputrace);
         command.args(["attach", "--links=perf", "-o"]).arg(&capture);
@@ -38,15 +40,21 @@ pub fn on_perf_links(bench: &Bench, results: &mut Results) -> Result<()> {
         tracer.stop()?;
         let prompt = stopped.elapsed().as_secs_f64();
         let (busy, all) = watch_detach(&job, &capture, stopped)?;
+        ensure!(changed_bytes(&job)? == untraced, "breakpoints were left behind");
         let report = tool::run(Command::new(&bench.rig.gputrace).args(["report", "--format=json"]).arg(&capture))?;
         calls_of(&serde_json::from_str::<Value>(&report)?, "cudaLaunchKernel")?;
         let measured = format!(
             "{prompt:.2} s; of {links} links, those on launches are gone after {busy:.1} s, and all after {all:.0} s"
         );
-        let work = format!("Ending a trace of PyTorch on perf links, {ranks} of {RANKS} ranks");
+        let work =
+            format!("Ending a trace of PyTorch on perf links, {}", if ranks == 1 { "alone" } else { "with ranks" });
         results.target(&work, "The prompt is back in under 2 s", measured, prompt < 2.0);
     }
     Ok(())
+}
+
+fn changed_bytes(job: &[Workload]) -> Result<usize> {
+    job.iter().map(|rank| breakpoints(rank.pid(), "")).sum()
 }
 
 fn perf_links_of(pid: u32) -> Result<usize> {
@@ -71,7 +79,5 @@ fn watch_detach(job: &[Workload], capture: &Path, since: Instant) -> Result<(f64
         }
     }
     let all = wait_while(&|| Ok(holder_of(capture).is_some()))?;
-    let left = job.iter().map(|rank| breakpoints(rank.pid(), "")).sum::<Result<usize>>().context("a rank has ended")?;
-    ensure!(left == 0, "{left} breakpoints were left behind");
     Ok((busy, all))
 }

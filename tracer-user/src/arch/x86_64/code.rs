@@ -1,6 +1,6 @@
 //! Decodes x86-64 machine code.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
@@ -126,6 +126,19 @@ impl Decode for X86_64 {
                 if let [0x70..=0x7f | 0xe0..=0xe3 | 0xeb, displacement, ..] = code[at..] {
                     check(at, 2, (displacement as i8).into());
                 }
+            }
+        }
+    }
+
+    fn remove_referenced(code: &[u8], address: u64, functions: &mut BTreeSet<u64>) {
+        let starts: Vec<_> = functions.iter().map(|start| *start..start.saturating_add(1)).collect();
+        let (Some(first), Some(last)) = (starts.first(), starts.last()) else { return };
+        Self::possible_branches(code, address, &starts, |_, index| _ = functions.remove(&starts[index].start));
+        // A `lea` ends in a displacement from the next instruction, and any four bytes are taken for one.
+        for (end, bytes) in (4..).zip(code.array_windows()) {
+            let target = address.wrapping_add(end).wrapping_add_signed(i32::from_le_bytes(*bytes).into());
+            if (first.start..last.end).contains(&target) {
+                functions.remove(&target);
             }
         }
     }
