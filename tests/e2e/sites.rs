@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use gputrace::probes::choose_offsets;
 use gputrace::symbols::Elf;
-use gputrace_testkit::{Cuda, Driver, Linkage, real_driver, tool, toolkit, workloads};
+use gputrace_testkit::{Arch, Cuda, Driver, Linkage, real_driver, tool, toolkit, workloads};
 
 use crate::harness::{self, Trace, assert_same_entries, entries};
 
@@ -19,24 +19,57 @@ const PROLOGUE_BYTES: u64 = 96;
 /// Registers that hold neither an argument nor a place in the stack.
 const SCRATCH_REGISTERS: [&str; 8] = ["rax", "eax", "ax", "al", "r10", "r10d", "r11", "r11d"];
 
-/// One line of `objdump -M intel`.
+/// One line of objdump, for x86-64 in Intel's syntax.
 #[derive(Debug)]
 struct Instruction {
     mnemonic: String,
     /// The first, which is the one written.
     operand: String,
+    others: Vec<String>,
+    /// Where it branches to, if it does so directly.
+    target: Option<u64>,
 }
 
 impl Instruction {
+    fn parse(text: &str) -> Self {
+        let text = text.split(['<', '/']).next().unwrap_or_default();
+        let mut words = text.split([' ', '\t', ',']).filter(|word| !matches!(*word, "" | "bnd")).map(String::from);
+        let [mnemonic, operand] = [words.next(), words.next()].map(Option::unwrap_or_default);
+        let others: Vec<_> = words.collect();
+        let target = match (Arch::THIS, mnemonic.split('.').next().unwrap_or_default()) {
+            (Arch::Aarch64, "b" | "bl" | "cbz" | "cbnz" | "tbz" | "tbnz") => others.last().or(Some(&operand)),
+            (Arch::X86_64, it) if it.starts_with('j') || it.starts_with("loop") || it == "call" => Some(&operand),
+            _ => None,
+        };
+        let target = target.and_then(|target| u64::from_str_radix(target.trim_start_matches("0x"), 16).ok());
+        Self { mnemonic, operand, others, target }
+    }
+
+    /// Whether a probe on it is cheap, but must not move onto it.
+    fn leaves(&self) -> bool {
+        matches!(self.mnemonic.as_str(), "call" | "bl" | "blr" | "br" | "ret")
+    }
+
     fn is_emulated(&self) -> bool {
         match self.mnemonic.as_str() {
+            it if Arch::THIS == Arch::Aarch64 => self.target.is_some() || self.leaves() || it.starts_with("adr"),
             "push" => self.operand.starts_with('r'),
             "nop" => self.operand.is_empty(),
-            mnemonic => branch_target(mnemonic, &self.operand).is_some(),
+            _ => self.target.is_some(),
         }
     }
 
     fn is_harmless(&self) -> bool {
+        if Arch::THIS == Arch::Aarch64 {
+            let number = self.operand.strip_prefix(['x', 'w']).and_then(|number| number.parse::<u8>().ok());
+            let is_scratch = number.is_some_and(|number| (8..29).contains(&number));
+            return match self.mnemonic.as_str() {
+                _ if self.others.iter().any(|other| other.contains("x30") || other.ends_with('!')) => false,
+                "bti" | "nop" | "cmp" | "cmn" | "tst" | "ccmp" => true,
+                "mov" | "movk" | "add" | "sub" | "subs" | "and" | "orr" | "lsl" | "lsr" | "ldr" | "ldrb" => is_scratch,
+                _ => false,
+            };
+        }
         match self.mnemonic.as_str() {
             "cmp" | "test" | "endbr64" | "nop" => true,
             "mov" | "movzx" | "movsxd" | "movabs" | "lea" | "xor" | "and" | "or" | "add" | "sub" => {
@@ -46,11 +79,6 @@ impl Instruction {
             _ => false,
         }
     }
-}
-
-fn branch_target(mnemonic: &str, operand: &str) -> Option<u64> {
-    let branches = mnemonic.starts_with('j') || mnemonic.starts_with("loop") || mnemonic == "call";
-    branches.then(|| u64::from_str_radix(operand.trim_start_matches("0x"), 16).ok())?
 }
 
 /// What objdump sees in and around the starts of functions.
@@ -65,18 +93,18 @@ impl Disassembly {
     fn of(file: &Path, starts: &BTreeSet<u64>) -> Result<Self> {
         let in_prologue = |at: u64| starts.range(..=at).next_back().is_some_and(|start| at - start < PROLOGUE_BYTES);
         let mut objdump = Command::new("objdump");
-        objdump.args(["--disassemble", "--no-show-raw-insn", "-M", "intel"]).arg(file).stdout(Stdio::piped());
+        let syntax = (Arch::THIS == Arch::X86_64).then_some("-Mintel");
+        objdump.args(["--disassemble", "--no-show-raw-insn"]).args(syntax).arg(file).stdout(Stdio::piped());
         let mut objdump = objdump.spawn().context("cannot run objdump: install binutils")?;
         let mut found = Self::default();
         for line in BufReader::new(objdump.stdout.take().context("objdump has no output")?).lines() {
             let line = line?;
             let Some((address, text)) = line.split_once(":\t") else { continue };
             let address = u64::from_str_radix(address.trim_start(), 16)?;
-            let mut words = text.split([' ', ',']).filter(|word| !matches!(*word, "" | "bnd"));
-            let [mnemonic, operand] = [words.next(), words.next()].map(Option::unwrap_or_default);
-            found.landings.extend(branch_target(mnemonic, operand).filter(|target| in_prologue(*target)));
+            let instruction = Instruction::parse(text);
+            found.landings.extend(instruction.target.filter(|target| in_prologue(*target)));
             if in_prologue(address) {
-                found.prologues.insert(address, Instruction { mnemonic: mnemonic.into(), operand: operand.into() });
+                found.prologues.insert(address, instruction);
             }
         }
         ensure!(objdump.wait()?.success(), "objdump failed on {}", file.display());
@@ -88,7 +116,7 @@ impl Disassembly {
         let mut code = self.prologues.range(function.clone());
         let (&site, instruction) = code.find(|(_, found)| found.is_emulated() || !found.is_harmless())?;
         // A probe does not move onto a call.
-        let is_call = instruction.mnemonic == "call" && site != function.start;
+        let is_call = instruction.leaves() && site != function.start;
         let entered = self.landings.range(function.start..=site).any(|landing| *landing != function.start);
         (instruction.is_emulated() && !is_call && !entered).then_some(site - function.start)
     }
@@ -169,11 +197,16 @@ fn doctor_lists_each_function_with_its_site() -> Result<()> {
     let workload = workloads::awkward_sites()?.spawn()?;
     let page =
         harness::output(harness::gputrace().args(["doctor", "--pid", &workload.pid().to_string()]))?.success()?;
+    // On arm64 the first of these signs its return address, which must have been replaced by then.
+    let [free, set_device] = match Arch::THIS {
+        Arch::X86_64 => [("+4 ", "emulated"), ("+2 ", "emulated")],
+        Arch::Aarch64 => [("+0 ", "stepped: the stack or an argument changes"), ("+4 ", "emulated")],
+    };
     for (function, offset, how) in [
         ("cudaDeviceSynchronize", "+4 ", "emulated"),
         ("cudaThreadSynchronize", "+4 ", "emulated"),
-        ("cudaFree", "+4 ", "emulated"),
-        ("cudaSetDevice", "+2 ", "emulated"),
+        ("cudaFree", free.0, free.1),
+        ("cudaSetDevice", set_device.0, set_device.1),
         ("cudaEventSynchronize", "+0 ", "stepped: other code jumps into"),
         ("cudaMemcpy", "+0 ", "stepped: other code jumps into"),
         ("cudaMemset", "+0 ", "stepped: the stack or an argument changes"),

@@ -208,8 +208,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let function =
             |name, code| format!(".globl {name}; .type {name}, @function; {name}: {code}; .size {name}, .-{name}\n");
-        let source =
-            function("cudaFree", "push %rbp; pop %rbp; ret") + &function("cudaMalloc", "lock incl (%rdi); ret");
+        let refused = if cfg!(target_arch = "aarch64") { "ldxr x0, [x0]; ret" } else { "lock incl (%rdi); ret" };
+        let source = function("cudaFree", "nop; ret") + &function("cudaMalloc", refused);
         fs::write(dir.path().join("a.s"), source).unwrap();
         let built = Command::new("cc").args(["-shared", "-nostdlib", "a.s"]).args(flags).current_dir(&dir).output();
         assert!(built.unwrap().status.success());

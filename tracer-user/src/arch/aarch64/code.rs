@@ -58,12 +58,19 @@ impl Decode for Aarch64 {
         Err(Obstacle::NoneInReach)
     }
 
+    /// GCC makes room on the stack for a `dim3`, clears the unused half of its second register, and gives the room back.
     fn forwards_to(function: &[u8], address: u64) -> Option<u64> {
-        let mut first = decode(function, address).take(2).map(|it| it.operation);
-        match first.find(|operation| *operation != Operation::Nothing)? {
-            Operation::Jump(target) => Some(target),
-            _ => None,
+        let mut room = 0u64;
+        for instruction in decode(&function[..function.len().min(MAX_PROLOGUE_BYTES)], address) {
+            match instruction.operation {
+                Operation::Jump(target) => return Some(target).filter(|_| room == 0),
+                Operation::Add { to: SP, from: SP, value } => room = room.wrapping_add(value),
+                Operation::Add { to, from, value: 0 } if to == from => {}
+                Operation::Nothing => {}
+                _ => break,
+            }
         }
+        None
     }
 
     fn possible_branches(code: &[u8], address: u64, ranges: &[Range<u64>], mut found: impl FnMut(u64, usize)) {

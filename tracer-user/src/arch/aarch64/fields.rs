@@ -31,8 +31,16 @@ pub fn find(function: &[u8]) -> Vec<Field> {
             Operation::Add { to, from, value } => {
                 Some((to, Added { offset: added[from].offset.wrapping_add(value), ..added[from] }))
             }
-            Operation::Sum { to, from, index } => Some((to, added[from].with(index, &added, &values))),
-            Operation::Memory(access) if access.base != SP && values.of(access.base).number().is_none() => {
+            Operation::Sum { to, from, index } => match values.of(from) {
+                Value::Constant(offset) if index.shift == 0 => {
+                    let other = added[index.register];
+                    Some((to, Added { offset: other.offset.wrapping_add(offset), ..other }))
+                }
+                _ => Some((to, added[from].with(index, &added, &values))),
+            },
+            Operation::Memory(access) | Operation::Atomic(access)
+                if access.base != SP && values.of(access.base).number().is_none() =>
+            {
                 let base = added[access.base];
                 let Added { offset, shift } = access.index.map_or(base, |index| base.with(index, &added, &values));
                 let (bytes, is_indexed) = (access.bytes, shift == Some(access.bytes.ilog2()));

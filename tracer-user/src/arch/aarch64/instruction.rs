@@ -53,6 +53,8 @@ pub enum Operation {
     /// Other arithmetic on general registers.
     Compute,
     Memory(Access),
+    /// An exclusive load or store, or an atomic operation.
+    Atomic(Access),
     /// A load from this address, which is given relative to the instruction.
     Literal(u64),
     Other,
@@ -295,9 +297,12 @@ impl Word {
                     let index = Index { register: self.register(16), shift: scale * self.field(12, 1) };
                     (Access { index: Some(index).filter(|it| it.register != SP), ..access }, false)
                 }
-                // An atomic operation, or a load that authenticates its address.
-                (_, true, mode) => return (Operation::Other, loaded(0) | u32::from(mode == 3) << base),
+                (_, true, 0) => return (Operation::Atomic(access), loaded(0)),
+                // A load that authenticates its address.
+                (_, true, _) => return (Operation::Other, loaded(0) | 1 << base),
             }
+        } else if self.is(0x3f00_0000, 0x0800_0000) {
+            return (Operation::Atomic(plain(size, !self.bit(22))), loaded(0) | loaded(10) | loaded(16));
         } else {
             return (Operation::Other, loaded(0) | loaded(10) | loaded(16) | 1 << base);
         };

@@ -1,4 +1,4 @@
-//! The struct offsets of each version of CPython on x86-64. A test checks them against that version's headers.
+//! The struct offsets of each version of CPython on 64-bit Linux. A test checks them against that version's headers.
 
 use gputrace_ebpf::python::Layout;
 
