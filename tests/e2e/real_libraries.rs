@@ -1,7 +1,7 @@
 //! NVIDIA's own runtimes and drivers. Without a GPU their calls fail, and must be counted all the same.
 
 use anyhow::Result;
-use gputrace_testkit::{Cuda, Driver, Linkage, workloads};
+use gputrace_testkit::{Arch, Cuda, Driver, Linkage, workloads};
 use serde_json::json;
 
 use crate::harness::{self, Trace, assert_fields, entries, number, rows};
@@ -63,7 +63,11 @@ fn drivers_give_the_same_at_emulated_sites_as_at_their_symbols() -> Result<()> {
             assert_failures(&trace, "driver");
             Ok(number(&trace.report["processes"][0]["libraries"][0]["stepped"]))
         });
-        assert!(emulated? < at_symbols?, "both runs probed the same places");
+        match Arch::THIS {
+            Arch::X86_64 => assert!(emulated? < at_symbols?, "both runs probed the same places"),
+            // Its functions begin with `adrp`, which the kernel emulates.
+            Arch::Aarch64 => assert_eq!([emulated?, at_symbols?], [0, 0]),
+        }
     }
     Ok(())
 }
