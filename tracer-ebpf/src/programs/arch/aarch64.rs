@@ -176,7 +176,8 @@ fn search_piece(top: u64, sp: u64, own: u64, trampoline: u64) -> bool {
 fn trampoline() -> Option<u64> {
     let word = kernel::read_kernel::<u64>;
     let memory = word(kernel::current_task(), config!(kernel.task_mm))?;
-    word(word(memory, config!(kernel.mm_slots))?, config!(kernel.slots_address))
+    // With addresses of 52 bits, this page alone lies above those of 48. What it is compared with has lost those bits.
+    word(word(memory, config!(kernel.mm_slots))?, config!(kernel.slots_address)).map(strip)
 }
 
 /// Nobody knows where in its frame an open call has saved the trampoline's address, so it stays there. A walk asks for
