@@ -5,6 +5,7 @@ that of the call.
 """
 
 import ctypes
+import os
 import sys
 import threading
 import time
@@ -13,8 +14,8 @@ from pathlib import Path
 import python_driver
 import workload
 
-# The number of the system call `pause`.
-PAUSE = "34 "
+# The number of the system call that `pause` makes. On arm64 that is `ppoll`.
+PAUSE = "73 " if os.uname().machine == "aarch64" else "34 "
 
 driver = python_driver.load(sys.argv[1])
 
