@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
+use gputrace_testkit::namespace::{Namespace, child_of};
 use gputrace_testkit::remains::{BpfObject, breakpoints, holder_of, is_probed};
-use gputrace_testkit::{Cuda, Workload, hazards, standins};
+use gputrace_testkit::{Cuda, Workload, hazards, standins, workloads};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
-use crate::harness::{self, Report, Tracer, number, send};
+use crate::harness::{self, Node, Report, Tracer, send};
 
-/// One layer has enough links to take many seconds, and both would only make the tests longer.
-const FLAGS: [&str; 2] = ["--links=perf", "--layers=runtime"];
+/// One layer has enough links to take many seconds, and more would only make the tests longer.
+const FLAGS: [&str; 3] = ["--links=perf", "--layers=runtime", "--entry-only"];
 /// The functions that the workload keeps calling.
 const BUSY: [&str; 3] = ["cudaMalloc", "cudaFree", "cudaMemcpy"];
 
@@ -24,10 +25,10 @@ fn busy_workload() -> Result<Workload> {
 }
 
 /// Attaches with both outputs in one pipe, and returns once calls are in the capture.
-fn attach(pid: u32, capture: &Path) -> Result<(Child, impl Read + use<>)> {
+fn attach(pid: u32, capture: &Path, flags: &[&str]) -> Result<(Child, impl Read + use<>)> {
     let (output, input) = std::io::pipe()?;
     let mut command = harness::gputrace();
-    command.args(["attach", &format!("--pid={pid}"), "-o"]).arg(capture).args(FLAGS);
+    command.args(["attach", &format!("--pid={pid}"), "-o"]).arg(capture).args(flags);
     // There are more links than this limit, which gputrace raises only after it has started the holder.
     let limit = Rlimit { current: Some(32), ..getrlimit(Resource::Nofile) };
     // SAFETY: the closure makes one system call.
@@ -56,10 +57,10 @@ fn runtime() -> Result<PathBuf> {
 #[test]
 fn gputrace_exits_first_then_busy_functions_are_freed_and_in_the_end_nothing_remains() -> Result<()> {
     let (mut workload, runtime) = (busy_workload()?, runtime()?);
-    for signal in [Signal::INT, Signal::KILL] {
+    for (signal, flags) in [(Signal::INT, &FLAGS[..]), (Signal::KILL, &FLAGS[..2])] {
         let (dir, pid) = (harness::scratch()?, workload.pid());
         let capture = dir.path().join("capture");
-        let tracer = attach(pid, &capture)?;
+        let tracer = attach(pid, &capture, flags)?;
         let (objects, all) = (BpfObject::held_by(tracer.0.id()), breakpoints(pid, "")?);
         assert!(all > 50 && !objects.is_empty() && is_probed(pid, &runtime, BUSY[0])?, "{all}");
 
@@ -71,8 +72,7 @@ fn gputrace_exits_first_then_busy_functions_are_freed_and_in_the_end_nothing_rem
         let left = breakpoints(pid, "")?;
         assert!(left > all / 2 && holder_of(&capture).is_some(), "{left} of {all}");
 
-        harness::wait_until("half of the breakpoints to go", || Ok(breakpoints(pid, "")? < all / 2))?;
-        harness::wait_until("the holder to end", || Ok(holder_of(&capture).is_none()))?;
+        harness::wait_for_holder(&capture)?;
         assert_eq!(breakpoints(pid, "")?, 0);
         objects.into_iter().try_for_each(|it| harness::wait_until(&format!("{it:?} to go"), || Ok(!it.exists()?)))?;
     }
@@ -82,18 +82,38 @@ fn gputrace_exits_first_then_busy_functions_are_freed_and_in_the_end_nothing_rem
 }
 
 #[test]
-fn a_second_gputrace_starts_before_the_first_ones_probes_are_gone_and_is_exact() -> Result<()> {
+fn a_second_gputrace_need_not_wait_for_the_first_ones_probes_to_go_and_vouches_for_no_child_meanwhile() -> Result<()> {
     let (dir, first) = (harness::scratch()?, busy_workload()?);
-    let (capture, mut second) = (dir.path().join("capture"), hazards::busy()?.args(["--rounds", "200"]).spawn()?);
-    end(attach(first.pid(), &capture)?, Signal::INT)?;
+    let [capture, gate] = ["capture", "gate"].map(|name| dir.path().join(name));
+    let mut second = workloads::workers()?.args(["--fork", "1", "--until"]).arg(&gate).spawn()?;
+    end(attach(first.pid(), &capture, &FLAGS[..2])?, Signal::INT)?;
     let before = breakpoints(first.pid(), "")?;
 
     let tracer = Tracer::attach(&[second.pid()], &FLAGS)?;
+    second.go()?;
+    tracer.wait_saved("the worker to be probed", |report| report["children"]["probed"] == 1)?;
     let left = breakpoints(first.pid(), "")?;
-    assert!(left > before / 2, "{left} of {before}");
-    harness::work(&mut second)?;
-    let rounds = number(&second.totals::<serde_json::Value>()?["rounds"]);
+    assert!(left > before / 4, "{left} of {before}");
+    std::fs::write(gate, "")?;
+    second.wait_done()?;
     let report = tracer.stop()?.report;
-    assert_eq!([&report.call("cudaFree")["count"], &report["memory"]["device"]["frees"]], [rounds; 2]);
-    harness::wait_until("the first holder to end", || Ok(holder_of(&capture).is_none()))
+    assert_eq!(report.call("cudaMalloc")["count"], 1);
+    assert!(report.notes("may have been missed in children"), "{}", report["quality"]);
+    harness::wait_for_holder(&capture)
+}
+
+#[test]
+fn attach_all_exits_first_too() -> Result<()> {
+    let namespace = Namespace::new()?;
+    let node = Node::start(&namespace, &[&FLAGS[..], &["--exact"]].concat())?;
+    let workload = node.admit(&namespace, hazards::busy()?, 1, 0)?;
+    let pid = child_of(workload.pid())?;
+    let all = breakpoints(pid, "")?;
+    node.stop()?;
+    let mut left = breakpoints(pid, "")?;
+    assert!(left > all / 2, "{left} of {all}");
+    while left != 0 {
+        left = harness::wait_for("a breakpoint to go", || Ok(Some(breakpoints(pid, "")?).filter(|now| *now < left)))?;
+    }
+    Ok(())
 }

@@ -86,3 +86,15 @@ fn emptying_the_cache_is_advised_when_another_library_starves_beside_it() -> Res
     assert!(text(&support::only_finding(&report)["advice"]).contains("torch.cuda.empty_cache()"));
     Ok(())
 }
+
+#[test]
+fn where_host_and_gpu_share_memory_a_leak_is_blamed_and_nothing_is_called_unexplained() -> Result<()> {
+    let trace = support::attach_with_nvml(torch::out_of_memory("leak")?.env("STANDIN_INTEGRATED", "1"))?;
+    let (failure, picture) = (&trace.report["out_of_memory"][0], &trace.report["tensors"]["gpu_memory"][0]);
+    assert!(failure["cause"] == "leak" && is_at(&failure["culprit"], SCRIPT, &trace.totals["line"]), "{failure}");
+    assert!(number(&picture["nvml_bytes"]) >= number(&picture["tensor_bytes"]), "{picture}");
+    assert_fields(picture, &json!({"unexplained_bytes": null, "overcounted_bytes": null}));
+    let page = support::report(&trace, &[])?.stdout;
+    assert!(page.contains("shares the host's memory") && !page.contains("by NVML ="), "{page}");
+    Ok(())
+}

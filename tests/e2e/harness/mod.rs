@@ -28,7 +28,7 @@ pub use self::report::{
     Report, assert_fields, assert_near, assert_same_entries, entries, frames, functions, number, rows, sum, text,
 };
 pub use self::selftest::Selftest;
-pub use self::tracer::{Trace, Tracer, attach, attach_frozen, attach_to, run, run_both_ways, work};
+pub use self::tracer::{Trace, Tracer, attach, attach_frozen, attach_to, run, run_both_ways, wait_for_holder, work};
 
 /// The limit of every wait. Only a failing test reaches it.
 pub fn timeout() -> Duration {

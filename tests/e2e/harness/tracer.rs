@@ -1,7 +1,9 @@
 //! `gputrace attach` and `gputrace run`, from start to report.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 use gputrace_testkit::remains::holder_of;
@@ -83,10 +85,21 @@ impl Tracer {
         let report = Report::of(&self.capture)?;
         // Perf links are closed after gputrace exits, which would disturb the children of the next test.
         if report["run"]["links"] == "perf" && !output.stderr.contains("stay until the debugger") {
-            wait_until("the holder to end", || Ok(holder_of(&self.capture).is_none()))?;
+            wait_for_holder(&self.capture)?;
         }
         Ok(Trace { report, totals, output, capture: self.capture, dir: self.dir })
     }
+}
+
+/// Waits for the end of the `probe-holder` that a capture's gputrace has left, for as long as it keeps closing links.
+pub fn wait_for_holder(capture: &Path) -> Result<()> {
+    let Some(holder) = holder_of(capture) else { return Ok(()) };
+    let descriptors = || fs::read_dir(format!("/proc/{holder}/fd")).map_or(0, Iterator::count);
+    while let open @ 1.. = descriptors() {
+        wait_until("the holder to close a link", || Ok(descriptors() < open))?;
+        thread::sleep(Duration::from_millis(200));
+    }
+    Ok(())
 }
 
 /// Traces a program from its first instruction to its successful end.
