@@ -105,7 +105,7 @@ fn a_second_gputrace_need_not_wait_for_the_first_ones_probes_to_go_and_vouches_f
 #[test]
 fn attach_all_exits_first_too() -> Result<()> {
     let namespace = Namespace::new()?;
-    let node = Node::start(&namespace, &[&FLAGS[..], &["--exact"]].concat())?;
+    let node = Node::start(&namespace, &[&FLAGS[..2], &["--exact"]].concat())?;
     let workload = node.admit(&namespace, hazards::busy()?, 1, 0)?;
     let pid = child_of(workload.pid())?;
     let all = breakpoints(pid, "")?;

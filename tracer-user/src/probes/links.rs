@@ -23,7 +23,7 @@ const DETACH_THREADS: usize = 32;
 static PARKED: Mutex<Vec<Link>> = Mutex::new(Vec::new());
 
 /// The perf links that are being closed. The kernel closes one at a time, so more than one thread would gain little,
-/// and gputrace could not exit until each had had its turn. If gputrace exits first, the holder closes the rest.
+/// and would upset the order. If gputrace exits first, the holder closes the rest.
 static QUEUE: Mutex<Queue> = Mutex::new(Queue { links: Vec::new(), has_closer: false });
 
 struct Queue {
@@ -93,6 +93,8 @@ impl Link {
     fn close(self) {
         if self.must_stay() {
             lock(&PARKED).push(self);
+        } else if self.is_perf {
+            holder::close(self.fd);
         }
     }
 }

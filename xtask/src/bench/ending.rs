@@ -25,8 +25,6 @@ pub fn on_perf_links(bench: &Bench, results: &mut Results) -> Result<()> {
         let start =
             |rank: usize| torch::gpt2()?.args(["--forever", "--pause=0.2"]).env("RANK", rank.to_string()).spawn();
         let mut job = (0..ranks).map(start).collect::<Result<Vec<_>>>()?;
-        // One of PyTorch's libraries differs from its file even untraced.
-        let untraced = changed_bytes(&job)?;
         let capture = bench.rig.scratch.path().join(format!("ending-{ranks}.gtrace"));
         let mut command = Command::new(&bench.rig.gputrace);
         command.args(["attach", "--links=perf", "-o"]).arg(&capture);
@@ -40,7 +38,7 @@ pub fn on_perf_links(bench: &Bench, results: &mut Results) -> Result<()> {
         tracer.stop()?;
         let prompt = stopped.elapsed().as_secs_f64();
         let (busy, all) = watch_detach(&job, &capture, stopped)?;
-        ensure!(changed_bytes(&job)? == untraced, "breakpoints were left behind");
+        ensure!(breakpoints_of(&job)? == 0, "breakpoints were left behind");
         let report = tool::run(Command::new(&bench.rig.gputrace).args(["report", "--format=json"]).arg(&capture))?;
         calls_of(&serde_json::from_str::<Value>(&report)?, "cudaLaunchKernel")?;
         let measured = format!(
@@ -53,7 +51,7 @@ pub fn on_perf_links(bench: &Bench, results: &mut Results) -> Result<()> {
     Ok(())
 }
 
-fn changed_bytes(job: &[Workload]) -> Result<usize> {
+fn breakpoints_of(job: &[Workload]) -> Result<usize> {
     job.iter().map(|rank| breakpoints(rank.pid(), "")).sum()
 }
 
