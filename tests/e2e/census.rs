@@ -16,7 +16,10 @@ const BRIEFLY: &str = "--duration=1ms";
 
 fn wait_for_input(running: &Running) -> Result<()> {
     let call = format!("/proc/{}/syscall", running.pid());
-    harness::wait_until("it to read its input", || Ok(fs::read_to_string(&call)?.starts_with("0 0x0 ")))
+    harness::wait_until(
+        "it to read its input",
+        || Ok(fs::read_to_string(&call)?.starts_with(&harness::reading_input())),
+    )
 }
 
 /// Starts `python_objects.py`, and returns it with what it printed.

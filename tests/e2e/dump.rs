@@ -18,7 +18,9 @@ fn start(python: &CPython, option: &str) -> Result<(Running, Value)> {
     let mut running = Running::spawn(&mut program.command())?;
     let printed = serde_json::from_str(&running.wait_stdout("{")?)?;
     let main = format!("/proc/{}/syscall", running.pid());
-    harness::wait_until("it to read its input", || Ok(fs::read_to_string(&main)?.starts_with("0 0x0 ")))?;
+    harness::wait_until("it to read its input", || {
+        Ok(fs::read_to_string(&main)?.starts_with(&harness::reading_input()))
+    })?;
     Ok((running, printed))
 }
 

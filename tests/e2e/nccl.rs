@@ -19,7 +19,9 @@ fn start(nccl: Nccl, ranks: &[&str]) -> Result<Vec<Running>> {
         rank.wait_stdout("ready")?;
         let main = format!("/proc/{}/syscall", rank.pid());
         let is_busy = arguments.ends_with("run") || arguments.ends_with("compute");
-        harness::wait_until("it to wait", || Ok(is_busy || fs::read_to_string(&main)?.starts_with("0 0x0 ")))?;
+        harness::wait_until("it to wait", || {
+            Ok(is_busy || fs::read_to_string(&main)?.starts_with(&harness::reading_input()))
+        })?;
         Ok(rank)
     };
     ranks.iter().map(start).collect()

@@ -91,6 +91,11 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> 
     }
 }
 
+/// How `/proc/PID/syscall` begins while a process waits for its standard input.
+pub fn reading_input() -> String {
+    format!("{} 0x0 ", libc::SYS_read)
+}
+
 /// Polls until `check` holds.
 pub fn wait_until(what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<()> {
     wait_for(what, || Ok(check()?.then_some(())))
