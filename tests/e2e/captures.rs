@@ -1,4 +1,4 @@
-//! Captures keep opening: `tests/captures` has one of each format version, and none is ever made again.
+//! Captures keep opening: `tests/captures` has one of each format version and one from arm64, and none is ever made again.
 
 use std::fs::File;
 use std::path::Path;
@@ -11,10 +11,11 @@ use crate::harness::{self, Report, assert_fields, frames, rows};
 
 /// Each is of `run --host --scan --stacks all -- vector --leak`, on the stand-ins.
 #[test]
-fn a_capture_of_every_version_opens_whole() -> Result<()> {
-    for version in 1..=gputrace::capture::VERSION {
+fn a_capture_of_every_version_and_processor_opens_whole() -> Result<()> {
+    let versions = (1..=gputrace::capture::VERSION).map(|version| version.to_string());
+    for name in versions.chain(["3-aarch64".into()]) {
         let report =
-            Report::of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("captures/version-{version}.gtrace")))?;
+            Report::of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("captures/version-{name}.gtrace")))?;
         report.assert_complete();
         let device = json!({"allocs": 6, "frees": 5, "bytes_allocated": 1_200_000, "peak_bytes": 600_000});
         assert_fields(&report["memory"]["device"], &device);
