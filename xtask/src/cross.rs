@@ -1,7 +1,7 @@
 //! Builds for a processor that may not be this machine's.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::Result;
 use gputrace_testkit::{Arch, Program, cached};
@@ -9,6 +9,9 @@ use gputrace_testkit::{Arch, Program, cached};
 use crate::cargo::{self, Artifact};
 use crate::ebpf::toolchain::{library_source, rustc};
 use crate::{shell, system};
+
+/// With 1, nothing for another processor is optimised or has debug data. That is quicker when few tests will run.
+const QUICK: &str = "GPUTRACE_QUICK_CROSS";
 
 /// As [`cargo::compile`], for that processor.
 pub fn compile(arch: Arch, subcommand: &str, args: &[&str]) -> Result<Vec<Artifact>> {
@@ -19,9 +22,15 @@ pub fn compile(arch: Arch, subcommand: &str, args: &[&str]) -> Result<Vec<Artifa
         let word = target.replace('-', "_");
         let setting = |name| format!("CARGO_TARGET_{}_{name}", word.to_uppercase());
         cargo.args(["--target", &target]).env(setting("LINKER"), &compiler).env(format!("CC_{word}"), &compiler);
+        let mut flags = Vec::new();
         if !Path::new(&rustc(&["--print", "target-libdir", "--target", &target])?).exists() {
-            cargo.env(setting("RUSTFLAGS"), format!("--sysroot={}", standard_library(arch)?.display()));
+            flags.push(format!("--sysroot={}", standard_library(arch)?.display()));
         }
+        if env::var_os(QUICK).is_some_and(|value| value == "1") {
+            flags.push("-Copt-level=0 -Cdebuginfo=0".into());
+            cargo.env(format!("CFLAGS_{word}"), "-O0");
+        }
+        cargo.env(setting("RUSTFLAGS"), flags.join(" "));
     }
     cargo::executables(cargo, args)
 }

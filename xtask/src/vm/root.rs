@@ -9,7 +9,7 @@ use gputrace_testkit::{Arch, cached, debian};
 
 /// Its programs for arm64 sign their return addresses.
 const SUITE: &str = "trixie";
-const SMALL: &str = "busybox-static dash bash coreutils libgcc-s1 dpkg tar gzip python3-pip python3-venv";
+const SMALL: &str = "busybox-static dash bash coreutils libstdc++6 dpkg tar gzip python3-pip python3-venv";
 /// What the end-to-end tests run, apart from the readers of exports and the makers of debug data.
 const TOOLS: &str = "g++ binutils util-linux mount procps grep sed mawk findutils diffutils libc-bin curl ncurses-base \
     gdb strace tmux valgrind musl-tools libjemalloc2 libtcmalloc-minimal4t64 libmimalloc3 openmpi-bin";
@@ -19,11 +19,13 @@ const FILES: [(&str, &str); 3] = [
     ("etc/hosts", "127.0.0.1 localhost\n"),
 ];
 /// What the packages' scripts would have made.
-const LINKS: [(&str, &str); 9] = [
+const LINKS: [(&str, &str); 10] = [
     ("bin", "usr/bin"),
     ("sbin", "usr/sbin"),
     ("lib", "usr/lib"),
     ("lib64", "usr/lib64"),
+    // pip needs some certificate, even without a network.
+    ("etc/ssl/certs/ca-certificates.crt", "../../../usr/share/ca-certificates/mozilla/ISRG_Root_X1.crt"),
     ("usr/bin/awk", "mawk"),
     ("usr/bin/cc", "gcc"),
     ("usr/bin/c++", "g++"),
