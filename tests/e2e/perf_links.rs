@@ -1,6 +1,6 @@
 //! The end of a trace on perf links, which the kernel is slow to close.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, PipeReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use gputrace_testkit::namespace::{Namespace, child_of};
 use gputrace_testkit::remains::{BpfObject, breakpoints, holder_of, is_probed};
 use gputrace_testkit::{Cuda, Workload, hazards, standins, workloads};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use crate::harness::{self, Node, Report, Tracer, send};
@@ -25,7 +26,7 @@ fn busy_workload() -> Result<Workload> {
 }
 
 /// Attaches with both outputs in one pipe, and returns once calls are in the capture.
-fn attach(pid: u32, capture: &Path, flags: &[&str]) -> Result<(Child, impl Read + use<>)> {
+fn attach(pid: u32, capture: &Path, flags: &[&str]) -> Result<(Child, BufReader<PipeReader>)> {
     let (output, input) = std::io::pipe()?;
     let mut command = harness::gputrace();
     command.args(["attach", &format!("--pid={pid}"), "-o"]).arg(capture).args(flags);
@@ -41,13 +42,26 @@ fn attach(pid: u32, capture: &Path, flags: &[&str]) -> Result<(Child, impl Read 
     Ok((child, output))
 }
 
-/// Ends a tracer, and returns what it printed once its pipe is closed.
-fn end((mut child, mut output): (Child, impl Read), signal: Signal) -> Result<String> {
+/// Ends a tracer while its holder is stopped, so that it cannot have waited for any link, however quick the kernel is.
+fn end_without(holder: u32, end: impl FnOnce() -> Result<()>, target: u32) -> Result<()> {
+    let all = breakpoints(target, "")?;
+    send(holder, Signal::STOP)?;
+    let left = end().and_then(|()| breakpoints(target, ""));
+    send(holder, Signal::CONT)?;
+    assert_eq!(left?, all);
+    Ok(())
+}
+
+fn end(child: &mut Child, signal: Signal) -> Result<()> {
     send(child.id(), signal)?;
-    let mut printed = String::new();
-    output.read_to_string(&mut printed)?;
-    assert_eq!(child.wait()?.success(), signal != Signal::KILL, "{printed}");
-    Ok(printed)
+    let status = harness::wait_for("gputrace to exit", || Ok(child.try_wait()?))?;
+    anyhow::ensure!(status.success() == (signal != Signal::KILL), "gputrace ended with {status}");
+    Ok(())
+}
+
+fn has_writer(pipe: &PipeReader) -> Result<bool> {
+    let mut polled = [PollFd::new(pipe, PollFlags::HUP)];
+    Ok(poll(&mut polled, Some(&Default::default()))? == 0)
 }
 
 fn runtime() -> Result<PathBuf> {
@@ -60,17 +74,22 @@ fn gputrace_exits_first_then_busy_functions_are_freed_and_in_the_end_nothing_rem
     for (signal, flags) in [(Signal::INT, &FLAGS[..]), (Signal::KILL, &FLAGS[..2])] {
         let (dir, pid) = (harness::scratch()?, workload.pid());
         let capture = dir.path().join("capture");
-        let tracer = attach(pid, &capture, flags)?;
-        let (objects, all) = (BpfObject::held_by(tracer.0.id()), breakpoints(pid, "")?);
+        let (mut tracer, mut output) = attach(pid, &capture, flags)?;
+        let (objects, all) = (BpfObject::held_by(tracer.id()), breakpoints(pid, "")?);
         assert!(all > 50 && !objects.is_empty() && is_probed(pid, &runtime, BUSY[0])?, "{all}");
 
-        let printed = end(tracer, signal)?;
+        end_without(holder_of(&capture).context("no holder")?, || end(&mut tracer, signal), pid)?;
+        harness::wait_until("the pipe to close and the busy functions to be freed", || {
+            let (left, mut is_waiting) = (breakpoints(pid, "")?, has_writer(output.get_ref())?);
+            for function in BUSY {
+                is_waiting |= is_probed(pid, &runtime, function)?;
+            }
+            assert!(!is_waiting || left > all / 2, "{left} of {all}");
+            Ok(!is_waiting)
+        })?;
+        let mut printed = String::new();
+        output.read_to_string(&mut printed)?;
         assert_eq!(printed.contains("goes on in the background"), signal == Signal::INT, "{printed}");
-        for function in BUSY {
-            harness::wait_until(function, || Ok(!is_probed(pid, &runtime, function)?))?;
-        }
-        let left = breakpoints(pid, "")?;
-        assert!(left > all / 2 && holder_of(&capture).is_some(), "{left} of {all}");
 
         harness::wait_for_holder(&capture)?;
         assert_eq!(breakpoints(pid, "")?, 0);
@@ -81,12 +100,14 @@ fn gputrace_exits_first_then_busy_functions_are_freed_and_in_the_end_nothing_rem
     Ok(())
 }
 
+/// It needs a kernel that is slow to close, which one with a single processor is not.
 #[test]
 fn a_second_gputrace_need_not_wait_for_the_first_ones_probes_to_go_and_vouches_for_no_child_meanwhile() -> Result<()> {
     let (dir, first) = (harness::scratch()?, busy_workload()?);
     let [capture, gate] = ["capture", "gate"].map(|name| dir.path().join(name));
     let mut second = workloads::workers()?.args(["--fork", "1", "--until"]).arg(&gate).spawn()?;
-    end(attach(first.pid(), &capture, &FLAGS[..2])?, Signal::INT)?;
+    let (mut tracer, _output) = attach(first.pid(), &capture, &FLAGS[..2])?;
+    end(&mut tracer, Signal::INT)?;
     let before = breakpoints(first.pid(), "")?;
 
     let tracer = Tracer::attach(&[second.pid()], &FLAGS)?;
@@ -108,10 +129,9 @@ fn attach_all_exits_first_too() -> Result<()> {
     let node = Node::start(&namespace, &[&FLAGS[..2], &["--exact"]].concat())?;
     let workload = node.admit(&namespace, hazards::busy()?, 1, 0)?;
     let pid = child_of(workload.pid())?;
-    let all = breakpoints(pid, "")?;
-    node.stop()?;
     let mut left = breakpoints(pid, "")?;
-    assert!(left > all / 2, "{left} of {all}");
+    assert!(left > 50, "{left}");
+    end_without(holder_of(node.dir.path()).context("no holder")?, || node.stop().map(drop), pid)?;
     while left != 0 {
         left = harness::wait_for("a breakpoint to go", || Ok(Some(breakpoints(pid, "")?).filter(|now| *now < left)))?;
     }
