@@ -1,4 +1,5 @@
-/* Copies by libc's `memcpy` and `memmove`, and by `mempcpy`, which in glibc jumps into the middle of those.
+/* Copies by libc's `memcpy` and `memmove`, and by `mempcpy`, which in glibc jumps into the middle of those. On arm64
+ * it calls `memcpy`.
  *
  * Prints the `memcpy` and `memmove` calls of at least 64 KiB: {"count": N, "bytes": N} */
 #include "workload.h"
@@ -20,6 +21,9 @@ int main(void) {
     }
 #ifdef __GLIBC__
     copy_to_end(to, from, MIB);
+#ifdef __aarch64__
+    count++, bytes += MIB;
+#endif
 #else
     (void)copy_to_end;
 #endif

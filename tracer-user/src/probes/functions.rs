@@ -12,13 +12,15 @@ use gputrace_ebpf::{control::Cookie, regions::Edge};
 use self::naming::is_named;
 use super::{Point, exits, sites};
 use crate::{
-    arch::{Decode, Native},
+    arch::{Arch, Decode, Native},
     symbols::{self, Elf, Symbol},
     target::ProcessId,
 };
 
 /// The most functions that are probed in one file. A template can have any number of instances.
 const MAX_FUNCTIONS: usize = 1000;
+/// What every C++ handler calls first.
+const BEGIN_CATCH: &[u8] = b"__cxa_begin_catch";
 
 #[derive(Debug, Default)]
 pub struct RegionFunctions {
@@ -41,6 +43,11 @@ impl RegionFunctions {
         let mut functions = BTreeMap::<u64, (Range<u64>, u16)>::new();
         for symbol in elf.symbols().filter(|symbol| symbol.is_function() || symbol.is_resolver()) {
             let name = symbol.name();
+            // Where a return address has no fixed place, that of a function which has thrown can stay on the stack, and
+            // make it look open. At a handler its frame lies below the stack pointer, so an edge there ends it.
+            if Native::HAS_LINK_REGISTER && name == BEGIN_CATCH && sites::can_probe(elf, symbol.address()) {
+                this.points.entry(symbol.address()).or_default().0 |= Edge::LEAPT;
+            }
             let mut numbers = (0..names.len()).filter(|number| is_named(name, &names[*number]));
             let Some(number) = numbers.next() else { continue };
             numbers.for_each(|other| _ = this.found.entry(other as u16).or_default());
@@ -73,7 +80,12 @@ impl RegionFunctions {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.points.is_empty()
+        self.points.values().all(|(edges, _)| edges & Edge::ENTERED == 0)
+    }
+
+    /// Whether the file gets any probe, even if it has none of the functions.
+    pub(super) fn needs_probes(&self) -> bool {
+        !self.points.is_empty()
     }
 
     /// The probes to attach. Entries come last, since a call whose exit had no probe yet would never be seen to end.

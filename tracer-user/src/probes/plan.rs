@@ -136,7 +136,7 @@ impl ProbePlan {
 
     /// Whether the file gets any probe, even if only on the loader's hook or on `longjmp`.
     pub(crate) fn needs_probes(&self) -> bool {
-        self.has_sites() || self.loader.is_some() || !self.long_jumps.is_empty()
+        self.has_sites() || self.loader.is_some() || !self.long_jumps.is_empty() || self.regions.needs_probes()
     }
 
     pub fn is_allocator(&self) -> bool {
