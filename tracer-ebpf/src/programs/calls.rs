@@ -91,11 +91,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
             (frame.sp, frame.bp) = (words[helper::SP_WORD as usize], kernel::opaque(words[helper::BP_WORD as usize]));
         }
         if let Some(link) = registers.link() {
-            caller = if cookie.has(Cookie::HELPER) {
-                arch::helpers_caller(registers)
-            } else {
-                past_trampoline(thread, link, sp)
-            };
+            let link = if cookie.has(Cookie::HELPER) { arch::helpers_caller(registers) } else { link };
+            caller = past_trampoline(thread, link, frame.sp);
         } else if !cookie.has(Cookie::PYTHON_ALONE) {
             // This read also serves the walk's first frames. After a tail call it gives the real caller, not the
             // trampoline.
