@@ -96,8 +96,12 @@ impl Entry<'_> {
         }
         let mut context = UnwindContext::new();
         let row = self.entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address).ok()?;
-        let saved_return = match row.register(self.entry.cie().return_address_register()) {
-            RegisterRule::Offset(offset) => SavedReturn::At(offset.try_into().ok()?),
+        let return_rule = row.register(self.entry.cie().return_address_register());
+        // On arm64, libffi and the loader's lazy binding give the address of their saved pair of registers as that of
+        // their frame. The caller's frame begins above the pair.
+        let shift = if Native::HAS_LINK_REGISTER && return_rule == RegisterRule::Offset(8) { 16 } else { 0 };
+        let saved_return = match return_rule {
+            RegisterRule::Offset(offset) => SavedReturn::At(i32::try_from(offset).ok()? - shift),
             RegisterRule::Undefined if !Native::HAS_LINK_REGISTER || self.has_no_caller(address)? => {
                 return Some(Rule::stop(End::Complete));
             }
@@ -108,13 +112,15 @@ impl Entry<'_> {
         let bp = row.register(Native::BP);
         let saved_bp = match bp {
             RegisterRule::Undefined | RegisterRule::SameValue => SavedBp::Unchanged,
-            RegisterRule::Offset(offset) if offset % 8 == 0 => offset.try_into().map_or(SavedBp::Unknown, SavedBp::At),
+            RegisterRule::Offset(offset) if offset % 8 == 0 => {
+                i32::try_from(offset).map_or(SavedBp::Unknown, |offset| SavedBp::At(offset.saturating_sub(shift)))
+            }
             _ => SavedBp::Unknown,
         };
         match (row.cfa(), bp) {
             (&CfaRule::RegisterAndOffset { register: register @ (Native::SP | Native::BP), offset }, _) => {
                 let base = if register == Native::SP { Base::Sp } else { Base::Bp };
-                Rule::of_frame(base, offset.try_into().ok()?, saved_return, saved_bp)
+                Rule::of_frame(base, i32::try_from(offset).ok()?.checked_add(shift)?, saved_return, saved_bp)
             }
             #[cfg(target_arch = "x86_64")]
             (CfaRule::Expression(frame), RegisterRule::Expression(bp)) if saved_return == SavedReturn::At(-8) => {

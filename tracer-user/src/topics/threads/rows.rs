@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::{
     model::Recording,
     report::{Frame, Place, Stack, StackCache, groups},
-    symbols::Cut,
+    symbols::{Cut, outside::UNKNOWN_PC},
     target::{Pid, ProcessId},
     text,
 };
@@ -128,7 +128,11 @@ fn whole_stack(stack: Option<Arc<Stack>>, callers: Option<Arc<Stack>>) -> Option
     let Some((inner, callers)) = stack.as_deref().filter(|it| it.cut == Some(Cut::UnknownCode)).zip(callers) else {
         return stack;
     };
-    let frames = inner.frames.iter().take_while(|frame| frame.module.is_some()).chain(&callers.frames);
+    let frames = inner
+        .frames
+        .iter()
+        .take_while(|frame| frame.module.is_some() || frame.offset == Some(UNKNOWN_PC))
+        .chain(&callers.frames);
     Some(Arc::new(Stack::new(frames.cloned().collect(), callers.cut)))
 }
 
