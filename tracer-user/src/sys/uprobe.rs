@@ -28,12 +28,16 @@ impl EventType {
     /// Probes `offset` in a file, in one process only. The probe runs no program yet.
     pub fn open(self, path: &Path, pid: u32, offset: u64, cookie: u64, on_return: bool) -> io::Result<OwnedFd> {
         const CLOSE_ON_EXEC: libc::c_ulong = 8;
+        const DISABLED: u64 = 1;
         // To the kernel, 0 means this process, and a negative number every process.
         assert!(pid as i32 > 0);
         let path = CString::new(path.as_os_str().as_bytes())?;
         // This is a `perf_event_attr` as far as `probe_offset`.
         let mut attr = [0u64; 9];
         (attr[0], attr[1]) = (u64::from(self.0) | (size_of_val(&attr) as u64) << 32, on_return.into());
+        // The probe fires and runs its program all the same. Enabled, each event would be switched in and out with the
+        // main thread, and there can be thousands.
+        attr[5] = DISABLED;
         (attr[COOKIE_WORD], attr[7], attr[8]) = (cookie, path.as_ptr() as u64, offset);
         // SAFETY: the struct is as long as it says, the path outlives the call, and the descriptor is new.
         unsafe {
