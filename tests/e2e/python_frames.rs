@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use crate::harness::{self, Report, Trace, Tracer, frames, functions, number};
 
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
+/// On arm64 `ffi_call` ends in a jump, and so has no frame.
+const FFI_CALL: &str = if cfg!(target_arch = "aarch64") { "ffi_call_int" } else { "ffi_call" };
 
 fn is_python(frame: &Value) -> bool {
     frame["module"] == PYTHON_MODULE
@@ -35,7 +37,7 @@ fn assert_stacks(Trace { report, totals, .. }: &Trace) {
 fn assert_interleaved(report: &Report) {
     let leak = report.leak_through("sort_key");
     let at = |name| functions(leak).iter().position(|function| *function == name).expect(name);
-    assert!(at("ffi_call") < at("leak") && at("sort_key") + 2 < at("through_c"), "{:#?}", functions(leak));
+    assert!(at(FFI_CALL) < at("leak") && at("sort_key") + 2 < at("through_c"), "{:#?}", functions(leak));
     assert!(at("<module>") < at("Py_BytesMain") && leak["stack_end"].is_null(), "{:#?}", functions(leak));
 }
 
@@ -131,7 +133,7 @@ fn a_stack_that_is_too_deep_says_so() -> Result<()> {
 fn an_unknown_interpreter_gets_native_stacks_and_a_note() -> Result<()> {
     let report = harness::attach(&CPython::get(8)?.frames()?, &[])?.report;
     assert!(report.notes("older than 3.9"), "{}", report["quality"]);
-    assert!(!report.leaks_through("ffi_call").is_empty());
+    assert!(!report.leaks_through(FFI_CALL).is_empty());
     assert!(report.leaks().iter().all(|leak| python_frames(leak).is_empty()));
     assert_nobody_is_blamed(&report);
     Ok(())

@@ -21,13 +21,14 @@ pub enum Allocator {
 impl Allocator {
     /// The library to preload, from Debian's or Ubuntu's package.
     pub fn library(self) -> Option<PathBuf> {
-        let name = match self {
-            Self::Jemalloc => "libjemalloc.so.2",
-            Self::Tcmalloc => "libtcmalloc_minimal.so.4",
-            Self::Mimalloc => "libmimalloc.so.2",
+        let path = |name| PathBuf::from(format!("/usr/lib/{}-linux-gnu/{name}", Arch::THIS));
+        Some(match self {
+            Self::Jemalloc => path("libjemalloc.so.2"),
+            Self::Tcmalloc => path("libtcmalloc_minimal.so.4"),
+            Self::Mimalloc if path("libmimalloc.so.3").exists() => path("libmimalloc.so.3"),
+            Self::Mimalloc => path("libmimalloc.so.2"),
             Self::Glibc | Self::GlibcStatic | Self::Musl => return None,
-        };
-        Some(format!("/usr/lib/{}-linux-gnu/{name}", Arch::THIS).into())
+        })
     }
 }
 
