@@ -105,7 +105,8 @@ impl Step {
         let mut command = Command::new(if TOOLCHAIN.contains(&tool) { arch.tool(tool) } else { tool.into() });
         command.args(&self.args).envs(self.env.iter().cloned());
         if arch != Arch::THIS && tool.ends_with("/nvcc") {
-            command.arg("-ccbin").arg(arch.tool("g++"));
+            // The toolkit has a folder of headers for this processor alone, and they suit both.
+            command.arg("-ccbin").arg(arch.tool("g++")).arg("-target-dir").arg(format!("{}-linux", Arch::THIS));
         }
         if arch != Arch::THIS && tool == "go" {
             command.env("GOARCH", arch.debian()).env("CC", arch.tool("gcc"));
