@@ -57,12 +57,8 @@ pub unsafe fn watch(functions: impl Iterator<Item = (&'static str, *mut c_void)>
         }
         if sites.iter().all(|site| site.address != address) {
             // SAFETY: by this function's contract.
-            sites.push(Site {
-                name,
-                address,
-                original: unsafe { *(address as *const CodeUnit) },
-                turn: AtomicU32::new(0),
-            });
+            let original = unsafe { *(address as *const CodeUnit) };
+            sites.push(Site { name, address, original, turn: AtomicU32::new(0) });
         }
     }
     ensure!(SITES.set(sites).is_ok(), "functions are being watched already");
