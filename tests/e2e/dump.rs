@@ -209,7 +209,8 @@ fn a_trace_dumps_a_silent_job_with_the_callers_that_its_return_probe_hides() -> 
     let manual = Tracer::attach(&[workload.pid()], &["--no-auto-dump"])?;
     harness::work(&mut workload)?;
     // On a slow machine the job may already have been dumped while the other tracer started.
-    tracer.wait_saved("a dump", |report| rows(&report["threads"]).len() > 1)?;
+    let is_paused = |thread: &Value| functions(thread).iter().any(|function| function.contains("pause"));
+    tracer.wait_saved("a dump of the hang", |report| rows(&report["threads"]).iter().any(is_paused))?;
     let (report, totals) = (tracer.stop()?.report, workload.totals::<Value>()?);
     let thread = thread(&report, &report["in_flight"][0]["thread"].to_string())?;
     let place = json!({"function": "wait_for_gpu", "line": totals["line"]});
