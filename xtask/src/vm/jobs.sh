@@ -11,8 +11,7 @@ job() {
     kill -KILL -1 2>/dev/null
     /run/busybox find $TMPDIR -mindepth 1 -maxdepth 1 ! -name testkit -exec /run/busybox rm -rf {} +
     /run/busybox dmesg -c >"$files.kernel"
-    read -r taint </proc/sys/kernel/tainted
-    echo "$status $taint" >"$files.status"
+    echo "$status $(/run/busybox cat /proc/sys/kernel/tainted)" >"$files.status"
 }
 
 /run/busybox dmesg -c >/run/exchange/boot.kernel
