@@ -11,7 +11,7 @@ use gputrace::model::Occupancy;
 use gputrace::probes::api::{self, Destination};
 use gputrace::symbols::{Architecture, Resources};
 use gputrace_testkit::kernels::{self, Flavour};
-use gputrace_testkit::{Arch, Cuda, Linkage, Program, standins, tool, toolkit, workloads};
+use gputrace_testkit::{Cuda, Linkage, Program, standins, tool, toolkit, workloads};
 use serde_json::{Value, json};
 
 use crate::harness::{self, Report, Trace, Tracer, assert_fields, frames, rows, text};
@@ -72,11 +72,6 @@ fn assert_kernels(Trace { report, totals, .. }: &Trace, program: &Program, archi
     Ok(())
 }
 
-/// The kit has the nvcc of CUDA 12 for x86-64 alone.
-fn is_pinned(flavour: Flavour) -> bool {
-    Arch::THIS == Arch::X86_64 || !matches!(flavour, Flavour::Cuda12)
-}
-
 #[test]
 fn resources_are_those_that_cuobjdump_prints() -> Result<()> {
     for (flavour, linkage, architectures) in [
@@ -84,10 +79,7 @@ fn resources_are_those_that_cuobjdump_prints() -> Result<()> {
         (Flavour::Cuda13, V13, 4),
         (Flavour::Cuda13, Linkage::StaticStripped, 4),
         (Flavour::Relocatable, V13, 1),
-    ]
-    .into_iter()
-    .filter(|(flavour, ..)| is_pinned(*flavour))
-    {
+    ] {
         eprintln!("{flavour:?}, {linkage:?}");
         let program = kernels::kernel_shapes(flavour, linkage, linkage == Linkage::StaticStripped)?;
         let trace = on_sm_80(harness::run, &program)?;
@@ -100,9 +92,7 @@ fn resources_are_those_that_cuobjdump_prints() -> Result<()> {
 
 #[test]
 fn a_late_attach_finds_names_and_resources_with_and_without_symbols() -> Result<()> {
-    for (flavour, linkage) in
-        [(Flavour::Cuda12, V12), (Flavour::Cuda13, V13)].into_iter().filter(|(it, _)| is_pinned(*it))
-    {
+    for (flavour, linkage) in [(Flavour::Cuda12, V12), (Flavour::Cuda13, V13)] {
         for stripped in [false, true] {
             eprintln!("{flavour:?}, stripped: {stripped}");
             let program = kernels::kernel_shapes(flavour, linkage, stripped)?;
