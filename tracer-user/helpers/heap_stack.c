@@ -49,6 +49,16 @@ INLINE uint64_t word_at(uint64_t address) { return *(volatile uint64_t *)address
 static uint64_t first_thread;
 __attribute__((constructor)) static void note_first_thread(void) { first_thread = (uint64_t)__builtin_thread_pointer(); }
 
+/* Linux has had MADV_POPULATE_READ since 5.14. Before that, the page must be mapped, or reading it could grow the stack.
+ * Then the kernel reads a signal mask from it, before it refuses the invalid request to set that mask. */
+static bool is_readable(uint64_t start, uint64_t bytes) {
+    if (!syscall(SYS_madvise, start, bytes, POPULATE_READ))
+        return true;
+    bool is_old = syscall(SYS_madvise, start, 0, POPULATE_READ) != 0;
+    return is_old && !syscall(SYS_madvise, start, bytes, MADV_WILLNEED) && syscall(SYS_rt_sigprocmask, -1, start, NULL, 8) &&
+           errno == EINVAL;
+}
+
 /* A wrong rule must not crash the program, so nothing is read that the kernel has not found readable. The search goes down
  * from the top of the thread's own stack. So for a coroutine's stack it fails at the guard page, and does not fault in the
  * mappings between the two. */
@@ -62,7 +72,7 @@ static bool extend_readable(uint64_t sp) {
         own.low = (top + page - 1) & -page, own.top = top;
     int before = errno;
     /* The kernel goes upwards, so a step of several pages could begin beyond the guard page. */
-    while (own.low > low && !syscall(SYS_madvise, own.low - page, page, POPULATE_READ))
+    while (own.low > low && is_readable(own.low - page, page))
         own.low -= page;
     if (own.low > low)
         own.unreachable = low;
