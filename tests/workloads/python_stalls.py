@@ -58,10 +58,13 @@ def io() -> None:
 def lock() -> None:
     def hold() -> None:
         with mutex:
+            was_taken.set()
             time.sleep(PERIOD)  # lock
 
+    # On a busy machine the mutex may have been released again before this thread first looks.
+    was_taken = threading.Event()
     beside(hold)
-    while not mutex.locked():
+    while not was_taken.is_set():
         time.sleep(0)
     feed()
     with watch.timing("lock"), mutex:
