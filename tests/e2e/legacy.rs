@@ -26,7 +26,8 @@ fn with_threads(threads: u32, waves: u32) -> Result<Trace> {
 fn threads_past_the_limit_are_counted_as_lost_and_the_report_says_why() -> Result<()> {
     let Trace { report, totals, .. } = with_threads(MAX_LEGACY_THREADS + 100, 1)?;
     let call = report.call("cudaDeviceSynchronize");
-    assert_eq!((&call["count"], number(&call["lost"])), (&totals["calls"], 100));
+    // The thread on which gputrace has measured the cost of a probe takes one place.
+    assert_eq!((&call["count"], number(&call["lost"])), (&totals["calls"], 100 + 1));
     assert!(report["quality"]["complete"] == false && report.notes("4,096 threads"), "{:#}", report["quality"]);
     Ok(())
 }

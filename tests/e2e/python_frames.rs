@@ -77,7 +77,7 @@ fn the_layouts_are_those_of_the_headers() -> Result<()> {
 
 #[test]
 fn the_legacy_programs_give_the_same_frames() -> Result<()> {
-    let trace = harness::run(&crate::legacy::forced(CPython::get(13)?.frames()?), &[])?;
+    let trace = harness::run(&crate::legacy::forced(CPython::get(13)?.frames()?), &["--no-launches"])?;
     assert_stacks(&trace);
     assert_interleaved(&trace.report);
     Ok(())

@@ -144,7 +144,7 @@ pub fn threads_reuse() -> Result<Program> {
 
 /// Many threads that are alive at once, and make one call each.
 pub fn many_threads() -> Result<Program> {
-    standin_program("many_threads")
+    program_without_runtime("many_threads", |gcc| gcc)
 }
 
 /// Leaves CUDA calls by `longjmp`, then makes more.

@@ -1,12 +1,14 @@
 /* many_threads [--threads N] [--waves N]
  *
  * In each wave (1), N threads (300) make one call each, and stay alive until all of them have. Prints {calls}. */
-#include <cuda_runtime_api.h>
 #include <pthread.h>
 
 #include "workload.h"
 
 static pthread_barrier_t all_have_called;
+
+/* The program has this one function of CUDA's, since each probe that is a perf link takes long to remove. */
+FRAME int cudaDeviceSynchronize(void) { return 0; }
 
 static void *work(void *unused) {
     CHECK(cudaDeviceSynchronize());
@@ -22,7 +24,6 @@ int main(int argc, char **argv) {
     CHECK(pthread_attr_init(&small));
     CHECK(pthread_attr_setstacksize(&small, 256 << 10));
     CHECK(pthread_barrier_init(&all_have_called, NULL, threads));
-    CHECK(cudaSetDevice(0));
     workload_ready();
 
     for (long wave = 0; wave < waves; wave++) {
