@@ -10,10 +10,10 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{
+    capture_name::capture_path,
     choose::Choice,
     output::{deliver, width},
     say,
-    start::{capture_path, raise_file_limit},
     values::duration,
 };
 use crate::{
@@ -21,6 +21,7 @@ use crate::{
     dump::{self, Options},
     progress::Progress,
     report::{self, Report},
+    sys::limits,
     target::Invoker,
 };
 
@@ -60,7 +61,7 @@ pub struct Arguments {
 }
 
 pub fn dump(arguments: Arguments) -> Result<()> {
-    raise_file_limit();
+    limits::raise_open_files();
     let chosen: Vec<_> =
         arguments.choice.processes(|| Ok(()))?.into_iter().map(|it| (Arc::new(it.process), it.is_required)).collect();
     let first = &chosen[0].0;

@@ -10,11 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{
-    arguments::Trace,
-    say,
-    start::{capture_path, raise_file_limit},
-};
+use super::{arguments::Trace, capture_name::capture_path, say};
 use crate::{
     capture::Writer,
     collect::event::Process,
@@ -22,7 +18,7 @@ use crate::{
     progress::Progress,
     report::{self, Report},
     session::{Finished, Session},
-    sys::fork::OneThread,
+    sys::{fork::OneThread, limits},
     target::{self, Invoker, Pid, Ptracer},
     text,
 };
@@ -44,7 +40,7 @@ pub fn start<T>(
 ) -> Result<(Session, Capture, T)> {
     let suppressions = trace.suppress.load()?;
     target::require_tracing_rights()?;
-    raise_file_limit();
+    limits::raise_open_files();
 
     let path = capture_path(trace.output.as_deref(), pid, rank);
     let writer = Writer::create(&path, trace.force, Invoker::from_sudo().map(|user| (user.uid, user.gid)))?;

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod attach;
+mod capture_name;
 mod choose;
 mod diff;
 mod doctor;
@@ -18,7 +19,6 @@ mod run;
 mod saved;
 mod selftest;
 mod source;
-mod start;
 mod values;
 mod view;
 

@@ -9,12 +9,12 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{arguments::Trace, live, node_arguments::Node, start::raise_file_limit};
+use super::{arguments::Trace, live, node_arguments::Node};
 use crate::{
     node::{self, Options, Request},
     probes::{self, LinkKind, Links, TableSize, Tracer, support},
     session::{Session, Supervisor},
-    sys::fork::OneThread,
+    sys::{fork::OneThread, limits},
     target,
 };
 
@@ -31,7 +31,7 @@ pub fn attach_all(one_thread: OneThread, node: &Node, mut trace: Trace) -> Resul
     trace.sample_interval.get_or_insert(SAMPLE_INTERVAL);
     let settings = trace.settings(trace.suppress.load()?);
     target::require_tracing_rights()?;
-    raise_file_limit();
+    limits::raise_open_files();
     let requests = listen_for_signals()?;
     let (mut tracer, mut ring) = Tracer::load(settings.probes)?;
     if trace.sampled && tracer.programs.link_kind() != LinkKind::Multi {

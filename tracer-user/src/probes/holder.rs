@@ -21,8 +21,6 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use super::{
     turns::{self, Work},
     urgency::{self, Urgency},
@@ -31,7 +29,7 @@ use crate::{
     mutex::lock,
     sys::{
         fork::{OneThread, Survivor},
-        memory,
+        limits, memory,
     },
     target::{Pid, Ptracer, find, proc_file},
 };
@@ -142,8 +140,7 @@ pub(super) fn close(link: OwnedFd) {
 /// Runs in the holder once gputrace is gone, and closes the descriptors that it left.
 fn hold(close: fn(RawFd)) {
     // gputrace raised its limit after the fork, and may have taken every descriptor below the holder's.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    limits::raise_open_files();
     note_debuggers();
     let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let descriptors: Vec<RawFd> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();

@@ -13,7 +13,6 @@ use gputrace_ebpf::{
     unwind::{MAX_SENT, RULE_BUCKETS},
 };
 use rustc_hash::FxHashMap;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{
     Hazard, Kernel, LinkKind, Maps, Optional, Options, ProbePlan, Programs, StackPolicy, TableSize, api, copied,
@@ -21,7 +20,7 @@ use super::{
 };
 use crate::{
     symbols::{Elf, ElfCache, FileId},
-    sys::{bpf::Shared, memory},
+    sys::{bpf::Shared, limits, memory},
     target::{self, Process},
 };
 
@@ -69,7 +68,7 @@ impl Tracer {
         target::require_own_proc()?;
         let kernel = Kernel::inspect()?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self. Mount /proc")?;
-        raise_lock_limit();
+        limits::raise_locked_memory();
         let load = |object| Self::load_into(object, kernel.clone(), namespace.ino(), options, tables);
         let (best, others) = Object::candidates(&kernel)?.split_first().context("there are no programs")?;
         // A verifier may refuse the best programs although the kernel has all that they use.
@@ -220,12 +219,4 @@ impl Tracer {
     pub fn flush_log(&mut self) {
         self.log.iter_mut().for_each(EbpfLogger::flush);
     }
-}
-
-/// Before Linux 5.11, BPF maps and programs count against the limit on locked memory, over all of a user's processes. So
-/// even the small ones that test for features can fail.
-fn raise_lock_limit() {
-    let limit = getrlimit(Resource::Memlock);
-    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })
-        .or_else(|_| setrlimit(Resource::Memlock, Rlimit { current: limit.maximum, ..limit }));
 }

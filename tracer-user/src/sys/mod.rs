@@ -9,6 +9,7 @@ pub mod bpf;
 pub mod fd;
 pub mod fork;
 pub mod job_control;
+pub mod limits;
 pub mod lock;
 pub mod mapped;
 pub mod memory;

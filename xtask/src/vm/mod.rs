@@ -29,7 +29,7 @@ const CHOSEN: &[&str] = &[
     "every_call::counts_bytes_copies_memory_and_kernels_are_exact",
     "scan::heap::a_stripped_library_loses_32_bytes_that_own_8",
     "python_frames::a_stack_that_is_too_deep_says_so",
-    "children::children_that_exist_at_the_attach_are_traced",
+    "children::forked_workers_have_a_ledger_each_and_an_idle_gap_misses_nothing",
     "processes::a_target_under_a_seccomp_allow_list_survives",
 ];
 /// The modules whose tests run no compiler, debugger or other tool.

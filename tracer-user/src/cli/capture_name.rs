@@ -1,4 +1,4 @@
-//! What every command that reads running processes does first: it names its capture, and makes room for their files.
+//! Names the capture of a command that reads running processes.
 
 use std::{
     ffi::OsString,
@@ -6,15 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use crate::target::{self, Pid};
-
-/// Each mapped file takes a descriptor, and on perf links so does each probe.
-pub fn raise_file_limit() {
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-}
 
 pub fn capture_path(pattern: Option<&Path>, pid: Pid, rank: Option<u32>) -> PathBuf {
     let Some(pattern) = pattern else {
