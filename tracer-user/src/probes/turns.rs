@@ -8,9 +8,8 @@
 
 use std::{fs::File, thread, time::Duration};
 
-use crate::sys::lock;
+use crate::sys::{lock, uprobe::TYPE_FILE};
 
-const FILE: &str = "/sys/bus/event_source/devices/uprobe/type";
 /// A closer looks this often whether it may go on. It gives up after [`MOST_WAITS`], since any user can take the lock.
 const WAIT: Duration = Duration::from_millis(100);
 const MOST_WAITS: u32 = 10;
@@ -26,11 +25,11 @@ impl Work {
     /// Announces the work until the result is dropped. If that fails, the work goes on all the same.
     #[must_use]
     pub(super) fn announce(self) -> Option<File> {
-        File::open(FILE).ok().filter(|file| lock::share_byte(file, self as i64).is_ok())
+        File::open(TYPE_FILE).ok().filter(|file| lock::share_byte(file, self as i64).is_ok())
     }
 
     pub fn is_under_way(self) -> bool {
-        File::open(FILE).and_then(|file| lock::is_byte_locked(&file, self as i64)).unwrap_or(false)
+        File::open(TYPE_FILE).and_then(|file| lock::is_byte_locked(&file, self as i64)).unwrap_or(false)
     }
 }
 

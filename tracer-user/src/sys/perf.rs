@@ -21,9 +21,11 @@ pub const STACK_BYTES: usize = 8192;
 /// The ring buffer has room for that, and is at least a page.
 const DATA_BYTES: usize = 2 * STACK_BYTES;
 const PERIOD_NS: u64 = 100_000;
+/// The flag of an event that starts switched off.
+pub(super) const DISABLED: u64 = 1;
 
 /// Opens an event on a thread. `attr` is a `perf_event_attr` as far as `sample_stack_user`.
-fn open(mut attr: [u64; 12], thread: u32) -> io::Result<File> {
+pub(super) fn open(mut attr: [u64; 12], thread: u32) -> io::Result<File> {
     const CLOSE_ON_EXEC: libc::c_ulong = 8;
     attr[0] |= (size_of_val(&attr) as u64) << 32;
     // SAFETY: the struct is as long as it says, and the descriptor that comes back is new.
@@ -75,7 +77,6 @@ impl Event {
         const SOFTWARE: u64 = 1;
         const TASK_CLOCK: u64 = 1;
         const SAMPLE_USER_REGISTERS_AND_STACK: u64 = 1 << 12 | 1 << 13;
-        const DISABLED: u64 = 1;
         const REFRESH: libc::Ioctl = 0x2402;
         // It wakes its reader after one sample.
         let mut attr = [0u64; 12];

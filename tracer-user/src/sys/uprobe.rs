@@ -4,12 +4,16 @@ use std::{
     ffi::CString,
     fs, io,
     os::{
-        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+        fd::{AsRawFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::Path,
 };
 
+use super::perf;
+
+/// The file that has the [`EventType`].
+pub const TYPE_FILE: &str = "/sys/bus/event_source/devices/uprobe/type";
 const COOKIE_WORD: usize = 6;
 /// Where in its `perf_event_attr` a probe has its cookie. These bytes are `wakeup_events` and `bp_type`, which the kernel
 /// keeps as they are, and which mean nothing to a uprobe without a buffer.
@@ -21,29 +25,22 @@ pub struct EventType(u32);
 
 impl EventType {
     pub fn read() -> io::Result<Self> {
-        let text = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
+        let text = fs::read_to_string(TYPE_FILE)?;
         text.trim().parse().map(Self).map_err(io::Error::other)
     }
 
     /// Probes `offset` in a file, in one process only. The probe runs no program yet.
     pub fn open(self, path: &Path, pid: u32, offset: u64, cookie: u64, on_return: bool) -> io::Result<OwnedFd> {
-        const CLOSE_ON_EXEC: libc::c_ulong = 8;
-        const DISABLED: u64 = 1;
         // To the kernel, 0 means this process, and a negative number every process.
         assert!(pid as i32 > 0);
         let path = CString::new(path.as_os_str().as_bytes())?;
-        // This is a `perf_event_attr` as far as `probe_offset`.
-        let mut attr = [0u64; 9];
-        (attr[0], attr[1]) = (u64::from(self.0) | (size_of_val(&attr) as u64) << 32, on_return.into());
+        let mut attr = [0; 12];
+        (attr[0], attr[1]) = (self.0.into(), on_return.into());
         // The probe fires and runs its program all the same. Enabled, each event would be switched in and out with the
         // main thread, and there can be thousands.
-        attr[5] = DISABLED;
+        attr[5] = perf::DISABLED;
         (attr[COOKIE_WORD], attr[7], attr[8]) = (cookie, path.as_ptr() as u64, offset);
-        // SAFETY: the struct is as long as it says, the path outlives the call, and the descriptor is new.
-        unsafe {
-            let fd = libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), pid, -1, -1, CLOSE_ON_EXEC);
-            Ok(OwnedFd::from_raw_fd(super::check(fd)? as i32))
-        }
+        perf::open(attr, pid).map(OwnedFd::from)
     }
 }
 
