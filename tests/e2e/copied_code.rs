@@ -48,7 +48,7 @@ fn a_large_library_is_not_probed_ahead_of_its_mover() -> Result<()> {
     };
     let setting = format!("LD_PRELOAD={}", mover.display());
     // gputrace hears of what a script sets only after the exec, so here the mover gives it time.
-    let script = format!("export LD_PRE\"\"LOAD={} MOVE_AFTER_US=3000000; exec $0", mover.display());
+    let script = format!("export LD_PRE\"\"LOAD={} MOVE_WHEN_UNPROBED=1; exec $0", mover.display());
     for program in [
         program.clone().env("LD_PRELOAD", &mover),
         through("/usr/bin/env", &[setting]),

@@ -1,7 +1,9 @@
 //! NVML's readings beside the ledger and the calls, and the process's counters.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use gputrace_testkit::{Cuda, Program, Workload, devices, standins};
+use gputrace_testkit::{Cuda, Program, Workload, devices, guest, standins};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -14,8 +16,10 @@ fn attach(program: Program) -> Result<(Workload, Tracer, TempDir)> {
     let (dir, nvml) = (harness::scratch()?, standins(Cuda::V13)?.nvml);
     let state = dir.path().join("state");
     let workload = program.env("STANDIN_STATE", &state).env("STANDIN_DEVICES", "3").spawn()?;
+    // A GPU that misses a sample cannot be ruled out.
+    let interval = format!("--sample-interval={}ms", guest::scaled(Duration::from_millis(20)).as_millis());
     let tracer = Tracer::start("attach", |command| {
-        command.arg(format!("--pid={}", workload.pid())).args(["--sample-interval", "20ms", "--nvml-lib"]).arg(nvml);
+        command.arg(format!("--pid={}", workload.pid())).args([&interval, "--nvml-lib"]).arg(nvml);
         command.env("STANDIN_STATE", &state).env("STANDIN_DEVICES", "3");
     })?;
     Ok((workload, tracer, dir))

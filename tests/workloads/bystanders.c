@@ -67,15 +67,25 @@ static void fork_a_child(void) {
     int status, breakpoint = 0xcc;
     EXPECT(breakpoint, *code);
     if (!fork()) {
-        for (int tries = 0; *code == breakpoint && tries < 6000; tries++)
+        /* On perf links the kernel removes an inherited breakpoint only when it is hit. */
+        for (int tries = 0; *code == breakpoint && tries < 6000; tries++) {
+            void *volatile block = malloc(1);
+            free(block);
             sleep_us(10000);
+        }
         _exit(*code == breakpoint);
     }
     REQUIRE(wait(&status) > 0 && status == 0);
 }
 
-static void *outlive(void *main_thread) {
-    CHECK(pthread_join((pthread_t)main_thread, NULL));
+/* A join would return while the main thread is still on its way out. */
+static void *outlive(void *unused) {
+    (void)unused;
+    for (char state = 0; state != 'Z'; sleep_us(1000)) {
+        FILE *stat = fopen("/proc/self/stat", "r");
+        REQUIRE(stat && fscanf(stat, "%*d %*s %c", &state) == 1);
+        fclose(stat);
+    }
     exit(0);
 }
 
@@ -108,7 +118,7 @@ int main(int argc, char **argv) {
     } else if (!strcmp(mode, "fork")) {
         fork_a_child();
     } else if (!strcmp(mode, "orphans")) {
-        CHECK(pthread_create(&thread, NULL, outlive, (void *)pthread_self()));
+        CHECK(pthread_create(&thread, NULL, outlive, NULL));
         pthread_exit(NULL);
     } else if (!strcmp(mode, "realloc")) {
         table = calloc(1, MIB);

@@ -57,8 +57,7 @@ int main(int argc, char **argv) {
             continue;
         bool is_odd = rank == 2 && has_flag(argc, argv, "--odd"), is_late = rank == 1 && has_flag(argc, argv, "--late");
         ncclComm_t comm;
-        // Under `gputrace run`, a new process has its probes a moment after its start.
-        sleep_us(300000);
+        sleep_until_probed();
         CHECK(ncclCommInitRank(&comm, RANKS, ncclUniqueId{}, rank));
         pthread_barrier_wait(barrier);
         pthread_barrier_wait(barrier);

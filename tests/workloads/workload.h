@@ -97,3 +97,9 @@ static inline void sleep_us(long microseconds) {
     while (microseconds > 0 && nanosleep(&left, &left) && errno == EINTR) {
     }
 }
+
+/* Under `gputrace run`, a new process has its probes a moment after its start. An emulated machine takes longer. */
+static inline void sleep_until_probed(void) {
+    const char *slowdown = getenv("GPUTRACE_TEST_SLOWDOWN");
+    sleep_us(500000L * (slowdown ? atoi(slowdown) : 1));
+}
