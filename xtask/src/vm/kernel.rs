@@ -40,6 +40,11 @@ pub fn series(name: &str) -> Result<&'static str, String> {
 }
 
 impl Kernel {
+    /// They came with Linux 6.6, and Debian has not backported them.
+    pub fn has_multi_links(&self) -> bool {
+        !matches!(self.series, "5.10" | "6.1")
+    }
+
     /// The system packages that [`Self::files`] needs.
     pub fn build_tools(&self) -> &'static [Package] {
         if self.has_large_pages { system::KERNEL_BUILD } else { &[] }
