@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::nvidia;
 use crate::recipe::Recipe;
+use crate::{Reading, nvidia};
 
 /// Answers the requests that a virtual machine has left in `exchange`, and returns whether there were any.
 pub fn serve(exchange: &Path) -> Result<bool> {
@@ -17,6 +17,7 @@ pub fn serve(exchange: &Path) -> Result<bool> {
         let answer = match question.extension().and_then(OsStr::to_str) {
             Some("recipe") => serde_json::from_slice::<Recipe>(&fs::read(&question)?)?.follow(),
             Some("nvcc") => nvidia::nvcc(serde_json::from_slice(&fs::read(&question)?)?),
+            Some("reading") => serde_json::from_slice::<Reading>(&fs::read(&question)?)?.serve(exchange),
             _ => continue,
         };
         // The answer takes the question's place, and so appears whole.

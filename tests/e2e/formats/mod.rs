@@ -10,12 +10,12 @@ mod perfetto;
 mod samples;
 mod stacks;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use gputrace_testkit::{Cuda, Program, consumers, standins, workloads};
+use gputrace_testkit::{Cuda, Program, Reading, standins, workloads};
 use serde_json::Value;
 
 use crate::harness::{self, Trace, Tracer, gputrace};
@@ -84,9 +84,10 @@ fn every_format() -> Result<Vec<String>> {
 }
 
 fn consume(script: &str, file: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Value> {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("consumers").join(script);
-    let printed = harness::output(&mut consumers()?.args([&script, file]).args(arguments).command())?.success()?;
-    Ok(serde_json::from_str(&printed.stdout)?)
+    let arguments = arguments.iter().map(OsString::from).collect();
+    let reading = Reading { script: script.into(), file: file.into(), arguments };
+    let here = || anyhow::Ok(harness::output(&mut reading.program()?.command())?.success()?.stdout);
+    Ok(serde_json::from_str(&reading.on_host()?.map_or_else(here, Ok)?)?)
 }
 
 fn read(script: &str, file: &Path) -> Result<Value> {

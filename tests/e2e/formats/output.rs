@@ -2,11 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 use gputrace_testkit::workloads;
+use serde_json::Value;
 
-use super::{command, consume, every_format, save};
+use super::{command, every_format, save};
 use crate::harness::{self, number, text};
 
 #[test]
@@ -41,7 +44,9 @@ fn a_terminal_shows_the_progress_of_a_long_export_and_is_sent_no_binary() -> Res
         let (fifo, mut export) = (trace.dir.path().join(fifo), command(&trace.capture, "export perfetto -o"));
         export.arg(output.map_or(fifo.as_os_str(), AsRef::as_ref));
         let arguments = [words.as_ref(), export.get_program()].into_iter().chain(export.get_args());
-        consume("on_terminal.py", &fifo, &arguments.collect::<Vec<_>>())
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("consumers/on_terminal.py");
+        let printed = harness::output(Command::new("python3").args([&script, &fifo]).args(arguments))?.success()?;
+        anyhow::Ok(serde_json::from_str::<Value>(&printed.stdout)?)
     };
     let slow = on_terminal("slow", "gputrace: exporting [", None)?;
     assert_eq!(
