@@ -4,7 +4,10 @@
 //! So the thread is put back at the call. That would be wrong if it were returning from a signal handler, which looks
 //! the same. Where that cannot be ruled out, the wait fails with `EINTR`, as it does after `SIGSTOP` and `SIGCONT`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use libc::c_int;
 
@@ -48,14 +51,15 @@ impl Waits {
     pub fn before_release(&mut self, thread: Tid, signal: Option<c_int>) {
         let asleep_in = self.asleep_in.remove(&thread);
         let Some(all) = thread.registers().ok().filter(|all| is_wait(all.requested_call())) else { return };
-        let status = std::fs::read_to_string(format!("/proc/{}/status", thread.0)).unwrap_or_default();
-        let mask = |name| proc_file::field(&status, name).and_then(|it| u64::from_str_radix(it, 16).ok());
+        let status = status_of(thread.0);
+        let mask = |name| signals(&status, name);
         let (Some(caught), Some(pending), Some(blocked)) = (mask("SigCgt"), mask("SigPnd"), mask("SigBlk")) else {
             return;
         };
-        // A signal for the whole process goes to its first thread, if that does not block it.
-        let is_first = proc_file::field(&status, "Tgid") == Some(&thread.0.to_string());
-        let shared = mask("ShdPnd").filter(|_| is_first).unwrap_or(0);
+        // A signal for the whole process goes to its first thread. If that blocks it or has ended, any other may get it.
+        let first = proc_file::field(&status, "Tgid").filter(|first| *first != thread.0.to_string()).map(status_of);
+        let first = first.filter(|first| proc_file::field(first, "State").is_some_and(|state| !state.starts_with('Z')));
+        let shared = mask("ShdPnd").unwrap_or(0) & first.and_then(|it| signals(&it, "SigBlk")).unwrap_or(u64::MAX);
         let due = signal.map_or(0, |signal| 1 << ((signal - 1) % 64)) | (pending | shared) & !blocked;
         let places = self.handled_at.entry(thread).or_default();
         if due & caught != 0 {
@@ -71,4 +75,13 @@ impl Waits {
             thread.repeat_system_call(&all, first);
         }
     }
+}
+
+fn status_of(thread: impl Display) -> String {
+    std::fs::read_to_string(format!("/proc/{thread}/status")).unwrap_or_default()
+}
+
+/// Returns one of the sets of signals in a thread's status.
+fn signals(status: &str, name: &str) -> Option<u64> {
+    u64::from_str_radix(proc_file::field(status, name)?, 16).ok()
 }
