@@ -228,7 +228,7 @@ fn options_that_make_no_sense_for_a_node_are_refused() -> Result<()> {
         (&["--all", "--pid=1"][..], 2, "cannot be used with"),
         (&["--quota=1GiB", "--pid=1"], 2, "cannot be used with"),
         (&["--exact"], 2, "--all"),
-        (&["--all", "-o", "/dev/null/captures"], 1, "-o names a folder"),
+        (&["--all", "--exact", "-o", "/dev/null/captures"], 1, "-o names a folder"),
     ] {
         let program = Program::new(harness::binary()).arg("attach").args(flags);
         let output = harness::output(&mut namespace.enter(&program)?.command())?;

@@ -33,8 +33,9 @@ const CHOSEN: &[&str] = &[
     "processes::a_target_under_a_seccomp_allow_list_survives",
 ];
 /// These need `--sampled`, which gputrace refuses on a kernel without multi links.
-const SAMPLING: [&str; 4] = [
+const SAMPLING: [&str; 5] = [
     "debuggers::windows_that_a_gdb_keeps_closed_are_reported",
+    "manual::commands::every_command_of_the_manual_runs",
     "node::prometheus_gathers_the_jobs_of_two_nodes_and_counters_outlast_them",
     "sampled::frequent_calls_are_estimated_and_marked_and_allocations_stay_exact",
     "tui::x_switches_between_sampled_and_exact",
