@@ -1,11 +1,13 @@
 //! Programs that leave a call in other ways than by returning. Each fails if it is disturbed.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use gputrace_testkit::remains::holder_of;
 use gputrace_testkit::{Cuda, Program, hazards, standins, workloads};
-use serde_json::json;
+use rustix::process::Signal;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{self, Trace, Tracer, assert_fields, number};
+use crate::harness::{self, Report, Trace, Tracer, assert_fields, number};
 
 /// Copies of the stand-ins. The return probes of other tests reach every process that has a probe in the same file.
 fn private_libraries() -> Result<TempDir> {
@@ -43,9 +45,34 @@ fn the_return_probes_of_a_process_on_the_same_library_do_no_harm() -> Result<()>
         harness::work(&mut both[0])?;
         tracer.wait_saved("the other's note", |report| report.notes("another traced process"))?;
         harness::work(&mut both[1])?;
-        let allocations = number(&both[0].totals::<serde_json::Value>()?["allocations"]);
+        let allocations = number(&both[0].totals::<Value>()?["allocations"]);
         assert_eq!(tracer.stop()?.report.call("cudaMalloc")["count"], allocations + 1);
     }
+    Ok(())
+}
+
+#[test]
+fn nor_do_those_that_an_ended_run_has_left_on_perf_links() -> Result<()> {
+    let program = hazards::coroutines_with_own_runtime()?;
+    let (earlier, mut first, mut second) = (program.spawn()?, program.spawn()?, program.spawn()?);
+    let ended = Tracer::attach(&[earlier.pid()], &["--links=perf", "--keep-return-probes"])?;
+    let holder = holder_of(&ended.capture).context("no holder")?;
+    harness::send(holder, Signal::STOP)?;
+    let outcome = ended.signal(Signal::KILL).and_then(|()| {
+        let tracer = Tracer::attach(&[first.pid(), second.pid()], &["--entry-only"])?;
+        harness::work(&mut first).map(|()| tracer)
+    });
+    harness::send(holder, Signal::CONT)?;
+    let tracer = outcome?;
+
+    // From Linux 6.13 the kernel keeps them apart, and nothing waits.
+    harness::wait_for_holder(&ended.capture)?;
+    let has_waited = |report: &Report| report.notes("while another gputrace's return probes are there");
+    let freed = format!("PID {} has had its own probes since", second.pid());
+    tracer.wait_saved("the probes", |it| if has_waited(it) { it.notes(&freed) } else { !it.counts().is_empty() })?;
+    harness::work(&mut second)?;
+    let (each, report) = (number(&second.totals::<Value>()?["allocations"]), tracer.stop()?.report);
+    assert_eq!(report.call("cudaMalloc")["count"], if has_waited(&report) { each } else { 2 * each });
     Ok(())
 }
 

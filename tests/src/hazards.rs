@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::build::Build;
+use crate::workloads::compile_c;
 use crate::{Arch, Cuda, Program, build_dir, standins, toolkit};
 
 /// Threads that keep calling CUDA and the heap, and check what they get back.
@@ -30,6 +31,14 @@ pub fn refusing() -> Result<Program> {
 /// Coroutines that switch stacks inside CUDA calls.
 pub fn coroutines() -> Result<Program> {
     program("coroutines.c", |gcc| gcc)
+}
+
+/// The same with a runtime of two functions in the program itself.
+pub fn coroutines_with_own_runtime() -> Result<Program> {
+    let mut build = Build::new("coroutines");
+    build.input("standins/cuda_symbols.h")?;
+    compile_c(&mut build, "coroutines", Cuda::V13)?.arg("-DOWN_RUNTIME");
+    Ok(Program::new(build.finish()?.join("coroutines")))
 }
 
 /// Cancels a thread inside a CUDA call. With `unwinds`, its clean-up is run as destructors are.
@@ -85,6 +94,7 @@ pub(crate) fn prepare() -> Result<()> {
         busy,
         job,
         coroutines,
+        coroutines_with_own_runtime,
         || cancelled(false),
         || cancelled(true),
         handlers,

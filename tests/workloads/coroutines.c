@@ -15,6 +15,22 @@ static char stacks[2][256 * KIB];
 static int current, allocations;
 static bool between, finished[2];
 
+/* With two functions for a runtime, it takes few of the perf links that are so slow to close. */
+#ifdef OWN_RUNTIME
+static void (*in_call)(void);
+
+void standin_set_hook(void (*hook)(void)) { in_call = hook; }
+
+FRAME cudaError_t cudaSetDevice(int device) { return device ? cudaErrorInvalidDevice : cudaSuccess; }
+
+FRAME cudaError_t cudaMalloc(void **block, size_t bytes) {
+    if (in_call)
+        in_call();
+    *block = malloc(bytes);
+    return cudaSuccess;
+}
+#endif
+
 static void yield(void) { CHECK(swapcontext(&contexts[current], &scheduler)); }
 
 FRAME static void coroutine(void) {

@@ -97,7 +97,8 @@ pub struct LegacyLayout {
     pub has_private_stacks: u32,
     /// Nonzero if tracing programs can allocate memory safely, which the other programs do.
     pub has_allocator: u32,
-    pub padding: u32,
+    /// Nonzero if a return probe on a perf link acts in its own process alone, as from Linux 6.13.
+    pub filters_returns: u32,
 }
 
 /// What the programs know about one traced process.

@@ -172,7 +172,7 @@ pub fn conclude(finished: Finished, path: &Path, out: &mut (impl Write + AsFd)) 
         let wait = text::duration(slow * PERF_DETACH_NS);
         say(format_args!(
             "the probes are switched off; this kernel can take {wait} to detach them, which goes on in the background, \
-             the busiest first"
+             the busiest first. Attach no debugger until the process probe-holder has gone"
         ));
     }
     Ok(finished.saved?)

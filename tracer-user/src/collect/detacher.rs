@@ -21,7 +21,7 @@ static DONE_NS: AtomicU64 = AtomicU64::new(0);
 /// Detaches on this thread, for probes that must be gone before anything else is done.
 pub fn detach_now(links: Links) {
     if !links.is_empty() {
-        drop(links);
+        links.detach_hazardous();
         note_done();
     }
 }

@@ -97,6 +97,7 @@ impl Roster {
             }
             tracee.follow_debugger(&mut self.tracer, !self.detacher.is_idle(), sink);
             tracee.check_confinement(&mut self.tracer, sink);
+            tracee.follow_foreign_returns(&mut self.tracer, sink);
         }
     }
 

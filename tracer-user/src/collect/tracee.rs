@@ -4,6 +4,7 @@
 mod copied_code;
 mod cuda_use;
 mod debugger;
+mod foreign_returns;
 pub mod handles;
 mod mappings;
 mod probing;
@@ -12,7 +13,7 @@ use std::{io, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail, ensure};
 use gputrace_ebpf::{record, unwind::Rule};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{copied_code::CopiedCode, cuda_use::CudaUse, debugger::Debugging, handles::Handles};
 use super::{
@@ -25,7 +26,7 @@ use super::{
 use crate::{
     arch::{Arch, Native},
     probes::{Coverage, Links, Optional, Tracer},
-    symbols::{AddressSpace, LocationId, jit::Jit},
+    symbols::{AddressSpace, FileId, LocationId, jit::Jit},
     target::{self, Pid, Process, ProcessId},
 };
 
@@ -102,6 +103,8 @@ pub struct Tracee {
     cuda_use: Option<CudaUse>,
     debugging: Debugging,
     copied_code: CopiedCode,
+    /// The files whose probes wait for another run's return probes to go.
+    awaited_files: FxHashSet<FileId>,
     /// Whether it was started with `run --nvtx`.
     has_nvtx_helper: bool,
     /// The program that it has exec'd, until its mappings have been read.
@@ -159,6 +162,7 @@ impl Tracee {
             cuda_use: None,
             debugging: Debugging::default(),
             copied_code: CopiedCode::default(),
+            awaited_files: FxHashSet::default(),
             unread_program: None,
             old_links: Links::default(),
             generation,

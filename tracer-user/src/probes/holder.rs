@@ -174,12 +174,15 @@ enum Descriptor {
     Multi,
     /// A perf event, or from Linux 5.15 a link that holds one.
     Perf(Urgency),
+    /// What a group of perf links shares.
+    Shared,
 }
 
 impl Descriptor {
     fn of(fd: RawFd) -> Self {
         let info = || fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
         match fs::read_link(format!("/proc/self/fd/{fd}")).unwrap_or_default().to_str() {
+            _ if urgency::is_shared(fd) => Self::Shared,
             Some("anon_inode:[perf_event]") => Self::Perf(Urgency::of(fd)),
             Some("anon_inode:bpf_link" | "anon_inode:bpf-link") => match proc_file::field(&info(), "link_type") {
                 Some("raw_tracepoint") => Self::Tracepoint,

@@ -93,6 +93,7 @@ impl Btf<'_> {
             has_registers_helper: self.has("bpf_task_pt_regs").into(),
             has_private_stacks: self.has("priv_stack_ptr").into(),
             has_allocator: self.has("bpf_mem_alloc").into(),
+            filters_returns: self.offset("uprobe_consumer", "id").is_some().into(),
             ..LegacyLayout::default()
         };
         let with_cookie = self.path_to_cookie(features).unwrap_or(features);

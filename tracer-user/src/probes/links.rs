@@ -2,13 +2,14 @@
 
 use std::{
     os::fd::{AsRawFd, OwnedFd},
-    sync::{Mutex, mpsc},
+    sync::{Arc, Mutex, mpsc},
     thread,
 };
 
 use gputrace_ebpf::control::Cookie;
 
 use super::{
+    group::Group,
     holder,
     turns::{self, Work},
     urgency::{self, Urgency},
@@ -34,20 +35,31 @@ struct Queue {
 
 struct Queued {
     link: Link,
+    /// The target is in danger until it is closed.
+    is_hazard: bool,
     urgency: Urgency,
     /// If a thread waits for this link, it waits for this to be dropped.
     waiter: Option<mpsc::Sender<()>>,
 }
 
+impl Queued {
+    /// The lowest is closed first. Most hazards are those of return probes, even an ended process's.
+    fn rank(&self) -> impl Ord + use<> {
+        let danger = [self.is_hazard, self.is_hazard && self.link.on_return].map(std::cmp::Reverse);
+        (danger, self.urgency.is_gone, self.waiter.is_none(), self.urgency)
+    }
+}
+
 impl Queue {
-    fn add(links: Vec<Link>, waiter: Option<mpsc::Sender<()>>) {
+    fn add(links: Vec<Link>, is_hazard: bool, waiter: Option<mpsc::Sender<()>>) {
         if links.is_empty() {
             return;
         }
-        let queued = |link: Link| Queued { urgency: Urgency::of(link.fd.as_raw_fd()), link, waiter: waiter.clone() };
+        let queued =
+            |link: Link| Queued { is_hazard, urgency: Urgency::of(link.fd.as_raw_fd()), link, waiter: waiter.clone() };
         let mut queue = lock(&QUEUE);
         queue.links.extend(links.into_iter().map(queued));
-        queue.links.sort_by_key(|it| std::cmp::Reverse((it.urgency.is_gone, it.waiter.is_none(), it.urgency)));
+        queue.links.sort_by_key(|it| std::cmp::Reverse(it.rank()));
         let needs_closer = !std::mem::replace(&mut queue.has_closer, true);
         drop(queue);
         if needs_closer && thread::Builder::new().name("detach".into()).spawn(Self::close_all).is_err() {
@@ -79,13 +91,18 @@ pub struct Links(Vec<Link>);
 
 struct Link {
     fd: OwnedFd,
-    is_perf: bool,
+    /// Only a perf link has one.
+    group: Option<Arc<Group>>,
     pid: Pid,
     /// A return probe shares its breakpoint with an entry probe, so it can go at any time.
     on_return: bool,
 }
 
 impl Link {
+    fn is_perf(&self) -> bool {
+        self.group.is_some()
+    }
+
     fn must_stay(&self) -> bool {
         !self.on_return && holder::ptracer(Some(self.pid)).is_some()
     }
@@ -93,7 +110,7 @@ impl Link {
     fn close(self) {
         if self.must_stay() {
             lock(&PARKED).push(self);
-        } else if self.is_perf {
+        } else if self.is_perf() {
             holder::close(self.fd);
         }
     }
@@ -101,13 +118,13 @@ impl Link {
 
 impl Links {
     pub(super) fn push_multi(&mut self, fd: OwnedFd, pid: Pid, on_return: bool) {
-        self.0.push(Link { fd, is_perf: false, pid, on_return });
+        self.0.push(Link { fd, group: None, pid, on_return });
     }
 
     /// `fd` is a perf event, or a BPF link that holds one.
-    pub(super) fn push_perf(&mut self, fd: OwnedFd, pid: Pid, cookie: Cookie, on_return: bool) {
+    pub(super) fn push_perf(&mut self, fd: OwnedFd, group: Arc<Group>, pid: Pid, cookie: Cookie, on_return: bool) {
         urgency::note_link(fd.as_raw_fd(), pid, cookie, on_return);
-        self.0.push(Link { fd, is_perf: true, pid, on_return });
+        self.0.push(Link { fd, group: Some(group), pid, on_return });
     }
 
     pub fn append(&mut self, mut other: Self) {
@@ -120,16 +137,35 @@ impl Links {
 
     /// The number of perf links, each of which takes tens of milliseconds to close.
     pub fn slow(&self) -> usize {
-        self.0.iter().filter(|link| link.is_perf).count()
+        self.0.iter().filter(|link| link.is_perf()).count()
     }
 
     /// As dropping them, but it does not wait for the perf links.
     pub(crate) fn detach_in_background(mut self) {
-        Queue::add(self.take_slow(), None);
+        Queue::add(self.take_slow(), false, None);
+    }
+
+    /// As dropping them, but ahead of all other perf links, and with the return probes first.
+    pub(crate) fn detach_hazardous(mut self) {
+        self.close_all(true);
+    }
+
+    fn close_all(&mut self, is_hazard: bool) {
+        let (waiter, closed) = mpsc::channel();
+        Queue::add(self.take_slow(), is_hazard, Some(waiter));
+        let helpers = self.0.len().min(DETACH_THREADS).saturating_sub(1);
+        let links = Mutex::new(std::mem::take(&mut self.0));
+        let close_all = || std::iter::from_fn(|| lock(&links).pop()).for_each(Link::close);
+        thread::scope(|scope| {
+            // If no thread can be started, this one closes them all.
+            (0..helpers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, close_all)));
+            close_all();
+        });
+        let _ = closed.recv();
     }
 
     fn take_slow(&mut self) -> Vec<Link> {
-        self.0.extract_if(.., |link| link.is_perf).collect()
+        self.0.extract_if(.., |link| link.is_perf()).collect()
     }
 
     /// The links that were kept for a debugger which has since left.
@@ -156,16 +192,6 @@ impl FromIterator<Self> for Links {
 
 impl Drop for Links {
     fn drop(&mut self) {
-        let (waiter, closed) = mpsc::channel();
-        Queue::add(self.take_slow(), Some(waiter));
-        let helpers = self.0.len().min(DETACH_THREADS).saturating_sub(1);
-        let links = Mutex::new(std::mem::take(&mut self.0));
-        let close_all = || std::iter::from_fn(|| lock(&links).pop()).for_each(Link::close);
-        thread::scope(|scope| {
-            // If no thread can be started, this one closes them all.
-            (0..helpers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, close_all)));
-            close_all();
-        });
-        let _ = closed.recv();
+        self.close_all(false);
     }
 }

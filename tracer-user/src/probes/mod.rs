@@ -6,6 +6,7 @@ pub(crate) mod copied;
 mod coverage;
 mod exits;
 mod functions;
+mod group;
 mod hazards;
 pub(crate) mod holder;
 pub mod kernel;

@@ -4,6 +4,7 @@ use std::{
     io,
     num::NonZeroU32,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
@@ -14,7 +15,7 @@ use aya::{
 use gputrace_ebpf::{control::Cookie, record::Kin, regions::Watch};
 use rustc_hash::FxHashMap;
 
-use super::{Links, holder, multi, object::Object, turns::Work};
+use super::{Links, group::Group, holder, multi, object::Object, turns::Work};
 use crate::{
     symbols::Elf,
     sys::{bpf, uprobe},
@@ -240,18 +241,17 @@ impl Programs {
             Attachment::Perf(events) => {
                 let loaded = self.loaded(program.name()).context(program.name())?;
                 let _announcement = Work::Setting.announce();
+                let group = Arc::new(Group::new(pid, on_return.then_some(elf.id)).map_err(explain_refusal)?);
                 for (offset, cookie) in offsets.into_iter().zip(cookies) {
-                    let event = events.open(&path, scope.get(), offset, cookie, on_return).map_err(explain_refusal)?;
+                    let event = events
+                        .open(&path, (scope.get(), group.leader()), offset, cookie, on_return)
+                        .map_err(explain_refusal)?;
                     let link = match self.object {
                         Object::Modern => bpf::link_event(loaded, event.as_fd(), cookie),
                         Object::Legacy => uprobe::set_program(event.as_fd(), loaded).map(|()| event),
                     };
-                    links.push_perf(
-                        link.context("cannot attach a program to a perf event")?,
-                        pid,
-                        Cookie(cookie),
-                        on_return,
-                    );
+                    let link = link.context("cannot attach a program to a perf event")?;
+                    links.push_perf(link, group.clone(), pid, Cookie(cookie), on_return);
                 }
             }
         }

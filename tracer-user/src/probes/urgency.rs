@@ -23,6 +23,8 @@ const DESCRIPTORS: usize = 1 << 20;
 const COUNTER_BITS: u32 = 16;
 const ON_RETURN: u64 = 1;
 const FREQUENT: u64 = 2;
+/// The entry of a descriptor that is no link, and must outlast them all.
+const SHARED: u64 = u64::MAX;
 
 struct Tables {
     /// By descriptor, a probe's PID, its row of the API table, and its flags, in 32, 16 and 16 bits.
@@ -54,6 +56,15 @@ fn entry(link: RawFd) -> Option<&'static AtomicU64> {
 pub(super) fn note_link(link: RawFd, pid: Pid, cookie: Cookie, on_return: bool) {
     let flags = if on_return { ON_RETURN } else { 0 } | if cookie.has(Cookie::FREQUENT) { FREQUENT } else { 0 };
     entry(link).inspect(|entry| entry.store(function(pid, cookie.row()) << 16 | flags, Relaxed));
+}
+
+/// Notes whether a descriptor is one that links share.
+pub(super) fn note_shared(fd: RawFd, is_shared: bool) {
+    entry(fd).inspect(|entry| entry.store(if is_shared { SHARED } else { 0 }, Relaxed));
+}
+
+pub(super) fn is_shared(fd: RawFd) -> bool {
+    entry(fd).is_some_and(|entry| entry.load(Relaxed) == SHARED)
 }
 
 /// Counts a call. Only one thread counts those of a process, so this needs no locked instruction.

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    hash::BuildHasher,
     io,
     ops::Range,
     os::unix::fs::MetadataExt,
@@ -13,7 +14,7 @@ use object::{
     elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64},
     read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
     arch::{Arch, Native},
@@ -38,6 +39,13 @@ pub struct FileId {
     inode: u64,
     size: u64,
     modified: (i64, i64),
+}
+
+impl FileId {
+    /// A number that is the same in every container. Each overlay shows a file with a device and an inode of its own.
+    pub(crate) fn fingerprint(self) -> u64 {
+        FxBuildHasher.hash_one((self.size, self.modified))
+    }
 }
 
 pub struct Elf {

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::fd::{AsRawFd, FromRawFd},
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd},
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
@@ -21,17 +21,38 @@ pub const STACK_BYTES: usize = 8192;
 /// The ring buffer has room for that, and is at least a page.
 const DATA_BYTES: usize = 2 * STACK_BYTES;
 const PERIOD_NS: u64 = 100_000;
+/// The type of the events that the kernel itself counts.
+const SOFTWARE: u64 = 1;
 /// The flag of an event that starts switched off.
 pub(super) const DISABLED: u64 = 1;
 
 /// Opens an event on a thread. `attr` is a `perf_event_attr` as far as `sample_stack_user`.
-pub(super) fn open(mut attr: [u64; 12], thread: u32) -> io::Result<File> {
+fn open(attr: [u64; 12], thread: u32) -> io::Result<File> {
+    open_in_group(attr, thread, None)
+}
+
+/// Opens an event that counts nothing, to lead a group of disabled ones.
+pub fn open_leader(thread: u32) -> io::Result<File> {
+    const DUMMY: u64 = 9;
+    let mut attr = [0; 12];
+    (attr[0], attr[1], attr[5]) = (SOFTWARE, DUMMY, DISABLED);
+    open(attr, thread)
+}
+
+pub(super) fn open_in_group(mut attr: [u64; 12], thread: u32, leader: Option<BorrowedFd>) -> io::Result<File> {
     const CLOSE_ON_EXEC: libc::c_ulong = 8;
+    let leader = leader.map_or(-1, |leader| leader.as_raw_fd());
     attr[0] |= (size_of_val(&attr) as u64) << 32;
     // SAFETY: the struct is as long as it says, and the descriptor that comes back is new.
     unsafe {
-        let fd =
-            super::check(libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), thread, -1, -1, CLOSE_ON_EXEC))?;
+        let fd = super::check(libc::syscall(
+            libc::SYS_perf_event_open,
+            attr.as_mut_ptr(),
+            thread,
+            -1,
+            leader,
+            CLOSE_ON_EXEC,
+        ))?;
         Ok(File::from_raw_fd(fd as i32))
     }
 }
@@ -74,7 +95,6 @@ pub struct Event {
 impl Event {
     pub fn start(thread: u32) -> Option<Self> {
         // From <linux/perf_event.h>.
-        const SOFTWARE: u64 = 1;
         const TASK_CLOCK: u64 = 1;
         const SAMPLE_USER_REGISTERS_AND_STACK: u64 = 1 << 12 | 1 << 13;
         const REFRESH: libc::Ioctl = 0x2402;

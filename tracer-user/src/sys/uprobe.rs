@@ -29,8 +29,15 @@ impl EventType {
         text.trim().parse().map(Self).map_err(io::Error::other)
     }
 
-    /// Probes `offset` in a file, in one process only. The probe runs no program yet.
-    pub fn open(self, path: &Path, pid: u32, offset: u64, cookie: u64, on_return: bool) -> io::Result<OwnedFd> {
+    /// Probes `offset` in a file, in one process only, which `leader` is for too. The probe runs no program yet.
+    pub fn open(
+        self,
+        path: &Path,
+        (pid, leader): (u32, BorrowedFd),
+        offset: u64,
+        cookie: u64,
+        on_return: bool,
+    ) -> io::Result<OwnedFd> {
         // To the kernel, 0 means this process, and a negative number every process.
         assert!(pid as i32 > 0);
         let path = CString::new(path.as_os_str().as_bytes())?;
@@ -40,7 +47,7 @@ impl EventType {
         // main thread, and there can be thousands.
         attr[5] = perf::DISABLED;
         (attr[COOKIE_WORD], attr[7], attr[8]) = (cookie, path.as_ptr() as u64, offset);
-        perf::open(attr, pid).map(OwnedFd::from)
+        perf::open_in_group(attr, pid, Some(leader)).map(OwnedFd::from)
     }
 }
 

@@ -113,6 +113,9 @@ impl Tracee {
         if !self.stopped && (self.postpones_probes(sink) || self.may_be_copied(elf, tracer, sink)) {
             return Ok(());
         }
+        if !self.stopped && !plan.sites.is_empty() && self.awaits_foreign_returns(elf, tracer, sink) {
+            return Ok(());
+        }
         let over = self.stopped || self.process.has_exited();
         if !over {
             self.attach_to(elf, &plan, tracer)?;
@@ -215,6 +218,7 @@ impl Tracee {
         if !expected.is_empty() && self.postpones_probes(sink) {
             return Ok(Vec::new());
         }
+        expected.retain(|elf| !self.awaits_foreign_returns(elf, tracer, sink));
         for elf in &expected {
             self.attach_to(elf, &tracer.survey(elf), tracer)?;
         }
