@@ -16,7 +16,9 @@ fn events(report: &Report) -> u64 {
 /// given number.
 fn allocations_for(work: &dyn Fn(u64) -> Result<Program>, flags: &[&str]) -> Result<u64> {
     let (mut first, mut second) = (work(2)?.spawn()?, work(EVENTS)?.spawn()?);
-    let tracer = Tracer::attach(&[first.pid(), second.pid()], &[flags, &["--buffer", "128MiB"]].concat())?;
+    // Samples take blocks too, and a slow machine would take many samples.
+    let flags = [flags, &["--buffer", "128MiB", "--sample-interval", "5s"]].concat();
+    let tracer = Tracer::attach(&[first.pid(), second.pid()], &flags)?;
     // Looking up a name takes any number of blocks, once.
     harness::work(&mut first)?;
     tracer.wait_saved("the names", |report| {

@@ -106,7 +106,7 @@ fn a_second_gputrace_need_not_wait_for_the_first_ones_probes_to_go_and_vouches_f
     let (dir, first) = (harness::scratch()?, busy_workload()?);
     let [capture, gate] = ["capture", "gate"].map(|name| dir.path().join(name));
     let mut second = workloads::workers()?.args(["--fork", "1", "--until"]).arg(&gate).spawn()?;
-    let (mut tracer, _output) = attach(first.pid(), &capture, &FLAGS[..2])?;
+    let (mut tracer, _output) = attach(first.pid(), &capture, &FLAGS)?;
     end(&mut tracer, Signal::INT)?;
     let before = breakpoints(first.pid(), "")?;
 

@@ -14,6 +14,11 @@ const ANOTHER_USER: u32 = NOBODY - 1;
 const OWN_PROCESS: &str = "+bpf,+perfmon";
 const ANY_PROCESS: &str = "+bpf,+perfmon,+sys_ptrace,+dac_read_search,+checkpoint_restore";
 
+/// Adds what a kernel without multi links asks for.
+fn on_this_kernel(capabilities: &str) -> Result<String> {
+    Ok(format!("{capabilities}{}", if harness::has_multi_links()? { "" } else { ",+sys_admin,+sys_resource" }))
+}
+
 fn as_user(user: u32, capabilities: &str) -> Program {
     Program::new("setpriv")
         .args([format!("--reuid={user}"), format!("--regid={user}"), "--clear-groups".into()])
@@ -49,7 +54,7 @@ fn assert_refused(result: Result<Report>, remedy: &str) {
 
 #[test]
 fn bpf_and_perfmon_trace_ones_own_process_and_neither_will_do_alone() -> Result<()> {
-    let report = trace(NOBODY, OWN_PROCESS, &["--host"], false)?;
+    let report = trace(NOBODY, &on_this_kernel(OWN_PROCESS)?, &["--host"], false)?;
     report.assert_complete();
     report.leak_through("device_lost");
     for alone in ["+bpf", "+perfmon"] {
@@ -60,7 +65,7 @@ fn bpf_and_perfmon_trace_ones_own_process_and_neither_will_do_alone() -> Result<
 
 #[test]
 fn three_more_trace_and_scan_anyones_process_whatever_became_of_its_files() -> Result<()> {
-    let report = trace(ANOTHER_USER, ANY_PROCESS, &["--host", "--scan"], true)?;
+    let report = trace(ANOTHER_USER, &on_this_kernel(ANY_PROCESS)?, &["--host", "--scan"], true)?;
     report.assert_complete();
     assert_eq!(report.leak_through("device_lost")["class"], "definite");
     assert!(report.counts().contains_key("cudaMalloc"));
@@ -69,9 +74,12 @@ fn three_more_trace_and_scan_anyones_process_whatever_became_of_its_files() -> R
 
 #[test]
 fn without_one_of_those_what_is_lost_is_said() -> Result<()> {
-    let without = |name: &str| ANY_PROCESS.replace(&format!(",+{name}"), "");
+    let all = on_this_kernel(ANY_PROCESS)?;
+    let without = |name: &str| all.replace(&format!(",+{name}"), "");
     assert_refused(trace(ANOTHER_USER, &without("sys_ptrace"), &[], false), "CAP_SYS_PTRACE");
-    for name in ["checkpoint_restore", "dac_read_search"] {
+    // `CAP_SYS_ADMIN` replaces the second.
+    let needed = if all.contains("sys_admin") { 1 } else { 2 };
+    for name in &["dac_read_search", "checkpoint_restore"][..needed] {
         let report = trace(ANOTHER_USER, &without(name), &[], true)?;
         assert!(report["quality"]["complete"] == false && report.notes("which cannot be read"), "{name}");
     }

@@ -55,6 +55,11 @@ pub fn gputrace() -> Command {
     command
 }
 
+/// Whether this kernel has multi links, which sampling needs. Without them, tracing takes more capabilities.
+pub fn has_multi_links() -> Result<bool> {
+    Ok(output(gputrace().arg("doctor"))?.success()?.stdout.contains("uprobe_multi\n"))
+}
+
 /// A temporary folder that every user can read.
 pub fn scratch() -> Result<TempDir> {
     Ok(tempfile::Builder::new().prefix("gputrace-test-").permissions(Permissions::from_mode(0o755)).tempdir()?)

@@ -9,9 +9,7 @@ use gputrace_testkit::{Program, Workload};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{
-    Output, Report, Running, binary, curl, gputrace, metrics_url, output, scratch, send, wait_for, wait_until,
-};
+use super::{Output, Report, Running, binary, curl, has_multi_links, metrics_url, scratch, send, wait_for, wait_until};
 
 pub struct Node {
     pub url: String,
@@ -19,15 +17,10 @@ pub struct Node {
     tracer: Running,
 }
 
-/// Whether this kernel has the multi links that sampling needs.
-fn can_sample() -> Result<bool> {
-    Ok(output(gputrace().arg("doctor"))?.success()?.stdout.contains("uprobe_multi\n"))
-}
-
 impl Node {
     pub fn start(namespace: &Namespace, flags: &[&str]) -> Result<Self> {
         let (dir, all) = (scratch()?, Program::new(binary()).args(["attach", "--all", "--listen=0", "-o"]));
-        let exact = (!flags.contains(&"--exact") && !can_sample()?).then_some("--exact");
+        let exact = (!flags.contains(&"--exact") && !has_multi_links()?).then_some("--exact");
         let mut command = namespace.enter(&all.arg(dir.path()).args(flags).args(exact))?.command();
         let mut tracer = Running::spawn(command.env_remove("SUDO_UID"))?;
         tracer.wait_stderr("gputrace: tracing")?;
