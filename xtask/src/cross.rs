@@ -50,7 +50,9 @@ fn target(arch: Arch) -> String {
 /// A sysroot with the standard library, built from its source. Using `-Zbuild-std` for each build instead would make
 /// cargo compile the procedural macros, and all that uses them, whenever it changes between processors.
 fn standard_library(arch: Arch) -> Result<PathBuf> {
-    cached(&format!("rust-std-{arch}"), &rustc(&["--version"])?, |_, dir| {
+    // A release build optimises across crates, for which it needs their bitcode.
+    const FLAGS: &str = "-Cembed-bitcode=yes";
+    cached(&format!("rust-std-{arch}"), &(rustc(&["--version"])? + FLAGS), |_, dir| {
         let (scratch, target) = (tempfile::tempdir_in(dir)?, target(arch));
         let manifest = "[package]\nname = \"empty\"\nedition = \"2024\"\n[lib]\npath = \"lib.rs\"\n[workspace]\n";
         fs::write(scratch.path().join("Cargo.toml"), manifest)?;
@@ -60,6 +62,7 @@ fn standard_library(arch: Arch) -> Result<PathBuf> {
             .args(["--release", "-Zbuild-std=std,panic_unwind,test", "--target", &target, "--manifest-path"])
             .arg(scratch.path().join("Cargo.toml"))
             .env("CARGO_TARGET_DIR", scratch.path())
+            .env("RUSTFLAGS", FLAGS)
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", library_source(Path::new(&rustc(&["--print", "sysroot"])?))?);
         shell::run(&mut cargo, "building Rust's standard library")?;
