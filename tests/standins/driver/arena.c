@@ -47,6 +47,10 @@ static void open_arena(enum space space) {
     arena->region_shift = space == DEVICE_32 ? REGION_SHIFT_32 : REGION_SHIFT;
     size_t size = (size_t)(arena->region_shift - SMALLEST_SHIFT + 1) << arena->region_shift;
     arena->contents = reserve(size, PROT_READ | PROT_WRITE, 0);
+    /* This makes each class a mapping of its own, with its blocks at the start. Before Linux 6.7, a scan walks through a
+     * mapping as far as its last page in use. The real driver's reservations cannot be read, and are passed over. */
+    for (size_t at = 0; at < size; at += 2ull << arena->region_shift)
+        madvise(arena->contents + at, 1ull << arena->region_shift, MADV_RANDOM);
     bool readable = space == MANAGED || space == PINNED;
     arena->base =
         (uintptr_t)(readable ? arena->contents : reserve(size, PROT_NONE, space == DEVICE_32 ? BASE_32 : 0));

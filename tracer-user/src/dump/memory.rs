@@ -20,6 +20,8 @@ use crate::{
 
 /// The most pages that are kept, which is 16 MiB.
 const CACHED_PAGES: usize = 4096;
+/// Before Linux 6.7, it takes tens of milliseconds to list the pages of this much address space, even if it is empty.
+const VAST_BYTES: u64 = 16 << 30;
 
 pub struct LiveMemory {
     pid: Pid,
@@ -34,12 +36,17 @@ pub struct LiveMemory {
     pages: FxHashMap<u64, Option<Vec<u64>>>,
 }
 
+/// Reads a process's `maps` or `smaps`.
+fn regions(pid: Pid, file: &str) -> io::Result<Vec<Region>> {
+    let process = procfs::process::Process::new(pid.0 as i32).map_err(io::Error::other)?;
+    let maps: MemoryMaps = proc_file::parse(&process, file).map_err(io::Error::other)?;
+    Ok(maps.into_iter().map(Region::from).collect())
+}
+
 impl LiveMemory {
     pub fn open(pid: Pid) -> io::Result<Self> {
         let unlisted = Self::open_unlisted(pid)?;
-        let process = procfs::process::Process::new(pid.0 as i32).map_err(io::Error::other)?;
-        let maps: MemoryMaps = proc_file::parse(&process, "maps").map_err(io::Error::other)?;
-        Ok(Self { regions: maps.into_iter().map(Region::from).collect(), is_unlisted: false, ..unlisted })
+        Ok(Self { regions: regions(pid, "maps")?, is_unlisted: false, ..unlisted })
     }
 
     /// Serves a reader that stays while mappings come and go, and follows only the pointers of stacks.
@@ -77,11 +84,18 @@ impl LiveMemory {
     pub fn anonymous(&self, deadline: Deadline) -> Option<Vec<Range<u64>>> {
         let pagemap = self.pagemap.as_ref()?;
         let (can_search, mut pages) = (pagemap.can_search(), Pages::default());
-        let is_anonymous = |it: &&Region| matches!(it.backing, Backing::Anonymous | Backing::Heap);
-        for region in self.regions.iter().filter(is_anonymous).filter(|it| it.readable && it.writable) {
+        let is_anonymous =
+            |it: &&Region| matches!(it.backing, Backing::Anonymous | Backing::Heap) && it.readable && it.writable;
+        let is_vast = |it: &Region| it.range.end - it.range.start > VAST_BYTES;
+        let must_count = !can_search && self.regions.iter().filter(is_anonymous).any(is_vast);
+        let counted = must_count.then(|| regions(self.pid, "smaps").ok()).flatten();
+        for region in counted.as_ref().unwrap_or(&self.regions).iter().filter(is_anonymous) {
+            // The process runs on, so the count is soon out of date. It ends the walk only where that would take long.
+            let is_sparse = counted.is_some() && is_vast(region) && region.populated_bytes < VAST_BYTES / 16;
+            let populated = if is_sparse { region.populated_bytes } else { u64::MAX };
             match can_search {
                 true => pagemap.search(region.range.clone(), &mut pages, deadline).ok()?,
-                false => pagemap.walk(region.range.clone(), u64::MAX, &mut pages, deadline).ok()?,
+                false => pagemap.walk(region.range.clone(), populated, &mut pages, deadline).ok()?,
             }
         }
         Some(pages.present)
