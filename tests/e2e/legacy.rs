@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gputrace_ebpf::control::MAX_LEGACY_THREADS;
-use gputrace_testkit::{Program, workloads};
+use gputrace_testkit::{Program, regions, workloads};
 
 use crate::harness::{self, Trace, Tracer, number};
 
@@ -49,5 +49,14 @@ fn doctor_names_the_programs_and_what_they_cannot_do() -> Result<()> {
 
     let said = harness::output(harness::gputrace().arg("doctor").env(VARIABLE, "old"))?;
     assert!(!said.status.success() && said.stderr.contains("Set it to legacy or modern"), "{said:?}");
+    Ok(())
+}
+
+/// The clocks are read by a global function, which finds the thread's state anew.
+#[test]
+fn a_wait_that_sleeps_is_not_taken_for_one_that_spins() -> Result<()> {
+    let Trace { report, totals, .. } = harness::run(&forced(regions::own_wait()?), &[])?;
+    assert_eq!(report["waits"][0]["count"], totals["count"]);
+    harness::assert_near("the time asleep", number(&report["waits"][0]["asleep_ns"]), &totals["asleep_ns"]);
     Ok(())
 }

@@ -8,6 +8,7 @@ use crate::arch::pins;
 use crate::build::Build;
 use crate::recipe::{Source, download};
 use crate::standins::static_runtime;
+use crate::workloads::program_without_runtime;
 use crate::{Cuda, Program, standins, toolkit};
 
 /// The real NVTX: its headers in `include`, and in `lib` the library that exports its functions.
@@ -61,6 +62,11 @@ pub fn waits(cuda: Cuda) -> Result<Program> {
     program("waits.c", cuda, &[])
 }
 
+/// Sleeps in a wait that is in the program itself.
+pub fn own_wait() -> Result<Program> {
+    program_without_runtime("own_wait", |gcc| gcc)
+}
+
 /// Two rounds of leaks, with a pause between them.
 pub fn phases(cuda: Cuda) -> Result<Program> {
     program("phases.c", cuda, &[])
@@ -72,6 +78,7 @@ pub(crate) fn prepare() -> Result<()> {
     region_functions_static()?;
     numbered_ranges()?;
     steps()?;
+    own_wait()?;
     [nvtx_ranges, region_functions, waits, phases].into_iter().try_for_each(|build| build(Cuda::V13).map(drop))
 }
 

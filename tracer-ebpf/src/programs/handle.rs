@@ -22,6 +22,17 @@ pub trait Handle {
     fn find(handle: u64) -> Option<*mut Self>;
 }
 
+/// Returns the handle of a value that a global function is about to use.
+///
+/// The compiler takes a reference for the only way to its value. Unless it sees the reference escape, it keeps the value in
+/// registers across the call, and so misses what the function writes.
+#[inline(always)]
+pub fn pass<T: Handle>(value: &T) -> u64 {
+    // SAFETY: it changes nothing. For why it is not empty, see `kernel::opaque`.
+    unsafe { core::arch::asm!("{} += 0", in(reg) value, options(nostack)) };
+    value.handle()
+}
+
 /// Implements [`Handle`] for types that are passed only as a certain part of the current thread's state.
 macro_rules! of_current_thread {
     ($($type:ty: |$id:ident| $find:expr;)*) => {$(

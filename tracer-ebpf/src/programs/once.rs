@@ -54,9 +54,9 @@ argument! {
 #[cfg(feature = "legacy")]
 argument! {
     // SAFETY: the handle leads back to what was a reference, by the contract of `from_raw`.
-    impl<T: crate::handle::Handle> for &T as u64: |value| value.handle(), T::find(value).map(|it| unsafe { &*it });
+    impl<T: crate::handle::Handle> for &T as u64: |value| crate::handle::pass(value), T::find(value).map(|it| unsafe { &*it });
     // SAFETY: likewise.
-    impl<T: crate::handle::Handle> for &mut T as u64: |value| value.handle(), T::find(value).map(|it| unsafe { &mut *it });
+    impl<T: crate::handle::Handle> for &mut T as u64: |value| crate::handle::pass(value), T::find(value).map(|it| unsafe { &mut *it });
 }
 
 /// `once!(fn name(arguments) -> integer = body)` defines `name` as a global function that runs `body`, which should be
