@@ -5,6 +5,7 @@
 
 use std::{
     ffi::{CString, OsStr, OsString},
+    fs::File,
     io::{self, PipeReader, PipeWriter, Read, Write},
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus},
@@ -183,7 +184,13 @@ fn become_user(user: &Invoker, command: &mut Command) -> io::Result<()> {
     Ok(())
 }
 
+/// A 32-bit program counts as having none, so that it is held at once. Its auxiliary vector would be misread.
 fn has_loader(pid: libc::pid_t) -> bool {
+    let mut start = [0; 5];
+    let read = File::open(format!("/proc/{pid}/exe")).and_then(|mut file| file.read_exact(&mut start));
+    if read.is_ok() && start[4] == object::elf::ELFCLASS32 {
+        return false;
+    }
     let vector = procfs::process::Process::new(pid).and_then(|process| process.auxv());
     vector.is_ok_and(|vector| vector.get(&libc::AT_BASE).is_some_and(|base| *base != 0))
 }
