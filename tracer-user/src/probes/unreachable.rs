@@ -25,15 +25,13 @@ pub(super) fn among(elf: &Elf, mut functions: BTreeSet<u64>) -> BTreeSet<u64> {
     for (address, code) in elf.code() {
         Native::remove_referenced(code, address, &mut functions);
     }
-    // Code of the large model adds eight bytes of its own to the address of the global offset table.
-    for (table, _) in [".got", ".got.plt"].into_iter().filter_map(|name| elf.section(name)) {
-        let range =
-            functions.first().zip(functions.last()).map_or(0..0, |(first, last)| *first..last.saturating_add(1));
-        let words = elf.code().flat_map(|(_, code)| code.array_windows());
-        let targets = words.map(|word| table.wrapping_add(u64::from_le_bytes(*word)));
-        targets.filter(|target| range.contains(target)).for_each(|target| _ = functions.remove(&target));
-    }
-    if !functions.is_empty() {
+    if let Some((&first, &last)) = functions.first().zip(functions.last()) {
+        // Code of the large model adds eight bytes of its own to the address of the global offset table.
+        for (table, _) in [".got", ".got.plt"].into_iter().filter_map(|name| elf.section(name)) {
+            let words = elf.code().flat_map(|(_, code)| code.array_windows());
+            let targets = words.map(|word| table.wrapping_add(u64::from_le_bytes(*word)));
+            targets.filter(|target| (first..=last).contains(target)).for_each(|target| _ = functions.remove(&target));
+        }
         for word in elf.pointer_sections().flat_map(|bytes| bytes.as_chunks().0) {
             functions.remove(&u64::from_le_bytes(*word));
         }
