@@ -146,3 +146,22 @@ fn reading_a_fork_leaves_its_pages_shared() -> Result<()> {
     assert!(private_kib()? < SHARED_KIB / 8, "the scan left {} KiB private", private_kib()?);
     Ok(())
 }
+
+#[test]
+fn the_variables_of_a_thread_that_keeps_running_are_holders() -> Result<()> {
+    for minor in [10, 11, CPython::NEWEST] {
+        let program = CPython::get(minor)?.program.arg(workloads::source("python_busy_frames.py"));
+        let mut running = Running::spawn(&mut program.command())?;
+        running.wait_stdout("ready")?;
+        for _ in 0..8 {
+            let report = dump(running.pid(), &[BRIEFLY])?;
+            let objects = rows(&report["census"]["objects"]);
+            assert!(
+                objects.iter().any(|it| it["held_by"] == "main.<locals>.batch"),
+                "3.{minor}: {}",
+                report["quality"]
+            );
+        }
+    }
+    Ok(())
+}

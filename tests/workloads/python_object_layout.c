@@ -74,6 +74,7 @@ int main(void) {
     FIELD(exception_traceback, PyBaseExceptionObject, traceback);
     FIELD(exception_context, PyBaseExceptionObject, context);
     FIELD(exception_cause, PyBaseExceptionObject, cause);
+    FIELD(code_flags, PyCodeObject, co_flags);
 #if PY_MINOR_VERSION >= 11
     FIELD(shared_keys, PyHeapTypeObject, ht_cached_keys);
     FIELD(values, PyDictValues, values);

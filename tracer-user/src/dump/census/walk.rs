@@ -96,7 +96,7 @@ impl<'f> Walk<'f> {
         for _ in 0..walk.waiting.len() {
             walk.look_into_next(objects);
         }
-        for (function, frame) in roots::frames(objects) {
+        for (function, frame) in roots::frames(objects, &mut walk.torn) {
             let path = walk.paths.root(function, true);
             objects.variables(frame, &mut |objects, step, target| walk.follow(objects, path, None, step, target));
         }

@@ -15,6 +15,7 @@ pub struct Layout {
     /// Where the values begin in a `PyDictValues`.
     pub values: u64,
     pub frame_locals: u64,
+    pub code_flags: u64,
     pub code_variables: u64,
     pub code_cells: u64,
     pub code_free: u64,
@@ -35,6 +36,7 @@ const V3_9: Layout = Layout {
     shared_keys: 0,
     values: 0,
     frame_locals: 360,
+    code_flags: 36,
     code_variables: 72,
     code_cells: 88,
     code_free: 80,
@@ -53,6 +55,7 @@ const V3_11: Layout = Layout {
     exception_cause: 56,
     shared_keys: 872,
     frame_locals: 72,
+    code_flags: 48,
     code_variables: 96,
     code_cells: 0,
     code_free: 0,
