@@ -3,10 +3,10 @@
 use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result};
-use gputrace_testkit::{Program, host};
+use gputrace_testkit::{Arch, Program, host};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::harness::{self, Trace, Tracer, number};
+use crate::harness::{self, Running, Trace, Tracer, number};
 
 fn mode(name: &str) -> Result<Program> {
     Ok(host::bystanders()?.args(["--mode", name]))
@@ -22,6 +22,20 @@ fn a_copy_in_a_signal_handler_on_another_stack_does_no_harm() -> Result<()> {
 #[test]
 fn waiting_to_scan_interrupts_no_wait() -> Result<()> {
     assert_eq!(harness::run(&mode("wait")?, &["--scan"])?.totals["count"], 0);
+    Ok(())
+}
+
+#[test]
+fn a_pause_gives_no_wait_another_result() -> Result<()> {
+    let mut running = Running::spawn(&mut mode("paused")?.command())?;
+    running.wait_stdout("listening")?;
+    for _ in 0..3 {
+        harness::dump(running.pid(), &["--pause", "--duration=100ms"])?;
+    }
+    running.write("\n")?;
+    let output = running.wait()?.success()?;
+    // On arm64 a socket's wait may fail with `EINTR`. The workload ends at any other error.
+    assert!(output.stdout.contains(r#"{"count": 0}"#) || Arch::THIS == Arch::Aarch64, "{}", output.stdout);
     Ok(())
 }
 

@@ -2,6 +2,7 @@
  *
  *   altstack   a signal handler on a stack above the thread's calls memcpy while the thread is inside it
  *   wait       epoll_wait runs to its time-out, through a SIGCHLD that is ignored
+ *   paused     waits for its input in one of two epoll instances, and counts how often a read of a socket is interrupted
  *   signals    counts SIGTERM until it gets SIGUSR2
  *   fork       a child waits until the code of malloc holds no breakpoint
  *   orphans    the main thread ends, and another goes on
@@ -13,10 +14,18 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "workload.h"
+
+#ifdef __aarch64__
+#define FIRST_BYTE_OF_BREAKPOINT 0xa0
+#else
+#define FIRST_BYTE_OF_BREAKPOINT 0xcc
+#endif
 
 static volatile sig_atomic_t count, done;
 static char from[MIB], to[MIB];
@@ -54,6 +63,28 @@ static void wait_through_a_signal(void) {
     CHECK(epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, 600));
 }
 
+/* See "Interruption of system calls and library functions by stop signals" in signal(7). */
+static void *read_a_socket(void *socket) {
+    for (char byte; readv(*(int *)socket, &(struct iovec){&byte, 1}, 1) != 1; count++)
+        EXPECT(EINTR, errno);
+    return NULL;
+}
+
+static void wait_through_a_pause(void) {
+    int ends[2], unused = epoll_create1(0), watcher = epoll_create1(0);
+    pthread_t thread;
+    struct epoll_event event = {.events = EPOLLIN};
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    CHECK(setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = 600}, sizeof(struct timeval)));
+    CHECK(epoll_ctl(watcher, EPOLL_CTL_ADD, STDIN_FILENO, &event));
+    CHECK(pthread_create(&thread, NULL, read_a_socket, ends));
+    announce("listening");
+    EXPECT(1, epoll_wait(watcher, &event, 1, 600000));
+    EXPECT(1, send(ends[1], "", 1, 0));
+    CHECK(pthread_join(thread, NULL));
+    CHECK(close(unused));
+}
+
 static void signals(void) {
     signal(SIGTERM, count_it);
     signal(SIGUSR2, count_it);
@@ -64,7 +95,7 @@ static void signals(void) {
 
 static void fork_a_child(void) {
     const volatile unsigned char *code = (const void *)malloc;
-    int status, breakpoint = 0xcc;
+    int status, breakpoint = FIRST_BYTE_OF_BREAKPOINT;
     EXPECT(breakpoint, *code);
     if (!fork()) {
         /* On perf links the kernel removes an inherited breakpoint only when it is hit. */
@@ -113,6 +144,8 @@ int main(int argc, char **argv) {
         altstack();
     } else if (!strcmp(mode, "wait")) {
         wait_through_a_signal();
+    } else if (!strcmp(mode, "paused")) {
+        wait_through_a_pause();
     } else if (!strcmp(mode, "signals")) {
         signals();
     } else if (!strcmp(mode, "fork")) {

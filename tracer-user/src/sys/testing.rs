@@ -2,26 +2,10 @@
 
 use std::{
     fs::File,
-    io::{IoSliceMut, Read},
-    os::{
-        fd::{AsRawFd, FromRawFd},
-        unix::net::UnixStream,
-    },
+    os::fd::{AsRawFd, FromRawFd},
 };
 
 use memmap2::{Mmap, MmapOptions};
-
-use super::{check, fork::exit_child};
-
-/// Forks a child that calls `readv` once, and exits with 0 if that succeeds.
-pub fn fork_vectored_reader(mut stream: &UnixStream) -> libc::pid_t {
-    // SAFETY: the child makes one system call, and exits.
-    let child = check(unsafe { libc::fork() }).unwrap() as libc::pid_t;
-    if child == 0 {
-        exit_child(stream.read_vectored(&mut [IoSliceMut::new(&mut [0])]).is_err().into());
-    }
-    child
-}
 
 pub fn map_own_file_as_shared_code() -> Mmap {
     let file = File::open("/proc/self/exe").unwrap();

@@ -2,17 +2,21 @@
 //! system call. See `do_signal` in <https://github.com/gregkh/linux/blob/v6.12.122/arch/arm64/kernel/signal.c>.
 //!
 //! So the thread is put back at the call. That would be wrong if it were returning from a signal handler, which looks
-//! the same. Where that cannot be ruled out, the wait fails with `EINTR`, as it does after `SIGSTOP` and `SIGCONT`.
+//! the same. Where that cannot be ruled out, or the call's first argument is lost, the wait fails with `EINTR`, as it
+//! does after `SIGSTOP` and `SIGCONT`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
+    fs::{self, DirEntry},
+    path::Path,
 };
 
 use libc::c_int;
 
 use crate::{
-    sys::ptrace::is_wait,
+    arch::Stopped,
+    sys::ptrace::{is_socket_wait, is_wait},
     target::{proc_file, ptrace::Tid},
 };
 
@@ -35,7 +39,7 @@ impl Waits {
     }
 
     pub fn before_interrupt(&mut self, thread: Tid) {
-        let line = std::fs::read_to_string(format!("/proc/{}/syscall", thread.0)).unwrap_or_default();
+        let line = fs::read_to_string(format!("/proc/{}/syscall", thread.0)).unwrap_or_default();
         // A thread that is slow to stop is interrupted again, and is then no longer in its call.
         if line.starts_with(|first: char| first.is_ascii_digit()) {
             self.asleep_in.insert(thread, line);
@@ -66,19 +70,40 @@ impl Waits {
             places.extend((places.len() < MAX_PLACES).then_some(all.sp()));
             return;
         }
-        let Some(first) = thread.first_argument_of_failed_wait(&all) else { return };
-        let (start, end) =
-            (format!("{} {first:#x} ", all.requested_call()), format!(" {:#x} {:#x}\n", all.sp(), all.pc()));
-        let was_in_it = asleep_in.is_some_and(|line| line.starts_with(&start) && line.ends_with(&end));
+        if !thread.has_failed_wait(&all) {
+            return;
+        }
+        let earlier = asleep_in.and_then(|line| first_argument(&line, &all));
+        // One line may go from socket to socket, and have come to the next since it was seen.
+        let presumed = earlier.filter(|_| !is_socket_wait(all.requested_call()));
+        let Some(first) = thread.saved_first_argument(&all).or(presumed).or_else(|| only_epoll(thread, &all)) else {
+            return;
+        };
         let saw_no_handler = self.sees_every_signal && places.len() < MAX_PLACES && !places.contains(&all.sp());
-        if was_in_it || saw_no_handler || caught == 0 {
+        if earlier == Some(first) || saw_no_handler || caught == 0 {
             thread.repeat_system_call(&all, first);
         }
     }
 }
 
+/// Returns the first argument in a line of `/proc/PID/syscall`, if all the rest is as in the thread's registers.
+fn first_argument(line: &str, all: &Stopped) -> Option<u64> {
+    let first = line.split(' ').nth(1)?;
+    let rest: String = all.general[1..6].iter().chain([&all.sp(), &all.pc()]).map(|it| format!(" {it:#x}")).collect();
+    let is_same = line == format!("{} {first}{rest}\n", all.requested_call());
+    u64::from_str_radix(first.strip_prefix("0x")?, 16).ok().filter(|_| is_same)
+}
+
+/// Returns the descriptor that a wait for an epoll instance must have been given, if the thread has only one.
+fn only_epoll(thread: Tid, all: &Stopped) -> Option<u64> {
+    matches!(all.requested_call(), libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2).then_some(())?;
+    let is_epoll = |it: &DirEntry| fs::read_link(it.path()).is_ok_and(|to| to == Path::new("anon_inode:[eventpoll]"));
+    let mut instances = fs::read_dir(format!("/proc/{}/fd", thread.0)).ok()?.flatten().filter(is_epoll);
+    instances.next().filter(|_| instances.next().is_none())?.file_name().to_str()?.parse().ok()
+}
+
 fn status_of(thread: impl Display) -> String {
-    std::fs::read_to_string(format!("/proc/{thread}/status")).unwrap_or_default()
+    fs::read_to_string(format!("/proc/{thread}/status")).unwrap_or_default()
 }
 
 /// Returns one of the sets of signals in a thread's status.

@@ -30,23 +30,24 @@ impl Tid {
         })
     }
 
-    /// Returns the first argument of the wait that has just failed with `EINTR`, if one has. The result has taken its
-    /// register. The kernel keeps a copy, but shows that only while it takes the thread to be in a system call.
-    ///
-    /// A thread that is returning from a signal handler to such a wait looks the same, and then the value is meaningless.
-    pub fn first_argument_of_failed_wait(self, all: &Stopped) -> Option<u64> {
-        if all.result() != -i64::from(libc::EINTR) || !is_wait(all.requested_call()) {
-            return None;
-        }
+    /// Whether a wait has just failed with `EINTR`. A thread that is returning from a signal handler to such a wait
+    /// looks the same.
+    pub fn has_failed_wait(self, all: &Stopped) -> bool {
         // SAFETY: the C library returns the word that it has read from the tracee, and touches no memory.
-        let code = unsafe { libc::ptrace(libc::PTRACE_PEEKTEXT, self.0, all.pc().wrapping_sub(4), 0usize) };
-        if code as u32 != SUPERVISOR_CALL {
-            return None;
-        }
+        let code = || unsafe { libc::ptrace(libc::PTRACE_PEEKTEXT, self.0, all.pc().wrapping_sub(4), 0usize) };
+        all.result() == -i64::from(libc::EINTR) && is_wait(all.requested_call()) && code() as u32 == SUPERVISOR_CALL
+    }
+
+    /// Returns the first argument of that wait, whose register now has the result. The kernel keeps a copy, but shows
+    /// it only while it takes the thread to be in a system call.
+    ///
+    /// Returns `None` on a kernel with commit 88b839ce497c, where saying so overwrites the copy with the result.
+    pub fn saved_first_argument(self, all: &Stopped) -> Option<u64> {
         self.transfer(PTRACE_SETREGSET, SYSTEM_CALL, all.requested_call() as i32).ok()?;
         let line = std::fs::read_to_string(format!("/proc/{}/syscall", self.0));
         self.transfer(PTRACE_SETREGSET, SYSTEM_CALL, all.system_call).ok()?;
-        u64::from_str_radix(line.ok()?.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()
+        let first = u64::from_str_radix(line.ok()?.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()?;
+        (first != all.general[0]).then_some(first)
     }
 
     /// Has it make the system call again from which it has just returned.
