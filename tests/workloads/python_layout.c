@@ -36,6 +36,14 @@ _Static_assert(FRAME_OWNED_BY_INTERPRETER == 3, "entry frames");
 _Static_assert(FRAME_OWNED_BY_CSTACK == 3, "entry frames");
 #endif
 
+#if PY_MINOR_VERSION <= 11
+_Static_assert(offsetof(_PyRuntimeState, gilstate.tstate_current) ==
+                   (PY_MINOR_VERSION == 11 ? 496 : 488) + 2 * sizeof(pthread_mutex_t),
+               "the holder of the GIL");
+#else
+_Static_assert(offsetof(PyThreadState, _status) == (PY_MINOR_VERSION == 12 ? 24 : 32), "a thread's status");
+#endif
+
 #define GENERATION_0 offsetof(struct _gc_runtime_state, generation0)
 #if PY_MINOR_VERSION <= 12
 _Static_assert(GENERATION_0 - offsetof(struct _gc_runtime_state, generations) == 72 &&

@@ -78,11 +78,13 @@ impl Runtime {
     fn holds_gil(&self, memory: &mut impl Peek, state: u64) -> Option<bool> {
         /// The bit `active` of a thread state's `_status`.
         const ACTIVE: u64 = 1 << 4;
+        /// The GIL has two mutexes, which are larger on arm64.
+        const MUTEXES: u16 = 2 * size_of::<libc::pthread_mutex_t>() as u16;
         match self.layout.minor {
             _ if self.layout.header_extra != 0 => None,
             // These are the offsets of `gilstate.tstate_current` in `_PyRuntime`.
-            9 | 10 => Some(memory.field(self.address, 568)? == state),
-            11 => Some(memory.field(self.address, 576)? == state),
+            9 | 10 => Some(memory.field(self.address, 488 + MUTEXES)? == state),
+            11 => Some(memory.field(self.address, 496 + MUTEXES)? == state),
             12 => Some(memory.field(state, 24)? & ACTIVE != 0),
             _ => Some(memory.field(state, 32)? & ACTIVE != 0),
         }
