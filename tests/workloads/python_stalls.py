@@ -162,7 +162,9 @@ parent = os.getpid()
 if "preempted" in cases and (rival := os.fork()) == 0:
     compete(parent)
 gc.disable()
-garbage: "list[list[None]]" = [[] for _ in range(int(PERIOD * 15e6) if "collect" in cases else 0)]
+gc.freeze()
+# A collection then takes most of a period, however slow the machine is.
+garbage: "list[list[None]]" = [[] for _ in range(TERMS // 3 if "collect" in cases else 0)]
 driver, block = python_driver.load(sys.argv[1]), ctypes.c_uint64()
 python_driver.check(driver.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(1)))
 workload.ready()
