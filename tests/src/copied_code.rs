@@ -9,8 +9,9 @@ use crate::{Driver, Linkage, Program, real_driver};
 
 /// The ways in which a call reaches the C library: through a stub, a protected stub, and its slot alone.
 pub const CALL_FORMS: [&[&str]; 3] = [&["-O0"], PROTECTED_STUBS, &["-fno-plt"]];
+/// On arm64 a program with `-z pac-plt` crashes, since glibc signs no slots. There this is a fixed address instead.
 const PROTECTED_STUBS: &[&str] =
-    if cfg!(target_arch = "aarch64") { &["-Wl,-z,pac-plt"] } else { &["-fcf-protection", "-Wl,-z,ibtplt"] };
+    if cfg!(target_arch = "aarch64") { &["-no-pie"] } else { &["-fcf-protection", "-Wl,-z,ibtplt"] };
 
 /// Moves its own text, with a runtime linked in.
 pub fn moves_itself(flags: &[&str]) -> Result<Program> {

@@ -3,16 +3,18 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
-use gputrace_testkit::{Arch, cached, debian};
+use gputrace_testkit::{Arch, cached, debian, tool};
 
 /// Its programs for arm64 sign their return addresses.
 const SUITE: &str = "trixie";
 const SMALL: &str = "busybox-static dash bash coreutils libstdc++6 dpkg tar gzip python3-pip python3-venv";
-/// What the end-to-end tests run, apart from the readers of exports and the makers of debug data.
+/// What the end-to-end tests run, apart from the scripts that read exports.
 const TOOLS: &str = "g++ binutils util-linux mount procps grep sed mawk findutils diffutils libc-bin curl ncurses-base \
-    gdb strace tmux valgrind musl-tools libjemalloc2 libtcmalloc-minimal4t64 libmimalloc3 openmpi-bin";
+    gdb strace tmux valgrind musl-tools libjemalloc2 libtcmalloc-minimal4t64 libmimalloc3 openmpi-bin \
+    clang llvm dwz xz-utils binutils-gold golang-go graphviz pocl-opencl-icd ocl-icd-opencl-dev";
 const FILES: [(&str, &str); 3] = [
     ("etc/passwd", "root:x:0:0::/run/home:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/sh\n"),
     ("etc/group", "root:x:0:\nnogroup:x:65534:\n"),
@@ -51,7 +53,8 @@ pub fn folder(arch: Arch, size: Size) -> Result<PathBuf> {
     cached(&format!("root-{arch}"), &format!("{SUITE} {packages} {FILES:?} {LINKS:?}"), |_, dir| {
         let packages: Vec<_> = packages.split(' ').collect();
         debian::Archive::open(SUITE, arch)?.unpack_with_dependencies(&packages, dir)?;
-        configure(dir)
+        configure(dir)?;
+        if size == Size::WithTools { list_graphviz_plugins(arch, dir) } else { Ok(()) }
     })
 }
 
@@ -68,4 +71,11 @@ fn configure(root: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Graphviz draws nothing until it has run once to list its plugins.
+fn list_graphviz_plugins(arch: Arch, root: &Path) -> Result<()> {
+    let mut dot = Command::new(format!("qemu-{arch}"));
+    dot.arg("-L").arg(root).arg(root.join("usr/bin/dot")).arg("-c");
+    tool::run(dot.env("GVBINDIR", root.join(format!("usr/lib/{arch}-linux-gnu/graphviz")))).map(drop)
 }
