@@ -36,8 +36,12 @@ pub trait Decode {
         functions.clear();
     }
 
-    /// The address of each byte of `code` that may start a call or jump through a slot in memory, and that of the slot.
+    /// The address of each byte of a PLT that may start a jump through a slot in memory, and that of the slot.
     fn through_slots(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)>;
+
+    /// The address of each byte of `code` that may belong to an instruction that reads one of `slots`. That is the call
+    /// itself, or a load into a register, which a compiler may put far ahead of the call.
+    fn slot_reads(code: &[u8], address: u64, slots: &[u64]) -> impl Iterator<Item = u64>;
 
     /// The addresses at which a PLT stub may begin, given that its jump is at `jump`.
     fn stub_entries(jump: u64) -> Range<u64>;
@@ -132,14 +136,7 @@ pub struct Field {
 pub struct Constants {
     /// The first four arguments of each call.
     pub calls: Vec<[Option<u64>; 4]>,
-    /// The address of each call.
-    pub(super) call_addresses: Vec<u64>,
+    /// The address of each call, and that of the slot from which its target was read, if that is known.
+    pub call_sites: Vec<(u64, Option<u64>)>,
     pub loaded: Vec<u64>,
-}
-
-impl Constants {
-    /// The arguments of the call at an address, if there is one.
-    pub fn of_call_at(&self, address: u64) -> Option<[Option<u64>; 4]> {
-        Some(self.calls[self.call_addresses.binary_search(&address).ok()?])
-    }
 }

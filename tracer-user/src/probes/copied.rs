@@ -5,7 +5,10 @@
 //! text gets no probes at all. See `handle_swbp` in
 //! <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
 
-use std::ops::Range;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use crate::{
     arch::{Decode, Native},
@@ -18,6 +21,8 @@ const NEARBY_BYTES: u64 = 4096;
 const MAX_CALLS: usize = 1024;
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const LINKAGE_TABLES: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
+
+type ByAddress = BTreeMap<u64, Function>;
 
 #[derive(Clone, Copy)]
 enum Function {
@@ -67,27 +72,39 @@ pub(crate) fn moves_itself(elf: &Elf, is_program: bool) -> bool {
 
 /// Whether a file makes memory executable right beside a call that replaces memory.
 pub(crate) fn calls_remap_text(elf: &Elf) -> bool {
+    let slots = elf.bound_slots().filter_map(|(slot, name)| Some((slot, Function::named(name)?))).collect();
+    let direct = possible_direct_calls(elf, &slots);
     let (mut executable, mut replacing) = (Vec::new(), Vec::new());
-    for (at, function) in possible_calls(elf).into_iter().take(MAX_CALLS) {
-        let Some(caller) = symbols::function_at(elf, at).filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES) else {
-            continue;
-        };
-        let Some(arguments) = Native::constants(elf.bytes_in(&caller), caller.start).of_call_at(at) else { continue };
-        executable.extend(function.makes_executable(arguments).then_some(at));
-        replacing.extend(function.replaces_memory(arguments).then_some(at));
+    for caller in possible_callers(elf, &slots, &direct) {
+        let constants = Native::constants(elf.bytes_in(&caller), caller.start);
+        for ((at, slot), arguments) in constants.call_sites.into_iter().zip(constants.calls) {
+            let Some(function) = slot.map_or(direct.get(&at), |slot| slots.get(&slot)) else { continue };
+            executable.extend(function.makes_executable(arguments).then_some(at));
+            replacing.extend(function.replaces_memory(arguments).then_some(at));
+        }
     }
     elf.release_pages();
     executable.iter().any(|one| replacing.iter().any(|other| one.abs_diff(*other) <= NEARBY_BYTES))
 }
 
-/// The addresses that may hold a call to one of the functions: directly, through its PLT stub, or through its GOT slot.
-fn possible_calls(elf: &Elf) -> Vec<(u64, Function)> {
-    let slots: Vec<_> = elf.bound_slots().filter_map(|(slot, name)| Some((slot, Function::named(name)?))).collect();
-    let in_slot = |wanted: u64| slots.iter().find(|(slot, _)| *slot == wanted).map(|(_, function)| *function);
+/// The functions that may have one of the `direct` calls, or read one of the GOT's `slots`.
+fn possible_callers(elf: &Elf, slots: &ByAddress, direct: &ByAddress) -> Vec<Range<u64>> {
+    let slots: Vec<_> = slots.keys().copied().collect();
+    let code = elf.code().filter(|_| !slots.is_empty());
+    let reads = code.flat_map(|(address, code)| Native::slot_reads(code, address, &slots));
+    let places: BTreeSet<_> = direct.keys().copied().chain(reads).take(MAX_CALLS).collect();
+    let callers = places.into_iter().filter_map(|at| symbols::function_at(elf, at));
+    let mut callers: Vec<_> = callers.filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES).collect();
+    callers.dedup();
+    callers
+}
+
+/// The addresses that may hold a call to one of the functions, or to its PLT stub.
+fn possible_direct_calls(elf: &Elf, slots: &ByAddress) -> ByAddress {
     let mut targets: Vec<(Range<u64>, Function)> = Vec::new();
     for (address, table) in LINKAGE_TABLES.iter().filter_map(|name| elf.section(name)) {
         let stubs = Native::through_slots(table, address);
-        targets.extend(stubs.filter_map(|(at, slot)| Some((Native::stub_entries(at), in_slot(slot)?))));
+        targets.extend(stubs.filter_map(|(at, slot)| Some((Native::stub_entries(at), *slots.get(&slot)?))));
     }
     // A static program has the functions themselves.
     if elf.segment_address(object::elf::PT_INTERP).is_none() {
@@ -98,10 +115,9 @@ fn possible_calls(elf: &Elf) -> Vec<(u64, Function)> {
     targets.sort_by_key(|(range, _)| range.start);
     targets.dedup_by(|(later, _), (earlier, _)| later.start < earlier.end);
     let ranges: Vec<_> = targets.iter().map(|(range, _)| range.clone()).collect();
-    let mut calls = Vec::new();
-    for (address, code) in elf.code().filter(|_| !slots.is_empty() || !ranges.is_empty()) {
-        Native::possible_branches(code, address, &ranges, |at, index| calls.push((at, targets[index].1)));
-        calls.extend(Native::through_slots(code, address).filter_map(|(at, slot)| Some((at, in_slot(slot)?))));
+    let mut calls = ByAddress::new();
+    for (address, code) in elf.code().filter(|_| !ranges.is_empty()) {
+        Native::possible_branches(code, address, &ranges, |at, index| _ = calls.insert(at, targets[index].1));
     }
     calls
 }

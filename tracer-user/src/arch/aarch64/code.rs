@@ -6,13 +6,13 @@ use super::{
     Aarch64, fields,
     instruction::{Access, BYTES, FP, Instruction, LR, Operation, Register, SP, decode, direct_target},
     kernel::{Treatment, treatment},
-    values::{self, Value, follow},
+    values::{self, follow},
 };
 use crate::arch::{Constants, Decode, Field, Obstacle, Step};
 
 /// How far into a function a probe may move.
 const MAX_PROLOGUE_BYTES: usize = 64;
-/// How far before a call through a slot its `adrp` is looked for.
+/// How far before a stub's jump its `adrp` is looked for.
 const SLOT_REACH_BYTES: usize = 32;
 /// The register in which a PLT stub leaves the address of its slot.
 const STUB_SCRATCH: Register = 16;
@@ -93,8 +93,24 @@ impl Decode for Aarch64 {
             let end = (index + 1) * BYTES as usize;
             let start = end.saturating_sub(SLOT_REACH_BYTES);
             let (last, values) = follow(&code[start..end], address.wrapping_add(start as u64)).last()?;
-            let (Operation::JumpTo(register) | Operation::CallTo(register)) = last.operation else { return None };
-            if let Value::In(slot) = values.of(register) { Some((last.address, slot)) } else { None }
+            Some((last.address, values.slot_of_target(&last)?))
+        })
+    }
+
+    fn slot_reads(code: &[u8], address: u64, slots: &[u64]) -> impl Iterator<Item = u64> {
+        let mut pages = [0u64; 32];
+        code.as_chunks().0.iter().enumerate().filter_map(move |(index, word)| {
+            let (word, at) = (u32::from_le_bytes(*word), address.wrapping_add(BYTES * index as u64));
+            // Decoding only `adrp`, and `ldr` with an unsigned offset, keeps a large program quick.
+            if word & 0x9f00_0000 != 0x9000_0000 && word & 0xffc0_0000 != 0xf940_0000 {
+                return None;
+            }
+            match Instruction::new(word, at).operation {
+                Operation::Page(to, page) => pages[to] = page,
+                Operation::Memory(it) if slots.contains(&pages[it.base].wrapping_add(it.offset)) => return Some(at),
+                _ => {}
+            }
+            None
         })
     }
 
@@ -149,10 +165,7 @@ impl Decode for Aarch64 {
             Operation::Return => Some(Step::Return(instruction.address)),
             Operation::Jump(target) | Operation::Branch(target) => Some(Step::Jump(target)),
             Operation::Call(target) => Some(Step::Call(target)),
-            Operation::JumpTo(register) => match values.of(register) {
-                Value::In(slot) => Some(Step::JumpThrough(slot)),
-                _ => Some(Step::Unknown),
-            },
+            Operation::JumpTo(_) => Some(values.slot_of_target(&instruction).map_or(Step::Unknown, Step::JumpThrough)),
             _ => {
                 values.address_from(&instruction).filter(|(to, _)| *to != STUB_SCRATCH).map(|(_, it)| Step::Address(it))
             }

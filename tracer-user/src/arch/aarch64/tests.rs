@@ -96,6 +96,18 @@ fn a_stub_jumps_through_its_slot() {
 }
 
 #[test]
+fn a_slot_may_be_read_long_before_its_call() {
+    let load = [
+        0xd000_0016, // adrp x22, .+0x2000
+        0xf940_0ed6, // ldr x22, [x22, #24]
+    ];
+    let blr_x22 = 0xd63f_02c0;
+    let function = code(&[&load[..], &[CALL; 20], &[LOAD_X9, SET_W1, blr_x22]].concat());
+    assert_eq!(Vec::from_iter(Aarch64::slot_reads(&function, 0x1000, &[0x3000, 0x3018])), [0x1004]);
+    assert_eq!(Aarch64::constants(&function, 0x1000).call_sites.last(), Some(&(0x1060, Some(0x3018))));
+}
+
+#[test]
 fn a_switch_is_no_tail_call() {
     let function = code(&[
         0x8b20_8820, // add x0, x1, w0, sxtb #2
@@ -152,6 +164,7 @@ proptest! {
         prop_assert!(Aarch64::first_emulated(&code, !0).map_or(true, |offset| offset < code.len()));
         prop_assert!(Aarch64::steps(&code, address).count() <= code.len() / 4);
         prop_assert!(Aarch64::constants(&code, address).calls.len() <= code.len() / 4);
+        prop_assert!(Aarch64::slot_reads(&code, address, &[0]).count() <= code.len() / 4);
         prop_assert!(Aarch64::fields(&code).len() <= code.len() / 2);
     }
 

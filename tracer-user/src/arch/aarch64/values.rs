@@ -49,6 +49,12 @@ impl Values {
         }
     }
 
+    /// The slot from which the target of an indirect call or jump was read.
+    pub fn slot_of_target(&self, instruction: &Instruction) -> Option<u64> {
+        let (Operation::JumpTo(register) | Operation::CallTo(register)) = instruction.operation else { return None };
+        if let Value::In(slot) = self.0[register] { Some(slot) } else { None }
+    }
+
     fn result(&self, instruction: &Instruction) -> Option<(Register, Value)> {
         let is_copy = instruction.word & 0x7fe0_ffe0 == 0x2a00_03e0;
         Some(match instruction.operation {
@@ -114,7 +120,7 @@ pub fn constants(function: &[u8], address: u64) -> Constants {
         match instruction.operation {
             Operation::Call(_) | Operation::CallTo(_) | Operation::Jump(_) | Operation::JumpTo(_) => {
                 found.calls.push(std::array::from_fn(|word| values.of(word).number()));
-                found.call_addresses.push(instruction.address);
+                found.call_sites.push((instruction.address, values.slot_of_target(&instruction)));
             }
             Operation::Set(..) | Operation::Insert { .. } => {
                 found.loaded.extend(values.result(&instruction).and_then(|(_, value)| value.number()))

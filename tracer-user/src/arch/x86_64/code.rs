@@ -154,6 +154,17 @@ impl Decode for X86_64 {
         })
     }
 
+    /// A `call`, `jmp` or `mov` has its opcode, a byte that says "relative to `rip`", and then the distance.
+    fn slot_reads(code: &[u8], address: u64, slots: &[u64]) -> impl Iterator<Item = u64> {
+        const LENGTH: u64 = 6;
+        memchr::memchr2_iter(0xff, 0x8b, code).filter_map(move |at| {
+            let [_, operands, distance @ ..] = *code[at..].first_chunk::<{ LENGTH as usize }>()?;
+            let from = address.wrapping_add(at as u64);
+            let read = from.wrapping_add(LENGTH).wrapping_add_signed(i32::from_le_bytes(distance).into());
+            (operands & 0xc7 == 0x05 && slots.contains(&read)).then_some(from)
+        })
+    }
+
     /// `endbr64` and a `bnd` prefix can come before the jump.
     fn stub_entries(jump: u64) -> Range<u64> {
         jump.saturating_sub(5)..jump.saturating_add(1)
