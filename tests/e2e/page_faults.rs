@@ -1,4 +1,4 @@
-//! `--page-faults`, against `getrusage`.
+//! `--page-faults`, against `getrusage`. On arm64 it is refused.
 
 use anyhow::{Context, Result};
 use gputrace_testkit::devices;
@@ -8,7 +8,13 @@ use crate::harness::{self, Trace, assert_fields, assert_near, functions, number,
 
 #[test]
 fn first_touches_and_a_workers_copies_are_counted_with_what_they_touched() -> Result<()> {
-    let Trace { report, totals, .. } = harness::attach(&devices::page_faults()?, &["--page-faults", "--host"])?;
+    let trace = harness::attach(&devices::page_faults()?, &["--page-faults", "--host"]);
+    if cfg!(target_arch = "aarch64") {
+        let refusal = format!("{:#}", trace.err().context("it was not refused")?);
+        assert!(refusal.contains("Leave out --page-faults: only x86-64 has a tracepoint"), "{refusal}");
+        return Ok(());
+    }
+    let Trace { report, totals, .. } = trace?;
     report.assert_complete();
     let (sites, threads) = (rows(&report["page_faults"]["sites"]), rows(&report["page_faults"]["threads"]));
     let is_worker = |row: &Value| row["pid"] == totals["worker"];

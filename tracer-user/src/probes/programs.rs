@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::{
     Ebpf,
     programs::{ProgramError, RawTracePoint, UProbe},
@@ -166,6 +166,7 @@ impl Programs {
 
     /// Starts sampling page faults, until this is dropped.
     pub(crate) fn attach_page_faults(&mut self) -> Result<()> {
+        ensure!(cfg!(target_arch = "x86_64"), "only x86-64 has a tracepoint for them");
         self.attach_tracepoint("page_fault", "page_fault_user")
     }
 
