@@ -14,12 +14,16 @@ fn numbas_functions_have_names_and_the_stack_goes_on_past_them() -> Result<()> {
     let line = |text| workloads::source_line("numba_calls.py", text);
     for (name, own_line) in [("early", None), ("late", Some(line("address, 512")?))] {
         let function = format!("__main__::{name}(unsigned long long)");
-        let leak = report.leak_through(&function);
-        assert_fields(&leak["stack"][0], &json!({"function": function, "module": "[jit]", "line": own_line}));
-        let place = json!({"function": "main", "line": line("assert functions")?});
-        assert_fields(leak, &json!({"blocks": totals["blocks"], "stack_end": null, "place": place}));
-        assert!(functions(leak).iter().any(|it| it.starts_with("Dispatcher_call")), "{:#?}", functions(leak));
-        assert_eq!(functions(leak).last(), Some(&"_start"));
+        // From 3.13 the interpreter makes the call from another of its instructions once it has specialised it.
+        let leaks = report.leaks_through(&function);
+        assert_eq!(harness::sum(leaks.iter().copied(), "blocks"), totals["blocks"]);
+        for leak in leaks {
+            assert_fields(&leak["stack"][0], &json!({"function": function, "module": "[jit]", "line": own_line}));
+            let place = json!({"function": "main", "line": line("assert functions")?});
+            assert_fields(leak, &json!({"stack_end": null, "place": place}));
+            assert!(functions(leak).iter().any(|it| it.starts_with("Dispatcher_call")), "{:#?}", functions(leak));
+            assert_eq!(functions(leak).last(), Some(&"_start"));
+        }
     }
     Ok(())
 }

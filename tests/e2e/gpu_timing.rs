@@ -203,7 +203,9 @@ fn a_program_that_has_taken_cupti_keeps_it_and_gets_no_descriptor() -> Result<()
 
 #[test]
 fn the_real_drivers_load_the_helper_and_it_loads_the_real_cupti() -> Result<()> {
-    for (driver, cuda) in [(Driver::V535, Cuda::V12), (Driver::NEWEST, Cuda::V11), (Driver::NEWEST, Cuda::V13)] {
+    // CUPTI does not work with a driver of an older major release, so the helper would not look for it.
+    let newest = if matches!(Driver::NEWEST, Driver::V595) { Cuda::V13 } else { Cuda::V12 };
+    for (driver, cuda) in [(Driver::V535, Cuda::V12), (Driver::NEWEST, Cuda::V11), (Driver::NEWEST, newest)] {
         let program = cupti::client_of(driver)?.library_dir(cupti::real(cuda)?.parent().context("no folder")?);
         let untraced: Value = program.run()?;
         assert_fields(&untraced, &json!({"helper": false, "cupti": false}));

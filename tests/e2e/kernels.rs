@@ -171,14 +171,16 @@ fn occupancy_is_that_of_nvidias_calculator() -> Result<()> {
     Ok(())
 }
 
-/// The word that holds a function's stream, by the System V convention.
+/// The word that holds a function's stream, by the System V convention or the AAPCS64.
 fn stream_word(parameters: &str) -> Option<u64> {
-    let (mut registers, mut stack) = (0, 6);
+    let (limit, by_pointer) = if cfg!(target_arch = "aarch64") { (8, true) } else { (6, false) };
+    let (mut registers, mut stack) = (0, limit);
     for parameter in parameters.split(',').map(str::trim) {
         let by_value = |name: &str| parameter.starts_with(name) && !parameter.contains('*');
         let sizes = [("dim3 ", 2), ("struct cudaExtent ", 3), ("struct cudaPitchedPtr ", 4)];
         let words = sizes.into_iter().find(|(name, _)| by_value(name)).map_or(1, |(_, words)| words);
-        let next = if words <= 2 && registers + words <= 6 { &mut registers } else { &mut stack };
+        let words = if words > 2 && by_pointer { 1 } else { words };
+        let next = if words <= 2 && registers + words <= limit { &mut registers } else { &mut stack };
         if by_value("cudaStream_t ") || by_value("CUstream ") {
             return Some(*next);
         }

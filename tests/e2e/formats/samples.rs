@@ -10,7 +10,9 @@ use crate::harness::{self, assert_near, number, rows, sum, text};
 
 #[test]
 fn each_tool_finds_the_time_in_gaps_by_the_workloads_own_clock() -> Result<()> {
-    let trace = harness::attach(&regions::steps()?, &["--profile", "--page-faults"])?;
+    let mut flags = vec!["--profile"];
+    flags.extend(cfg!(target_arch = "x86_64").then_some("--page-faults"));
+    let trace = harness::attach(&regions::steps()?, &flags)?;
     let rested = &trace.totals["gaps_ns"];
     csv::assert_has_every_table(&trace)?;
     let top = stacks::pprof_top(&save(&trace, "export pprof")?, &["-sample_index=off_cpu", "-unit=ns"])?;

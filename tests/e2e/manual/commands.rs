@@ -55,6 +55,7 @@ impl<'a> Reader<'a> {
         }
         let mut reader = Self { program, dir, variables: String::new(), target: None, attached: None, commands: 0 };
         for line in lines {
+            let line = if cfg!(target_arch = "aarch64") { line.replace(" --page-faults", "") } else { line };
             reader.enter(&line).with_context(|| format!("{}: {line}", page.name))?;
         }
         reader.detach().with_context(|| format!("{}: its last attach", page.name))?;
