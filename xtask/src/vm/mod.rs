@@ -4,6 +4,7 @@ mod initramfs;
 mod kernel;
 mod large_pages;
 mod machine;
+mod needs;
 mod results;
 mod root;
 
@@ -31,14 +32,6 @@ const CHOSEN: &[&str] = &[
     "python_frames::a_stack_that_is_too_deep_says_so",
     "children::forked_workers_have_a_ledger_each_and_an_idle_gap_misses_nothing",
     "processes::a_target_under_a_seccomp_allow_list_survives",
-];
-/// These need `--sampled`, which gputrace refuses on a kernel without multi links.
-const SAMPLING: [&str; 5] = [
-    "debuggers::windows_that_a_gdb_keeps_closed_are_reported",
-    "manual::commands::every_command_of_the_manual_runs",
-    "node::prometheus_gathers_the_jobs_of_two_nodes_and_counters_outlast_them",
-    "sampled::frequent_calls_are_estimated_and_marked_and_allocations_stay_exact",
-    "tui::x_switches_between_sampled_and_exact",
 ];
 /// The modules whose tests run no compiler, debugger or other tool.
 const WITHOUT_TOOLS: [&str; 2] = ["kernel_versions::", "captures::"];
@@ -188,14 +181,18 @@ impl Suite {
     /// Runs the tests on one machine, and prints a line for each and the output of those that fail.
     fn run_on(&self, kernel: Kernel, options: &Options) -> Result<()> {
         let results = Results::of(&kernel)?;
-        let can_run = |test: &String| kernel.has_multi_links() || !SAMPLING.contains(&test.as_str());
-        let (all, left_out): (Vec<_>, Vec<_>) = self.tests.iter().cloned().partition(can_run);
-        left_out.iter().for_each(|test| println!("{kernel} {test} ... left out, since this kernel cannot sample"));
+        let mut machine = options.machines.with(kernel, Size::WithTools);
+        let mut all = self.tests.clone();
+        all.retain(|test| {
+            needs::unmet(&machine, test)
+                .inspect(|lack| println!("{kernel} {test} ... left out, since {lack}"))
+                .is_none()
+        });
         let tests = if options.resume { results.unfinished(&all) } else { all.clone() };
         let jobs = tests.iter().map(|test| self.job(test)).collect::<Result<Vec<_>>>()?;
-        let is_plain = tests.iter().all(|test| WITHOUT_TOOLS.iter().any(|module| test.starts_with(module)));
-        let size = if is_plain { Size::Small } else { Size::WithTools };
-        let machine = options.machines.with(kernel, size);
+        if tests.iter().all(|test| WITHOUT_TOOLS.iter().any(|module| test.starts_with(module))) {
+            machine.size = Size::Small;
+        }
         let mut failed = 0;
         machine.run(&jobs, &[self.dir.path()], |index, outcome| {
             let start = format!("{kernel} [{}/{}] {}", index + 1, tests.len(), tests[index]);

@@ -1,0 +1,49 @@
+//! The end-to-end tests that some of the emulated machines cannot run, and why.
+
+use gputrace_testkit::Arch;
+
+use super::Machine;
+
+struct Need {
+    /// The reason that is printed for a machine that does not meet it.
+    lack: &'static str,
+    is_met: fn(&Machine) -> bool,
+    tests: &'static [&'static str],
+}
+
+const NEEDS: &[Need] = &[
+    Need {
+        lack: "this kernel has no multi links, which --sampled needs",
+        is_met: |machine| machine.kernel.has_multi_links(),
+        tests: &[
+            "debuggers::windows_that_a_gdb_keeps_closed_are_reported",
+            "manual::commands::every_command_of_the_manual_runs",
+            "node::prometheus_gathers_the_jobs_of_two_nodes_and_counters_outlast_them",
+            "sampled::frequent_calls_are_estimated_and_marked_and_allocations_stay_exact",
+            "tui::x_switches_between_sampled_and_exact",
+        ],
+    },
+    Need {
+        lack: "with one processor a busy thread is preempted whenever gputrace looks at it: give --cpus 2",
+        is_met: |machine| machine.cpus > 1,
+        tests: &[
+            "findings::a_busy_host_and_a_spinning_wait_are_told_apart_from_each_other_and_from_sleep",
+            "findings::no_verdict_is_drawn_from_a_refused_metric",
+            "gaps::a_lock_the_gil_and_a_collection_are_told_apart_in_every_python",
+            "gaps::a_wait_for_a_queue_or_a_pipe_names_the_line_at_the_other_end",
+        ],
+    },
+    Need {
+        lack: "hdrhistogram has no wheel for arm64",
+        is_met: |machine| machine.kernel.arch == Arch::X86_64,
+        tests: &[
+            "exports::csv_has_the_calls_kernels_and_leaks",
+            "exports::pythons_hdrhistogram_finds_the_reports_counts_and_percentiles",
+        ],
+    },
+];
+
+/// Returns what a machine lacks for a test, if anything.
+pub fn unmet(machine: &Machine, test: &str) -> Option<&'static str> {
+    NEEDS.iter().find(|need| need.tests.contains(&test) && !(need.is_met)(machine)).map(|need| need.lack)
+}
