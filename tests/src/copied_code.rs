@@ -9,7 +9,7 @@ use crate::{Driver, Linkage, Program, real_driver};
 
 /// The ways in which a call reaches the C library: through a stub, a protected stub, and its slot alone.
 pub const CALL_FORMS: [&[&str]; 3] = [&["-O0"], PROTECTED_STUBS, &["-fno-plt"]];
-/// On arm64 a program with `-z pac-plt` crashes, since glibc signs no slots. There this is a fixed address instead.
+/// On arm64 a program with `-z pac-plt` crashes, since glibc signs no slots, so `-no-pie` is tested instead.
 const PROTECTED_STUBS: &[&str] =
     if cfg!(target_arch = "aarch64") { &["-no-pie"] } else { &["-fcf-protection", "-Wl,-z,ibtplt"] };
 

@@ -39,8 +39,8 @@ pub trait Decode {
     /// The address of each byte of a PLT that may start a jump through a slot in memory, and that of the slot.
     fn through_slots(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)>;
 
-    /// The address of each byte of `code` that may belong to an instruction that reads one of `slots`. That is the call
-    /// itself, or a load into a register, which a compiler may put far ahead of the call.
+    /// The address of each byte of `code` that may belong to an instruction that reads one of the sorted `slots`.
+    /// That is the call itself, or a load into a register, which a compiler may put far ahead of the call.
     fn slot_reads(code: &[u8], address: u64, slots: &[u64]) -> impl Iterator<Item = u64>;
 
     /// The addresses at which a PLT stub may begin, given that its jump is at `jump`.

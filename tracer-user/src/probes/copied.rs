@@ -74,7 +74,7 @@ pub(crate) fn moves_itself(elf: &Elf, is_program: bool) -> bool {
 pub(crate) fn calls_remap_text(elf: &Elf) -> bool {
     let slots = elf.bound_slots().filter_map(|(slot, name)| Some((slot, Function::named(name)?))).collect();
     let direct = possible_direct_calls(elf, &slots);
-    let (mut executable, mut replacing) = (Vec::new(), Vec::new());
+    let (mut executable, mut replacing) = (Vec::new(), BTreeSet::new());
     for caller in possible_callers(elf, &slots, &direct) {
         let constants = Native::constants(elf.bytes_in(&caller), caller.start);
         for ((at, slot), arguments) in constants.call_sites.into_iter().zip(constants.calls) {
@@ -84,7 +84,8 @@ pub(crate) fn calls_remap_text(elf: &Elf) -> bool {
         }
     }
     elf.release_pages();
-    executable.iter().any(|one| replacing.iter().any(|other| one.abs_diff(*other) <= NEARBY_BYTES))
+    let nearby = |at: u64| at.saturating_sub(NEARBY_BYTES)..=at.saturating_add(NEARBY_BYTES);
+    executable.into_iter().any(|at| replacing.range(nearby(at)).next().is_some())
 }
 
 /// The functions that may have one of the `direct` calls, or read one of the GOT's `slots`.

@@ -107,7 +107,9 @@ impl Decode for Aarch64 {
             }
             match Instruction::new(word, at).operation {
                 Operation::Page(to, page) => pages[to] = page,
-                Operation::Memory(it) if slots.contains(&pages[it.base].wrapping_add(it.offset)) => return Some(at),
+                Operation::Memory(it) if slots.binary_search(&pages[it.base].wrapping_add(it.offset)).is_ok() => {
+                    return Some(at);
+                }
                 _ => {}
             }
             None

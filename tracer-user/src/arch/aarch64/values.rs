@@ -115,12 +115,21 @@ pub fn follow(function: &[u8], address: u64) -> impl Iterator<Item = (Instructio
 }
 
 pub fn constants(function: &[u8], address: u64) -> Constants {
-    let mut found = Constants::default();
+    let (mut found, mut kept) = (Constants::default(), Values::default());
     for (instruction, values) in follow(function, address) {
+        let slot = values.slot_of_target(&instruction).or(kept.slot_of_target(&instruction));
+        // A loop is often entered by a jump, and may lie behind an early return. So `kept` knows the slots that
+        // registers were loaded from past jumps, and past an epilogue's loads from the stack.
+        if !matches!(instruction.operation, Operation::Memory(Access { base: SP, .. })) {
+            kept.apply(&instruction);
+        }
+        if let Some((to, loaded @ Value::In(_))) = values.result(&instruction) {
+            kept.0[to] = loaded;
+        }
         match instruction.operation {
             Operation::Call(_) | Operation::CallTo(_) | Operation::Jump(_) | Operation::JumpTo(_) => {
                 found.calls.push(std::array::from_fn(|word| values.of(word).number()));
-                found.call_sites.push((instruction.address, values.slot_of_target(&instruction)));
+                found.call_sites.push((instruction.address, slot));
             }
             Operation::Set(..) | Operation::Insert { .. } => {
                 found.loaded.extend(values.result(&instruction).and_then(|(_, value)| value.number()))

@@ -161,7 +161,7 @@ impl Decode for X86_64 {
             let [_, operands, distance @ ..] = *code[at..].first_chunk::<{ LENGTH as usize }>()?;
             let from = address.wrapping_add(at as u64);
             let read = from.wrapping_add(LENGTH).wrapping_add_signed(i32::from_le_bytes(distance).into());
-            (operands & 0xc7 == 0x05 && slots.contains(&read)).then_some(from)
+            (operands & 0xc7 == 0x05 && slots.binary_search(&read).is_ok()).then_some(from)
         })
     }
 
