@@ -53,6 +53,11 @@ pub fn find(function: &[u8]) -> Vec<Field> {
                 }
                 None
             }
+            // From GCC 10 an atomic increment is a call such as `__aarch64_ldadd8_relax(1, address)`.
+            Operation::Call(_) if values.of(0) == Value::Constant(1) && added[1].shift == Some(3) => {
+                found.push(Field { offset: added[1].offset, bytes: 8, is_indexed: true });
+                None
+            }
             _ => None,
         };
         for (register, added) in added.iter_mut().enumerate() {

@@ -105,6 +105,18 @@ fn a_slot_may_be_read_long_before_its_call() {
     let function = code(&[&load[..], &[CALL; 20], &[LOAD_X9, SET_W1, blr_x22]].concat());
     assert_eq!(Vec::from_iter(Aarch64::slot_reads(&function, 0x1000, &[0x3000, 0x3018])), [0x1004]);
     assert_eq!(Aarch64::constants(&function, 0x1000).call_sites.last(), Some(&(0x1060, Some(0x3018))));
+    let into_loop = [
+        0x1400_0005, // b .+20
+        0xa941_5bf5, // ldp x21, x22, [sp, #16]
+        RET,
+        blr_x22,
+        CBZ,
+        blr_x22,
+        0xaa00_03f6, // mov x22, x0
+        blr_x22,
+    ];
+    let sites = Aarch64::constants(&code(&[&load[..], &into_loop].concat()), 0x1000).call_sites;
+    assert_eq!(sites[1..], [(0x1014, Some(0x3018)), (0x101c, Some(0x3018)), (0x1024, None)]);
 }
 
 #[test]
@@ -151,9 +163,11 @@ fn a_large_offset_is_put_together_from_its_parts() {
         0x8b01_0c01, // add x1, x0, x1, lsl #3
         0xc85f_7c23, // ldxr x3, [x1]
         0xf864_6802, // ldr x2, [x0, x4]
+        0xd280_0020, // mov x0, #1
+        CALL,
     ]);
     let found = Vec::from_iter(Aarch64::fields(&function).iter().map(|it| (it.offset, it.bytes, it.is_indexed)));
-    assert_eq!(found, [(0x12_0000 + 3880, 4, false), (8 * 0x4853, 8, true), (0x4853, 8, false)]);
+    assert_eq!(found, [(0x12_0000 + 3880, 4, false), (8 * 0x4853, 8, true), (0x4853, 8, false), (8 * 0x4853, 8, true)]);
 }
 
 proptest! {
