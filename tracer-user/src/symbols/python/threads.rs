@@ -48,21 +48,26 @@ pub fn state_of(states: &[PythonThread], own_id: u32) -> Option<&PythonThread> {
 
 impl Runtime {
     pub fn threads(&self, memory: &mut impl Peek) -> Vec<PythonThread> {
-        let (layout, mut threads) = (&self.layout, Vec::new());
+        self.states(memory).into_iter().filter_map(|state| self.thread(memory, state)).collect()
+    }
+
+    /// Returns the address of each thread's state, the newest first.
+    pub fn states(&self, memory: &mut impl Peek) -> Vec<u64> {
+        let (layout, mut states) = (&self.layout, Vec::new());
         let (mut interpreter, mut state) = (memory.field(self.address, layout.runtime_interpreters).unwrap_or(0), 0);
         for _ in 0..MAX_STATES {
             if state != 0 {
-                threads.extend(self.thread(memory, state));
+                states.push(state);
                 state = memory.field(state, layout.thread_next).unwrap_or(0);
             } else if interpreter != 0 {
                 state = memory.field(interpreter, layout.interpreter_threads).unwrap_or(0);
                 interpreter = memory.field(interpreter, layout.interpreter_next).unwrap_or(0);
             }
         }
-        threads
+        states
     }
 
-    fn thread(&self, memory: &mut impl Peek, state: u64) -> Option<PythonThread> {
+    pub fn thread(&self, memory: &mut impl Peek, state: u64) -> Option<PythonThread> {
         let layout = &self.layout;
         let pthread = memory.field(state, layout.thread_id)?;
         // From 3.11 `native_thread_id` follows, but some releases leave it stale after a fork.
@@ -124,7 +129,8 @@ impl Runtime {
                 return (frames, End::Unreadable);
             }
             let (mut frame, previous) = (layout.frame(&words), field(&words, layout.frame_previous));
-            if previous == 0 && layout.has_base_frame() {
+            // A generator that has just yielded has no caller either, but it has code.
+            if previous == 0 && layout.has_base_frame() && frame.code == 0 {
                 break;
             }
             let copy = field(&words, layout.frame_tlbc_index) as u32;

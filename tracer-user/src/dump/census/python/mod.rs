@@ -3,5 +3,6 @@
 pub mod layouts;
 pub mod objects;
 pub mod roots;
+mod running;
 pub mod threads;
 pub mod types;

@@ -5,15 +5,10 @@
 
 use std::collections::VecDeque;
 
-use gputrace_ebpf::unwind::End;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::{objects::Objects, types::Kind};
-use crate::{
-    dump::census::heap::{Addresses, Heap},
-    symbols::python::threads::PythonThread,
-    target::Peek,
-};
+use super::{objects::Objects, running, types::Kind};
+use crate::dump::census::heap::{Addresses, Heap};
 
 /// How far into an interpreter's state its fields are looked for.
 const STATE_BYTES: u64 = 12 << 10;
@@ -23,8 +18,6 @@ const MAX_ORPHANS: usize = 4_000_000;
 /// How many links of a generation are remembered, to go back to, and how often one is read again.
 const TRAIL: usize = 256;
 const MAX_RETRIES: u32 = 10_000;
-/// How often the threads' frames are read before the last reading is taken as it is.
-const MAX_READINGS: usize = 256;
 
 fn interpreters(objects: &mut Objects) -> Vec<u64> {
     let layout = objects.runtime.layout;
@@ -72,47 +65,10 @@ pub fn module(objects: &mut Objects, name: &str) -> Vec<u64> {
     states.into_iter().filter_map(in_interpreter).collect()
 }
 
-/// Returns the address and code of a thread's outermost frame, or `None` if the chain is seen to be broken.
-fn base(objects: &mut Objects, thread: &PythonThread) -> Option<(u64, u64)> {
-    /// `CO_GENERATOR`, `CO_COROUTINE` and `CO_ASYNC_GENERATOR`.
-    const RESUMABLE: u32 = 0x20 | 0x80 | 0x200;
-    match (thread.end, thread.frames.last()) {
-        (End::Complete, Some(&(address, frame))) if frame.code != 0 => {
-            // A frame forgets its caller when it yields and, before 3.11, when it is freed.
-            let is_freed = objects.layout.minor < 11 && objects.heap.word(address, 0)? == 0;
-            let flags: u32 = objects.heap.read(frame.code.checked_add(objects.layout.code_flags)?)?;
-            (!is_freed && flags & RESUMABLE == 0).then_some((address, frame.code))
-        }
-        (End::Complete, last) => Some((last.map_or(0, |(address, _)| *address), 0)),
-        // Frames of different moments can form a ring.
-        (End::DepthLimit, Some((last, _))) => {
-            (thread.frames.iter().filter(|(address, _)| address == last).count() == 1).then_some((0, u64::MAX))
-        }
-        _ => None,
-    }
-}
-
-/// Reads the threads until each one's frames end where they did in an earlier reading. If they never do, that is added
-/// to `torn`. A thread that calls or returns meanwhile breaks the chain, which loses the outer, long-lived variables.
-fn settled_threads(objects: &mut Objects, torn: &mut u64) -> Vec<PythonThread> {
-    let (mut threads, mut seen) = (Vec::new(), FxHashSet::default());
-    for _ in 0..MAX_READINGS {
-        objects.heap.refresh();
-        threads = objects.runtime.threads(&mut objects.heap);
-        let bases: Vec<_> = threads.iter().map(|it| Some((it.ids.clone(), base(objects, it)?))).collect();
-        if bases.iter().all(|base| base.as_ref().is_some_and(|base| seen.contains(base))) {
-            return threads;
-        }
-        seen.extend(bases.into_iter().flatten());
-    }
-    *torn += 1;
-    threads
-}
-
 /// The function and address of each running frame, the outermost of a thread first.
 pub fn frames(objects: &mut Objects, torn: &mut u64) -> Vec<(String, u64)> {
     let (runtime, mut names) = (objects.runtime, FxHashMap::default());
-    let threads = settled_threads(objects, torn);
+    let threads = running::settled(objects, torn);
     let frames = threads.iter().rev().flat_map(|thread| thread.frames.iter().rev()).filter(|(_, it)| it.code != 0);
     let named = frames.map(|(address, frame)| {
         let name: &mut String = names.entry(frame.code).or_insert_with(|| {
