@@ -34,8 +34,11 @@ fn a_pause_gives_no_wait_another_result() -> Result<()> {
     }
     running.write("\n")?;
     let output = running.wait()?.success()?;
-    // On arm64 a socket's wait may fail with `EINTR`. The workload ends at any other error.
-    assert!(output.stdout.contains(r#"{"count": 0}"#) || Arch::THIS == Arch::Aarch64, "{}", output.stdout);
+    // Where the kernel hides which socket it was, its wait fails with `EINTR`. Debian's 5.10 for arm64 does not hide
+    // it. The workload ends at any other error.
+    let may_hide =
+        Arch::THIS == Arch::Aarch64 && !std::fs::read_to_string("/proc/sys/kernel/osrelease")?.starts_with("5.");
+    assert!(output.stdout.contains(r#"{"count": 0}"#) || may_hide, "{}", output.stdout);
     Ok(())
 }
 

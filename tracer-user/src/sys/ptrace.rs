@@ -99,14 +99,7 @@ pub fn is_wait(call: libc::c_long) -> bool {
         SYS_semtimedop,
         SYS_io_getevents,
         SYS_io_uring_enter,
-    ];
-    WAITS.contains(&call) || Native::LEGACY_WAITS.contains(&call) || is_socket_wait(call)
-}
-
-/// Whether a system call fails in that way on a socket that has a time-out.
-pub fn is_socket_wait(call: libc::c_long) -> bool {
-    use libc::*;
-    const WAITS: &[c_long] = &[
+        // The rest fail in this way on a socket that has a time-out.
         SYS_accept,
         SYS_accept4,
         SYS_connect,
@@ -121,7 +114,7 @@ pub fn is_socket_wait(call: libc::c_long) -> bool {
         SYS_sendmsg,
         SYS_sendmmsg,
     ];
-    WAITS.contains(&call)
+    WAITS.contains(&call) || Native::LEGACY_WAITS.contains(&call)
 }
 
 /// A change in one of this thread's tracees, left in place: a signal that has only been peeked at is still delivered

@@ -16,7 +16,7 @@ use libc::c_int;
 
 use crate::{
     arch::Stopped,
-    sys::ptrace::{is_socket_wait, is_wait},
+    sys::ptrace::is_wait,
     target::{proc_file, ptrace::Tid},
 };
 
@@ -74,8 +74,9 @@ impl Waits {
             return;
         }
         let earlier = asleep_in.and_then(|line| first_argument(&line, &all));
-        // One line may go from socket to socket, and have come to the next since it was seen.
-        let presumed = earlier.filter(|_| !is_socket_wait(all.requested_call()));
+        // One line may go from socket to socket or from semaphore to semaphore, and have come to the next since it was
+        // seen. No loop blocks on several epoll instances or sets of signals in turn, as one would starve the others.
+        let presumed = earlier.filter(|_| is_epoll_wait(&all) || all.requested_call() == libc::SYS_rt_sigtimedwait);
         let Some(first) = thread.saved_first_argument(&all).or(presumed).or_else(|| only_epoll(thread, &all)) else {
             return;
         };
@@ -94,9 +95,13 @@ fn first_argument(line: &str, all: &Stopped) -> Option<u64> {
     u64::from_str_radix(first.strip_prefix("0x")?, 16).ok().filter(|_| is_same)
 }
 
+fn is_epoll_wait(all: &Stopped) -> bool {
+    matches!(all.requested_call(), libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2)
+}
+
 /// Returns the descriptor that a wait for an epoll instance must have been given, if the thread has only one.
 fn only_epoll(thread: Tid, all: &Stopped) -> Option<u64> {
-    matches!(all.requested_call(), libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2).then_some(())?;
+    is_epoll_wait(all).then_some(())?;
     let is_epoll = |it: &DirEntry| fs::read_link(it.path()).is_ok_and(|to| to == Path::new("anon_inode:[eventpoll]"));
     let mut instances = fs::read_dir(format!("/proc/{}/fd", thread.0)).ok()?.flatten().filter(is_epoll);
     instances.next().filter(|_| instances.next().is_none())?.file_name().to_str()?.parse().ok()
