@@ -99,6 +99,31 @@ fn at_any_stage_the_target_runs_on_and_nothing_remains() -> Result<()> {
 }
 
 #[test]
+fn so_it_is_while_the_kernel_writes_a_links_breakpoints() -> Result<()> {
+    let workload = hazards::busy()?.spawn()?;
+    let count = || breakpoints(workload.pid(), "libcuda");
+    for is_detaching in [false, true].repeat(6) {
+        let dir = harness::scratch()?;
+        let mut command = harness::gputrace();
+        let mut tracer =
+            Running::spawn(command.args(["attach", &format!("--pid={}", workload.pid())]).current_dir(&dir))?;
+        let (mut before, deadline) = (0, Instant::now() + harness::timeout());
+        if is_detaching {
+            tracer.wait_stderr("gputrace: tracing")?;
+            before = count()?;
+            send(tracer.pid(), Signal::INT)?;
+        }
+        while count()? == before {
+            ensure!(Instant::now() < deadline, "no breakpoint came or went");
+        }
+        send(tracer.pid(), Signal::KILL)?;
+        tracer.wait()?;
+        harness::wait_until("the breakpoints to go", || Ok(breakpoints(workload.pid(), "")? == 0))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_tracer_stays_exact_while_others_come_shed_and_are_killed() -> Result<()> {
     let mut workload = hazards::busy()?.args(["--pause-us", "2000"]).spawn()?;
     let staying = Tracer::attach(&[workload.pid()], &["--host"])?;

@@ -8,11 +8,11 @@
 //! That must outlast gputrace, even after `kill -9`. So a second process, the holder, shares gputrace's table of file
 //! descriptors. When gputrace is gone it closes all but the probes, and closes those once no debugger is left.
 //!
-//! It also closes every perf link: on request while gputrace runs, and afterwards those that it has not waited for.
+//! It also closes the perf links that gputrace has not waited for.
 
 use std::{
     fs, io,
-    os::fd::{OwnedFd, RawFd},
+    os::fd::RawFd,
     sync::{
         Mutex, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -28,7 +28,7 @@ use super::{
 use crate::{
     mutex::lock,
     sys::{
-        fork::{OneThread, Survivor},
+        fork::{OneThread, start_survivor},
         limits, memory,
     },
     target::{Pid, Ptracer, find, proc_file},
@@ -38,8 +38,6 @@ use crate::{
 const MAX_ENTRIES: usize = 1 << 15;
 /// How often the holder looks whether the debuggers have left.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-
-static HOLDER: Mutex<Option<Survivor>> = Mutex::new(None);
 
 /// The carriers, which are the processes that have our breakpoints in their memory, whether set there or inherited.
 static CARRIERS: SharedList = SharedList(OnceLock::new());
@@ -121,20 +119,7 @@ pub(crate) fn start(one_thread: OneThread) -> io::Result<()> {
     CARRIERS.map()?;
     DEBUGGERS.map()?;
     urgency::share()?;
-    let holder = Survivor::start(one_thread, c"probe-holder", hold)?;
-    *lock(&HOLDER) = Some(holder);
-    Ok(())
-}
-
-/// Has the holder close a perf link, and waits for that. Without a holder, this thread closes it.
-///
-/// A thread that is being killed cannot write to another process's memory. If gputrace exited or was killed during a
-/// close of its own, the kernel would thus leave that breakpoint in place for good. See `fatal_signal_pending` in
-/// `__get_user_pages`, in <https://github.com/gregkh/linux/blob/v6.1.176/mm/gup.c>.
-pub(super) fn close(link: OwnedFd) {
-    if let Some(holder) = &mut *lock(&HOLDER) {
-        holder.close(link);
-    }
+    start_survivor(one_thread, c"probe-holder", hold)
 }
 
 /// Runs in the holder once gputrace is gone, and closes the descriptors that it left.

@@ -14,7 +14,7 @@ use super::{
     turns::{self, Work},
     urgency::{self, Urgency},
 };
-use crate::{mutex::lock, target::Pid};
+use crate::{mutex::lock, sys::shield, target::Pid};
 
 /// Closing a multi link waits for an RCU grace period, and several threads can wait for the same one. See
 /// `uprobe_unregister_sync` in <https://github.com/gregkh/linux/blob/v6.12.122/kernel/events/uprobes.c>.
@@ -110,8 +110,8 @@ impl Link {
     fn close(self) {
         if self.must_stay() {
             lock(&PARKED).push(self);
-        } else if self.is_perf() {
-            holder::close(self.fd);
+        } else {
+            shield::close(self.fd);
         }
     }
 }

@@ -22,6 +22,8 @@ use aya_obj::{
     },
 };
 
+use super::{check, shield};
+
 /// Lets aya carry a type that the programs share.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
@@ -149,15 +151,22 @@ fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<Owne
     // SAFETY: all members of the union are plain integers, for which zero is valid.
     let mut attr: bpf_attr = unsafe { mem::zeroed() };
     fill(&mut attr);
+    let arguments = [command as usize, (&raw mut attr).expose_provenance(), size_of::<bpf_attr>()];
+    // SAFETY: the callers in this file store pointers with their true lengths.
+    let issue = || unsafe {
+        match command {
+            bpf_cmd::BPF_LINK_CREATE => shield::system_call(libc::SYS_bpf, arguments),
+            _ => check(libc::syscall(libc::SYS_bpf, arguments[0], arguments[1], arguments[2])),
+        }
+    };
     loop {
-        // SAFETY: the callers in this file store pointers with their true lengths.
-        match unsafe { libc::syscall(libc::SYS_bpf, command as libc::c_int, &raw mut attr, size_of::<bpf_attr>()) } {
+        match issue() {
             // SAFETY: the descriptor is new, and nothing else owns it.
-            fd @ 0.. => return Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+            Ok(fd) => return Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
             // The verifier gives up when a signal is pending. See `do_check` in
             // <https://github.com/gregkh/linux/blob/v6.12.122/kernel/bpf/verifier.c>.
-            _ if io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN) => {}
-            _ => return Err(io::Error::last_os_error()),
+            Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => {}
+            Err(error) => return Err(error),
         }
     }
 }

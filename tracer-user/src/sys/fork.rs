@@ -5,12 +5,8 @@
 
 use std::{
     ffi::CStr,
-    io::{self, Read, Write},
-    mem,
-    os::{
-        fd::{AsRawFd, OwnedFd, RawFd},
-        unix::{net::UnixStream, process::CommandExt},
-    },
+    io, mem,
+    os::{fd::RawFd, unix::process::CommandExt},
     process::Command,
     ptr,
 };
@@ -53,59 +49,19 @@ pub fn kill_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }
 
-/// A process that shares gputrace's table of file descriptors, so that they stay open even after `kill -9`.
-pub struct Survivor {
-    /// It takes a descriptor's number, and answers with a byte once that is closed.
-    requests: UnixStream,
-    exit: OwnedFd,
-}
-
-impl Survivor {
-    /// Starts it. Once gputrace is gone, it calls `clean_up` with a function that closes one descriptor, and then exits.
-    pub fn start(one_thread: OneThread, name: &CStr, clean_up: fn(close: fn(RawFd))) -> io::Result<Self> {
-        let (mut requests, served) = UnixStream::pair()?;
-        // The survivor has the very same descriptors, so gputrace must never close them.
-        let tracer = mem::ManuallyDrop::new(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
-        let mut served = mem::ManuallyDrop::new(served);
-        start_orphan(&one_thread, name, true, || {
-            // With a session of its own, it escapes a signal to the process group.
-            let _ = process::setsid();
-            let _ = process::chdir("/");
-            let _ = served.write_all(&process::getpid().as_raw_nonzero().get().to_ne_bytes());
-            // SAFETY: gputrace has given the descriptor up, or is gone. The copies of the values that owned its
-            // descriptors are never used or dropped.
-            let close = |fd| _ = unsafe { libc::close(fd) };
-            let mut number = [0; 4];
-            while is_readable_before(&served, &tracer) && served.read_exact(&mut number).is_ok() {
-                close(RawFd::from_ne_bytes(number));
-                let _ = served.write_all(&[0]);
-            }
-            let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&*tracer, PollFlags::IN)], None));
-            clean_up(close);
-        })?;
-        let mut number = [0; 4];
-        requests.read_exact(&mut number)?;
-        let pid = process::Pid::from_raw(i32::from_ne_bytes(number)).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { requests, exit: process::pidfd_open(pid, PidfdFlags::empty())? })
-    }
-
-    /// Has it close a descriptor, and waits for that. If it has been killed, this thread closes the descriptor.
-    pub fn close(&mut self, fd: OwnedFd) {
-        let has_exited = poll(&mut [PollFd::new(&self.exit, PollFlags::IN)], Some(&Default::default())) == Ok(1);
-        if !has_exited && self.requests.write_all(&fd.as_raw_fd().to_ne_bytes()).is_ok() {
-            // If the survivor dies now, it is unknown whether the number is still this descriptor's.
-            mem::forget(fd);
-            if is_readable_before(&self.requests, &self.exit) {
-                let _ = self.requests.read_exact(&mut [0]);
-            }
-        }
-    }
-}
-
-/// Waits until a socket has data, and returns false if the process of the pidfd `exit` has exited instead.
-fn is_readable_before(socket: &UnixStream, exit: &OwnedFd) -> bool {
-    let mut both = [PollFd::new(socket, PollFlags::IN), PollFd::new(exit, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| poll(&mut both, None)).is_ok() && both[1].revents().is_empty()
+/// Starts a process that shares gputrace's table of file descriptors, so that they stay open even after `kill -9`. Once
+/// gputrace is gone, it calls `clean_up` with a function that closes one descriptor, and then exits.
+pub fn start_survivor(one_thread: OneThread, name: &CStr, clean_up: fn(close: fn(RawFd))) -> io::Result<()> {
+    // The survivor has the very same descriptor, so gputrace must never close it.
+    let tracer = mem::ManuallyDrop::new(process::pidfd_open(process::getpid(), PidfdFlags::empty())?);
+    start_orphan(&one_thread, name, true, || {
+        // With a session of its own, it escapes a signal to the process group.
+        let _ = process::setsid();
+        let _ = process::chdir("/");
+        let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&*tracer, PollFlags::IN)], None));
+        // SAFETY: gputrace is gone. The copies of the values that owned its descriptors are never used or dropped.
+        clean_up(|fd| _ = unsafe { libc::close(fd) });
+    })
 }
 
 /// Runs `body` in a new process that has every signal blocked, so that only SIGKILL ends it. It has a name of its own,

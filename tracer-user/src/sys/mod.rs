@@ -17,6 +17,7 @@ pub mod nvml;
 pub mod perf;
 pub mod ptrace;
 pub mod seccomp;
+pub mod shield;
 pub mod signals;
 #[cfg(test)]
 pub mod testing;
