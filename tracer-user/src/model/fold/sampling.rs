@@ -93,15 +93,15 @@ impl Fold {
             else {
                 continue;
             };
-            let times = estimator.settle(process, stint, self.calls.costs.spent(process).frequent_ns, interval);
-            let has_window = matches!(stint.end, StintEnd::Closed | StintEnd::Lasts);
-            if has_window {
+            let cost_ns = self.calls.costs.spent(process).frequent_ns;
+            let has_sample = estimator.has_sample(stint, cost_ns);
+            let times = estimator.settle(process, stint, cost_ns, interval);
+            if has_sample {
                 self.sites.count_window(process);
             }
             self.sites.repeat_window(process, times);
-            fits.extend(
-                state.tensors.settle(process, stint.end, times, &mut self.sites, interval).map(|fit| (process, fit)),
-            );
+            let fit = state.tensors.settle(process, stint.end, has_sample, times, &mut self.sites, interval);
+            fits.extend(fit.map(|fit| (process, fit)));
             if stint.end == StintEnd::Closed {
                 state.mark_all_uncertain(Space::Heap, now_ns, &mut self.sites);
                 state.heap.expect_no_frees();

@@ -20,6 +20,8 @@ const COST_DOUBT: f64 = 1.35;
 /// the next.
 const LEAST_OWN_PART: f64 = 0.1;
 const VERY_LEAST_OWN_PART: f64 = 0.01;
+/// The last part of a long window needs this much CPU time, to replace the part before it as the sample.
+const LEAST_TAIL_NS: u64 = 10_000_000;
 
 /// What the session knows of a window. The times are the process's CPU time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +43,12 @@ pub enum StintEnd {
     RunOver,
     /// Likewise since the process has exited. It may have stopped its work some time before.
     Exited,
+}
+
+impl StintEnd {
+    pub fn has_window(self) -> bool {
+        matches!(self, Self::Closed | Self::Lasts)
+    }
 }
 
 /// The state of one sampled process.
@@ -164,13 +172,23 @@ impl Estimator {
         self.spun_ns += waits.map(|(_, it)| it.total_ns.saturating_sub(it.asleep_ns + it.preempted_ns)).sum::<u64>();
     }
 
+    /// Whether a stint has a window that can stand for a rest. The rate in one whose CPU time is next to nothing would
+    /// be without bound. A process that exits takes its clock along, so calls can even be seen in no time at all.
+    pub fn has_sample(&self, stint: Stint, cost_ns: u64) -> bool {
+        let is_scrap = stint.rest_ns == 0 && stint.open_ns < LEAST_TAIL_NS && self.last.is_some();
+        let is_unmeasured = (stint.open_ns as f64) < (cost_ns - self.cost_ns) as f64 * LEAST_OWN_PART;
+        stint.end.has_window() && !is_scrap && !is_unmeasured
+    }
+
     /// Adds the estimate for a stint's rest to `interval`. `cost_ns` is what frequent calls have cost the process so far.
     /// Returns how many more times the window's figures count.
     pub fn settle(&mut self, process: ProcessId, stint: Stint, cost_ns: u64, interval: &mut Interval) -> u64 {
-        let has_window = matches!(stint.end, StintEnd::Closed | StintEnd::Lasts);
+        let has_window = self.has_sample(stint, cost_ns);
         if has_window {
-            let cost_ns = cost_ns - std::mem::replace(&mut self.cost_ns, cost_ns);
-            self.last = Some(self.evaluate(stint, cost_ns));
+            self.last = Some(self.evaluate(stint, cost_ns - self.cost_ns));
+        }
+        if stint.end.has_window() {
+            (self.seen, self.tensors, self.cost_ns) = (Interval::default(), 0, cost_ns);
         }
         self.owed_ns += stint.rest_ns as f64;
         let span_ns = interval.end_ns.saturating_sub(std::mem::replace(&mut self.made_ns, interval.end_ns));
@@ -261,6 +279,26 @@ mod tests {
         assert_eq!((errors([0, 1, 0]), errors([1, 1, 1])), (1, 1 + 10 + 10));
         let rejected = CallStats { failed_bytes: 1 << 40, ..window(1, (1 << 40) + 100) };
         assert_eq!(estimate(&[rejected], 0, 1.0).0.bytes, Some((1 << 40) + 10 * 100));
+    }
+
+    #[test]
+    fn calls_in_next_to_no_time_stand_for_no_rest() {
+        let stint = |rest_ns, open_ns, end| Stint { rest_ns, open_ns, threads: 1.0, end };
+        let count = |second: Stint| {
+            let (mut estimator, mut total) = (Estimator::default(), Interval::default());
+            let stints = [stint(90 * MS, 11 * MS, StintEnd::Lasts), second, stint(50 * MS, 0, StintEnd::RunOver)];
+            for (stint, (count, cost_ns)) in stints.into_iter().zip([(100, MS), (2, MS + 20_000), (0, MS + 20_000)]) {
+                let calls = [((PROCESS, copy()), CallStats { count, ..CallStats::default() })].into();
+                let mut interval = Interval { calls, ..Interval::default() };
+                estimator.see(PROCESS, &interval);
+                estimator.settle(PROCESS, stint, cost_ns, &mut interval);
+                total.absorb(&interval);
+            }
+            total.calls[&(PROCESS, copy())].count
+        };
+        // The first window has 10 calls in each millisecond of its own.
+        assert_eq!(count(stint(0, 30_000, StintEnd::Closed)), 102 + 10 * (90 + 50));
+        assert_eq!(count(stint(200 * MS, 0, StintEnd::Closed)), 102 + 10 * (90 + 200 + 50));
     }
 
     #[test]

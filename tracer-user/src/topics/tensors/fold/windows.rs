@@ -154,11 +154,13 @@ impl Tensors {
         self.devices.values().flat_map(|device| &device.windows.survivors).map(|(address, entry)| (*address, entry))
     }
 
-    /// Evaluates a window, whose figures count `times` more times. The allocators are in `interval` already.
+    /// Evaluates a window. Its figures count `times` more times if it `is_sample`, and otherwise those of the last one
+    /// that was. The allocators are in `interval` already.
     pub fn settle(
         &mut self,
         process: ProcessId,
         end: StintEnd,
+        is_sample: bool,
         times: u64,
         sites: &mut Sites,
         interval: &mut Interval,
@@ -166,7 +168,11 @@ impl Tensors {
         let mut fit = None;
         for ordinal in Vec::from_iter(self.devices.keys().copied()) {
             let key = LedgerKey { process, space: Space::Tensor, device: Some(ordinal) };
-            if matches!(end, StintEnd::Closed | StintEnd::Lasts) {
+            if let Some(Device { windows, .. }) = self.devices.get_mut(&ordinal).filter(|_| is_sample) {
+                let allocs = windows.reports.iter().filter(|report| report.what == What::Alloc).count() as u64;
+                windows.counts = (allocs, windows.reports.len() as u64 - allocs);
+            }
+            if end.has_window() {
                 fit = fit.max(self.settle_device(key, end == StintEnd::Closed, times + 1, sites));
             }
             let Some(Device { stats, seen_bytes, windows, .. }) = self.devices.get_mut(&ordinal) else { continue };
@@ -186,8 +192,6 @@ impl Tensors {
     fn settle_device(&mut self, key: LedgerKey, has_closed: bool, weight: u64, sites: &mut Sites) -> Option<Fit> {
         let Device { windows, seen_bytes, .. } = self.devices.get_mut(&key.device?)?;
         let reports = std::mem::take(&mut windows.reports);
-        let allocs = reports.iter().filter(|report| report.what == What::Alloc).count() as u64;
-        windows.counts = (allocs, reports.len() as u64 - allocs);
         let began_ns = reports.first().map_or(u64::MAX, |first| first.at_ns);
         let mut live = Vec::new();
         if has_closed {
