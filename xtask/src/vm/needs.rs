@@ -34,6 +34,13 @@ const NEEDS: &[Need] = &[
         ],
     },
     Need {
+        lack: "one processor closes perf links too quickly: give --cpus 2",
+        is_met: |machine| machine.cpus > 1,
+        tests: &[
+            "perf_links::a_second_gputrace_need_not_wait_for_the_first_ones_probes_to_go_and_vouches_for_no_child_meanwhile",
+        ],
+    },
+    Need {
         lack: "hdrhistogram has no wheel for arm64",
         is_met: |machine| machine.kernel.arch == Arch::X86_64,
         tests: &[
