@@ -72,8 +72,9 @@ pub fn is_probed(pid: u32, library: &Path, function: &str) -> Result<bool> {
     Ok(stored != mapped)
 }
 
-/// How many bytes of a process's code differ from its files, in the files whose path contains `name`.
+/// How many breakpoints a process's code has that its files lack, in the files whose path contains `name`.
 pub fn breakpoints(pid: u32, name: &str) -> Result<usize> {
+    const BYTES: usize = if cfg!(target_arch = "aarch64") { 4 } else { 1 };
     let (memory, mut count) = (File::open(format!("/proc/{pid}/mem"))?, 0);
     for line in fs::read_to_string(format!("/proc/{pid}/maps"))?.lines() {
         let [range, "r-xp", offset, _, _, path] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
@@ -87,7 +88,7 @@ pub fn breakpoints(pid: u32, name: &str) -> Result<usize> {
         let mut mapped = vec![0; length];
         memory.read_exact_at(&mut mapped, hex(start)?)?;
         for (stored, mapped) in stored.chunks(1024).zip(mapped.chunks(1024)).filter(|(one, other)| one != other) {
-            count += stored.iter().zip(mapped).filter(|(one, other)| one != other).count();
+            count += stored.chunks(BYTES).zip(mapped.chunks(BYTES)).filter(|(one, other)| one != other).count();
         }
     }
     Ok(count)
