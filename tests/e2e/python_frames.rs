@@ -38,7 +38,9 @@ fn assert_interleaved(report: &Report) {
     let leak = report.leak_through("sort_key");
     let at = |name| functions(leak).iter().position(|function| *function == name).expect(name);
     assert!(at(FFI_CALL) < at("leak") && at("sort_key") + 2 < at("through_c"), "{:#?}", functions(leak));
-    assert!(at("<module>") < at("Py_BytesMain") && leak["stack_end"].is_null(), "{:#?}", functions(leak));
+    // In some builds the first of these jumps to the second, and so has no frame.
+    let main = functions(leak).iter().position(|it| ["Py_BytesMain", "Py_RunMain"].contains(it));
+    assert!(Some(at("<module>")) < main && leak["stack_end"].is_null(), "{:#?}", functions(leak));
 }
 
 /// Every native frame of the evaluator has Python frames just inside it, and no other has.

@@ -41,11 +41,12 @@ const NEEDS: &[Need] = &[
         ],
     },
     Need {
-        lack: "hdrhistogram has no wheel for arm64",
+        lack: "hdrhistogram and CPython 3.8 are not pinned for arm64",
         is_met: |machine| machine.kernel.arch == Arch::X86_64,
         tests: &[
             "exports::csv_has_the_calls_kernels_and_leaks",
             "exports::pythons_hdrhistogram_finds_the_reports_counts_and_percentiles",
+            "python_frames::an_unknown_interpreter_gets_native_stacks_and_a_note",
         ],
     },
 ];
