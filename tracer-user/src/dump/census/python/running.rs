@@ -14,7 +14,7 @@ use crate::target::Peek;
 const MAX_READINGS: usize = 256;
 /// How often in a row a doubtful base must be seen.
 const CONVINCING: usize = 12;
-/// How often the list of threads is read for new ones, and how often one must be missing from it to have ended. A
+/// How often the list of threads is read for new ones, and how often in a row one must be missing from it to have ended. A
 /// thread that ends during a reading cuts the list short.
 const LISTINGS: usize = 3;
 
@@ -61,6 +61,7 @@ struct Readings {
 
 impl Readings {
     fn add(&mut self, objects: &mut Objects, state: u64) {
+        self.absences = 0;
         self.last = objects.runtime.thread(&mut objects.heap, state);
         let base = self.last.as_ref().and_then(|thread| Base::of(objects, thread));
         self.is_settled = match base {
@@ -87,13 +88,11 @@ pub fn settled(objects: &mut Objects, torn: &mut u64) -> Vec<PythonThread> {
         objects.heap.refresh();
         let listed = objects.runtime.states(&mut objects.heap);
         if round < LISTINGS {
-            // What a short list lacked are the oldest threads, so they belong at the end.
-            for state in &listed {
-                threads.entry(*state).or_insert_with(|| {
-                    order.push(*state);
-                    Readings::default()
-                });
-            }
+            // New threads come before those that are known. What a short list lacked are the oldest.
+            let (newer, others) = listed.split_at(listed.iter().take_while(|it| !threads.contains_key(it)).count());
+            order.splice(..0, newer.iter().copied());
+            order.extend(others.iter().filter(|it| !threads.contains_key(it)));
+            listed.iter().for_each(|state| _ = threads.entry(*state).or_default());
         } else if threads.values().all(Readings::is_done) {
             break;
         }
