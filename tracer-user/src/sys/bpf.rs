@@ -154,9 +154,10 @@ fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<Owne
     let arguments = [command as usize, (&raw mut attr).expose_provenance(), size_of::<bpf_attr>()];
     // SAFETY: the callers in this file store pointers with their true lengths.
     let issue = || unsafe {
-        match command {
-            bpf_cmd::BPF_LINK_CREATE => shield::system_call(libc::SYS_bpf, arguments),
-            _ => check(libc::syscall(libc::SYS_bpf, arguments[0], arguments[1], arguments[2])),
+        if command == bpf_cmd::BPF_LINK_CREATE && attr.link_create.attach_type == BPF_TRACE_UPROBE_MULTI as u32 {
+            shield::system_call(libc::SYS_bpf, arguments)
+        } else {
+            check(libc::syscall(libc::SYS_bpf, arguments[0], arguments[1], arguments[2]))
         }
     };
     loop {
