@@ -47,7 +47,7 @@ impl Fold {
     pub(crate) fn begin_sampling(&mut self, process: ProcessId) {
         let estimator = Estimator::new(self.interval.start_ns, self.spent(process).frequent_ns);
         self.sampling.estimators.insert(process, estimator);
-        self.sites.count_window(process);
+        self.sites.count_window(process, true);
         self.processes.get_mut(&process).into_iter().for_each(|state| state.sample_until(u64::MAX));
     }
 
@@ -96,8 +96,8 @@ impl Fold {
             let cost_ns = self.calls.costs.spent(process).frequent_ns;
             let has_sample = estimator.has_sample(stint, cost_ns);
             let times = estimator.settle(process, stint, cost_ns, interval);
-            if has_sample {
-                self.sites.count_window(process);
+            if stint.end.has_window() {
+                self.sites.count_window(process, has_sample);
             }
             self.sites.repeat_window(process, times);
             let fit = state.tensors.settle(process, stint.end, has_sample, times, &mut self.sites, interval);

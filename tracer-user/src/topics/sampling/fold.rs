@@ -176,7 +176,8 @@ impl Estimator {
     /// be without bound. A process that exits takes its clock along, so calls can even be seen in no time at all.
     pub fn has_sample(&self, stint: Stint, cost_ns: u64) -> bool {
         let is_scrap = stint.rest_ns == 0 && stint.open_ns < LEAST_TAIL_NS && self.last.is_some();
-        let is_unmeasured = (stint.open_ns as f64) < (cost_ns - self.cost_ns) as f64 * LEAST_OWN_PART;
+        let least_ns = ((cost_ns - self.cost_ns) as f64 * LEAST_OWN_PART) as u64;
+        let is_unmeasured = stint.open_ns < least_ns.max((stint.rest_ns != 0).into());
         stint.end.has_window() && !is_scrap && !is_unmeasured
     }
 
@@ -188,7 +189,7 @@ impl Estimator {
             self.last = Some(self.evaluate(stint, cost_ns - self.cost_ns));
         }
         if stint.end.has_window() {
-            (self.seen, self.tensors, self.cost_ns) = (Interval::default(), 0, cost_ns);
+            (self.seen, self.tensors, self.spun_ns, self.cost_ns) = (Interval::default(), 0, 0, cost_ns);
         }
         self.owed_ns += stint.rest_ns as f64;
         let span_ns = interval.end_ns.saturating_sub(std::mem::replace(&mut self.made_ns, interval.end_ns));
@@ -203,7 +204,8 @@ impl Estimator {
         add_times(interval, &last.figures, times);
         if stint.rest_ns != 0 {
             sampling.windows = has_window.into();
-            let slack = if stint.end == StintEnd::Exited { last.slack.max(1.0) } else { last.slack };
+            let may_have_stopped = stint.end == StintEnd::Exited || (stint.end.has_window() && !has_window);
+            let slack = if may_have_stopped { last.slack.max(1.0) } else { last.slack };
             for (counted, &(count, _, step)) in &last.counts {
                 let added = count.saturating_mul(times);
                 // Successive rates show the variance even if the job has phases.

@@ -27,11 +27,16 @@ impl Sites {
     }
 
     /// Takes all that a process's sites have allocated since the last call to be of one window.
-    pub fn count_window(&mut self, process: ProcessId) {
+    ///
+    /// Unless the window `is_sample`, the one before it stays the last.
+    pub fn count_window(&mut self, process: ProcessId, is_sample: bool) {
         for id in self.sampled_sites(process) {
             let open = &mut self.sites[id.0 as usize];
             let (windows, allocated) = (open.windows.get_or_insert_default(), open.running.totals.allocated);
-            (windows.last, windows.counted) = (allocated.less(windows.counted), allocated);
+            if is_sample {
+                windows.last = allocated.less(windows.counted);
+            }
+            windows.counted = allocated;
         }
     }
 
