@@ -41,12 +41,15 @@ const NEEDS: &[Need] = &[
         ],
     },
     Need {
-        lack: "hdrhistogram and CPython 3.8 are not pinned for arm64",
+        lack: "a package that it needs is not pinned for arm64",
         is_met: |machine| machine.kernel.arch == Arch::X86_64,
         tests: &[
             "exports::csv_has_the_calls_kernels_and_leaks",
             "exports::pythons_hdrhistogram_finds_the_reports_counts_and_percentiles",
             "python_frames::an_unknown_interpreter_gets_native_stacks_and_a_note",
+            "selftest::sources::nvcc_12_builds_the_program_with_its_static_runtime",
+            "selftest::sources::ptxas_assembles_the_kernels_for_old_and_new_gpus",
+            "sites::every_export_of_driver_595",
         ],
     },
 ];
