@@ -23,7 +23,9 @@ fn allocations_for(work: &dyn Fn(u64) -> Result<Program>, flags: &[&str]) -> Res
     harness::work(&mut first)?;
     tracer.wait_saved("the names", |report| {
         let outermost = |site| frames(site).last().is_some_and(|frame| frame["function"].is_string());
-        rows(&report["churn"]).iter().any(outermost) || report["kernels"][0]["name"] == "nothing(int)"
+        let sites = rows(&report["churn"]);
+        (!sites.is_empty() && sites.iter().chain(report.leaks()).all(outermost))
+            || report["kernels"][0]["name"] == "nothing(int)"
     })?;
     let watcher = Tracer::attach(&[tracer.process.pid()], &["--host", "--stacks", "none"])?;
     harness::work(&mut second)?;

@@ -12,7 +12,7 @@ use gputrace_testkit::{Arch, cached, debian, tool};
 const SUITE: &str = "trixie";
 const SMALL: &str = "busybox-static dash bash coreutils libstdc++6 dpkg tar gzip python3-pip python3-venv";
 /// What the end-to-end tests run, apart from the scripts that read exports.
-const TOOLS: &str = "g++ binutils util-linux mount procps grep sed mawk findutils diffutils libc-bin curl ncurses-base \
+const TOOLS: &str = "g++ binutils util-linux bsdutils mount procps grep sed mawk findutils diffutils libc-bin curl ncurses-base \
     gdb strace tmux valgrind musl-tools libjemalloc2 libtcmalloc-minimal4t64 libmimalloc3 openmpi-bin \
     clang llvm dwz xz-utils binutils-gold golang-go graphviz pocl-opencl-icd ocl-icd-opencl-dev";
 const FILES: [(&str, &str); 3] = [
