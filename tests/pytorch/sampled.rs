@@ -20,7 +20,8 @@ fn assert_estimate(row: &Value, figure: &str, truth: &Value) {
 
 #[test]
 fn the_leaking_line_is_named_with_its_holder() -> Result<()> {
-    let program = torch::gpt2()?.args(["--seconds", "22", "--leak", "--batch", "1"]);
+    // A trend takes five windows or so, and on a busy machine they come half as often.
+    let program = torch::gpt2()?.args(["--seconds", "45", "--leak", "--batch", "1"]);
     let Trace { report, totals, .. } = harness::attach(&program, FLAGS)?;
     let finding = only_finding(&report);
     assert!(
