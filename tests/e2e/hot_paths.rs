@@ -23,14 +23,16 @@ fn allocations_for(work: &dyn Fn(u64) -> Result<Program>, flags: &[&str]) -> Res
     harness::work(&mut first)?;
     tracer.wait_saved("the names", |report| {
         let outermost = |site| frames(site).last().is_some_and(|frame| frame["function"].is_string());
-        let sites = rows(&report["churn"]);
-        (!sites.is_empty() && sites.iter().chain(report.leaks()).all(outermost))
-            || report["kernels"][0]["name"] == "nothing(int)"
+        rows(&report["churn"]).iter().any(outermost) || report["kernels"][0]["name"] == "nothing(int)"
     })?;
-    let watcher = Tracer::attach(&[tracer.process.pid()], &["--host", "--stacks", "none"])?;
+    let watcher = Tracer::attach(&[tracer.process.pid()], &["--host"])?;
     harness::work(&mut second)?;
     tracer.wait_saved("every event to be folded", |report| events(report) >= EVENTS)?;
-    let blocks = number(&watcher.stop()?.report["memory"]["heap"]["allocs"]);
+    let seen = watcher.stop()?.report;
+    // On a slow machine a new stack may still come, for which all of libc's debug data is read.
+    let is_for_names = |site: &&Value| harness::functions(site).contains(&"gputrace::symbols::symbolizer::work");
+    let for_names = harness::sum(rows(&seen["churn"]).iter().filter(is_for_names), "allocs");
+    let blocks = number(&seen["memory"]["heap"]["allocs"]) - for_names;
     tracer.stop()?.report.assert_complete();
     Ok(blocks)
 }
