@@ -28,6 +28,16 @@ fn is_emulated(bytes: &[u8]) -> bool {
     )
 }
 
+/// Returns the address of the opcode at offset `at`, and that of its operand, if a byte that says "relative to `rip`"
+/// and a distance follow it.
+fn relative_operand(code: &[u8], address: u64, at: usize) -> Option<(u64, u64)> {
+    const LENGTH: u64 = 6;
+    let [_, operands, distance @ ..] = *code[at..].first_chunk::<{ LENGTH as usize }>()?;
+    let from = address.wrapping_add(at as u64);
+    let operand = from.wrapping_add(LENGTH).wrapping_add_signed(i32::from_le_bytes(distance).into());
+    (operands & 0xc7 == 0x05).then_some((from, operand))
+}
+
 impl Decode for X86_64 {
     const RETURN_BYTES: u64 = 1;
     /// A stub starts with its jump, or with `endbr64` and then its jump.
@@ -144,25 +154,14 @@ impl Decode for X86_64 {
     }
 
     fn through_slots(code: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)> {
-        const LENGTH: u64 = 6;
-        memchr::memchr_iter(0xff, code).filter_map(move |at| {
-            let [_, 0x15 | 0x25, displacement @ ..] = *code[at..].first_chunk::<{ LENGTH as usize }>()? else {
-                return None;
-            };
-            let from = address.wrapping_add(at as u64);
-            Some((from, from.wrapping_add(LENGTH).wrapping_add_signed(i32::from_le_bytes(displacement).into())))
-        })
+        let branches = memchr::memchr_iter(0xff, code).filter(|at| matches!(code.get(at + 1), Some(0x15 | 0x25)));
+        branches.filter_map(move |at| relative_operand(code, address, at))
     }
 
-    /// A `call`, `jmp` or `mov` has its opcode, a byte that says "relative to `rip`", and then the distance.
+    /// The opcodes are those of `call` and `jmp`, and of `mov`.
     fn slot_reads(code: &[u8], address: u64, slots: &[u64]) -> impl Iterator<Item = u64> {
-        const LENGTH: u64 = 6;
-        memchr::memchr2_iter(0xff, 0x8b, code).filter_map(move |at| {
-            let [_, operands, distance @ ..] = *code[at..].first_chunk::<{ LENGTH as usize }>()?;
-            let from = address.wrapping_add(at as u64);
-            let read = from.wrapping_add(LENGTH).wrapping_add_signed(i32::from_le_bytes(distance).into());
-            (operands & 0xc7 == 0x05 && slots.binary_search(&read).is_ok()).then_some(from)
-        })
+        let reads = memchr::memchr2_iter(0xff, 0x8b, code).filter_map(move |at| relative_operand(code, address, at));
+        reads.filter_map(|(from, read)| slots.binary_search(&read).is_ok().then_some(from))
     }
 
     /// `endbr64` and a `bnd` prefix can come before the jump.
