@@ -184,8 +184,8 @@ impl Estimator {
     /// Adds the estimate for a stint's rest to `interval`. `cost_ns` is what frequent calls have cost the process so far.
     /// Returns how many more times the window's figures count.
     pub fn settle(&mut self, process: ProcessId, stint: Stint, cost_ns: u64, interval: &mut Interval) -> u64 {
-        let has_window = self.has_sample(stint, cost_ns);
-        if has_window {
+        let has_sample = self.has_sample(stint, cost_ns);
+        if has_sample {
             self.last = Some(self.evaluate(stint, cost_ns - self.cost_ns));
         }
         if stint.end.has_window() {
@@ -203,14 +203,14 @@ impl Estimator {
         self.owed_ns -= times as f64 * last.own_ns;
         add_times(interval, &last.figures, times);
         if stint.rest_ns != 0 {
-            sampling.windows = has_window.into();
-            let may_have_stopped = stint.end == StintEnd::Exited || (stint.end.has_window() && !has_window);
+            sampling.windows = has_sample.into();
+            let may_have_stopped = stint.end == StintEnd::Exited || (stint.end.has_window() && !has_sample);
             let slack = if may_have_stopped { last.slack.max(1.0) } else { last.slack };
             for (counted, &(count, _, step)) in &last.counts {
                 let added = count.saturating_mul(times);
                 // Successive rates show the variance even if the job has phases.
                 let variance = (stint.rest_ns as f64 * step).powi(2) / 2.0;
-                let seen = if has_window { count } else { 0 };
+                let seen = if has_sample { count } else { 0 };
                 let estimate = Estimate { seen, added, variance, slack: (added as f64 * slack).ceil() as u64 };
                 sampling.estimates.insert(counted.clone(), estimate);
             }
