@@ -20,10 +20,12 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 import workload
-from stopwatch import Stopwatch, marked_lines
+from stopwatch import Stopwatch, marked_lines, terms_for
 
 STEPS = 25
 BATCH = 4
+# The host's work after each wait is set by the clock. On a fast processor, a fixed amount is too brief for a finding.
+HOST_SECONDS = 0.02
 CASE = sys.argv[1]
 
 watch = Stopwatch()
@@ -66,6 +68,7 @@ def train(batch: torch.Tensor) -> torch.Tensor:
 
 
 warnings.simplefilter("ignore")
+host_terms = terms_for(HOST_SECONDS) if CASE == "item" else 0
 model, request = torch.nn.Linear(64, 64).cuda(), torch.zeros(BATCH, 64, device="cuda")
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 train(request)
@@ -81,7 +84,7 @@ for batch in batches():
     elif CASE in ("item", "catch_up"):
         with watch.timing("item"):
             loss.item()  # item
-        sum(range(500_000 if CASE == "item" else 0))
+        sum(range(host_terms))
     else:
         torch.cuda.synchronize()
 if "rank" in CASE:
