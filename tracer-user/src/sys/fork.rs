@@ -8,7 +8,6 @@ use std::{
     io, mem,
     os::{fd::RawFd, unix::process::CommandExt},
     process::Command,
-    ptr,
 };
 
 use rustix::{
@@ -16,7 +15,7 @@ use rustix::{
     process::{self, PidfdFlags, Signal},
 };
 
-use super::check;
+use super::{check, mask::Mask};
 
 /// A promise that the process has one thread. Drop it, or pass it on by value, before starting another.
 pub struct OneThread(());
@@ -73,9 +72,7 @@ pub(super) fn start_orphan(_: &OneThread, name: &CStr, shares_files: bool, body:
     // SAFETY: without `CLONE_VM` this is a fork, which is sound with one thread. The children never return.
     unsafe {
         let fork = || check(libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize));
-        let (mut all, mut before, mut status) = (mem::zeroed(), mem::zeroed(), 0);
-        libc::sigfillset(&raw mut all);
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+        let (mask, mut status) = (Mask::block_all(), 0);
         let parent = fork();
         if let Ok(0) = parent {
             let orphan = fork();
@@ -85,7 +82,7 @@ pub(super) fn start_orphan(_: &OneThread, name: &CStr, shares_files: bool, body:
             }
             exit_child(orphan.is_err().into());
         }
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
+        mask.restore();
         libc::waitpid(parent? as libc::pid_t, &raw mut status, 0);
         if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EAGAIN)) }
     }

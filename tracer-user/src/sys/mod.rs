@@ -12,6 +12,7 @@ pub mod job_control;
 pub mod limits;
 pub mod lock;
 pub mod mapped;
+mod mask;
 pub mod memory;
 pub mod nvml;
 pub mod perf;

@@ -2,7 +2,7 @@
 //! thread ends.
 
 #[cfg(target_arch = "aarch64")]
-mod aarch64;
+pub mod aarch64;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 

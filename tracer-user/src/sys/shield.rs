@@ -8,12 +8,12 @@
 use std::{
     ffi::{c_int, c_long, c_void},
     io,
-    mem::{self, MaybeUninit},
+    mem::MaybeUninit,
     os::fd::{IntoRawFd, OwnedFd},
     ptr,
 };
 
-use super::check;
+use super::{check, mask::Mask};
 
 const STACK_BYTES: usize = 32 << 10;
 
@@ -54,15 +54,13 @@ pub(super) unsafe fn system_call(number: c_long, arguments: [usize; 3]) -> io::R
     // SAFETY: this thread is suspended while the child uses its `errno`, `call` and `stack`. No handler runs in the
     // child, which has every signal blocked. It has no exit signal, so no other wait for a child finds it.
     unsafe {
-        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+        let mask = Mask::block_all();
         let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK;
         match libc::clone(in_child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut call).cast()) {
             -1 => call.make(),
             child => _ = libc::waitpid(child, ptr::null_mut(), libc::__WCLONE),
         }
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
+        mask.restore();
     }
     call.result.unwrap_or_else(|| Err(io::Error::other("the process that sets a probe was killed")))
 }

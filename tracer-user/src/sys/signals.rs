@@ -24,6 +24,7 @@ use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use super::{
     check,
     fork::{OneThread, start_orphan},
+    mask::Mask,
 };
 
 const PASSED_ON: [i32; 6] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
@@ -149,13 +150,11 @@ impl Relay {
 extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _context: *mut libc::c_void) {
     let Some(relay) = RELAY.get() else { return };
     EARLY_MARKS.fetch_add((signal == libc::SIGUSR1).into(), Relaxed);
-    // SAFETY: the kernel passes a valid `siginfo_t`, `errno` is this thread's, and a zeroed set is valid.
+    // SAFETY: the kernel passes a valid `siginfo_t`, and `errno` is this thread's.
     unsafe {
         // A handler that interrupted this one would wait for it for ever. The kernel restores the mask at the return.
         // It is set here since tokio's handler of SIGUSR1 calls this one, with a mask of its own.
-        let mut all = mem::zeroed();
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, ptr::null_mut());
+        Mask::block_all();
         let errno = *libc::__errno_location();
         relay.pass(signal, ((*info).si_code <= 0).then(|| (*info).si_pid()));
         *libc::__errno_location() = errno;

@@ -16,7 +16,7 @@ use libc::c_int;
 
 use crate::{
     arch::Stopped,
-    sys::ptrace::is_wait,
+    sys::ptrace::{aarch64::first_argument, is_wait},
     target::{proc_file, ptrace::Tid},
 };
 
@@ -73,7 +73,7 @@ impl Waits {
         if !thread.has_failed_wait(&all) {
             return;
         }
-        let earlier = asleep_in.and_then(|line| first_argument(&line, &all));
+        let earlier = asleep_in.and_then(|line| argument_if_same_call(&line, &all));
         // One line may go from socket to socket or from semaphore to semaphore, and have come to the next since it was
         // seen. No loop blocks on several epoll instances or sets of signals in turn, as one would starve the others.
         let presumed = earlier.filter(|_| is_epoll_wait(&all) || all.requested_call() == libc::SYS_rt_sigtimedwait);
@@ -88,11 +88,10 @@ impl Waits {
 }
 
 /// Returns the first argument in a line of `/proc/PID/syscall`, if all the rest is as in the thread's registers.
-fn first_argument(line: &str, all: &Stopped) -> Option<u64> {
-    let first = line.split(' ').nth(1)?;
+fn argument_if_same_call(line: &str, all: &Stopped) -> Option<u64> {
+    let first = first_argument(line)?;
     let rest: String = all.general[1..6].iter().chain([&all.sp(), &all.pc()]).map(|it| format!(" {it:#x}")).collect();
-    let is_same = line == format!("{} {first}{rest}\n", all.requested_call());
-    u64::from_str_radix(first.strip_prefix("0x")?, 16).ok().filter(|_| is_same)
+    (line == format!("{} {first:#x}{rest}\n", all.requested_call())).then_some(first)
 }
 
 fn is_epoll_wait(all: &Stopped) -> bool {

@@ -14,6 +14,11 @@ const SYSTEM_CALL: usize = 0x404;
 /// `svc #0`.
 const SUPERVISOR_CALL: u32 = 0xd400_0001;
 
+/// Returns the first argument in a line of `/proc/PID/syscall`.
+pub fn first_argument(line: &str) -> Option<u64> {
+    u64::from_str_radix(line.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()
+}
+
 impl Tid {
     fn transfer<T: Pod>(self, request: c_uint, set: usize, mut value: T) -> io::Result<T> {
         let mut room = libc::iovec { iov_base: (&raw mut value).cast(), iov_len: size_of::<T>() };
@@ -46,7 +51,7 @@ impl Tid {
         self.transfer(PTRACE_SETREGSET, SYSTEM_CALL, all.requested_call() as i32).ok()?;
         let line = std::fs::read_to_string(format!("/proc/{}/syscall", self.0));
         self.transfer(PTRACE_SETREGSET, SYSTEM_CALL, all.system_call).ok()?;
-        let first = u64::from_str_radix(line.ok()?.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()?;
+        let first = first_argument(&line.ok()?)?;
         (first != all.general[0]).then_some(first)
     }
 
