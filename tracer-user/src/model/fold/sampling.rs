@@ -94,8 +94,7 @@ impl Fold {
                 continue;
             };
             let cost_ns = self.calls.costs.spent(process).frequent_ns;
-            let has_sample = estimator.has_sample(stint, cost_ns);
-            let times = estimator.settle(process, stint, cost_ns, interval);
+            let (has_sample, times) = estimator.settle(process, stint, cost_ns, interval);
             if stint.end.has_window() {
                 self.sites.count_window(process, has_sample);
             }

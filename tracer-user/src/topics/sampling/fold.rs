@@ -174,7 +174,7 @@ impl Estimator {
 
     /// Whether a stint has a window that can stand for a rest. The rate in one whose CPU time is next to nothing would
     /// be without bound. A process that exits takes its clock along, so calls can even be seen in no time at all.
-    pub fn has_sample(&self, stint: Stint, cost_ns: u64) -> bool {
+    fn has_sample(&self, stint: Stint, cost_ns: u64) -> bool {
         let is_scrap = stint.rest_ns == 0 && stint.open_ns < LEAST_TAIL_NS && self.last.is_some();
         let least_ns = ((cost_ns - self.cost_ns) as f64 * LEAST_OWN_PART) as u64;
         let is_unmeasured = stint.open_ns < least_ns.max((stint.rest_ns != 0).into());
@@ -182,8 +182,8 @@ impl Estimator {
     }
 
     /// Adds the estimate for a stint's rest to `interval`. `cost_ns` is what frequent calls have cost the process so far.
-    /// Returns how many more times the window's figures count.
-    pub fn settle(&mut self, process: ProcessId, stint: Stint, cost_ns: u64, interval: &mut Interval) -> u64 {
+    /// Returns whether the stint has a sample, and how many more times the latest sample's figures count.
+    pub fn settle(&mut self, process: ProcessId, stint: Stint, cost_ns: u64, interval: &mut Interval) -> (bool, u64) {
         let has_sample = self.has_sample(stint, cost_ns);
         if has_sample {
             self.last = Some(self.evaluate(stint, cost_ns - self.cost_ns));
@@ -196,7 +196,7 @@ impl Estimator {
         let mut sampling = Sampling { open_ns: stint.open_ns, rest_ns: stint.rest_ns, span_ns, ..Sampling::default() };
         let Some(last) = &self.last else {
             interval.sampling.entry(process).or_default().absorb(&sampling);
-            return 0;
+            return (has_sample, 0);
         };
         // Without a rest, what is carried over would be added as if calls had been skipped.
         let times = if stint.rest_ns == 0 { 0 } else { (self.owed_ns / last.own_ns).round().max(0.0) as u64 };
@@ -216,7 +216,7 @@ impl Estimator {
             }
         }
         interval.sampling.entry(process).or_default().absorb(&sampling);
-        times
+        (has_sample, times)
     }
 
     fn evaluate(&mut self, Stint { rest_ns, open_ns, threads, .. }: Stint, cost_ns: u64) -> Last {
