@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     collect::event::{BlockId, TensorTracing},
-    model::{Fold, Interval, LedgerKey, SiteId, Tables},
+    model::{Fold, Interval, LedgerKey, Merge, SiteId, Tables},
     probes::api::Space,
     target::{Pid, ProcessId},
     topics::{
-        census::{fold::site_holders, saved::Census},
+        census::{
+            fold::{Coverage, site_holders},
+            saved::Census,
+        },
         communicators::saved::Member,
         threads::saved::Threads,
     },
@@ -111,14 +114,13 @@ impl Fold {
         self.dumped.resume(&mut self.tables);
     }
 
-    /// Replaces any earlier census of the process. Returns the live bytes of each growing site that it names a
-    /// holder of.
+    /// Replaces any earlier census of the process. Returns the growing sites that it names a holder of.
     pub(crate) fn add_census(
         &mut self,
         process: ProcessId,
         mut census: Census,
         began_ns: u64,
-    ) -> BTreeMap<SiteId, u64> {
+    ) -> BTreeMap<SiteId, Coverage> {
         let (blocks, growing) = (std::mem::take(&mut census.blocks), self.growing_tensors(process));
         if let Some(state) = self.processes.get(&process) {
             let tensors = state.tensors.ledger.blocks.iter().map(|(address, entry)| (*address, entry));
@@ -133,7 +135,10 @@ impl Fold {
                 began_ns,
             );
         }
-        let joined: BTreeSet<_> = census.sites.iter().filter(|it| it.held_by.is_some()).map(|it| it.site).collect();
+        let mut joined = BTreeMap::<_, u64>::new();
+        for holder in census.sites.iter().filter(|it| it.held_by.is_some()) {
+            joined.entry(holder.site).or_default().absorb(&holder.bytes);
+        }
         let names_any = !joined.is_empty();
         // One that ran out of time before it came to the holders says less than an earlier one that did not.
         let serves = names_any || !census.is_partial;
@@ -141,7 +146,10 @@ impl Fold {
             self.tables.census.insert(process, Census { at_ns: Some(self.run_ns(began_ns)), ..census });
         }
         self.dumped.served.extend(serves.then_some(process));
-        growing.into_iter().filter(|(site, _)| joined.contains(site)).collect()
+        // The few blocks that windows have met stand for all that are estimated.
+        let is_sampled = self.sampling.has(process);
+        let coverage = |held, explained| Coverage { held, explained: if is_sampled { held } else { explained } };
+        growing.into_iter().filter_map(|(site, held)| Some((site, coverage(held, *joined.get(&site)?)))).collect()
     }
 
     /// Returns the live bytes of each site of a process whose tensors were growing when the latest interval ended.

@@ -2,7 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::{model::SiteId, target::ProcessId, topics::memory::rows::blame::LEAST_GROWTH_BYTES};
+use crate::{
+    model::SiteId,
+    target::ProcessId,
+    topics::{
+        census::{findings::CURRENT_PART, fold::Coverage},
+        memory::rows::blame::LEAST_GROWTH_BYTES,
+    },
+};
 
 const SECOND: u64 = 1_000_000_000;
 /// How long a job must have done no work. One that has done none since the attach may have hung long before.
@@ -12,6 +19,8 @@ const SILENCE_AFTER_ATTACH_NS: u64 = 3 * SECOND;
 const BETWEEN_SILENCES_NS: u64 = 60 * SECOND;
 /// A dump is taken again when the silence, or a growing site, is this many times what it was.
 const AGAIN: u64 = 4;
+/// A census is also taken again when a site is this many times what it explained, before a finding would drop its holder.
+const OUTGROWN: u64 = CURRENT_PART / 2;
 /// How often the sites are looked at.
 const GROWTH_CHECK_NS: u64 = SECOND;
 /// After a census, this many times its length passes before the next.
@@ -24,9 +33,9 @@ pub struct Schedule {
     /// When the threads were last dumped.
     dumped_ns: Option<u64>,
     next_census_ns: u64,
-    /// How many censuses in a row have named no holder. Each doubles the rest.
+    /// How many censuses in a row have explained no site. Each doubles the rest.
     misses: u32,
-    /// The bytes that each growing site had when its holders were found.
+    /// The bytes below which each growing site needs no further census.
     explained: BTreeMap<ProcessId, BTreeMap<SiteId, u64>>,
 }
 
@@ -58,11 +67,14 @@ impl Schedule {
     /// Whether enough of the bytes of a process's growing sites have no known holder.
     pub fn is_census_due(&self, process: ProcessId, growing: &BTreeMap<SiteId, u64>) -> bool {
         let known = |site| self.explained.get(&process).and_then(|sites| sites.get(site)).copied().unwrap_or(0);
-        let unexplained = growing.iter().filter(|(site, bytes)| **bytes / AGAIN >= known(*site));
+        let unexplained = growing.iter().filter(|(site, bytes)| **bytes >= known(*site));
         unexplained.map(|(_, bytes)| *bytes).fold(0, u64::saturating_add) >= LEAST_GROWTH_BYTES
     }
 
-    pub fn explain(&mut self, process: ProcessId, sites: BTreeMap<SiteId, u64>) {
+    pub fn explain(&mut self, process: ProcessId, sites: BTreeMap<SiteId, Coverage>) {
+        let limit = |it: &Coverage| it.held.saturating_mul(AGAIN).min(it.explained.saturating_mul(OUTGROWN));
+        let current = sites.iter().filter(|(_, coverage)| coverage.held < limit(coverage));
+        let sites: BTreeMap<_, _> = current.map(|(site, coverage)| (*site, limit(coverage))).collect();
         self.misses = if sites.is_empty() { (self.misses + 1).min(MAX_MISSES) } else { 0 };
         self.explained.insert(process, sites);
     }
@@ -103,8 +115,22 @@ mod tests {
         assert!(
             !schedule.is_census_due(process, &sites(&[1023])) && schedule.is_census_due(process, &sites(&[512, 512]))
         );
-        schedule.explain(process, sites(&[1024]));
+        schedule.explain(process, [(SiteId(0), Coverage { held: 1 << 20, explained: 1 << 20 })].into());
         let due = [&[4095][..], &[4096], &[1024, 1024]].map(|kib| schedule.is_census_due(process, &sites(kib)));
         assert_eq!(due, [false, true, true]);
+    }
+
+    /// A queue that grows frees its oldest blocks, so few of them outlast a slow census.
+    #[test]
+    fn a_census_that_explained_little_is_taken_again_before_a_finding_drops_its_holder() {
+        const MIB: u64 = 1 << 20;
+        for explained in (1..=40).map(|mib| mib * MIB) {
+            let (mut schedule, process) = (Schedule::default(), ProcessId(0));
+            schedule.explain(process, [(SiteId(0), Coverage { held: 40 * MIB, explained })].into());
+            let is_due = |bytes: u64| schedule.is_census_due(process, &[(SiteId(0), bytes)].into());
+            assert!(is_due((explained * CURRENT_PART).max(40 * MIB)), "{explained}");
+            let is_enough = explained > 5 * MIB;
+            assert_eq!((is_due(40 * MIB), schedule.misses), (!is_enough, u32::from(!is_enough)), "{explained}");
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 /// A holder is named if it has this part of what the census saw.
 const NAMED_PART: u64 = 5;
 /// A census speaks for sites as they are now only if it saw this part of their bytes.
-const CURRENT_PART: u64 = 16;
+pub(crate) const CURRENT_PART: u64 = 16;
 
 #[derive(Default)]
 pub(crate) struct Holders {

@@ -19,6 +19,15 @@ const YOUNG_PART: u64 = 4;
 /// PyTorch rounds the size of a block up to a multiple of this.
 const GRAIN: u64 = 512;
 
+/// How much of a growing site a census accounts for.
+#[derive(Clone, Copy)]
+pub struct Coverage {
+    /// Its live bytes when the census had ended.
+    pub held: u64,
+    /// Those that have a known holder.
+    pub explained: u64,
+}
+
 /// Returns what holds the older blocks of the `growing` sites. `live` has the blocks that outlasted a census which began
 /// at `began_ns`, on the events' clock.
 ///
