@@ -43,6 +43,7 @@ impl Quality {
         notes.extend(meta.run.host_copies_min.map(host_copies_note));
         notes.extend(meta.run.no_launches.then(|| NO_LAUNCHES.into()));
         notes.extend(entry_only_note(recording));
+        notes.extend(sampling::rows::notes(recording));
         notes.extend(regions::rows::notes(recording));
         notes.extend(threads::rows::notes(recording));
         notes.extend(recording.tables.census.values().flat_map(|census| &census.notes).cloned());

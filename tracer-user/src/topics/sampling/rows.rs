@@ -2,7 +2,11 @@
 
 use serde::Serialize;
 
+use super::saved::{self, Counted};
 use crate::{model::Recording, text};
+
+/// The floor of a process's tensors is known once a window, and a trend takes about this many.
+const TREND_WINDOWS: u64 = 6;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Sampling {
@@ -18,6 +22,51 @@ pub(crate) fn is_sampled(recording: &Recording) -> bool {
     recording.total.sampling.values().any(|it| it.rest_ns != 0)
 }
 
+/// Names the processes that had too few windows for an estimate, and those that had too few for a trend.
+pub(crate) fn notes(recording: &Recording) -> impl Iterator<Item = String> {
+    let pids = |is_wanted: fn(&saved::Sampling) -> bool| {
+        let wanted = recording.total.sampling.iter().filter(|(_, own)| own.rest_ns != 0 && is_wanted(own));
+        let pids = wanted.filter_map(|(id, _)| Some(recording.meta.processes.get(id)?.pid.to_string()));
+        Some(Vec::from_iter(pids).join(", ")).filter(|pids| !pids.is_empty())
+    };
+    let unestimated = pids(|own| own.windows == 0 && own.estimates.is_empty()).map(|pids| {
+        format!("PID {pids} had no window that could be measured, so its frequent calls are missing. Trace for longer.")
+    });
+    let has_no_trend =
+        |own: &saved::Sampling| own.windows < TREND_WINDOWS && own.estimates.contains_key(&Counted::Tensors);
+    let unjudged = pids(has_no_trend).map(|pids| {
+        format!(
+            "PID {pids} had fewer than {TREND_WINDOWS} windows, so tensors that grow may still be called steady. Trace for \
+             longer, or raise --max-overhead."
+        )
+    });
+    unestimated.into_iter().chain(unjudged)
+}
+
 pub(crate) fn error_text(percent: f64) -> String {
     if percent < 10.0 { format!("±{percent:.1}%") } else { format!("±{}%", text::count(percent.ceil() as u64)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::Process,
+        target::{Pid, ProcessId},
+    };
+
+    #[test]
+    fn too_few_windows_for_an_estimate_or_a_trend_are_said() {
+        let notes_for = |rest_ns, windows, counted: Option<Counted>| {
+            let mut recording = Recording::default();
+            recording.meta.processes.insert(ProcessId(0), Process { pid: Pid(42), ..Default::default() });
+            let estimates = counted.into_iter().map(|counted| (counted, saved::Estimate::default())).collect();
+            let own = saved::Sampling { rest_ns, windows, estimates, ..Default::default() };
+            recording.total.sampling.insert(ProcessId(0), own);
+            Vec::from_iter(notes(&recording)).concat()
+        };
+        assert!(notes_for(1, 0, None).starts_with("PID 42 had no window"));
+        assert!(notes_for(1, 5, Some(Counted::Tensors)).starts_with("PID 42 had fewer than 6 windows"));
+        assert_eq!([notes_for(1, 6, Some(Counted::Tensors)), notes_for(1, 1, None), notes_for(0, 0, None)], [""; 3]);
+    }
 }
