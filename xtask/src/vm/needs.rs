@@ -34,8 +34,8 @@ const NEEDS: &[Need] = &[
         ],
     },
     Need {
-        lack: "one processor closes perf links too quickly: give --cpus 2",
-        is_met: |machine| machine.cpus > 1,
+        lack: "perf links close before a second gputrace has begun: give --cpus 2, and a later kernel than 5.10",
+        is_met: |machine| machine.cpus > 1 && machine.kernel.series != "5.10",
         tests: &[
             "perf_links::a_second_gputrace_need_not_wait_for_the_first_ones_probes_to_go_and_vouches_for_no_child_meanwhile",
         ],
