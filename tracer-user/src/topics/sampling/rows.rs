@@ -24,17 +24,20 @@ pub(crate) fn is_sampled(recording: &Recording) -> bool {
 
 /// Names the processes that had too few windows for an estimate, and those that had too few for a trend.
 pub(crate) fn notes(recording: &Recording) -> impl Iterator<Item = String> {
+    // A process whose calls are cheap has one window, which lasts.
+    let resting = recording.total.sampling.iter().filter(|(_, own)| own.rest_ns > own.open_ns);
     let pids = |is_wanted: fn(&saved::Sampling) -> bool| {
-        let wanted = recording.total.sampling.iter().filter(|(_, own)| own.rest_ns != 0 && is_wanted(own));
+        let wanted = resting.clone().filter(|(_, own)| is_wanted(own));
         let pids = wanted.filter_map(|(id, _)| Some(recording.meta.processes.get(id)?.pid.to_string()));
         Some(Vec::from_iter(pids).join(", ")).filter(|pids| !pids.is_empty())
     };
     let unestimated = pids(|own| own.windows == 0 && own.estimates.is_empty()).map(|pids| {
-        format!("PID {pids} had no window that could be measured, so its frequent calls are missing. Trace for longer.")
+        format!("PID {pids} had no window that could be measured, so its frequent calls are not estimated.")
     });
-    let has_no_trend =
-        |own: &saved::Sampling| own.windows < TREND_WINDOWS && own.estimates.contains_key(&Counted::Tensors);
-    let unjudged = pids(has_no_trend).map(|pids| {
+    let has_no_trend = |own: &saved::Sampling| {
+        own.windows < TREND_WINDOWS && own.estimates.get(&Counted::Tensors).is_some_and(|it| it.seen != 0)
+    };
+    let unjudged = pids(has_no_trend).filter(|_| recording.meta.run.is_sampled).map(|pids| {
         format!(
             "PID {pids} had fewer than {TREND_WINDOWS} windows, so tensors that grow may still be called steady. Trace for \
              longer, or raise --max-overhead."
@@ -57,16 +60,20 @@ mod tests {
 
     #[test]
     fn too_few_windows_for_an_estimate_or_a_trend_are_said() {
-        let notes_for = |rest_ns, windows, counted: Option<Counted>| {
+        let notes_for = |rest_ns, windows, tensors: Option<u64>| {
             let mut recording = Recording::default();
+            recording.meta.run.is_sampled = true;
             recording.meta.processes.insert(ProcessId(0), Process { pid: Pid(42), ..Default::default() });
-            let estimates = counted.into_iter().map(|counted| (counted, saved::Estimate::default())).collect();
-            let own = saved::Sampling { rest_ns, windows, estimates, ..Default::default() };
+            let estimate = |seen| (Counted::Tensors, saved::Estimate { seen, ..Default::default() });
+            let estimates = tensors.into_iter().map(estimate).collect();
+            let own = saved::Sampling { open_ns: 10, rest_ns, windows, estimates, ..Default::default() };
             recording.total.sampling.insert(ProcessId(0), own);
             Vec::from_iter(notes(&recording)).concat()
         };
-        assert!(notes_for(1, 0, None).starts_with("PID 42 had no window"));
-        assert!(notes_for(1, 5, Some(Counted::Tensors)).starts_with("PID 42 had fewer than 6 windows"));
-        assert_eq!([notes_for(1, 6, Some(Counted::Tensors)), notes_for(1, 1, None), notes_for(0, 0, None)], [""; 3]);
+        assert!(notes_for(90, 0, None).starts_with("PID 42 had no window"));
+        assert!(notes_for(90, 5, Some(100)).starts_with("PID 42 had fewer than 6 windows"));
+        assert_eq!(notes_for(90, 6, Some(100)), "", "there were enough windows");
+        assert_eq!(notes_for(90, 1, Some(0)), "", "the process has no tensors");
+        assert_eq!(notes_for(1, 1, Some(100)), "", "the process was traced nearly throughout");
     }
 }
