@@ -135,10 +135,9 @@ impl Fold {
                 began_ns,
             );
         }
-        let mut joined = BTreeMap::<_, u64>::new();
-        for holder in census.sites.iter().filter(|it| it.held_by.is_some()) {
-            joined.entry(holder.site).or_default().absorb(&holder.bytes);
-        }
+        let joined: BTreeSet<_> = census.sites.iter().filter(|it| it.held_by.is_some()).map(|it| it.site).collect();
+        let mut seen = BTreeMap::<_, u64>::new();
+        census.sites.iter().for_each(|holder| seen.entry(holder.site).or_default().absorb(&holder.bytes));
         let names_any = !joined.is_empty();
         // One that ran out of time before it came to the holders says less than an earlier one that did not.
         let serves = names_any || !census.is_partial;
@@ -148,8 +147,8 @@ impl Fold {
         self.dumped.served.extend(serves.then_some(process));
         // The few blocks that windows have met stand for all that are estimated.
         let is_sampled = self.sampling.has(process);
-        let coverage = |held, explained| Coverage { held, explained: if is_sampled { held } else { explained } };
-        growing.into_iter().filter_map(|(site, held)| Some((site, coverage(held, *joined.get(&site)?)))).collect()
+        let coverage = |(site, held)| (site, Coverage { held, seen: if is_sampled { held } else { seen[&site] } });
+        growing.into_iter().filter(|(site, _)| joined.contains(site)).map(coverage).collect()
     }
 
     /// Returns the live bytes of each site of a process whose tensors were growing when the latest interval ended.

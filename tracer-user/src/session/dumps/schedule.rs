@@ -19,7 +19,7 @@ const SILENCE_AFTER_ATTACH_NS: u64 = 3 * SECOND;
 const BETWEEN_SILENCES_NS: u64 = 60 * SECOND;
 /// A dump is taken again when the silence, or a growing site, is this many times what it was.
 const AGAIN: u64 = 4;
-/// A census is also taken again when a site is this many times what it explained, before a finding would drop its holder.
+/// A census is also taken again when a site is this many times what it saw, before a finding would drop its holder.
 const OUTGROWN: u64 = CURRENT_PART / 2;
 /// How often the sites are looked at.
 const GROWTH_CHECK_NS: u64 = SECOND;
@@ -33,7 +33,7 @@ pub struct Schedule {
     /// When the threads were last dumped.
     dumped_ns: Option<u64>,
     next_census_ns: u64,
-    /// How many censuses in a row have explained no site. Each doubles the rest.
+    /// How many censuses in a row have named no holder, or seen too little of a site. Each doubles the rest.
     misses: u32,
     /// The bytes below which each growing site needs no further census.
     explained: BTreeMap<ProcessId, BTreeMap<SiteId, u64>>,
@@ -72,11 +72,10 @@ impl Schedule {
     }
 
     pub fn explain(&mut self, process: ProcessId, sites: BTreeMap<SiteId, Coverage>) {
-        let limit = |it: &Coverage| it.held.saturating_mul(AGAIN).min(it.explained.saturating_mul(OUTGROWN));
-        let current = sites.iter().filter(|(_, coverage)| coverage.held < limit(coverage));
-        let sites: BTreeMap<_, _> = current.map(|(site, coverage)| (*site, limit(coverage))).collect();
-        self.misses = if sites.is_empty() { (self.misses + 1).min(MAX_MISSES) } else { 0 };
-        self.explained.insert(process, sites);
+        let limit = |it: &Coverage| it.held.saturating_mul(AGAIN).min(it.seen.saturating_mul(OUTGROWN));
+        let has_missed = sites.is_empty() || sites.values().any(|coverage| coverage.held >= limit(coverage));
+        self.misses = if has_missed { (self.misses + 1).min(MAX_MISSES) } else { 0 };
+        self.explained.insert(process, sites.iter().map(|(site, coverage)| (*site, limit(coverage))).collect());
     }
 
     pub fn rest_after_census(&mut self, now_ns: u64, took_ns: u64) {
@@ -115,22 +114,23 @@ mod tests {
         assert!(
             !schedule.is_census_due(process, &sites(&[1023])) && schedule.is_census_due(process, &sites(&[512, 512]))
         );
-        schedule.explain(process, [(SiteId(0), Coverage { held: 1 << 20, explained: 1 << 20 })].into());
+        schedule.explain(process, [(SiteId(0), Coverage { held: 1 << 20, seen: 1 << 20 })].into());
         let due = [&[4095][..], &[4096], &[1024, 1024]].map(|kib| schedule.is_census_due(process, &sites(kib)));
         assert_eq!(due, [false, true, true]);
     }
 
     /// A queue that grows frees its oldest blocks, so few of them outlast a slow census.
     #[test]
-    fn a_census_that_explained_little_is_taken_again_before_a_finding_drops_its_holder() {
+    fn a_census_that_saw_little_is_taken_again_before_a_finding_drops_its_holder() {
         const MIB: u64 = 1 << 20;
-        for explained in (1..=40).map(|mib| mib * MIB) {
+        for seen in (1..=40).map(|mib| mib * MIB) {
             let (mut schedule, process) = (Schedule::default(), ProcessId(0));
-            schedule.explain(process, [(SiteId(0), Coverage { held: 40 * MIB, explained })].into());
+            let whole = Coverage { held: MIB, seen: MIB };
+            schedule.explain(process, [(SiteId(0), Coverage { held: 40 * MIB, seen }), (SiteId(1), whole)].into());
             let is_due = |bytes: u64| schedule.is_census_due(process, &[(SiteId(0), bytes)].into());
-            assert!(is_due((explained * CURRENT_PART).max(40 * MIB)), "{explained}");
-            let is_enough = explained > 5 * MIB;
-            assert_eq!((is_due(40 * MIB), schedule.misses), (!is_enough, u32::from(!is_enough)), "{explained}");
+            assert!(is_due((seen * CURRENT_PART).max(40 * MIB)), "{seen}");
+            let is_enough = seen > 5 * MIB;
+            assert_eq!((is_due(40 * MIB), schedule.misses), (!is_enough, u32::from(!is_enough)), "{seen}");
         }
     }
 }

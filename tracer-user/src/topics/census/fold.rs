@@ -19,13 +19,13 @@ const YOUNG_PART: u64 = 4;
 /// PyTorch rounds the size of a block up to a multiple of this.
 const GRAIN: u64 = 512;
 
-/// How much of a growing site a census accounts for.
+/// How much of a growing site a census has seen.
 #[derive(Clone, Copy)]
 pub struct Coverage {
     /// Its live bytes when the census had ended.
     pub held: u64,
-    /// Those that have a known holder.
-    pub explained: u64,
+    /// Those whose holder it looked for.
+    pub seen: u64,
 }
 
 /// Returns what holds the older blocks of the `growing` sites. `live` has the blocks that outlasted a census which began
