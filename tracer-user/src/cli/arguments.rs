@@ -127,7 +127,7 @@ pub struct Trace {
     /// Sample the stack of every traced thread 100 times a second, on a CPU or not. The target is never stopped
     #[arg(long)]
     pub profile: bool,
-    /// Sample page faults, with their stacks and what they touch. Every page fault on the machine then costs a little more
+    /// Sample page faults, with their stacks and what they touch, on x86-64. Every page fault on the machine then costs a little more
     #[arg(long)]
     pub page_faults: bool,
     /// Make each call of this function a region, as an NVTX range is; give it again for more
@@ -160,7 +160,8 @@ pub struct Trace {
     /// No return probes: latency, errors and leaks are then unavailable
     #[arg(long)]
     entry_only: bool,
-    /// Trace frequent calls only in short windows, and estimate the rest, to stay under --max-overhead (1 if not given)
+    /// Trace frequent calls only in short windows, and estimate the rest, to stay under --max-overhead (1 if not given).
+    /// It needs Linux 6.6
     #[arg(long, conflicts_with = "scan")]
     pub sampled: bool,
     /// The share of a thread's time that tracing may take. Without --sampled, shed host copies, then heap tracing, then
