@@ -69,7 +69,9 @@ fn kill_while(stage: Stage, target: u32) -> Result<bool> {
         harness::wait_until(&format!("{object:?} to go"), || Ok(!object.exists()?))?;
     }
     let files: Vec<_> = fs::read_dir(&dir)?.flatten().map(|entry| entry.path()).collect();
-    assert_eq!(files, std::slice::from_ref(&capture), "{stage:?}");
+    // The kernel's features are tried out before the capture is made.
+    let is_too_early = stage == Stage::Loading && files.is_empty();
+    assert!(is_too_early || files == std::slice::from_ref(&capture), "{stage:?}: {files:?}");
     if stage >= Stage::Tracing {
         Report::of(&capture)?;
     }

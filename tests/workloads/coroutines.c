@@ -1,13 +1,14 @@
 /* coroutines [--between]
  *
- * Two coroutines each make 20 cudaMalloc calls. They switch to each other from a callback inside each call, or with
+ * Two coroutines each make 12 cudaMalloc calls. They switch to each other from a callback inside each call, or with
  * --between after it. Prints {allocations, bytes}; every block is leaked. */
 #include <ucontext.h>
 
 #include "../standins/cuda_symbols.h"
 #include "workload.h"
 
-#define CALLS 20
+/* All their stacks fit in the budget for copies, however late the tracer learns to walk them. */
+#define CALLS 12
 #define BLOCK_BYTES ((size_t)4096)
 
 static ucontext_t scheduler, contexts[2];
