@@ -73,7 +73,8 @@ fn an_exec_ends_the_helper_before_gputrace_has_heard_of_either() -> Result<()> {
         tracer.signal(Signal::CONT)?;
         let Trace { report, totals, .. } = tracer.finish()?;
         assert_eq!(report.leak_through("leak_after_exec")["blocks"], totals["rounds"], "{command}");
-        assert_fields(report.leak_through("map_after_exec"), &json!({"space": "mapped", "bytes": 3 * 4096}));
+        let bytes = 3 * rustix::param::page_size();
+        assert_fields(report.leak_through("map_after_exec"), &json!({"space": "mapped", "bytes": bytes}));
         let quality = &report["quality"];
         assert!(quality["complete"] == false && (is_child || report.notes("first heap calls")), "{quality:#}");
     }

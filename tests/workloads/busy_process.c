@@ -14,7 +14,8 @@
 #define THREADS 3
 #define SLEEPS 200
 #define TOUCHED (16 * MIB)
-#define LOCKED (32 * KIB)
+/* The kernel locks whole pages, and this is the largest size of one. */
+#define LOCKED (64 * KIB)
 
 static pthread_barrier_t finished;
 

@@ -41,6 +41,19 @@ const NEEDS: &[Need] = &[
         ],
     },
     Need {
+        lack: "the smallest buffer is a page, and one of 64 KiB loses no event here",
+        is_met: |machine| !machine.kernel.has_large_pages,
+        tests: &["loaders::a_worker_is_probed_even_if_word_of_its_exec_was_lost"],
+    },
+    Need {
+        lack: "with pages of 64 KiB no 32-bit program runs",
+        is_met: |machine| !machine.kernel.has_large_pages,
+        tests: &[
+            "node::a_process_that_cannot_be_traced_is_counted_and_tried_again",
+            "untrusted::a_32_bit_target_is_refused_and_left_running",
+        ],
+    },
+    Need {
         lack: "a package that it needs is not pinned for arm64",
         is_met: |machine| machine.kernel.arch == Arch::X86_64,
         tests: &[
