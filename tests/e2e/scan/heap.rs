@@ -54,6 +54,16 @@ fn a_stripped_library_loses_32_bytes_that_own_8() -> Result<()> {
     Ok(())
 }
 
+/// glibc's loader has two blocks of this size, to which it keeps aligned pointers. Each is reachable if the allocator happened
+/// to align it, and otherwise possibly lost. valgrind has an allocator of its own, so either may be in the other class.
+fn with_aligned_blocks_moved([definite, indirect, possible, reachable]: Totals) -> [Totals; 5] {
+    const BYTES: i64 = 2304;
+    let plus = |(bytes, blocks): (u64, u64), more: i64| {
+        (bytes.wrapping_add_signed(more * BYTES), blocks.wrapping_add_signed(more))
+    };
+    [-2, -1, 0, 1, 2].map(|moved| [definite, indirect, plus(possible, moved), plus(reachable, -moved)])
+}
+
 #[test]
 fn cupti_leaks_what_valgrind_says() -> Result<()> {
     let program = workloads::cupti_leak()?;
@@ -64,7 +74,8 @@ fn cupti_leaks_what_valgrind_says() -> Result<()> {
         // CUPTI starts a thread, whose table of thread-local storage has one more entry for the helper.
         let mut expected = expected;
         expected[2].0 += if trace.report.is_preloaded() { 16 } else { 0 };
-        assert_eq!(Verdicts::of(&trace)?.heap(), expected);
+        let found = Verdicts::of(&trace)?.heap();
+        assert!(with_aligned_blocks_moved(expected).contains(&found), "{found:?}, not {expected:?}");
         let leaks = trace.report.leaks_through("cuptiMetricGetIdFromName");
         let leak = leaks.iter().find(|leak| leak["bytes"] == 1).expect("the byte is reported");
         assert_stripped_frames(leak, "libcupti.so", 5, "cuptiMetricGetIdFromName");
