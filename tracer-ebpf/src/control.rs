@@ -85,6 +85,8 @@ pub struct LegacyLayout {
     pub probe_event: u32,
     pub event_list: u32,
     pub list_cookie: i32,
+    /// Where the struct at `utask_dispatch` has the address of the probe, which for a return probe is the entry's.
+    pub dispatch_address: u32,
     /// These lead to the user registers at the top of a task's kernel stack. They are 0 if the kernel lacks one.
     pub task_stack: u32,
     pub task_stack_area: u32,
@@ -99,6 +101,7 @@ pub struct LegacyLayout {
     pub has_allocator: u32,
     /// Nonzero if a return probe on a perf link acts in its own process alone, as from Linux 6.13.
     pub filters_returns: u32,
+    pub padding: u32,
 }
 
 /// What the programs know about one traced process.

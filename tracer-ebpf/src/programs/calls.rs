@@ -123,6 +123,10 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
 
     // Linux 6.1 forgets the bounds of a value that was put on the stack before it was checked.
     let place = kernel::opaque(depth as u64) as usize % MAX_OPEN;
+    #[cfg(feature = "legacy")]
+    if place == 0 {
+        thread.entered_at = registers.pc();
+    }
     let open = &mut thread.open[place];
     (open.cookie, open.sp, thread.families[place]) = (cookie, sp, around | plan.opens);
     let call = &mut open.record;
@@ -177,7 +181,7 @@ pub fn leave(context: &impl EbpfContext, popped: u64) -> Option<()> {
     let thread = thread::find(kernel::thread_id())?;
     let registers = kernel::registers(context);
     let sp = registers.sp().wrapping_sub(popped);
-    let cookie = cookie::of(context)?;
+    let cookie = cookie::of_return(context, thread)?;
     if top(thread)?.sp < sp {
         drop_abandoned(thread, sp, LEAVING);
     }

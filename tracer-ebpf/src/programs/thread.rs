@@ -44,6 +44,9 @@ pub struct Thread {
     /// For each open call, its families and those of the calls around it.
     pub families: [u8; MAX_OPEN],
     pub open: [OpenCall; MAX_OPEN],
+    /// The address of the probe at the entry of the outermost open call. There is no room for those of the others.
+    #[cfg(feature = "legacy")]
+    pub entered_at: u64,
     pub last_walk: LastWalk,
     /// Where the piece of the user stack lies that the walk read last.
     pub window_address: u64,

@@ -105,6 +105,7 @@ impl Btf<'_> {
         Some(LegacyLayout {
             utask_dispatch: self.offset("uprobe_task", "vaddr")?,
             dispatch_probe: self.offset("uprobe_dispatch_data", "tu")?,
+            dispatch_address: self.offset("uprobe_dispatch_data", "bp_addr")?,
             probe_event: self.offset("trace_uprobe", "tp")? + self.offset("trace_probe", "event")?,
             event_list: self.offset("trace_probe_event", "filter")?
                 + self.offset("trace_uprobe_filter", "perf_events")?,
