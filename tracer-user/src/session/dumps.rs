@@ -141,15 +141,13 @@ impl Session {
             return self.dumps.running = Some(running);
         }
         let ended_ns = now_ns();
-        self.dumps.schedule.rest_after_census(self.fold.run_ns(ended_ns), ended_ns - running.began_ns);
-        // What was read of processes that have all exited meanwhile is their teardown. An earlier dump says more.
-        if running.processes.iter().all(|(_, process)| process.has_exited()) {
-            return;
-        }
         match result.map_err(anyhow::Error::from).flatten() {
+            // What was read of processes that have all exited meanwhile is their teardown. An earlier dump says more.
+            _ if running.processes.iter().all(|(_, process)| process.has_exited()) => {}
             Ok(dump) => self.fold_dump(dump, &running),
             Err(error) => self.note_on_dump(format!("No dump could be taken: {error:#}.")),
         }
+        self.dumps.schedule.rest_after_census(self.fold.run_ns(ended_ns), ended_ns - running.began_ns);
     }
 
     fn fold_dump(&mut self, dump: Recording, Running { reason, began_ns, processes, .. }: &Running) {

@@ -137,7 +137,9 @@ impl Fold {
         }
         let joined: BTreeSet<_> = census.sites.iter().filter(|it| it.held_by.is_some()).map(|it| it.site).collect();
         let mut seen = BTreeMap::<_, u64>::new();
-        census.sites.iter().for_each(|holder| seen.entry(holder.site).or_default().absorb(&holder.bytes));
+        // One that was cut short may not have come to the blocks that have no holder.
+        let looked_at = census.sites.iter().filter(|holder| holder.held_by.is_some() || !census.is_partial);
+        looked_at.for_each(|holder| seen.entry(holder.site).or_default().absorb(&holder.bytes));
         let names_any = !joined.is_empty();
         // One that ran out of time before it came to the holders says less than an earlier one that did not.
         let serves = names_any || !census.is_partial;

@@ -35,6 +35,8 @@ pub struct Schedule {
     next_census_ns: u64,
     /// How many censuses in a row have named no holder, or seen too little of a site. Each doubles the rest.
     misses: u32,
+    /// Whether the dump that is being folded has done so in any process. It is `None` if that has no census.
+    has_missed: Option<bool>,
     /// The bytes below which each growing site needs no further census.
     explained: BTreeMap<ProcessId, BTreeMap<SiteId, u64>>,
 }
@@ -73,12 +75,16 @@ impl Schedule {
 
     pub fn explain(&mut self, process: ProcessId, sites: BTreeMap<SiteId, Coverage>) {
         let limit = |it: &Coverage| it.held.saturating_mul(AGAIN).min(it.seen.saturating_mul(OUTGROWN));
-        let has_missed = sites.is_empty() || sites.values().any(|coverage| coverage.held >= limit(coverage));
-        self.misses = if has_missed { (self.misses + 1).min(MAX_MISSES) } else { 0 };
+        let outgrown = sites.values().filter(|it| it.held >= limit(it)).map(|it| it.held).fold(0, u64::saturating_add);
+        *self.has_missed.get_or_insert_default() |= sites.is_empty() || outgrown >= LEAST_GROWTH_BYTES;
         self.explained.insert(process, sites.iter().map(|(site, coverage)| (*site, limit(coverage))).collect());
     }
 
+    /// Call it once all the processes of a dump are explained.
     pub fn rest_after_census(&mut self, now_ns: u64, took_ns: u64) {
+        if let Some(has_missed) = self.has_missed.take() {
+            self.misses = if has_missed { (self.misses + 1).min(MAX_MISSES) } else { 0 };
+        }
         self.next_census_ns = now_ns + ((took_ns * REST) << self.misses);
     }
 }
@@ -130,7 +136,22 @@ mod tests {
             let is_due = |bytes: u64| schedule.is_census_due(process, &[(SiteId(0), bytes)].into());
             assert!(is_due((seen * CURRENT_PART).max(40 * MIB)), "{seen}");
             let is_enough = seen > 5 * MIB;
-            assert_eq!((is_due(40 * MIB), schedule.misses), (!is_enough, u32::from(!is_enough)), "{seen}");
+            assert_eq!((is_due(40 * MIB), schedule.has_missed), (!is_enough, Some(!is_enough)), "{seen}");
         }
+    }
+
+    #[test]
+    fn a_dump_that_misses_in_any_rank_doubles_the_rest_once_and_a_good_one_ends_that() {
+        let mut schedule = Schedule::default();
+        let mut rest_after = |ranks: &[(u64, u64)]| {
+            for (id, &(held, seen)) in (0..).zip(ranks) {
+                schedule.explain(ProcessId(id), [(SiteId(0), Coverage { held, seen })].into());
+            }
+            schedule.rest_after_census(0, 1);
+            schedule.next_census_ns
+        };
+        let (good, missed, trivial) = ((1 << 30, 1 << 30), (1 << 30, 1), (4096, 1));
+        let dumps = [&[missed, missed, good][..], &[missed], &[], &[good, trivial]];
+        assert_eq!(dumps.map(&mut rest_after), [40, 80, 80, 20]);
     }
 }
