@@ -7,6 +7,8 @@ use crate::{model::Recording, text};
 
 /// The floor of a process's tensors is known once a window, and a trend takes about this many.
 const TREND_WINDOWS: u64 = 6;
+/// A process was as good as traced throughout if its rests are less than this part of its windows.
+const RESTING_PART: u64 = 10;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Sampling {
@@ -25,7 +27,7 @@ pub(crate) fn is_sampled(recording: &Recording) -> bool {
 /// Names the processes that had too few windows for an estimate, and those that had too few for a trend.
 pub(crate) fn notes(recording: &Recording) -> impl Iterator<Item = String> {
     // A process whose calls are cheap has one window, which lasts.
-    let resting = recording.total.sampling.iter().filter(|(_, own)| own.rest_ns > own.open_ns);
+    let resting = recording.total.sampling.iter().filter(|(_, own)| own.rest_ns > own.open_ns / RESTING_PART);
     let pids = |is_wanted: fn(&saved::Sampling) -> bool| {
         let wanted = resting.clone().filter(|(_, own)| is_wanted(own));
         let pids = wanted.filter_map(|(id, _)| Some(recording.meta.processes.get(id)?.pid.to_string()));
