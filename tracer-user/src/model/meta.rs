@@ -90,6 +90,13 @@ impl Meta {
     pub(crate) fn probed_processes(&self) -> impl DoubleEndedIterator<Item = (&ProcessId, &Process)> {
         self.processes.iter().filter(|(_, process)| !process.worker && !process.is_dumped)
     }
+
+    /// Returns text such as `41, 42` for the processes that are wanted, if there are any.
+    pub(crate) fn pids_text(&self, is_wanted: impl Fn(ProcessId, &Process) -> bool) -> Option<String> {
+        let wanted = self.processes.iter().filter(|(id, process)| is_wanted(**id, process));
+        let pids: Vec<_> = wanted.map(|(_, process)| process.pid.to_string()).collect();
+        (!pids.is_empty()).then(|| pids.join(", "))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -144,13 +144,10 @@ fn loss_notes(counters: &model::Quality, held: bool) -> Vec<String> {
 }
 
 fn entry_only_note(recording: &Recording) -> Option<String> {
-    let processes = recording.meta.processes.values();
-    let pids: Vec<_> = processes.filter(|process| process.entry_only).map(|process| process.pid.to_string()).collect();
-    (!pids.is_empty()).then(|| {
+    recording.meta.pids_text(|_, process| process.entry_only).map(|pids| {
         format!(
-            "No return probes in pid {}: latency, errors and memory there are unknown, and failed calls cannot be told \
-             from successful ones, so copies and kernels count both.",
-            pids.join(", ")
+            "No return probes in pid {pids}: latency, errors and memory there are unknown, and failed calls cannot be told \
+             from successful ones, so copies and kernels count both."
         )
     })
 }

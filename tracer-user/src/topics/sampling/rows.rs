@@ -27,12 +27,9 @@ pub(crate) fn is_sampled(recording: &Recording) -> bool {
 /// Names the processes that had too few windows for an estimate, and those that had too few for a trend.
 pub(crate) fn notes(recording: &Recording) -> impl Iterator<Item = String> {
     // A process whose calls are cheap has one window, which lasts.
-    let resting = recording.total.sampling.iter().filter(|(_, own)| own.rest_ns > own.open_ns / RESTING_PART);
-    let pids = |is_wanted: fn(&saved::Sampling) -> bool| {
-        let wanted = resting.clone().filter(|(_, own)| is_wanted(own));
-        let pids = wanted.filter_map(|(id, _)| Some(recording.meta.processes.get(id)?.pid.to_string()));
-        Some(Vec::from_iter(pids).join(", ")).filter(|pids| !pids.is_empty())
-    };
+    let resting = |id| recording.total.sampling.get(&id).filter(|own| own.rest_ns > own.open_ns / RESTING_PART);
+    let pids =
+        |is_wanted: fn(&saved::Sampling) -> bool| recording.meta.pids_text(|id, _| resting(id).is_some_and(is_wanted));
     let unestimated = pids(|own| own.windows == 0 && own.estimates.is_empty()).map(|pids| {
         format!("PID {pids} had no window that could be measured, so its frequent calls are not estimated.")
     });

@@ -194,9 +194,7 @@ fn without_cache(recording: &Recording, rows: &[Leak], stacks: &mut StackCache) 
 /// Returns whether tensors that should have been traced are missing, and the notes on how tensors fall short.
 pub(crate) fn notes(recording: &Recording) -> (bool, Vec<String>) {
     let pids = |is_wanted: &dyn Fn(ProcessId, TensorTracing) -> bool| {
-        let all = recording.meta.processes.iter();
-        let wanted = all.filter(|(id, _)| tracing(recording, **id).is_some_and(|tracing| is_wanted(**id, tracing)));
-        Some(wanted.map(|(_, it)| it.pid.to_string()).collect::<Vec<_>>().join(", ")).filter(|pids| !pids.is_empty())
+        recording.meta.pids_text(|id, _| tracing(recording, id).is_some_and(|tracing| is_wanted(id, tracing)))
     };
     let unsupported = pids(&|_, tracing| tracing == TensorTracing::Unsupported).map(|pids| {
         format!(
