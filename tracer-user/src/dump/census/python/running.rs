@@ -1,7 +1,7 @@
 //! Reads the frames of threads that keep running.
 //!
 //! A thread that calls or returns during a reading breaks the chain, which loses the outer, long-lived variables. So
-//! each thread is read until its frames end where they did in an earlier reading.
+//! each thread is read until one outermost frame has clearly been seen most often.
 
 use gputrace_ebpf::unwind::End;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,10 +10,12 @@ use super::objects::Objects;
 use crate::symbols::python::threads::PythonThread;
 use crate::target::Peek;
 
-/// How often a thread is read before its last reading is taken as it is.
+/// How often a thread is read before its likeliest reading is taken as it is.
 const MAX_READINGS: usize = 256;
+/// How many more times than any other a base must be seen. Chains that break at the same frame agree with each other.
+const LEAD: usize = 4;
 /// How often in a row a doubtful base must be seen.
-const CONVINCING: usize = 12;
+const CONVINCING: usize = 32;
 /// How often the list of threads is read for new ones, and how often in a row one must be missing from it to have ended. A
 /// thread that ends during a reading cuts the list short.
 const LISTINGS: usize = 3;
@@ -40,7 +42,11 @@ impl Base {
                 let flags: u32 = objects.heap.read(frame.code.checked_add(objects.layout.code_flags)?)?;
                 (!is_freed).then_some(base(address, frame.code, flags & RESUMABLE != 0))
             }
-            (End::Complete, last) => Some(base(last.map_or(0, |(address, _)| *address), 0, false)),
+            // Entry frames lie on the native stack, where a zero soon takes their place, so the chain seems to end there.
+            (End::Complete, last) => {
+                let runs_nothing = thread.frames.iter().all(|(_, frame)| frame.code == 0);
+                Some(base(last.map_or(0, |(address, _)| *address), 0, runs_nothing))
+            }
             // Frames of different moments can form a ring.
             (End::DepthLimit, Some((last, _))) => {
                 let is_ring = thread.frames.iter().filter(|(address, _)| address == last).count() > 1;
@@ -53,23 +59,25 @@ impl Base {
 
 #[derive(Default)]
 struct Readings {
-    last: Option<PythonThread>,
+    /// The latest reading with the likeliest base.
+    best: Option<PythonThread>,
     bases: Vec<Option<Base>>,
     absences: usize,
     is_settled: bool,
 }
 
 impl Readings {
-    fn add(&mut self, objects: &mut Objects, state: u64) {
+    fn add(&mut self, thread: Option<PythonThread>, base: Option<Base>) {
         self.absences = 0;
-        self.last = objects.runtime.thread(&mut objects.heap, state);
-        let base = self.last.as_ref().and_then(|thread| Base::of(objects, thread));
-        self.is_settled = match base {
-            None => false,
-            Some(Base { is_doubtful: false, .. }) => self.bases.contains(&base),
-            Some(_) => self.bases.iter().rev().take_while(|it| **it == base).count() >= CONVINCING,
-        };
         self.bases.push(base);
+        let sure = || self.bases.iter().flatten().filter(|it| !it.is_doubtful);
+        let votes = |base: &Base| sure().filter(|it| *it == base).count();
+        let (own, rival) = (base.as_ref().map_or(0, votes), sure().filter(|it| Some(**it) != base).map(votes).max());
+        let in_a_row = self.bases.iter().rev().take_while(|it| it.is_some() && **it == base).count();
+        self.is_settled = own >= rival.unwrap_or(0) + LEAD || in_a_row >= CONVINCING;
+        if self.is_settled || own >= rival.unwrap_or(0) {
+            self.best = thread;
+        }
     }
 
     fn has_ended(&self) -> bool {
@@ -98,9 +106,63 @@ pub fn settled(objects: &mut Objects, torn: &mut u64) -> Vec<PythonThread> {
         }
         let listed = FxHashSet::from_iter(listed);
         for (state, readings) in threads.iter_mut().filter(|(_, it)| !it.is_done()) {
-            if listed.contains(state) { readings.add(objects, *state) } else { readings.absences += 1 }
+            if listed.contains(state) {
+                let thread = objects.runtime.thread(&mut objects.heap, *state);
+                let base = thread.as_ref().and_then(|thread| Base::of(objects, thread));
+                readings.add(thread, base);
+            } else {
+                readings.absences += 1;
+            }
         }
     }
     *torn += threads.values().filter(|it| !it.is_done()).count() as u64;
-    order.iter().filter_map(|state| threads.remove(state).filter(|it| !it.has_ended())?.last).collect()
+    order.iter().filter_map(|state| threads.remove(state).filter(|it| !it.has_ended())?.best).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const WHOLE: u32 = 1;
+    const CUT: u32 = 2;
+    const EMPTY: u32 = 3;
+    const BROKEN: u32 = 4;
+
+    /// Takes readings of these kinds until they settle, and returns the kind that was kept and whether they did.
+    fn kept(kinds: impl IntoIterator<Item = u32>) -> (u32, bool) {
+        let mut readings = Readings::default();
+        for kind in kinds {
+            let thread = PythonThread { ids: vec![kind], holds_gil: None, frames: Vec::new(), end: End::Complete };
+            let base = Base { address: kind.into(), code: 0, is_doubtful: kind == EMPTY };
+            readings.add(Some(thread), (kind != BROKEN).then_some(base));
+            if readings.is_settled {
+                break;
+            }
+        }
+        (readings.best.unwrap().ids[0], readings.is_settled)
+    }
+
+    #[test]
+    fn a_thread_without_frames_settles_even_if_it_had_some() {
+        assert_eq!(kept([WHOLE].into_iter().chain([EMPTY; CONVINCING])), (EMPTY, true));
+    }
+
+    #[test]
+    fn readings_that_never_settle_leave_the_likeliest_and_not_the_last() {
+        assert_eq!(kept([CUT, WHOLE, WHOLE, CUT, WHOLE, CUT, EMPTY, BROKEN, WHOLE, BROKEN]), (WHOLE, false));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_few_torn_readings_that_agree_do_not_outvote_the_whole_ones(
+            torn in prop::collection::vec(prop::sample::select(vec![EMPTY, BROKEN]), 2..20)
+                .prop_flat_map(|torn| Just([torn, vec![CUT; 3]].concat()).prop_shuffle()),
+        ) {
+            prop_assert_eq!(kept(torn.into_iter().chain([WHOLE; 8])), (WHOLE, true));
+        }
+    }
 }
