@@ -192,6 +192,23 @@ fn ctrl_z_during_a_pause_stops_gputrace_only_once_the_target_goes_on() -> Result
 }
 
 #[test]
+fn a_thread_that_keeps_calling_has_its_outer_python_frames() -> Result<()> {
+    for minor in [10, 11, CPython::NEWEST] {
+        let program = CPython::get(minor)?.program.arg(workloads::source("python_busy_frames.py"));
+        let mut running = Running::spawn(&mut program.command())?;
+        running.wait_stdout("ready")?;
+        for _ in 0..6 {
+            let report = dump(running.pid(), &["--duration=1ms", "--no-census"])?;
+            let main = thread(&report, &running.pid().to_string())?;
+            let python = frames(main).iter().filter(|frame| frame["module"] == PYTHON_MODULE);
+            let outermost: Vec<_> = python.rev().take(2).map(|frame| &frame["function"]).collect();
+            assert_eq!(outermost, ["<module>", "main"], "3.{minor}: {main}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn one_dump_given_twice_is_refused() -> Result<()> {
     let ((running, _), dir) = (start(&CPython::get(12)?, "--hold-gil")?, harness::scratch()?);
     let [one, copy] = ["one", "copy"].map(|name| dir.path().join(name).display().to_string());

@@ -4,6 +4,7 @@ mod census;
 pub mod memory;
 pub mod nccl;
 mod pause;
+mod running;
 mod stacks;
 mod target;
 mod threads;

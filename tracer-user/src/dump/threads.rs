@@ -59,7 +59,7 @@ impl LastLook {
             Some(paused) => paused.iter().map(|(id, it)| (*id, ThreadRegisters::new(*it, Vec::new()))).collect(),
             None => sample(target, self.looks.keys().copied()),
         };
-        target.add_python(&mut self.looks);
+        target.add_whole_python(&mut self.looks);
         let is_named = |(id, look): (&u32, &Look)| *id != target.process.pid().0 && look.python.is_some();
         let mut names = if self.looks.iter().any(is_named) { census::thread_names(target) } else { BTreeMap::new() };
         let (pid, mut reader) =

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::target::Target;
+use super::{memory::LiveMemory, running, target::Target};
 use crate::{
     collect::python::Interpreter,
     symbols::python::threads::{PythonThread, Runtime, state_of},
@@ -32,12 +32,23 @@ impl Target {
         looks
     }
 
-    /// Reads the Python frames of the threads afresh.
-    pub fn add_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
+    /// Reads the Python frames of the threads afresh, once. That shows whether they have changed.
+    fn add_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
         self.memory.refresh();
         let states = self.runtime().map(|runtime| runtime.threads(&mut self.memory)).unwrap_or_default();
-        looks.values_mut().for_each(|look| look.python = state_of(&states, look.status.own_id).cloned());
+        assign(looks, &states);
     }
+
+    /// Reads the Python frames of the threads until those that run have their outer ones too.
+    pub fn add_whole_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
+        // The report says of every running thread that its stack may be torn, so those that never settle need no count.
+        let settled = |runtime| running::settled(runtime, &mut self.memory, LiveMemory::refresh, &mut 0);
+        assign(looks, &self.python.as_ref().map(Interpreter::runtime).map(settled).unwrap_or_default());
+    }
+}
+
+fn assign(looks: &mut BTreeMap<u32, Look>, states: &[PythonThread]) {
+    looks.values_mut().for_each(|look| look.python = state_of(states, look.status.own_id).cloned());
 }
 
 /// The first look at each thread of a process, and those whose Python frames have not changed since.

@@ -170,7 +170,7 @@ fn read(
 }
 
 /// Returns `None` for a free-threaded build, whose objects have a longer header.
-fn layout_of(runtime: Runtime) -> Option<Layout> {
+pub fn layout_of(runtime: Runtime) -> Option<Layout> {
     LAYOUTS.into_iter().find(|it| it.minor == runtime.layout.minor && runtime.layout.header_extra == 0)
 }
 

@@ -3,6 +3,5 @@
 pub mod layouts;
 pub mod objects;
 pub mod roots;
-mod running;
 pub mod threads;
 pub mod types;

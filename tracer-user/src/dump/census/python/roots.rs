@@ -7,8 +7,11 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::{objects::Objects, running, types::Kind};
-use crate::dump::census::heap::{Addresses, Heap};
+use super::{objects::Objects, types::Kind};
+use crate::dump::{
+    census::heap::{Addresses, Heap},
+    running,
+};
 
 /// How far into an interpreter's state its fields are looked for.
 const STATE_BYTES: u64 = 12 << 10;
@@ -68,7 +71,7 @@ pub fn module(objects: &mut Objects, name: &str) -> Vec<u64> {
 /// The function and address of each running frame, the outermost of a thread first.
 pub fn frames(objects: &mut Objects, torn: &mut u64) -> Vec<(String, u64)> {
     let (runtime, mut names) = (objects.runtime, FxHashMap::default());
-    let threads = running::settled(objects, torn);
+    let threads = running::settled(runtime, &mut objects.heap, Heap::refresh, torn);
     let frames = threads.iter().rev().flat_map(|thread| thread.frames.iter().rev()).filter(|(_, it)| it.code != 0);
     let named = frames.map(|(address, frame)| {
         let name: &mut String = names.entry(frame.code).or_insert_with(|| {

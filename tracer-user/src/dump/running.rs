@@ -1,13 +1,13 @@
 //! Reads the frames of threads that keep running.
 //!
-//! A thread that calls or returns during a reading breaks the chain, which loses the outer, long-lived variables. So
-//! each thread is read until one outermost frame has clearly been seen most often.
+//! A thread that calls or returns during a reading breaks the chain, which loses the outer frames and their
+//! long-lived variables. So each thread is read until one outermost frame has clearly been seen most often.
 
 use gputrace_ebpf::unwind::End;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::objects::Objects;
-use crate::symbols::python::threads::PythonThread;
+use super::census::layout_of;
+use crate::symbols::python::threads::{PythonThread, Runtime};
 use crate::target::Peek;
 
 /// How often a thread is read before its likeliest reading is taken as it is.
@@ -31,15 +31,18 @@ struct Base {
 
 impl Base {
     /// Returns `None` if the chain is seen to be broken.
-    fn of(objects: &mut Objects, thread: &PythonThread) -> Option<Self> {
+    fn of(runtime: Runtime, memory: &mut impl Peek, thread: &PythonThread) -> Option<Self> {
         /// `CO_GENERATOR`, `CO_COROUTINE` and `CO_ASYNC_GENERATOR`.
         const RESUMABLE: u32 = 0x20 | 0x80 | 0x200;
         let base = |address, code, is_doubtful| Self { address, code, is_doubtful };
         match (thread.end, thread.frames.last()) {
             (End::Complete, Some(&(address, frame))) if frame.code != 0 => {
                 // A frame forgets its caller when it yields and, before 3.11, when it is freed.
-                let is_freed = objects.layout.minor < 11 && objects.heap.word(address, 0)? == 0;
-                let flags: u32 = objects.heap.read(frame.code.checked_add(objects.layout.code_flags)?)?;
+                let is_freed = runtime.layout.minor < 11 && memory.field(address, 0)? == 0;
+                let flags: u32 = match layout_of(runtime) {
+                    Some(layout) => memory.read(frame.code.checked_add(layout.code_flags)?)?,
+                    None => 0,
+                };
                 (!is_freed).then_some(base(address, frame.code, flags & RESUMABLE != 0))
             }
             // Entry frames lie on the native stack, where a zero soon takes their place, so the chain seems to end there.
@@ -89,12 +92,13 @@ impl Readings {
     }
 }
 
-/// Returns the threads, the newest first. Each that never settles is added to `torn`.
-pub fn settled(objects: &mut Objects, torn: &mut u64) -> Vec<PythonThread> {
+/// Returns the threads, the newest first. Each that never settles is added to `torn`. `refresh` makes the memory
+/// forget what it has read.
+pub fn settled<M: Peek>(runtime: Runtime, memory: &mut M, refresh: fn(&mut M), torn: &mut u64) -> Vec<PythonThread> {
     let (mut order, mut threads) = (Vec::new(), FxHashMap::<u64, Readings>::default());
     for round in 0..MAX_READINGS {
-        objects.heap.refresh();
-        let listed = objects.runtime.states(&mut objects.heap);
+        refresh(memory);
+        let listed = runtime.states(memory);
         if round < LISTINGS {
             // New threads come before those that are known. What a short list lacked are the oldest.
             let (newer, others) = listed.split_at(listed.iter().take_while(|it| !threads.contains_key(it)).count());
@@ -107,8 +111,8 @@ pub fn settled(objects: &mut Objects, torn: &mut u64) -> Vec<PythonThread> {
         let listed = FxHashSet::from_iter(listed);
         for (state, readings) in threads.iter_mut().filter(|(_, it)| !it.is_done()) {
             if listed.contains(state) {
-                let thread = objects.runtime.thread(&mut objects.heap, *state);
-                let base = thread.as_ref().and_then(|thread| Base::of(objects, thread));
+                let thread = runtime.thread(memory, *state);
+                let base = thread.as_ref().and_then(|thread| Base::of(runtime, memory, thread));
                 readings.add(thread, base);
             } else {
                 readings.absences += 1;
