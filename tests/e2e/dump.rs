@@ -193,8 +193,9 @@ fn ctrl_z_during_a_pause_stops_gputrace_only_once_the_target_goes_on() -> Result
 
 #[test]
 fn a_thread_that_keeps_calling_has_its_outer_python_frames() -> Result<()> {
-    for minor in [10, 11, CPython::NEWEST] {
-        let program = CPython::get(minor)?.program.arg(workloads::source("python_busy_frames.py"));
+    let with_gil = [10, 11, 12, CPython::NEWEST].map(CPython::get);
+    for python in with_gil.into_iter().chain([CPython::free_threaded()]) {
+        let program = python?.program.arg(workloads::source("python_busy_frames.py"));
         let mut running = Running::spawn(&mut program.command())?;
         running.wait_stdout("ready")?;
         for _ in 0..6 {
@@ -202,7 +203,7 @@ fn a_thread_that_keeps_calling_has_its_outer_python_frames() -> Result<()> {
             let main = thread(&report, &running.pid().to_string())?;
             let python = frames(main).iter().filter(|frame| frame["module"] == PYTHON_MODULE);
             let outermost: Vec<_> = python.rev().take(2).map(|frame| &frame["function"]).collect();
-            assert_eq!(outermost, ["<module>", "main"], "3.{minor}: {main}");
+            assert_eq!(outermost, ["<module>", "main"], "{:?}: {main}", program.command());
         }
     }
     Ok(())

@@ -6,7 +6,7 @@
 use gputrace_ebpf::unwind::End;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::census::layout_of;
+use super::{census::code_flags, memory::LiveMemory};
 use crate::symbols::python::threads::{PythonThread, Runtime};
 use crate::target::Peek;
 
@@ -39,17 +39,11 @@ impl Base {
             (End::Complete, Some(&(address, frame))) if frame.code != 0 => {
                 // A frame forgets its caller when it yields and, before 3.11, when it is freed.
                 let is_freed = runtime.layout.minor < 11 && memory.field(address, 0)? == 0;
-                let flags: u32 = match layout_of(runtime) {
-                    Some(layout) => memory.read(frame.code.checked_add(layout.code_flags)?)?,
-                    None => 0,
-                };
+                let flags: u32 = memory.read(frame.code.checked_add(code_flags(runtime)?)?)?;
                 (!is_freed).then_some(base(address, frame.code, flags & RESUMABLE != 0))
             }
             // Entry frames lie on the native stack, where a zero soon takes their place, so the chain seems to end there.
-            (End::Complete, last) => {
-                let runs_nothing = thread.frames.iter().all(|(_, frame)| frame.code == 0);
-                Some(base(last.map_or(0, |(address, _)| *address), 0, runs_nothing))
-            }
+            (End::Complete, last) => Some(base(last.map_or(0, |(address, _)| *address), 0, runs_nothing(thread))),
             // Frames of different moments can form a ring.
             (End::DepthLimit, Some((last, _))) => {
                 let is_ring = thread.frames.iter().filter(|(address, _)| address == last).count() > 1;
@@ -64,12 +58,19 @@ impl Base {
 struct Readings {
     /// The latest reading with the likeliest base.
     best: Option<PythonThread>,
+    best_base: Option<Base>,
     bases: Vec<Option<Base>>,
     absences: usize,
     is_settled: bool,
 }
 
 impl Readings {
+    fn read(&mut self, runtime: Runtime, memory: &mut impl Peek, state: u64) {
+        let thread = runtime.thread(memory, state);
+        let base = thread.as_ref().and_then(|thread| Base::of(runtime, memory, thread));
+        self.add(thread, base);
+    }
+
     fn add(&mut self, thread: Option<PythonThread>, base: Option<Base>) {
         self.absences = 0;
         self.bases.push(base);
@@ -79,8 +80,14 @@ impl Readings {
         let in_a_row = self.bases.iter().rev().take_while(|it| it.is_some() && **it == base).count();
         self.is_settled = own >= rival.unwrap_or(0) + LEAD || in_a_row >= CONVINCING;
         if self.is_settled || own >= rival.unwrap_or(0) {
-            self.best = thread;
+            (self.best, self.best_base) = (thread, base);
         }
+    }
+
+    /// Whether the best reading can be trusted. A thread that switches among greenlets has many bases, and none leads.
+    fn is_confirmed(&self) -> bool {
+        let is_repeated = self.bases.iter().filter(|it| **it == self.best_base).count() > 1;
+        self.is_settled || is_repeated && self.best_base.is_some_and(|it| !it.is_doubtful)
     }
 
     fn has_ended(&self) -> bool {
@@ -92,8 +99,8 @@ impl Readings {
     }
 }
 
-/// Returns the threads, the newest first. Each that never settles is added to `torn`. `refresh` makes the memory
-/// forget what it has read.
+/// Returns the threads, the newest first. Each whose frames stay in doubt is added to `torn`. `refresh` makes the
+/// memory forget what it has read.
 pub fn settled<M: Peek>(runtime: Runtime, memory: &mut M, refresh: fn(&mut M), torn: &mut u64) -> Vec<PythonThread> {
     let (mut order, mut threads) = (Vec::new(), FxHashMap::<u64, Readings>::default());
     for round in 0..MAX_READINGS {
@@ -110,17 +117,37 @@ pub fn settled<M: Peek>(runtime: Runtime, memory: &mut M, refresh: fn(&mut M), t
         }
         let listed = FxHashSet::from_iter(listed);
         for (state, readings) in threads.iter_mut().filter(|(_, it)| !it.is_done()) {
-            if listed.contains(state) {
-                let thread = runtime.thread(memory, *state);
-                let base = thread.as_ref().and_then(|thread| Base::of(runtime, memory, thread));
-                readings.add(thread, base);
-            } else {
-                readings.absences += 1;
-            }
+            if listed.contains(state) { readings.read(runtime, memory, *state) } else { readings.absences += 1 }
         }
     }
-    *torn += threads.values().filter(|it| !it.is_done()).count() as u64;
+    *torn += threads.values().filter(|it| !it.has_ended() && !it.is_confirmed()).count() as u64;
     order.iter().filter_map(|state| threads.remove(state).filter(|it| !it.has_ended())?.best).collect()
+}
+
+/// Gives a thread the frames of a later reading, if its own do not end where most readings do. Each reading is taken
+/// from `budget`.
+pub fn mend(runtime: Runtime, memory: &mut LiveMemory, thread: &mut PythonThread, budget: &mut usize) {
+    let mut readings = Readings::default();
+    while !readings.is_settled && readings.bases.len() < MAX_READINGS && *budget > 0 {
+        *budget -= 1;
+        memory.refresh();
+        readings.read(runtime, memory, thread.state);
+    }
+    // A thread that has left Python meanwhile keeps what it had, and so does one whose state another has taken over.
+    let is_better = |best: &PythonThread| {
+        best.ids == thread.ids && !runs_nothing(best) && (thread.end, outermost(thread)) != (best.end, outermost(best))
+    };
+    if let Some(best) = readings.best.filter(|best| readings.best_base.is_some() && is_better(best)) {
+        (thread.frames, thread.end) = (best.frames, best.end);
+    }
+}
+
+fn outermost(thread: &PythonThread) -> Option<(u64, u64)> {
+    thread.frames.last().map(|(address, frame)| (*address, frame.code))
+}
+
+fn runs_nothing(thread: &PythonThread) -> bool {
+    thread.frames.iter().all(|(_, frame)| frame.code == 0)
 }
 
 #[cfg(test)]
@@ -128,24 +155,31 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::{symbols::python::layouts, target::Pid};
 
     const WHOLE: u32 = 1;
     const CUT: u32 = 2;
     const EMPTY: u32 = 3;
     const BROKEN: u32 = 4;
 
-    /// Takes readings of these kinds until they settle, and returns the kind that was kept and whether they did.
+    /// Takes readings of these kinds until they settle, and returns the kind that was kept and whether it is trusted.
     fn kept(kinds: impl IntoIterator<Item = u32>) -> (u32, bool) {
         let mut readings = Readings::default();
+        let runtime = Runtime { layout: layouts().last().unwrap(), address: 0, code_type: 0 };
+        let mut memory = LiveMemory::open_unlisted(Pid(std::process::id())).unwrap();
         for kind in kinds {
-            let thread = PythonThread { ids: vec![kind], holds_gil: None, frames: Vec::new(), end: End::Complete };
-            let base = Base { address: kind.into(), code: 0, is_doubtful: kind == EMPTY };
-            readings.add(Some(thread), (kind != BROKEN).then_some(base));
+            let end = if kind == BROKEN { End::Unreadable } else { End::Complete };
+            let thread = PythonThread { state: kind.into(), ids: Vec::new(), holds_gil: None, frames: Vec::new(), end };
+            let base = match kind {
+                EMPTY | BROKEN => Base::of(runtime, &mut memory, &thread),
+                _ => Some(Base { address: kind.into(), code: 1, is_doubtful: false }),
+            };
+            readings.add(Some(thread), base);
             if readings.is_settled {
                 break;
             }
         }
-        (readings.best.unwrap().ids[0], readings.is_settled)
+        (readings.best.as_ref().unwrap().state as u32, readings.is_confirmed())
     }
 
     #[test]
@@ -155,7 +189,12 @@ mod tests {
 
     #[test]
     fn readings_that_never_settle_leave_the_likeliest_and_not_the_last() {
-        assert_eq!(kept([CUT, WHOLE, WHOLE, CUT, WHOLE, CUT, EMPTY, BROKEN, WHOLE, BROKEN]), (WHOLE, false));
+        assert_eq!(kept([CUT, WHOLE, WHOLE, EMPTY, WHOLE, BROKEN, CUT]), (WHOLE, true));
+    }
+
+    #[test]
+    fn a_base_that_was_seen_once_stays_in_doubt() {
+        assert_eq!(kept([EMPTY, WHOLE, EMPTY, BROKEN]), (WHOLE, false));
     }
 
     proptest! {

@@ -59,15 +59,20 @@ impl LastLook {
             Some(paused) => paused.iter().map(|(id, it)| (*id, ThreadRegisters::new(*it, Vec::new()))).collect(),
             None => sample(target, self.looks.keys().copied()),
         };
-        target.add_whole_python(&mut self.looks);
+        target.add_python(&mut self.looks);
         let is_named = |(id, look): (&u32, &Look)| *id != target.process.pid().0 && look.python.is_some();
         let mut names = if self.looks.iter().any(is_named) { census::thread_names(target) } else { BTreeMap::new() };
         let (pid, mut reader) =
             (target.process.pid(), Reader { target, stacks, code: FxHashMap::default(), searched: 0 });
         let (mut threads, mut unsampled) = (Vec::new(), 0);
-        for (id, Look { status, python }) in self.looks {
-            let (registers, first) = (registers.remove(&id), self.watch.first.get(&id).map(|first| &first.status));
-            unsampled += u64::from(registers.is_none() && reader.target.memory.pagemap.is_some());
+        // A sleeper's native stack is read from live memory, so nothing slow may come before it.
+        let natives: Vec<_> = self.looks.keys().map(|id| registers.remove(id).map(|it| reader.native(&it))).collect();
+        if paused.is_none() {
+            reader.target.mend_python(&mut self.looks);
+        }
+        for ((id, Look { status, python }), native) in self.looks.into_iter().zip(natives) {
+            let first = self.watch.first.get(&id).map(|first| &first.status);
+            unsampled += u64::from(native.is_none() && reader.target.memory.pagemap.is_some());
             threads.push(Thread {
                 id,
                 name: if id == pid.0 { "main".into() } else { names.remove(&status.own_id).unwrap_or(status.name) },
@@ -77,7 +82,7 @@ impl LastLook {
                 kept_its_frames: self.watch.still.contains(&id),
                 wakeups: status.sleeps.saturating_sub(first.map_or(0, |first| first.sleeps)),
                 cpu_ns: status.cpu_ns.saturating_sub(first.map_or(0, |first| first.cpu_ns)),
-                stack: reader.stack(registers, python),
+                stack: reader.stack(native, python),
                 callers: None,
             });
         }
@@ -137,8 +142,8 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn stack(&mut self, registers: Option<ThreadRegisters>, python: Option<PythonThread>) -> StackId {
-        let (native, end) = registers.map_or((Vec::new(), End::Unreadable), |registers| self.native(&registers));
+    fn stack(&mut self, native: Option<(Vec<u64>, End)>, python: Option<PythonThread>) -> StackId {
+        let (native, end) = native.unwrap_or((Vec::new(), End::Unreadable));
         let Target { space, memory, python: interpreter, .. } = &mut *self.target;
         let groups = interpreter.as_ref().zip(python).map(|(interpreter, thread)| {
             (interpreter.runtime().groups(memory, space, &thread, &mut self.code), thread.end)

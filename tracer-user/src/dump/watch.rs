@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{memory::LiveMemory, running, target::Target};
+use super::{running, target::Target};
 use crate::{
     collect::python::Interpreter,
     symbols::python::threads::{PythonThread, Runtime, state_of},
@@ -11,6 +11,8 @@ use crate::{
 
 /// The most threads of one process that are dumped.
 pub const MAX_THREADS: usize = 4096;
+/// The most readings that one process's running threads get together, to restore their outer frames.
+const MAX_MENDING_READINGS: usize = 4096;
 
 /// One look at a thread.
 #[derive(Clone)]
@@ -32,23 +34,23 @@ impl Target {
         looks
     }
 
-    /// Reads the Python frames of the threads afresh, once. That shows whether they have changed.
-    fn add_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
+    /// Reads the Python frames of the threads afresh.
+    pub fn add_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
         self.memory.refresh();
         let states = self.runtime().map(|runtime| runtime.threads(&mut self.memory)).unwrap_or_default();
-        assign(looks, &states);
+        looks.values_mut().for_each(|look| look.python = state_of(&states, look.status.own_id).cloned());
     }
 
-    /// Reads the Python frames of the threads until those that run have their outer ones too.
-    pub fn add_whole_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
-        // The report says of every running thread that its stack may be torn, so those that never settle need no count.
-        let settled = |runtime| running::settled(runtime, &mut self.memory, LiveMemory::refresh, &mut 0);
-        assign(looks, &self.python.as_ref().map(Interpreter::runtime).map(settled).unwrap_or_default());
+    /// Restores the outer Python frames of the threads that may have called or returned while they were read.
+    pub fn mend_python(&mut self, looks: &mut BTreeMap<u32, Look>) {
+        let (Some(runtime), mut budget) = (self.runtime(), MAX_MENDING_READINGS) else { return };
+        for Look { status, python } in looks.values_mut() {
+            // Only the GIL's holder runs Python. Without a GIL, any thread that is on a processor may.
+            if let Some(thread) = python.as_mut().filter(|it| it.holds_gil.unwrap_or(status.state == "running")) {
+                running::mend(runtime, &mut self.memory, thread, &mut budget);
+            }
+        }
     }
-}
-
-fn assign(looks: &mut BTreeMap<u32, Look>, states: &[PythonThread]) {
-    looks.values_mut().for_each(|look| look.python = state_of(states, look.status.own_id).cloned());
 }
 
 /// The first look at each thread of a process, and those whose Python frames have not changed since.

@@ -29,6 +29,8 @@ pub struct Runtime {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PythonThread {
+    /// The address of its `PyThreadState`.
+    pub state: u64,
     /// The values that may be its id in its own PID namespace, the likeliest first.
     pub ids: Vec<u32>,
     /// `None` in a build without the GIL.
@@ -77,7 +79,7 @@ impl Runtime {
         let innermost = memory.field(state, layout.thread_frame)?;
         let innermost = if layout.has_cframe() { memory.field(innermost, layout.cframe_frame)? } else { innermost };
         let (frames, end) = self.frames(memory, innermost);
-        Some(PythonThread { ids, holds_gil: self.holds_gil(memory, state), frames, end })
+        Some(PythonThread { state, ids, holds_gil: self.holds_gil(memory, state), frames, end })
     }
 
     fn holds_gil(&self, memory: &mut impl Peek, state: u64) -> Option<bool> {
