@@ -6,7 +6,7 @@
 use gputrace_ebpf::unwind::End;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{census::code_flags, memory::LiveMemory};
+use super::{census::layout_of, memory::LiveMemory};
 use crate::symbols::python::threads::{PythonThread, Runtime};
 use crate::target::Peek;
 
@@ -36,10 +36,12 @@ impl Base {
         const RESUMABLE: u32 = 0x20 | 0x80 | 0x200;
         let base = |address, code, is_doubtful| Self { address, code, is_doubtful };
         match (thread.end, thread.frames.last()) {
+            // From 3.12 a whole chain ends in an entry frame, which has no code.
+            (End::Complete, Some((_, frame))) if frame.code != 0 && runtime.layout.minor >= 12 => None,
             (End::Complete, Some(&(address, frame))) if frame.code != 0 => {
                 // A frame forgets its caller when it yields and, before 3.11, when it is freed.
                 let is_freed = runtime.layout.minor < 11 && memory.field(address, 0)? == 0;
-                let flags: u32 = memory.read(frame.code.checked_add(code_flags(runtime)?)?)?;
+                let flags: u32 = memory.read(frame.code.checked_add(layout_of(runtime)?.code_flags)?)?;
                 (!is_freed).then_some(base(address, frame.code, flags & RESUMABLE != 0))
             }
             // Entry frames lie on the native stack, where a zero soon takes their place, so the chain seems to end there.

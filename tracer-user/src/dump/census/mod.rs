@@ -170,14 +170,8 @@ fn read(
 }
 
 /// Returns `None` for a free-threaded build, whose objects have a longer header.
-fn layout_of(runtime: Runtime) -> Option<Layout> {
+pub fn layout_of(runtime: Runtime) -> Option<Layout> {
     LAYOUTS.into_iter().find(|it| it.minor == runtime.layout.minor && runtime.layout.header_extra == 0)
-}
-
-/// Returns the offset of `co_flags` in a code object.
-pub fn code_flags(runtime: Runtime) -> Option<u64> {
-    let layout = LAYOUTS.into_iter().find(|it| it.minor == runtime.layout.minor)?;
-    Some(layout.code_flags + u64::from(runtime.layout.header_extra))
 }
 
 /// Returns the names that Python's `threading` has for the threads of a process, by the ids that they know themselves by.
