@@ -6,7 +6,7 @@
 use gputrace_ebpf::unwind::End;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{census::layout_of, memory::LiveMemory};
+use super::{census::LAYOUTS, memory::LiveMemory};
 use crate::symbols::python::threads::{PythonThread, Runtime};
 use crate::target::Peek;
 
@@ -41,7 +41,8 @@ impl Base {
             (End::Complete, Some(&(address, frame))) if frame.code != 0 => {
                 // A frame forgets its caller when it yields and, before 3.11, when it is freed.
                 let is_freed = runtime.layout.minor < 11 && memory.field(address, 0)? == 0;
-                let flags: u32 = memory.read(frame.code.checked_add(layout_of(runtime)?.code_flags)?)?;
+                let layout = LAYOUTS.iter().find(|it| it.minor == runtime.layout.minor)?;
+                let flags: u32 = memory.read(frame.code.checked_add(layout.code_flags)?)?;
                 (!is_freed).then_some(base(address, frame.code, flags & RESUMABLE != 0))
             }
             // Entry frames lie on the native stack, where a zero soon takes their place, so the chain seems to end there.

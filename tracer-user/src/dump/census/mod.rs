@@ -20,12 +20,10 @@ use std::{
     time::Duration,
 };
 
+pub use self::python::layouts::LAYOUTS;
 use self::{
     heap::Heap,
-    python::{
-        layouts::{LAYOUTS, Layout},
-        objects::Objects,
-    },
+    python::{layouts::Layout, objects::Objects},
     torch::{Exports, allocator, tensors::Found},
     walk::Walk,
 };
@@ -170,7 +168,7 @@ fn read(
 }
 
 /// Returns `None` for a free-threaded build, whose objects have a longer header.
-pub fn layout_of(runtime: Runtime) -> Option<Layout> {
+fn layout_of(runtime: Runtime) -> Option<Layout> {
     LAYOUTS.into_iter().find(|it| it.minor == runtime.layout.minor && runtime.layout.header_extra == 0)
 }
 
