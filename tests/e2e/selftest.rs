@@ -149,7 +149,8 @@ fn without_bpf_it_checks_what_it_can_and_fails() -> Result<()> {
     assert_eq!(selftest.checks("not_checked"), ["memory: all of it"]);
     assert_eq!(selftest.found("growth of the process's memory"), 64 << 20);
     assert_eq!(selftest.found("those that cudaFree enters"), &json!(["cuMemFree_v2"]));
-    assert_eq!(selftest.found("cudaSetDevice"), &json!(["cuInit", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"]));
+    // This is the order in which CUDA 13.0 makes these calls on a GPU.
+    assert_eq!(selftest.found("cudaSetDevice"), &json!(["cuInit", "cuCtxSetCurrent", "cuDevicePrimaryCtxRetain"]));
     assert!(harness::number(selftest.found("words in the main heap")) >= 1);
     Ok(())
 }

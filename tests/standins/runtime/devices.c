@@ -6,7 +6,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUcontext primaries[MAX_DEVICES];
 
-/* Gets a primary context through no public function, and for STANDIN_RETAIN=late retains it once it is current. */
+/* Gets a primary context through no public function, and may retain it once it is current. */
 static cudaError_t take_privately(int device, bool retains) {
     __typeof__(standin_primary_context) *take =
         dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), "standin_primary_context");
@@ -16,29 +16,32 @@ static cudaError_t take_privately(int device, bool retains) {
     return CALL(cuCtxSetCurrent, primaries[device]) ?: CALL(cuDevicePrimaryCtxRetain, &primaries[device], device);
 }
 
-static cudaError_t take_primary(int device) {
-    const char *order = getenv("STANDIN_RETAIN");
+/* On a GPU, the cudaSetDevice of CUDA 13.0 makes the context current first, and retains it then. */
+static cudaError_t take_primary(int device, bool is_chosen) {
+    const char *order = getenv("STANDIN_RETAIN") ?: is_chosen ? "late" : NULL;
     return order ? take_privately(device, !strcmp(order, "late"))
                  : CALL(cuDevicePrimaryCtxRetain, &primaries[device], device);
 }
 
-cudaError_t primary_context(int device, CUcontext *context) {
+static cudaError_t find_primary(int device, bool is_chosen, CUcontext *context) {
     TRY(load_driver());
     if (device < 0 || device >= MAX_DEVICES)
         return remember(cudaErrorInvalidDevice);
     pthread_mutex_lock(&lock);
-    cudaError_t error = primaries[device] ? cudaSuccess : take_primary(device);
+    cudaError_t error = primaries[device] ? cudaSuccess : take_primary(device, is_chosen);
     *context = primaries[device];
     pthread_mutex_unlock(&lock);
     return error;
 }
 
+cudaError_t primary_context(int device, CUcontext *context) { return find_primary(device, false, context); }
+
 RUNTIME(cudaSetDevice, (int device)) {
     CUcontext context;
-    TRY(primary_context(device, &context));
+    TRY(find_primary(device, true, &context));
     CUcontext current;
     TRY(CALL(cuCtxGetCurrent, &current));
-    return current == context && getenv("STANDIN_RETAIN") ? cudaSuccess : CALL(cuCtxSetCurrent, context);
+    return current == context ? cudaSuccess : CALL(cuCtxSetCurrent, context);
 }
 
 cudaError_t bind_context(void) {
