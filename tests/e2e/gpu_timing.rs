@@ -68,7 +68,7 @@ fn work_has_its_own_rows_joined_to_the_calls_that_asked_for_it() -> Result<()> {
     let (report, work) = (&trace.report, &trace.report["gpu_timing"]["work"]);
     assert_spins_are_timed(report);
     assert_fields(&report["gpu_timing"], &json!({"pids": [report["processes"][0]["pid"]], "lost_records": 0}));
-    assert!(report.notes("unverified on hardware") && !report.notes("may be missing"), "{:#}", report["quality"]);
+    assert!(!report.notes("may be missing"), "{:#}", report["quality"]);
 
     for (blocks, count, caller) in [(2, 5, "launch_short"), (4, 3, "launch_long")] {
         let row = only(work, &json!({"kind": "kernel", "name": "spin()", "grid": [blocks, 1, 1]}));
@@ -98,7 +98,7 @@ fn work_has_its_own_rows_joined_to_the_calls_that_asked_for_it() -> Result<()> {
     };
     for text in [&shown("text")?.stdout, &trace.output.stderr] {
         let line = text.lines().find(|line| line.contains("spin() <<<4, 8×4>>>")).context(text.clone())?;
-        assert!(text.contains("GPU time (from CUPTI; unverified on hardware)"), "{text}");
+        assert!(text.contains("GPU time (from CUPTI)"), "{text}");
         assert!(line.contains("12.0 ms") && line.contains("cudaLaunchKernel"), "{line}");
     }
     assert_eq!(shown("csv")?.stdout.lines().filter(|line| line.starts_with("gpu_timing,")).count(), 10);

@@ -28,7 +28,7 @@ pub struct Inject {
     /// Load a small helper into the command, to see NVTX ranges where the compiler has inlined NVTX
     #[arg(long)]
     nvtx: bool,
-    /// Load a small helper into the command, to time kernels and copies on the GPU with CUPTI. Unverified on hardware
+    /// Load a small helper into the command, to time kernels and copies on the GPU with CUPTI
     #[arg(long, conflicts_with = "sampled")]
     gpu_timing: bool,
     /// With --host, load a small helper into the command that traces the heap without a trap for each call

@@ -14,9 +14,6 @@ use crate::{
     text::counted,
 };
 
-const UNVERIFIED: &str = "GPU timing is unverified on hardware: it has met NVIDIA's driver and CUPTI only without a \
-                          GPU. `gputrace selftest` checks it on one.";
-
 #[derive(Clone, Debug, Serialize)]
 pub struct GpuTiming {
     /// The processes in which CUPTI recorded.
@@ -168,6 +165,6 @@ impl GpuTiming {
             let starts = counted(uncounted, "kernel start");
             format!("CUPTI timed {starts} beyond the counts of kernels, as a graph with unknown contents would cause.")
         });
-        [Some(UNVERIFIED.into()), lost, untimed, uncounted].into_iter().flatten().collect()
+        [lost, untimed, uncounted].into_iter().flatten().collect()
     }
 }

@@ -28,7 +28,7 @@ pub static GPU_TIME: Table<GpuRow> = Table {
     about: About {
         key: "gpu_timing",
         title: "GPU time",
-        caption: "from CUPTI; unverified on hardware",
+        caption: "from CUPTI",
         tab: Tab::Kernels,
         presence: |report, _| Presence::always_if(report.gpu_timing.is_some()),
         why_empty: |report| match report.gpu_timing.as_ref().and_then(|timing| timing.lost_records) {
