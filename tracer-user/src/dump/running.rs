@@ -79,10 +79,11 @@ impl Readings {
         self.bases.push(base);
         let sure = || self.bases.iter().flatten().filter(|it| !it.is_doubtful);
         let votes = |base: &Base| sure().filter(|it| *it == base).count();
-        let (own, rival) = (base.as_ref().map_or(0, votes), sure().filter(|it| Some(**it) != base).map(votes).max());
+        let own = base.as_ref().map_or(0, votes);
+        let rival = sure().filter(|it| Some(**it) != base).map(votes).max().unwrap_or(0);
         let in_a_row = self.bases.iter().rev().take_while(|it| it.is_some() && **it == base).count();
-        self.is_settled = own >= rival.unwrap_or(0) + LEAD || in_a_row >= CONVINCING;
-        if self.is_settled || own >= rival.unwrap_or(0) {
+        self.is_settled = own >= rival + LEAD || in_a_row >= CONVINCING;
+        if self.is_settled || own >= rival {
             (self.best, self.best_base) = (thread, base);
         }
     }

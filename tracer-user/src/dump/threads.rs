@@ -65,7 +65,7 @@ impl LastLook {
         let (pid, mut reader) =
             (target.process.pid(), Reader { target, stacks, code: FxHashMap::default(), searched: 0 });
         let (mut threads, mut unsampled) = (Vec::new(), 0);
-        // A sleeper's native stack is read from live memory, so nothing slow may come before it.
+        // A sleeper's native stack is read from live memory, so it comes before the mending, which can be slow.
         let natives: Vec<_> = self.looks.keys().map(|id| registers.remove(id).map(|it| reader.native(&it))).collect();
         if paused.is_none() {
             reader.target.mend_python(&mut self.looks);
